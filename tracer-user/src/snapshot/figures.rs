@@ -1,0 +1,139 @@
+//! The numbers of a process and of a site. Sizes are bytes, and `None` means not measured.
+
+use super::{Site, SiteKind, SiteRole};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ProcessFigures {
+    /// `None` if its calls were never probed.
+    pub calls: Option<CallFigures>,
+    /// Every call since the gap was seen: no windows, no lost events.
+    pub exact: bool,
+    /// Time from its birth, and from each exec, until its probes were in place.
+    pub gap_ns: Option<u64>,
+    /// How long it has been traced, without the gap.
+    pub traced_ns: u64,
+    /// The part of `traced_ns` during which calls were probed.
+    pub probed_ns: u64,
+    pub lost_events: u64,
+    pub heap_top: Option<HeapTop>,
+    /// Anonymous ranges mapped while traced, still mapped, and not `PROT_NONE`.
+    pub mapped_bytes: u64,
+    /// Handed back with `madvise`, in total.
+    pub released_bytes: u64,
+    pub memory: Memory,
+    pub census: Option<CensusFigures>,
+}
+
+impl ProcessFigures {
+    /// The share of its traced time during which calls were probed.
+    pub fn coverage(&self) -> f64 {
+        match (self.calls, self.traced_ns) {
+            (None, _) => 0.0,
+            (Some(_), 0) => 1.0,
+            (Some(_), traced) => (self.probed_ns as f64 / traced as f64).min(1.0),
+        }
+    }
+}
+
+/// Calls of the malloc family.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CallFigures {
+    pub allocations: u64,
+    pub frees: u64,
+    pub unmatched_frees: u64,
+    pub allocated_bytes: u64,
+    pub live_blocks: u64,
+    pub live_bytes: u64,
+    pub peak_live_bytes: u64,
+    /// Blocks that were live when events went unseen. They may have been freed since, so they are not live.
+    pub unknown_blocks: u64,
+    pub unknown_bytes: u64,
+}
+
+/// The program break: two addresses, and how far it moved up and down in between.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HeapTop {
+    pub first: u64,
+    pub last: u64,
+    pub grown: u64,
+    pub shrunk: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Memory {
+    pub rss: Option<u64>,
+    pub pss: Option<u64>,
+    pub uss: Option<u64>,
+}
+
+/// glibc's heap as read from outside, blocks older than the trace included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CensusFigures {
+    pub in_use: u64,
+    pub free: u64,
+    pub mmapped: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SiteFigures {
+    /// False when scaled up from samples or windows.
+    pub exact: bool,
+    pub allocations: u64,
+    pub allocated_bytes: u64,
+    pub live_blocks: u64,
+    pub live_bytes: u64,
+    /// Its live bytes at the moment when its process held most.
+    pub peak_bytes: u64,
+    pub unknown_blocks: u64,
+    pub unknown_bytes: u64,
+    /// Frees and unmaps of 1 MiB or more.
+    pub large_frees: Frees,
+    /// Those of `large_frees` that Python's cyclic collector made.
+    pub collected: Frees,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Frees {
+    pub blocks: u64,
+    pub bytes: u64,
+    /// The sum of the blocks' lifetimes.
+    pub lifetime_us: u64,
+}
+
+/// What a stack is weighed by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Metric {
+    /// Bytes live at the end
+    #[default]
+    Live,
+    /// Bytes live when their process held most
+    Peak,
+    /// Bytes allocated in total
+    Allocated,
+    /// Number of allocations
+    Count,
+    /// Bytes by which brk and thread arenas grew
+    HeapGrowth,
+    /// Bytes made resident by first touch
+    Faults,
+    /// Bytes copied on write
+    Cow,
+}
+
+impl Metric {
+    /// The site's weight; 0 if it does not count towards this metric.
+    pub fn weigh(self, site: &Site, figures: &SiteFigures) -> u64 {
+        let (counts, weight) = match self {
+            Self::Live => (site.counts_as_allocation(), figures.live_bytes),
+            Self::Peak => (site.counts_as_allocation(), figures.peak_bytes),
+            Self::Allocated => (site.counts_as_allocation(), figures.allocated_bytes),
+            Self::Count => (site.counts_as_allocation(), figures.allocations),
+            Self::HeapGrowth => {
+                (site.kind == SiteKind::Brk || site.role == SiteRole::ThreadArena, figures.allocated_bytes)
+            }
+            Self::Faults => (site.kind == SiteKind::Fault, figures.allocated_bytes),
+            Self::Cow => (site.kind == SiteKind::Cow, figures.allocated_bytes),
+        };
+        if counts { weight } else { 0 }
+    }
+}

@@ -1,0 +1,49 @@
+//! A process's figures over time, for charts and rates, in bounded memory.
+
+use super::ProcessFigures;
+
+/// When this many are kept, every other one is dropped. More than twice the widest chart.
+const MOST_POINTS: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Point {
+    pub time_ns: u64,
+    pub figures: ProcessFigures,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct History {
+    points: Vec<Point>,
+    /// The least time between two kept points.
+    spacing_ns: u64,
+    /// The newest two, however thin `points` has become: rates come from these.
+    latest: Option<Point>,
+    previous: Option<Point>,
+}
+
+impl History {
+    pub(super) fn push(&mut self, time_ns: u64, figures: &ProcessFigures) {
+        let Some(replaced) = self.latest.replace(Point { time_ns, figures: figures.clone() }) else { return };
+        if self.points.last().is_none_or(|last| replaced.time_ns.saturating_sub(last.time_ns) >= self.spacing_ns) {
+            self.points.push(replaced.clone());
+        }
+        self.previous = Some(replaced);
+        if self.points.len() >= MOST_POINTS {
+            self.points = self.points.iter().step_by(2).cloned().collect();
+            self.spacing_ns = time_ns.saturating_sub(self.points[0].time_ns) / self.points.len() as u64;
+        }
+    }
+
+    /// Oldest first.
+    pub fn points(&self) -> impl DoubleEndedIterator<Item = &Point> {
+        self.points.iter().chain(&self.latest)
+    }
+
+    /// How fast a running total rose between the newest two points.
+    pub fn per_second(&self, total: impl Fn(&ProcessFigures) -> Option<u64>) -> Option<f64> {
+        let (before, after) = (self.previous.as_ref()?, self.latest.as_ref()?);
+        let elapsed_ns = after.time_ns.checked_sub(before.time_ns).filter(|&ns| ns > 0)?;
+        let rise = total(&after.figures)?.saturating_sub(total(&before.figures)?);
+        Some(rise as f64 * 1e9 / elapsed_ns as f64)
+    }
+}

@@ -1,0 +1,188 @@
+//! Whose code a frame is, and stacks folded so that the user's own code leads.
+
+use std::borrow::Cow;
+
+use super::{FrameKind, LocationId, Module, StackId, Stacks};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    User,
+    Library,
+    /// The interpreter passing a call from one Python frame to the next.
+    Plumbing,
+}
+
+/// Which frames a stack leaves out. The mark of a cut always stays.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Folding {
+    /// Show every frame
+    None,
+    /// Leave out the Python interpreter's own frames
+    #[default]
+    Plumbing,
+    /// Also leave out libraries, but for the call that the user's code made
+    Libraries,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ShownFrame<'a> {
+    pub kind: FrameKind,
+    /// `module+0xoffset` where there is no symbol.
+    pub function: Cow<'a, str>,
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
+    pub module: Option<&'a Module>,
+    pub origin: Origin,
+    pub location: LocationId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ShownStack<'a> {
+    /// Innermost first; never empty.
+    pub frames: Vec<ShownFrame<'a>>,
+    /// Python was importing a module.
+    pub importing: bool,
+}
+
+impl<'a> ShownStack<'a> {
+    /// The frame to blame: the user's innermost Python line, else their innermost native frame, else the nearest
+    /// thing to those.
+    pub fn lead(&self) -> &ShownFrame<'a> {
+        let find = |kind, origin| self.frames.iter().find(|frame| frame.kind == kind && frame.origin == origin);
+        find(FrameKind::Python, Origin::User)
+            .or_else(|| find(FrameKind::Native, Origin::User))
+            .or_else(|| find(FrameKind::Python, Origin::Library))
+            .unwrap_or(&self.frames[0])
+    }
+
+    /// Why frames are missing, if any are.
+    pub fn cut(&self) -> Option<&str> {
+        self.frames.iter().find(|frame| frame.kind == FrameKind::Cut).map(|frame| &*frame.function)
+    }
+}
+
+impl Stacks {
+    /// The frames of a stack, as every view and export shows them.
+    pub fn show(&self, stack: StackId, folding: Folding) -> ShownStack<'_> {
+        let mut frames = Vec::new();
+        for location in self.walk(stack) {
+            self.push_frames(location, &mut frames);
+        }
+        let importing = frames.iter().any(|frame| frame.file.is_some_and(is_import_machinery));
+        mark_plumbing(&mut frames);
+        if folding != Folding::None {
+            frames.retain(|frame| frame.origin != Origin::Plumbing);
+        }
+        if folding == Folding::Libraries {
+            fold_libraries(&mut frames);
+        }
+        ShownStack { frames, importing }
+    }
+
+    fn push_frames<'a>(&'a self, id: LocationId, shown: &mut Vec<ShownFrame<'a>>) {
+        let location = &self.locations[id];
+        let module = location.module.map(|module| &self.modules[module]);
+        let mut push = |kind, function, file, line| {
+            let origin = origin_of(kind, file, module);
+            shown.push(ShownFrame { kind, function, file, line, module, origin, location: id });
+        };
+        if location.frames.is_empty() {
+            let name = format!("{}+{:#x}", module.map_or("[unknown]", Module::name), location.offset);
+            push(FrameKind::Native, name.into(), None, None);
+        }
+        for frame in &location.frames {
+            push(frame.kind, Cow::Borrowed(&*frame.function), frame.file.as_deref(), frame.line);
+        }
+    }
+}
+
+fn origin_of(kind: FrameKind, file: Option<&str>, module: Option<&Module>) -> Origin {
+    let users = match kind {
+        FrameKind::Python => file.is_some_and(is_users_python),
+        FrameKind::Native => module.is_some_and(is_users_module) && !file.is_some_and(is_toolchain),
+        FrameKind::Cut => false,
+    };
+    if users { Origin::User } else { Origin::Library }
+}
+
+fn is_import_machinery(file: &str) -> bool {
+    file.starts_with("<frozen importlib._bootstrap")
+}
+
+fn is_installed(path: &str) -> bool {
+    ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3"].iter().any(|part| path.contains(part))
+}
+
+fn is_users_python(file: &str) -> bool {
+    // Other names in angle brackets are frozen modules, or code that libraries generate.
+    let typed = ["<stdin>", "<python-input", "<ipython-input"].iter().any(|start| file.starts_with(start));
+    typed || !(file.starts_with('<') || is_installed(file))
+}
+
+fn is_users_module(module: &Module) -> bool {
+    let directory = module.path.rsplit_once('/').map_or("", |(directory, _)| directory);
+    let system = ["/usr/lib", "/lib"].iter().any(|start| directory.starts_with(start))
+        || ["/lib", "/lib64"].iter().any(|end| directory.ends_with(end));
+    !(system || is_installed(&module.path) || is_only_python(module))
+}
+
+/// Headers and standard libraries that get compiled into the user's own binaries.
+fn is_toolchain(file: &str) -> bool {
+    ["/usr/include/", "/usr/lib/", "/rustc/"].iter().any(|start| file.starts_with(start))
+        || file.contains("/include/c++/")
+}
+
+/// False for a program that embeds the interpreter, whose own functions must not be folded with it.
+fn is_only_python(module: &Module) -> bool {
+    module.interpreter && module.name().trim_start_matches("lib").starts_with("python")
+}
+
+fn is_interpreter_frame(frame: &ShownFrame) -> bool {
+    const CALL_PATHS: [&str; 14] = [
+        "Py",
+        "_Py",
+        "py",
+        "slot_",
+        "builtin_",
+        "method_",
+        "cfunction_",
+        "type_call",
+        "gen_",
+        "run_",
+        "object_",
+        "function_code",
+        "call_function",
+        "do_call",
+    ];
+    frame.module.filter(|module| module.interpreter).is_some_and(|module| {
+        is_only_python(module)
+            || frame.function.starts_with(module.name())
+            || frame.function.contains("vectorcall")
+            || CALL_PATHS.iter().any(|start| frame.function.starts_with(start))
+    })
+}
+
+/// The interpreter's innermost frames stay, since they tell what kind of object was made, and so does the first
+/// frame of the thread, which shows that the stack is whole.
+fn mark_plumbing(frames: &mut [ShownFrame]) {
+    let has_python = frames.iter().any(|frame| frame.kind == FrameKind::Python);
+    let making_object = frames.iter().take_while(|frame| is_interpreter_frame(frame)).count();
+    let last = frames.len() - 1;
+    for (depth, frame) in frames.iter_mut().enumerate() {
+        if is_interpreter_frame(frame) {
+            let folds = has_python && depth >= making_object && depth < last;
+            frame.origin = if folds { Origin::Plumbing } else { Origin::Library };
+        }
+    }
+    if frames[last].function == "_start" {
+        frames[last].origin = Origin::Library;
+    }
+}
+
+fn fold_libraries(frames: &mut Vec<ShownFrame>) {
+    let Some(first_users) = frames.iter().position(|frame| frame.origin == Origin::User) else { return };
+    let mut depths = 1..;
+    frames.retain(|frame| {
+        depths.next() == Some(first_users) || frame.origin == Origin::User || frame.kind == FrameKind::Cut
+    });
+}

@@ -1,0 +1,126 @@
+//! Writes a trace by hand, for testing and benchmarking whatever reads one.
+
+use std::collections::HashMap;
+
+use super::{
+    Exit, Frame, FrameKind, Id, Location, LocationId, Mapping, Module, ModuleId, ProcessFigures, ProcessId,
+    ProcessInfo, Site, SiteFigures, SiteId, SiteKind, SiteRole, Snapshot, StackId, StackNode, TraceInfo, Update,
+};
+
+/// A frame as a script names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Call<'a> {
+    /// Function, file and line.
+    Python(&'a str, &'a str, u32),
+    /// Function and the path of its module. A module whose path holds "python3" is an interpreter.
+    Native(&'a str, &'a str),
+    Cut(&'a str),
+}
+
+#[derive(Default)]
+pub struct Script {
+    /// The update under way, for whatever the methods do not cover.
+    pub next: Update,
+    /// The updates that are finished, and what they add up to.
+    pub updates: Vec<Update>,
+    pub snapshot: Snapshot,
+    processes: Vec<ProcessInfo>,
+    modules: HashMap<String, ModuleId>,
+    locations: HashMap<(Option<ModuleId>, Frame), LocationId>,
+    nodes: HashMap<StackNode, StackId>,
+}
+
+impl Script {
+    pub fn new() -> Self {
+        let trace = TraceInfo {
+            started_unix_ns: 1_700_000_000_000_000_000,
+            host: "node1".into(),
+            kernel: "6.1.0".into(),
+            ..TraceInfo::default()
+        };
+        Self { next: Update { trace: Some(trace), ..Update::default() }, ..Self::default() }
+    }
+
+    pub fn process(&mut self, pid: u32, parent: Option<ProcessId>, command: &str) -> ProcessId {
+        let id = ProcessId::new(self.processes.len());
+        let info = ProcessInfo {
+            pid,
+            ppid: parent.map_or(1, |parent| self.processes[parent.index()].pid),
+            parent,
+            name: command.split(' ').next().unwrap_or(command).into(),
+            command: command.into(),
+            started_ns: self.snapshot.time_ns,
+            exit: None,
+        };
+        self.processes.push(info.clone());
+        self.next.processes.push((id, info));
+        id
+    }
+
+    pub fn exit(&mut self, process: ProcessId, exit: Exit) {
+        let info = &mut self.processes[process.index()];
+        info.exit = Some(exit);
+        self.next.processes.push((process, info.clone()));
+    }
+
+    pub fn figures(&mut self, process: ProcessId, figures: ProcessFigures) {
+        self.next.process_figures.push((process, figures));
+    }
+
+    /// Adds a site whose calls are given innermost first.
+    pub fn site(&mut self, process: ProcessId, kind: SiteKind, role: SiteRole, calls: &[Call]) -> SiteId {
+        let mut caller = None;
+        for call in calls.iter().rev() {
+            let node = StackNode { caller, location: self.location(process, *call) };
+            let next = StackId::new(self.nodes.len());
+            caller = Some(*self.nodes.entry(node).or_insert_with(|| {
+                self.next.stacks.push(node);
+                next
+            }));
+        }
+        self.next.sites.push(Site { process, kind, role, stack: caller.expect("a stack has a frame") });
+        SiteId::new(self.snapshot.sites.len() + self.next.sites.len() - 1)
+    }
+
+    pub fn site_figures(&mut self, site: SiteId, figures: SiteFigures) {
+        self.next.site_figures.push((site, figures));
+    }
+
+    /// Finishes the update under way.
+    pub fn tick(&mut self, time_ns: u64) -> &Snapshot {
+        let following = Update { lost_events: self.next.lost_events, ..Update::default() };
+        let update = Update { time_ns, ..std::mem::replace(&mut self.next, following) };
+        self.snapshot.apply(&update);
+        self.updates.push(update);
+        &self.snapshot
+    }
+
+    fn location(&mut self, process: ProcessId, call: Call) -> LocationId {
+        let frame = |kind, function: &str| Frame { kind, function: function.into(), file: None, line: None };
+        let (module, frame) = match call {
+            Call::Python(function, file, line) => {
+                (None, Frame { file: Some(file.into()), line: Some(line), ..frame(FrameKind::Python, function) })
+            }
+            Call::Native(function, path) => (Some(self.module(process, path)), frame(FrameKind::Native, function)),
+            Call::Cut(reason) => (None, frame(FrameKind::Cut, reason)),
+        };
+        let next = LocationId::new(self.locations.len());
+        *self.locations.entry((module, frame.clone())).or_insert_with(|| {
+            let offset = module.map_or(0, |_| 0x1000 + u64::from(next.0) * 16);
+            self.next.locations.push(Location { module, offset, frames: vec![frame] });
+            next
+        })
+    }
+
+    fn module(&mut self, process: ProcessId, path: &str) -> ModuleId {
+        let next = ModuleId::new(self.modules.len());
+        *self.modules.entry(path.into()).or_insert_with(|| {
+            let module = Module { path: path.into(), build_id: Vec::new(), interpreter: path.contains("python3") };
+            self.next.modules.push(module);
+            let start = 0x7f00_0000_0000 + (u64::from(next.0) << 28);
+            let mapping = Mapping { time_ns: 0, module: next, start, end: start + (1 << 28), file_offset: 0 };
+            self.next.mappings.push((process, mapping));
+            next
+        })
+    }
+}

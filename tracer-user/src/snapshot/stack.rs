@@ -1,0 +1,83 @@
+//! Stacks as a tree of locations, so that a stack is one id and callers are stored once.
+
+use std::sync::Arc;
+
+use super::table::id_type;
+use super::{Table, Update};
+
+id_type!(ModuleId);
+id_type!(LocationId);
+id_type!(StackId);
+
+/// An executable or a shared library.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Module {
+    /// As the target sees it.
+    pub path: String,
+    /// Empty if it has none.
+    pub build_id: Vec<u8>,
+    /// It holds a Python interpreter.
+    pub interpreter: bool,
+}
+
+impl Module {
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or(&self.path)
+    }
+}
+
+/// One call in a stack: an address in native code, a line of Python, or the mark of a cut.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Location {
+    pub module: Option<ModuleId>,
+    /// Inside the calling instruction: an offset in the module's file, else an address; 0 for Python and cuts.
+    pub offset: u64,
+    /// Innermost first, and several where calls were inlined. Empty while no name is known.
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub kind: FrameKind,
+    pub function: Arc<str>,
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FrameKind {
+    Native,
+    Python,
+    /// Frames are missing here; `function` says why, in square brackets.
+    Cut,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StackNode {
+    /// Always a lower id.
+    pub caller: Option<StackId>,
+    pub location: LocationId,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stacks {
+    pub modules: Table<ModuleId, Module>,
+    pub locations: Table<LocationId, Location>,
+    pub nodes: Table<StackId, StackNode>,
+}
+
+impl Stacks {
+    pub(super) fn apply(&mut self, update: &Update) {
+        self.modules.extend(update.modules.iter().cloned());
+        self.locations.extend(update.locations.iter().cloned());
+        for (location, frames) in &update.names {
+            self.locations[*location].frames.clone_from(frames);
+        }
+        self.nodes.extend(update.stacks.iter().copied());
+    }
+
+    /// The locations of a stack, innermost first.
+    pub fn walk(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
+        std::iter::successors(Some(stack), |&id| self.nodes[id].caller).map(|id| self.nodes[id].location)
+    }
+}

@@ -1,1 +1,63 @@
+//! Support for the tests that run the real binary on real programs. Whatever goes wrong in here panics, with what
+//! the processes printed.
+//!
+//! ```no_run
+//! use alloctop_tests::{Job, Tracer, can_trace, compile};
+//!
+//! if !can_trace() {
+//!     return;
+//! }
+//! let mut job = Job::spawn(&mut std::process::Command::new(compile("waiter.c", &["-O2"])));
+//! job.wait_for("ready");
+//! let tracer = Tracer::attach(job.pid(), &["--stacks", "all"]);
+//! job.send("go");
+//! job.wait_for("done");
+//! assert!(tracer.stop().process(job.pid())["allocations"].as_u64() > Some(0));
+//! ```
 
+mod isolation;
+mod job;
+mod programs;
+mod report;
+mod tracer;
+
+use std::time::{Duration, Instant};
+
+pub use isolation::{isolated, isolated_with};
+pub use job::Job;
+pub use nix::sys::signal::Signal;
+pub use programs::{alloctop, alloctop_path, case, compile, program, python};
+pub use report::{Report, functions, number, sum};
+pub use tracer::Tracer;
+
+/// How long anything is waited for, unless a test says otherwise. Only a failing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Says why a test cannot run here; the caller then returns. In CI, where everything must run, it fails the test.
+pub fn skip(reason: &str) {
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "a test may not be skipped in CI: {reason}");
+    let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
+    // Unlike eprintln!, this is not captured and thrown away when the test passes.
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+}
+
+/// Whether the test runs as root. If not, it has been reported as skipped.
+pub fn can_trace() -> bool {
+    let root = nix::unistd::geteuid().is_root();
+    if !root {
+        skip("it needs root; `cargo xtask test` runs it through sudo");
+    }
+    root
+}
+
+/// Polls for something that gives no signal of its own.
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

@@ -1,0 +1,141 @@
+//! A child process that a test talks to, and that never outlives the test.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
+
+/// It leads a process group of its own, which is killed on drop.
+pub struct Job {
+    child: Child,
+    stdout: Lines,
+    stderr: Lines,
+    patience: Duration,
+}
+
+impl Job {
+    pub fn spawn(command: &mut Command) -> Self {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+        let stdout = Lines::of(child.stdout.take().expect("a pipe"));
+        let stderr = Lines::of(child.stderr.take().expect("a pipe"));
+        Self { child, stdout, stderr, patience: crate::PATIENCE }
+    }
+
+    /// Sets how long each wait may take.
+    pub fn set_patience(&mut self, patience: Duration) {
+        self.patience = patience;
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The next line on stdout that starts with `prefix`.
+    pub fn wait_for(&mut self, prefix: &str) -> String {
+        let line = self.stdout.find(prefix, self.patience);
+        line.unwrap_or_else(|| self.fail(&format!("no line starting with {prefix:?} came on stdout")))
+    }
+
+    /// The next line on stderr that starts with `prefix`.
+    pub fn wait_for_stderr(&mut self, prefix: &str) -> String {
+        let line = self.stderr.find(prefix, self.patience);
+        line.unwrap_or_else(|| self.fail(&format!("no line starting with {prefix:?} came on stderr")))
+    }
+
+    pub fn send(&mut self, line: &str) {
+        if let Err(error) = writeln!(self.child.stdin.as_ref().expect("stdin is open"), "{line}") {
+            self.fail(&format!("cannot send {line:?}: {error}"));
+        }
+    }
+
+    pub fn close_stdin(&mut self) {
+        self.child.stdin = None;
+    }
+
+    /// Signals the process alone, not its group.
+    pub fn signal(&self, signal: Signal) {
+        kill(self.id(), signal).expect("the job exists until it is dropped");
+    }
+
+    /// Waits for its exit. It stays a zombie until the drop, so that its pid cannot go to another process.
+    pub fn wait(&mut self) -> ExitStatus {
+        use std::os::unix::process::ExitStatusExt;
+        let deadline = Instant::now() + self.patience;
+        loop {
+            match waitid(Id::Pid(self.id()), WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT) {
+                Ok(WaitStatus::Exited(_, code)) => return ExitStatus::from_raw(code << 8),
+                Ok(WaitStatus::Signaled(_, signal, _)) => return ExitStatus::from_raw(signal as i32),
+                _ if Instant::now() > deadline => self.fail("it did not exit"),
+                _ => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+    }
+
+    /// All of stdout, lines already waited for included, once it has been closed.
+    pub fn stdout(&mut self) -> String {
+        self.stdout.all(self.patience)
+    }
+
+    /// All of stderr, likewise.
+    pub fn stderr(&mut self) -> String {
+        self.stderr.all(self.patience)
+    }
+
+    pub(crate) fn fail(&mut self, what: &str) -> ! {
+        let moment = Duration::from_millis(200);
+        let (stdout, stderr) = (self.stdout.all(moment), self.stderr.all(moment));
+        panic!("pid {}: {what}\n--- stdout\n{stdout}--- stderr\n{stderr}", self.pid())
+    }
+
+    fn id(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let _ = killpg(self.id(), Signal::SIGKILL);
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A pipe that a thread drains, so that the child never blocks on it.
+struct Lines {
+    coming: Receiver<String>,
+    seen: String,
+}
+
+impl Lines {
+    fn of(pipe: impl Read + Send + 'static) -> Self {
+        let (sender, coming) = mpsc::channel();
+        std::thread::spawn(move || {
+            let mut lines = BufReader::new(pipe).split(b'\n').map_while(Result::ok);
+            lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
+        });
+        Self { coming, seen: String::new() }
+    }
+
+    fn next(&mut self, deadline: Instant) -> Result<String, RecvTimeoutError> {
+        let line = self.coming.recv_timeout(deadline.saturating_duration_since(Instant::now()))?;
+        self.seen.extend([&*line, "\n"]);
+        Ok(line)
+    }
+
+    fn find(&mut self, prefix: &str, patience: Duration) -> Option<String> {
+        let deadline = Instant::now() + patience;
+        std::iter::from_fn(|| self.next(deadline).ok()).find(|line| line.starts_with(prefix))
+    }
+
+    fn all(&mut self, patience: Duration) -> String {
+        let deadline = Instant::now() + patience;
+        while self.next(deadline).is_ok() {}
+        self.seen.clone()
+    }
+}

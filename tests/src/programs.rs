@@ -1,0 +1,78 @@
+//! Where the programs under test are.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+/// `target/debug`, or its like: test executables are in its `deps`.
+fn profile_directory() -> PathBuf {
+    let executable = env::current_exe().expect("the test's own path");
+    executable.ancestors().nth(2).expect("a test runs from the target directory").into()
+}
+
+/// `$ALLOCTOP`, else the binary that was built with the same profile as the test.
+pub fn alloctop_path() -> PathBuf {
+    let path = env::var_os("ALLOCTOP").map_or_else(|| profile_directory().join("alloctop"), PathBuf::from);
+    assert!(path.exists(), "{} is missing: run `cargo xtask test`, or `cargo build` first", path.display());
+    path
+}
+
+/// A command for the binary. It behaves the same whether or not sudo started the tests.
+pub fn alloctop() -> Command {
+    let mut command = Command::new(alloctop_path());
+    command.env_remove("SUDO_UID").env_remove("SUDO_GID").env_remove("SUDO_USER");
+    command
+}
+
+/// A file in `tests/programs`.
+pub fn program(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(name)
+}
+
+/// A file in `tests/cases`.
+pub fn case(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("cases").join(name)
+}
+
+/// The interpreter of an environment that `cargo xtask ml` makes, such as `torch` or `py3.12`. Without one, the test
+/// has been reported as skipped.
+pub fn python(environment: &str) -> Option<PathBuf> {
+    let path = env::var_os("ALLOCTOP_ENVS").map(|envs| Path::new(&envs).join(environment).join("bin/python"));
+    let path = path.filter(|path| path.exists());
+    if path.is_none() {
+        crate::skip(&format!("it needs the environment {environment}; `cargo xtask ml` makes it"));
+    }
+    path
+}
+
+/// Builds a C or C++ file of `tests/programs`, unless that was done before with the same source, headers and flags.
+/// The flags come last, so they may name libraries. The result is named like its source, without the extension.
+pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
+    let source = program(name);
+    let directory = profile_directory().join("test-programs").join(format!("{:016x}", fingerprint(&source, flags)));
+    let built = directory.join(source.file_stem().expect("a file name"));
+    if !built.exists() {
+        fs::create_dir_all(&directory).expect("a directory for built programs");
+        let scratch = tempfile::tempdir_in(&directory).expect("a scratch directory");
+        let fresh = scratch.path().join("program");
+        let compiler = if name.ends_with(".c") { "gcc" } else { "g++" };
+        let output = Command::new(compiler).arg(&source).arg("-o").arg(&fresh).args(flags).output();
+        let output = output.unwrap_or_else(|error| panic!("cannot run {compiler}: {error}"));
+        assert!(output.status.success(), "{name} does not compile:\n{}", String::from_utf8_lossy(&output.stderr));
+        // Where two tests race, the first one's file stays: replacing it would delete a running program.
+        let _ = fs::hard_link(fresh, &built);
+    }
+    built
+}
+
+fn fingerprint(source: &Path, flags: &[&str]) -> u64 {
+    let beside = fs::read_dir(source.parent().expect("a directory")).expect("tests/programs");
+    let mut inputs: Vec<PathBuf> = beside.flatten().map(|entry| entry.path()).collect();
+    inputs.retain(|path| path == source || path.extension().is_some_and(|end| end == "h" || end == "hpp"));
+    inputs.sort();
+    let mut hasher = DefaultHasher::new();
+    (source, flags).hash(&mut hasher);
+    inputs.iter().for_each(|path| fs::read(path).expect("a readable source").hash(&mut hasher));
+    hasher.finish()
+}

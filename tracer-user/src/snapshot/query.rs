@@ -1,1 +1,230 @@
+//! The questions that views ask of a snapshot: which places hold the memory, and how the processes are related.
 
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::ops::AddAssign;
+
+use foldhash::HashMap;
+
+use super::{
+    Folding, Frees, Id, LocationId, Metric, ProcessId, ShownFrame, Site, SiteFigures, Snapshot, StackId, Stacks,
+};
+
+/// What makes two sites one place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Grouping {
+    /// The same frames
+    #[default]
+    Stack,
+    /// The same innermost line of the user's code
+    Line,
+}
+
+/// The sites of one process, kind and role that look the same to the user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// The one of them that holds most; its stack stands for all.
+    pub site: Site,
+    pub figures: SiteFigures,
+    /// Python was importing a module.
+    pub importing: bool,
+    /// Equal for places that show the same, whatever their process.
+    pub key: u64,
+}
+
+impl Place {
+    pub fn weight(&self, metric: Metric) -> u64 {
+        metric.weigh(&self.site, &self.figures)
+    }
+}
+
+/// A place summed over all the processes that have it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharedPlace {
+    pub place: Place,
+    pub processes: Vec<ProcessId>,
+}
+
+/// What a stack shows, reduced to what merging needs.
+#[derive(Clone, Copy, Debug)]
+struct Shape {
+    frames: u64,
+    lead: u64,
+    importing: bool,
+}
+
+/// Merges sites into places. It remembers each stack's shape, so a live view pays for a stack only once.
+#[derive(Debug)]
+pub struct Merger {
+    folding: Folding,
+    shapes: HashMap<StackId, Shape>,
+}
+
+impl Merger {
+    pub fn new(folding: Folding) -> Self {
+        Self { folding, shapes: HashMap::default() }
+    }
+
+    pub fn knows(&self, stack: StackId) -> bool {
+        self.shapes.contains_key(&stack)
+    }
+
+    pub fn learn(&mut self, stacks: &Stacks, stack: StackId) {
+        self.shapes.entry(stack).or_insert_with(|| {
+            let shown = stacks.show(stack, self.folding);
+            Shape { frames: digest(&shown.frames), lead: digest([shown.lead()]), importing: shown.importing }
+        });
+    }
+
+    /// Forgets the stacks that pass through locations whose names have changed.
+    pub fn forget(&mut self, stacks: &Stacks, renamed: impl IntoIterator<Item = LocationId>) {
+        let mut is_renamed = vec![false; stacks.locations.len()];
+        for location in renamed {
+            is_renamed[location.index()] = true;
+        }
+        let mut stale = Vec::with_capacity(stacks.nodes.len());
+        for node in stacks.nodes.rows() {
+            stale.push(is_renamed[node.location.index()] || node.caller.is_some_and(|caller| stale[caller.index()]));
+        }
+        self.shapes.retain(|stack, _| !stale[stack.index()]);
+    }
+
+    /// The places, in the order of their first sites. A site whose stack has not been learnt stays by itself.
+    pub fn merge<'a>(&self, sites: impl IntoIterator<Item = &'a (Site, SiteFigures)>, by: Grouping) -> Vec<Place> {
+        let mut places: Vec<Place> = Vec::new();
+        let mut found = HashMap::default();
+        for &(site, figures) in sites {
+            let shape = self.shapes.get(&site.stack);
+            let importing = shape.is_some_and(|shape| shape.importing);
+            let shows = shape.map_or(u64::from(site.stack.0), |shape| match by {
+                Grouping::Stack => shape.frames,
+                Grouping::Line => shape.lead,
+            });
+            let key = HASHER.hash_one((shows, site.kind, site.role, importing));
+            let holds = (figures.live_bytes, figures.allocated_bytes);
+            match found.entry((site.process, key)) {
+                Entry::Vacant(entry) => {
+                    entry.insert((places.len(), holds));
+                    places.push(Place { site, figures, importing, key });
+                }
+                Entry::Occupied(mut entry) => {
+                    let (index, most) = entry.get_mut();
+                    places[*index].figures += figures;
+                    if holds > *most {
+                        (places[*index].site, *most) = (site, holds);
+                    }
+                }
+            }
+        }
+        places
+    }
+}
+
+const HASHER: foldhash::quality::FixedState = foldhash::quality::FixedState::with_seed(0);
+
+/// Stands in for the frames themselves: among a million stacks, two collide once in forty million traces.
+fn digest<'a>(frames: impl IntoIterator<Item = &'a ShownFrame<'a>>) -> u64 {
+    let mut hasher = HASHER.build_hasher();
+    for frame in frames {
+        let module = frame.module.map(|module| &module.path);
+        (frame.kind, &frame.function, frame.file, frame.line, module).hash(&mut hasher);
+    }
+    hasher.finish()
+}
+
+/// Every place of every process. Their figures add up to those of the sites.
+pub fn places(snapshot: &Snapshot, folding: Folding, grouping: Grouping) -> Vec<Place> {
+    let mut merger = Merger::new(folding);
+    for (site, _) in snapshot.sites.rows() {
+        merger.learn(&snapshot.stacks, site.stack);
+    }
+    merger.merge(snapshot.sites.rows(), grouping)
+}
+
+/// The places that weigh anything, heaviest first.
+pub fn rank<'a>(places: impl IntoIterator<Item = &'a Place>, metric: Metric) -> Vec<Place> {
+    let mut ranked: Vec<Place> = places.into_iter().filter(|place| place.weight(metric) > 0).copied().collect();
+    ranked.sort_by_cached_key(|place| Reverse(place.weight(metric)));
+    ranked
+}
+
+/// Like [`rank`], with the same place in several processes as one.
+pub fn rank_shared<'a>(places: impl IntoIterator<Item = &'a Place>, metric: Metric) -> Vec<SharedPlace> {
+    let mut shared: Vec<SharedPlace> = Vec::new();
+    let mut found = HashMap::default();
+    for place in rank(places, metric) {
+        let index = *found.entry(place.key).or_insert(shared.len());
+        if let Some(known) = shared.get_mut(index) {
+            known.place.figures += place.figures;
+            known.processes.push(place.site.process);
+        } else {
+            shared.push(SharedPlace { place, processes: vec![place.site.process] });
+        }
+    }
+    shared.sort_by_key(|shared| Reverse(shared.place.weight(metric)));
+    shared
+}
+
+/// A process's position in the family tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Branch {
+    pub process: ProcessId,
+    pub depth: usize,
+    /// No sibling follows it.
+    pub last: bool,
+}
+
+/// The processes that `keep` accepts, each followed by its descendants. One whose parent is left out moves up.
+pub fn tree(snapshot: &Snapshot, keep: impl Fn(ProcessId) -> bool) -> Vec<Branch> {
+    let mut roots = Vec::new();
+    let mut children = vec![Vec::new(); snapshot.processes.len()];
+    let mut nearest_kept: Vec<Option<ProcessId>> = Vec::with_capacity(children.len());
+    for (id, process) in snapshot.processes.iter() {
+        let above = process.info.parent.and_then(|parent| *nearest_kept.get(parent.index())?);
+        if keep(id) {
+            above.map_or(&mut roots, |above| &mut children[above.index()]).push(id);
+            nearest_kept.push(Some(id));
+        } else {
+            nearest_kept.push(above);
+        }
+    }
+    let last_first = |siblings: &[ProcessId], depth| -> Vec<Branch> {
+        siblings.iter().rev().enumerate().map(|(n, &process)| Branch { process, depth, last: n == 0 }).collect()
+    };
+    let mut pending = last_first(&roots, 0);
+    let mut branches = Vec::new();
+    while let Some(branch) = pending.pop() {
+        pending.extend(last_first(&children[branch.process.index()], branch.depth + 1));
+        branches.push(branch);
+    }
+    branches
+}
+
+/// Sums saturate, since a recording can hold any number.
+impl AddAssign for SiteFigures {
+    fn add_assign(&mut self, other: Self) {
+        self.exact &= other.exact;
+        for (sum, part) in [
+            (&mut self.allocations, other.allocations),
+            (&mut self.allocated_bytes, other.allocated_bytes),
+            (&mut self.live_blocks, other.live_blocks),
+            (&mut self.live_bytes, other.live_bytes),
+            (&mut self.peak_bytes, other.peak_bytes),
+            (&mut self.unknown_blocks, other.unknown_blocks),
+            (&mut self.unknown_bytes, other.unknown_bytes),
+        ] {
+            *sum = sum.saturating_add(part);
+        }
+        self.large_frees += other.large_frees;
+        self.collected += other.collected;
+    }
+}
+
+impl AddAssign for Frees {
+    fn add_assign(&mut self, other: Self) {
+        self.blocks = self.blocks.saturating_add(other.blocks);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.lifetime_us = self.lifetime_us.saturating_add(other.lifetime_us);
+    }
+}

@@ -1,0 +1,273 @@
+//! The JSON report. Its fields are a public interface: add to them, and never change one.
+
+use std::cmp::Reverse;
+use std::io::{self, BufWriter, Write};
+
+use serde::{Serialize, Serializer};
+
+use super::{ReportOptions, labels};
+use crate::snapshot::query::{self, Grouping, Place};
+use crate::snapshot::{self, Ending, FrameKind, Metric, Origin, ShownFrame, SiteRole, Snapshot};
+
+const SCHEMA: u32 = 1;
+
+/// Sites are written as they are made, so the memory needed does not grow with the depth of their stacks.
+pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
+    let mut places = query::places(snapshot, options.folding, options.grouping);
+    places.sort_by_cached_key(|place| Reverse((place.weight(Metric::Live), place.figures.allocated_bytes)));
+    let report = Report {
+        schema: SCHEMA,
+        host: &snapshot.trace.host,
+        kernel: &snapshot.trace.kernel,
+        mode: labels::mode(snapshot.trace.mode),
+        started_unix_ns: snapshot.trace.started_unix_ns,
+        duration_ns: snapshot.time_ns,
+        ending: ending(snapshot.ending),
+        ending_signal: if let Some(Ending::Signal(number)) = snapshot.ending { Some(number) } else { None },
+        lost_events: snapshot.lost_events,
+        notices: snapshot.notices.iter().map(|notice| Notice { time_ns: notice.time_ns, text: &notice.text }).collect(),
+        processes: Streamed(snapshot.processes.rows().iter().enumerate().map(Process::new)),
+        sites: Streamed(places.iter().map(|place| Site::new(snapshot, place, options))),
+        findings: [],
+    };
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    serde_json::to_writer(&mut out, &report)?;
+    writeln!(out)?;
+    out.flush()
+}
+
+fn ending(ending: Option<Ending>) -> &'static str {
+    match ending {
+        Some(Ending::AllExited) => "all_exited",
+        Some(Ending::DurationReached) => "duration",
+        Some(Ending::Signal(_)) => "signal",
+        Some(Ending::Quit) => "quit",
+        None => "abrupt",
+    }
+}
+
+struct Streamed<I>(I);
+
+impl<I: Iterator<Item: Serialize> + Clone> Serialize for Streamed<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
+}
+
+#[derive(Serialize)]
+struct Report<'a, Processes, Sites> {
+    schema: u32,
+    host: &'a str,
+    kernel: &'a str,
+    mode: &'static str,
+    started_unix_ns: u64,
+    duration_ns: u64,
+    ending: &'static str,
+    ending_signal: Option<i32>,
+    lost_events: u64,
+    notices: Vec<Notice<'a>>,
+    processes: Processes,
+    sites: Sites,
+    findings: [(); 0],
+}
+
+#[derive(Serialize)]
+struct Notice<'a> {
+    time_ns: u64,
+    text: &'a str,
+}
+
+#[derive(Serialize)]
+struct Process<'a> {
+    id: usize,
+    pid: u32,
+    ppid: u32,
+    name: &'a str,
+    command: &'a str,
+    started_ns: u64,
+    exited: bool,
+    exit: Option<Exit>,
+    exact: bool,
+    gap_ns: Option<u64>,
+    coverage: f64,
+    lost_events: u64,
+    allocations: Option<u64>,
+    frees: Option<u64>,
+    unmatched_frees: Option<u64>,
+    allocated_bytes: Option<u64>,
+    live_blocks: Option<u64>,
+    live_bytes: Option<u64>,
+    peak_live_bytes: Option<u64>,
+    unknown_blocks: Option<u64>,
+    unknown_bytes: Option<u64>,
+    heap_top: Option<HeapTop>,
+    mapped_bytes: u64,
+    released_bytes: u64,
+    memory: Memory,
+    census: Option<Census>,
+}
+
+impl<'a> Process<'a> {
+    fn new((id, snapshot::Process { info, figures, .. }): (usize, &'a snapshot::Process)) -> Self {
+        let calls = figures.calls;
+        let snapshot::Memory { rss, pss, uss } = figures.memory;
+        Self {
+            id,
+            pid: info.pid,
+            ppid: info.ppid,
+            name: &info.name,
+            command: &info.command,
+            started_ns: info.started_ns,
+            exited: info.exit.is_some(),
+            exit: info.exit.map(|exit| {
+                let (code, signal) = labels::exit_cause(&exit);
+                Exit { time_ns: exit.time_ns, code, signal, oom_killed: exit.oom_killed }
+            }),
+            exact: figures.exact,
+            gap_ns: figures.gap_ns,
+            coverage: figures.coverage(),
+            lost_events: figures.lost_events,
+            allocations: calls.map(|calls| calls.allocations),
+            frees: calls.map(|calls| calls.frees),
+            unmatched_frees: calls.map(|calls| calls.unmatched_frees),
+            allocated_bytes: calls.map(|calls| calls.allocated_bytes),
+            live_blocks: calls.map(|calls| calls.live_blocks),
+            live_bytes: calls.map(|calls| calls.live_bytes),
+            peak_live_bytes: calls.map(|calls| calls.peak_live_bytes),
+            unknown_blocks: calls.map(|calls| calls.unknown_blocks),
+            unknown_bytes: calls.map(|calls| calls.unknown_bytes),
+            heap_top: figures.heap_top.map(|snapshot::HeapTop { first, last, grown, shrunk }| HeapTop {
+                first,
+                last,
+                grown,
+                shrunk,
+            }),
+            mapped_bytes: figures.mapped_bytes,
+            released_bytes: figures.released_bytes,
+            memory: Memory { rss, pss, uss },
+            census: figures.census.map(|heap| Census { in_use: heap.in_use, free: heap.free, mmapped: heap.mmapped }),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Exit {
+    time_ns: u64,
+    code: Option<i32>,
+    signal: Option<i32>,
+    oom_killed: bool,
+}
+
+#[derive(Serialize)]
+struct HeapTop {
+    first: u64,
+    last: u64,
+    grown: u64,
+    shrunk: u64,
+}
+
+#[derive(Serialize)]
+struct Memory {
+    rss: Option<u64>,
+    pss: Option<u64>,
+    uss: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Census {
+    in_use: u64,
+    free: u64,
+    mmapped: u64,
+}
+
+#[derive(Serialize)]
+struct Site<'a> {
+    pid: u32,
+    process_id: usize,
+    kind: &'static str,
+    exact: bool,
+    allocator_owned: bool,
+    thread_arena: bool,
+    python_objects: bool,
+    importing: bool,
+    cut: Option<String>,
+    allocations: u64,
+    allocated_bytes: u64,
+    live_blocks: u64,
+    live_bytes: u64,
+    peak_bytes: u64,
+    unknown_blocks: u64,
+    unknown_bytes: u64,
+    large_frees: Frees,
+    collected: Frees,
+    lead: Frame<'a>,
+    frames: Vec<Frame<'a>>,
+}
+
+impl<'a> Site<'a> {
+    fn new(snapshot: &'a Snapshot, Place { site, figures, importing, .. }: &Place, options: &ReportOptions) -> Self {
+        let stack = snapshot.stacks.show(site.stack, options.folding);
+        let lead = Frame::from(stack.lead().clone());
+        Self {
+            pid: snapshot.processes[site.process].info.pid,
+            process_id: snapshot::Id::index(site.process),
+            kind: labels::kind(site.kind),
+            exact: figures.exact,
+            allocator_owned: site.role.allocator_owned(),
+            thread_arena: site.role == SiteRole::ThreadArena,
+            python_objects: site.role == SiteRole::PythonObjects,
+            importing: *importing,
+            cut: stack.cut().map(String::from),
+            allocations: figures.allocations,
+            allocated_bytes: figures.allocated_bytes,
+            live_blocks: figures.live_blocks,
+            live_bytes: figures.live_bytes,
+            peak_bytes: figures.peak_bytes,
+            unknown_blocks: figures.unknown_blocks,
+            unknown_bytes: figures.unknown_bytes,
+            large_frees: figures.large_frees.into(),
+            collected: figures.collected.into(),
+            frames: match options.grouping {
+                Grouping::Stack => stack.frames.into_iter().map(Frame::from).collect(),
+                Grouping::Line => vec![lead.clone()],
+            },
+            lead,
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Frees {
+    blocks: u64,
+    bytes: u64,
+    lifetime_us: u64,
+}
+
+impl From<snapshot::Frees> for Frees {
+    fn from(snapshot::Frees { blocks, bytes, lifetime_us }: snapshot::Frees) -> Self {
+        Self { blocks, bytes, lifetime_us }
+    }
+}
+
+#[derive(Clone, Serialize)]
+struct Frame<'a> {
+    function: std::borrow::Cow<'a, str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    module: Option<&'a str>,
+    language: &'static str,
+    user: bool,
+}
+
+impl<'a> From<ShownFrame<'a>> for Frame<'a> {
+    fn from(frame: ShownFrame<'a>) -> Self {
+        Self {
+            function: frame.function,
+            file: frame.file,
+            line: frame.line,
+            module: frame.module.map(|module| &*module.path),
+            language: if frame.kind == FrameKind::Python { "python" } else { "native" },
+            user: frame.origin == Origin::User,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The words that the text report and the TUI share. All of it is safe to print.
+
+use nix::sys::signal::Signal;
+
+use super::format::{bytes, counted, duration, marked, safe};
+use crate::snapshot::query::{Branch, Place};
+use crate::snapshot::{Ending, Exit, FrameKind, Mode, ProcessInfo, ShownFrame, Site, SiteKind, SiteRole, Snapshot};
+
+pub fn mode(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Exact => "exact",
+        Mode::Auto => "auto",
+        Mode::Light => "light",
+    }
+}
+
+pub fn kind(kind: SiteKind) -> &'static str {
+    match kind {
+        SiteKind::Malloc => "malloc",
+        SiteKind::Mmap => "mmap",
+        SiteKind::Brk => "brk",
+        SiteKind::Fault => "fault",
+        SiteKind::Cow => "cow",
+    }
+}
+
+/// What sort of memory a site takes.
+pub fn source(site: &Site) -> &'static str {
+    match site.role {
+        SiteRole::PythonObjects => "Python objects",
+        SiteRole::ThreadArena => "thread arena",
+        SiteRole::Program | SiteRole::Allocator => kind(site.kind),
+    }
+}
+
+pub fn signal(number: i32) -> String {
+    Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.as_str().into())
+}
+
+/// Why a trace that is over came to its end.
+pub fn ending(ending: Option<Ending>) -> String {
+    match ending {
+        Some(Ending::AllExited) => "ended when the last process exited".into(),
+        Some(Ending::DurationReached) => "ended at its --duration".into(),
+        Some(Ending::Signal(number)) => format!("ended by {}", signal(number)),
+        Some(Ending::Quit) => "ended by the user".into(),
+        None => "ended abruptly: alloctop was killed, failed, or could not write".into(),
+    }
+}
+
+/// The code that it exited with, or the signal that killed it.
+pub(super) fn exit_cause(exit: &Exit) -> (Option<i32>, Option<i32>) {
+    let code = exit.status.filter(|&status| libc::WIFEXITED(status)).map(|status| libc::WEXITSTATUS(status));
+    let signal = exit.status.filter(|&status| libc::WIFSIGNALED(status)).map(|status| libc::WTERMSIG(status));
+    (code, signal)
+}
+
+pub fn exit(exit: &Exit) -> String {
+    match exit_cause(exit) {
+        _ if exit.oom_killed => "OOM-killed".into(),
+        (Some(code), _) => format!("exit {code}"),
+        (_, Some(number)) => signal(number),
+        _ => "exited".into(),
+    }
+}
+
+/// The command line without the program's directory, which in an environment would fill the column.
+pub fn command(info: &ProcessInfo) -> String {
+    let program = info.command.split(' ').next().unwrap_or_default();
+    let start = program.rfind('/').filter(|_| program.starts_with('/')).map_or(0, |slash| slash + 1);
+    safe(if info.command.is_empty() { &info.name } else { &info.command[start..] }).into()
+}
+
+/// A process as a line of the tree: its branch, how it ended, and its command.
+pub fn branch(branch: &Branch, info: &ProcessInfo) -> String {
+    const DEEPEST_INDENT: usize = 8;
+    let twig = match branch.depth {
+        0 => String::new(),
+        depth => format!("{}{} ", "  ".repeat(depth.min(DEEPEST_INDENT) - 1), if branch.last { '└' } else { '├' }),
+    };
+    let state = info.exit.map(|ended| format!("[{}] ", exit(&ended))).unwrap_or_default();
+    format!("{twig}{state}{}", command(info))
+}
+
+/// What the reader must know before trusting the figures, most pressing first.
+pub fn warnings(snapshot: &Snapshot) -> Vec<String> {
+    let lost = (snapshot.lost_events > 0).then(|| {
+        let events = counted(snapshot.lost_events, "event");
+        format!("{events} lost: blocks that were live then are of unknown fate, and do not count as live")
+    });
+    let killed = snapshot.processes.rows().iter().filter_map(|process| {
+        let time = duration(process.info.exit.filter(|exit| exit.oom_killed)?.time_ns);
+        Some(format!("the OOM killer ended pid {} ({}) at {time}", process.info.pid, safe(&process.info.name)))
+    });
+    let notices = snapshot.notices.iter().map(|notice| safe(&notice.text).into_owned());
+    killed.chain(lost).chain(notices).collect()
+}
+
+/// A frame in few columns, with the place first since C++ names are long: `data.py:33 load`.
+pub fn short_frame(frame: &ShownFrame) -> String {
+    let function = &frame.function;
+    let label = match (frame.file, frame.module) {
+        (Some(file), _) => format!("{} {function}", at_line(file.rsplit('/').next().unwrap_or(file), frame.line)),
+        (None, Some(module)) if !function.starts_with(module.name()) => format!("{function} ({})", module.name()),
+        (None, _) => function.to_string(),
+    };
+    safe(&label).into()
+}
+
+/// Where a frame's code is: its source line if that is known, else its module.
+pub fn whereabouts(frame: &ShownFrame) -> String {
+    let label = match (frame.file, frame.module) {
+        (Some(file), _) if frame.kind == FrameKind::Python => {
+            at_line(file.rsplit_once("-packages/").map_or(file, |(_, inside)| inside), frame.line)
+        }
+        (Some(file), _) => at_line(file, frame.line),
+        (None, Some(module)) if !frame.function.starts_with(module.name()) => module.name().into(),
+        (None, _) => String::new(),
+    };
+    safe(&label).into()
+}
+
+fn at_line(file: &str, line: Option<u32>) -> String {
+    line.map_or_else(|| file.into(), |line| format!("{file}:{line}"))
+}
+
+/// A place's figures in a sentence.
+pub fn figures(place: &Place) -> String {
+    let figures = &place.figures;
+    let size = |size| marked(bytes(size), figures.exact);
+    let number = |number, noun| marked(counted(number, noun), figures.exact);
+    if !place.site.counts_as_allocation() {
+        return format!("{} in {}", size(figures.allocated_bytes), number(figures.allocations, "step"));
+    }
+    let block = if place.site.role == SiteRole::PythonObjects { "arena" } else { "block" };
+    let mut sentence = format!("{} live in {}", size(figures.live_bytes), number(figures.live_blocks, block));
+    if figures.unknown_bytes > 0 {
+        sentence += &format!(", {} of unknown fate", size(figures.unknown_bytes));
+    }
+    sentence + &format!("; {} in {}", size(figures.allocated_bytes), number(figures.allocations, "allocation"))
+}

@@ -1,0 +1,158 @@
+//! The plain-text report.
+
+use std::cmp::Reverse;
+use std::io::{self, BufWriter, Write};
+
+use super::columns::Column;
+use super::format::{bytes, counted, duration, fit, marked, safe};
+use super::{ReportOptions, labels};
+use crate::snapshot::query::{self, Grouping, Place, SharedPlace};
+use crate::snapshot::{FrameKind, Id, Metric, Origin, ProcessId, ShownStack, Snapshot};
+
+const MOST_PROCESSES: usize = 100;
+const MOST_PIDS: usize = 6;
+const WIDEST_NAME: usize = 100;
+
+pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
+    let mut report = Report { snapshot, options, out: BufWriter::new(out) };
+    let places = query::places(snapshot, options.folding, options.grouping);
+    report.summary(&places)?;
+    report.processes()?;
+    report.places(&places)?;
+    report.out.flush()
+}
+
+struct Report<'a> {
+    snapshot: &'a Snapshot,
+    options: &'a ReportOptions,
+    out: BufWriter<&'a mut dyn Write>,
+}
+
+impl Report<'_> {
+    fn summary(&mut self, places: &[Place]) -> io::Result<()> {
+        let Snapshot { trace, processes, .. } = self.snapshot;
+        let traced = counted(processes.len() as u64, "process");
+        let (time, mode) = (duration(self.snapshot.time_ns), labels::mode(trace.mode));
+        writeln!(self.out, "alloctop traced {traced} on {} for {time} in {mode} mode.", safe(&trace.host))?;
+        let lost = counted(self.snapshot.lost_events, "event");
+        writeln!(self.out, "Tracing {}; {lost} lost.", labels::ending(self.snapshot.ending))?;
+        if places.iter().any(|place| !place.figures.exact) || processes.rows().iter().any(|p| !p.figures.exact) {
+            writeln!(self.out, "Figures marked ~ are estimates.")?;
+        }
+        labels::warnings(self.snapshot).iter().try_for_each(|warning| writeln!(self.out, "! {warning}"))
+    }
+
+    fn processes(&mut self) -> io::Result<()> {
+        use Column::{Allocations, Frees, HeapMoved, Live, LiveBlocks, Mapped, Peak, Pid, Rss, Unknown};
+        let processes = &self.snapshot.processes;
+        let listed = largest_processes(self.snapshot);
+        let tree = query::tree(self.snapshot, |id| listed[id.index()]);
+        let mut lines = vec![String::new(); tree.len() + 1];
+        for column in [Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, Rss] {
+            if column.is_needed(processes.rows()) {
+                let figures = tree.iter().map(|branch| column.cell(&processes[branch.process]));
+                let cells: Vec<String> = std::iter::once(column.title().into()).chain(figures).collect();
+                let width = cells.iter().map(String::len).max().unwrap_or(0);
+                lines.iter_mut().zip(cells).for_each(|(line, cell)| *line += &format!("{cell:>width$}  "));
+            }
+        }
+        writeln!(self.out, "\n{}COMMAND", lines[0])?;
+        for (line, branch) in lines[1..].iter().zip(&tree) {
+            writeln!(self.out, "{line}{}", fit(&labels::branch(branch, &processes[branch.process].info), WIDEST_NAME))?;
+        }
+        match processes.len() - tree.len() {
+            0 => Ok(()),
+            more => writeln!(self.out, "… and {more} smaller ones, which the JSON report lists"),
+        }
+    }
+
+    fn places(&mut self, places: &[Place]) -> io::Result<()> {
+        if places.is_empty() {
+            return writeln!(self.out, "\nNo stacks were taken. Memory that is older than the trace has none.");
+        }
+        let (imports, running): (Vec<&Place>, Vec<&Place>) = places.iter().partition(|place| place.importing);
+        let top = self.options.top;
+        self.list("Top by live bytes", &running, Metric::Live, top)?;
+        self.list("Top by number of allocations", &running, Metric::Count, top)?;
+        self.list("Top by heap growth", &running, Metric::HeapGrowth, top.div_ceil(2))?;
+        let (mut live, mut calls, mut exact) = (0_u64, 0_u64, true);
+        for place in imports.iter().filter(|place| place.site.counts_as_allocation()) {
+            live = live.saturating_add(place.figures.live_bytes);
+            calls = calls.saturating_add(place.figures.allocations);
+            exact &= place.figures.exact;
+        }
+        if calls > 0 {
+            let (live, calls) = (marked(bytes(live), exact), marked(counted(calls, "allocation"), exact));
+            writeln!(self.out, "\nSet apart: Python's imports made {calls}, of which {live} is live.")?;
+        }
+        self.list("Top by live bytes, during imports", &imports, Metric::Live, top.div_ceil(2))
+    }
+
+    fn list(&mut self, title: &str, places: &[&Place], metric: Metric, most: usize) -> io::Result<()> {
+        let ranked = query::rank_shared(places.iter().copied(), metric);
+        if !ranked.is_empty() && most > 0 {
+            writeln!(self.out, "\n{title} ({} of {})", most.min(ranked.len()), ranked.len())?;
+        }
+        ranked.iter().take(most).zip(1..).try_for_each(|(shared, rank)| self.entry(rank, shared))
+    }
+
+    fn entry(&mut self, rank: usize, SharedPlace { place, processes }: &SharedPlace) -> io::Result<()> {
+        let stack = self.snapshot.stacks.show(place.site.stack, self.options.folding);
+        let lead = labels::short_frame(stack.lead());
+        writeln!(self.out, "\n{rank:>3}. {}  [{}]", fit(&lead, WIDEST_NAME), labels::source(&place.site))?;
+        writeln!(self.out, "     {}; {}", labels::figures(place), self.pids(processes))?;
+        if self.options.grouping == Grouping::Line || self.options.frames == 0 {
+            return Ok(());
+        }
+        let mut next = 0;
+        for depth in telling_frames(&stack, self.options.frames) {
+            self.gap(depth - next)?;
+            next = depth + 1;
+            let frame = &stack.frames[depth];
+            let mark = if frame.origin == Origin::User { '>' } else { ' ' };
+            let line = format!("{}  {}", fit(&safe(&frame.function), WIDEST_NAME), labels::whereabouts(frame));
+            writeln!(self.out, "     {mark} {}", line.trim_end())?;
+        }
+        self.gap(stack.frames.len() - next)
+    }
+
+    fn gap(&mut self, frames: usize) -> io::Result<()> {
+        if frames == 0 { Ok(()) } else { writeln!(self.out, "       … {}", counted(frames as u64, "frame")) }
+    }
+
+    fn pids(&self, processes: &[ProcessId]) -> String {
+        let pid = |&id: &ProcessId| self.snapshot.processes[id].info.pid.to_string();
+        let named = processes.iter().take(MOST_PIDS).map(pid).collect::<Vec<_>>().join(", ");
+        match processes.len() {
+            1 => format!("pid {named}"),
+            all if all > MOST_PIDS => format!("pids {named} and {} more", all - MOST_PIDS),
+            _ => format!("pids {named}"),
+        }
+    }
+}
+
+/// For each process, whether it is among those that the report has room for.
+fn largest_processes(snapshot: &Snapshot) -> Vec<bool> {
+    let mut by_size: Vec<_> = snapshot.processes.iter().collect();
+    by_size.sort_by_key(|(_, process)| Reverse(Column::Peak.value(process).max(Column::Rss.value(process))));
+    let mut listed = vec![false; by_size.len()];
+    by_size.iter().take(MOST_PROCESSES).for_each(|(id, _)| listed[id.index()] = true);
+    listed
+}
+
+/// The depths of the frames that say most about a stack, innermost first.
+fn telling_frames(stack: &ShownStack, most: usize) -> Vec<usize> {
+    let lead = stack.frames.iter().position(|frame| std::ptr::eq(frame, stack.lead())).unwrap_or(0);
+    let mut depths: Vec<usize> = (0..stack.frames.len()).collect();
+    depths.sort_by_key(|&depth| match &stack.frames[depth] {
+        _ if depth == lead => 0,
+        frame if frame.kind == FrameKind::Cut => 1,
+        _ if depth < 3 || depth + 1 == lead => 2,
+        frame if frame.origin == Origin::User => 3,
+        frame if frame.kind == FrameKind::Python => 4,
+        _ => 5,
+    });
+    depths.truncate(most);
+    depths.sort_unstable();
+    depths
+}

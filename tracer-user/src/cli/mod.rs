@@ -1,1 +1,51 @@
+//! The command line: what was asked for, and how the run ends.
 
+mod arguments;
+mod outputs;
+mod signals;
+mod trace;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+pub use arguments::Arguments;
+use arguments::Subcommand;
+
+use crate::launch::Unrunnable;
+use crate::views::format::safe;
+use crate::{offline, output};
+
+const FAILURE: u8 = 1;
+
+pub fn main() -> ExitCode {
+    env_logger::Builder::from_env(env_logger::Env::new().filter_or("ALLOCTOP_LOG", "off")).init();
+    ExitCode::from(match run(Arguments::read()) {
+        Ok(status) => status,
+        Err(error) if output::is_closed_pipe(&error) => 0,
+        Err(error) => {
+            complain(&error);
+            error.downcast_ref().map_or(FAILURE, Unrunnable::status)
+        }
+    })
+}
+
+fn run(arguments: Arguments) -> Result<u8> {
+    match arguments.subcommand {
+        None => return trace::run(&arguments.trace),
+        Some(Subcommand::Offline(command)) => offline::run(command)?,
+    }
+    Ok(0)
+}
+
+/// Errors quote paths and names that others chose, so each line is made safe.
+fn complain(error: &anyhow::Error) {
+    let text = format!("alloctop: {error:#}");
+    say(&text.lines().map(safe).collect::<Vec<_>>().join("\n"));
+}
+
+/// One write to stderr, which a launched command shares. Unlike `eprintln!`, it survives a terminal that is gone.
+fn say(line: &str) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}

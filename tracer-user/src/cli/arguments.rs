@@ -1,0 +1,164 @@
+//! Flags and their help.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+
+use crate::offline;
+use crate::session::Settings;
+use crate::snapshot::Mode;
+use crate::views::ReportOptions;
+
+const USAGE: &str = "\
+alloctop [OPTIONS] --pid PID[,PID…]
+       alloctop [OPTIONS] -- COMMAND [ARG…]
+       alloctop <SUBCOMMAND>";
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo alloctop --pid 1234                 watch a running job and its workers
+  alloctop -- python train.py              start one; only the tracer goes through sudo
+  sudo alloctop -p 1234 -d 90s --json r.json
+
+Exit status: 0; 1 for a failure; 2 for bad usage. With a command, the command's own (128 + N for signal N).";
+
+/// Shows why a running job's memory grows
+#[derive(Debug, Parser)]
+#[command(name = "alloctop", version, override_usage = USAGE, after_help = EXAMPLES)]
+#[command(args_conflicts_with_subcommands = true, subcommand_help_heading = "Subcommands")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub(super) subcommand: Option<Subcommand>,
+    #[command(flatten)]
+    pub(super) trace: TraceArguments,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Subcommand {
+    #[command(flatten)]
+    Offline(offline::Command),
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct TraceArguments {
+    /// Trace running processes, with their present and future descendants
+    #[arg(short, long = "pid", value_name = "PID[,PID…]", value_delimiter = ',', conflicts_with = "command")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pub pids: Vec<u32>,
+    /// Start this command, and trace it from its first allocation
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub tracing: TracingArguments,
+    /// Stop by itself after this long: 90s, 10m, 2h
+    #[arg(short, long, value_name = "TIME", value_parser = duration)]
+    pub duration: Option<Duration>,
+    /// No TUI: print a text report at the end (implied when stdout is not a terminal)
+    #[arg(long, help_heading = "Output")]
+    pub batch: bool,
+    /// Write the JSON report at the end (- for stdout, in place of the text)
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub json: Option<PathBuf>,
+    /// Record to FILE (.alloctop by convention)
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub report: ReportOptions,
+}
+
+/// The flags that become a session's [`Settings`].
+#[derive(Debug, clap::Args)]
+pub(super) struct TracingArguments {
+    /// Leave descendants alone
+    #[arg(long)]
+    no_follow: bool,
+    /// How allocator calls are traced
+    #[arg(long, value_enum, default_value_t)]
+    mode: ModeFlag,
+    /// Which allocations carry a stack
+    #[arg(long, value_enum, default_value_t, value_name = "WHICH")]
+    stacks: StacksFlag,
+    /// Miss no call of a newborn child; other users of the same library pay for the probes
+    #[arg(long)]
+    gapless: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+enum ModeFlag {
+    /// Every call
+    #[default]
+    Exact,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+enum StacksFlag {
+    /// A random sample, and every large block; the figures of a stack are estimates
+    #[default]
+    Sampled,
+    /// Every one; exact, and much slower
+    All,
+}
+
+impl Arguments {
+    /// Exits on bad usage, and after printing help.
+    pub(super) fn read() -> Self {
+        let arguments = Self::parse();
+        if let (None, Some((kind, message))) = (&arguments.subcommand, arguments.trace.misuse()) {
+            Self::command().error(kind, message).exit();
+        }
+        arguments
+    }
+}
+
+impl TraceArguments {
+    /// Whether stdout is taken by the JSON report or the recording, and so must hold nothing else.
+    pub fn data_on_stdout(&self) -> bool {
+        [&self.json, &self.output].into_iter().flatten().any(|path| is_stdout(path))
+    }
+
+    fn misuse(&self) -> Option<(ErrorKind, &'static str)> {
+        let outputs = self.json.as_deref().zip(self.output.as_deref());
+        if self.pids.is_empty() && self.command.is_empty() {
+            let advice = "nothing to trace: give a running process, as in `sudo alloctop --pid 1234`, or a command, \
+                          as in `alloctop -- python train.py`";
+            Some((ErrorKind::MissingRequiredArgument, advice))
+        } else if outputs.is_some_and(|(json, recording)| is_same_output(json, recording)) {
+            Some((ErrorKind::ArgumentConflict, "--json and --output name the same file: give each its own"))
+        } else {
+            None
+        }
+    }
+}
+
+impl TracingArguments {
+    pub fn settings(&self) -> Settings {
+        let mode = match self.mode {
+            ModeFlag::Exact => Mode::Exact,
+        };
+        Settings { mode, follow: !self.no_follow, all_stacks: self.stacks == StacksFlag::All, gapless: self.gapless }
+    }
+}
+
+fn is_stdout(path: &Path) -> bool {
+    ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|name| path == Path::new(name))
+}
+
+fn is_same_output(one: &Path, other: &Path) -> bool {
+    let resolve = |path: &Path| {
+        let path = std::path::absolute(path).ok()?;
+        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    };
+    (is_stdout(one) && is_stdout(other)) || resolve(one).is_some_and(|one| Some(one) == resolve(other))
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    match seconds.or_else(|| humantime::parse_duration(text).ok()) {
+        Some(duration) if !duration.is_zero() => Ok(duration),
+        _ => Err("give a time above zero, such as 90s, 10m or 2h".into()),
+    }
+}

@@ -1,1 +1,225 @@
+//! What a look at a process from outside finds. Sizes are bytes, and `None` means not measured.
 
+use std::fmt;
+use std::ops::{Add, AddAssign};
+
+use super::{CensusFigures, Memory};
+
+/// The kernel's running counters for a process, which cost it nothing to read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub rss: u64,
+    pub anonymous: u64,
+    pub file: u64,
+    pub shared_memory: u64,
+    /// Private memory that is swapped out. Not part of `rss`.
+    pub swap: u64,
+    /// Pages from the reserved hugetlb pool. Not part of `rss`.
+    pub hugetlb: u64,
+}
+
+/// One full survey of one process.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Survey {
+    pub counters: Counters,
+    pub memory: Memory,
+    /// Exactly one of `census` and `no_census` is set.
+    pub census: Option<Census>,
+    pub no_census: Option<NoCensus>,
+    pub breakdown: Breakdown,
+    pub cost: Cost,
+}
+
+/// glibc's heap, blocks older than the trace included.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    pub figures: CensusFigures,
+    pub arenas: u64,
+    /// The part of `figures.free` that is in memory.
+    pub resident_free: u64,
+    /// How far `malloc_trim(0)` would lower RSS.
+    pub trimmable: u64,
+    /// Bytes that the walk had to step over. They count as in use, but are in no size class.
+    pub unread: u64,
+    /// Blocks in use, directly mapped ones included, smallest first. Empty classes are left out.
+    pub sizes: Vec<Blocks>,
+}
+
+/// Why a survey has no census.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoCensus {
+    NoGlibc,
+    UnknownLayout,
+    /// Passes by itself: the next survey may succeed.
+    Unsettled,
+    Swapped,
+}
+
+impl fmt::Display for NoCensus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoGlibc => "it does not use glibc's malloc",
+            Self::UnknownLayout => "its glibc keeps the heap in a layout that failed validation",
+            Self::Unsettled => "its heap changed too fast to be read, or is damaged",
+            Self::Swapped => "too much of its heap is swapped out, and reading it would bring it back in",
+        })
+    }
+}
+
+/// The blocks in use of one size class.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Blocks {
+    pub class: SizeClass,
+    pub count: u64,
+    /// With malloc's headers and padding.
+    pub bytes: u64,
+}
+
+/// A range of chunk sizes, named by the largest: one size up to 1 KiB, then eight ranges for each power of two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SizeClass(pub u64);
+
+impl SizeClass {
+    pub const LARGEST_EXACT: u64 = 1024;
+
+    /// The class of the chunk that glibc cuts for `malloc(size)`.
+    ///
+    /// A block can land one class higher, when glibc adds a rest too small to stand alone.
+    pub fn of_request(size: u64) -> Self {
+        Self::of_chunk((size.saturating_add(8 + 15) & !15).max(32))
+    }
+
+    pub fn of_chunk(size: u64) -> Self {
+        Self(size.checked_next_multiple_of(Self::width_at(size)).unwrap_or(u64::MAX))
+    }
+
+    /// The smallest chunk of this class.
+    pub fn smallest(self) -> u64 {
+        self.0.saturating_sub(Self::width_at(self.0) - 16)
+    }
+
+    fn width_at(size: u64) -> u64 {
+        if size <= Self::LARGEST_EXACT { 16 } else { 1 << ((size - 1).ilog2() - 3) }
+    }
+}
+
+/// Resident bytes, counted in the kernel's three ways.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Part {
+    pub rss: u64,
+    /// Each page divided by the number of its mappings, so that processes can be summed.
+    pub pss: u64,
+    /// Pages that nobody else maps.
+    pub uss: u64,
+}
+
+impl Part {
+    pub fn saturating_sub(self, other: Self) -> Self {
+        Self {
+            rss: self.rss.saturating_sub(other.rss),
+            pss: self.pss.saturating_sub(other.pss),
+            uss: self.uss.saturating_sub(other.uss),
+        }
+    }
+}
+
+impl Add for Part {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            rss: self.rss.saturating_add(other.rss),
+            pss: self.pss.saturating_add(other.pss),
+            uss: self.uss.saturating_add(other.uss),
+        }
+    }
+}
+
+impl AddAssign for Part {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+/// Where a process's memory is. The parts' `rss` and `unexplained` add up to the kernel's RSS.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Breakdown {
+    /// Both are `None` if no glibc heap was recognised; that memory is then in `other_anonymous`.
+    pub malloc_live: Option<Part>,
+    pub malloc_free: Option<Part>,
+    pub python_arenas: Part,
+    /// Stacks, static data, generated code, other allocators and the program's own mappings.
+    pub other_anonymous: Part,
+    pub shared_memory: Part,
+    pub file: Part,
+    /// Not resident, so outside the sum.
+    pub swap: u64,
+    /// The kernel's RSS less the parts. Negative if they come to more.
+    pub unexplained: i64,
+    /// Anonymous pages of its own. In a forked child: copied or first touched since the fork.
+    pub anonymous_private: u64,
+    /// Anonymous pages that a fork left shared and that nobody has written since.
+    pub anonymous_shared: u64,
+    /// The `pss` figures rest on a sample of the shared pages.
+    pub pss_sampled: bool,
+}
+
+impl Breakdown {
+    /// The sum of the measured parts.
+    pub fn explained(&self) -> Part {
+        let malloc = self.malloc_live.unwrap_or_default() + self.malloc_free.unwrap_or_default();
+        malloc + self.python_arenas + self.other_anonymous + self.shared_memory + self.file
+    }
+}
+
+/// What a survey cost, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cost {
+    /// The surveying thread's CPU time.
+    pub cpu_ns: u64,
+    /// Time spent in reads that make the target's `mmap` and `brk` wait.
+    pub blocking_ns: u64,
+    /// The longest of those reads.
+    pub longest_block_ns: u64,
+}
+
+/// The memory limit that a process will meet first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limit {
+    pub kind: LimitKind,
+    pub bytes: u64,
+    /// What is left under it, counting cache that the kernel can reclaim as room.
+    pub room: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LimitKind {
+    #[default]
+    Machine,
+    Cgroup,
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn requests_fall_in_the_class_of_their_chunk() {
+        let classes = [0, 24, 25, 1016, 1017, 4096, 1 << 20, u64::MAX].map(|size| SizeClass::of_request(size).0);
+        assert_eq!(classes, [32, 32, 48, 1024, 1152, 4608, 9 << 17, u64::MAX]);
+    }
+
+    proptest! {
+        #[test]
+        fn a_class_holds_its_chunks_and_no_others(units in 2u64..1 << 20, shift in 0u32..30) {
+            let size = units << shift << 4;
+            let class = SizeClass::of_chunk(size);
+            prop_assert!((class.smallest()..=class.0).contains(&size));
+            prop_assert_eq!(SizeClass::of_chunk(class.0), class);
+            prop_assert_eq!(SizeClass::of_chunk(class.smallest()), class);
+            prop_assert!(SizeClass::of_chunk(class.smallest() - 16) < class);
+        }
+    }
+}

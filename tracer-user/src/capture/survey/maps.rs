@@ -1,0 +1,167 @@
+//! A process's mappings, and what backs each.
+
+use std::collections::HashMap;
+use std::io;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::{fstat, major, minor};
+
+use super::heap::Outline;
+use super::process::{Image, Meter, Process};
+
+type Device = (u64, u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backing {
+    Anonymous,
+    SharedMemory,
+    File,
+    /// The reserved pool of huge pages, which RSS leaves out.
+    Hugetlb,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Brk,
+    /// Writable and anonymous, with nothing to say who made it.
+    Plain,
+    GlibcData,
+    Other,
+}
+
+#[derive(Debug)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub backing: Backing,
+    pub accessible: bool,
+    role: Role,
+}
+
+/// Remembers which devices are filesystems in memory.
+#[derive(Default)]
+pub struct Filesystems(HashMap<Device, Backing>);
+
+impl Filesystems {
+    fn backing(&mut self, device: Device, process: &Process) -> Backing {
+        if device.0 != 0 {
+            return Backing::File;
+        }
+        *self.0.entry(device).or_insert_with(|| {
+            let internal = INTERNAL_MOUNTS.iter().find(|(known, _)| *known == device);
+            internal.map_or_else(|| mounted(device, &process.text("mountinfo").unwrap_or_default()), |found| found.1)
+        })
+    }
+}
+
+/// The mounts, listed nowhere, that hold memfds, System V segments and shared anonymous mappings.
+static INTERNAL_MOUNTS: LazyLock<Vec<(Device, Backing)>> = LazyLock::new(|| {
+    let device_of = |(flags, backing)| {
+        let device = fstat(memfd_create(c"alloctop", flags | MFdFlags::MFD_CLOEXEC).ok()?).ok()?.st_dev;
+        Some(((major(device), minor(device)), backing))
+    };
+    let kinds = [(MFdFlags::empty(), Backing::SharedMemory), (MFdFlags::MFD_HUGETLB, Backing::Hugetlb)];
+    kinds.into_iter().filter_map(device_of).collect()
+});
+
+fn mounted((major, minor): Device, mountinfo: &str) -> Backing {
+    let device = format!("{major}:{minor}");
+    let mount = mountinfo.lines().find(|line| line.split(' ').nth(2) == Some(&device));
+    match mount.and_then(|line| line.split_once(" - ")?.1.split(' ').next()) {
+        Some("tmpfs") => Backing::SharedMemory,
+        Some("hugetlbfs") => Backing::Hugetlb,
+        _ => Backing::File,
+    }
+}
+
+/// The mappings in address order, without overlap.
+pub fn read(process: &Process, filesystems: &mut Filesystems, meter: &Meter) -> io::Result<Vec<Mapping>> {
+    let mut mappings: Vec<Mapping> = Vec::new();
+    for line in process.locking_text("maps", meter)?.lines() {
+        let Some(mut mapping) = parse(line, |device| filesystems.backing(device, process)) else { continue };
+        // A mapping that grows between two reads of the file is listed twice.
+        mapping.range.start = mapping.range.start.max(mappings.last().map_or(0, |last| last.range.end));
+        if !mapping.range.is_empty() {
+            mappings.push(mapping);
+        }
+    }
+    Ok(mappings)
+}
+
+fn hex_pair(text: &str, separator: char) -> Option<(u64, u64)> {
+    let (first, second) = text.split_once(separator)?;
+    Some((u64::from_str_radix(first, 16).ok()?, u64::from_str_radix(second, 16).ok()?))
+}
+
+/// The addresses at the start of a line of `maps` or `smaps`.
+pub fn range_of(line: &str) -> Option<Range<u64>> {
+    hex_pair(line.split(' ').next()?, '-').map(|(start, end)| start..end)
+}
+
+fn parse(line: &str, backing_of: impl FnOnce(Device) -> Backing) -> Option<Mapping> {
+    let range = range_of(line)?;
+    let mut fields = line.splitn(6, ' ').skip(1);
+    let (access, device) = (fields.next()?, hex_pair(fields.nth(1)?, ':')?);
+    let name = fields.nth(1).unwrap_or_default().trim_start();
+    let unnamed_huge = name.starts_with("/anon_hugepage");
+    let backing = match (device, name) {
+        (_, "[vsyscall]") => return None,
+        (_, "[vdso]") => Backing::File,
+        ((0, 0), _) => Backing::Anonymous,
+        _ if unnamed_huge => Backing::Hugetlb,
+        _ => backing_of(device),
+    };
+    let file_name = name.rsplit('/').next().unwrap_or_default();
+    let role = match name {
+        _ if !(access.starts_with("rw") && access.ends_with('p')) => Role::Other,
+        "[heap]" => Role::Brk,
+        _ if name.is_empty() || name.starts_with("[anon:") || unnamed_huge => Role::Plain,
+        _ if file_name.starts_with("libc.so.6") || file_name.starts_with("libc-2.") => Role::GlibcData,
+        _ => Role::Other,
+    };
+    Some(Mapping { range, backing, accessible: !access.starts_with("---"), role })
+}
+
+/// Where the heap reader should look.
+pub fn outline(mappings: &[Mapping], image: &Image) -> Outline {
+    let mut outline = Outline { program_data: image.data.clone(), ..Outline::default() };
+    for Mapping { range, role, .. } in mappings {
+        match role {
+            Role::GlibcData => outline.glibc_data.push(range.clone()),
+            Role::Brk | Role::Plain => match outline.anonymous.last_mut() {
+                // madvise and mlock split one block's mapping in several.
+                Some(last) if last.end == range.start => last.end = range.end,
+                _ => outline.anonymous.push(range.clone()),
+            },
+            Role::Other => {}
+        }
+        if *role == Role::Brk {
+            outline.brk = image.first_brk..range.end;
+        }
+    }
+    outline
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_told_apart() {
+        let kind = |line| parse(line, |_| Backing::File).map(|mapping| (mapping.backing, mapping.role));
+        assert_eq!(kind("1000-2000 rw-p 00000000 00:00 0 "), Some((Backing::Anonymous, Role::Plain)));
+        assert_eq!(kind("1000-2000 rw-p 00000000 00:00 0   [stack]"), Some((Backing::Anonymous, Role::Other)));
+        assert_eq!(kind("1000-2000 rw-p 0 fe:01 7  /a b/libc.so.6 (deleted)"), Some((Backing::File, Role::GlibcData)));
+        assert_eq!(kind("1000-2000 r--p 0 fe:01 7  /lib/libc-2.17.so"), Some((Backing::File, Role::Other)));
+        assert_eq!(kind("1000-2000 rw-p 0 00:10 7  /anon_hugepage (deleted)"), Some((Backing::Hugetlb, Role::Plain)));
+        assert_eq!(kind("nonsense"), None);
+    }
+
+    #[test]
+    fn only_tmpfs_mounts_are_shared_memory() {
+        let mounts = "30 25 0:26 / /dev/shm rw shared:3 - tmpfs shm rw\n31 25 0:27 / / rw - overlay tmpfs rw\n";
+        assert_eq!(mounted((0, 26), mounts), Backing::SharedMemory);
+        assert_eq!(mounted((0, 27), mounts), Backing::File);
+    }
+}

@@ -1,0 +1,202 @@
+//! Finds a process's resident pages, and reads those alone.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+
+use super::heap::Reader;
+use super::maps::{Backing, Mapping};
+use super::page_size;
+use super::process::{Meter, Process};
+use super::residency::{Kind, Residency, Run, Weight};
+use super::sharing::Sharing;
+
+/// Entries in one read. The target's `mmap` and `brk` wait while it lasts, so it covers one page table.
+const SLICE: u64 = 512;
+/// Kernels before 6.7 cannot skip empty address space. After this many empty slices (256 GiB), a mapping is left at
+/// its first hole.
+const MOST_EMPTY_SLICES: u64 = 1 << 17;
+
+#[derive(Clone, Copy)]
+pub struct Entry(pub u64);
+
+impl Entry {
+    fn present(self) -> bool {
+        self.0 >> 63 != 0
+    }
+
+    fn anonymous(self) -> bool {
+        self.0 >> 61 & 1 == 0
+    }
+
+    fn exclusive(self) -> bool {
+        self.0 >> 56 & 1 != 0
+    }
+
+    /// Zero for a reader without `CAP_SYS_ADMIN`.
+    pub fn frame(self) -> u64 {
+        self.0 & ((1 << 55) - 1)
+    }
+}
+
+/// The kernel's `struct pm_scan_arg`.
+#[repr(C)]
+#[derive(Default)]
+struct ScanRequest {
+    size: u64,
+    flags: u64,
+    start: u64,
+    end: u64,
+    walk_end: u64,
+    vec: u64,
+    vec_len: u64,
+    max_pages: u64,
+    category_inverted: u64,
+    category_mask: u64,
+    category_anyof_mask: u64,
+    return_mask: u64,
+}
+
+const PAGEMAP_SCAN: libc::Ioctl = libc::_IOWR::<ScanRequest>(b'f' as u32, 16);
+const PAGE_IS_PRESENT: u64 = 1 << 3;
+
+pub struct Pagemap<'a> {
+    file: File,
+    meter: &'a Meter<'a>,
+    can_scan: Cell<bool>,
+    empty_slices: Cell<u64>,
+}
+
+impl<'a> Pagemap<'a> {
+    pub fn open(process: &Process, meter: &'a Meter) -> io::Result<Self> {
+        Ok(Self { file: process.file("pagemap")?, meter, can_scan: Cell::new(true), empty_slices: Cell::new(0) })
+    }
+
+    pub fn residency(&self, mappings: &[Mapping], sharing: &mut Sharing) -> io::Result<Residency> {
+        let (mut residency, mut runs) = (Residency::default(), Vec::new());
+        for mapping in mappings {
+            self.read_mapping(mapping, sharing, &mut runs)?;
+            sharing.settle(&mapping.range, &mut runs);
+            runs.drain(..).for_each(|run| residency.push(run));
+        }
+        Ok(residency)
+    }
+
+    fn read_mapping(&self, mapping: &Mapping, sharing: &mut Sharing, runs: &mut Vec<Run>) -> io::Result<()> {
+        let (page, mut slice) = (page_size(), [0; SLICE as usize]);
+        let mut address = mapping.range.start;
+        while address < mapping.range.end {
+            let end = (address + 1).next_multiple_of(SLICE * page).min(mapping.range.end);
+            let entries = &mut slice[..((end - address) / page) as usize];
+            self.read(address, entries)?;
+            let pages = entries.iter().enumerate().map(|(index, entry)| (address + index as u64 * page, Entry(*entry)));
+            let mut empty = true;
+            for (start, entry) in pages.filter(|(_, entry)| entry.present()) {
+                empty = false;
+                let (kind, weight) = classify(entry, mapping.backing, sharing);
+                match runs.last_mut() {
+                    Some(last) if (last.range.end, last.kind, last.weight) == (start, kind, weight) => {
+                        last.range.end += page;
+                    }
+                    _ => runs.push(Run { range: start..start + page, kind, weight }),
+                }
+            }
+            address = if empty && end < mapping.range.end { self.skip_hole(end, mapping) } else { end };
+        }
+        Ok(())
+    }
+
+    /// Entries past the end of a dead process's file come back absent; the survey's last check catches that.
+    fn read(&self, address: u64, entries: &mut [u64]) -> io::Result<()> {
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(entries);
+        let length = self.meter.blocking(|| self.file.read_at(bytes, address / page_size() * 8))?;
+        bytes[length..].fill(0);
+        Ok(())
+    }
+
+    /// Where to go on after an empty slice. GPU runtimes and sanitizers reserve terabytes.
+    fn skip_hole(&self, address: u64, mapping: &Mapping) -> u64 {
+        if self.can_scan.get() {
+            match self.meter.blocking(|| self.first_present(address..mapping.range.end)) {
+                Ok(next) => return next,
+                Err(_) => self.can_scan.set(false),
+            }
+        }
+        self.empty_slices.set(self.empty_slices.get() + 1);
+        if mapping.accessible && self.empty_slices.get() < MOST_EMPTY_SLICES { address } else { mapping.range.end }
+    }
+
+    /// The first present page, or else how far the search got.
+    fn first_present(&self, range: Range<u64>) -> io::Result<u64> {
+        // Page tables that were emptied but not freed are searched entry by entry, under the lock.
+        let end = range.end.min(range.start + (1 << 30));
+        let mut region = [0u64; 3];
+        let mut request = ScanRequest {
+            size: size_of::<ScanRequest>() as u64,
+            start: range.start,
+            end,
+            vec: region.as_mut_ptr() as u64,
+            vec_len: 1,
+            max_pages: 1,
+            category_mask: PAGE_IS_PRESENT,
+            return_mask: PAGE_IS_PRESENT,
+            ..ScanRequest::default()
+        };
+        // SAFETY: the kernel writes to `request` and to one region of three words at `vec`; both outlive the call.
+        match unsafe { libc::ioctl(self.file.as_raw_fd(), PAGEMAP_SCAN, &raw mut request) } {
+            ..0 => Err(io::Error::last_os_error()),
+            0 => Ok(end),
+            _ => Ok(region[0].clamp(range.start, end)),
+        }
+    }
+
+    fn is_present(&self, address: u64) -> bool {
+        let mut entry = [0];
+        self.read(address, &mut entry).is_ok() && Entry(entry[0]).present()
+    }
+}
+
+fn classify(entry: Entry, backing: Backing, sharing: &mut Sharing) -> (Kind, Weight) {
+    let kind = match backing {
+        Backing::Hugetlb => return (Kind::Hugetlb, Weight::NOTHING),
+        _ if entry.anonymous() => Kind::Anonymous,
+        // The huge zero page passes for a file's.
+        Backing::Anonymous => return (Kind::Anonymous, Weight::NOTHING),
+        Backing::SharedMemory => Kind::SharedMemory,
+        Backing::File => Kind::File,
+    };
+    (kind, if entry.exclusive() { Weight::PRIVATE } else { sharing.weigh(entry) })
+}
+
+/// Reads through `/proc/PID/mem`, since `process_vm_readv` un-shares copy-on-write pages, and only where a page is
+/// present, since reading any other would swap it in or map the zero page there.
+pub struct ResidentMemory<'a> {
+    pub mem: &'a File,
+    pub pagemap: &'a Pagemap<'a>,
+    pub residency: &'a Residency,
+}
+
+impl Reader for ResidentMemory<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let available = match self.resident_from(address) {
+            Some(stretch) if stretch.contains(&address) => stretch.end - address,
+            // The heap may have grown into it since.
+            _ if self.pagemap.is_present(address) => page_size() - address % page_size(),
+            _ => return 0,
+        };
+        let length = buffer.len().min(available as usize);
+        self.mem.read_at(&mut buffer[..length], address).unwrap_or(0)
+    }
+
+    fn resident_from(&self, address: u64) -> Option<Range<u64>> {
+        self.pagemap.meter.check_cancelled().ok()?;
+        self.residency.stretch_from(address)
+    }
+
+    fn resident_bytes(&self) -> u64 {
+        self.residency.bytes()
+    }
+}

@@ -1,0 +1,173 @@
+//! A process's directory in `/proc`, and the cost of reading it.
+
+use std::cell::Cell;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
+use nix::time::ClockId;
+
+use crate::snapshot::survey::{Cost, Counters};
+
+/// The task flag that a fork sets and an exec clears.
+const PF_FORKNOEXEC: u64 = 0x40;
+
+fn gone() -> io::Error {
+    io::Error::from_raw_os_error(libc::ESRCH)
+}
+
+/// The number after `key` at the start of a line, as in `status`, `meminfo` and `memory.stat`.
+pub fn field(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| {
+        let rest = line.strip_prefix(key).filter(|rest| rest.starts_with([' ', '\t']))?;
+        rest.split_ascii_whitespace().next()?.parse().ok()
+    })
+}
+
+/// Where the kernel put the running program. An exec changes it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Image {
+    pub data: std::ops::Range<u64>,
+    pub first_brk: u64,
+    stack: u64,
+    forked: bool,
+}
+
+pub struct Process {
+    directory: File,
+    /// Empty, or `task/TID/` once the main thread has left the others running: its own files are then blank.
+    thread: String,
+}
+
+impl Process {
+    pub fn open(pid: u32) -> io::Result<Self> {
+        let directory = File::open(format!("/proc/{pid}")).map_err(missing_is_gone)?;
+        Ok(Self { directory, thread: String::new() })
+    }
+
+    pub fn file(&self, name: &str) -> io::Result<File> {
+        let path = format!("{}{name}", self.thread);
+        let opened = openat(&self.directory, path.as_str(), OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty());
+        opened.map(File::from).map_err(|errno| missing_is_gone(errno.into()))
+    }
+
+    pub fn text(&self, name: &str) -> io::Result<String> {
+        let mut bytes = Vec::with_capacity(4096);
+        self.file(name)?.read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Reads a file whose every `read` holds the target's mapping lock. The kernel fills a page at a time.
+    pub fn locking_text(&self, name: &str, meter: &Meter) -> io::Result<String> {
+        let (mut file, mut bytes, mut slice) = (self.file(name)?, Vec::new(), [0; 4096]);
+        loop {
+            match meter.blocking(|| file.read(&mut slice))? {
+                0 => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
+                length => bytes.extend_from_slice(&slice[..length]),
+            }
+        }
+    }
+
+    pub fn counters(&mut self) -> io::Result<Counters> {
+        match self.thread_counters() {
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => self.counters_of_another_thread(),
+            result => result,
+        }
+    }
+
+    fn counters_of_another_thread(&mut self) -> io::Result<Counters> {
+        let threads = format!("/proc/self/fd/{}/task", self.directory.as_raw_fd());
+        for thread in fs::read_dir(threads).map_err(missing_is_gone)?.flatten() {
+            self.thread = format!("task/{}/", thread.file_name().display());
+            if let Ok(counters) = self.thread_counters() {
+                return Ok(counters);
+            }
+        }
+        Err(gone())
+    }
+
+    fn thread_counters(&self) -> io::Result<Counters> {
+        let status = self.text("status")?;
+        let bytes = |key| field(&status, key).map(|kib| kib * 1024);
+        Ok(Counters {
+            rss: bytes("VmRSS:").ok_or_else(gone)?,
+            anonymous: bytes("RssAnon:").ok_or_else(gone)?,
+            file: bytes("RssFile:").ok_or_else(gone)?,
+            shared_memory: bytes("RssShmem:").ok_or_else(gone)?,
+            swap: bytes("VmSwap:").ok_or_else(gone)?,
+            hugetlb: bytes("HugetlbPages:").unwrap_or(0),
+        })
+    }
+
+    pub fn image(&self) -> io::Result<Image> {
+        let stat = self.text("stat")?;
+        // The command name may hold anything, so count from its end. proc(5) numbers the next field 3.
+        let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_ascii_whitespace().collect();
+        let number = |index: usize| fields.get(index - 3).and_then(|text| text.parse::<u64>().ok()).ok_or_else(gone);
+        Ok(Image {
+            data: number(45)?..number(46)?,
+            first_brk: number(47)?,
+            stack: number(28)?,
+            forked: number(9)? & PF_FORKNOEXEC != 0,
+        })
+    }
+
+    /// Fails if the process has exited or execed since `image` was read and `mem` opened.
+    pub fn check_unchanged(&self, image: &Image, mem: &File) -> io::Result<()> {
+        // An unmapped address is an error while the address space lives, and the end of the file afterwards. The
+        // image tells of a vfork child's exec, whose old address space lives on in the parent.
+        let released = matches!(mem.read_at(&mut [0], 1 << 62), Ok(0));
+        // The kernel fills in the data segment last, so an empty one is an exec under way.
+        if released || image.data.end == 0 || self.image()? != *image { Err(gone()) } else { Ok(()) }
+    }
+}
+
+fn missing_is_gone(error: io::Error) -> io::Error {
+    if error.kind() == io::ErrorKind::NotFound { gone() } else { error }
+}
+
+/// Counts what one survey costs, and ends it when asked.
+pub struct Meter<'a> {
+    cancel: &'a AtomicBool,
+    cpu_at_start: Duration,
+    blocking: Cell<Duration>,
+    longest_block: Cell<Duration>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn start(cancel: &'a AtomicBool) -> Self {
+        Self { cancel, cpu_at_start: thread_cpu(), blocking: Cell::default(), longest_block: Cell::default() }
+    }
+
+    pub fn check_cancelled(&self) -> io::Result<()> {
+        if self.cancel.load(Ordering::Relaxed) { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+    }
+
+    /// Makes a call during which the target cannot change its mappings.
+    pub fn blocking<T>(&self, call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        self.check_cancelled()?;
+        let start = Instant::now();
+        let result = call();
+        let took = start.elapsed();
+        self.blocking.set(self.blocking.get() + took);
+        self.longest_block.set(self.longest_block.get().max(took));
+        result
+    }
+
+    pub fn cost(&self) -> Cost {
+        Cost {
+            cpu_ns: thread_cpu().saturating_sub(self.cpu_at_start).as_nanos() as u64,
+            blocking_ns: self.blocking.get().as_nanos() as u64,
+            longest_block_ns: self.longest_block.get().as_nanos() as u64,
+        }
+    }
+}
+
+fn thread_cpu() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
+}

@@ -1,25 +1,20 @@
-//! Recordings: the updates of a trace, in a file.
+//! Recordings: the updates of a trace, in a file. `docs/recording-format.md` gives the layout.
+//!
+//! Every update is appended at once, so a crash loses nothing. That alone would fill a disk, so the writer now and
+//! then swaps in a copy of the file in which the site figures of neighbouring updates are merged.
 
-use std::path::Path;
+mod container;
+mod decode;
+mod deltas;
+mod encode;
+mod limits;
+mod reader;
+mod recorder;
+mod settle;
+mod wire;
+mod writer;
 
-use anyhow::Result;
-
-use crate::snapshot::Update;
-
-pub struct Recorder;
-
-impl Recorder {
-    pub fn create(_path: &Path) -> Result<Self> {
-        anyhow::bail!("recording is not built yet")
-    }
-
-    pub fn record(&mut self, _update: &Update) {}
-
-    pub fn failure(&self) -> Option<String> {
-        None
-    }
-
-    pub fn finish(self) -> Result<()> {
-        Ok(())
-    }
-}
+pub use container::Fault;
+pub use reader::{Reader, Step};
+pub use recorder::Recorder;
+pub use writer::Writer;

@@ -1,0 +1,75 @@
+//! Folds a recording, or a stretch of it, into a snapshot.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+
+use crate::recording::{Fault, Reader};
+use crate::snapshot::stretch::{Cutter, Stretch};
+use crate::snapshot::{Notice, Snapshot, Update};
+
+/// A shorter read shows no progress bar.
+const QUIET: Duration = Duration::from_millis(300);
+
+pub struct Loaded {
+    pub snapshot: Snapshot,
+    /// Why the recording stops before its trace did. The snapshot has it as a notice too.
+    pub shortfall: Option<String>,
+}
+
+/// Is shown each update once the snapshot has taken it in, with the time in the trace from which its times count.
+pub type Observer<'a> = &'a mut dyn FnMut(&Snapshot, &Update, u64) -> io::Result<()>;
+
+/// `-` is stdin. A long read shows its progress if stderr is a terminal.
+pub fn load(path: &Path, stretch: Stretch, observe: Observer) -> Result<Loaded> {
+    if path == Path::new("-") {
+        return read(io::stdin().lock(), "stdin", stretch, observe);
+    }
+    let name = path.display().to_string();
+    let file = File::open(path).map_err(|error| Fault::Io(error).explain(&name, None))?;
+    let style = ProgressStyle::with_template("reading {wide_bar} {percent}%, {eta} left")?;
+    let bar = ProgressBar::with_draw_target(Some(file.metadata()?.len()), ProgressDrawTarget::hidden());
+    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+    let mut shown_from = Some(Instant::now() + QUIET);
+    read(BufReader::new(bar.wrap_read(file)), &name, stretch, &mut |snapshot, update, start_ns| {
+        if shown_from.take_if(|from| *from <= Instant::now()).is_some() {
+            bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        observe(snapshot, update, start_ns)
+    })
+}
+
+pub fn read(input: impl Read, name: &str, stretch: Stretch, observe: Observer) -> Result<Loaded> {
+    let mut reader = Reader::new(input).map_err(|fault| fault.explain(name, None))?;
+    let mut cutter = (stretch != Stretch::default()).then(|| Cutter::new(stretch));
+    let mut snapshot = Snapshot::default();
+    let mut take = |update: &Update, start_ns| {
+        snapshot.apply(update);
+        observe(&snapshot, update, start_ns)
+    };
+    let mut shortfall = None;
+    while !cutter.as_ref().is_some_and(Cutter::is_done) {
+        let Some(step) = reader.step().map_err(|fault| fault.explain(name, reader.time_ns()))? else {
+            shortfall = reader.shortfall();
+            break;
+        };
+        match &mut cutter {
+            Some(cutter) => {
+                let updates = cutter.take(&step.update, step.sites_current);
+                updates.iter().try_for_each(|update| take(update, cutter.start_ns()))?;
+            }
+            None => take(&step.update, 0)?,
+        }
+    }
+    reader.check_size().map_err(|fault| fault.explain(name, None))?;
+    if let Some(cutter) = cutter {
+        let start_ns = cutter.start_ns();
+        take(&cutter.finish()?, start_ns)?;
+    }
+    snapshot.notices.extend(shortfall.clone().map(|text| Notice { time_ns: snapshot.time_ns, text }));
+    Ok(Loaded { snapshot, shortfall })
+}

@@ -1,0 +1,243 @@
+//! Every number of a process and of a site, listed once for stretches, recordings and CSV.
+//!
+//! To add a number, add a line at the end of its table. Its tag is its place there and is stored in recordings, so
+//! lines never move. Older recordings lack the number, so make it an `Option` or part of a new optional group. An
+//! array takes one line, and one tag for each element.
+
+use std::sync::LazyLock;
+
+use crate::snapshot::{ProcessFigures, SiteFigures};
+
+/// What a stretch makes of a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// It counts from the start of tracing, so a stretch shows by how much it rose.
+    Rise,
+    /// It describes a moment, so a stretch shows its last value.
+    Level,
+}
+
+pub struct Field<T> {
+    pub tag: usize,
+    pub name: String,
+    pub kind: Kind,
+    element: usize,
+    read: fn(&T, usize) -> Option<u64>,
+    write: fn(&mut T, usize, u64),
+}
+
+impl<T> Field<T> {
+    pub fn get(&self, figures: &T) -> Option<u64> {
+        (self.read)(figures, self.element)
+    }
+
+    pub fn set(&self, figures: &mut T, value: u64) {
+        (self.write)(figures, self.element, value);
+    }
+}
+
+pub trait Figures: Clone + Default + 'static {
+    /// Indexed by tag.
+    fn fields() -> &'static [Field<Self>];
+
+    /// These figures as though tracing had begun at `start`.
+    fn since(&self, start: &Self) -> Self {
+        let mut since = self.clone();
+        for field in Self::fields().iter().filter(|field| field.kind == Kind::Rise) {
+            if let Some((now, then)) = field.get(self).zip(field.get(start)) {
+                field.set(&mut since, now.saturating_sub(then));
+            }
+        }
+        since
+    }
+}
+
+macro_rules! field {
+    ($tag:literal, $kind:ident, $name:literal, $group:ident?.$($part:ident).+) => {
+        elements::<Self, _>(
+            ($tag, Kind::$kind, $name),
+            |figures| &mut figures.$group.get_or_insert_default().$($part).+,
+            |figures, element| figures.$group.as_ref()?.$($part).+.number(element),
+            |figures, element, value| figures.$group.get_or_insert_default().$($part).+.set_number(element, value),
+        )
+    };
+    ($tag:literal, $kind:ident, $name:literal, $($part:ident).+) => {
+        elements::<Self, _>(
+            ($tag, Kind::$kind, $name),
+            |figures| &mut figures.$($part).+,
+            |figures, element| figures.$($part).+.number(element),
+            |figures, element, value| figures.$($part).+.set_number(element, value),
+        )
+    };
+}
+
+macro_rules! table {
+    ($figures:ty: $($field:expr,)+) => {
+        impl Figures for $figures {
+            fn fields() -> &'static [Field<Self>] {
+                static FIELDS: LazyLock<Vec<Field<$figures>>> = LazyLock::new(<$figures>::list_fields);
+                &FIELDS
+            }
+        }
+
+        impl $figures {
+            fn list_fields() -> Vec<Field<Self>> {
+                [$($field),+].into_iter().flatten().collect()
+            }
+        }
+    };
+}
+
+table! { ProcessFigures:
+    field!(0, Rise, "allocations", calls?.allocations),
+    field!(1, Rise, "frees", calls?.frees),
+    field!(2, Rise, "allocated_bytes", calls?.allocated_bytes),
+    field!(3, Rise, "live_blocks", calls?.live_blocks),
+    field!(4, Rise, "live_bytes", calls?.live_bytes),
+    field!(5, Rise, "traced_ns", traced_ns),
+    field!(6, Rise, "probed_ns", probed_ns),
+    field!(7, Level, "rss", memory.rss),
+    field!(8, Level, "pss", memory.pss),
+    field!(9, Level, "uss", memory.uss),
+    field!(10, Rise, "mapped_bytes", mapped_bytes),
+    field!(11, Level, "heap_top_last", heap_top?.last),
+    field!(12, Rise, "heap_top_grown", heap_top?.grown),
+    field!(13, Rise, "heap_top_shrunk", heap_top?.shrunk),
+    field!(14, Level, "heap_top_first", heap_top?.first),
+    field!(15, Level, "peak_live_bytes", calls?.peak_live_bytes),
+    field!(16, Rise, "unmatched_frees", calls?.unmatched_frees),
+    field!(17, Rise, "unknown_blocks", calls?.unknown_blocks),
+    field!(18, Rise, "unknown_bytes", calls?.unknown_bytes),
+    field!(19, Rise, "released_bytes", released_bytes),
+    field!(20, Level, "exact", exact),
+    field!(21, Rise, "gap_ns", gap_ns),
+    field!(22, Rise, "lost_events", lost_events),
+    field!(23, Level, "census_in_use", census?.in_use),
+    field!(24, Level, "census_free", census?.free),
+    field!(25, Level, "census_mmapped", census?.mmapped),
+}
+
+table! { SiteFigures:
+    field!(0, Rise, "allocations", allocations),
+    field!(1, Rise, "allocated_bytes", allocated_bytes),
+    field!(2, Rise, "live_blocks", live_blocks),
+    field!(3, Rise, "live_bytes", live_bytes),
+    field!(4, Level, "peak_bytes", peak_bytes),
+    field!(5, Rise, "unknown_blocks", unknown_blocks),
+    field!(6, Rise, "unknown_bytes", unknown_bytes),
+    field!(7, Level, "exact", exact),
+    field!(8, Rise, "large_free_blocks", large_frees.blocks),
+    field!(9, Rise, "large_free_bytes", large_frees.bytes),
+    field!(10, Rise, "large_free_lifetime_us", large_frees.lifetime_us),
+    field!(11, Rise, "collected_blocks", collected.blocks),
+    field!(12, Rise, "collected_bytes", collected.bytes),
+    field!(13, Rise, "collected_lifetime_us", collected.lifetime_us),
+}
+
+/// `_member` only names the member's type, which says how many elements it has.
+fn elements<T, N: Numbers>(
+    (tag, kind, name): (usize, Kind, &str),
+    _member: fn(&mut T) -> &mut N,
+    read: fn(&T, usize) -> Option<u64>,
+    write: fn(&mut T, usize, u64),
+) -> Vec<Field<T>> {
+    let name = |element| if N::COUNT == 1 { name.into() } else { format!("{name}_{element}") };
+    (0..N::COUNT).map(|element| Field { tag: tag + element, name: name(element), kind, element, read, write }).collect()
+}
+
+/// A member of a figures struct, seen as one or more numbers.
+trait Numbers {
+    const COUNT: usize = 1;
+    fn number(&self, element: usize) -> Option<u64>;
+    fn set_number(&mut self, element: usize, value: u64);
+}
+
+impl Numbers for u64 {
+    fn number(&self, _: usize) -> Option<u64> {
+        Some(*self)
+    }
+
+    fn set_number(&mut self, _: usize, value: u64) {
+        *self = value;
+    }
+}
+
+impl Numbers for bool {
+    fn number(&self, _: usize) -> Option<u64> {
+        Some((*self).into())
+    }
+
+    fn set_number(&mut self, _: usize, value: u64) {
+        *self = value != 0;
+    }
+}
+
+impl<N: Numbers + Default> Numbers for Option<N> {
+    const COUNT: usize = N::COUNT;
+
+    fn number(&self, element: usize) -> Option<u64> {
+        self.as_ref()?.number(element)
+    }
+
+    fn set_number(&mut self, element: usize, value: u64) {
+        self.get_or_insert_default().set_number(element, value);
+    }
+}
+
+impl<const LENGTH: usize> Numbers for [u64; LENGTH] {
+    const COUNT: usize = LENGTH;
+
+    fn number(&self, element: usize) -> Option<u64> {
+        Some(self[element])
+    }
+
+    fn set_number(&mut self, element: usize, value: u64) {
+        self[element] = value;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `Debug` prints every member, so one that no field reaches shows up with its default.
+    fn check_table<T: Figures + std::fmt::Debug>() {
+        let mut figures = T::default();
+        for (place, field) in T::fields().iter().enumerate() {
+            assert_eq!(field.tag, place, "the tag of {} is not its place", field.name);
+            field.set(&mut figures, 1000 + place as u64);
+        }
+        let printed = format!("{figures:#?}");
+        for line in printed.lines() {
+            let value = line.rsplit(' ').next().unwrap();
+            assert!(!["0,", "0.0,", "None,", "false,", "[],"].contains(&value), "no field for `{}`", line.trim());
+        }
+        for field in T::fields() {
+            assert!([Some(1), Some(1000 + field.tag as u64)].contains(&field.get(&figures)), "{} twice", field.name);
+        }
+    }
+
+    #[test]
+    fn every_member_has_one_field() {
+        check_table::<ProcessFigures>();
+        check_table::<SiteFigures>();
+    }
+
+    #[derive(Clone, Debug, Default)]
+    struct Sizes {
+        blocks: Option<[u64; 3]>,
+        after: u64,
+    }
+
+    table! { Sizes:
+        field!(0, Level, "blocks", blocks),
+        field!(3, Rise, "after", after),
+    }
+
+    #[test]
+    fn an_array_takes_a_tag_for_each_element() {
+        check_table::<Sizes>();
+        let names: Vec<_> = Sizes::fields().iter().map(|field| &field.name).collect();
+        assert_eq!(names, ["blocks_0", "blocks_1", "blocks_2", "after"]);
+    }
+}

@@ -1,0 +1,9 @@
+//! Recordings and the commands that read them, from scripted traces. None of this needs root.
+
+mod bad_files;
+mod busy;
+mod commands;
+mod exports;
+mod perf;
+mod round_trip;
+mod support;

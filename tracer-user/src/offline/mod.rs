@@ -1,7 +1,7 @@
 //! The commands that read a recording. They need no privileges and none of the traced machine's files.
 
 mod arguments;
-mod diff;
+pub mod diff;
 pub mod load;
 
 use std::io::{self, IsTerminal, Write};

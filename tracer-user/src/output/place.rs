@@ -20,7 +20,7 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use nix::unistd::{UnlinkatFlags, geteuid, linkat, unlinkat};
 
 /// As many as the kernel follows in one path.
-const MOST_LINKS: u32 = 40;
+const MOST_LINKS: usize = 40;
 const PRIVATE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 
 pub enum Destination {
@@ -50,14 +50,13 @@ impl Destination {
         }
         let name = path.file_name().filter(|name| path.as_os_str().as_bytes().ends_with(name.as_bytes()));
         let (parent, name) = path.parent().zip(name).ok_or(Errno::EISDIR)?;
-        let directory = descend(open_path(AT_FDCWD, ".".as_ref(), OFlag::O_DIRECTORY)?, parent, &mut 0)?;
-        let place = Place { directory: Arc::new(directory), name: name.into() };
+        let place = Place { directory: Arc::new(open_directory(parent)?), name: name.into() };
         let existing = match place.status() {
             Err(Errno::ENOENT) => return Ok(Self::File(place)),
             other => other?,
         };
         match existing.st_mode & libc::S_IFMT {
-            libc::S_IFREG => Ok(Self::File(place)),
+            libc::S_IFREG => place.check_replaceable(&existing).map(|()| Self::File(place)),
             libc::S_IFDIR => Err(Errno::EISDIR.into()),
             libc::S_IFLNK => Err(io::Error::other("it is a symbolic link, and output never follows one")),
             libc::S_IFIFO | libc::S_IFCHR if is_trusted(existing.st_uid) => place.open_stream(&existing),
@@ -101,6 +100,18 @@ impl Place {
 
     fn status(&self) -> nix::Result<FileStat> {
         fstatat(&self.directory, &*self.name, AtFlags::AT_SYMLINK_NOFOLLOW)
+    }
+
+    /// The rename would otherwise be the first to fail, perhaps hours later.
+    fn check_replaceable(&self, existing: &FileStat) -> io::Result<()> {
+        let (directory, user) = (fstat(&self.directory)?, geteuid().as_raw());
+        if directory.st_mode & libc::S_ISVTX != 0 && ![0, existing.st_uid, directory.st_uid].contains(&user) {
+            return Err(Errno::EPERM.into());
+        }
+        if mount_id(&open_path(&self.directory, &self.name, OFlag::O_NOFOLLOW)?) != mount_id(&self.directory) {
+            return Err(io::Error::other("it is mounted by itself, so it cannot be replaced"));
+        }
+        Ok(())
     }
 
     fn open_stream(&self, checked: &FileStat) -> io::Result<Destination> {
@@ -152,7 +163,22 @@ fn inherited(path: &Path) -> Option<io::Result<File>> {
     Some(copy.map(|copy| unsafe { File::from_raw_fd(copy) }).map_err(Into::into))
 }
 
-fn descend(mut directory: OwnedFd, path: &Path, links: &mut u32) -> io::Result<OwnedFd> {
+/// Opens a directory. Root lets a user's link lead only to where that user could write anyway.
+fn open_directory(path: &Path) -> io::Result<OwnedFd> {
+    let mut link_owners = Vec::new();
+    let directory = descend(open_path(AT_FDCWD, ".".as_ref(), OFlag::O_DIRECTORY)?, path, &mut link_owners)?;
+    let status = fstat(&directory)?;
+    let may_write = |user| {
+        let by_group = status.st_mode & libc::S_IWGRP != 0 && status.st_gid != 0 && is_trusted(user);
+        user == 0 || user == status.st_uid || by_group || status.st_mode & libc::S_IWOTH != 0
+    };
+    match link_owners.into_iter().find(|&owner| geteuid().is_root() && !may_write(owner)) {
+        Some(owner) => Err(io::Error::other(format!("user {owner}'s symbolic link leads to another's directory"))),
+        None => Ok(directory),
+    }
+}
+
+fn descend(mut directory: OwnedFd, path: &Path, link_owners: &mut Vec<u32>) -> io::Result<OwnedFd> {
     for part in path {
         let entry = open_path(&directory, part, OFlag::O_NOFOLLOW)?;
         let status = fstat(&entry)?;
@@ -161,20 +187,19 @@ fn descend(mut directory: OwnedFd, path: &Path, links: &mut u32) -> io::Result<O
         } else if fstatfs(&entry)?.filesystem_type() == PROC_SUPER_MAGIC {
             // Nobody plants these, and their text does not say where they lead.
             open_path(&directory, part, OFlag::O_DIRECTORY)?
+        } else if link_owners.len() < MOST_LINKS {
+            link_owners.push(status.st_uid);
+            descend(directory, readlinkat(&entry, "")?.as_ref(), link_owners)?
         } else {
-            *links += 1;
-            if *links > MOST_LINKS {
-                return Err(Errno::ELOOP.into());
-            }
-            let target = descend(directory, readlinkat(&entry, "")?.as_ref(), links)?;
-            if geteuid().is_root() && !is_trusted(status.st_uid) && status.st_uid != fstat(&target)?.st_uid {
-                let owner = status.st_uid;
-                return Err(io::Error::other(format!("{} is a symbolic link made by user {owner}", part.display())));
-            }
-            target
+            return Err(Errno::ELOOP.into());
         };
     }
     Ok(directory)
+}
+
+fn mount_id(file: &OwnedFd) -> Option<String> {
+    let facts = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd())).ok()?;
+    facts.lines().find(|line| line.starts_with("mnt_id:")).map(String::from)
 }
 
 fn open_path(directory: impl AsFd, name: &OsStr, flags: OFlag) -> nix::Result<OwnedFd> {

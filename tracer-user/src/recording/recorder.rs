@@ -53,7 +53,7 @@ impl Recorder {
 
     /// Why recording has stopped, if it has. What was written until then still opens.
     pub fn failure(&self) -> Option<String> {
-        self.failure.get().map(|error| format!("recording to {} has stopped: {error}", self.name))
+        self.failure.get().map(|error| format!("cannot write {}: {error}", self.name))
     }
 
     /// Waits until everything is on the disk.

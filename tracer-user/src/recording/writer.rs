@@ -4,11 +4,13 @@
 //! front of the tail can be swapped for the settler's blocks wherever those have the sites up to date.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
+
+use nix::sys::statvfs::fstatvfs;
 
 use super::container::{self, HEADER_BYTES, State};
 use super::deltas::Deltas;
@@ -105,7 +107,7 @@ impl Writer {
         }
         encode::site_figures(&mut step, &mut self.sites, &update.site_figures);
         let block = container::block(&step.0, self.steps, LEVEL)?;
-        self.file.write_all(&block)?;
+        self.write_block(&block)?;
         self.length += block.len() as u64;
         self.steps = self.steps.wrapping_add(1);
         if let Some(staged) = self.staged.take() {
@@ -116,6 +118,15 @@ impl Writer {
         }
         self.compactor.take_if(|compactor| compactor.settler.blocks.len() > MOST_WAITING_BYTES);
         Ok(())
+    }
+
+    fn write_block(&mut self, block: &[u8]) -> io::Result<()> {
+        let Err(error) = self.file.write_all(block) else { return Ok(()) };
+        // A rewrite may have taken the last of a quota.
+        let Some(rewrite) = self.compactor.as_mut().and_then(|it| it.rewrite.take()) else { return Err(error) };
+        drop(rewrite.thread.join());
+        self.file.seek(SeekFrom::Start(self.length))?;
+        self.file.write_all(block)
     }
 
     fn mark_failed(&self, error: &io::Error) {
@@ -152,6 +163,12 @@ impl Compactor {
     fn begin_rewrite(&mut self, file: &File) -> io::Result<()> {
         self.check_place(file)?;
         self.settler.seal()?;
+        // The job may need the rest of this disk.
+        let needed = 2 * (self.covered.start + self.settler.blocks.len() as u64);
+        if fstatvfs(file).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() * disk.fragment_size() < needed)
+        {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         let (old, place, blocks) = (file.try_clone()?, self.place.clone(), self.settler.blocks.clone());
         let settled = 0..self.covered.start;
         let thread = thread::Builder::new().name("compactor".into()).spawn(move || {

@@ -4,6 +4,7 @@ use std::io::sink;
 use std::panic::catch_unwind;
 
 use alloctop::export::{Profile, csv, folded, perf, pprof, speedscope};
+use alloctop::offline::diff::Comparison;
 use alloctop::offline::load;
 use alloctop::snapshot::stretch::Stretch;
 use alloctop::snapshot::{Folding, Metric};
@@ -219,6 +220,9 @@ fn use_fully(file: &[u8], random: &mut Rng) -> bool {
     for write in [text::write, json::write] {
         write(&snapshot, &ReportOptions { folding, ..ReportOptions::default() }, &mut sink()).unwrap();
     }
+    let (other, options) = (job().snapshot, ReportOptions::default());
+    let comparison = Comparison::new([&other, &snapshot], metric, &options, false);
+    comparison.write_text(&mut sink()).and_then(|()| comparison.write_json(&mut sink())).unwrap();
     let profile = Profile { snapshot: &snapshot, metric, folding, pids: &[] };
     for write in [folded::write, pprof::write, speedscope::write] {
         write(&profile, &mut sink()).unwrap();

@@ -1,0 +1,122 @@
+//! Records of the event rings: what a process did to its memory, in the order in which it happened.
+//!
+//! Whatever gives memory back is reported before it happens, and whatever takes memory after. A call that may fail
+//! after that first report, or that does both, is reported twice.
+
+use bytemuck::{Pod, Zeroable};
+
+/// A block of this size always carries a stack.
+pub const LARGE: u64 = 1 << 20;
+pub const MOST_STACK_BYTES: usize = 128 << 10;
+pub const MOST_PYTHON_FRAMES: usize = 1024;
+pub const MOST_HIDDEN_RETURNS: usize = 4;
+
+/// A [`Sample`] follows it if a stack was taken.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Event {
+    /// `CLOCK_MONOTONIC`.
+    pub time_ns: u64,
+    pub address: u64,
+    pub size: u64,
+    /// [`crate::state::Process::serial`].
+    pub process: u32,
+    /// Pairs the two reports of one call.
+    pub call: u32,
+    /// How many events of this process were lost before this one.
+    pub losses: Losses,
+    /// How many events like it this one stands for; 0 if it was not sampled.
+    pub weight: u32,
+    pub kind: u8,
+    pub flags: u8,
+    /// A hash of the address that an allocation returns to.
+    pub caller: u16,
+}
+
+/// Running counts that wrap around.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Losses {
+    pub calls: u32,
+    pub system_calls: u32,
+}
+
+pub mod kind {
+    pub const ALLOCATED: u8 = 1;
+    pub const FREEING: u8 = 2;
+    pub const REALLOCATING: u8 = 3;
+    /// `address` is 0 if the call only freed.
+    pub const REALLOCATED: u8 = 4;
+    /// `address` is the new break and `size` the old one.
+    pub const BREAK_MOVED: u8 = 5;
+    pub const MAPPED: u8 = 6;
+    /// Begins munmap and mremap.
+    pub const UNMAPPING: u8 = 7;
+    pub const UNMAPPED: u8 = 8;
+    pub const REMAPPED: u8 = 9;
+    pub const PROTECTED: u8 = 10;
+    /// madvise gave the range's pages back.
+    pub const RELEASED: u8 = 11;
+}
+
+pub mod flag {
+    pub const FAILED: u8 = 1 << 0;
+    /// Made inside a traced allocator call.
+    pub const IN_ALLOCATOR: u8 = 1 << 1;
+    /// Made by Python's cyclic collector.
+    pub const COLLECTING: u8 = 1 << 2;
+    pub const ANONYMOUS: u8 = 1 << 3;
+    /// `PROT_NONE`.
+    pub const INACCESSIBLE: u8 = 1 << 4;
+    pub const THREAD_STACK: u8 = 1 << 5;
+    /// `MREMAP_DONTUNMAP`.
+    pub const OLD_RANGE_STAYS: u8 = 1 << 6;
+}
+
+/// Followed by `python_frames` × [`crate::python::PythonFrame`], innermost first, and then a copy of the stack.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Sample {
+    pub registers: Registers,
+    /// Where the copy begins. Pages that could not be read are zeros in it.
+    pub stack_start: u64,
+    pub hidden_returns: [HiddenReturn; MOST_HIDDEN_RETURNS],
+    pub python_frames: u32,
+    /// 1 if there were more Python frames than could be read.
+    pub python_cut: u32,
+}
+
+/// A return address that a pending return probe has replaced with the kernel's trampoline. Unused ones are zero.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct HiddenReturn {
+    pub slot: u64,
+    pub address: u64,
+}
+
+/// The kernel's `pt_regs` on x86-64.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Registers {
+    pub r15: u64,
+    pub r14: u64,
+    pub r13: u64,
+    pub r12: u64,
+    pub rbp: u64,
+    pub rbx: u64,
+    pub r11: u64,
+    pub r10: u64,
+    pub r9: u64,
+    pub r8: u64,
+    pub rax: u64,
+    pub rcx: u64,
+    pub rdx: u64,
+    pub rsi: u64,
+    pub rdi: u64,
+    pub orig_rax: u64,
+    pub rip: u64,
+    pub cs: u64,
+    pub eflags: u64,
+    pub rsp: u64,
+    pub ss: u64,
+}

@@ -1,0 +1,64 @@
+//! Offsets of the kernel fields that the programs read. alloctop looks them up in the kernel's BTF.
+
+use bytemuck::{Pod, Zeroable};
+
+macro_rules! kernel_fields {
+    ($($name:ident = $structure:literal $member:literal,)*) => {
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+        pub struct KernelOffsets {
+            $(pub $name: u32,)*
+        }
+
+        impl KernelOffsets {
+            /// Fills in each field from its structure's name and its member's path.
+            pub fn look_up<E>(mut offset_of: impl FnMut(&str, &str) -> Result<u32, E>) -> Result<Self, E> {
+                Ok(Self { $($name: offset_of($structure, $member)?,)* })
+            }
+        }
+    };
+}
+
+kernel_fields! {
+    task_tid = "task_struct" "pid",
+    task_tgid = "task_struct" "tgid",
+    task_name = "task_struct" "comm",
+    task_pid = "task_struct" "thread_pid",
+    task_leader = "task_struct" "group_leader",
+    task_parent = "task_struct" "real_parent",
+    task_exit_code = "task_struct" "exit_code",
+    task_signal = "task_struct" "signal",
+    task_mm = "task_struct" "mm",
+    task_files = "task_struct" "files",
+    task_fs = "task_struct" "fs",
+    task_uprobes = "task_struct" "utask",
+    task_thread_pointer = "task_struct" "thread.fsbase",
+    pid_level = "pid" "level",
+    pid_numbers = "pid" "numbers",
+    signal_live = "signal_struct" "live",
+    signal_flags = "signal_struct" "flags",
+    signal_exit_code = "signal_struct" "group_exit_code",
+    signal_oom_mm = "signal_struct" "oom_mm",
+    mm_brk = "mm_struct" "brk",
+    mm_start_code = "mm_struct" "start_code",
+    mm_start_stack = "mm_struct" "start_stack",
+    mm_executable = "mm_struct" "exe_file",
+    files_table = "files_struct" "fdt",
+    table_files = "fdtable" "fd",
+    file_inode = "file" "f_inode",
+    file_mount = "file" "f_path.mnt",
+    file_dentry = "file" "f_path.dentry",
+    fs_root_mount = "fs_struct" "root.mnt",
+    fs_root_dentry = "fs_struct" "root.dentry",
+    inode_number = "inode" "i_ino",
+    dentry_parent = "dentry" "d_parent",
+    dentry_name = "dentry" "d_name.name",
+    mount_public = "mount" "mnt",
+    mount_root = "mount" "mnt.mnt_root",
+    mount_parent = "mount" "mnt_parent",
+    mount_point = "mount" "mnt_mountpoint",
+    uprobes_returns = "uprobe_task" "return_instances",
+    return_slot = "return_instance" "stack",
+    return_address = "return_instance" "orig_ret_vaddr",
+    return_next = "return_instance" "next",
+}

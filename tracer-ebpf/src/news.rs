@@ -1,0 +1,60 @@
+//! Records of the news ring: births, execs, exits and code, for all processes in one order.
+//!
+//! Each starts with its kind, as a `u32`.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::event::Losses;
+
+pub const MOST_PATH_BYTES: usize = 4096;
+
+pub mod kind {
+    /// [`super::Life`]: forked by a traced process, or adopted at attach.
+    pub const BORN: u32 = 1;
+    /// [`super::Life`].
+    pub const EXITED: u32 = 2;
+    /// [`super::Life`]: the first thread has exited, or any thread after it, and the process lives on.
+    pub const THREAD_EXITED: u32 = 3;
+    /// [`super::Life`]: a traced process forked a child that is not followed.
+    pub const LEFT_ALONE: u32 = 4;
+    /// [`super::Life`]; `PROGRAM_LOADED` follows.
+    pub const EXECUTED: u32 = 5;
+    /// [`super::Code`]: `start` is the program's first code, and `end` the address of the first instruction to run.
+    pub const PROGRAM_LOADED: u32 = 6;
+    /// [`super::Code`].
+    pub const CODE_MAPPED: u32 = 7;
+    /// [`crate::python::Text`].
+    pub const PYTHON_TEXT: u32 = 8;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Life {
+    pub kind: u32,
+    pub process: u32,
+    pub time_ns: u64,
+    pub heap_top: u64,
+    /// The serial of the process that forked it; 0 if it was adopted.
+    pub parent: u32,
+    pub image: u32,
+    /// In alloctop's pid namespace, like `ppid`. The thread's id for `THREAD_EXITED`.
+    pub pid: u32,
+    pub ppid: u32,
+    pub wait_status: i32,
+    pub oom_killed: u32,
+    pub losses: Losses,
+    pub name: [u8; 16],
+}
+
+/// Followed by the file's path: its components, each ending in a zero byte, the last one first.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Code {
+    pub kind: u32,
+    pub process: u32,
+    pub time_ns: u64,
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u64,
+    pub inode: u64,
+}

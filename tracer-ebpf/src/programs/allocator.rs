@@ -1,0 +1,201 @@
+//! The probes on the malloc family.
+
+use alloctop_ebpf::event::{Event, Registers, flag, kind};
+use alloctop_ebpf::probe::{Cookie, signature};
+use alloctop_ebpf::state::{Process, counter};
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
+use aya_ebpf::macros::{uprobe, uretprobe};
+use aya_ebpf::programs::{ProbeContext, RetProbeContext};
+use bytemuck::Zeroable;
+
+use crate::arch::{Convention, PAGE, SIGNAL_FRAME_BYTES};
+use crate::bpf::{current_ids, read_user};
+use crate::maps::{THREADS, count, current_process, value};
+use crate::{python, report, sampling};
+
+/// A signal handler can call the allocator while the thread is inside it, and a longjmp can abandon a call.
+const MOST_CALLS: usize = 3;
+
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Thread {
+    calls: [Call; MOST_CALLS],
+}
+
+/// An outermost call that has not returned yet.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+struct Call {
+    /// The stack pointer at its entry; 0 while this place is empty.
+    stack: u64,
+    size: u64,
+    /// The block that realloc was given, or where posix_memalign puts its result.
+    pointer: u64,
+    /// [`Event::call`].
+    id: u32,
+    caller: u16,
+    signature: u16,
+}
+
+impl Call {
+    /// While it runs, its return address is the kernel's trampoline, which starts a page.
+    #[inline(always)]
+    fn is_running(&self) -> bool {
+        let address = read_user::<u64>(self.stack);
+        address != 0 && address.is_multiple_of(PAGE)
+    }
+
+    /// Whether code with this stack pointer was called by it, and not by a signal handler that interrupted it.
+    #[inline(always)]
+    fn encloses(&self, stack: u64, within: u64) -> bool {
+        self.stack.wrapping_sub(stack) < within && self.is_running()
+    }
+}
+
+impl Thread {
+    #[inline(always)]
+    fn is_inside_call(&self, stack: u64, within: u64) -> bool {
+        self.calls.iter().any(|call| call.encloses(stack, within))
+    }
+}
+
+/// Whether a system call with this stack pointer is the allocator's own.
+#[inline(always)]
+pub fn is_inside(stack: u64) -> bool {
+    const DEEPEST_ALLOCATOR_STACK: u64 = 64 << 10;
+    let thread = value(THREADS.get_ptr_mut(current_ids().1));
+    thread.is_some_and(|thread| thread.is_inside_call(stack, DEEPEST_ALLOCATOR_STACK))
+}
+
+#[inline(always)]
+fn registers(context: &impl EbpfContext) -> &Registers {
+    // SAFETY: a uprobe's context is the thread's `pt_regs`.
+    unsafe { &*context.as_ptr().cast() }
+}
+
+#[uprobe]
+fn allocator_entry(context: ProbeContext) -> u32 {
+    // SAFETY: the helper gets this program's own context.
+    let cookie = Cookie::unpack(unsafe { bpf_get_attach_cookie(context.as_ptr()) });
+    enter(registers(&context), cookie);
+    0
+}
+
+#[uretprobe]
+fn allocator_return(context: RetProbeContext) -> u32 {
+    leave(registers(&context));
+    0
+}
+
+/// Does nothing but count: for trying out how this kernel's probes behave.
+#[uprobe]
+fn trial(_context: ProbeContext) -> u32 {
+    count(counter::TRIAL_HITS);
+    0
+}
+
+#[uretprobe]
+fn trial_return(_context: RetProbeContext) -> u32 {
+    0
+}
+
+#[inline(always)]
+fn enter(registers: &Registers, cookie: Cookie) -> Option<()> {
+    let arguments = registers.call_arguments();
+    if cookie.signature == signature::FREE && arguments[0] == 0 {
+        return None;
+    }
+    let process = current_process()?;
+    let stack = registers.stack() + u64::from(cookie.stack_words) * 8;
+    let caller = read_user::<u64>(stack);
+    let own_code = registers.instruction() - u64::from(cookie.own_code_before);
+    if caller.wrapping_sub(own_code) < cookie.own_code_length.into() {
+        return None;
+    }
+    let Some(thread) = current_thread() else {
+        report::lose_call(process);
+        return None;
+    };
+    if thread.is_inside_call(stack, SIGNAL_FRAME_BYTES) {
+        return None;
+    }
+    if cookie.signature == signature::FREE {
+        let flags = python::collecting_flag(process);
+        report::send(process, &Event { flags, ..report::event(process, kind::FREEING, arguments[0], 0) });
+    } else {
+        let (size, pointer) = request(cookie.signature, arguments);
+        let caller = (caller.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16;
+        begin(process, thread, Call { stack, size, pointer, id: 0, caller, signature: cookie.signature.into() });
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn current_thread() -> Option<&'static mut Thread> {
+    let tid = current_ids().1;
+    value(THREADS.get_ptr_mut(tid)).or_else(|| {
+        THREADS.insert(tid, Thread::zeroed(), BPF_NOEXIST.into()).ok()?;
+        value(THREADS.get_ptr_mut(tid))
+    })
+}
+
+/// The size asked for, and the pointer that the call was given.
+#[inline(always)]
+fn request(signature: u8, [first, second, third]: [u64; 3]) -> (u64, u64) {
+    // A product that overflows makes the call fail. It must not wrap to 0, which would make realloc free.
+    let product = |count: u64, size: u64| count.wrapping_mul(size).max(count.min(size));
+    match signature {
+        signature::CALLOC => (product(first, second), 0),
+        signature::REALLOC => (second, first),
+        signature::REALLOCARRAY => (product(second, third), first),
+        signature::MEMALIGN => (second, 0),
+        signature::POSIX_MEMALIGN => (third, first),
+        _ => (first, 0),
+    }
+}
+
+#[inline(always)]
+fn begin(process: &mut Process, thread: &mut Thread, mut call: Call) {
+    for (index, place) in thread.calls.iter_mut().enumerate() {
+        if place.stack == 0 || place.stack == call.stack || !place.is_running() {
+            call.id = current_ids().1 << 2 | index as u32;
+            *place = call;
+            if call.pointer != 0 && call.signature != signature::POSIX_MEMALIGN.into() {
+                let event = report::event(process, kind::REALLOCATING, call.pointer, 0);
+                report::send(process, &Event { call: call.id, ..event });
+            }
+            return;
+        }
+    }
+    report::lose_call(process);
+}
+
+/// Nested calls return through here too, and match no stack pointer. A tail call returns twice with the same one.
+#[inline(always)]
+fn leave(registers: &Registers) -> Option<()> {
+    let (stack, result) = (registers.stack_at_entry(), registers.result());
+    let thread = value(THREADS.get_ptr_mut(current_ids().1))?;
+    let place = thread.calls.iter_mut().find(|call| call.stack == stack)?;
+    let call = *place;
+    place.stack = 0;
+
+    let (kind, address) = if call.signature == signature::POSIX_MEMALIGN.into() {
+        (kind::ALLOCATED, if result as u32 == 0 { read_user(call.pointer) } else { 0 })
+    } else {
+        (if call.pointer == 0 { kind::ALLOCATED } else { kind::REALLOCATED }, result)
+    };
+    if kind == kind::ALLOCATED && address == 0 {
+        return None;
+    }
+    let process = current_process()?;
+    let mut event = Event { call: call.id, caller: call.caller, ..report::event(process, kind, address, call.size) };
+    if address != 0 {
+        event.weight = sampling::weigh_allocation(process, event.time_ns, call.size, call.caller);
+    } else if call.size != 0 {
+        event.flags = flag::FAILED;
+    }
+    report::send_sampled(process, &event);
+    Some(())
+}

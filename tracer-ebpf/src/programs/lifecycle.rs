@@ -1,0 +1,147 @@
+//! Keeps the set of traced processes: adoption at attach, fork, exec and exit.
+
+use alloctop_ebpf::news::{Life, kind};
+use alloctop_ebpf::state::{Process, counter};
+use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use aya_log_ebpf::warn;
+use bytemuck::{Zeroable, bytes_of};
+
+use crate::bpf::{argument, current_ids, current_task, now_ns, read_kernel};
+use crate::code;
+use crate::maps::{BLANK_PROCESS, COUNTERS, PROCESSES, PYTHONS, THREADS, WANTED, count, current_process, value};
+use crate::report::send_news;
+
+const SIGNAL_GROUP_EXIT: u32 = 4;
+const EEXIST: i32 = 17;
+
+/// Runs for every task that alloctop can see, when alloctop asks. Only here can its pids be matched to the kernel's.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn adopt_wanted(context: *mut core::ffi::c_void) -> u32 {
+    let context = RawTracePointContext::new(context);
+    // The verifier allows no arithmetic on the typed pointer, so it is copied out as a plain word.
+    let typed = argument::<1>(&context);
+    let task = read_kernel::<u64>(&raw const typed as u64);
+    if let Some(level) = value(COUNTERS.get_ptr_mut(counter::PID_LEVEL)) {
+        *level = field!(current_task(), task_pid, pid_level as u32).into();
+    }
+    // Any living thread will do, since the first may have exited.
+    if field!(task, task_mm) != 0 && WANTED.remove(visible_id(field!(task, task_leader))).is_ok() {
+        admit(&context, task, None);
+    }
+    0
+}
+
+#[raw_tracepoint]
+fn on_fork(context: RawTracePointContext) -> u32 {
+    let Some(parent) = current_process() else { return 0 };
+    let child = argument::<1>(&context);
+    if field!(child, task_tid as u32) != field!(child, task_tgid as u32) {
+        return 0;
+    }
+    if option!(follow) != 0 {
+        admit(&context, child, Some(parent));
+    } else {
+        send_news(bytes_of(&life(kind::LEFT_ALONE, parent, child)));
+    }
+    0
+}
+
+#[raw_tracepoint]
+fn on_exec(context: RawTracePointContext) -> u32 {
+    let Some(process) = current_process() else { return 0 };
+    let (task, old_tid) = (current_task(), argument::<1>(&context) as u32);
+    let _ = THREADS.remove(old_tid);
+    let _ = PYTHONS.remove(process.image);
+    process.image = count(counter::LAST_SERIAL) as u32;
+    process.heap_top = field!(task, task_mm, mm_brk);
+    process.first_thread_gone = 0;
+    send_news(bytes_of(&life(kind::EXECUTED, process, task)));
+    code::report_program(process.serial);
+    0
+}
+
+#[raw_tracepoint]
+fn on_exit(_context: RawTracePointContext) -> u32 {
+    let (tgid, tid) = current_ids();
+    let _ = THREADS.remove(tid);
+    let Some(process) = current_process() else { return 0 };
+    let task = current_task();
+    let signal = field!(task, task_signal);
+    let all_exiting = field!(signal, signal_flags as u32) & SIGNAL_GROUP_EXIT != 0;
+    if field!(signal, signal_live as u32) == 0 {
+        let mut exited = life(kind::EXITED, process, task);
+        exited.wait_status =
+            if all_exiting { field!(signal, signal_exit_code as i32) } else { field!(task, task_exit_code as i32) };
+        exited.oom_killed = (field!(signal, signal_oom_mm) != 0).into();
+        // Several threads can find that none is left; one of them gets to remove the entry.
+        if PROCESSES.remove(tgid).is_ok() {
+            let _ = PYTHONS.remove(exited.image);
+            send_news(bytes_of(&exited));
+        }
+    } else if !all_exiting && (tid == tgid || process.first_thread_gone != 0) {
+        process.first_thread_gone = 1;
+        send_news(bytes_of(&Life { pid: visible_id(task), ..life(kind::THREAD_EXITED, process, task) }));
+    }
+    0
+}
+
+#[inline(always)]
+fn admit(context: &RawTracePointContext, task: u64, parent: Option<&Process>) -> Option<()> {
+    let tgid = field!(task, task_tgid as u32);
+    match PROCESSES.insert(tgid, BLANK_PROCESS.get(0)?, BPF_NOEXIST.into()) {
+        Ok(()) => {}
+        Err(error) if error == -EEXIST => return None,
+        Err(error) => {
+            count(counter::LOST_CHILDREN);
+            warn!(context, "no room to follow process {}: error {}", tgid, error);
+            return None;
+        }
+    }
+    let process = value(PROCESSES.get_ptr_mut(tgid))?;
+    process.serial = count(counter::LAST_SERIAL) as u32;
+    process.image = process.serial;
+    process.heap_top = field!(task, task_mm, mm_brk);
+    if let Some(layout) = parent.and_then(|parent| value(PYTHONS.get_ptr_mut(parent.image))) {
+        let _ = PYTHONS.insert(process.image, &*layout, BPF_ANY.into());
+    }
+    let born = Life { parent: parent.map_or(0, |parent| parent.serial), ..life(kind::BORN, process, task) };
+    if !send_news(bytes_of(&born)) {
+        // Nobody would know whose its events are.
+        count(counter::LOST_CHILDREN);
+        let _ = PYTHONS.remove(process.image);
+        let _ = PROCESSES.remove(tgid);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn life(kind: u32, process: &Process, task: u64) -> Life {
+    let leader = field!(task, task_leader);
+    Life {
+        kind,
+        process: process.serial,
+        time_ns: now_ns(),
+        heap_top: process.heap_top,
+        image: process.image,
+        pid: visible_id(leader),
+        ppid: visible_id(field!(task, task_parent, task_leader)),
+        losses: process.losses(),
+        name: field!(leader, task_name as [u8; 16]),
+        ..Life::zeroed()
+    }
+}
+
+/// A task's id in alloctop's pid namespace; 0 if it has none there.
+#[inline(always)]
+fn visible_id(task: u64) -> u32 {
+    const UPID_BYTES: u64 = 16;
+    let level = COUNTERS.get(counter::PID_LEVEL).map_or(0, |&level| level);
+    let pid = field!(task, task_pid);
+    if u64::from(field!(pid, pid_level as u32)) < level {
+        return 0;
+    }
+    field!(pid + level * UPID_BYTES, pid_numbers as u32)
+}

@@ -1,0 +1,56 @@
+//! The maps, and safe access to their values.
+
+use alloctop_ebpf::python::PythonLayout;
+use alloctop_ebpf::state::{MOST_PROCESSES, MOST_RINGS, MOST_THREADS, NEWS_RING_BYTES, Process, counter, tuning};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, RingBuf};
+use aya_ebpf::macros::btf_map;
+
+use crate::allocator::Thread;
+use crate::bpf::{current_ids, fetch_add};
+use crate::scratch::Scratch;
+
+#[btf_map]
+pub static RINGS: ArrayOfMaps<RingBuf<u8, 4096>, MOST_RINGS> = ArrayOfMaps::new();
+#[btf_map]
+pub static NEWS: RingBuf<u8, NEWS_RING_BYTES> = RingBuf::new();
+#[btf_map]
+pub static PROCESSES: HashMap<u32, Process, MOST_PROCESSES> = HashMap::new();
+/// A process is too large for the stack, so new ones are copied from here.
+#[btf_map]
+pub static BLANK_PROCESS: Array<Process, 1> = Array::new();
+#[btf_map]
+pub static THREADS: HashMap<u32, Thread, MOST_THREADS> = HashMap::new();
+/// Pids, in alloctop's namespace, that the next walk over all tasks is to adopt.
+#[btf_map]
+pub static WANTED: HashMap<u32, u8, MOST_PROCESSES> = HashMap::new();
+/// By image.
+#[btf_map]
+pub static PYTHONS: HashMap<u32, PythonLayout, MOST_PROCESSES> = HashMap::new();
+/// Hashes of the code objects whose texts have been sent.
+#[btf_map]
+pub static KNOWN_CODE: LruHashMap<u64, u8, 32768> = LruHashMap::new();
+/// The loader sets the number of slots.
+#[btf_map]
+pub static SCRATCH: Array<Scratch, 1> = Array::new();
+#[btf_map]
+pub static COUNTERS: Array<u64, { counter::COUNT }> = Array::new();
+#[btf_map]
+pub static TUNING: Array<u64, { tuning::COUNT }> = Array::new();
+
+#[inline(always)]
+pub fn value<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: the kernel keeps a map's values allocated while a program runs. Other CPUs may write them meanwhile:
+    // counts that matter are atomic, and the rest only steer sampling.
+    pointer.map(|pointer| unsafe { &mut *pointer })
+}
+
+#[inline(always)]
+pub fn current_process() -> Option<&'static mut Process> {
+    value(PROCESSES.get_ptr_mut(current_ids().0))
+}
+
+/// Adds one and returns the new count.
+#[inline(always)]
+pub fn count(counter: u32) -> u64 {
+    value(COUNTERS.get_ptr_mut(counter)).map_or(0, |cell| fetch_add(cell, 1) + 1)
+}

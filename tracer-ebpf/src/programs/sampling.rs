@@ -1,0 +1,69 @@
+//! Which events carry a stack.
+//!
+//! An event is taken with probability 1/n and then stands for n, which keeps every sum unbiased however n is chosen.
+//! n follows the process's recent rate, so a quiet process has a stack on every call.
+
+use alloctop_ebpf::event::LARGE;
+use alloctop_ebpf::state::{Process, Rate, tuning};
+
+use crate::bpf::random;
+use crate::maps::TUNING;
+
+/// Calls of one caller and size are all taken up to about half this many a second.
+const RARE_CALLS: u32 = 4;
+/// System calls are fewer than allocations, and each says more.
+const SYSTEM_CALL_SHARE: u64 = 4;
+
+#[inline(always)]
+pub fn weigh_allocation(process: &mut Process, time_ns: u64, size: u64, caller: u16) -> u32 {
+    if size >= LARGE || option!(all_stacks) != 0 {
+        return 1;
+    }
+    let second = time_ns >> 30;
+    let by_rate = period(&mut process.calls, second, size, stacks_per_second());
+    draw(by_rate.min(period_of_kind(process, second, size, caller)))
+}
+
+#[inline(always)]
+pub fn weigh_system_call(process: &mut Process, time_ns: u64, size: u64) -> u32 {
+    if option!(all_stacks) != 0 {
+        return 1;
+    }
+    draw(period(&mut process.system_calls, time_ns >> 30, size, stacks_per_second() * SYSTEM_CALL_SHARE))
+}
+
+#[inline(always)]
+fn stacks_per_second() -> u64 {
+    TUNING.get(tuning::STACKS_PER_SECOND).map_or(0, |&stacks| stacks)
+}
+
+/// The period that yields `budget` samples a second by count or by bytes, whichever favours this event.
+#[inline(always)]
+fn period(rate: &mut Rate, second: u64, size: u64, budget: u64) -> u64 {
+    if rate.second != second {
+        let (count_before, bytes_before) = if rate.second + 1 == second { (rate.count, rate.bytes) } else { (0, 0) };
+        *rate = Rate { second, count: 0, bytes: 0, count_before, bytes_before };
+    }
+    rate.count += 1;
+    rate.bytes += size;
+    let by_bytes = rate.bytes.max(rate.bytes_before) / size.max(1);
+    rate.count.max(rate.count_before).min(by_bytes) / budget.max(1)
+}
+
+/// Each cell holds the second of its last use in its top byte, and below that a count which halves every second.
+#[inline(always)]
+fn period_of_kind(process: &mut Process, second: u64, size: u64, caller: u16) -> u64 {
+    const COUNT: u32 = 0xff_ffff;
+    let hash = ((size >> 4) << 16 | u64::from(caller)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56;
+    let cell = &mut process.kinds_of_call[hash as usize];
+    let age = (second as u8).wrapping_sub((*cell >> 24) as u8).min(24);
+    let count = (((*cell & COUNT) >> age) + 1).min(COUNT);
+    *cell = (second as u32) << 24 | count;
+    (count / RARE_CALLS).into()
+}
+
+#[inline(always)]
+pub fn draw(period: u64) -> u32 {
+    let period = period.clamp(1, 1 << 24);
+    if (u64::from(random()) * period) >> 32 == 0 { period as u32 } else { 0 }
+}

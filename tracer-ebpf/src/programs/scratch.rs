@@ -1,0 +1,57 @@
+//! Room for records that are too large for the stack.
+//!
+//! A uprobe's program can be preempted, so a buffer for each CPU would not do: a slot is claimed and given back.
+
+use alloctop_ebpf::event::{Event, MOST_PYTHON_FRAMES, MOST_STACK_BYTES, Sample};
+use alloctop_ebpf::python::PythonFrame;
+
+use crate::bpf::{cpu, swap};
+use crate::code::PathWalk;
+use crate::maps::{SCRATCH, value};
+use crate::python::PythonWalk;
+
+pub const PYTHON_BYTES: usize = MOST_PYTHON_FRAMES * size_of::<PythonFrame>();
+
+#[repr(C)]
+pub struct Scratch {
+    claimed: u64,
+    pub record: SampledEvent,
+    pub python: PythonWalk,
+    pub path: PathWalk,
+}
+
+#[repr(C)]
+pub struct SampledEvent {
+    pub event: Event,
+    pub sample: Sample,
+    /// The Python frames, and right after them the stack.
+    pub body: [u8; PYTHON_BYTES + MOST_STACK_BYTES],
+}
+
+#[inline(always)]
+pub fn slot(index: u64) -> Option<&'static mut Scratch> {
+    value(SCRATCH.get_ptr_mut(index as u32))
+}
+
+/// Runs `work` with a slot and its index, unless the few that are tried are all in use.
+#[inline(always)]
+pub fn with_scratch<T>(work: impl FnOnce(&mut Scratch, u64) -> T) -> Option<T> {
+    let index = claim_scratch();
+    let scratch = slot(index)?;
+    let result = work(scratch, index);
+    swap(&mut scratch.claimed, 0);
+    Some(result)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn claim_scratch() -> u64 {
+    let first = cpu() * 2;
+    for attempt in 0..8 {
+        let index = u64::from((first + attempt) & (option!(scratch_slots) - 1));
+        if slot(index).is_some_and(|scratch| swap(&mut scratch.claimed, 1) == 0) {
+            return index;
+        }
+    }
+    u64::MAX
+}

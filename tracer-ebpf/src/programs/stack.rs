@@ -1,0 +1,67 @@
+//! Copies the current thread's registers and stack, for alloctop to unwind.
+
+use alloctop_ebpf::event::{HiddenReturn, MOST_STACK_BYTES, Sample};
+use alloctop_ebpf::python::PythonFrame;
+
+use crate::arch::{Convention, PAGE};
+use crate::bpf::{at_most, copy_kernel, copy_user, current_task, saved_registers};
+use crate::python;
+use crate::report::with_tail;
+use crate::scratch::{PYTHON_BYTES, Scratch};
+
+/// Completes the record in the scratch slot and returns its bytes.
+#[inline(always)]
+pub fn take(scratch: &mut Scratch, slot: u64, image: u64) -> &[u8] {
+    python::walk_python(slot, image);
+    let used = copy_stack(slot);
+    with_tail(&scratch.record, &scratch.record.body, used)
+}
+
+/// Returns how much of the record's body is in use.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn copy_stack(slot: u64) -> u64 {
+    let Some(Scratch { record, .. }) = crate::scratch::slot(slot) else { return 0 };
+    let task = current_task();
+    copy_kernel(&mut record.sample.registers, saved_registers());
+    note_hidden_returns(task, &mut record.sample);
+
+    let python = at_most::<PYTHON_BYTES>(u64::from(record.sample.python_frames) * size_of::<PythonFrame>() as u64);
+    let copy = &mut record.body[python..python + MOST_STACK_BYTES];
+    let bottom = record.sample.registers.stack();
+    let top = stack_top(task, bottom);
+    record.sample.stack_start = bottom;
+    let length = at_most::<MOST_STACK_BYTES>(top - bottom);
+    if copy_user(&mut copy[..length], bottom) {
+        return (python + length) as u64;
+    }
+
+    // A page in the middle may never have been touched, with more frames beyond it.
+    let start = bottom & !(PAGE - 1);
+    record.sample.stack_start = start;
+    let mut copied = 0;
+    while copied < MOST_STACK_BYTES && start + (copied as u64) < top {
+        copy_user(&mut copy[copied..copied + PAGE as usize], start + copied as u64);
+        copied += PAGE as usize;
+    }
+    (python + copied) as u64
+}
+
+/// The first thread's frames end where its arguments begin, and any other's below its thread pointer.
+#[inline(always)]
+fn stack_top(task: u64, bottom: u64) -> u64 {
+    let above = |address: u64| if address > bottom { address } else { u64::MAX };
+    above(field!(task, task_mm, mm_start_stack)).min(above(field!(task, task_thread_pointer)))
+}
+
+#[inline(always)]
+fn note_hidden_returns(task: u64, sample: &mut Sample) {
+    let mut pending = field!(task, task_uprobes, uprobes_returns);
+    for hidden in &mut sample.hidden_returns {
+        *hidden = HiddenReturn { slot: 0, address: 0 };
+        if pending != 0 {
+            *hidden = HiddenReturn { slot: field!(pending, return_slot), address: field!(pending, return_address) };
+            pending = field!(pending, return_next);
+        }
+    }
+}

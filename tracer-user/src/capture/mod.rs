@@ -1,3 +1,169 @@
 //! Everything that touches the kernel or a target, and so the only part that needs privileges.
 
+pub mod allocator;
+pub mod binary;
+pub mod files;
+mod follower;
+mod hold;
+pub mod interpreter;
+mod kernel;
+pub mod news;
+mod probing;
+mod reader;
 pub mod survey;
+pub mod target;
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+
+use anyhow::Result;
+use follower::Follower;
+use kernel::Kernel;
+pub use kernel::is_privileged;
+use news::News;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::time::{ClockId, clock_gettime};
+use reader::Reader;
+pub use reader::{Batch, CopiedStack, Record};
+
+use crate::error::problem;
+use crate::snapshot::Mode;
+
+pub enum Target {
+    /// Running processes.
+    Pids(Vec<u32>),
+    /// A process that waits to exec its command. It does so on reading one byte from the pipe whose other end is
+    /// `release`, and exits if that end is closed instead.
+    Held { pid: u32, release: File },
+}
+
+pub struct Settings {
+    pub mode: Mode,
+    pub follow: bool,
+    pub all_stacks: bool,
+    pub gapless: bool,
+}
+
+/// Tracing goes on as long as this lives.
+pub struct Capture {
+    pub started_ns: u64,
+    follower: Arc<Mutex<Follower>>,
+    batches: Receiver<Batch>,
+    stop: Arc<AtomicBool>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Capture {
+    /// Returns once the probes are in place.
+    pub fn start(target: Target, settings: &Settings) -> Result<Self> {
+        kernel::check_requirements()?;
+        let (pids, release) = match target {
+            Target::Pids(pids) => (pids, None),
+            Target::Held { pid, release } => (vec![pid], Some(release)),
+        };
+        pids.iter().try_for_each(|&pid| target::check(pid))?;
+        raise_file_limit();
+        let (mut kernel, rings) = Kernel::load(settings.follow, settings.all_stacks)?;
+        kernel.choose_links();
+        let news_ring = rings.news.as_fd().try_clone_to_owned()?;
+        let held = release.as_ref().map(|_| pids[0]);
+        let follower = Arc::new(Mutex::new(Follower::new(kernel, rings.news, settings.gapless, held)));
+
+        let (sender, batches) = channel();
+        let mut capture = Self { started_ns: now_ns(), follower, batches, stop: Arc::default(), threads: Vec::new() };
+        let (reader, stop) = (Reader::new(rings.events)?, capture.stop.clone());
+        capture.spawn("read", move || reader.run(&sender, &stop))?;
+        lock(&capture.follower).adopt(&pids, settings.follow)?;
+        if !lock(&capture.follower).is_tracing_anything() {
+            return Err(problem(
+                "the process exited before tracing began",
+                "Start it under alloctop: alloctop -- COMMAND",
+            ));
+        }
+        if let Some(release) = release {
+            hold::run_until_probed(pids[0], release, || {
+                let mut follower = lock(&capture.follower);
+                follower.catch_up();
+                follower.is_settled(pids[0])
+            })?;
+        }
+        let (follower, stop) = (capture.follower.clone(), capture.stop.clone());
+        let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        wakeups.add(&news_ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
+        capture.spawn("follow", move || follow(&follower, &wakeups, news_ring, &stop))?;
+        Ok(capture)
+    }
+
+    /// The next events, and all the news that they depend on. Comes many times a second, with events or without.
+    pub fn next(&self) -> Option<(Vec<News>, Batch)> {
+        let batch = self.batches.recv().ok()?;
+        let mut follower = lock(&self.follower);
+        follower.catch_up();
+        Some((follower.take_news(), batch))
+    }
+
+    /// Looks for losses that no later event has told of. They come as news.
+    pub fn audit(&self) {
+        lock(&self.follower).audit();
+    }
+
+    fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.threads.push(std::thread::Builder::new().name(name.into()).spawn(move || {
+            hurry();
+            work();
+        })?);
+        Ok(())
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        self.stop.store(true, Relaxed);
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn lock(follower: &Mutex<Follower>) -> MutexGuard<'_, Follower> {
+    follower.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn follow(follower: &Mutex<Follower>, wakeups: &Epoll, _ring: OwnedFd, stop: &AtomicBool) {
+    while !stop.load(Relaxed) {
+        let mut follower = lock(follower);
+        follower.catch_up();
+        let wait_ms: u8 = if follower.has_work() { 0 } else { 50 };
+        drop(follower);
+        let _ = wakeups.wait(&mut [EpollEvent::empty()], wait_ms);
+    }
+}
+
+/// A newborn child waits for the one thread and full rings for the other, on a machine whose job takes every core.
+fn hurry() {
+    // SAFETY: no pointers. On Linux this changes only the calling thread; without the right to, nothing changes.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
+}
+
+/// Each process takes up to seventeen descriptors, and each library one.
+fn raise_file_limit() {
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    }
+}
+
+/// The clock of the kernel's records.
+pub fn now_ns() -> u64 {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
+}
+
+/// Unlike a read, this tells an empty ring from one whose next record is half written.
+fn is_empty(ring: &impl AsFd) -> bool {
+    poll(&mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)], 0_u8) == Ok(0)
+}

@@ -1,40 +1,41 @@
 //! A live trace: runs capture, stacks and the ledger on threads of their own, and hands out their updates.
 
-use std::fs::File;
+mod aggregator;
+mod translate;
+mod watcher;
 
+use std::sync::{Arc, OnceLock};
+
+use aggregator::Aggregator;
 use anyhow::Result;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::snapshot::{Ending, Mode, Update};
+use crate::capture::{Capture, now_ns};
+pub use crate::capture::{Settings, Target, is_privileged};
+use crate::snapshot::{Ending, Update};
 
-pub enum Target {
-    /// Running processes.
-    Pids(Vec<u32>),
-    /// A process that waits to exec its command. It does so on reading one byte from the pipe whose other end is
-    /// `release`, and exits if that end is closed instead.
-    Held { pid: u32, release: File },
-}
-
-pub struct Settings {
-    pub mode: Mode,
-    pub follow: bool,
-    pub all_stacks: bool,
-    pub gapless: bool,
-}
+const UPDATE_EVERY_NS: u64 = 500_000_000;
 
 pub struct Session {
     updates: UnboundedReceiver<Update>,
-}
-
-/// Whether this process holds the capabilities that tracing needs.
-pub fn is_privileged() -> bool {
-    nix::unistd::geteuid().is_root()
+    /// Why tracing is to end, and when that was asked.
+    stop: Arc<OnceLock<(Ending, u64)>>,
 }
 
 impl Session {
     /// Returns once the probes are in place. A held process has been released by then, and is never reaped here.
-    pub fn start(_target: Target, _settings: &Settings) -> Result<Self> {
-        anyhow::bail!("capture is not built yet")
+    pub fn start(target: Target, settings: &Settings) -> Result<Self> {
+        let capture = Capture::start(target, settings)?;
+        let aggregator = Aggregator::new(capture.started_ns, settings.mode)?;
+        let (sender, updates) = unbounded_channel();
+        let session = Self { updates, stop: Arc::default() };
+        let stop = session.stop.clone();
+        std::thread::Builder::new().name("aggregate".into()).spawn(move || {
+            run(&capture, aggregator, &sender, &stop);
+            // The channel closes only when the probes are gone.
+            drop(capture);
+        })?;
+        Ok(session)
     }
 
     /// The first update comes at once and the others twice a second. The last has an `ending`; `None` follows it,
@@ -44,5 +45,39 @@ impl Session {
     }
 
     /// Asks for the last update. Tracing also ends by itself when the last traced process exits.
-    pub fn stop(&self, _ending: Ending) {}
+    pub fn stop(&self, ending: Ending) {
+        let _ = self.stop.set((ending, now_ns()));
+    }
+}
+
+fn run(
+    capture: &Capture,
+    mut aggregator: Aggregator,
+    updates: &UnboundedSender<Update>,
+    stop: &OnceLock<(Ending, u64)>,
+) {
+    let (mut due_ns, mut last_ns) = (0, None);
+    while let Some((news, batch)) = capture.next() {
+        aggregator.hear(news);
+        aggregator.fold(&batch);
+        let time_ns = batch.complete_until_ns;
+        // Everything that happened before the request is counted, and one more round brings the audit's news.
+        if last_ns.is_none() && stop.get().is_some_and(|&(_, asked_ns)| asked_ns <= time_ns) {
+            capture.audit();
+            last_ns = Some(now_ns());
+        }
+        let ending = match stop.get() {
+            _ if aggregator.all_exited() => Some(Ending::AllExited),
+            Some(&(ending, _)) if last_ns.is_some_and(|last_ns| last_ns <= time_ns) => Some(ending),
+            _ => None,
+        };
+        if ending.is_none() && time_ns < due_ns {
+            continue;
+        }
+        if updates.send(aggregator.publish(ending)).is_err() || ending.is_some() {
+            return;
+        }
+        capture.audit();
+        due_ns = time_ns + UPDATE_EVERY_NS;
+    }
 }

@@ -1,0 +1,27 @@
+mod placement;
+
+use alloctop_ebpf::event::Registers;
+pub use placement::{Needs, Placement, jumps_out_of, place_probe};
+
+pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
+pub const PAGE_BYTES: u64 = 4096;
+/// The kernel's function for a system call is this prefix and the call's name.
+pub const SYSTEM_CALL_PREFIX: &str = "__x64_sys_";
+/// From Linux 6.11 on, a return probe's trampoline makes this system call.
+pub const RETURN_PROBE_SYSTEM_CALL: u32 = 335;
+/// The dynamic loader makes this call once it has mapped a program's libraries, and before it runs their code.
+pub const LOADED_SYSTEM_CALL: u64 = 218;
+
+/// Registers in DWARF's numbering.
+pub type UnwindRegisters = [u64; 17];
+pub const FRAME_POINTER: usize = 6;
+pub const STACK_POINTER: usize = 7;
+pub const RETURN_ADDRESS: usize = 16;
+pub const CALLEE_SAVED: [usize; 6] = [3, FRAME_POINTER, 12, 13, 14, 15];
+
+pub fn unwind_registers(r: &Registers) -> UnwindRegisters {
+    [
+        r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15,
+        r.rip,
+    ]
+}

@@ -1,0 +1,144 @@
+//! Chooses the instruction that a probe sits on.
+//!
+//! The kernel emulates a few instructions and single-steps the rest, which costs fifteen times as much. So the probe
+//! goes on the first emulated one that every call passes exactly once with its arguments intact. In any doubt it
+//! stays on the symbol, since a probe inside an instruction would corrupt the target.
+
+use iced_x86::{
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess, OpKind, Register,
+};
+
+const ARGUMENTS: [Register; 3] = [Register::RDI, Register::RSI, Register::RDX];
+const MOST_SKIPPED: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    pub arguments: usize,
+    /// A return probe finds the return address at the stack pointer, which must therefore not have moved.
+    pub return_probe: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Placement {
+    /// From the function's start.
+    pub offset: u64,
+    /// Words by which the stack has grown there.
+    pub stack_words: u8,
+}
+
+/// `function` is the whole of the function's code.
+pub fn place_probe(function: &[u8], needs: Needs) -> Placement {
+    first_emulated(function, needs).filter(|place| is_passed_once(function, place.offset)).unwrap_or_default()
+}
+
+/// Where the function's direct jumps lead outside it, as to the part that the compiler split off as cold.
+pub fn jumps_out_of(function: &[u8], address: u64) -> Vec<u64> {
+    let inside = address..address.saturating_add(function.len() as u64);
+    let instructions = Decoder::with_ip(64, function, address, DecoderOptions::NONE).into_iter();
+    let jumps = instructions.filter(|jump| jump.is_jcc_short_or_near() || jump.is_jmp_short_or_near());
+    jumps.map(|jump| jump.near_branch_target()).filter(|target| !inside.contains(target)).collect()
+}
+
+fn decode(function: &[u8]) -> impl Iterator<Item = Instruction> {
+    Decoder::new(64, function, DecoderOptions::NONE).into_iter()
+}
+
+fn first_emulated(function: &[u8], needs: Needs) -> Option<Placement> {
+    let mut info = InstructionInfoFactory::new();
+    let mut stack_words: u8 = 0;
+    for instruction in decode(function).take(MOST_SKIPPED) {
+        if is_emulated(function.get(instruction.ip() as usize..instruction.next_ip() as usize)?) {
+            return (!instruction.is_invalid()).then_some(Placement { offset: instruction.ip(), stack_words });
+        }
+        if instruction.flow_control() != FlowControl::Next {
+            return None;
+        }
+        if let Some(words) = words_reserved(&instruction).filter(|_| !needs.return_probe) {
+            stack_words = stack_words.checked_add(words)?;
+            continue;
+        }
+        let spoils = info.info(&instruction).used_registers().iter().any(|used| {
+            let register = used.register().full_register();
+            !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+                && (register == Register::RSP || ARGUMENTS[..needs.arguments].contains(&register))
+        });
+        if spoils {
+            return None;
+        }
+    }
+    None
+}
+
+/// By encoding, as the kernel decides it: a push of a register, a one-byte nop, or a relative jump or call.
+fn is_emulated(bytes: &[u8]) -> bool {
+    matches!(
+        bytes,
+        [0x50..=0x57 | 0x90] | [0x41, 0x50..=0x57] | [0x70..=0x7f | 0xe8 | 0xe9 | 0xeb, ..] | [0x0f, 0x80..=0x8f, ..]
+    )
+}
+
+/// For `sub $n, %rsp`.
+fn words_reserved(instruction: &Instruction) -> Option<u8> {
+    let subtracts = matches!(instruction.code(), Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32);
+    let bytes = (subtracts && instruction.op0_register() == Register::RSP).then(|| instruction.immediate(1))?;
+    u8::try_from(bytes / 8).ok().filter(|_| bytes % 8 == 0)
+}
+
+/// No branch in the function leads back to the probe or to anything before it.
+fn is_passed_once(function: &[u8], offset: u64) -> bool {
+    decode(function).all(|instruction| {
+        let branches = instruction.op0_kind() == OpKind::NearBranch64 && !instruction.is_call_near();
+        !(instruction.is_invalid() || branches && instruction.near_branch_target() <= offset)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FREE: Needs = Needs { arguments: 1, return_probe: false };
+    const CALLOC: Needs = Needs { arguments: 2, return_probe: true };
+    const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+    const PUSH_RBP: &[u8] = &[0x55];
+    const TEST_RDI: &[u8] = &[0x48, 0x85, 0xff];
+    const JE_NEXT: &[u8] = &[0x74, 0x00];
+    const SUB_24_RSP: &[u8] = &[0x48, 0x83, 0xec, 0x18];
+    const XOR_ESI: &[u8] = &[0x31, 0xf6];
+    const RET: &[u8] = &[0xc3];
+
+    fn place(instructions: &[&[u8]], needs: Needs) -> (u64, u8) {
+        let placement = place_probe(&instructions.concat(), needs);
+        (placement.offset, placement.stack_words)
+    }
+
+    #[test]
+    fn moves_to_the_first_emulated_instruction() {
+        assert_eq!(place(&[PUSH_RBP, RET], CALLOC), (0, 0));
+        assert_eq!(place(&[ENDBR64, PUSH_RBP, RET], CALLOC), (4, 0));
+        assert_eq!(place(&[ENDBR64, TEST_RDI, JE_NEXT, RET], FREE), (7, 0));
+    }
+
+    #[test]
+    fn stays_on_the_symbol_when_an_argument_would_be_lost() {
+        assert_eq!(place(&[XOR_ESI, PUSH_RBP, RET], CALLOC), (0, 0));
+        assert_eq!(place(&[XOR_ESI, PUSH_RBP, RET], FREE), (2, 0));
+        let mul_rsi: &[u8] = &[0x48, 0xf7, 0xe6];
+        assert_eq!(place(&[mul_rsi, PUSH_RBP, RET], Needs { arguments: 3, return_probe: true }), (0, 0));
+    }
+
+    #[test]
+    fn only_a_probe_without_a_return_lets_the_stack_move() {
+        assert_eq!(place(&[SUB_24_RSP, JE_NEXT, RET], FREE), (4, 3));
+        assert_eq!(place(&[SUB_24_RSP, JE_NEXT, RET], CALLOC), (0, 0));
+    }
+
+    #[test]
+    fn avoids_loops_early_returns_and_undecodable_code() {
+        let back_to_the_test: &[u8] = &[0xeb, 0xf9];
+        assert_eq!(place(&[ENDBR64, TEST_RDI, JE_NEXT, back_to_the_test], FREE), (0, 0));
+        assert_eq!(place(&[ENDBR64, RET, PUSH_RBP], FREE), (0, 0));
+        assert_eq!(place(&[ENDBR64, PUSH_RBP, &[0x06]], FREE), (0, 0));
+        assert_eq!(place(&[ENDBR64, &[0xe9, 0x00]], FREE), (0, 0));
+        assert_eq!(place(&[], FREE), (0, 0));
+    }
+}

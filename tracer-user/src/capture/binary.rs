@@ -1,0 +1,149 @@
+//! An ELF file that a target has mapped, and what capture needs to know of it.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+
+use foldhash::HashMap;
+use memmap2::{Mmap, UncheckedAdvice};
+use object::elf::{ET_EXEC, PF_X, PT_INTERP, PT_LOAD, STT_FUNC, STT_OBJECT};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Sym};
+use object::{LittleEndian as LE, Object, ObjectSection};
+
+use super::allocator::{self, Allocator};
+use super::interpreter::{self, Interpreter};
+use crate::arch;
+
+pub struct Binary {
+    /// As the first target that mapped it sees it.
+    pub path: String,
+    pub build_id: Vec<u8>,
+    pub image: Image,
+    pub allocator: Option<Allocator>,
+    pub interpreter: Option<Interpreter>,
+}
+
+/// The file's bytes, by the addresses that it was linked at.
+pub struct Image {
+    file: File,
+    bytes: Mmap,
+    pub segments: Vec<Segment>,
+    pub entry: u64,
+    /// The dynamic loader that it asks for.
+    pub loader: Option<String>,
+    pub eh_frame: Option<Range<u64>>,
+    pub eh_frame_hdr: Option<Range<u64>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub address: u64,
+    pub file_offset: u64,
+    pub length: u64,
+    pub executable: bool,
+}
+
+/// The address ranges of the few symbols that we look for.
+pub type Symbols = HashMap<&'static str, Range<u64>>;
+
+impl Binary {
+    /// `None` unless it is an ELF file for this processor.
+    pub fn read(file: File, path: String) -> Option<Self> {
+        // SAFETY: the bytes are only ever parsed with bounds checks, so a change to the file gives nonsense at worst.
+        let bytes = unsafe { Mmap::map(&file) }.ok()?;
+        let elf =
+            ElfFile64::<LE>::parse(&*bytes).ok().filter(|elf| elf.elf_header().e_machine(LE) == arch::ELF_MACHINE)?;
+        let section = |name| elf.section_by_name(name).map(|it| it.address()..it.address().saturating_add(it.size()));
+        let (eh_frame, eh_frame_hdr, python_runtime) =
+            (section(".eh_frame"), section(".eh_frame_hdr"), section(".PyRuntime"));
+        let loader = loader_of(&elf);
+        let is_program = loader.is_some() || elf.elf_header().e_type(LE) == ET_EXEC || !path.contains(".so");
+        let mut symbols = find_symbols(&elf, is_program);
+        symbols.extend(python_runtime.map(|range| (interpreter::RUNTIME, range)));
+        let (segments, entry) = (segments_of(&elf), elf.entry());
+        let build_id = elf.build_id().ok().flatten().unwrap_or_default().iter().copied().take(64).collect();
+
+        let image = Image { file, bytes, segments, entry, loader, eh_frame, eh_frame_hdr };
+        let (allocator, interpreter) = (Allocator::find(&image, &symbols), Interpreter::find(&image, &symbols));
+        // SAFETY: the mapping is read-only and shared, so its pages come back from the file when needed.
+        let _ = unsafe { image.bytes.unchecked_advise(UncheckedAdvice::DontNeed) };
+        Some(Self { path, build_id, image, allocator, interpreter })
+    }
+}
+
+impl Image {
+    /// A path that opens this very file, wherever it is mounted and even if it has been deleted.
+    pub fn open_path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+    }
+
+    pub fn segment_at(&self, address: u64) -> Option<&Segment> {
+        self.segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.length)
+    }
+
+    pub fn file_offset(&self, address: u64) -> Option<u64> {
+        self.segment_at(address).map(|segment| segment.file_offset.wrapping_add(address - segment.address))
+    }
+
+    pub fn get(&self, addresses: Range<u64>) -> Option<&[u8]> {
+        let start = usize::try_from(self.file_offset(addresses.start)?).ok()?;
+        self.bytes.get(start..)?.get(..addresses.end.checked_sub(addresses.start)? as usize)
+    }
+
+    pub fn read<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
+        self.get(address..address.checked_add(size_of::<T>() as u64)?).map(bytemuck::pod_read_unaligned)
+    }
+
+    /// What is added to its addresses in a process that has mapped `length` bytes of its code from `file_offset` at
+    /// `start`.
+    pub fn bias(&self, start: u64, file_offset: u64, length: u64) -> Option<u64> {
+        let code = self.segments.iter().find(|segment| {
+            segment.executable
+                && segment.file_offset < file_offset.saturating_add(length)
+                && file_offset < segment.file_offset.saturating_add(segment.length)
+        })?;
+        Some(start.wrapping_sub(file_offset).wrapping_add(code.file_offset).wrapping_sub(code.address))
+    }
+}
+
+fn segments_of(elf: &ElfFile64<LE>) -> Vec<Segment> {
+    let loaded = elf.elf_program_headers().iter().filter(|header| header.p_type(LE) == PT_LOAD);
+    loaded
+        .take(64)
+        .map(|header| Segment {
+            address: header.p_vaddr(LE),
+            file_offset: header.p_offset(LE),
+            length: header.p_filesz(LE),
+            executable: header.p_flags(LE) & PF_X != 0,
+        })
+        .collect()
+}
+
+fn loader_of(elf: &ElfFile64<LE>) -> Option<String> {
+    let header = elf.elf_program_headers().iter().find(|header| header.p_type(LE) == PT_INTERP)?;
+    Some(String::from_utf8_lossy(header.interpreter(LE, elf.data()).ok()??).into_owned())
+}
+
+/// A library exports whatever matters here. A program may not, if it was linked statically.
+fn find_symbols(elf: &ElfFile64<LE>, is_program: bool) -> Symbols {
+    let wanted: HashMap<&[u8], &'static str> =
+        allocator::symbols().chain(interpreter::SYMBOLS).map(|name| (name.as_bytes(), name)).collect();
+    let longest = wanted.keys().map(|name| name.len()).max().unwrap_or(0);
+    let mut found = Symbols::default();
+    for table in
+        [Some(elf.elf_dynamic_symbol_table()), is_program.then(|| elf.elf_symbol_table())].into_iter().flatten()
+    {
+        let defined = |symbol: &&object::elf::Sym64<LE>| {
+            !symbol.is_undefined(LE) && !symbol.is_local() && matches!(symbol.st_type(), STT_FUNC | STT_OBJECT)
+        };
+        for symbol in table.iter().filter(defined) {
+            let name = symbol.name(LE, table.strings()).unwrap_or_default();
+            if let Some(name) = (name.len() <= longest).then(|| wanted.get(name)).flatten() {
+                let start = symbol.st_value(LE);
+                found.entry(name).or_insert(start..start.saturating_add(symbol.st_size(LE)));
+            }
+        }
+    }
+    found
+}

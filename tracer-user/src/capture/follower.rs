@@ -1,0 +1,364 @@
+//! Reads the news ring: keeps up with the traced processes, and has each probed as soon as it can be.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use alloctop_ebpf::news::{Code, Life, kind};
+use alloctop_ebpf::python::{PythonLayout, Text};
+use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
+use bytemuck::{Pod, pod_read_unaligned};
+use foldhash::{HashMap, HashSet};
+
+use super::allocator::Allocator;
+use super::files::{Files, MappedCode};
+use super::kernel::{Kernel, Misses};
+use super::news::{Birth, Change, News, PythonText};
+use super::probing::{Probing, SharedProbes};
+use super::{interpreter, is_empty, now_ns, target};
+
+/// Stacks a second, by count and again by bytes: for one process, and for all together down to a floor for each.
+const STACKS_FOR_ONE: u64 = 500;
+const STACKS_FOR_ALL: u64 = 4000;
+const LEAST_STACKS: u64 = 20;
+
+pub struct Follower {
+    ring: RingBuf<MapData>,
+    files: Files,
+    pub(super) processes: HashMap<u32, Followed>,
+    /// Processes whose probes need seeing to.
+    pub(super) unprobed: VecDeque<u32>,
+    pub(super) shared: SharedProbes,
+    /// Waits to exec its command, so what it has mapped so far is ours.
+    held: Option<u32>,
+    misses: Misses,
+    told: HashSet<String>,
+    news: Vec<News>,
+    pub(super) kernel: Kernel,
+}
+
+pub(super) struct Followed {
+    pub pid: u32,
+    image: u32,
+    command: String,
+    python: Option<MappedCode>,
+    has_other_allocator: bool,
+    pub probing: Probing,
+}
+
+impl Follower {
+    pub fn new(mut kernel: Kernel, ring: RingBuf<MapData>, gapless: bool, held: Option<u32>) -> Self {
+        kernel.set_stacks_per_second(STACKS_FOR_ONE);
+        let (files, processes, unprobed, misses, told, news) = Default::default();
+        Self { ring, files, processes, unprobed, shared: SharedProbes::new(gapless), held, misses, told, news, kernel }
+    }
+
+    /// Traces running processes, and with `follow` their descendants. Parents go first: once one is traced the kernel
+    /// reports its new children, so that none falls between this walk and those reports.
+    pub fn adopt(&mut self, pids: &[u32], follow: bool) -> Result<()> {
+        let mut generation = if follow { target::eldest(pids) } else { pids.to_vec() };
+        let mut seen: HashSet<u32> = generation.iter().copied().collect();
+        while !generation.is_empty() {
+            self.kernel.adopt(&generation)?;
+            self.catch_up();
+            generation = if follow { target::children_of(&generation) } else { Vec::new() };
+            generation.retain(|&pid| seen.insert(pid));
+        }
+        Ok(())
+    }
+
+    /// Handles all the news that the kernel has written so far.
+    pub fn catch_up(&mut self) {
+        self.read_ring();
+        // A process may exit while others are probed, and then need not be.
+        for _ in 0..self.unprobed.len() {
+            let Some(serial) = self.unprobed.pop_front() else { break };
+            self.see_to_probes(serial);
+            self.read_ring();
+        }
+        self.clear_inherited_probes();
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.unprobed.is_empty()
+    }
+
+    pub fn take_news(&mut self) -> Vec<News> {
+        std::mem::take(&mut self.news)
+    }
+
+    pub fn is_tracing_anything(&self) -> bool {
+        !self.processes.is_empty()
+    }
+
+    fn read_ring(&mut self) {
+        loop {
+            match self.ring.next().map(|record| record.to_vec()) {
+                Some(record) => self.handle(&record).unwrap_or_default(),
+                None if is_empty(&self.ring) => return,
+                // A record is half written.
+                None => std::thread::yield_now(),
+            }
+        }
+    }
+
+    pub(super) fn tell(&mut self, process: u32, time_ns: u64, change: Change) {
+        self.news.push(News::Changed { process, time_ns, change });
+    }
+
+    /// Tells the user, once for each text.
+    pub(super) fn notice(&mut self, text: String) {
+        if self.told.insert(text.clone()) {
+            self.news.push(News::Notice(text));
+        }
+    }
+
+    fn handle(&mut self, record: &[u8]) -> Option<()> {
+        match split::<u32>(record)?.0 {
+            kind::BORN => self.born(&split(record)?.0),
+            kind::EXECUTED => self.executed(&split(record)?.0),
+            kind::EXITED => {
+                let life: Life = split(record)?.0;
+                self.tell(life.process, life.time_ns, Change::Lost(life.losses));
+                self.exited(life.process, life.time_ns, Some(life.wait_status), life.oom_killed != 0)
+            }
+            kind::THREAD_EXITED => {
+                let life: Life = split(record)?.0;
+                self.thread_exited(life.process, life.pid, life.time_ns)
+            }
+            kind::LEFT_ALONE => {
+                let parent = self.processes.get(&split::<Life>(record)?.0.process)?;
+                self.shared.note_inherited(&parent.probing);
+                Some(())
+            }
+            kind::PYTHON_TEXT => split(record).map(|(header, bytes)| self.python_text(header, bytes)),
+            _ => split(record).and_then(|(code, path)| self.loaded(&code, &path_from_components(path))),
+        }
+    }
+
+    fn born(&mut self, life: &Life) -> Option<()> {
+        let (serial, forked, name) = (life.process, life.parent != 0, name_of(life));
+        let parent = match self.processes.get_key_value(&life.parent) {
+            None => self.processes.iter().find(|(_, process)| process.pid == life.ppid),
+            forker => forker,
+        };
+        let process = match parent.filter(|_| forked) {
+            Some((_, parent)) => Followed {
+                pid: life.pid,
+                image: life.image,
+                command: parent.command.clone(),
+                python: parent.python.clone(),
+                has_other_allocator: parent.has_other_allocator,
+                probing: parent.probing.inherited(life.pid, life.time_ns),
+            },
+            None => Followed {
+                pid: life.pid,
+                image: life.image,
+                command: target::command(life.pid).unwrap_or_else(|| name.clone()),
+                python: None,
+                has_other_allocator: false,
+                probing: Probing::adopted(life.pid),
+            },
+        };
+        let (pid, ppid, heap_top, command) = (life.pid, life.ppid, life.heap_top, process.command.clone());
+        let birth = Birth { pid, ppid, parent: parent.map(|(serial, _)| *serial), forked, name, command, heap_top };
+        self.news.push(News::Born { process: serial, time_ns: life.time_ns, birth });
+        if process.has_other_allocator {
+            self.tell(serial, life.time_ns, Change::Incomplete);
+        }
+        // The kernel copies the parent's, but that may not have been set when the fork happened.
+        if let Some(layout) = process.python.as_ref().and_then(layout_at) {
+            self.kernel.set_python(life.image, Some(layout));
+        }
+        self.processes.insert(serial, process);
+        self.unprobed.push_back(serial);
+        if !forked {
+            self.scan(serial, life.time_ns)?;
+        }
+        Some(())
+    }
+
+    /// Takes in the code that a process had mapped before we looked.
+    fn scan(&mut self, serial: u32, time_ns: u64) -> Option<()> {
+        let pid = self.processes.get(&serial)?.pid;
+        let Some(thread) = target::living_thread(pid) else {
+            self.kernel.forget(serial);
+            return self.exited(serial, now_ns(), None, false);
+        };
+        for code in self.files.scan(thread).unwrap_or_default() {
+            self.mapped(serial, time_ns, code);
+        }
+        let probing = &mut self.processes.get_mut(&serial)?.probing;
+        probing.anchor_on(thread);
+        if self.held == Some(pid) {
+            probing.expect_exec();
+        } else if !probing.has_libc() {
+            self.notice_no_libc(serial);
+        }
+        Some(())
+    }
+
+    fn executed(&mut self, life: &Life) -> Option<()> {
+        let process = self.processes.get_mut(&life.process)?;
+        let old_image = std::mem::replace(&mut process.image, life.image);
+        process.command = target::command(process.pid).unwrap_or_else(|| name_of(life));
+        process.has_other_allocator = false;
+        if process.python.take().is_some() {
+            self.kernel.set_python(old_image, None);
+        }
+        process.probing.anchor_on(process.pid);
+        process.probing.expect_exec();
+        let change =
+            Change::Executed { name: name_of(life), command: process.command.clone(), heap_top: life.heap_top };
+        self.tell(life.process, life.time_ns, change);
+        Some(())
+    }
+
+    fn exited(&mut self, serial: u32, time_ns: u64, status: Option<i32>, oom_killed: bool) -> Option<()> {
+        let process = self.processes.remove(&serial)?;
+        if process.python.is_some() {
+            self.kernel.set_python(process.image, None);
+        }
+        self.shared.retire(process.probing, &mut self.kernel);
+        self.tell(serial, time_ns, Change::Exited { status, oom_killed });
+        Some(())
+    }
+
+    fn loaded(&mut self, code: &Code, path: &Path) -> Option<()> {
+        let thread = self.processes.get(&code.process)?.probing.anchor();
+        if code.kind == kind::CODE_MAPPED {
+            let mapped = self.files.mapped(thread, code, path)?;
+            return self.mapped(code.process, code.time_ns, mapped);
+        }
+        let program = self.files.program(thread, code, path);
+        let is_static = program.first().is_none_or(|code| code.binary.image.loader.is_none());
+        let is_loader = path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-"));
+        for mapped in program {
+            self.mapped(code.process, code.time_ns, mapped);
+        }
+        let probing = &mut self.processes.get_mut(&code.process)?.probing;
+        if is_static && !is_loader && !probing.has_libc() {
+            self.notice_no_libc(code.process);
+        }
+        Some(())
+    }
+
+    fn mapped(&mut self, serial: u32, time_ns: u64, code: MappedCode) -> Option<()> {
+        let process = self.processes.get_mut(&serial)?;
+        let binary = code.binary.clone();
+        if let Some(layout) = layout_at(&code) {
+            self.kernel.set_python(process.image, Some(layout));
+            process.python = Some(code.clone());
+        }
+        match binary.allocator {
+            Some(Allocator::Libc(_)) => {
+                process.probing.libc_mapped(&binary, time_ns);
+                self.unprobed.push_back(serial);
+            }
+            Some(Allocator::Other) => {
+                process.has_other_allocator = true;
+                self.tell(serial, time_ns, Change::Incomplete);
+                self.notice(format!(
+                    "{} has a malloc of its own, whose calls are not traced; its memory shows as mappings",
+                    binary.path
+                ));
+            }
+            None => {}
+        }
+        if let Some(Err(which)) = binary.interpreter.as_ref().map(|interpreter| &interpreter.layout) {
+            self.notice(format!(
+                "{} is {which}, whose frames alloctop cannot read, so stacks are native only; it reads the usual \
+                 builds of CPython 3.9 to 3.14",
+                binary.path
+            ));
+        }
+        self.tell(serial, time_ns, Change::Mapped(code));
+        Some(())
+    }
+
+    fn notice_no_libc(&mut self, serial: u32) {
+        let Some(process) = self.processes.get_mut(&serial) else { return };
+        process.probing.give_up();
+        let program = process.command.split(' ').next().unwrap_or_default().to_owned();
+        self.notice(format!(
+            "{program} has no 64-bit C library with symbols, so its allocator calls are not traced; only mappings are"
+        ));
+    }
+
+    fn python_text(&mut self, mut header: Text, bytes: &[u8]) {
+        let python = self.processes.get(&header.process).and_then(|process| process.python.as_ref());
+        let from_file = python.filter(|_| header.width == 0).and_then(|code| {
+            let object = header.object.wrapping_sub(code.bias);
+            interpreter::static_text(&code.binary.image, &layout_at(code)?, header.part, object)
+        });
+        let (bytes, width) = from_file.unwrap_or((bytes, header.width));
+        header.width = width;
+        self.news.push(News::PythonText(PythonText { header, bytes: bytes.to_vec() }));
+    }
+
+    /// Compares our picture with the kernel's, for what no record tells: losses at the end of a stream, and lost news.
+    pub fn audit(&mut self) {
+        let known: Vec<u32> = self.processes.keys().copied().collect();
+        let traced: HashMap<_, _> =
+            self.kernel.processes().map(|(_, it)| (it.serial, (it.image, it.losses()))).collect();
+        let (time_ns, misses) = (now_ns(), self.kernel.misses());
+        self.catch_up();
+        let before = std::mem::replace(&mut self.misses, misses);
+        for serial in known {
+            let Some(process) = self.processes.get_mut(&serial) else { continue };
+            let Some(&(image, losses)) = traced.get(&serial) else {
+                if target::living_thread(process.pid).is_none() && misses.news > 0 {
+                    self.exited(serial, time_ns, None, false);
+                }
+                continue;
+            };
+            if image > process.image {
+                let life = Life { process: serial, time_ns, image, ..bytemuck::Zeroable::zeroed() };
+                self.executed(&life);
+            }
+            if misses.news > before.news {
+                self.scan(serial, time_ns);
+            }
+            if misses.news > before.news || misses.hooks > before.hooks {
+                self.tell(serial, time_ns, Change::Incomplete);
+            }
+            self.tell(serial, time_ns, Change::Lost(losses));
+        }
+        if misses != before {
+            self.news.push(News::Lost(misses.news + misses.hooks + misses.children));
+        }
+        if misses.children > 0 {
+            self.notice("some children were not followed: too many processes were alive or born at once".into());
+        }
+        let share = STACKS_FOR_ALL / self.processes.len().max(1) as u64;
+        self.kernel.set_stacks_per_second(share.clamp(LEAST_STACKS, STACKS_FOR_ONE));
+    }
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        for (_, process) in self.processes.drain() {
+            self.kernel.prober.close(process.probing.into_links());
+        }
+        self.kernel.prober.close(self.shared.take_links());
+    }
+}
+
+fn layout_at(code: &MappedCode) -> Option<PythonLayout> {
+    let layout = *code.binary.interpreter.as_ref()?.layout.as_ref().ok()?;
+    Some(PythonLayout { runtime: layout.runtime.wrapping_add(code.bias), ..layout })
+}
+
+fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
+    record.split_at_checked(size_of::<T>()).map(|(head, rest)| (pod_read_unaligned(head), rest))
+}
+
+fn name_of(life: &Life) -> String {
+    String::from_utf8_lossy(life.name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+fn path_from_components(last_first: &[u8]) -> PathBuf {
+    std::iter::once(&b"/"[..]).chain(last_first.rsplit(|&byte| byte == 0)).map(OsStr::from_bytes).collect()
+}

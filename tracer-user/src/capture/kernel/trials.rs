@@ -1,0 +1,83 @@
+//! Tries the kernel's probes on alloctop itself, since its version does not tell which fixes it has.
+
+use std::hint::black_box;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use alloctop_ebpf::state::counter;
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, fork};
+use procfs::process::Process;
+
+use super::probes::Handler;
+use super::{Kernel, Links, Scope};
+use crate::arch::RETURN_PROBE_SYSTEM_CALL;
+
+#[inline(never)]
+extern "C" fn probed(value: u64) -> u64 {
+    black_box(value).rotate_left(23)
+}
+
+fn call_probed() {
+    black_box(black_box(probed as extern "C" fn(u64) -> u64)(1));
+}
+
+fn probe_own_function(kernel: &mut Kernel, handler: Handler, pid: u32) -> Option<Links> {
+    let address = probed as extern "C" fn(u64) -> u64 as usize as u64;
+    let maps = Process::myself().ok()?.maps().ok()?;
+    let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address))?;
+    let file = format!("/proc/self/map_files/{:x}-{:x}", map.address.0, map.address.1);
+    let place = [(address - map.address.0 + map.offset, 0)];
+    kernel.set_probes(Path::new(&file), &[(handler, &place)], Scope::Process(pid)).ok()
+}
+
+/// In their first kernels, a link set for a process misses the calls of all its threads but the first.
+pub fn multi_links_see_all_threads(kernel: &mut Kernel) -> bool {
+    let hits = |kernel: &Kernel| kernel.counters.get(&counter::TRIAL_HITS, 0).unwrap_or(0);
+    let before = hits(kernel);
+    let Some(links) = probe_own_function(kernel, Handler::Trial, std::process::id()) else { return false };
+    let _ = std::thread::spawn(call_probed).join();
+    kernel.prober.close(links);
+    hits(kernel) > before
+}
+
+/// In some kernels from 6.11 on, a return probe makes a system call that a seccomp filter can refuse, and the
+/// process then crashes.
+pub fn return_probes_pass_seccomp(kernel: &mut Kernel) -> bool {
+    let Ok((wait, mut release)) = std::io::pipe() else { return false };
+    // SAFETY: the child makes only system calls that are safe after a fork, and never returns.
+    let child = match unsafe { fork() } {
+        Ok(ForkResult::Child) => call_under_filter(wait.as_raw_fd(), release.as_raw_fd()),
+        Ok(ForkResult::Parent { child }) => child,
+        Err(_) => return false,
+    };
+    let links = probe_own_function(kernel, Handler::TrialReturn, child.as_raw() as u32);
+    let probed = links.is_some() && release.write_all(&[0]).is_ok();
+    drop(release);
+    let survived = waitpid(child, None) == Ok(WaitStatus::Exited(child, 0));
+    kernel.prober.close(links.unwrap_or_default());
+    probed && survived
+}
+
+fn call_under_filter(wait: i32, release: i32) -> ! {
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, RETURN_PROBE_SYSTEM_CALL),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_KILL_PROCESS),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    let mut byte = 0_u8;
+    // SAFETY: the pointers are to this function's own variables, and the process ends here.
+    unsafe {
+        libc::close(release);
+        libc::read(wait, (&raw mut byte).cast(), 1);
+        // Being killed by the filter must leave no core file.
+        libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        let failed = libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const filter);
+        call_probed();
+        libc::_exit(failed)
+    }
+}

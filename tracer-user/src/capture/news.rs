@@ -1,0 +1,64 @@
+//! What capture tells the later stages besides events: everything that happens to a process as a whole.
+
+use alloctop_ebpf::event::Losses;
+
+use super::files::MappedCode;
+
+pub enum News {
+    /// Known before any event of that process.
+    Born {
+        process: u32,
+        time_ns: u64,
+        birth: Birth,
+    },
+    /// To be merged with the process's events by time.
+    Changed {
+        process: u32,
+        time_ns: u64,
+        change: Change,
+    },
+    /// Known before any stack that refers to it.
+    PythonText(PythonText),
+    /// Records that were lost and belong to no one process.
+    Lost(u64),
+    Notice(String),
+}
+
+pub struct Birth {
+    pub pid: u32,
+    pub ppid: u32,
+    /// The serial of its parent, if that is traced.
+    pub parent: Option<u32>,
+    /// False for a process that is older than the trace.
+    pub forked: bool,
+    pub name: String,
+    pub command: String,
+    pub heap_top: u64,
+}
+
+#[derive(Clone)]
+pub enum Change {
+    Executed {
+        name: String,
+        command: String,
+        heap_top: u64,
+    },
+    Mapped(MappedCode),
+    /// Its allocator calls are seen from now on. `after_gap` if some may have been made since its birth or exec.
+    Probed {
+        after_gap: bool,
+    },
+    Unprobed,
+    /// Some of its calls go unseen, and there is no telling how many.
+    Incomplete,
+    Lost(Losses),
+    Exited {
+        status: Option<i32>,
+        oom_killed: bool,
+    },
+}
+
+pub struct PythonText {
+    pub header: alloctop_ebpf::python::Text,
+    pub bytes: Vec<u8>,
+}

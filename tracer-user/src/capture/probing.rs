@@ -1,0 +1,214 @@
+//! Which probes each process has, and from when its calls can be trusted.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use super::allocator::{Allocator, Probe};
+use super::binary::Binary;
+use super::follower::Follower;
+use super::kernel::{Kernel, Links, Scope};
+use super::news::Change;
+use super::{now_ns, target};
+
+/// A C library that a process has mapped, or is likely to map again after an exec.
+struct Libc {
+    binary: Arc<Binary>,
+    mapped_ns: Option<u64>,
+    /// Probes belong to a file and a process, so they outlast an exec.
+    probed: Option<(Links, u64)>,
+}
+
+pub(super) struct Probing {
+    pid: u32,
+    /// The thread that the probes were set through; they stop working when it exits.
+    anchor: u32,
+    libcs: Vec<Libc>,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Since its birth or exec, so that the wait is a gap.
+    Awaited,
+    /// Since we came to it, or since its probes stopped working.
+    Wanted,
+    Probed,
+    Impossible,
+}
+
+/// What is not any one process's.
+pub(super) struct SharedProbes {
+    /// With `--gapless`: the files that are probed for everyone, and since when.
+    everyone: Option<Vec<(Arc<Binary>, Links, u64)>>,
+    /// Files whose breakpoints a process may have inherited that we do not probe.
+    inherited: Vec<Arc<Binary>>,
+}
+
+fn probes_of(binary: &Binary) -> &[Probe] {
+    match &binary.allocator {
+        Some(Allocator::Libc(probes)) => probes,
+        _ => &[],
+    }
+}
+
+impl Probing {
+    pub fn adopted(pid: u32) -> Self {
+        Self { pid, anchor: pid, libcs: Vec::new(), state: State::Wanted }
+    }
+
+    pub fn inherited(&self, pid: u32, born_ns: u64) -> Self {
+        let mapped = self.libcs.iter().filter(|libc| libc.mapped_ns.is_some());
+        let libcs = mapped.map(|libc| Libc { binary: libc.binary.clone(), mapped_ns: Some(born_ns), probed: None });
+        Self { pid, anchor: pid, libcs: libcs.collect(), state: State::Awaited }
+    }
+
+    pub fn anchor(&self) -> u32 {
+        self.anchor
+    }
+
+    pub fn anchor_on(&mut self, thread: u32) {
+        self.anchor = thread;
+    }
+
+    pub fn has_libc(&self) -> bool {
+        self.libcs.iter().any(|libc| libc.mapped_ns.is_some())
+    }
+
+    pub fn expect_exec(&mut self) {
+        self.libcs.iter_mut().for_each(|libc| libc.mapped_ns = None);
+        self.state = State::Awaited;
+    }
+
+    pub fn give_up(&mut self) {
+        self.state = State::Impossible;
+    }
+
+    pub fn is_settled(&self) -> bool {
+        matches!(self.state, State::Probed | State::Impossible)
+    }
+
+    pub fn libc_mapped(&mut self, binary: &Arc<Binary>, time_ns: u64) {
+        match self.libcs.iter_mut().find(|libc| Arc::ptr_eq(&libc.binary, binary)) {
+            Some(libc) => libc.mapped_ns = libc.mapped_ns.or(Some(time_ns)),
+            None => self.libcs.push(Libc { binary: binary.clone(), mapped_ns: Some(time_ns), probed: None }),
+        }
+    }
+
+    fn take_links(&mut self) -> Links {
+        self.libcs.iter_mut().filter_map(|libc| libc.probed.take()).map(|(links, _)| links).collect()
+    }
+
+    pub fn into_links(mut self) -> Links {
+        self.take_links()
+    }
+
+    fn attach(&mut self, kernel: &mut Kernel, shared: &mut SharedProbes) -> Result<()> {
+        let scope = if self.anchor == self.pid { Scope::Process(self.pid) } else { Scope::ProcessOf(self.anchor) };
+        for libc in self.libcs.iter_mut().filter(|libc| libc.probed.is_none()) {
+            // A process can take on a filter at any time, so it does not help to ask whether it has one now.
+            if !kernel.is_safe_under_seccomp() && (shared.everyone.is_some() || target::has_seccomp_filter(self.anchor))
+            {
+                bail!("on this kernel a probe can crash a process under a seccomp filter; use a newer kernel");
+            }
+            let mut attach =
+                |scope| kernel.probe_allocator(&libc.binary.image.open_path(), probes_of(&libc.binary), scope);
+            libc.probed = Some(match &mut shared.everyone {
+                None => (attach(scope)?, now_ns()),
+                Some(files) => {
+                    let known = files.iter().position(|(binary, ..)| Arc::ptr_eq(binary, &libc.binary));
+                    if known.is_none() {
+                        files.push((libc.binary.clone(), attach(Scope::Everyone)?, now_ns()));
+                    }
+                    (Links::default(), files[known.unwrap_or(files.len() - 1)].2)
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// When its calls began to be seen, and whether any could have been made before that.
+    fn probed_since(&self) -> Option<(u64, bool)> {
+        let times = self.libcs.iter().filter_map(|libc| Some((libc.mapped_ns?, libc.probed.as_ref()?.1)));
+        let (mapped_ns, probed_ns) = times.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+        Some((mapped_ns.max(probed_ns), probed_ns > mapped_ns))
+    }
+}
+
+impl SharedProbes {
+    pub fn new(gapless: bool) -> Self {
+        Self { everyone: gapless.then(Vec::new), inherited: Vec::new() }
+    }
+
+    pub fn note_inherited(&mut self, from: &Probing) {
+        for libc in from.libcs.iter().filter(|_| self.everyone.is_none()) {
+            if !self.inherited.iter().any(|binary| Arc::ptr_eq(binary, &libc.binary)) {
+                self.inherited.push(libc.binary.clone());
+            }
+        }
+    }
+
+    /// A dead process's probes slow every other user of those probes until they are closed.
+    pub fn retire(&mut self, probing: Probing, kernel: &mut Kernel) {
+        kernel.prober.close(probing.into_links());
+    }
+
+    pub fn take_links(&mut self) -> Links {
+        self.everyone.take().into_iter().flatten().map(|(_, links, _)| links).collect()
+    }
+}
+
+impl Follower {
+    pub(super) fn see_to_probes(&mut self, serial: u32) -> Option<()> {
+        let probing = &mut self.processes.get_mut(&serial)?.probing;
+        if probing.state == State::Impossible {
+            return None;
+        }
+        if let Err(error) = probing.attach(&mut self.kernel, &mut self.shared) {
+            let (pid, was_probed) = (probing.pid, probing.state == State::Probed);
+            probing.give_up();
+            self.shared.note_inherited(probing);
+            if was_probed {
+                self.tell(serial, now_ns(), Change::Incomplete);
+            }
+            if target::living_thread(pid).is_some() {
+                self.notice(format!("allocator calls of some processes are not traced: {}", error.root_cause()));
+            }
+            return None;
+        }
+        let (time_ns, late) = probing.probed_since().filter(|_| probing.state != State::Probed)?;
+        let after_gap = late && probing.state == State::Awaited;
+        probing.state = State::Probed;
+        self.tell(serial, time_ns, Change::Probed { after_gap });
+        Some(())
+    }
+
+    pub(super) fn thread_exited(&mut self, serial: u32, thread: u32, time_ns: u64) -> Option<()> {
+        let probing = &mut self.processes.get_mut(&serial)?.probing;
+        if probing.anchor != thread {
+            return None;
+        }
+        probing.anchor = target::living_thread(probing.pid).unwrap_or(probing.pid);
+        if self.shared.everyone.is_some() {
+            return None;
+        }
+        self.kernel.prober.close(probing.take_links());
+        self.unprobed.push_back(serial);
+        if probing.state == State::Probed {
+            probing.state = State::Wanted;
+            self.tell(serial, time_ns, Change::Unprobed);
+        }
+        Some(())
+    }
+
+    pub(super) fn clear_inherited_probes(&mut self) {
+        for binary in std::mem::take(&mut self.shared.inherited) {
+            self.kernel.clear_inherited_probes(&binary.image.open_path(), probes_of(&binary));
+        }
+    }
+
+    /// Whether the process is probed, or never will be.
+    pub fn is_settled(&self, pid: u32) -> bool {
+        self.processes.values().filter(|process| process.pid == pid).all(|process| process.probing.is_settled())
+    }
+}

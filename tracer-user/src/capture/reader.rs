@@ -1,0 +1,138 @@
+//! Empties the event rings into batches, on a thread that does nothing else.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use alloctop_ebpf::event::{Event, Sample};
+use alloctop_ebpf::python::PythonFrame;
+use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
+use bytemuck::{cast_slice, cast_slice_mut, from_bytes};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+
+use super::{is_empty, now_ns};
+
+const POLL_MS: u8 = 50;
+/// While this much waits for the later stages, events go on without their stacks.
+const BACKLOG_FOR_STACKS: usize = 32 << 20;
+/// Past this the rings are left to fill, and the kernel counts what is lost.
+const MOST_BACKLOG: usize = 96 << 20;
+const MOST_BATCH_BYTES: usize = 4 << 20;
+
+pub struct Batch {
+    /// Each record is its length in bytes and then its words.
+    words: Vec<u64>,
+    /// Every event that was complete by this time is in this batch or an earlier one.
+    pub complete_until_ns: u64,
+    backlog: Arc<AtomicUsize>,
+}
+
+pub struct Record<'a> {
+    pub event: &'a Event,
+    pub stack: Option<CopiedStack<'a>>,
+}
+
+pub struct CopiedStack<'a> {
+    pub sample: &'a Sample,
+    pub python: &'a [PythonFrame],
+    pub bytes: &'a [u8],
+}
+
+impl Batch {
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        let mut rest = self.words.as_slice();
+        std::iter::from_fn(move || {
+            let (&length, words) = rest.split_first()?;
+            let record;
+            (record, rest) = words.split_at((length as usize).div_ceil(8));
+            let (event, stack) = cast_slice(record)[..length as usize].split_at_checked(size_of::<Event>())?;
+            Some(Record { event: from_bytes(event), stack: CopiedStack::parse(stack) })
+        })
+    }
+
+    fn push(&mut self, record: &[u8]) {
+        self.words.push(record.len() as u64);
+        let start = self.words.len();
+        self.words.resize(start + record.len().div_ceil(8), 0);
+        cast_slice_mut(&mut self.words[start..])[..record.len()].copy_from_slice(record);
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(self.words.as_slice())
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        self.backlog.fetch_sub(self.bytes(), Relaxed);
+    }
+}
+
+impl<'a> CopiedStack<'a> {
+    #[inline]
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (sample, rest) = bytes.split_at_checked(size_of::<Sample>())?;
+        let sample: &Sample = from_bytes(sample);
+        let (python, bytes) = rest.split_at_checked(sample.python_frames as usize * size_of::<PythonFrame>())?;
+        Some(Self { sample, python: cast_slice(python), bytes })
+    }
+}
+
+pub struct Reader {
+    rings: Vec<RingBuf<MapData>>,
+    wakeups: Epoll,
+    backlog: Arc<AtomicUsize>,
+}
+
+impl Reader {
+    pub fn new(rings: Vec<RingBuf<MapData>>) -> Result<Self> {
+        let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        for ring in &rings {
+            // Edge-triggered, or every single event would end the wait.
+            wakeups.add(ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
+        }
+        Ok(Self { rings, wakeups, backlog: Arc::default() })
+    }
+
+    /// Sends batches, empty ones too, until `stop` is set or nobody takes them.
+    pub fn run(mut self, batches: &Sender<Batch>, stop: &AtomicBool) {
+        while !stop.load(Relaxed) {
+            if self.backlog.load(Relaxed) > MOST_BACKLOG {
+                std::thread::sleep(Duration::from_millis(1));
+                continue;
+            }
+            let (batch, more) = self.drain();
+            if batches.send(batch).is_err() {
+                return;
+            }
+            if !more {
+                let _ = self.wakeups.wait(&mut [EpollEvent::empty(); 8], POLL_MS);
+            }
+        }
+    }
+
+    /// Also says whether a ring held more than one batch takes.
+    fn drain(&mut self) -> (Batch, bool) {
+        let keep = if self.backlog.load(Relaxed) < BACKLOG_FOR_STACKS { usize::MAX } else { size_of::<Event>() };
+        let mut batch = Batch { words: Vec::new(), complete_until_ns: now_ns(), backlog: self.backlog.clone() };
+        let (share, mut more) = (MOST_BATCH_BYTES / self.rings.len(), false);
+        for ring in &mut self.rings {
+            let (limit, mut last_ns) = (batch.bytes() + share, 0);
+            while batch.bytes() < limit
+                && let Some(record) = ring.next()
+            {
+                last_ns = record.first_chunk().map_or(last_ns, |time| u64::from_ne_bytes(*time));
+                batch.push(&record[..record.len().min(keep)]);
+            }
+            more |= batch.bytes() >= limit;
+            // Behind a record that is half written there may be whole ones, but none older than the last one read.
+            if last_ns < batch.complete_until_ns && !is_empty(ring) {
+                batch.complete_until_ns = last_ns;
+            }
+        }
+        self.backlog.fetch_add(batch.bytes(), Relaxed);
+        (batch, more)
+    }
+}

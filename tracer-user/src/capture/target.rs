@@ -1,0 +1,68 @@
+//! Asks `/proc` about processes.
+
+use anyhow::Result;
+use procfs::process::{Process, Stat, StatFlags, all_processes};
+
+use crate::error::problem;
+
+const MOST_COMMAND_BYTES: u64 = 4096;
+
+fn stat(pid: u32) -> Option<Stat> {
+    Process::new(pid.try_into().ok()?).ok()?.stat().ok()
+}
+
+/// Refuses a pid that cannot be traced.
+pub fn check(pid: u32) -> Result<()> {
+    let find = "Find the job's pid with `pgrep -af NAME`; it must be the pid that alloctop's own container sees.";
+    let process = i32::try_from(pid).ok().and_then(|pid| Process::new(pid).ok());
+    let Some((stat, status)) = process.and_then(|process| Some((process.stat().ok()?, process.status().ok()?))) else {
+        return Err(problem(format!("there is no process with pid {pid}"), find));
+    };
+    let (cause, remedy) = if status.tgid as u32 == std::process::id() {
+        (format!("pid {pid} is alloctop itself"), find.to_owned())
+    } else if status.tgid as u32 != pid {
+        (
+            format!("{pid} is a thread of process {}", status.tgid),
+            format!("Use --pid {}: it covers every thread.", status.tgid),
+        )
+    } else if stat.flags & StatFlags::PF_KTHREAD.bits() != 0 {
+        (format!("pid {pid} is a kernel thread, which has no heap"), find.to_owned())
+    } else if living_thread(pid).is_none() {
+        (format!("process {pid} has already exited"), find.to_owned())
+    } else {
+        return Ok(());
+    };
+    Err(problem(cause, remedy))
+}
+
+/// The first thread if it lives, else another.
+pub fn living_thread(pid: u32) -> Option<u32> {
+    let tasks = Process::new(pid.try_into().ok()?).ok()?.tasks().ok()?;
+    let lives = |stat: Stat| stat.flags & StatFlags::PF_EXITING.bits() == 0;
+    tasks.flatten().find(|task| task.stat().is_ok_and(lives)).map(|task| task.tid as u32)
+}
+
+/// Those of `pids` that do not descend from another of them.
+pub fn eldest(pids: &[u32]) -> Vec<u32> {
+    let ancestors = |pid| std::iter::successors(stat(pid), |child| stat(child.ppid as u32)).skip(1).take(1024);
+    pids.iter().copied().filter(|&pid| !ancestors(pid).any(|elder| pids.contains(&(elder.pid as u32)))).collect()
+}
+
+/// Never alloctop itself, which may well have been started by one of them.
+pub fn children_of(parents: &[u32]) -> Vec<u32> {
+    let processes = all_processes().into_iter().flatten().flatten().filter_map(|process| process.stat().ok());
+    let children = processes.filter(|stat| parents.contains(&(stat.ppid as u32))).map(|stat| stat.pid as u32);
+    children.filter(|&pid| pid != std::process::id()).collect()
+}
+
+pub fn command(pid: u32) -> Option<String> {
+    use std::io::Read;
+    let mut bytes = Vec::new();
+    std::fs::File::open(format!("/proc/{pid}/cmdline")).ok()?.take(MOST_COMMAND_BYTES).read_to_end(&mut bytes).ok()?;
+    let command = String::from_utf8_lossy(&bytes).trim_end_matches('\0').replace('\0', " ");
+    (!command.is_empty()).then_some(command)
+}
+
+pub fn has_seccomp_filter(pid: u32) -> bool {
+    Process::new(pid as i32).and_then(|process| process.status()).is_ok_and(|status| status.seccomp != Some(0))
+}

@@ -1,0 +1,249 @@
+//! One process's figures, and its calls of the malloc family.
+
+use foldhash::HashMap;
+
+use super::blocks::{Blocks, ERA_MASK, Held};
+use super::coverage::Coverage;
+use super::sites::{Book, Sites};
+use super::space::{Entry, Space};
+use super::{Block, Event, Losses, Outcome};
+use crate::snapshot::{CallFigures, HeapTop, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole};
+
+pub struct Account {
+    book: Book,
+    coverage: Coverage,
+    calls: CallFigures,
+    blocks: Blocks,
+    era: u32,
+    /// The address that each running realloc was given, and its block if we knew it.
+    reallocating: HashMap<u32, (u64, Option<Held>)>,
+    space: Space,
+    released_bytes: u64,
+    /// The most that its blocks and its own mappings have come to at once.
+    most_held: u64,
+    losses: Losses,
+    lost_calls: u64,
+    lost_system_calls: u64,
+    incomplete: bool,
+}
+
+impl Account {
+    pub fn new(id: ProcessId, time_ns: u64, heap_top: u64) -> Self {
+        let mut space = Space::default();
+        space.restart(HeapTop { first: heap_top, last: heap_top, grown: 0, shrunk: 0 });
+        Self {
+            book: Book::new(id),
+            coverage: Coverage::new(time_ns),
+            calls: CallFigures::default(),
+            blocks: Blocks::default(),
+            era: 0,
+            reallocating: HashMap::default(),
+            space,
+            released_bytes: 0,
+            most_held: 0,
+            losses: Losses::default(),
+            lost_calls: 0,
+            lost_system_calls: 0,
+            incomplete: false,
+        }
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.coverage.has_ended()
+    }
+
+    #[inline]
+    pub fn apply(&mut self, sites: &mut Sites, time_ns: u64, event: Event) {
+        match event {
+            // Probes go in one by one. Until all are there, a block could be seen to come and not to go.
+            Event::Allocated(_) | Event::Freeing { .. } | Event::Reallocating { .. } | Event::Reallocated { .. }
+                if !self.coverage.is_probed() => {}
+            Event::Allocated(block) => self.allocate(sites, time_ns, block),
+            Event::Freeing { address, collecting } => {
+                let block = self.blocks.remove(address);
+                self.free(sites, time_ns, block, collecting);
+            }
+            _ if self.has_exited() => {}
+            _ => self.apply_rarer(sites, time_ns, event),
+        }
+    }
+
+    fn apply_rarer(&mut self, sites: &mut Sites, time_ns: u64, event: Event) {
+        let (space, entry) = (&mut self.space, &mut Entry { book: &mut self.book, sites, time_ns });
+        match event {
+            Event::Allocated(_) | Event::Freeing { .. } => {}
+            Event::Reallocating { call, address } => self.begin_realloc(sites, call, address),
+            Event::Reallocated { call, outcome } => self.end_realloc(sites, time_ns, call, outcome),
+            Event::BreakMoved { old, new, cause } => space.move_break(entry, old, new, cause),
+            Event::Mapped { start, length, kind, cause } => space.map(entry, start, length, kind, cause),
+            Event::Unmapping { call, start, length, collecting } => {
+                space.begin_unmap(entry, call, start, length, collecting)
+            }
+            Event::Unmapped { call, outcome } => space.end_unmap(entry, call, outcome),
+            Event::Protected { start, length, accessible, cause } => {
+                space.protect(entry, start, length, accessible, cause)
+            }
+            Event::Released { length } => self.released_bytes = self.released_bytes.saturating_add(length),
+            Event::Probed { after_gap } => self.coverage.probe(time_ns, after_gap),
+            Event::Unprobed => {
+                self.coverage.unprobe(time_ns);
+                self.end_era(sites);
+            }
+            Event::Incomplete => self.incomplete = true,
+            Event::Lost(losses) => self.count_losses(sites, losses),
+            Event::Executed { heap_top } => {
+                self.coverage.exec(time_ns);
+                self.book.drop_everything(sites);
+                self.space.restart(HeapTop { first: heap_top, last: heap_top, ..self.space.heap_top });
+                (self.blocks, self.reallocating) = Default::default();
+                self.calls =
+                    CallFigures { live_blocks: 0, live_bytes: 0, unknown_blocks: 0, unknown_bytes: 0, ..self.calls };
+            }
+            Event::Exited => {
+                self.coverage.end(time_ns);
+                (self.blocks, self.reallocating) = Default::default();
+                self.space.forget_ranges();
+            }
+        }
+        self.note_peak(sites);
+    }
+
+    #[inline]
+    fn allocate(&mut self, sites: &mut Sites, time_ns: u64, Block { address, size, caller, sample }: Block) {
+        let share = self.book.allocate(sites, (SiteKind::Malloc, SiteRole::Program), caller, sample, size);
+        self.put(sites, address, Held { size, era: self.era, share, since_ns: time_ns });
+        if let Some(share) = share {
+            self.book.hold(sites, share, size);
+        }
+        let calls = &mut self.calls;
+        calls.allocations += 1;
+        calls.allocated_bytes = calls.allocated_bytes.saturating_add(size);
+        calls.live_blocks += 1;
+        calls.live_bytes += size;
+        calls.peak_live_bytes = calls.peak_live_bytes.max(calls.live_bytes);
+        self.note_peak(sites);
+    }
+
+    /// An address that is handed out again proves that its old block was freed.
+    #[inline]
+    fn put(&mut self, sites: &mut Sites, address: u64, block: Held) {
+        if let Some(old) = self.blocks.insert(address, block) {
+            self.incomplete |= old.era == self.era;
+            self.release(sites, old);
+        }
+    }
+
+    #[inline]
+    fn free(&mut self, sites: &mut Sites, time_ns: u64, block: Option<Held>, collecting: bool) {
+        let Some(block) = block else {
+            self.calls.unmatched_frees += 1;
+            return;
+        };
+        self.calls.frees += 1;
+        self.release(sites, block);
+        // In a later era the address may have had another block meanwhile, so the lifetime is not known.
+        if let Some(share) = block.share.filter(|_| block.era == self.era) {
+            self.book.note_free(sites, share, block.size, time_ns.saturating_sub(block.since_ns), collecting);
+        }
+    }
+
+    #[inline]
+    fn release(&mut self, sites: &mut Sites, Held { size, era, share, .. }: Held) {
+        if era == self.era {
+            self.calls.live_blocks -= 1;
+            self.calls.live_bytes -= size;
+            share.inspect(|&share| self.book.release(sites, share, size));
+        } else {
+            self.calls.unknown_blocks -= 1;
+            self.calls.unknown_bytes -= size;
+            share.inspect(|&share| self.book.release_unknown(sites, share, size));
+        }
+    }
+
+    fn begin_realloc(&mut self, sites: &mut Sites, call: u32, address: u64) {
+        let block = self.blocks.remove(address);
+        if let Some((_, Some(abandoned))) = self.reallocating.insert(call, (address, block)) {
+            self.incomplete |= abandoned.era == self.era;
+            self.release(sites, abandoned);
+        }
+    }
+
+    fn end_realloc(&mut self, sites: &mut Sites, time_ns: u64, call: u32, outcome: Outcome<Block>) {
+        let (address, old) = self.reallocating.remove(&call).unwrap_or((0, None));
+        match (outcome, old) {
+            (Outcome::Failed, None) => {}
+            (Outcome::Failed, Some(old)) => self.put(sites, address, old),
+            (Outcome::Gone, _) => self.free(sites, time_ns, old, false),
+            (Outcome::Replaced(block), _) => {
+                self.free(sites, time_ns, old, false);
+                self.allocate(sites, time_ns, block);
+            }
+        }
+    }
+
+    fn count_losses(&mut self, sites: &mut Sites, losses: Losses) {
+        // Threads read the counts a moment before they report, so an older count may come after a newer one.
+        let advance = |seen: &mut u32, now: u32| {
+            let more = (now.wrapping_sub(*seen) as i32).max(0) as u32;
+            *seen = seen.wrapping_add(more);
+            u64::from(more)
+        };
+        let calls = advance(&mut self.losses.calls, losses.calls);
+        let system_calls = advance(&mut self.losses.system_calls, losses.system_calls);
+        self.lost_calls += calls;
+        self.lost_system_calls += system_calls;
+        if calls > 0 {
+            self.end_era(sites);
+        }
+        if system_calls > 0 {
+            self.book.lose_sight(sites, false);
+            self.space.restart(self.space.heap_top);
+        }
+    }
+
+    /// Any block may be freed unseen now, and must not pass for a leak.
+    fn end_era(&mut self, sites: &mut Sites) {
+        self.era = (self.era + 1) & ERA_MASK;
+        self.calls.unknown_blocks += std::mem::take(&mut self.calls.live_blocks);
+        self.calls.unknown_bytes += std::mem::take(&mut self.calls.live_bytes);
+        self.book.lose_sight(sites, true);
+    }
+
+    #[inline]
+    fn note_peak(&mut self, sites: &mut Sites) {
+        let held = self.calls.live_bytes + self.space.program_bytes;
+        if held > self.most_held {
+            self.most_held = held;
+            self.book.note_peak(sites);
+        }
+    }
+
+    fn saw_every_call(&self, coverage: &Coverage) -> bool {
+        coverage.ever_probed && !coverage.interrupted && !self.incomplete && self.lost_calls == 0
+    }
+
+    pub fn figures(&self, time_ns: u64) -> ProcessFigures {
+        let coverage = self.coverage.at(time_ns);
+        ProcessFigures {
+            calls: coverage.ever_probed.then_some(self.calls),
+            exact: self.saw_every_call(&coverage) && self.lost_system_calls == 0,
+            gap_ns: (coverage.ever_probed || (self.has_exited() && coverage.unprobed_ns == 0))
+                .then_some(coverage.gap_ns),
+            traced_ns: coverage.probed_ns + coverage.unprobed_ns,
+            probed_ns: coverage.probed_ns,
+            lost_events: self.lost_calls + self.lost_system_calls,
+            heap_top: Some(self.space.heap_top),
+            mapped_bytes: self.space.mapped_bytes,
+            released_bytes: self.released_bytes,
+            ..ProcessFigures::default()
+        }
+    }
+
+    pub fn publish_sites(&mut self, sites: &mut Sites, changes: &mut Vec<(SiteId, SiteFigures)>) {
+        let seen_all = [self.saw_every_call(&self.coverage), self.lost_system_calls == 0];
+        self.book.publish(sites, seen_all, changes);
+        if self.has_exited() {
+            self.book.close();
+        }
+    }
+}

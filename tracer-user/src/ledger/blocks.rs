@@ -1,0 +1,62 @@
+//! A process's malloc blocks by address, in sixteen bytes each unless they carry a stack.
+
+use foldhash::HashMap;
+
+use super::sites::Share;
+
+/// The table has 31 bits for an era.
+pub const ERA_MASK: u32 = u32::MAX >> 1;
+const SAMPLED: u64 = 1 << 63;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Held {
+    pub size: u64,
+    /// An era ends whenever a free may have gone unseen. Only the blocks of the present one are known to be live.
+    pub era: u32,
+    pub share: Option<Share>,
+    /// Kept only along with a share.
+    pub since_ns: u64,
+}
+
+#[derive(Default)]
+pub struct Blocks {
+    /// The era and the size; or [`SAMPLED`] and an index into `sampled`.
+    packed: HashMap<u64, u64>,
+    sampled: Vec<Held>,
+    vacant: Vec<u32>,
+}
+
+impl Blocks {
+    /// Returns the block that was thought to be at that address.
+    #[inline]
+    pub fn insert(&mut self, address: u64, block: Held) -> Option<Held> {
+        let packed = match (block.share, u32::try_from(block.size)) {
+            (None, Ok(size)) => u64::from(block.era) << 32 | u64::from(size),
+            _ => SAMPLED | self.keep(block) as u64,
+        };
+        self.packed.insert(address, packed).map(|old| self.unpack(old))
+    }
+
+    #[inline]
+    pub fn remove(&mut self, address: u64) -> Option<Held> {
+        self.packed.remove(&address).map(|packed| self.unpack(packed))
+    }
+
+    fn keep(&mut self, block: Held) -> usize {
+        let Some(index) = self.vacant.pop() else {
+            self.sampled.push(block);
+            return self.sampled.len() - 1;
+        };
+        self.sampled[index as usize] = block;
+        index as usize
+    }
+
+    #[inline]
+    fn unpack(&mut self, packed: u64) -> Held {
+        if packed & SAMPLED == 0 {
+            return Held { size: packed & u64::from(u32::MAX), era: (packed >> 32) as u32, share: None, since_ns: 0 };
+        }
+        self.vacant.push(packed as u32);
+        self.sampled[packed as u32 as usize]
+    }
+}

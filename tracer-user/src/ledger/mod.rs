@@ -1,0 +1,165 @@
+//! Who holds what: a pure fold of events, with no I/O and no clock.
+
+mod account;
+mod blocks;
+mod coverage;
+mod ranges;
+mod sites;
+mod space;
+#[cfg(test)]
+mod tests;
+
+use account::Account;
+pub use alloctop_ebpf::event::{LARGE, Losses};
+use sites::Sites;
+
+use crate::snapshot::{ProcessFigures, ProcessId, StackId, Table, Update};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Allocated(Block),
+    Freeing {
+        address: u64,
+        collecting: bool,
+    },
+    /// From here on the address may be handed to another thread.
+    Reallocating {
+        call: u32,
+        address: u64,
+    },
+    Reallocated {
+        call: u32,
+        outcome: Outcome<Block>,
+    },
+    BreakMoved {
+        old: u64,
+        new: u64,
+        cause: Cause,
+    },
+    Mapped {
+        start: u64,
+        length: u64,
+        kind: MapKind,
+        cause: Cause,
+    },
+    /// Begins munmap and mremap. From here on the range may be handed to another thread.
+    Unmapping {
+        call: u32,
+        start: u64,
+        length: u64,
+        collecting: bool,
+    },
+    Unmapped {
+        call: u32,
+        outcome: Outcome<Remap>,
+    },
+    Protected {
+        start: u64,
+        length: u64,
+        accessible: bool,
+        cause: Cause,
+    },
+    Released {
+        length: u64,
+    },
+    /// Allocator calls are seen from now on. `after_gap` if the time since the birth or exec went unseen.
+    Probed {
+        after_gap: bool,
+    },
+    Unprobed,
+    /// Some calls go unseen, and there is no telling how many.
+    Incomplete,
+    /// The running counts of this process's lost events.
+    Lost(Losses),
+    Executed {
+        heap_top: u64,
+    },
+    Exited,
+}
+
+/// How a call ended that had begun to give memory back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome<T> {
+    Failed,
+    Gone,
+    Replaced(T),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    pub address: u64,
+    pub size: u64,
+    /// A hash of where the call came from.
+    pub caller: u16,
+    pub sample: Option<Sample>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remap {
+    pub start: u64,
+    pub length: u64,
+    pub old_range_stays: bool,
+    pub cause: Cause,
+}
+
+/// A stack that stands for `weight` events like this one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub stack: StackId,
+    pub weight: u32,
+    /// False if the real stack could not be taken, and `stack` only says so.
+    pub taken: bool,
+}
+
+/// Who made a system call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub role: crate::snapshot::SiteRole,
+    pub sample: Option<Sample>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MapKind {
+    Anonymous,
+    /// `PROT_NONE`: it counts once `mprotect` opens it.
+    Reserved,
+    /// A file, or a thread's stack that begins as a reservation. It only replaces what was there.
+    Other,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    accounts: Table<ProcessId, Account>,
+    sites: Sites,
+    /// Processes whose last figures have not been published yet.
+    open: Vec<ProcessId>,
+}
+
+impl Ledger {
+    /// Every process starts from zero, a forked one too.
+    pub fn open_account(&mut self, time_ns: u64, heap_top: u64) -> ProcessId {
+        let id = self.accounts.push(Account::new(self.accounts.next_id(), time_ns, heap_top));
+        self.open.push(id);
+        id
+    }
+
+    #[inline]
+    pub fn apply(&mut self, process: ProcessId, time_ns: u64, event: Event) {
+        self.accounts[process].apply(&mut self.sites, time_ns, event);
+    }
+
+    pub fn figures(&self, process: ProcessId, time_ns: u64) -> ProcessFigures {
+        self.accounts[process].figures(time_ns)
+    }
+
+    /// Adds the figures of the living and the newly dead, and the sites that have changed since the last call.
+    pub fn publish(&mut self, time_ns: u64, update: &mut Update) {
+        self.open.retain(|&id| {
+            let account = &mut self.accounts[id];
+            update.process_figures.push((id, account.figures(time_ns)));
+            account.publish_sites(&mut self.sites, &mut update.site_figures);
+            !account.has_exited()
+        });
+        self.sites.take_new(&mut update.sites);
+    }
+}

@@ -1,0 +1,221 @@
+//! The figures of each site, and what one process needs to keep those of its own up to date cheaply.
+
+use foldhash::HashMap;
+
+use super::{LARGE, Sample};
+use crate::snapshot::{Frees, Id, ProcessId, Site, SiteFigures, SiteId, SiteKind, SiteRole, StackId, Table};
+
+/// What one sampled block or range adds to its site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub site: SiteId,
+    pub weight: u32,
+}
+
+#[derive(Default)]
+pub struct Sites {
+    rows: Table<SiteId, Row>,
+    published: usize,
+}
+
+struct Row {
+    site: Site,
+    figures: SiteFigures,
+    caller: u16,
+    /// Whether it is in each of its book's lists.
+    changed: bool,
+    changed_since_peak: bool,
+    holding: bool,
+}
+
+impl Sites {
+    pub fn take_new(&mut self, new: &mut Vec<Site>) {
+        new.extend(self.rows.rows()[self.published..].iter().map(|row| row.site));
+        self.published = self.rows.len();
+    }
+}
+
+/// One process's sites. Each list spares a walk over all of them.
+pub struct Book {
+    process: ProcessId,
+    by_place: HashMap<(SiteKind, SiteRole, StackId), SiteId>,
+    changed: Vec<SiteId>,
+    changed_since_peak: Vec<SiteId>,
+    /// Sites that may have live memory: of malloc, and of the other kinds.
+    holding: [Vec<SiteId>; 2],
+    still_exact: Vec<SiteId>,
+    /// A bit for each caller that has had a call without a stack. Only other callers' sites can be exact.
+    skipped_callers: Vec<u64>,
+    skipped_system_calls: bool,
+}
+
+impl Book {
+    pub fn new(process: ProcessId) -> Self {
+        let (by_place, changed, changed_since_peak, holding, still_exact, skipped_callers) = Default::default();
+        let skipped_system_calls = false;
+        Self {
+            process,
+            by_place,
+            changed,
+            changed_since_peak,
+            holding,
+            still_exact,
+            skipped_callers,
+            skipped_system_calls,
+        }
+    }
+
+    /// Frees the lists of a process that has exited.
+    pub fn close(&mut self) {
+        *self = Self::new(self.process);
+    }
+
+    /// Counts an allocation at its site. The caller goes on to [`Book::hold`] it.
+    #[inline]
+    pub fn allocate(
+        &mut self,
+        sites: &mut Sites,
+        (kind, role): (SiteKind, SiteRole),
+        caller: u16,
+        sample: Option<Sample>,
+        bytes: u64,
+    ) -> Option<Share> {
+        if !sample.is_some_and(|sample| sample.taken && sample.weight == 1) {
+            self.note_skipped(kind, caller);
+        }
+        let Sample { stack, weight, .. } = sample?;
+        let site = *self.by_place.entry((kind, role, stack)).or_insert_with(|| {
+            let figures = SiteFigures { exact: true, ..SiteFigures::default() };
+            let site = Site { process: self.process, kind, role, stack };
+            let row = Row { site, figures, caller, changed: false, changed_since_peak: false, holding: false };
+            self.still_exact.push(sites.rows.next_id());
+            sites.rows.push(row)
+        });
+        let figures = self.change(sites, site);
+        figures.allocations += u64::from(weight);
+        figures.allocated_bytes = figures.allocated_bytes.saturating_add(bytes.saturating_mul(weight.into()));
+        Some(Share { site, weight })
+    }
+
+    #[inline]
+    fn note_skipped(&mut self, kind: SiteKind, caller: u16) {
+        if kind != SiteKind::Malloc {
+            self.skipped_system_calls = true;
+            return;
+        }
+        if self.skipped_callers.is_empty() {
+            self.skipped_callers = vec![0; (1 << u16::BITS) / 64];
+        }
+        self.skipped_callers[usize::from(caller / 64)] |= 1 << (caller % 64);
+    }
+
+    pub fn hold(&mut self, sites: &mut Sites, share: Share, bytes: u64) {
+        let figures = self.change(sites, share.site);
+        figures.live_blocks += u64::from(share.weight);
+        figures.live_bytes += bytes * u64::from(share.weight);
+        let row = &mut sites.rows[share.site];
+        if !std::mem::replace(&mut row.holding, true) {
+            self.holding[usize::from(row.site.kind != SiteKind::Malloc)].push(share.site);
+        }
+    }
+
+    pub fn release(&mut self, sites: &mut Sites, share: Share, bytes: u64) {
+        let figures = self.change(sites, share.site);
+        figures.live_blocks -= u64::from(share.weight);
+        figures.live_bytes -= bytes * u64::from(share.weight);
+    }
+
+    /// A block of unknown fate has turned out to be gone.
+    pub fn release_unknown(&mut self, sites: &mut Sites, share: Share, bytes: u64) {
+        let figures = self.change(sites, share.site);
+        figures.unknown_blocks -= u64::from(share.weight);
+        figures.unknown_bytes -= bytes * u64::from(share.weight);
+    }
+
+    pub fn note_free(&mut self, sites: &mut Sites, share: Share, bytes: u64, lifetime_ns: u64, collecting: bool) {
+        if bytes < LARGE {
+            return;
+        }
+        let weight = u64::from(share.weight);
+        let add = |frees: &mut Frees| {
+            frees.blocks += weight;
+            frees.bytes = frees.bytes.saturating_add(bytes * weight);
+            frees.lifetime_us = frees.lifetime_us.saturating_add(lifetime_ns / 1000 * weight);
+        };
+        let figures = self.change(sites, share.site);
+        add(&mut figures.large_frees);
+        if collecting {
+            add(&mut figures.collected);
+        }
+    }
+
+    /// What is live at the malloc sites, or at the others, may be freed unseen.
+    pub fn lose_sight(&mut self, sites: &mut Sites, of_malloc: bool) {
+        for site in std::mem::take(&mut self.holding[usize::from(!of_malloc)]) {
+            sites.rows[site].holding = false;
+            let figures = self.change(sites, site);
+            figures.unknown_blocks += std::mem::take(&mut figures.live_blocks);
+            figures.unknown_bytes += std::mem::take(&mut figures.live_bytes);
+        }
+    }
+
+    /// The address space is gone, and with it everything that was or may have been live.
+    pub fn drop_everything(&mut self, sites: &mut Sites) {
+        let all: Vec<SiteId> = self.by_place.values().copied().collect();
+        for site in all {
+            let figures = sites.rows[site].figures;
+            if figures.live_blocks > 0 || figures.unknown_blocks > 0 {
+                let emptied =
+                    SiteFigures { live_blocks: 0, live_bytes: 0, unknown_blocks: 0, unknown_bytes: 0, ..figures };
+                *self.change(sites, site) = emptied;
+            }
+        }
+    }
+
+    #[inline]
+    pub fn note_peak(&mut self, sites: &mut Sites) {
+        for site in self.changed_since_peak.drain(..) {
+            let row = &mut sites.rows[site];
+            (row.changed_since_peak, row.figures.peak_bytes) = (false, row.figures.live_bytes);
+            if !std::mem::replace(&mut row.changed, true) {
+                self.changed.push(site);
+            }
+        }
+    }
+
+    fn change<'a>(&mut self, sites: &'a mut Sites, site: SiteId) -> &'a mut SiteFigures {
+        let row = &mut sites.rows[site];
+        if !std::mem::replace(&mut row.changed, true) {
+            self.changed.push(site);
+        }
+        if !std::mem::replace(&mut row.changed_since_peak, true) {
+            self.changed_since_peak.push(site);
+        }
+        &mut row.figures
+    }
+
+    /// `seen_all` says whether every allocator call was seen, and whether every system call was.
+    pub fn publish(&mut self, sites: &mut Sites, seen_all: [bool; 2], changes: &mut Vec<(SiteId, SiteFigures)>) {
+        for site in std::mem::take(&mut self.still_exact) {
+            let Row { site: Site { kind, .. }, caller, .. } = sites.rows[site];
+            let skipped =
+                self.skipped_callers.get(usize::from(caller / 64)).is_some_and(|bits| bits >> (caller % 64) & 1 == 1);
+            let exact = if kind == SiteKind::Malloc {
+                seen_all[0] && !skipped
+            } else {
+                seen_all[1] && !self.skipped_system_calls
+            };
+            if exact {
+                self.still_exact.push(site);
+            } else {
+                self.change(sites, site).exact = false;
+            }
+        }
+        self.changed.sort_unstable_by_key(|site| site.index());
+        changes.extend(self.changed.drain(..).map(|site| {
+            let row = &mut sites.rows[site];
+            row.changed = false;
+            (site, row.figures)
+        }));
+    }
+}

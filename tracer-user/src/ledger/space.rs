@@ -1,0 +1,177 @@
+//! A process's anonymous mappings and its brk heap.
+
+use foldhash::HashMap;
+
+use super::ranges::{Range, Ranges};
+use super::sites::{Book, Share, Sites};
+use super::{Cause, MapKind, Outcome, Remap};
+use crate::snapshot::{HeapTop, SiteKind, SiteRole};
+
+#[derive(Clone, Copy)]
+struct Use {
+    accessible: bool,
+    role: SiteRole,
+    share: Option<Share>,
+    since_ns: u64,
+}
+
+struct Unmapping {
+    start: u64,
+    pieces: Vec<Range<Use>>,
+    collecting: bool,
+}
+
+/// Where the sites' figures are kept, and the time of the event at hand.
+pub struct Entry<'a> {
+    pub book: &'a mut Book,
+    pub sites: &'a mut Sites,
+    pub time_ns: u64,
+}
+
+#[derive(Default)]
+pub struct Space {
+    mappings: Ranges<Use>,
+    heap: Ranges<Use>,
+    unmapping: HashMap<u32, Unmapping>,
+    pub heap_top: HeapTop,
+    pub mapped_bytes: u64,
+    /// The part of `mapped_bytes` that no traced allocator mapped for itself.
+    pub program_bytes: u64,
+}
+
+impl Space {
+    /// Forgets every range; the heap top's movements so far stay.
+    pub fn restart(&mut self, heap_top: HeapTop) {
+        *self = Self { heap_top, ..Self::default() };
+    }
+
+    /// Frees the tables of a process that has exited, and keeps its last figures.
+    pub fn forget_ranges(&mut self) {
+        (self.mappings, self.heap, self.unmapping) = Default::default();
+    }
+
+    pub fn move_break(&mut self, entry: &mut Entry, old: u64, new: u64, cause: Cause) {
+        self.heap_top.last = new;
+        self.heap_top.grown += new.saturating_sub(old);
+        self.heap_top.shrunk += old.saturating_sub(new);
+        for piece in cut(&mut self.heap, entry, old.min(new), u64::MAX, |_| true) {
+            if let Some(share) = piece.value.share {
+                entry.book.release(entry.sites, share, piece.length());
+            }
+        }
+        if new > old
+            && let Some(share) = take(entry, SiteKind::Brk, cause, new - old)
+        {
+            let value = Use { accessible: true, role: cause.role, share: Some(share), since_ns: entry.time_ns };
+            self.heap.insert(Range { start: old, end: new, value });
+        }
+    }
+
+    pub fn map(&mut self, entry: &mut Entry, start: u64, length: u64, kind: MapKind, cause: Cause) {
+        let end = start.saturating_add(length);
+        for piece in cut(&mut self.mappings, entry, start, end, |_| true) {
+            self.give_back(entry, &piece, false);
+        }
+        match kind {
+            MapKind::Anonymous => self.open(entry, start, end, cause),
+            MapKind::Reserved => self.reserve(start, end, cause.role),
+            MapKind::Other => {}
+        }
+    }
+
+    pub fn protect(&mut self, entry: &mut Entry, start: u64, length: u64, accessible: bool, cause: Cause) {
+        let end = start.saturating_add(length);
+        for piece in cut(&mut self.mappings, entry, start, end, |value| value.accessible != accessible) {
+            if accessible {
+                let owned = cause.role.allocator_owned() || piece.value.role.allocator_owned();
+                let role = if owned { SiteRole::ThreadArena } else { cause.role };
+                self.open(entry, piece.start, piece.end, Cause { role, ..cause });
+            } else {
+                self.give_back(entry, &piece, false);
+                self.reserve(piece.start, piece.end, piece.value.role);
+            }
+        }
+    }
+
+    pub fn begin_unmap(&mut self, entry: &mut Entry, call: u32, start: u64, length: u64, collecting: bool) {
+        let pieces = cut(&mut self.mappings, entry, start, start.saturating_add(length), |_| true);
+        // A call whose end was not seen is taken to have succeeded.
+        self.end_unmap(entry, call, Outcome::Gone);
+        self.unmapping.insert(call, Unmapping { start, pieces, collecting });
+    }
+
+    pub fn end_unmap(&mut self, entry: &mut Entry, call: u32, outcome: Outcome<Remap>) {
+        let Unmapping { start, pieces, collecting } =
+            self.unmapping.remove(&call).unwrap_or(Unmapping { start: 0, pieces: Vec::new(), collecting: false });
+        let moved = pieces.first().filter(|piece| piece.start == start).map(|piece| piece.value);
+        let stays = matches!(outcome, Outcome::Failed | Outcome::Replaced(Remap { old_range_stays: true, .. }));
+        for piece in pieces {
+            if stays {
+                self.map(
+                    entry,
+                    piece.start,
+                    piece.length(),
+                    MapKind::Other,
+                    Cause { role: piece.value.role, sample: None },
+                );
+                self.mappings.insert(piece);
+            } else {
+                self.give_back(entry, &piece, collecting);
+            }
+        }
+        if let Outcome::Replaced(Remap { start, length, cause, .. }) = outcome {
+            // Of a range older than the trace we know that it is anonymous only if malloc moves it.
+            let kind = match moved {
+                Some(Use { accessible: false, .. }) => MapKind::Reserved,
+                None if !cause.role.allocator_owned() => MapKind::Other,
+                _ => MapKind::Anonymous,
+            };
+            self.map(entry, start, length, kind, cause);
+        }
+    }
+
+    fn reserve(&mut self, start: u64, end: u64, role: SiteRole) {
+        self.mappings.insert(Range { start, end, value: Use { accessible: false, role, share: None, since_ns: 0 } });
+    }
+
+    fn open(&mut self, entry: &mut Entry, start: u64, end: u64, cause: Cause) {
+        let share = take(entry, SiteKind::Mmap, cause, end - start);
+        let value = Use { accessible: true, role: cause.role, share, since_ns: entry.time_ns };
+        self.mappings.insert(Range { start, end, value });
+        self.mapped_bytes += end - start;
+        self.program_bytes += if cause.role.allocator_owned() { 0 } else { end - start };
+    }
+
+    fn give_back(&mut self, entry: &mut Entry, piece: &Range<Use>, collecting: bool) {
+        let (Use { accessible, role, share, since_ns }, bytes) = (piece.value, piece.length());
+        if accessible {
+            self.mapped_bytes -= bytes;
+            self.program_bytes -= if role.allocator_owned() { 0 } else { bytes };
+        }
+        if let Some(share) = share {
+            entry.book.release(entry.sites, share, bytes);
+            entry.book.note_free(entry.sites, share, bytes, entry.time_ns.saturating_sub(since_ns), collecting);
+        }
+    }
+}
+
+fn take(entry: &mut Entry, kind: SiteKind, cause: Cause, bytes: u64) -> Option<Share> {
+    let share = entry.book.allocate(entry.sites, (kind, cause.role), 0, cause.sample, bytes)?;
+    entry.book.hold(entry.sites, share, bytes);
+    Some(share)
+}
+
+/// Each piece of a range counts as a live block of its site.
+fn cut(
+    ranges: &mut Ranges<Use>,
+    entry: &mut Entry,
+    start: u64,
+    end: u64,
+    wanted: impl Fn(&Use) -> bool,
+) -> Vec<Range<Use>> {
+    ranges.cut(start, end, wanted, |value| {
+        if let Some(share) = value.share {
+            entry.book.hold(entry.sites, share, 0);
+        }
+    })
+}

@@ -1,0 +1,229 @@
+//! Merges capture's news and events by time, and passes them through the stacks to the ledger.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use alloctop_ebpf::event::{flag, kind};
+use anyhow::Result;
+use foldhash::HashMap;
+
+use super::translate::translate;
+use super::watcher::Watcher;
+use crate::capture::news::{Birth, Change, News};
+use crate::capture::{Batch, Record, now_ns};
+use crate::ledger::{Event, Ledger, Losses, Sample};
+use crate::snapshot::{Ending, Exit, Mapping, Mode, Notice, ProcessId, ProcessInfo, TraceInfo, Update};
+use crate::stacks::{CodeMap, PerfMapFile, Stacker};
+
+pub struct Aggregator {
+    /// By the kernel side's serial.
+    living: HashMap<u32, Process>,
+    books: Books,
+    time_ns: u64,
+    lost_by_the_dead: u64,
+    lost_by_nobody: u64,
+}
+
+/// Everything that is not one process's own.
+struct Books {
+    started_ns: u64,
+    ledger: Ledger,
+    stacker: Stacker,
+    watcher: Watcher,
+    update: Update,
+    told_of_dropped_stacks: bool,
+}
+
+struct Process {
+    id: ProcessId,
+    info: ProcessInfo,
+    code_map: CodeMap,
+    perf_map: Arc<PerfMapFile>,
+    losses: Losses,
+    /// News that its events have not caught up with, oldest first.
+    ahead: VecDeque<(u64, Change)>,
+}
+
+impl Aggregator {
+    pub fn new(started_ns: u64, mode: Mode) -> Result<Self> {
+        let names = nix::sys::utsname::uname()?;
+        let unix_ns = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        let trace = TraceInfo {
+            started_unix_ns: unix_ns.saturating_sub(now_ns() - started_ns),
+            host: names.nodename().to_string_lossy().into_owned(),
+            kernel: names.release().to_string_lossy().into_owned(),
+            mode,
+        };
+        let books = Books {
+            started_ns,
+            ledger: Ledger::default(),
+            stacker: Stacker::new()?,
+            watcher: Watcher::start()?,
+            update: Update { trace: Some(trace), ..Update::default() },
+            told_of_dropped_stacks: false,
+        };
+        Ok(Self { living: HashMap::default(), books, time_ns: started_ns, lost_by_the_dead: 0, lost_by_nobody: 0 })
+    }
+
+    pub fn all_exited(&self) -> bool {
+        self.living.is_empty()
+    }
+
+    pub fn hear(&mut self, news: Vec<News>) {
+        for item in news {
+            match item {
+                News::Born { process, time_ns, birth } => self.born(process, time_ns, birth),
+                News::Changed { process, time_ns, change } => {
+                    if let Some(Process { ahead, .. }) = self.living.get_mut(&process) {
+                        ahead
+                            .insert(ahead.partition_point(|&(earlier_ns, _)| earlier_ns <= time_ns), (time_ns, change));
+                    }
+                }
+                News::PythonText(text) => self.books.stacker.learn(text),
+                News::Lost(total) => self.lost_by_nobody = total,
+                News::Notice(text) => self.books.notice(self.time_ns, text),
+            }
+        }
+    }
+
+    fn born(&mut self, serial: u32, time_ns: u64, birth: Birth) {
+        let Birth { pid, ppid, parent, forked, name, command, heap_top } = birth;
+        let parent = parent.and_then(|parent| self.living.get(&parent));
+        let mut code_map = CodeMap::default();
+        if let Some(parent) = parent.filter(|_| forked) {
+            code_map = parent.code_map.forked();
+            // The parent's own events may be lagging, but all of this happened before the fork.
+            for (_, change) in &parent.ahead {
+                match change {
+                    Change::Executed { .. } => code_map = CodeMap::default(),
+                    Change::Mapped(code) => drop(self.books.stacker.map(&mut code_map, code)),
+                    _ => {}
+                }
+            }
+        }
+        let id = self.books.ledger.open_account(time_ns, heap_top);
+        let started_ns = if forked { self.books.since_start(time_ns) } else { 0 };
+        let info = ProcessInfo { pid, ppid, parent: parent.map(|it| it.id), name, command, started_ns, exit: None };
+        self.books.update.processes.push((id, info.clone()));
+        self.books.watcher.watch(id, pid);
+        let (perf_map, losses, ahead) = (PerfMapFile::of(pid), Losses::default(), VecDeque::new());
+        self.living.insert(serial, Process { id, info, code_map, perf_map, losses, ahead });
+    }
+
+    pub fn fold(&mut self, batch: &Batch) {
+        let mut records = batch.records().peekable();
+        while let Some(first) = records.next() {
+            let serial = first.event.process;
+            let Some(process) = self.living.get_mut(&serial) else { continue };
+            process.fold(&mut self.books, first);
+            while let Some(record) = records.next_if(|record| record.event.process == serial) {
+                process.fold(&mut self.books, record);
+            }
+        }
+        self.time_ns = self.time_ns.max(batch.complete_until_ns);
+        self.living.retain(|_, process| {
+            process.catch_up(&mut self.books, self.time_ns);
+            if process.info.exit.is_some() {
+                self.lost_by_the_dead += self.books.ledger.figures(process.id, self.time_ns).lost_events;
+            }
+            process.info.exit.is_none()
+        });
+    }
+
+    pub fn publish(&mut self, ending: Option<Ending>) -> Update {
+        let Books { ledger, stacker, watcher, update, .. } = &mut self.books;
+        for process in self.living.values_mut() {
+            if watcher.describe(process.id, &mut process.info) {
+                update.processes.push((process.id, process.info.clone()));
+            }
+        }
+        stacker.publish(update, ending.is_some());
+        ledger.publish(self.time_ns, update);
+        watcher.publish(update, ending.is_some());
+        let living: u64 = self.living.values().map(|it| ledger.figures(it.id, self.time_ns).lost_events).sum();
+        let lost_events = living + self.lost_by_the_dead + self.lost_by_nobody;
+        Update {
+            time_ns: self.books.since_start(self.time_ns),
+            lost_events,
+            ending,
+            ..std::mem::take(&mut self.books.update)
+        }
+    }
+}
+
+impl Books {
+    fn since_start(&self, time_ns: u64) -> u64 {
+        time_ns.saturating_sub(self.started_ns)
+    }
+
+    fn notice(&mut self, time_ns: u64, text: String) {
+        self.update.notices.push(Notice { time_ns: self.since_start(time_ns), text });
+    }
+}
+
+impl Process {
+    #[inline]
+    fn fold(&mut self, books: &mut Books, Record { event: raw, stack }: Record) {
+        self.catch_up(books, raw.time_ns);
+        if raw.losses != self.losses {
+            self.losses = raw.losses;
+            books.ledger.apply(self.id, raw.time_ns, Event::Lost(raw.losses));
+        }
+        let (mut sample, mut python_arena_bytes) = (None, None);
+        if let Some(copy) = stack {
+            let taken = books.stacker.take(&self.code_map, &self.perf_map, &copy);
+            sample = Some(Sample { stack: taken.stack, weight: raw.weight, taken: true });
+            python_arena_bytes = taken.python_arena_bytes;
+        } else if raw.weight != 0 {
+            sample = Some(Sample { stack: books.stacker.not_taken(), weight: raw.weight, taken: false });
+            if !std::mem::replace(&mut books.told_of_dropped_stacks, true) {
+                let text = "stacks came faster than they could be read, so some allocations are counted without one";
+                books.notice(raw.time_ns, text.into());
+            }
+        }
+        // Libraries that come to lie there are news of their own; this is for generated code in an old one's place.
+        if raw.kind == kind::MAPPED && raw.flags & flag::ANONYMOUS != 0 {
+            self.code_map.remove(raw.address, raw.address.saturating_add(raw.size));
+        }
+        if let Some(event) = translate(raw, sample, python_arena_bytes) {
+            books.ledger.apply(self.id, raw.time_ns, event);
+        }
+    }
+
+    #[inline]
+    fn catch_up(&mut self, books: &mut Books, until_ns: u64) {
+        while let Some((time_ns, change)) = self.ahead.pop_front_if(|(time_ns, _)| *time_ns <= until_ns) {
+            self.change(books, time_ns, change);
+        }
+    }
+
+    fn change(&mut self, books: &mut Books, time_ns: u64, change: Change) {
+        let event = match change {
+            Change::Mapped(code) => {
+                let module = books.stacker.map(&mut self.code_map, &code);
+                let (start, end, file_offset) = (code.start, code.end, code.file_offset);
+                let mapping = Mapping { time_ns: books.since_start(time_ns), module, start, end, file_offset };
+                return books.update.mappings.push((self.id, mapping));
+            }
+            Change::Executed { name, command, heap_top } => {
+                (self.info.name, self.info.command) = (name, command);
+                (self.code_map, self.perf_map) = (CodeMap::default(), PerfMapFile::of(self.info.pid));
+                books.update.processes.push((self.id, self.info.clone()));
+                books.watcher.watch(self.id, self.info.pid);
+                Event::Executed { heap_top }
+            }
+            Change::Exited { status, oom_killed } => {
+                self.info.exit = Some(Exit { time_ns: books.since_start(time_ns), status, oom_killed });
+                books.update.processes.push((self.id, self.info.clone()));
+                books.watcher.forget(self.id);
+                Event::Exited
+            }
+            Change::Probed { after_gap } => Event::Probed { after_gap },
+            Change::Unprobed => Event::Unprobed,
+            Change::Incomplete => Event::Incomplete,
+            Change::Lost(losses) => Event::Lost(losses),
+        };
+        books.ledger.apply(self.id, time_ns, event);
+    }
+}

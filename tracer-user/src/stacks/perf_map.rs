@@ -1,0 +1,113 @@
+//! Names for generated code, from the `/tmp/perf-PID.map` that JIT compilers write on request.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use foldhash::HashMap;
+use procfs::process::Process;
+
+use crate::capture::files::{in_root_of, open_plain_file};
+
+const MOST_FILE_BYTES: u64 = 256 << 20;
+const READ_BYTES: usize = 1 << 20;
+
+/// A process's map, opened the first time that its generated code is met.
+pub struct PerfMapFile {
+    pid: u32,
+    since: SystemTime,
+    file: OnceLock<File>,
+}
+
+impl PerfMapFile {
+    pub fn of(pid: u32) -> Arc<Self> {
+        // We hear of a process a little late, and file times are coarse.
+        Arc::new(Self { pid, since: SystemTime::now() - Duration::from_secs(2), file: OnceLock::new() })
+    }
+
+    pub(super) fn try_open(&self) -> Option<&File> {
+        if self.file.get().is_none() {
+            let _ = self.file.set(self.open()?);
+        }
+        self.file.get()
+    }
+
+    fn open(&self) -> Option<File> {
+        let path = |pid| PathBuf::from(format!("/tmp/perf-{pid}.map"));
+        let status = Process::new(self.pid as i32).and_then(|process| process.status());
+        let Some(status) = status.ok().filter(|status| status.vmsize.is_some()) else {
+            // It has exited. An older file is that of another process with the same pid.
+            return open_plain_file(&path(self.pid as i32), |file| {
+                file.modified().is_ok_and(|time| time >= self.since)
+            });
+        };
+        let own_pid = status.nspid.and_then(|pids| pids.last().copied()).unwrap_or(status.tgid);
+        open_plain_file(&in_root_of(self.pid, &path(own_pid)), |file| file.uid() == status.fuid)
+    }
+}
+
+#[derive(Default)]
+pub struct PerfMaps(HashMap<usize, (Arc<PerfMapFile>, Parsed)>);
+
+#[derive(Default)]
+struct Parsed {
+    bytes_read: u64,
+    /// By start: the end and the name.
+    functions: BTreeMap<u64, (u64, Box<str>)>,
+}
+
+impl PerfMaps {
+    pub fn name(&mut self, map: &Arc<PerfMapFile>, address: u64) -> Option<&str> {
+        let file = map.try_open()?;
+        let (_, parsed) = self.0.entry(Arc::as_ptr(map) as usize).or_insert_with(|| (map.clone(), Parsed::default()));
+        parsed.read_on(file);
+        parsed.name(address)
+    }
+}
+
+impl Parsed {
+    /// The file grows as code is compiled, and may end in half a line.
+    fn read_on(&mut self, file: &File) {
+        let size = file.metadata().map_or(0, |metadata| metadata.len()).min(MOST_FILE_BYTES);
+        while self.bytes_read < size {
+            let mut buffer = vec![0; READ_BYTES.min((size - self.bytes_read) as usize)];
+            let length = file.read_at(&mut buffer, self.bytes_read).unwrap_or(0);
+            let whole_lines = buffer[..length].iter().rposition(|&byte| byte == b'\n').map(|last| last + 1);
+            let Some(used) = whole_lines.or((length == READ_BYTES).then_some(length)) else { return };
+            self.add(&String::from_utf8_lossy(&buffer[..used]));
+            self.bytes_read += used as u64;
+        }
+    }
+
+    fn add(&mut self, lines: &str) {
+        let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
+        self.functions.extend(lines.lines().filter_map(|line| {
+            let (start, rest) = line.trim().split_once(char::is_whitespace)?;
+            let (length, name) = rest.trim_start().split_once(char::is_whitespace)?;
+            Some((hex(start)?, (hex(start)?.checked_add(hex(length)?)?, name.trim_start().into())))
+        }));
+    }
+
+    fn name(&self, address: u64) -> Option<&str> {
+        let (_, (end, name)) = self.functions.range(..=address).next_back()?;
+        (address < *end).then_some(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn later_lines_replace_earlier_ones_and_bad_ones_are_skipped() {
+        let mut parsed = Parsed::default();
+        parsed.add("1000 20 old\nnonsense\nffffffffffffffff 2 wraps\n0x1000 0x10 py::new name\r\n");
+        assert_eq!(parsed.name(0x100f), Some("py::new name"));
+        assert_eq!(parsed.name(0x1010), None);
+        assert_eq!(parsed.name(0xfff), None);
+        assert_eq!(parsed.name(u64::MAX), None);
+    }
+}

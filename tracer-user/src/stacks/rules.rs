@@ -1,0 +1,155 @@
+//! Reads `.eh_frame`: how to find the caller of the code at an address.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection, UnwindTableRow,
+};
+
+use crate::arch::{CALLEE_SAVED, RETURN_ADDRESS};
+use crate::capture::binary::Binary;
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+/// The frame's address, or CFA, is what the stack pointer was before the call.
+#[derive(Clone)]
+pub enum Rule {
+    /// The return address lies just below the CFA.
+    Usual {
+        register: u8,
+        offset: i32,
+        /// Where each callee-saved register is kept, from the CFA; 0 if it is unchanged.
+        saved: [i16; CALLEE_SAVED.len()],
+    },
+    Unusual(Arc<UnusualRule>),
+    /// The thread's first frame.
+    Outermost,
+    Missing,
+}
+
+/// As for a signal's frame, or a function that realigns the stack.
+pub struct UnusualRule {
+    pub cfa: Value,
+    pub registers: Vec<(usize, Source)>,
+    /// The caller was interrupted, so its address is that of an instruction and not a return address.
+    pub interrupted: bool,
+}
+
+pub enum Value {
+    Register { register: usize, offset: i64 },
+    Cfa { offset: i64 },
+    Expression(Box<[u8]>),
+}
+
+pub enum Source {
+    Is(Value),
+    At(Value),
+}
+
+pub struct Tables {
+    binary: Arc<Binary>,
+    /// Each function's start and its entry's offset, for a file without the linker's own index.
+    index: Option<Vec<(u64, usize)>>,
+}
+
+impl Tables {
+    pub fn new(binary: Arc<Binary>) -> Self {
+        Self { binary, index: None }
+    }
+
+    pub fn binary(&self) -> &Arc<Binary> {
+        &self.binary
+    }
+
+    pub fn function(&mut self, address: u64) -> Option<Range<u64>> {
+        self.entry(address).map(|(_, _, entry)| entry.initial_address()..entry.end_address())
+    }
+
+    pub fn rule(&mut self, address: u64) -> Rule {
+        let Some((section, bases, entry)) = self.entry(address) else { return Rule::Missing };
+        let mut context = UnwindContext::new();
+        let Ok(row) = entry.unwind_info_for_address(&section, &bases, &mut context, address) else {
+            return Rule::Missing;
+        };
+        if matches!(row.register(Register(RETURN_ADDRESS as u16)), None | Some(RegisterRule::Undefined)) {
+            return Rule::Outermost;
+        }
+        let interrupted = entry.is_signal_trampoline();
+        usual(row).filter(|_| !interrupted).or_else(|| unusual(row, &section, interrupted)).unwrap_or(Rule::Missing)
+    }
+
+    fn entry(&mut self, address: u64) -> Option<(EhFrame<Bytes<'_>>, BaseAddresses, FrameDescriptionEntry<Bytes<'_>>)> {
+        let image = &self.binary.image;
+        let frames = image.eh_frame.clone()?;
+        let section = EhFrame::new(image.get(frames.clone())?, LittleEndian);
+        let bases = BaseAddresses::default().set_eh_frame(frames.start);
+        let offset = match image.eh_frame_hdr.clone() {
+            Some(header) => {
+                let bases = bases.clone().set_eh_frame_hdr(header.start);
+                let header = EhFrameHdr::new(image.get(header)?, LittleEndian).parse(&bases, 8).ok()?;
+                let entry = header.table()?.lookup(address, &bases).ok()?.direct().ok()?;
+                entry.checked_sub(frames.start)? as usize
+            }
+            None => {
+                let index = self.index.get_or_insert_with(|| index(&section, &bases));
+                index[index.partition_point(|&(start, _)| start <= address).checked_sub(1)?].1
+            }
+        };
+        let entry = section.fde_from_offset(&bases, EhFrameOffset(offset), EhFrame::cie_from_offset).ok()?;
+        entry.contains(address).then_some((section, bases, entry))
+    }
+}
+
+fn index(section: &EhFrame<Bytes>, bases: &BaseAddresses) -> Vec<(u64, usize)> {
+    let (mut entries, mut index) = (section.entries(bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        if let CieOrFde::Fde(partial) = entry {
+            index
+                .extend(partial.parse(EhFrame::cie_from_offset).map(|entry| (entry.initial_address(), entry.offset())));
+        }
+    }
+    index.sort_unstable();
+    index
+}
+
+fn usual(row: &UnwindTableRow<usize>) -> Option<Rule> {
+    let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+    let mut saved = [0; CALLEE_SAVED.len()];
+    for (place, register) in saved.iter_mut().zip(CALLEE_SAVED) {
+        *place = match row.register(Register(register as u16)) {
+            None | Some(RegisterRule::Undefined | RegisterRule::SameValue) => 0,
+            Some(RegisterRule::Offset(offset)) => offset.try_into().ok()?,
+            Some(_) => return None,
+        };
+    }
+    let returns_as_usual = row.register(Register(RETURN_ADDRESS as u16)) == Some(RegisterRule::Offset(-8));
+    let register = u8::try_from(register.0).ok().filter(|&register| usize::from(register) < RETURN_ADDRESS)?;
+    returns_as_usual.then_some(Rule::Usual { register, offset: offset.try_into().ok()?, saved })
+}
+
+fn unusual(row: &UnwindTableRow<usize>, section: &EhFrame<Bytes>, interrupted: bool) -> Option<Rule> {
+    const LONGEST_EXPRESSION: usize = 256;
+    let expression = |expression: &gimli::UnwindExpression<usize>| {
+        let bytes = expression.get(section).ok()?.0.slice();
+        (bytes.len() <= LONGEST_EXPRESSION).then(|| Value::Expression(bytes.into()))
+    };
+    let cfa = match row.cfa() {
+        &CfaRule::RegisterAndOffset { register, offset } => Value::Register { register: register.0.into(), offset },
+        CfaRule::Expression(bytes) => expression(bytes)?,
+    };
+    let mut registers = Vec::new();
+    for (register, rule) in row.registers().filter(|(register, _)| usize::from(register.0) <= RETURN_ADDRESS) {
+        let source = match rule {
+            &RegisterRule::Offset(offset) => Source::At(Value::Cfa { offset }),
+            &RegisterRule::ValOffset(offset) => Source::Is(Value::Cfa { offset }),
+            RegisterRule::Register(other) => Source::Is(Value::Register { register: other.0.into(), offset: 0 }),
+            RegisterRule::Expression(bytes) => Source::At(expression(bytes)?),
+            RegisterRule::ValExpression(bytes) => Source::Is(expression(bytes)?),
+            _ => continue,
+        };
+        registers.push((register.0.into(), source));
+    }
+    Some(Rule::Unusual(Arc::new(UnusualRule { cfa, registers, interrupted })))
+}

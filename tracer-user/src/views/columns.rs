@@ -1,13 +1,15 @@
 //! The figures that a table of processes can show.
 
 use super::format::{UNMEASURED, bytes, count, marked, signed_bytes};
-use crate::snapshot::{CallFigures, Process};
+use crate::snapshot::{CallFigures, Process, ProcessFigures};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Column {
     Pid,
     Allocations,
+    AllocationRate,
     Frees,
+    FreeRate,
     LiveBlocks,
     Live,
     Peak,
@@ -19,11 +21,13 @@ pub enum Column {
 }
 
 impl Column {
-    pub fn title(self) -> &'static str {
+    fn title(self) -> &'static str {
         match self {
             Self::Pid => "PID",
             Self::Allocations => "ALLOCS",
+            Self::AllocationRate => "ALLOC/s",
             Self::Frees => "FREES",
+            Self::FreeRate => "FREE/s",
             Self::LiveBlocks => "BLOCKS",
             Self::Live => "LIVE",
             Self::Peak => "PEAK",
@@ -35,14 +39,13 @@ impl Column {
         }
     }
 
-    /// `None` if it was not measured.
-    pub fn value(self, process: &Process) -> Option<i128> {
-        let figures = &process.figures;
+    /// The figure behind the column, which for a rate is the running total. `None` if it was not measured.
+    pub fn measure(self, figures: &ProcessFigures) -> Option<i128> {
         let call = |figure: fn(CallFigures) -> u64| figures.calls.map(figure);
         let value = match self {
-            Self::Pid => Some(process.info.pid.into()),
-            Self::Allocations => call(|calls| calls.allocations),
-            Self::Frees => call(|calls| calls.frees),
+            Self::Pid => None,
+            Self::Allocations | Self::AllocationRate => call(|calls| calls.allocations),
+            Self::Frees | Self::FreeRate => call(|calls| calls.frees),
             Self::LiveBlocks => call(|calls| calls.live_blocks),
             Self::Live => call(|calls| calls.live_bytes),
             Self::Peak => call(|calls| calls.peak_live_bytes),
@@ -56,21 +59,50 @@ impl Column {
     }
 
     pub fn cell(self, process: &Process) -> String {
-        let Some(value) = self.value(process) else { return UNMEASURED.into() };
-        let (figures, unsigned) = (&process.figures, value as u64);
+        let figures = &process.figures;
+        let value = match self {
+            Self::Pid => Some(process.info.pid.into()),
+            Self::AllocationRate | Self::FreeRate => self.rate(process),
+            _ => self.measure(figures),
+        };
+        let Some(value) = value else { return UNMEASURED.into() };
         match self {
             Self::Pid => value.to_string(),
-            Self::Allocations | Self::Frees | Self::LiveBlocks => marked(count(unsigned), figures.exact),
-            Self::Live | Self::Peak | Self::Unknown => marked(bytes(unsigned), figures.exact),
+            Self::Allocations | Self::AllocationRate | Self::Frees | Self::FreeRate | Self::LiveBlocks => {
+                marked(count(value as u64), figures.exact)
+            }
+            Self::Live | Self::Peak | Self::Unknown => marked(bytes(value as u64), figures.exact),
             Self::HeapTop => format!("{value:#x}"),
-            Self::HeapMoved => signed_bytes(value),
-            Self::Mapped => marked(bytes(unsigned), figures.lost_events == 0),
-            Self::Rss => bytes(unsigned),
+            Self::HeapMoved => marked(signed_bytes(value), figures.lost_events == 0),
+            Self::Mapped => marked(bytes(value as u64), figures.lost_events == 0),
+            Self::Rss => bytes(value as u64),
         }
     }
 
-    /// Bytes of unknown fate take a column only when there are some.
-    pub fn is_needed(self, processes: &[Process]) -> bool {
-        self != Self::Unknown || processes.iter().any(|process| self.value(process) > Some(0))
+    fn rate(self, process: &Process) -> Option<i128> {
+        let rate = process.history.per_second(|figures| Some(self.measure(figures)? as u64));
+        rate.filter(|_| process.info.exit.is_none()).map(|rate| rate.round() as i128)
     }
+
+    /// What its usual figures take, so that a live table keeps still.
+    fn least_width(self) -> usize {
+        match self {
+            Self::Live | Self::Peak | Self::Unknown | Self::Mapped | Self::Rss => "0.00 MiB".len(),
+            _ => 0,
+        }
+    }
+}
+
+/// A line of titles and one for each process, with `gap` after every column. Bytes of unknown fate take a column only
+/// where there are some.
+pub fn lay_out(columns: impl IntoIterator<Item = Column>, processes: &[&Process], gap: &str) -> Vec<String> {
+    let any_unknown = processes.iter().any(|process| Column::Unknown.measure(&process.figures) > Some(0));
+    let mut lines = vec![String::new(); processes.len() + 1];
+    for column in columns.into_iter().filter(|&column| column != Column::Unknown || any_unknown) {
+        let figures = processes.iter().map(|process| column.cell(process));
+        let cells: Vec<String> = std::iter::once(column.title().into()).chain(figures).collect();
+        let width = cells.iter().map(String::len).fold(column.least_width(), usize::max);
+        lines.iter_mut().zip(cells).for_each(|(line, cell)| *line += &format!("{cell:>width$}{gap}"));
+    }
+    lines
 }

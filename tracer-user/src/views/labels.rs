@@ -4,7 +4,9 @@ use nix::sys::signal::Signal;
 
 use super::format::{bytes, counted, duration, marked, safe};
 use crate::snapshot::query::{Branch, Place};
-use crate::snapshot::{Ending, Exit, FrameKind, Mode, ProcessInfo, ShownFrame, Site, SiteKind, SiteRole, Snapshot};
+use crate::snapshot::{
+    Ending, Exit, FrameKind, Mode, ProcessInfo, ShownFrame, ShownStack, Site, SiteKind, SiteRole, Snapshot,
+};
 
 pub fn mode(mode: Mode) -> &'static str {
     match mode {
@@ -94,6 +96,12 @@ pub fn warnings(snapshot: &Snapshot) -> Vec<String> {
     });
     let notices = snapshot.notices.iter().map(|notice| safe(&notice.text).into_owned());
     killed.chain(lost).chain(notices).collect()
+}
+
+/// How many frames lie inside the one to blame.
+pub fn lead_depth(stack: &ShownStack) -> usize {
+    let lead = stack.lead();
+    stack.frames.iter().position(|frame| std::ptr::eq(frame, lead)).unwrap_or(0)
 }
 
 /// A frame in few columns, with the place first since C++ names are long: `data.py:33 load`.

@@ -1,9 +1,13 @@
 //! Everything that shows a [`Snapshot`](crate::snapshot::Snapshot) to a person or a script.
 
-pub mod columns;
+mod columns;
 pub mod format;
 pub mod json;
 pub mod labels;
+#[cfg(test)]
+mod sample;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod tui;
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
 
-use super::columns::Column;
+use super::columns::{Column, lay_out};
 use super::format::{bytes, counted, duration, fit, marked, safe};
 use super::{ReportOptions, labels};
 use crate::snapshot::query::{self, Grouping, Place, SharedPlace};
@@ -47,15 +47,9 @@ impl Report<'_> {
         let processes = &self.snapshot.processes;
         let listed = largest_processes(self.snapshot);
         let tree = query::tree(self.snapshot, |id| listed[id.index()]);
-        let mut lines = vec![String::new(); tree.len() + 1];
-        for column in [Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, Rss] {
-            if column.is_needed(processes.rows()) {
-                let figures = tree.iter().map(|branch| column.cell(&processes[branch.process]));
-                let cells: Vec<String> = std::iter::once(column.title().into()).chain(figures).collect();
-                let width = cells.iter().map(String::len).max().unwrap_or(0);
-                lines.iter_mut().zip(cells).for_each(|(line, cell)| *line += &format!("{cell:>width$}  "));
-            }
-        }
+        let rows: Vec<_> = tree.iter().map(|branch| &processes[branch.process]).collect();
+        let lines =
+            lay_out([Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, Rss], &rows, "  ");
         writeln!(self.out, "\n{}COMMAND", lines[0])?;
         for (line, branch) in lines[1..].iter().zip(&tree) {
             writeln!(self.out, "{line}{}", fit(&labels::branch(branch, &processes[branch.process].info), WIDEST_NAME))?;
@@ -134,7 +128,9 @@ impl Report<'_> {
 /// For each process, whether it is among those that the report has room for.
 fn largest_processes(snapshot: &Snapshot) -> Vec<bool> {
     let mut by_size: Vec<_> = snapshot.processes.iter().collect();
-    by_size.sort_by_key(|(_, process)| Reverse(Column::Peak.value(process).max(Column::Rss.value(process))));
+    by_size.sort_by_key(|(_, process)| {
+        Reverse(Column::Peak.measure(&process.figures).max(Column::Rss.measure(&process.figures)))
+    });
     let mut listed = vec![false; by_size.len()];
     by_size.iter().take(MOST_PROCESSES).for_each(|(id, _)| listed[id.index()] = true);
     listed
@@ -142,7 +138,7 @@ fn largest_processes(snapshot: &Snapshot) -> Vec<bool> {
 
 /// The depths of the frames that say most about a stack, innermost first.
 fn telling_frames(stack: &ShownStack, most: usize) -> Vec<usize> {
-    let lead = stack.frames.iter().position(|frame| std::ptr::eq(frame, stack.lead())).unwrap_or(0);
+    let lead = labels::lead_depth(stack);
     let mut depths: Vec<usize> = (0..stack.frames.len()).collect();
     depths.sort_by_key(|&depth| match &stack.frames[depth] {
         _ if depth == lead => 0,

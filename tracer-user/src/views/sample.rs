@@ -1,0 +1,119 @@
+//! A scripted training job for the views' tests.
+
+use crate::snapshot::script::Call::{self, Cut, Native, Python};
+use crate::snapshot::script::Script;
+use crate::snapshot::{
+    CallFigures, Exit, HeapTop, Memory, Notice, ProcessFigures, ProcessId, SiteFigures, SiteKind, SiteRole,
+};
+
+pub const SECOND: u64 = 1_000_000_000;
+pub const MIB: u64 = 1 << 20;
+const INTERPRETER: &str = "/env/bin/python3.12";
+const TORCH: &str = "/env/lib/python3.12/site-packages/torch/lib/libc10.so";
+const EVAL: Call = Native("_PyEval_EvalFrameDefault", INTERPRETER);
+const START: Call = Native("_start", INTERPRETER);
+
+pub fn holding(live_bytes: u64, allocations: u64, exact: bool) -> SiteFigures {
+    let live_blocks = live_bytes.div_ceil(MIB);
+    SiteFigures {
+        exact,
+        allocations,
+        allocated_bytes: live_bytes + allocations * 64,
+        live_blocks,
+        live_bytes,
+        ..Default::default()
+    }
+}
+
+pub fn add(script: &mut Script, process: ProcessId, calls: &[Call], figures: SiteFigures) {
+    let site = script.site(process, SiteKind::Malloc, SiteRole::Program, calls);
+    script.site_figures(site, figures);
+}
+
+pub fn figures(seconds: u64, calls_a_second: u64, live_bytes: u64) -> ProcessFigures {
+    let (allocations, live_blocks) = (seconds * calls_a_second, live_bytes.div_ceil(MIB));
+    let calls = CallFigures {
+        allocations,
+        frees: allocations - live_blocks,
+        allocated_bytes: allocations * 64 + live_bytes,
+        live_blocks,
+        live_bytes,
+        peak_live_bytes: live_bytes,
+        ..CallFigures::default()
+    };
+    let grown = live_bytes / 2;
+    ProcessFigures {
+        calls: Some(calls),
+        exact: true,
+        gap_ns: Some(0),
+        traced_ns: seconds * SECOND,
+        probed_ns: seconds * SECOND,
+        heap_top: Some(HeapTop { first: 0x5555_0000_0000, last: 0x5555_0000_0000 + grown, grown, shrunk: 0 }),
+        mapped_bytes: 8 * MIB,
+        memory: Memory { rss: Some(100 * MIB + live_bytes), ..Memory::default() },
+        ..ProcessFigures::default()
+    }
+}
+
+/// A trainer and two workers that leak at `data.py:33`, after 20 seconds.
+pub fn training() -> Script {
+    let mut script = Script::new();
+    let trainer = script.process(100, None, "/env/bin/python train.py --steps 800");
+    let workers = [101, 102].map(|pid| script.process(pid, Some(trainer), "/env/bin/python train.py --steps 800"));
+    add_trainer_sites(&mut script, trainer);
+    for (worker, leak) in workers.into_iter().zip([200, 100]) {
+        let calls = [
+            Native("c10::alloc_cpu(unsigned long)", TORCH),
+            Python("Images.__getitem__", "/job/data.py", 33),
+            EVAL,
+            START,
+        ];
+        add(&mut script, worker, &calls, holding(leak * MIB, leak, true));
+    }
+    for second in 1..=20 {
+        script.figures(trainer, figures(second, 313_000, (40 + second) * MIB));
+        script.figures(workers[0], figures(second, 2000, second * 10 * MIB));
+        script.figures(workers[1], figures(second, 1000, second * 5 * MIB));
+        script.tick(second * SECOND);
+    }
+    script
+}
+
+fn add_trainer_sites(script: &mut Script, trainer: ProcessId) {
+    let main = Python("<module>", "/job/train.py", 80);
+    let forward = |inner: Call<'static>, plumbing: Call<'static>| {
+        let layer = Python("Conv2d.forward", "/env/lib/python3.12/site-packages/torch/nn/conv.py", 548);
+        [inner, layer, plumbing, Python("step", "/job/train.py", 52), EVAL, main, EVAL, START]
+    };
+    let tensor = Native("c10::alloc_cpu(unsigned long)", TORCH);
+    add(script, trainer, &forward(tensor, EVAL), holding(24 * MIB, 9000, true));
+    add(script, trainer, &forward(tensor, Native("PyObject_Call", INTERPRETER)), holding(6 * MIB, 1000, true));
+    add(script, trainer, &forward(Native("c10::TensorImpl::make", TORCH), EVAL), holding(MIB, 6_000_000, false));
+    add(script, trainer, &[Native("worker_loop", TORCH), Cut("[no unwind table]")], holding(2 * MIB, 40, true));
+    let import = Python("_find_and_load", "<frozen importlib._bootstrap>", 1360);
+    let importing = [Native("init_module", TORCH), import, Python("<module>", "/job/train.py", 3), EVAL, START];
+    add(script, trainer, &importing, holding(27 * MIB, 50_000, true));
+    let objects = [Native("_PyObject_Malloc", INTERPRETER), Python("log", "/job/train.py", 61), EVAL, main, START];
+    let arenas = script.site(trainer, SiteKind::Mmap, SiteRole::PythonObjects, &objects);
+    script.site_figures(arenas, holding(8 * MIB, 8, true));
+    let top = script.site(trainer, SiteKind::Brk, SiteRole::Allocator, &forward(tensor, EVAL));
+    script.site_figures(top, holding(30 * MIB, 12, true));
+}
+
+/// A second later: events were lost, a worker was killed, and a process with a hostile name was never probed.
+pub fn troubled() -> Script {
+    let mut script = training();
+    let mut hit = figures(21, 313_000, 2 * MIB);
+    (hit.exact, hit.lost_events) = (false, 1234);
+    hit.calls = hit.calls.map(|calls| CallFigures { unknown_blocks: 60, unknown_bytes: 60 * MIB, ..calls });
+    script.figures(ProcessId(0), hit);
+    script.next.lost_events = 1234;
+    script.exit(ProcessId(1), Exit { time_ns: 21 * SECOND, status: Some(libc::SIGKILL), oom_killed: true });
+    let hostile = script.process(103, Some(ProcessId(2)), "sh\x1b[2J\n-c");
+    script.figures(hostile, ProcessFigures::default());
+    let unknown = SiteFigures { unknown_blocks: 5, unknown_bytes: 5 * MIB, ..holding(400 * MIB, 400, false) };
+    add(&mut script, ProcessId(0), &[Python("evil\x1b]0;title\x07", "/job/\u{202e}yp.a", 1)], unknown);
+    script.next.notices.push(Notice { time_ns: 21 * SECOND, text: "pid 103 is static, so its calls go unseen".into() });
+    script.tick(21 * SECOND);
+    script
+}

@@ -1,0 +1,122 @@
+use serde_json::{Value, json};
+
+use super::sample::{self, MIB, holding};
+use super::{ReportOptions, json, text};
+use crate::snapshot::query::{self, Grouping, Merger};
+use crate::snapshot::script::{Call, Script};
+use crate::snapshot::{Ending, Folding, LocationId, Snapshot};
+
+fn as_text(snapshot: &Snapshot, options: &ReportOptions) -> String {
+    let mut out = Vec::new();
+    text::write(snapshot, options, &mut out).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+fn as_json(snapshot: &Snapshot, options: &ReportOptions) -> Value {
+    let mut out = Vec::new();
+    json::write(snapshot, options, &mut out).unwrap();
+    serde_json::from_slice(&out).unwrap()
+}
+
+#[test]
+fn the_text_report_leads_with_the_users_line() {
+    let mut script = sample::training();
+    script.next.ending = Some(Ending::DurationReached);
+    insta::assert_snapshot!(as_text(script.tick(20 * sample::SECOND), &ReportOptions::default()));
+}
+
+#[test]
+fn the_text_report_tells_of_trouble_and_keeps_names_as_text() {
+    let options = ReportOptions { grouping: Grouping::Line, top: 2, ..ReportOptions::default() };
+    let report = as_text(&sample::troubled().snapshot, &options);
+    assert!(!report.contains(['\x1b', '\x07', '\u{202e}']));
+    insta::assert_snapshot!(report);
+}
+
+#[test]
+fn a_shortened_stack_keeps_the_users_line_and_the_cut() {
+    let mut script = Script::new();
+    let process = script.process(1, None, "job");
+    let mut calls = vec![Call::Native("inner", "/usr/lib/libdeep.so"); 100];
+    calls.extend([Call::Python("mine", "job.py", 7), Call::Cut("[too deep]")]);
+    sample::add(&mut script, process, &calls, holding(MIB, 1, true));
+    let report = as_text(script.tick(1), &ReportOptions { frames: 4, ..ReportOptions::default() });
+    assert!(report.contains("       … 98 frames\n     > mine  job.py:7\n       [too deep]\n"), "{report}");
+}
+
+#[test]
+fn json_has_null_for_what_was_not_measured() {
+    let report = as_json(&sample::troubled().snapshot, &ReportOptions::default());
+    assert_eq!([&report["schema"], &report["lost_events"]], [1, 1234]);
+    assert_eq!((&report["ending"], &report["findings"]), (&json!("abrupt"), &json!([])));
+    let [trainer, killed, _, unprobed] = &report["processes"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert_eq!([&trainer["live_bytes"], &trainer["unknown_bytes"]], [2 * MIB, 60 * MIB]);
+    assert_eq!(killed["exit"], json!({"time_ns": 21 * sample::SECOND, "code": null, "signal": 9, "oom_killed": true}));
+    let calls = ["allocations", "frees", "unmatched_frees", "allocated_bytes", "live_blocks", "live_bytes"];
+    for field in calls.into_iter().chain(["peak_live_bytes", "gap_ns", "heap_top", "census"]) {
+        assert_eq!(unprobed.get(field), Some(&Value::Null), "{field}");
+    }
+    assert_eq!(unprobed["memory"], json!({"rss": null, "pss": null, "uss": null}));
+}
+
+#[test]
+fn json_sites_add_up_however_they_are_merged() {
+    let snapshot = sample::training().snapshot;
+    let live: u64 = snapshot.sites.rows().iter().map(|(_, figures)| figures.live_bytes).sum();
+    for (folding, grouping, entries) in [
+        (Folding::None, Grouping::Stack, 9),
+        (Folding::Plumbing, Grouping::Stack, 8),
+        (Folding::Libraries, Grouping::Stack, 7),
+        (Folding::None, Grouping::Line, 7),
+    ] {
+        let report = as_json(&snapshot, &ReportOptions { folding, grouping, ..ReportOptions::default() });
+        let sites = report["sites"].as_array().unwrap();
+        assert_eq!(sites.len(), entries, "{folding:?} {grouping:?}");
+        assert_eq!(sites.iter().map(|site| site["live_bytes"].as_u64().unwrap()).sum::<u64>(), live);
+        assert_eq!(sites[0]["lead"]["line"], 33);
+    }
+}
+
+#[test]
+fn json_frames_run_from_the_innermost() {
+    let report = as_json(&sample::training().snapshot, &ReportOptions::default());
+    let cut = report["sites"].as_array().unwrap().iter().find(|site| !site["cut"].is_null()).unwrap();
+    let frame = |function, module: Value| json!({"function": function, "file": null, "line": null, "module": module, "language": "native", "user": false});
+    let torch = json!("/env/lib/python3.12/site-packages/torch/lib/libc10.so");
+    assert_eq!(cut["frames"], json!([frame("worker_loop", torch), frame("[no unwind table]", Value::Null)]));
+}
+
+#[test]
+fn stacks_merge_once_their_names_arrive() {
+    let mut script = Script::new();
+    let process = script.process(1, None, "job");
+    for (caller, exact) in [("one", true), ("other", false)] {
+        let calls = [Call::Native("grow", "/job/bin"), Call::Native(caller, "/job/bin")];
+        sample::add(&mut script, process, &calls, holding(MIB, 1, exact));
+    }
+    let mut merger = Merger::new(Folding::None);
+    let merge = |merger: &mut Merger, snapshot: &Snapshot| {
+        snapshot.sites.rows().iter().for_each(|(site, _)| merger.learn(&snapshot.stacks, site.stack));
+        merger.merge(snapshot.sites.rows(), Grouping::Stack)
+    };
+    assert_eq!(merge(&mut merger, script.tick(1)).len(), 2);
+
+    let (one, other) = (LocationId(0), LocationId(2));
+    script.next.names.push((other, script.snapshot.stacks.locations[one].frames.clone()));
+    merger.forget(&script.tick(2).stacks, [other]);
+    let [place] = merge(&mut merger, &script.snapshot)[..] else { panic!("not merged") };
+    assert_eq!((place.figures.live_bytes, place.figures.exact), (2 * MIB, false));
+}
+
+#[test]
+fn the_children_of_a_hidden_process_move_up() {
+    let mut script = Script::new();
+    let root = script.process(1, None, "root");
+    let hidden = script.process(2, Some(root), "hidden");
+    let sibling = script.process(3, Some(root), "sibling");
+    let orphan = script.process(4, Some(hidden), "orphan");
+    let snapshot = script.tick(1);
+    let shape = |tree: Vec<query::Branch>| tree.iter().map(|branch| (branch.process, branch.depth)).collect::<Vec<_>>();
+    assert_eq!(shape(query::tree(snapshot, |_| true)), [(root, 0), (hidden, 1), (orphan, 2), (sibling, 1)]);
+    assert_eq!(shape(query::tree(snapshot, |id| id != hidden)), [(root, 0), (sibling, 1), (orphan, 1)]);
+}

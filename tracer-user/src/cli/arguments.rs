@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
+use crate::launch::{elevated, relay};
 use crate::offline;
 use crate::session::Settings;
 use crate::snapshot::Mode;
@@ -40,6 +41,8 @@ pub struct Arguments {
 pub(super) enum Subcommand {
     #[command(flatten)]
     Offline(offline::Command),
+    #[command(name = relay::SUBCOMMAND, hide = true)]
+    Relay(relay::Arguments),
 }
 
 #[derive(Debug, clap::Args)]
@@ -65,6 +68,8 @@ pub(super) struct TraceArguments {
     /// Record to FILE (.alloctop by convention)
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     pub output: Option<PathBuf>,
+    #[arg(long = elevated::FLAG, hide = true)]
+    pub tracer_for: Option<elevated::Link>,
     #[command(flatten)]
     pub report: ReportOptions,
 }
@@ -121,7 +126,7 @@ impl TraceArguments {
 
     fn misuse(&self) -> Option<(ErrorKind, &'static str)> {
         let outputs = self.json.as_deref().zip(self.output.as_deref());
-        if self.pids.is_empty() && self.command.is_empty() {
+        if self.pids.is_empty() && self.command.is_empty() && self.tracer_for.is_none() {
             let advice = "nothing to trace: give a running process, as in `sudo alloctop --pid 1234`, or a command, \
                           as in `alloctop -- python train.py`";
             Some((ErrorKind::MissingRequiredArgument, advice))

@@ -1,8 +1,10 @@
 //! The command line: what was asked for, and how the run ends.
 
 mod arguments;
+mod launched;
 mod outputs;
 mod signals;
+mod source;
 mod trace;
 
 use std::io::Write;
@@ -13,7 +15,7 @@ use anyhow::Result;
 pub use arguments::Arguments;
 use arguments::Subcommand;
 
-use crate::launch::Unrunnable;
+use crate::launch::{Unrunnable, elevated, relay};
 use crate::views::format::safe;
 use crate::{offline, output};
 
@@ -32,9 +34,11 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<u8> {
-    match arguments.subcommand {
-        None => return trace::run(&arguments.trace),
-        Some(Subcommand::Offline(command)) => offline::run(command)?,
+    match (arguments.subcommand, &arguments.trace.tracer_for) {
+        (None, None) => return trace::run(&arguments.trace),
+        (None, Some(link)) => elevated::serve(link, &arguments.trace.tracing.settings())?,
+        (Some(Subcommand::Offline(command)), _) => offline::run(command)?,
+        (Some(Subcommand::Relay(arguments)), _) => relay::run(arguments)?,
     }
     Ok(0)
 }

@@ -6,24 +6,23 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::arguments::TraceArguments;
+use super::launched::{Beside, Launched};
 use super::outputs::{self, Outputs};
-use super::signals::{Caught, Signals};
+use super::signals::Signals;
+use super::source::Source;
 use super::{FAILURE, complain, say};
 use crate::error::problem;
-use crate::launch::{Child, Program, Streams};
+use crate::launch::Program;
 use crate::output::is_closed_pipe;
-use crate::session::{Session, Target};
 use crate::snapshot::{Ending, Snapshot, Update};
 use crate::views::format::safe;
 use crate::views::labels;
+use crate::views::tui::{self, Screen};
 
 /// Returns the exit status.
 pub fn run(arguments: &TraceArguments) -> Result<u8> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
-        let program = (!arguments.command.is_empty()).then(|| Program::find(&arguments.command)).transpose()?;
-        let outputs = Outputs::open(arguments)?;
-        let mut trace = Trace::start(arguments, program, outputs)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut trace = Trace::start(arguments).await?;
         trace.follow().await;
         trace.finish().await
     })
@@ -31,33 +30,54 @@ pub fn run(arguments: &TraceArguments) -> Result<u8> {
 
 struct Trace<'a> {
     arguments: &'a TraceArguments,
-    session: Session,
+    source: Source,
     snapshot: Snapshot,
     outputs: Outputs,
     signals: Signals,
-    child: Option<Child>,
+    screen: Option<Screen>,
+    launched: Option<Launched>,
 }
 
 impl<'a> Trace<'a> {
-    fn start(arguments: &'a TraceArguments, program: Option<Program>, outputs: Outputs) -> Result<Self> {
-        let mut streams = Streams::default();
-        if arguments.data_on_stdout() {
-            streams.send_stdout_to_stderr()?;
-        }
+    async fn start(arguments: &'a TraceArguments) -> Result<Self> {
+        let program = (!arguments.command.is_empty()).then(|| Program::find(&arguments.command)).transpose()?;
+        let outputs = Outputs::open(arguments)?;
+        let interactive = !arguments.batch && !arguments.data_on_stdout() && tui::is_available();
+        let beside = match (interactive, arguments.data_on_stdout()) {
+            (true, _) => Beside::Tui,
+            (_, true) => Beside::DataOnStdout,
+            _ => Beside::Nothing,
+        };
         // Forked first, so that it inherits none of the handlers and limits that tracing sets.
-        let (child, release) = program.map(|program| program.hold(streams)).transpose()?.unzip();
+        let (launched, release) = program.map(|program| Launched::hold(program, beside)).transpose()?.unzip();
         let signals = Signals::catch()?;
-        let mut pids = child.as_ref().map_or_else(|| arguments.pids.clone(), |child| vec![child.pid()]);
+        let mut pids = launched.as_ref().map_or_else(|| arguments.pids.clone(), |launched| vec![launched.pid()]);
         pids.sort_unstable();
         pids.dedup();
         let settings = arguments.tracing.settings();
-        let session = match release {
-            None => Session::start(Target::Pids(pids.clone()), &settings)?,
-            Some(release) => Session::start(Target::Held { pid: pids[0], release }, &settings)?,
+        let source = match release {
+            None => Source::attach(pids.clone(), &settings)?,
+            Some(release) => Source::launch(pids[0], release, &settings).await?,
         };
-        let pids = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
-        say(&format!("tracing pid {pids} in {} mode; Ctrl-C ends it", labels::mode(settings.mode)));
-        Ok(Self { arguments, session, snapshot: Snapshot::default(), outputs, signals, child })
+        let mut trace =
+            Self { arguments, source, snapshot: Snapshot::default(), outputs, signals, screen: None, launched };
+        if interactive {
+            trace.open_screen();
+        }
+        if trace.screen.is_none() {
+            let pids = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
+            say(&format!("tracing pid {pids} in {} mode; Ctrl-C ends it", labels::mode(settings.mode)));
+        }
+        Ok(trace)
+    }
+
+    /// A command may be running by now, so the trace goes on without the screen if it must.
+    fn open_screen(&mut self) {
+        let hint = self.launched.as_ref().and_then(Launched::hint);
+        self.screen = Screen::open(&self.arguments.report, hint).inspect_err(complain).ok();
+        if let (None, Some(launched)) = (&self.screen, &mut self.launched) {
+            launched.show_output();
+        }
     }
 
     /// Returns when the session is over.
@@ -66,66 +86,78 @@ impl<'a> Trace<'a> {
         let mut stopping = false;
         loop {
             let ending = tokio::select! {
-                update = self.session.next() => {
+                biased;
+                caught = self.signals.next() => {
+                    self.launched.iter().for_each(|launched| launched.pass_on(caught));
+                    Ending::Signal(caught.signal as i32)
+                }
+                () = &mut time_up, if !stopping => Ending::DurationReached,
+                () = left(&mut self.screen), if !stopping => Ending::Quit,
+                update = self.source.next() => {
                     let Some(update) = update else { return };
                     self.take(update);
                     continue;
                 }
-                caught = self.signals.next() => {
-                    pass_on(caught, self.child.as_ref());
-                    Ending::Signal(caught.signal as i32)
-                }
-                () = &mut time_up, if !stopping => Ending::DurationReached,
             };
             if !std::mem::replace(&mut stopping, true) {
-                self.session.stop(ending);
+                self.source.stop(ending);
             }
         }
     }
 
     fn take(&mut self, update: Update) {
         self.snapshot.apply(&update);
-        if let Some(failure) = self.outputs.record(&update) {
-            say(&format!("alloctop: the recording has stopped, and tracing goes on: {failure}"));
+        let failure = self.outputs.record(&update);
+        if let Some(screen) = &self.screen {
+            failure.into_iter().for_each(|failure| screen.warn(failure));
+            return screen.update(update);
         }
         // Otherwise the text report has them.
-        if self.arguments.data_on_stdout() {
-            update.notices.iter().for_each(|notice| say(&format!("alloctop: {}", safe(&notice.text))));
-        }
+        let notices = update.notices.iter().filter(|_| self.arguments.data_on_stdout()).map(|notice| &notice.text);
+        notices.chain(&failure).for_each(|text| say(&format!("alloctop: {}", safe(text))));
     }
 
     async fn finish(self) -> Result<u8> {
-        let Self { arguments, snapshot, outputs, signals, child, .. } = self;
+        let Self { arguments, source, snapshot, outputs, signals, screen, mut launched } = self;
         let mut results = Vec::from(outputs.finish(&snapshot, &arguments.report));
         if snapshot.ending.is_none() {
             let remedy = "The outputs hold what was seen until then. ALLOCTOP_LOG=debug tells more.";
+            results.extend(source.complaint().map(Err));
             results.push(Err(problem("tracing failed", remedy)));
         }
-        if !arguments.data_on_stdout() {
+        let mut wants_text = !arguments.data_on_stdout();
+        if let Some(mut screen) = screen {
+            let awaited = arguments.duration.is_some() || launched.is_some();
+            // The last figures of a job that has died are what its watcher came for.
+            if snapshot.ending == Some(Ending::AllExited) && !awaited && results.iter().all(Result::is_ok) {
+                tokio::select! {
+                    () = screen.left() => {}
+                    _ = signals.next() => {}
+                }
+            }
+            results.push(screen.close());
+            wants_text = awaited && matches!(snapshot.ending, Some(Ending::AllExited | Ending::DurationReached));
+        }
+        launched.iter_mut().for_each(Launched::show_output);
+        // Without a command to wait for, a signal may end us again, should stdout block.
+        let launched = launched.zip(Some(signals));
+        if wants_text {
             results.push(outputs::print_text(&snapshot, &arguments.report));
         }
         drop(snapshot);
         let errors = results.into_iter().filter_map(Result::err).filter(|error| !is_closed_pipe(error));
         let failed = errors.inspect(complain).count() > 0;
-        let status = match child {
-            Some(child) => wait_for(&child, &signals).await?,
+        let status = match launched {
+            Some((launched, signals)) => launched.wait(&signals).await?,
             None => 0,
         };
         Ok(if failed && status == 0 { FAILURE } else { status })
     }
 }
 
-async fn wait_for(child: &Child, signals: &Signals) -> Result<u8> {
-    loop {
-        tokio::select! {
-            status = child.wait() => return status,
-            caught = signals.next() => pass_on(caught, Some(child)),
-        }
-    }
-}
-
-fn pass_on(caught: Caught, child: Option<&Child>) {
-    if let Some(child) = child.filter(|child| !(caught.typed && child.shares_our_group())) {
-        child.signal(caught.signal);
+async fn left(screen: &mut Option<Screen>) {
+    match screen {
+        Some(screen) => screen.left().await,
+        None => std::future::pending().await,
     }
 }

@@ -19,13 +19,12 @@ use super::program::{Program, status_for};
 pub struct Streams(pub(super) [Option<OwnedFd>; 3]);
 
 impl Streams {
-    pub fn send_stdout_to_stderr(&mut self) -> io::Result<()> {
-        self.0[1] = Some(io::stderr().as_fd().try_clone_to_owned()?);
-        Ok(())
+    pub fn stdout_to_stderr() -> io::Result<Self> {
+        Ok(Self([None, Some(io::stderr().as_fd().try_clone_to_owned()?), None]))
     }
 }
 
-/// Its pid stays its own until [`wait`](Self::wait) returns, since nothing else reaps it.
+/// Its pid stays its own until a wait has returned its status, since nothing else reaps it.
 pub struct Child(Pid);
 
 impl Program {
@@ -104,17 +103,21 @@ impl Child {
         let _ = kill(self.0, signal);
     }
 
-    /// Its exit status as a shell gives it: 128 + N for signal N.
+    /// Its exit status, if it has one yet, as a shell gives it: 128 + N for signal N.
+    pub fn try_wait(&self) -> Result<Option<u8>> {
+        let mut status = 0;
+        // SAFETY: `status` is writable. nix's wrapper would lose a death by a real-time signal.
+        let reaped = Errno::result(unsafe { libc::waitpid(self.0.as_raw(), &mut status, libc::WNOHANG) });
+        let code = if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) };
+        Ok((reaped.context("cannot wait for the command")? != 0).then_some(code as u8))
+    }
+
     pub async fn wait(&self) -> Result<u8> {
         let mut changes = signal(SignalKind::child())?;
         loop {
-            let mut status = 0;
-            // SAFETY: `status` is writable. nix's wrapper would lose a death by a real-time signal.
-            let reaped = Errno::result(unsafe { libc::waitpid(self.0.as_raw(), &mut status, libc::WNOHANG) });
-            match reaped.context("cannot wait for the command")? {
-                0 => changes.recv().await,
-                _ if libc::WIFSIGNALED(status) => return Ok(128 + libc::WTERMSIG(status) as u8),
-                _ => return Ok(libc::WEXITSTATUS(status) as u8),
+            match self.try_wait()? {
+                Some(status) => return Ok(status),
+                None => changes.recv().await,
             };
         }
     }

@@ -1,8 +1,12 @@
 //! Starting the command of `alloctop -- COMMAND`, so that it runs as it would have without alloctop.
 
 mod child;
+mod console;
+pub mod elevated;
 mod invoker;
 mod program;
+pub mod relay;
 
 pub use child::{Child, Streams};
+pub use console::Console;
 pub use program::{Program, Unrunnable};

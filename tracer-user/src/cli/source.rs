@@ -1,0 +1,53 @@
+//! Where a live trace's updates come from: a session of our own, or one that sudo runs for us.
+
+use std::fs::File;
+
+use anyhow::Result;
+
+use crate::launch::elevated::Elevated;
+use crate::session::{self, Session, Settings, Target};
+use crate::snapshot::{Ending, Update};
+
+pub enum Source {
+    Own(Session),
+    /// With its first update, until that is taken.
+    Elevated(Elevated, Option<Box<Update>>),
+}
+
+impl Source {
+    pub fn attach(pids: Vec<u32>, settings: &Settings) -> Result<Self> {
+        Session::start(Target::Pids(pids), settings).map(Self::Own)
+    }
+
+    pub async fn launch(pid: u32, release: File, settings: &Settings) -> Result<Self> {
+        if session::is_privileged() {
+            return Session::start(Target::Held { pid, release }, settings).map(Self::Own);
+        }
+        let flags = std::env::args_os().skip(1).take_while(|word| word != "--");
+        let (tracer, first) = Elevated::start(pid, release, flags).await?;
+        Ok(Self::Elevated(tracer, Some(first.into())))
+    }
+
+    pub async fn next(&mut self) -> Option<Update> {
+        match self {
+            Self::Own(session) => session.next().await,
+            Self::Elevated(_, first @ Some(_)) => first.take().map(|first| *first),
+            Self::Elevated(tracer, None) => tracer.next().await,
+        }
+    }
+
+    pub fn stop(&self, ending: Ending) {
+        match self {
+            Self::Own(session) => session.stop(ending),
+            Self::Elevated(tracer, _) => tracer.stop(ending),
+        }
+    }
+
+    /// After the last update: what went wrong, as far as that has not been printed.
+    pub fn complaint(self) -> Option<anyhow::Error> {
+        match self {
+            Self::Own(_) => None,
+            Self::Elevated(tracer, _) => tracer.complaint(),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Runs the tracer alone through sudo, so that the command keeps our user and environment.
+//!
+//! The tracer only holds a [`Session`] and streams its updates back; the screen and the files stay with the user.
+//! sudo closes descriptors and may take over the terminal, so the tracer opens our pipes through `/proc` and detaches,
+//! and sudo is gone before the command starts. We cannot signal root, so one of the pipes carries our requests.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufReader, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::str::FromStr;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::oneshot;
+
+use crate::error::problem;
+use crate::recording::{Reader, Recorder};
+use crate::session::{Session, Settings, Target};
+use crate::snapshot::{Ending, Update};
+
+/// The hidden flag that makes alloctop the tracer, and whose value is a [`Link`].
+pub const FLAG: &str = "internal-tracer-for";
+
+/// The user's side: like a [`Session`], which another process runs.
+pub struct Elevated {
+    requests: PipeWriter,
+    updates: UnboundedReceiver<Update>,
+    complaints: JoinHandle<String>,
+}
+
+impl Elevated {
+    /// `flags` are those of our own command line. The held process is released only if tracing starts.
+    pub async fn start(held: u32, release: File, flags: impl Iterator<Item = OsString>) -> Result<(Self, Update)> {
+        let (their_requests, mut requests) = io::pipe()?;
+        let (stream, their_stream) = io::pipe()?;
+        let (errors, their_errors) = io::pipe()?;
+        let pipes =
+            [release.as_raw_fd(), their_requests.as_raw_fd(), their_stream.as_raw_fd(), their_errors.as_raw_fd()];
+        run_sudo(&Link { owner: std::process::id(), held, pipes }, flags)?;
+        drop((release, their_requests, their_stream, their_errors));
+        // If the tracer is gone already, its complaint says why.
+        let _ = requests.write_all(&[0]);
+
+        let complaints = thread::spawn(move || io::read_to_string(errors).unwrap_or_default());
+        let mut tracer = Self { requests, updates: read_updates(stream), complaints };
+        match tracer.next().await {
+            Some(first) => Ok((tracer, first)),
+            None => Err(tracer.complaint().unwrap_or_else(|| anyhow!("the tracer ended without a word"))),
+        }
+    }
+
+    pub async fn next(&mut self) -> Option<Update> {
+        self.updates.recv().await
+    }
+
+    pub fn stop(&self, ending: Ending) {
+        let _ = (&self.requests).write_all(&[encode(ending)]);
+    }
+
+    /// Waits for the tracer to exit, and returns what it wrote to its stderr.
+    pub fn complaint(self) -> Option<anyhow::Error> {
+        drop(self.requests);
+        let text = self.complaints.join().ok()?;
+        Some(text.trim().trim_start_matches("alloctop: ")).filter(|text| !text.is_empty()).map(|text| anyhow!("{text}"))
+    }
+}
+
+fn run_sudo(link: &Link, flags: impl Iterator<Item = OsString>) -> Result<()> {
+    let Link { owner, held, pipes: [release, requests, stream, errors] } = link;
+    let mut sudo = Command::new("sudo");
+    sudo.args(["--prompt", "alloctop needs root for its tracer. Password for %p: ", "--"]);
+    sudo.arg(std::env::current_exe()?).arg(format!("--{FLAG}={owner},{held},{release},{requests},{stream},{errors}"));
+    let cause = match sudo.args(flags).stdin(Stdio::null()).stdout(Stdio::null()).status() {
+        Ok(status) if status.success() => return Ok(()),
+        Ok(_) => "sudo did not start the tracer".into(),
+        Err(error) => format!("tracing needs root, and sudo cannot be run: {error}"),
+    };
+    Err(problem(cause, "The command was not started. Run alloctop as root, or as a user who may use sudo."))
+}
+
+fn read_updates(stream: PipeReader) -> UnboundedReceiver<Update> {
+    let (sender, updates) = unbounded_channel();
+    thread::spawn(move || -> Option<()> {
+        let mut reader = Reader::new(BufReader::new(stream)).ok()?;
+        loop {
+            sender.send(reader.step().ok()??.update).ok()?;
+        }
+    });
+    updates
+}
+
+/// A signal is its number; the other endings lie above all of those.
+fn encode(ending: Ending) -> u8 {
+    match ending {
+        Ending::Signal(number) => number as u8,
+        Ending::DurationReached => 253,
+        Ending::AllExited => 254,
+        Ending::Quit => 255,
+    }
+}
+
+fn decode(byte: u8) -> Ending {
+    let mut others = [Ending::DurationReached, Ending::AllExited, Ending::Quit].into_iter();
+    others.find(|&ending| encode(ending) == byte).unwrap_or(Ending::Signal(byte.into()))
+}
+
+/// How the tracer finds the process that asked for it.
+#[derive(Clone, Debug)]
+pub struct Link {
+    owner: u32,
+    held: u32,
+    /// The owner's descriptors for the release, the requests, the updates and the errors.
+    pipes: [RawFd; 4],
+}
+
+impl FromStr for Link {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers = text.split(',').map(str::parse).collect::<Result<Vec<u32>, _>>()?;
+        let [owner, held, pipes @ ..] = <[u32; 6]>::try_from(numbers).ok().context("expected six numbers")?;
+        Ok(Self { owner, held, pipes: pipes.map(|number| number as RawFd) })
+    }
+}
+
+impl Link {
+    fn open(&self, descriptor: RawFd, write: bool) -> Result<File> {
+        let path = format!("/proc/{}/fd/{descriptor}", self.owner);
+        let pipe = File::options().read(!write).write(write).open(&path).context(format!("cannot open {path}"))?;
+        ensure!(pipe.metadata()?.file_type().is_fifo(), "{path} is not a pipe");
+        Ok(pipe)
+    }
+}
+
+/// Root's side. It must be called before any thread is started.
+pub fn serve(link: &Link, settings: &Settings) -> Result<()> {
+    let [release, requests, stream, errors] = link.pipes;
+    let (release, mut requests) = (link.open(release, true)?, link.open(requests, false)?);
+    let (stream, errors) = (link.open(stream, true)?, link.open(errors, true)?);
+    // SAFETY: ignoring runs no code. sudo's terminal may hang up before we have left it.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+    nix::unistd::daemon(true, false)?;
+    nix::unistd::dup2_stderr(errors)?;
+    requests.read_exact(&mut [0])?;
+
+    let (asked, mut stop) = oneshot::channel();
+    thread::spawn(move || {
+        let mut byte = [0];
+        // Tracing never outlives the process that asked for it.
+        asked.send(requests.read_exact(&mut byte).map_or(Ending::Quit, |()| decode(byte[0])))
+    });
+    let mut recorder = Recorder::create(Path::new(&format!("/dev/fd/{}", stream.as_raw_fd())))?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut session = Session::start(Target::Held { pid: link.held, release }, settings)?;
+        loop {
+            tokio::select! {
+                update = session.next() => match update {
+                    Some(update) => recorder.record(&update),
+                    None => return recorder.finish(),
+                },
+                Ok(ending) = &mut stop, if !stop.is_terminated() => session.stop(ending),
+            }
+        }
+    })
+}

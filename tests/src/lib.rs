@@ -7,27 +7,31 @@
 //! if !can_trace() {
 //!     return;
 //! }
-//! let mut job = Job::spawn(&mut std::process::Command::new(compile("waiter.c", &["-O2"])));
+//! let mut job = Job::spawn(&mut std::process::Command::new(compile("obedient.c", &["-O2"])));
 //! job.wait_for("ready");
 //! let tracer = Tracer::attach(job.pid(), &["--stacks", "all"]);
-//! job.send("go");
-//! job.wait_for("done");
+//! job.send("keep");
+//! job.wait_for("did keep");
 //! assert!(tracer.stop().process(job.pid())["allocations"].as_u64() > Some(0));
 //! ```
 
+mod account;
 mod isolation;
 mod job;
 mod programs;
 mod report;
+mod terminal;
 mod tracer;
 
 use std::time::{Duration, Instant};
 
+pub use account::{Account, Sudo};
 pub use isolation::{isolated, isolated_with};
 pub use job::Job;
 pub use nix::sys::signal::Signal;
 pub use programs::{alloctop, alloctop_path, case, compile, program, python};
 pub use report::{Report, functions, number, sum};
+pub use terminal::Terminal;
 pub use tracer::Tracer;
 
 /// How long anything is waited for, unless a test says otherwise. Only a failing test waits it out.

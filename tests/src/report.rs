@@ -1,6 +1,7 @@
 //! Reading the JSON report.
 
 use std::ops::Deref;
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -12,6 +13,10 @@ impl Report {
     pub fn parse(json: &[u8]) -> Self {
         let start = String::from_utf8_lossy(&json[..json.len().min(500)]);
         Self(serde_json::from_slice(json).unwrap_or_else(|error| panic!("not JSON ({error}): {start}")))
+    }
+
+    pub fn read(path: &Path) -> Self {
+        Self::parse(&std::fs::read(path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display())))
     }
 
     pub fn processes(&self) -> &[Value] {

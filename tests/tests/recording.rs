@@ -1,0 +1,322 @@
+//! Recordings of real processes, and the ways in which a night can go wrong.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use alloctop_tests::{
+    Job, Report, Signal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually, isolated, number, skip, sum,
+};
+use tempfile::TempDir;
+
+/// What one `keep` command leaves live.
+const KEPT_BYTES: u64 = 100 * 1000;
+const USER: u32 = 4321;
+
+/// A job that is being recorded. It runs from a copy in `directory`.
+struct Night {
+    job: Job,
+    tracer: Tracer,
+    directory: TempDir,
+}
+
+impl Night {
+    fn start() -> Self {
+        Self::start_in(tempfile::tempdir().unwrap(), "run.alloctop")
+    }
+
+    fn start_in(directory: TempDir, recording: &str) -> Self {
+        let program = directory.path().join("recorded");
+        // A file that this process has open for writing could not be run while another test forks.
+        text(Command::new("cp").arg(compile("recorded.c", &["-O1", "-g"])).arg(&program).output().unwrap());
+        let mut job = Job::spawn(&mut Command::new(program));
+        job.wait_for("ready");
+        let recording = directory.path().join(recording);
+        let tracer = Tracer::attach(job.pid(), &["--stacks", "all", "-o", recording.to_str().unwrap()]);
+        Self { job, tracer, directory }
+    }
+
+    fn ask(&mut self, command: &str) {
+        self.job.send(command);
+        self.job.wait_for("done");
+    }
+
+    fn stop(&mut self) -> Report {
+        self.tracer.job.signal(Signal::SIGINT);
+        self.tracer.wait().1
+    }
+
+    fn run(&self, arguments: &str) -> Output {
+        alloctop().args(arguments.split(' ')).current_dir(&self.directory).output().unwrap()
+    }
+
+    fn report(&self, arguments: &str) -> Report {
+        Report::parse(text(self.run(&format!("report --format json {arguments}"))).as_bytes())
+    }
+
+    /// Reads the file while it is being written, until it shows this much.
+    fn wait_until_recorded(&self, recording: &str, bytes: u64) -> Report {
+        eventually("the blocks to be recorded", || {
+            let output = self.run(&format!("report --format json {recording}"));
+            output.status.success().then(|| Report::parse(&output.stdout)).filter(|report| kept(report) == bytes)
+        })
+    }
+}
+
+fn text(output: Output) -> String {
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn kept(report: &Report) -> u64 {
+    sum(report.sites_in("keep_blocks", "malloc"), "live_bytes")
+}
+
+#[test]
+fn the_report_of_a_recording_equals_the_live_one() {
+    if !can_trace() {
+        return;
+    }
+    let mut night = Night::start();
+    night.ask("keep");
+    let first = number(&night.wait_until_recorded("run.alloctop", KEPT_BYTES), "duration_ns");
+    ["churn", "fork", "keep", "keep"].iter().for_each(|command| night.ask(command));
+    let live = night.stop();
+
+    assert_eq!(kept(&live), 3 * KEPT_BYTES);
+    assert_eq!(night.report("run.alloctop"), live);
+    assert_eq!(text(night.run("report run.alloctop")), night.tracer.job.stdout());
+    assert_eq!(kept(&night.report(&format!("run.alloctop --from {first}ns"))), 2 * KEPT_BYTES);
+    assert_eq!(kept(&night.report(&format!("run.alloctop --to {first}ns"))), KEPT_BYTES);
+}
+
+#[test]
+fn two_runs_differ_only_where_they_did_something_else() {
+    if !can_trace() {
+        return;
+    }
+    let (mut before, mut after) = (Night::start(), Night::start());
+    ["churn", "keep"].iter().for_each(|command| before.ask(command));
+    ["churn", "keep", "keep"].iter().for_each(|command| after.ask(command));
+    before.stop();
+    after.stop();
+    let other = before.directory.path().join("run.alloctop");
+    let diff = text(after.run(&format!("diff {} run.alloctop --metric count --format json", other.display())));
+    let mut stacks = Report::parse(diff.as_bytes())["stacks"].as_array().unwrap().clone();
+    stacks.retain(|stack| stack["kind"] == "malloc");
+    assert_eq!(stacks.len(), 1, "{diff}");
+    assert_eq!((stacks[0]["lead"]["function"].as_str(), number(&stacks[0], "change")), (Some("keep_blocks"), 100));
+}
+
+#[test]
+fn a_recording_survives_kill_9() {
+    if !can_trace() {
+        return;
+    }
+    let mut night = Night::start();
+    night.ask("keep");
+    night.wait_until_recorded("run.alloctop", KEPT_BYTES);
+    night.tracer.job.signal(Signal::SIGKILL);
+    night.tracer.job.wait();
+    night.ask("keep");
+
+    let report = night.report("run.alloctop");
+    assert_eq!((kept(&report), report["ending"].as_str()), (KEPT_BYTES, Some("abrupt")));
+    assert!(text(night.run("report run.alloctop")).contains("alloctop was killed"));
+}
+
+/// A memory cgroup of the test's own.
+struct Cgroup(PathBuf);
+
+impl Cgroup {
+    /// As near below the test's own as it can be: version 2 allows no limit below a cgroup that has processes.
+    fn limited_to(bytes: u64) -> Option<Self> {
+        let own = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let kinds =
+            [(":memory:/", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"), ("0::/", "/sys/fs/cgroup", "memory.max")];
+        let (own, root, limit) = kinds.into_iter().find_map(|(start, root, limit)| {
+            Some((own.lines().find_map(|line| line.split_once(start))?.1, root, limit))
+        })?;
+        Path::new(own).ancestors().find_map(|parent| {
+            let cgroup = Self(Path::new(root).join(parent).join(format!("alloctop-recording-{}", std::process::id())));
+            fs::create_dir(&cgroup.0).ok()?;
+            let _ = cgroup.set("memory.swap.max", 0).or_else(|_| cgroup.set("memory.swappiness", 0));
+            cgroup.set(limit, bytes).ok().map(|()| cgroup)
+        })
+    }
+
+    fn set(&self, file: &str, value: u64) -> std::io::Result<()> {
+        let mut file = fs::OpenOptions::new().write(true).open(self.0.join(file))?;
+        std::io::Write::write_all(&mut file, value.to_string().as_bytes())
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+#[test]
+fn an_oom_kill_is_recorded_with_the_memory_that_caused_it() {
+    if !can_trace() {
+        return;
+    }
+    let Some(cgroup) = Cgroup::limited_to(64 << 20) else { return skip("it needs to make a memory cgroup") };
+    let mut night = Night::start();
+    cgroup.set("cgroup.procs", night.job.pid().into()).unwrap();
+    night.job.send("hog");
+    night.tracer.wait();
+
+    let report = night.report("run.alloctop");
+    assert_eq!(report.process(night.job.pid())["exit"]["oom_killed"], true);
+    let held = sum(report.sites_in("take_megabytes", "malloc"), "live_bytes") >> 20;
+    assert!((55..=66).contains(&held), "{held} MiB");
+    assert!(text(night.run("report run.alloctop")).contains("the OOM killer ended"));
+}
+
+#[test]
+fn a_full_disk_stops_the_recording_and_not_the_trace() {
+    isolated(|| {
+        let directory = tempfile::tempdir().unwrap();
+        let disk = directory.path().join("disk");
+        fs::create_dir(&disk).unwrap();
+        text(Command::new("mount").args(["-t", "tmpfs", "-o", "size=256k", "none"]).arg(&disk).output().unwrap());
+        let mut night = Night::start_in(directory, "disk/run");
+        night.ask("keep");
+        night.wait_until_recorded("disk/run", KEPT_BYTES);
+
+        assert!(fs::write(disk.join("filler"), vec![1; 1 << 20]).is_err());
+        // The recording's last page has room for some more.
+        (0..300).for_each(|_| night.ask("fork"));
+        assert!(night.tracer.job.wait_for_stderr("alloctop: ").contains("No space left"));
+        night.ask("keep");
+        assert_eq!(kept(&night.stop()), 2 * KEPT_BYTES);
+        assert_eq!(night.tracer.job.wait().code(), Some(1));
+
+        assert_eq!(kept(&night.report("disk/run")), KEPT_BYTES);
+        assert!(text(night.run("report disk/run")).contains("! The disk was full"));
+        text(Command::new("umount").arg(&disk).output().unwrap());
+    });
+}
+
+#[test]
+fn a_limit_on_file_size_stops_the_recording_and_not_the_trace() {
+    if !can_trace() {
+        return;
+    }
+    let mut night = Night::start();
+    night.ask("keep");
+    night.wait_until_recorded("run.alloctop", KEPT_BYTES);
+    let pid = night.tracer.job.pid().to_string();
+    let limit =
+        |bytes| text(Command::new("prlimit").args(["--pid", &pid, &format!("--fsize={bytes}:")]).output().unwrap());
+    limit("100");
+    assert!(night.tracer.job.wait_for_stderr("alloctop: ").contains("File too large"));
+    limit("unlimited");
+    night.ask("keep");
+    assert_eq!(kept(&night.stop()), 2 * KEPT_BYTES);
+    assert!(text(night.run("report run.alloctop")).contains("! Writing failed"));
+}
+
+#[test]
+fn perf_names_the_frames_after_the_binary_is_gone() {
+    if !can_trace() {
+        return;
+    }
+    if Command::new("perf").arg("version").output().is_err() {
+        return skip("it needs perf");
+    }
+    let mut night = Night::start();
+    night.ask("keep");
+    night.stop();
+    let perf = |native: &str| {
+        text(night.run(&format!("export run.alloctop --format perf --native {native} -o perf.data")));
+        let mut perf = Command::new("perf");
+        perf.args(["report", "--stdio", "--no-children", "-g", "folded,0,caller,period", "-s", "sym"]);
+        let output = perf.current_dir(&night.directory).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+        text(output)
+    };
+    let has_stack = |report: String| {
+        let is_it =
+            |line: &str| line.starts_with(&format!("{KEPT_BYTES} _start;")) && line.contains(";main;keep_blocks");
+        assert!(report.lines().any(is_it), "{report}");
+    };
+    has_stack(perf("addresses"));
+    fs::remove_file(night.directory.path().join("recorded")).unwrap();
+    has_stack(perf("names"));
+}
+
+#[test]
+fn files_made_under_sudo_are_the_users_own_to_read() {
+    if !can_trace() {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let at = |name| directory.path().join(name);
+    let under_sudo = |arguments: &str| {
+        let mut command = alloctop();
+        command.env("SUDO_UID", USER.to_string()).env("SUDO_GID", "99").current_dir(&directory);
+        command.args(arguments.split(' ')).output().unwrap()
+    };
+    let live = text(under_sudo("--batch -o run --json json -- ls -d /"));
+    text(under_sudo("export run --format folded -o folded"));
+    for name in ["run", "json", "folded"] {
+        let file = fs::metadata(at(name)).unwrap();
+        assert_eq!((file.uid(), file.gid(), file.mode() & 0o7777), (USER, 99, 0o600), "{name}");
+    }
+
+    fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
+    text(Command::new("cp").arg(alloctop_path()).arg(at("alloctop")).output().unwrap());
+    let as_user = Command::new(at("alloctop")).arg("report").arg(at("run")).uid(USER).gid(99).output().unwrap();
+    assert_eq!(format!("/\n{}", text(as_user)), live);
+}
+
+#[test]
+fn root_follows_no_link_that_another_user_planted() {
+    if !can_trace() {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let at = |name| directory.path().join(name);
+    fs::create_dir(at("precious")).unwrap();
+    fs::write(at("precious/file"), "whole").unwrap();
+    for (link, target) in [("to-file", "precious/file"), ("to-directory", "precious"), ("to-nothing", "precious/new")] {
+        symlink(target, at(link)).unwrap();
+        lchown(at(link), Some(USER), None).unwrap();
+    }
+    nix::unistd::mkfifo(&at("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    chown(at("pipe"), Some(USER), None).unwrap();
+
+    for output in ["to-file", "to-directory/file", "to-nothing", "pipe"] {
+        let refused = alloctop().args(["-o", output, "--", "true"]).current_dir(&directory).output().unwrap();
+        assert!(String::from_utf8_lossy(&refused.stderr).contains(&format!("cannot write {output}: ")), "{refused:?}");
+    }
+    assert_eq!(fs::read_to_string(at("precious/file")).unwrap(), "whole");
+    assert!(!at("precious/new").exists());
+
+    // The job runs as the user who ran sudo, so that user's links lead no further than another's.
+    let under_sudo = || {
+        let mut command = alloctop();
+        command.env("SUDO_UID", USER.to_string()).env("SUDO_GID", "99").args(["-o", "to-directory/new", "--", "true"]);
+        command.current_dir(&directory).output().unwrap()
+    };
+    assert!(String::from_utf8_lossy(&under_sudo().stderr).contains("symbolic link leads to another's directory"));
+    chown(at("precious"), Some(USER), None).unwrap();
+    under_sudo();
+    assert!(at("precious/new").exists());
+}
+
+#[test]
+fn a_file_that_could_not_be_replaced_at_the_end_is_refused_at_the_start() {
+    isolated(|| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        text(Command::new("mount").arg("--bind").args([file.path(), file.path()]).output().unwrap());
+        let refused = alloctop().arg("--json").arg(file.path()).args(["--", "true"]).output().unwrap();
+        text(Command::new("umount").arg(file.path()).output().unwrap());
+        assert!(String::from_utf8_lossy(&refused.stderr).contains("mounted by itself"), "{refused:?}");
+    });
+}

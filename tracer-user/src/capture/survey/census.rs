@@ -149,7 +149,9 @@ impl Visitor for Tally<'_> {
     fn arena_done(&mut self) {
         let mut holes = std::mem::take(&mut self.holes);
         holes.sort_unstable_by_key(|hole| hole.start);
-        for neighbours in holes.chunk_by(|low, high| low.end == high.start) {
+        // What follows the top belongs to another segment.
+        let top = self.top.map(|(address, _)| address);
+        for neighbours in holes.chunk_by(|low, high| low.end == high.start && Some(low.start) != top) {
             self.trim(neighbours[0].start..neighbours[neighbours.len() - 1].end);
         }
         self.top = None;

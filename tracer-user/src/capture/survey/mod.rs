@@ -13,20 +13,21 @@ mod process;
 mod residency;
 mod sharing;
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 
 use crate::snapshot::Memory;
-use crate::snapshot::survey::{Breakdown, Counters, NoCensus, Part, Survey};
+use crate::snapshot::survey::{Breakdown, Cost, Counters, NoCensus, Part, Survey};
 use census::Tally;
 pub use growth::{Growth, growth};
-use heap::{Contents, Visitor};
+use heap::{Contents, Outline, Visitor};
 pub use limit::limit;
 use maps::Filesystems;
 use pagemap::{Pagemap, ResidentMemory};
-use process::{Meter, Process};
+use process::{Image, Meter, Process};
 use residency::{Kind, Residency};
 pub use sharing::SharingSource;
 
@@ -40,7 +41,7 @@ fn page_size() -> u64 {
 
 /// Surveys one process. It holds one file descriptor, which ties it to that process whoever gets the pid later.
 ///
-/// Its methods fail with `ESRCH` once the process has exited, and `full` also if it execs meanwhile.
+/// Its methods fail with `ESRCH` once the process has exited, and all but `quick` also if it execs meanwhile.
 pub struct Surveyor {
     process: Process,
     filesystems: Filesystems,
@@ -60,6 +61,14 @@ impl Surveyor {
     /// Reads the kernel's counters, which never makes the target wait.
     pub fn quick(&mut self) -> io::Result<Counters> {
         self.process.counters()
+    }
+
+    /// Measures RSS, PSS and USS alone. It reads none of the target's memory, and so costs far less than `full`.
+    pub fn memory(&mut self, cancel: &AtomicBool) -> io::Result<(Memory, Cost)> {
+        let meter = Meter::start(cancel);
+        let pages = self.pages(&meter)?;
+        self.process.check_unchanged(&pages.image, &pages.mem)?;
+        Ok((pages.memory(), meter.cost()))
     }
 
     /// Takes the census and the breakdown. Setting `cancel` ends it early with [`io::ErrorKind::Interrupted`].
@@ -87,7 +96,7 @@ impl Surveyor {
             || moving && survey.breakdown.unexplained.unsigned_abs() > tolerated)
     }
 
-    fn attempt(&mut self, meter: &Meter, visitor: &mut impl Visitor) -> io::Result<Survey> {
+    fn pages<'a>(&mut self, meter: &'a Meter) -> io::Result<Pages<'a>> {
         let before = self.process.counters()?;
         let image = self.process.image()?;
         let mem = self.process.file("mem")?;
@@ -95,22 +104,23 @@ impl Surveyor {
         let pagemap = Pagemap::open(&self.process, meter)?;
         let mut sharing = self.sharing.open(&self.process, before.rss, meter)?;
         let residency = pagemap.residency(&mappings, &mut sharing)?;
-        let counters = self.process.counters()?;
+        let (counters, outline) = (self.process.counters()?, maps::outline(&mappings, &image));
+        Ok(Pages { image, mem, pagemap, outline, residency, counters, pss_sampled: sharing.sampled() })
+    }
 
-        let memory = ResidentMemory { mem: &mem, pagemap: &pagemap, residency: &residency };
-        let mut tally = Tally::new(&residency);
-        let contents = heap::read(&memory, &maps::outline(&mappings, &image), &mut (&mut tally, visitor));
+    fn attempt(&mut self, meter: &Meter, visitor: &mut impl Visitor) -> io::Result<Survey> {
+        let pages = self.pages(meter)?;
+        let memory = ResidentMemory { mem: &pages.mem, pagemap: &pages.pagemap, residency: &pages.residency };
+        let mut tally = Tally::new(&pages.residency);
+        let contents = heap::read(&memory, &pages.outline, &mut (&mut tally, visitor));
         meter.check_cancelled()?;
-        self.process.check_unchanged(&image, &mem)?;
+        self.process.check_unchanged(&pages.image, &pages.mem)?;
 
-        let mut breakdown = break_down(&residency, &contents, &tally, &counters);
-        breakdown.pss_sampled = sharing.sampled();
-        let census = contents.heap.and_then(|heap| tally.into_census(&heap, counters.swap));
-        let all = [Kind::Anonymous, Kind::SharedMemory, Kind::File].map(|kind| residency.total(kind));
-        let Part { pss, uss, .. } = all.into_iter().fold(Part::default(), |sum, part| sum + part);
+        let breakdown = break_down(&pages, &contents, &tally);
+        let census = contents.heap.and_then(|heap| tally.into_census(&heap, pages.counters.swap));
         Ok(Survey {
-            counters,
-            memory: Memory { rss: Some(counters.rss), pss: Some(pss), uss: Some(uss) },
+            counters: pages.counters,
+            memory: pages.memory(),
             no_census: census.as_ref().err().copied(),
             census: census.ok(),
             breakdown,
@@ -119,7 +129,28 @@ impl Surveyor {
     }
 }
 
-fn break_down(residency: &Residency, contents: &Contents, tally: &Tally, counters: &Counters) -> Breakdown {
+/// What the kernel says about a process's pages, and the means to read them.
+struct Pages<'a> {
+    image: Image,
+    mem: File,
+    pagemap: Pagemap<'a>,
+    outline: Outline,
+    residency: Residency,
+    counters: Counters,
+    pss_sampled: bool,
+}
+
+impl Pages<'_> {
+    fn memory(&self) -> Memory {
+        let [anonymous, shared, file] =
+            [Kind::Anonymous, Kind::SharedMemory, Kind::File].map(|kind| self.residency.total(kind));
+        let Part { pss, uss, .. } = anonymous + shared + file;
+        Memory { rss: Some(self.counters.rss), pss: Some(pss), uss: Some(uss) }
+    }
+}
+
+fn break_down(pages: &Pages, contents: &Contents, tally: &Tally) -> Breakdown {
+    let Pages { residency, counters, .. } = pages;
     let resident = |ranges: &[Range<u64>]| {
         ranges.iter().fold(Part::default(), |sum, range| sum + residency.anonymous_in(range.clone()))
     };
@@ -134,7 +165,8 @@ fn break_down(residency: &Residency, contents: &Contents, tally: &Tally, counter
         swap: counters.swap,
         anonymous_private: anonymous.uss,
         anonymous_shared: anonymous.rss.saturating_sub(anonymous.uss),
-        ..Breakdown::default()
+        pss_sampled: pages.pss_sampled,
+        unexplained: 0,
     };
     breakdown.unexplained = counters.rss as i64 - breakdown.explained().rss as i64;
     breakdown

@@ -170,14 +170,17 @@ impl Data {
     }
 
     /// Reads `mmapped_mem` from `struct malloc_par`, which is known by its `sbrk_base` a few words later.
-    fn mmapped_total(&self, heap_start: u64) -> Option<u64> {
-        self.words.array_windows().find_map(|&[counts, first, second, third, base]| {
+    fn mmapped_total(&self, heap_start: u64, main: &Arena) -> Option<u64> {
+        // The arena's links may point at the start of the heap too.
+        let ends = (self.start + 32..).step_by(8).zip(self.words.array_windows());
+        let mut outside = ends.filter(|(address, _)| !(main.address..main.end()).contains(address));
+        outside.find_map(|(_, &[counts, first, second, third, base])| {
             // Up to 2.23 an unused `max_total_mem` lay in between.
-            let (now, most) = if third == 0 && second != 0 { (first, second) } else { (second, third) };
-            let sane = (now | most).is_multiple_of(PAGE) && now <= most && most < ADDRESS_LIMIT;
-            // Zeros and pointers before some other copy of the address would pass for counts.
-            let counted = counts != 0 || first != 0;
-            (base == heap_start && sane && counted).then_some(now)
+            let (flag, now, most) =
+                if third == 0 && second != 0 { (counts >> 32, first, second) } else { (first >> 32, second, third) };
+            // Not always whole pages: 2.43's realloc leaves a header's worth behind.
+            let sane = flag <= 1 && (now | most).is_multiple_of(16) && now <= most && most < ADDRESS_LIMIT;
+            (base == heap_start && sane && counts | first != 0).then_some(now)
         })
     }
 }
@@ -236,7 +239,7 @@ fn find_segments(memory: &Rationed, mut arenas: Vec<Arena>, data: &Data, outline
     } else {
         outline.brk.clone()
     };
-    let mmapped = (!brk.is_empty()).then(|| data.mmapped_total(brk.start)).flatten();
+    let mmapped = (!brk.is_empty()).then(|| data.mmapped_total(brk.start, main)).flatten();
     if !brk.is_empty() {
         main.segments.push(Segment { first_chunk: brk.start.next_multiple_of(16), range: brk, shares_brk: true });
     }
@@ -256,6 +259,7 @@ fn contiguous_start(memory: &Rationed, main: &Arena, data: &Data, outline: &Outl
             && outline.anonymous.iter().any(|area| area.contains(start))
     };
     let starts = [by_top, start_for(outline.brk.end), Some(outline.brk.start)];
-    let confirmed = starts.into_iter().flatten().filter(possible).find(|start| data.mmapped_total(*start).is_some());
+    let confirmed =
+        starts.into_iter().flatten().filter(possible).find(|start| data.mmapped_total(*start, main).is_some());
     confirmed.or(by_top.filter(possible))
 }

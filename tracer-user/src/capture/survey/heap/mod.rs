@@ -134,7 +134,7 @@ pub fn read(memory: &impl Reader, outline: &Outline, visitor: &mut impl Visitor)
             visitor.chunk(Chunk { address: range.start, size: range.end - range.start, state: State::Mapped });
         }
         heap.mmapped = malloc.mmapped.unwrap_or(found.mapped_bytes);
-        heap.mmapped_unseen = heap.mmapped.saturating_sub(found.mapped_bytes);
+        heap.mmapped_unseen = heap.mmapped.saturating_sub(found.mapped_bytes) & !4095;
         heap
     });
     let mut other = without(std::slice::from_ref(&(0..ADDRESS_LIMIT)), &mut claimed);

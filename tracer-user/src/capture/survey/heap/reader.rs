@@ -20,12 +20,18 @@ pub trait Reader {
 /// A reader that goes blind after several times the reads that a sound heap of this size can need.
 pub struct Rationed<'a> {
     reader: &'a dyn Reader,
+    resident_bytes: u64,
     reads_left: Cell<u64>,
 }
 
 impl<'a> Rationed<'a> {
     pub fn new(reader: &'a dyn Reader) -> Self {
-        Self { reader, reads_left: Cell::new((1 << 16) + reader.resident_bytes() / PAGE * 16) }
+        let resident_bytes = reader.resident_bytes();
+        Self { reader, resident_bytes, reads_left: Cell::new((1 << 16) + resident_bytes / PAGE * 16) }
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        self.resident_bytes
     }
 
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> usize {

@@ -13,6 +13,8 @@ const PAGE: u64 = 4096;
 const PATIENCE: u64 = 8;
 /// Half of the smallest Python arena.
 const STRIDE: u64 = 128 << 10;
+/// Chunks come and go during a survey, so a shortfall of one part in this many of RSS starts no second pass.
+const TOLERATED_UNSEEN: u64 = 200;
 /// A Python arena has 64 pools, or 63 if its mapping is not aligned to one.
 const POOLS_IN_ARENA: u64 = 63;
 const POOL_HEADER: u64 = 48;
@@ -35,8 +37,9 @@ impl Found {
 
 pub fn scan(memory: &Rationed, areas: &[Range<u64>], malloc: Option<&Malloc>) -> Found {
     let mut scan = Scan { memory, malloc, found: Found::default() };
-    for area in areas {
-        scan.skim(area.clone());
+    // A stride could land on a chunk in the middle of a main arena's piece, and take it for the start.
+    if malloc.and_then(|malloc| malloc.arenas.first()).is_none_or(|main| main.contiguous) {
+        areas.iter().for_each(|area| scan.skim(area.clone()));
     }
     for area in without(areas, &mut scan.found.claimed()) {
         scan.comb(area);
@@ -101,7 +104,8 @@ impl Scan<'_> {
         let Some((malloc, main)) = self.malloc.and_then(|malloc| Some((malloc, malloc.arenas.first()?))) else {
             return false;
         };
-        !main.contiguous || malloc.mmapped.is_none_or(|total| self.found.mapped_bytes < total)
+        let tolerated = PAGE + self.memory.resident_bytes() / TOLERATED_UNSEEN;
+        !main.contiguous || malloc.mmapped.is_none_or(|total| self.found.mapped_bytes + tolerated <= total)
     }
 
     fn look_at_each(&mut self, mut pages: Range<u64>, limit: u64) -> u64 {

@@ -1,1 +1,174 @@
+//! The heap reader on a made-up address space, sound and then damaged.
 
+use std::cell::Cell;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+
+const PAGE: u64 = 4096;
+const DATA: u64 = 0x10_0000;
+const ARENA: u64 = DATA + 0x100;
+const TOP_FIELD: u64 = ARENA + 96;
+const HEAP: Range<u64> = DATA + PAGE..DATA + 33 * PAGE;
+const MAPPED: Range<u64> = HEAP.end + 2 * PAGE..HEAP.end + 10 * PAGE;
+const END: u64 = MAPPED.end + PAGE;
+const CHUNK: u64 = 64;
+const CHUNKS: u64 = 1500;
+const TOP: u64 = HEAP.start + CHUNKS * CHUNK;
+
+struct Space {
+    words: Vec<u64>,
+    absent_page: u64,
+    bytes_read: Cell<u64>,
+}
+
+impl Space {
+    /// glibc 2.36's layout. Every tenth chunk is free, and chunks 5, 15 and 25 are in a fastbin.
+    fn sound() -> Self {
+        let mut space = Self { words: vec![0; (END - DATA) as usize / 8], absent_page: 0, bytes_read: Cell::new(0) };
+        let chunk = |index: u64| HEAP.start + index * CHUNK;
+        let size = HEAP.end - HEAP.start;
+        space.put(TOP_FIELD, &[TOP]);
+        (0..127).for_each(|bin| space.put(TOP_FIELD + 16 + bin * 16, &[TOP_FIELD + bin * 16; 2]));
+        space.put(TOP_FIELD + 258 * 8, &[ARENA, 0, 1, size, size]);
+        space.put(DATA, &[1, 1, 8 * PAGE, 8 * PAGE, HEAP.start]);
+        (0..CHUNKS).for_each(|index| space.put(chunk(index), &[CHUNK, CHUNK | u64::from(index % 10 != 1)]));
+        space.put(TOP + 8, &[(HEAP.end - TOP) | 1]);
+        space.put(ARENA + 16 + 2 * 8, &[chunk(15)]);
+        for (from, to) in [(15, chunk(5)), (5, chunk(25)), (25, 0)] {
+            space.put(chunk(from) + 16, &[to ^ ((chunk(from) + 16) >> 12)]);
+        }
+        space.put(MAPPED.start, &[0, (8 * PAGE) | 2]);
+        space
+    }
+
+    fn put(&mut self, address: u64, words: &[u64]) {
+        self.words[(address - DATA) as usize / 8..][..words.len()].copy_from_slice(words);
+    }
+
+    fn survey(&self) -> (Contents, Vec<Chunk>) {
+        let (glibc_data, anonymous) = (vec![DATA..HEAP.start; 1], vec![HEAP.start..END; 1]);
+        let mut chunks = Vec::new();
+        (read(self, &Outline { glibc_data, anonymous, brk: HEAP, program_data: 0..0 }, &mut chunks), chunks)
+    }
+}
+
+impl Reader for Space {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let Some(stretch) = self.resident_from(address).filter(|stretch| stretch.contains(&address)) else { return 0 };
+        let length = buffer.len().min((stretch.end - address) as usize);
+        buffer[..length].copy_from_slice(&bytemuck::cast_slice(&self.words)[(address - DATA) as usize..][..length]);
+        self.bytes_read.set(self.bytes_read.get() + length as u64);
+        length
+    }
+
+    fn resident_from(&self, address: u64) -> Option<Range<u64>> {
+        let stretches = [DATA..self.absent_page, DATA.max(self.absent_page + PAGE)..END];
+        stretches.into_iter().find(|stretch| !stretch.is_empty() && address < stretch.end)
+    }
+
+    fn resident_bytes(&self) -> u64 {
+        END - DATA
+    }
+}
+
+impl Visitor for Vec<Chunk> {
+    fn chunk(&mut self, chunk: Chunk) {
+        self.push(chunk);
+    }
+}
+
+fn bytes(chunks: &[Chunk], state: State) -> u64 {
+    chunks.iter().filter(|chunk| chunk.state == state).map(|chunk| chunk.size).sum()
+}
+
+#[test]
+fn a_sound_heap_is_read_whole() {
+    let (contents, chunks) = Space::sound().survey();
+    let heap = Heap { arenas: 1, arena_bytes: 32 * PAGE, mmapped: 8 * PAGE, ..Heap::default() };
+    assert_eq!(contents.heap, Ok(heap));
+    let states = [State::InUse, State::Free, State::Fast, State::Top { at_break: true }, State::Mapped];
+    let expected = [1350 * CHUNK, 150 * CHUNK, 3 * CHUNK, HEAP.end - TOP, 8 * PAGE];
+    assert_eq!(states.map(|state| bytes(&chunks, state)), expected);
+    assert_eq!(contents.other, [0..HEAP.start, HEAP.end..MAPPED.start, MAPPED.end..ADDRESS_LIMIT]);
+}
+
+#[test]
+fn the_walk_resumes_after_a_torn_header_and_a_swapped_page() {
+    let mut space = Space::sound();
+    space.put(HEAP.start + 504 * CHUNK + 8, &[1 << 50 | 1]);
+    space.absent_page = HEAP.start + 16 * PAGE;
+    let (contents, chunks) = space.survey();
+    // The chunk before the missing page is lost too, since only its successor says whether it is free.
+    assert_eq!(contents.heap.unwrap().unread, CHUNK + PAGE + CHUNK);
+    assert_eq!(bytes(&chunks, State::Free), (150 - 6) * CHUNK);
+}
+
+#[test]
+fn a_fastbin_that_loops_counts_each_chunk_once() {
+    let mut space = Space::sound();
+    let last = HEAP.start + 25 * CHUNK + 16;
+    space.put(last, &[(HEAP.start + 5 * CHUNK) ^ (last >> 12)]);
+    assert_eq!(bytes(&space.survey().1, State::Fast), 3 * CHUNK);
+}
+
+#[test]
+fn what_is_not_a_known_heap_says_why() {
+    let mut space = Space::sound();
+    space.put(TOP_FIELD + 258 * 8, &[HEAP.start]);
+    assert_eq!(space.survey().0.heap, Err(NoCensus::UnknownLayout));
+    assert_eq!(read(&space, &Outline::default(), &mut ()).heap, Err(NoCensus::NoGlibc));
+}
+
+#[test]
+fn a_malloc_that_was_never_called_is_empty() {
+    let mut space = Space::sound();
+    space.words.fill(0);
+    space.put(TOP_FIELD + 258 * 8, &[ARENA]);
+    assert_eq!(space.survey().0.heap, Ok(Heap::default()));
+}
+
+/// A run of one value, mostly where the reader looks and mostly of a kind that it might believe.
+fn damage() -> impl Strategy<Value = (u64, u64, usize)> {
+    let place = prop_oneof![
+        DATA..END,
+        HEAP.start..HEAP.start + 30 * CHUNK,
+        prop_oneof![DATA..DATA + 40, ARENA..TOP_FIELD + 16, TOP_FIELD + 258 * 8..TOP_FIELD + 263 * 8],
+        (DATA / PAGE..END / PAGE, 0..64u64).prop_map(|(page, offset)| page * PAGE + offset),
+        Just(TOP + 8),
+    ];
+    let value = prop_oneof![
+        any::<u64>(),
+        0..200u64,
+        (DATA..END).prop_map(|address| address & !15),
+        (0..64u32, 0..8u64).prop_map(|(shift, flags)| 1 << shift | flags),
+        (0..5000u64).prop_map(|below| u64::MAX - below),
+    ];
+    (place, value, prop_oneof![9 => Just(1usize), 1 => 1..3000usize])
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn damage_never_yields_chunks_that_overlap_or_endless_reads(
+        damages in prop::collection::vec(damage(), 1..8),
+        absent_page in DATA / PAGE..END / PAGE,
+        noncontiguous: bool,
+    ) {
+        let mut space = Space { absent_page: absent_page * PAGE, ..Space::sound() };
+        space.put(ARENA, &[u64::from(noncontiguous) << 33]);
+        for (address, value, length) in damages {
+            space.words[(address - DATA) as usize / 8..].iter_mut().take(length).for_each(|word| *word = value);
+        }
+        let (_, mut chunks) = space.survey();
+        prop_assert!(space.bytes_read.get() <= ((1 << 16) + 1024) * PAGE);
+        prop_assert!(chunks.len() as u64 <= (END - DATA) / 8);
+        chunks.retain(|chunk| chunk.state != State::Fast);
+        chunks.sort_unstable_by_key(|chunk| chunk.address);
+        prop_assert!(chunks.is_sorted_by(|low, high| low.address + low.size <= high.address));
+        prop_assert!(chunks.iter().all(|chunk| chunk.size > 0 && chunk.address + chunk.size <= ADDRESS_LIMIT));
+    }
+}

@@ -1,0 +1,87 @@
+//! Processes that exit, exec or are not what a survey expects.
+
+use std::cell::RefCell;
+use std::io::ErrorKind;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use alloctop::capture::survey::heap::{Chunk, Visitor};
+use alloctop::capture::survey::{Surveyor, limit};
+
+use crate::target::{MIB, Program, Target, assert_near, rollup};
+
+/// Acts at the first chunk, which is the middle of a survey.
+struct Midway<'a>(Option<&'a dyn Fn()>);
+
+impl Visitor for Midway<'_> {
+    fn chunk(&mut self, _: Chunk) {
+        self.0.take().inspect(|act| act());
+    }
+}
+
+fn interrupted_by(act: impl Fn(&mut Target, &AtomicBool)) -> std::io::Error {
+    let program = Program::build(&[]);
+    let (target, cancel) = (RefCell::new(program.start("")), AtomicBool::new(false));
+    let (pid, _) = target.borrow_mut().run("fragment");
+    let act = || act(&mut target.borrow_mut(), &cancel);
+    Surveyor::new(pid).unwrap().full_with(&cancel, || Midway(Some(&act))).map(|(survey, _)| survey).unwrap_err()
+}
+
+#[test]
+fn an_exit_midway_fails_the_survey() {
+    let error = interrupted_by(|target, _| {
+        target.job.close_stdin();
+        target.job.wait();
+    });
+    assert_eq!(error.raw_os_error(), Some(libc::ESRCH));
+}
+
+#[test]
+fn an_exec_midway_fails_the_survey() {
+    assert_eq!(interrupted_by(|target, _| _ = target.run("exec")).raw_os_error(), Some(libc::ESRCH));
+}
+
+#[test]
+fn a_cancelled_survey_gives_no_figures() {
+    assert_eq!(interrupted_by(|_, cancel| cancel.store(true, Ordering::Relaxed)).kind(), ErrorKind::Interrupted);
+}
+
+#[test]
+fn counters_are_the_kernels_until_the_process_dies() {
+    let program = Program::build(&[]);
+    let mut target = program.start("");
+    let (pid, _) = target.run("parts");
+    let mut surveyor = Surveyor::new(pid).unwrap();
+    let counters = surveyor.quick().unwrap();
+    assert_near("rss", counters.rss, rollup(pid, "Rss:"), MIB);
+    assert_near("anonymous", counters.anonymous, rollup(pid, "Anonymous:"), MIB);
+    assert_near("shared", counters.shared_memory, 12 * MIB, MIB);
+    assert_eq!(counters.anonymous + counters.file + counters.shared_memory, counters.rss);
+
+    target.job.close_stdin();
+    target.job.wait();
+    assert_eq!(surveyor.quick().unwrap_err().raw_os_error(), Some(libc::ESRCH), "a zombie");
+    drop(target);
+    assert_eq!(surveyor.quick().unwrap_err().raw_os_error(), Some(libc::ESRCH), "reaped");
+    assert_eq!(surveyor.full(&AtomicBool::new(false)).unwrap_err().raw_os_error(), Some(libc::ESRCH));
+}
+
+#[test]
+fn a_process_outlives_its_main_thread() {
+    let mut target = Program::build(&[]).start("");
+    let (pid, mallinfo) = target.run("thread leave-to-thread");
+    let deadline = std::time::Instant::now() + crate::PATIENCE;
+    while procfs::process::Process::new(pid as i32).unwrap().stat().unwrap().state != 'Z' {
+        assert!(std::time::Instant::now() < deadline);
+        std::thread::yield_now();
+    }
+    assert_near("in use", target.survey().census.unwrap().figures.in_use, mallinfo.in_use, 16 << 10);
+}
+
+#[test]
+fn the_limit_is_within_the_machine() {
+    use procfs::Current;
+    let limit = limit(std::process::id()).unwrap();
+    assert!(
+        0 < limit.room && limit.room <= limit.bytes && limit.bytes <= procfs::Meminfo::current().unwrap().mem_total
+    );
+}

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use alloctop::capture::survey::{SharingSource, Surveyor};
 use alloctop::snapshot::survey::{Breakdown, Survey};
+use alloctop_tests::Job;
 
-use crate::job::Job;
 use crate::target::{MIB, Program, assert_near, beside_the_tests, directory_from, numbers, rollup, survey};
 
 /// Libraries' pages change hands as other tests start and stop, and older kernels' counters run a little behind.

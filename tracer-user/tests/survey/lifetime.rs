@@ -69,11 +69,8 @@ fn counters_are_the_kernels_until_the_process_dies() {
 fn a_process_outlives_its_main_thread() {
     let mut target = Program::build(&[]).start("");
     let (pid, mallinfo) = target.run("thread leave-to-thread");
-    let deadline = std::time::Instant::now() + crate::PATIENCE;
-    while procfs::process::Process::new(pid as i32).unwrap().stat().unwrap().state != 'Z' {
-        assert!(std::time::Instant::now() < deadline);
-        std::thread::yield_now();
-    }
+    let state = || procfs::process::Process::new(pid as i32).unwrap().stat().unwrap().state;
+    alloctop_tests::eventually("the main thread's exit", || (state() == 'Z').then_some(()));
     assert_near("in use", target.survey().census.unwrap().figures.in_use, mallinfo.in_use, 16 << 10);
 }
 

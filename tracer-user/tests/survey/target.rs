@@ -8,9 +8,8 @@ use std::{env, fs};
 use alloctop::capture::survey::Surveyor;
 use alloctop::snapshot::CensusFigures;
 use alloctop::snapshot::survey::Survey;
+use alloctop_tests::Job;
 use tempfile::TempDir;
-
-use crate::job::Job;
 
 pub const MIB: u64 = 1 << 20;
 

@@ -78,11 +78,15 @@ impl Fastbins {
     fn follow(&self, memory: &Rationed, arena: &Arena, bin: usize, mut chunk: u64, mangled: bool) -> Vec<u64> {
         let links = &self.links[bin];
         let (mut chain, mut passed, mut fetched) = (Vec::new(), vec![false; links.len()], HashSet::new());
+        let mut index = 0;
         while self.could_be_chunk(chunk) {
-            let link = match links.binary_search_by_key(&chunk, |(address, _)| *address) {
-                Ok(index) => (!std::mem::replace(&mut passed[index], true)).then_some(links[index].1),
-                Err(_) if fetched.len() < MOST_FETCHED && fetched.insert(chunk) => fetch(memory, arena, bin, chunk),
-                Err(_) => None,
+            let link = match position(links, chunk, index) {
+                Some(found) => {
+                    index = found;
+                    (!std::mem::replace(&mut passed[index], true)).then_some(links[index].1)
+                }
+                None if fetched.len() < MOST_FETCHED && fetched.insert(chunk) => fetch(memory, arena, bin, chunk),
+                None => None,
             };
             let Some(link) = link else { break };
             chain.push(chunk);
@@ -90,6 +94,13 @@ impl Fastbins {
         }
         chain
     }
+}
+
+/// Blocks are mostly freed in order, so look beside the last one before searching.
+fn position(links: &[(u64, u64)], chunk: u64, last: usize) -> Option<usize> {
+    let holds = |index: &usize| links.get(*index).is_some_and(|(address, _)| *address == chunk);
+    let beside = [last.wrapping_sub(1), last + 1].into_iter().find(holds);
+    beside.or_else(|| links.binary_search_by_key(&chunk, |(address, _)| *address).ok())
 }
 
 /// The link of a chunk that was freed after the walk passed it, or that ends a list.

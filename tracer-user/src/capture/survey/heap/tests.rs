@@ -8,12 +8,14 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 
 const PAGE: u64 = 4096;
-const DATA: u64 = 0x10_0000;
+const THREAD_HEAP: u64 = 64 << 20;
+const THREAD_TOP_FIELD: u64 = THREAD_HEAP + 48 + 96;
+const DATA: u64 = THREAD_HEAP - 44 * PAGE;
 const ARENA: u64 = DATA + 0x100;
 const TOP_FIELD: u64 = ARENA + 96;
 const HEAP: Range<u64> = DATA + PAGE..DATA + 33 * PAGE;
 const MAPPED: Range<u64> = HEAP.end + 2 * PAGE..HEAP.end + 10 * PAGE;
-const END: u64 = MAPPED.end + PAGE;
+const END: u64 = THREAD_HEAP + 2 * PAGE;
 const CHUNK: u64 = 64;
 const CHUNKS: u64 = 1500;
 const TOP: u64 = HEAP.start + CHUNKS * CHUNK;
@@ -30,9 +32,7 @@ impl Space {
         let mut space = Self { words: vec![0; (END - DATA) as usize / 8], absent_page: 0, bytes_read: Cell::new(0) };
         let chunk = |index: u64| HEAP.start + index * CHUNK;
         let size = HEAP.end - HEAP.start;
-        space.put(TOP_FIELD, &[TOP]);
-        (0..127).for_each(|bin| space.put(TOP_FIELD + 16 + bin * 16, &[TOP_FIELD + bin * 16; 2]));
-        space.put(TOP_FIELD + 258 * 8, &[ARENA, 0, 1, size, size]);
+        space.put_arena(TOP_FIELD, TOP, ARENA, size);
         space.put(DATA, &[1, 1, 8 * PAGE, 8 * PAGE, HEAP.start]);
         (0..CHUNKS).for_each(|index| space.put(chunk(index), &[CHUNK, CHUNK | u64::from(index % 10 != 1)]));
         space.put(TOP + 8, &[(HEAP.end - TOP) | 1]);
@@ -42,6 +42,23 @@ impl Space {
         }
         space.put(MAPPED.start, &[0, (8 * PAGE) | 2]);
         space
+    }
+
+    fn put_arena(&mut self, top_field: u64, top: u64, next: u64, size: u64) {
+        self.put(top_field, &[top]);
+        (0..127).for_each(|bin| self.put(top_field + 16 + bin * 16, &[top_field + bin * 16; 2]));
+        self.put(top_field + 258 * 8, &[next, 0, 1, size, size]);
+    }
+
+    /// Its one heap holds a block of 1 KiB.
+    fn with_thread_arena(mut self) -> Self {
+        let (arena, first_chunk) = (THREAD_HEAP + 48, THREAD_HEAP + 2256);
+        self.put(TOP_FIELD + 258 * 8, &[arena]);
+        self.put(THREAD_HEAP, &[arena, 0, 2 * PAGE]);
+        self.put_arena(THREAD_TOP_FIELD, first_chunk + 1024, ARENA, 2 * PAGE);
+        self.put(first_chunk + 8, &[1024 | 5]);
+        self.put(first_chunk + 1024 + 8, &[(END - first_chunk - 1024) | 1]);
+        self
     }
 
     fn put(&mut self, address: u64, words: &[u64]) {
@@ -96,6 +113,13 @@ fn a_sound_heap_is_read_whole() {
 }
 
 #[test]
+fn a_thread_arena_is_reached_through_the_ring() {
+    let (contents, chunks) = Space::sound().with_thread_arena().survey();
+    assert_eq!(contents.heap.map(|heap| (heap.arenas, heap.arena_bytes, heap.unread)), Ok((2, 34 * PAGE, 0)));
+    assert_eq!(bytes(&chunks, State::InUse), 1350 * CHUNK + 1024);
+}
+
+#[test]
 fn the_walk_resumes_after_a_torn_header_and_a_swapped_page() {
     let mut space = Space::sound();
     space.put(HEAP.start + 504 * CHUNK + 8, &[1 << 50 | 1]);
@@ -138,6 +162,7 @@ fn damage() -> impl Strategy<Value = (u64, u64, usize)> {
         prop_oneof![DATA..DATA + 40, ARENA..TOP_FIELD + 16, TOP_FIELD + 258 * 8..TOP_FIELD + 263 * 8],
         (DATA / PAGE..END / PAGE, 0..64u64).prop_map(|(page, offset)| page * PAGE + offset),
         Just(TOP + 8),
+        prop_oneof![THREAD_HEAP..THREAD_TOP_FIELD + 8, THREAD_TOP_FIELD + 258 * 8..THREAD_HEAP + 2280],
     ];
     let value = prop_oneof![
         any::<u64>(),
@@ -158,7 +183,7 @@ proptest! {
         absent_page in DATA / PAGE..END / PAGE,
         noncontiguous: bool,
     ) {
-        let mut space = Space { absent_page: absent_page * PAGE, ..Space::sound() };
+        let mut space = Space { absent_page: absent_page * PAGE, ..Space::sound().with_thread_arena() };
         space.put(ARENA, &[u64::from(noncontiguous) << 33]);
         for (address, value, length) in damages {
             space.words[(address - DATA) as usize / 8..].iter_mut().take(length).for_each(|word| *word = value);

@@ -1,0 +1,120 @@
+//! Usage, outputs, and the ways in which tracing ends.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use alloctop_tests::{Job, Report, Signal, Tracer, alloctop, can_trace, compile, number};
+
+fn obedient() -> Job {
+    let mut job = Job::spawn(&mut Command::new(compile("obedient.c", &["-g"])));
+    job.wait_for("ready");
+    job
+}
+
+fn ask(job: &mut Job, order: &str) {
+    job.send(order);
+    job.wait_for(&format!("did {order}"));
+}
+
+#[test]
+fn bad_usage_exits_with_2_and_says_what_to_type() {
+    for (arguments, advice) in [
+        (&[][..], "sudo alloctop --pid 1234"),
+        (&["--batch"], "alloctop -- python train.py"),
+        (&["--pid", "0"], "--pid"),
+        (&["--pid", "99999999,x"], "--pid"),
+        (&["--pid", "99999999", "--", "true"], "cannot be used with"),
+        (&["-d", "0s", "--", "true"], "such as 90s"),
+        (&["-d", "soon", "--", "true"], "such as 90s"),
+        (&["--mode", "fast", "--", "true"], "exact"),
+        (&["--json", "same", "-o", "./same", "--", "true"], "give each its own"),
+        (&["--json", "-", "-o", "/dev/stdout", "--", "true"], "give each its own"),
+    ] {
+        let output = alloctop().args(arguments).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(2), "{arguments:?}: {said}");
+        assert!(said.contains(advice) && output.stdout.is_empty(), "{arguments:?}: {said}");
+    }
+}
+
+#[test]
+fn an_unwritable_output_is_found_before_anything_runs() {
+    let directory = tempfile::tempdir().unwrap();
+    for flag in ["--json", "--output"] {
+        let arguments = [flag, "missing/out", "--", "touch", "ran"];
+        let output = alloctop().current_dir(&directory).args(arguments).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(1));
+        assert!(said.starts_with("alloctop: cannot write missing/out"), "{said}");
+        assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn each_signal_writes_the_outputs_and_spares_the_job() {
+    if !can_trace() {
+        return;
+    }
+    let mut job = obedient();
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
+        let mut tracer = Tracer::attach(job.pid(), &[]);
+        ask(&mut job, "keep");
+        tracer.job.signal(signal);
+        let (status, report) = tracer.wait();
+        assert!(status.success());
+        assert_eq!(report["ending_signal"], signal as i32);
+        assert_eq!(number(report.process(job.pid()), "live_bytes"), 4 << 20);
+        assert!(tracer.job.stdout().contains("keep_a_block"));
+    }
+    job.send("count");
+    assert_eq!(job.wait_for("interrupts"), "interrupts: 0.");
+}
+
+#[test]
+fn tracing_ends_at_the_duration_or_with_the_last_process() {
+    if !can_trace() {
+        return;
+    }
+    let mut jobs = [obedient(), obedient()];
+    let pids = format!("{},{},{0}", jobs[0].pid(), jobs[1].pid());
+    let report = Tracer::start(["-p", &pids, "-d", "300ms"]).finish();
+    assert_eq!((report["ending"].as_str(), report.processes().len()), (Some("duration"), 2));
+    assert!(number(&report, "duration_ns") >= 300_000_000);
+
+    let tracer = Tracer::start(["-p", &pids]);
+    jobs.iter_mut().for_each(|job| job.send("exit 3"));
+    let report = tracer.finish();
+    assert_eq!(report["ending"], "all_exited");
+    assert_eq!(report.process(jobs[1].pid())["exit"]["code"], 3);
+}
+
+#[test]
+fn one_failed_output_does_not_cost_the_others() {
+    if !can_trace() {
+        return;
+    }
+    let (job, directory) = (obedient(), tempfile::tempdir().unwrap());
+    let arguments = ["-p", &job.pid().to_string(), "-d", "100ms", "--json", "/dev/full", "-o", "kept.alloctop"];
+    let output = alloctop().current_dir(&directory).args(arguments).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write /dev/full"));
+    assert!(String::from_utf8_lossy(&output.stdout).starts_with("alloctop traced 1 process"));
+    assert!(fs::metadata(directory.path().join("kept.alloctop")).unwrap().len() > 0);
+}
+
+#[test]
+fn a_closed_pipe_is_quiet() {
+    if !can_trace() {
+        return;
+    }
+    let (job, directory) = (obedient(), tempfile::tempdir().unwrap());
+    for json in ["-", "report.json"] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let arguments = ["-p", &job.pid().to_string(), "-d", "100ms", "--json", json];
+        let output = alloctop().current_dir(&directory).args(arguments).stdout(closed).stderr(Stdio::piped()).output();
+        let output = output.unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && said.starts_with("tracing ") && said.lines().count() == 1, "{said}");
+    }
+    assert_eq!(Report::read(&directory.path().join("report.json"))["schema"], 1);
+}

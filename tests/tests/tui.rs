@@ -1,0 +1,157 @@
+//! The real binary on a terminal.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use alloctop_tests::{Account, Job, Report, Signal, Sudo, Terminal, alloctop, can_trace, compile, eventually};
+
+/// Prints on both streams before and after it finds the file `go`, and then answers a line of input.
+const TALKER: &str = r#"test -t 1 && echo "early out"; echo "early err" >&2; : > started
+until test -e go; do sleep 0.02; done
+seq 20000; echo "late out"; : > finished; read line; echo "heard $line"; exit 5"#;
+
+fn watch_a_job(directory: &Path) -> (Job, Terminal) {
+    let mut job = Job::spawn(&mut Command::new(compile("obedient.c", &["-g"])));
+    job.wait_for("ready");
+    let arguments = ["--pid", &job.pid().to_string(), "--json", "r.json"];
+    let mut terminal = Terminal::spawn(alloctop().current_dir(directory).args(arguments));
+    terminal.wait_for("ALLOC/s");
+    (job, terminal)
+}
+
+fn wait_for_file(path: PathBuf) {
+    eventually(&path.display().to_string(), || path.exists().then_some(()));
+}
+
+#[test]
+fn it_shows_a_live_job_and_leaves_the_terminal_as_it_was() {
+    if !can_trace() {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let (mut job, mut terminal) = watch_a_job(directory.path());
+    job.send("keep\nkeep\nkeep");
+    terminal.wait_for("12.0 MiB obedient.c:");
+    terminal.press("\r\r");
+    terminal.wait_for("12.0 MiB live in 3 blocks");
+    terminal.wait_for("> main");
+    job.send("exit 0");
+    terminal.wait_for("ended when the last process exited");
+    wait_for_file(directory.path().join("r.json"));
+    terminal.press("q");
+    assert!(terminal.wait().success() && terminal.is_as_before());
+}
+
+#[test]
+fn every_way_out_restores_the_terminal_and_writes_the_report() {
+    if !can_trace() {
+        return;
+    }
+    let ways: [(fn(&mut Terminal), _); 3] = [
+        (|terminal| terminal.press("q"), "quit"),
+        (|terminal| terminal.press("\x03"), "signal"),
+        (|terminal| terminal.signal(Signal::SIGTERM), "signal"),
+    ];
+    for (leave, ending) in ways {
+        let directory = tempfile::tempdir().unwrap();
+        let (mut job, mut terminal) = watch_a_job(directory.path());
+        leave(&mut terminal);
+        assert!(terminal.wait().success() && terminal.is_as_before());
+        assert_eq!(Report::read(&directory.path().join("r.json"))["ending"], ending);
+        job.send("keep");
+        job.wait_for("did keep");
+    }
+}
+
+#[test]
+fn the_report_is_written_when_the_terminal_is_gone() {
+    if !can_trace() {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let (job, mut terminal) = watch_a_job(directory.path());
+    terminal.hang_up();
+    assert!(terminal.wait().success());
+    assert_eq!(Report::read(&directory.path().join("r.json")).process(job.pid())["exited"], false);
+}
+
+#[test]
+fn an_error_leaves_the_terminal_alone() {
+    let mut terminal = Terminal::spawn(alloctop().args(["--pid", "2000000000"]));
+    assert_eq!(terminal.wait().code(), Some(1));
+    assert!(terminal.screen().starts_with("alloctop: ") && !terminal.transcript().contains('\x1b'));
+    assert!(terminal.is_as_before());
+}
+
+/// `command` is alloctop, not yet given any arguments.
+fn talk_under_the_tui(command: &mut Command, directory: &Path) {
+    let mut terminal = Terminal::spawn(command.current_dir(directory).args(["--no-follow", "--", "sh", "-c", TALKER]));
+    terminal.wait_for("ALLOC/s");
+    fs::write(directory.join("go"), "").unwrap();
+    wait_for_file(directory.join("finished"));
+    terminal.press("?");
+    terminal.wait_for("This help");
+    assert!(!terminal.transcript().contains("late out"));
+
+    terminal.press("q");
+    terminal.wait_for("waiting for the command");
+    terminal.press("hello\n");
+    assert_eq!(terminal.wait().code(), Some(5));
+    let numbers: String = (1..=20000).map(|number| format!("{number}\n")).collect();
+    let transcript = terminal.transcript().replace('\r', "");
+    assert!(transcript.contains(&format!("early out\nearly err\n{numbers}late out\n")));
+    assert!(transcript.ends_with("heard hello\n") && terminal.is_as_before(), "{}", terminal.screen());
+}
+
+#[test]
+fn a_commands_output_waits_until_the_tui_closes() {
+    if !can_trace() {
+        return;
+    }
+    let (directory, logs) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    talk_under_the_tui(alloctop().env("TMPDIR", logs.path()), directory.path());
+    eventually("the log to be removed", || fs::read_dir(&logs).unwrap().next().is_none().then_some(()));
+}
+
+#[test]
+fn a_commands_output_waits_with_either_way_through_sudo() {
+    Account::with(Sudo::WithoutPassword, |user| {
+        talk_under_the_tui(&mut user.command(user.alloctop()), &user.home());
+        ["go", "finished"].iter().for_each(|name| fs::remove_file(user.home().join(name)).unwrap());
+        talk_under_the_tui(user.command("sudo").arg(user.alloctop()), &user.home());
+    });
+}
+
+#[test]
+fn ctrl_c_in_the_tui_reaches_the_command() {
+    if !can_trace() {
+        return;
+    }
+    let mut terminal = Terminal::spawn(alloctop().args(["--", "sleep", "600"]));
+    terminal.wait_for("ALLOC/s");
+    terminal.press("\x03");
+    assert_eq!(terminal.wait().code(), Some(130));
+    assert!(terminal.is_as_before());
+}
+
+#[test]
+fn a_commands_output_survives_alloctops_death() {
+    if !can_trace() {
+        return;
+    }
+    let (directory, logs) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    // alloctop leads this terminal's session, so its death hangs the terminal up.
+    let script = format!("trap '' HUP; {}", TALKER.replace("read line;", ""));
+    let mut command = alloctop();
+    command.current_dir(&directory).env("TMPDIR", logs.path()).args(["--no-follow", "--", "sh", "-c", &script]);
+    let mut terminal = Terminal::spawn(&mut command);
+    terminal.wait_for("ALLOC/s");
+    wait_for_file(directory.path().join("started"));
+    terminal.signal(Signal::SIGKILL);
+    terminal.wait();
+    fs::write(directory.path().join("go"), "").unwrap();
+    let log = fs::read_dir(&logs).unwrap().next().unwrap().unwrap().path();
+    let output = eventually("the last line", || fs::read_to_string(&log).ok().filter(|text| text.contains("heard")));
+    assert!(output.starts_with("early out\nearly err\n1\n") && output.contains("20000\nlate out\n"));
+}

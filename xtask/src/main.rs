@@ -1,1 +1,59 @@
-fn main() {}
+//! The project's chores. Each installs what it lacks, says so, and asks for root only for the step that needs it.
+
+mod cargo;
+mod demo;
+mod ebpf;
+mod environments;
+mod lint;
+mod shell;
+mod test;
+mod tools;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Builds, tests and checks alloctop
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build alloctop and trace a small job with a leaking worker
+    Demo {
+        /// Passed on to alloctop
+        #[arg(allow_hyphen_values = true)]
+        flags: Vec<OsString>,
+    },
+    /// Run every test, those of the eBPF programs included
+    Test {
+        /// Only tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Run the tests on real ML jobs, in Python environments made for them (several GB)
+    Ml {
+        /// Only tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Run rustfmt, clippy, ruff and mypy
+    Lint,
+    /// Rebuild the eBPF object that is kept in the repository
+    Ebpf {
+        /// Change nothing; fail if the object is stale or its sources do not build
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Demo { flags } => demo::run(&flags),
+        Task::Test { filter } => test::everything(filter.as_deref()),
+        Task::Ml { filter } => test::ml(filter.as_deref()),
+        Task::Lint => lint::run(),
+        Task::Ebpf { check } => ebpf::run(check),
+    };
+    if let Err(error) = &result {
+        shell::say(format!("{error:#}"));
+    }
+    ExitCode::from(u8::from(result.is_err()))
+}

@@ -1,0 +1,47 @@
+//! Asking cargo to build, and learning what it built.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::shell;
+
+pub fn cargo() -> Command {
+    let mut cargo = shell::command(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` describes xtask in these. Build scripts that watch them would rebuild at every plain `cargo build`.
+    let describes_us = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| describes_us(&name.to_string_lossy())) {
+        cargo.env_remove(name);
+    }
+    cargo
+}
+
+pub struct Executable {
+    pub name: String,
+    pub path: PathBuf,
+    /// Of its package.
+    pub directory: PathBuf,
+    pub is_test: bool,
+}
+
+/// Runs a cargo command that builds, and lists the executables among its results.
+pub fn build(cargo: &mut Command) -> Result<Vec<Executable>> {
+    let messages = shell::read(cargo.arg("--message-format=json-render-diagnostics"))?;
+    let executable = |line| {
+        let message: Value = serde_json::from_str(line).ok()?;
+        Some(Executable {
+            name: message["target"]["name"].as_str()?.into(),
+            path: message["executable"].as_str()?.into(),
+            directory: PathBuf::from(message["manifest_path"].as_str()?).parent()?.into(),
+            is_test: message["profile"]["test"].as_bool()?,
+        })
+    };
+    Ok(messages.lines().filter_map(executable).collect())
+}
+
+pub fn binary(built: &[Executable], name: &str) -> Result<PathBuf> {
+    let found = built.iter().find(|executable| executable.name == name && !executable.is_test);
+    Ok(found.with_context(|| format!("cargo did not build {name}"))?.path.clone())
+}

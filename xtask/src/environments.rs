@@ -1,0 +1,95 @@
+//! Python and conda environments, made in the cache when they are first needed.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::shell::{self, say};
+use crate::tools;
+
+enum Packages {
+    Conda(&'static [&'static str]),
+    Pip(&'static [&'static str]),
+}
+
+struct Environment {
+    name: &'static str,
+    packages: Packages,
+    /// A module that is there once it has been made to the end.
+    proof: &'static str,
+}
+
+const fn interpreter(name: &'static str, package: &'static [&'static str]) -> Environment {
+    Environment { name, packages: Packages::Conda(package), proof: "ctypes" }
+}
+
+const FOR_ML: [Environment; 9] = [
+    Environment {
+        name: "torch",
+        packages: Packages::Conda(&["python=3.12", "pytorch-cpu", "numpy", "psutil"]),
+        proof: "torch, psutil",
+    },
+    Environment { name: "jit", packages: Packages::Pip(&["numpy", "numba", "jax", "psutil"]), proof: "numba, jax" },
+    interpreter("py3.9", &["python=3.9"]),
+    interpreter("py3.10", &["python=3.10"]),
+    interpreter("py3.11", &["python=3.11"]),
+    interpreter("py3.12", &["python=3.12"]),
+    interpreter("py3.13", &["python=3.13"]),
+    interpreter("py3.14", &["python=3.14"]),
+    interpreter("py3.14t", &["python-freethreading=3.14"]),
+];
+
+const FOR_LINT: Environment =
+    Environment { name: "lint", packages: Packages::Pip(&["ruff", "mypy"]), proof: "ruff, mypy" };
+
+/// The directory that holds them all.
+pub fn for_ml() -> Result<PathBuf> {
+    FOR_ML.iter().try_for_each(|environment| environment.ensure().map(drop))?;
+    Ok(shell::cache()?.join("envs"))
+}
+
+/// The directory that holds `ruff` and `mypy`.
+pub fn for_lint() -> Result<PathBuf> {
+    Ok(FOR_LINT.ensure()?.join("bin"))
+}
+
+impl Environment {
+    fn ensure(&self) -> Result<PathBuf> {
+        let prefix = shell::cache()?.join("envs").join(self.name);
+        let python = || shell::command(prefix.join("bin/python"));
+        if shell::succeeds(python().arg("-c").arg(format!("import {}", self.proof))) {
+            return Ok(prefix);
+        }
+        match self.packages {
+            Packages::Conda(packages) => from_conda_forge(&prefix, packages)?,
+            Packages::Pip(packages) => {
+                tools::ensure(&[tools::VENV])?;
+                say(format!("installing {} with pip, into {}", packages.join(", "), prefix.display()));
+                shell::run(shell::command("python3").args(["-m", "venv", "--clear"]).arg(&prefix))?;
+                shell::run(
+                    python().args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]).args(packages),
+                )?;
+            }
+        }
+        Ok(prefix)
+    }
+}
+
+/// The first of conda's installers that is on the PATH.
+pub fn conda() -> Option<&'static str> {
+    ["micromamba", "mamba", "conda"].into_iter().find(|program| shell::is_installed(program))
+}
+
+/// Makes `prefix` anew.
+pub fn from_conda_forge(prefix: &Path, packages: &[&str]) -> Result<()> {
+    let names = packages.join(" ");
+    let conda =
+        conda().with_context(|| format!("{names} come from conda-forge: install micromamba, mamba or conda"))?;
+    say(format!("installing {names} with {conda}, into {}", prefix.display()));
+    if prefix.exists() {
+        fs::remove_dir_all(prefix).with_context(|| format!("cannot clear {}", prefix.display()))?;
+    }
+    let options = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
+    shell::run(shell::command(conda).args(options).arg(prefix).args(packages))
+}

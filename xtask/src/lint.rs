@@ -1,0 +1,56 @@
+//! Formatting and static checks, for Rust and for Python.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::Result;
+
+use crate::cargo::cargo;
+use crate::shell::{self, say};
+use crate::{ebpf, environments};
+
+const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
+
+pub fn run() -> Result<()> {
+    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if !shell::succeeds(cargo().args([subcommand, "--version"])) {
+            ebpf::add_component(component)?;
+        }
+    }
+    say("rustfmt");
+    shell::run(cargo().args(["fmt", "--all", "--check"]))?;
+    say("clippy");
+    shell::run(cargo().args(["clippy", "--workspace", "--all-targets", "--locked"]).args(DENY_WARNINGS))?;
+    say("clippy, on the eBPF programs");
+    shell::run(ebpf::cargo_for_programs("clippy")?.args(DENY_WARNINGS))?;
+
+    let tools = environments::for_lint()?;
+    say("ruff");
+    shell::run(shell::command(tools.join("ruff")).args(["check", "--no-cache", "."]))?;
+    let mut typed = Vec::new();
+    find_python(shell::workspace(), &mut typed)?;
+    if typed.is_empty() {
+        say("mypy has nothing to check: all the Python is tests");
+        return Ok(());
+    }
+    say("mypy");
+    shell::run(shell::command(tools.join("mypy")).arg("--strict").args(typed))
+}
+
+/// Leaves out tests, what was built, and what is hidden or installed.
+fn find_python(directory: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+        let is_installed = ["pyvenv.cfg", "conda-meta"].iter().any(|mark| path.join(mark).exists());
+        if name.starts_with('.') || name == "target" || name == "tests" || is_installed {
+            continue;
+        }
+        if entry.file_type()?.is_dir() {
+            find_python(&path, found)?;
+        } else if name.ends_with(".py") {
+            found.push(path);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Builds the tests as the user, and runs as root only those that trace.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::cargo::{self, Executable, cargo};
+use crate::shell::{self, say};
+use crate::{environments, tools};
+
+pub fn everything(filter: Option<&str>) -> Result<()> {
+    let suite = Suite::build()?;
+    let mut failed = suite.run(|_| true, filter.as_slice(), &[])?;
+    if shell::run(cargo().args(["test", "--workspace", "--doc", "--quiet"]).args(filter)).is_err() {
+        failed.push("the examples in the documentation".into());
+    }
+    verdict(&failed)
+}
+
+/// The ML tests are the ignored ones in `tests/tests/ml*.rs`.
+pub fn ml(filter: Option<&str>) -> Result<()> {
+    let suite = Suite::build()?;
+    let is_ml = |test: &Executable| traces(test) && test.name.starts_with("ml");
+    ensure!(suite.built.iter().any(is_ml), "there is no tests/tests/ml*.rs");
+    let environments = environments::for_ml()?;
+    // Each of these jobs fills the machine by itself.
+    let arguments = [&["--ignored", "--test-threads=1"], filter.as_slice()].concat();
+    verdict(&suite.run(is_ml, &arguments, &[assignment("ALLOCTOP_ENVS", environments)])?)
+}
+
+fn verdict(failed: &[String]) -> Result<()> {
+    ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
+    say("no test failed");
+    Ok(())
+}
+
+/// Whether it belongs to the package of end-to-end tests.
+fn traces(test: &Executable) -> bool {
+    test.directory.ends_with("tests")
+}
+
+struct Suite {
+    built: Vec<Executable>,
+    alloctop: PathBuf,
+}
+
+impl Suite {
+    fn build() -> Result<Self> {
+        tools::ensure(&tools::FOR_TESTS)?;
+        let mut built = cargo::build(cargo().args(["build", "--workspace", "--bins", "--tests"]))?;
+        let alloctop = cargo::binary(&built, "alloctop")?;
+        built.retain(|executable| executable.is_test);
+        built.sort_by_key(|test| (traces(test), test.name.clone()));
+        Ok(Self { built, alloctop })
+    }
+
+    /// Returns the names of the executables that failed.
+    fn run(
+        &self,
+        wanted: impl Fn(&Executable) -> bool,
+        arguments: &[&str],
+        variables: &[OsString],
+    ) -> Result<Vec<String>> {
+        let mut failed = Vec::new();
+        let mut was_root = false;
+        for test in self.built.iter().filter(|test| wanted(test)) {
+            if !shell::read(Command::new(&test.path).arg("--list").args(arguments))?.contains(": test") {
+                continue;
+            }
+            say(format!("testing {}{}", test.name, if traces(test) { ", as root" } else { "" }));
+            was_root |= traces(test);
+            let mut command = if traces(test) { shell::env_as_root() } else { shell::command("env") };
+            command
+                .args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"])
+                .args(self.variables())
+                .args(variables);
+            if !command.arg(&test.path).args(arguments).current_dir(&test.directory).status()?.success() {
+                failed.push(test.name.clone());
+            }
+        }
+        if was_root && !shell::is_root() {
+            return_to_owner(&self.alloctop.with_file_name("test-programs"))?;
+        }
+        Ok(failed)
+    }
+
+    /// Ours, and those of the user's that sudo would drop.
+    fn variables(&self) -> Vec<OsString> {
+        let is_kept = |name: &str| ["PATH", "CI", "RUST_BACKTRACE"].contains(&name) || name.starts_with("ALLOCTOP");
+        let kept = env::vars_os().filter(|(name, _)| is_kept(&name.to_string_lossy()));
+        let ours = [assignment("ALLOCTOP", &self.alloctop), assignment("PYTHONDONTWRITEBYTECODE", "1")];
+        ours.into_iter().chain(kept.map(|(name, value)| assignment(name, value))).collect()
+    }
+}
+
+fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> OsString {
+    [name.as_ref(), value.as_ref()].join(OsStr::new("="))
+}
+
+/// What root leaves in the target directory would make `cargo clean` fail.
+fn return_to_owner(directory: &Path) -> Result<()> {
+    let Some(parent) = directory.parent().filter(|_| directory.exists()) else { return Ok(()) };
+    let owner = parent.metadata().map(|parent| format!("{}:{}", parent.uid(), parent.gid()))?;
+    shell::run(shell::env_as_root().args(["chown", "--recursive", "--no-dereference", &owner]).arg(directory))
+}

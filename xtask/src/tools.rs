@@ -1,0 +1,51 @@
+//! The system's programs that the chores need, and installing the missing ones.
+
+use anyhow::{Result, ensure};
+
+use crate::shell::{self, say};
+
+pub struct Tool {
+    /// Its package on Debian.
+    package: &'static str,
+    /// A shell command that succeeds if it is there.
+    check: &'static str,
+}
+
+/// All that the tests run. Nothing here may bring in libc6-dbg, since the tests need a libc without symbols.
+pub const FOR_TESTS: [Tool; 7] = [
+    Tool { package: "gcc", check: "command -v gcc" },
+    Tool { package: "g++", check: "command -v g++" },
+    Tool { package: "binutils", check: "command -v strip" },
+    Tool { package: "python3", check: "test -x /usr/bin/python3" },
+    Tool { package: "util-linux", check: "command -v unshare && command -v setpriv" },
+    Tool { package: "sudo", check: "command -v sudo" },
+    Tool { package: "linux-perf", check: "perf --version" },
+];
+
+pub const VENV: Tool = Tool { package: "python3-venv", check: "python3 -c 'import ensurepip'" };
+
+pub fn ensure(tools: &[Tool]) -> Result<()> {
+    let is_missing = |tool: &&Tool| !shell::succeeds(shell::command("sh").args(["-c", tool.check]));
+    let missing: Vec<&str> = tools.iter().filter(is_missing).map(|tool| tool.package).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names = missing.join(", ");
+    ensure!(shell::is_installed("apt-get"), "install your system's packages for these, and run this again: {names}");
+    say(format!("installing {names} with apt-get, as root"));
+    let apt_get = |arguments: &[&str]| {
+        shell::run(shell::env_as_root().args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(arguments))
+    };
+    // One unreachable source need not matter; if it does, the install says so.
+    let _ = apt_get(&["update"]);
+    for package in missing {
+        // Ubuntu ships perf with each kernel.
+        let is_known = shell::succeeds(shell::command("apt-cache").args(["show", package]));
+        let package = match package {
+            "linux-perf" if !is_known => format!("linux-tools-{}", shell::read(shell::command("uname").arg("-r"))?),
+            _ => package.into(),
+        };
+        apt_get(&["install", "--no-install-recommends", "--no-upgrade", &package])?;
+    }
+    Ok(())
+}

@@ -112,6 +112,7 @@ fn linux_perf_data_reads_every_record() {
         }
     }
     assert_eq!(samples.iter().map(|(_, period, _)| period).sum::<u64>(), 4 * ((5 << 30) + 300));
+    assert!(samples.is_sorted_by(|a, b| a.0 < b.0), "two samples share a time");
     samples.retain(|(.., address)| library.contains(address));
     let tensors: Vec<_> = samples.iter().map(|&(time_ns, period, _)| (time_ns / SECOND, period >> 30)).collect();
     assert_eq!(tensors, [(1, 5), (2, 5), (3, 5), (4, 5)]);

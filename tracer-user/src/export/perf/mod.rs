@@ -94,10 +94,15 @@ fn events<'a>(profile: &Profile<'a>, timeline: Timeline) -> Vec<(u64, ProcessId,
     events.extend(included().filter_map(|(id, process)| Some((process.info.exit?.time_ns, id, Event::Exit))));
     for (time_ns, process, _) in &mut events {
         let info = &snapshot.processes[*process].info;
-        // perf takes a time of 0 for none.
-        *time_ns = (*time_ns).min(info.exit.map_or(u64::MAX, |exit| exit.time_ns)).max(info.started_ns).max(1);
+        *time_ns = (*time_ns).min(info.exit.map_or(u64::MAX, |exit| exit.time_ns)).max(info.started_ns);
     }
     events.sort_by_key(|&(time_ns, ..)| time_ns);
+    // Ties move on by a nanosecond: samply drops a sample that repeats a time, and perf takes 0 for no time at all.
+    let mut last_ns = 0_u64;
+    for (time_ns, ..) in &mut events {
+        *time_ns = last_ns.saturating_add(1).max(*time_ns);
+        last_ns = *time_ns;
+    }
     events
 }
 

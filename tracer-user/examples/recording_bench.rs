@@ -1,6 +1,6 @@
 //! Measures how large a long recording gets and how long its reports take.
 //!
-//! `cargo run --release --example recording_bench -- FILE [HOURS]`
+//! `cargo run --example recording_bench -- FILE [HOURS]`
 
 #[path = "../tests/offline/busy.rs"]
 mod busy;

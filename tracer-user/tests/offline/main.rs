@@ -4,6 +4,7 @@ mod bad_files;
 mod busy;
 mod commands;
 mod exports;
+mod fixtures;
 mod perf;
 mod round_trip;
 mod support;

@@ -40,6 +40,8 @@ const FOR_ML: [Environment; 9] = [
     interpreter("py3.14t", &["python-freethreading=3.14"]),
 ];
 
+const GLIBC_VERSIONS: [&str; 5] = ["2.12", "2.17", "2.28", "2.34", "2.39"];
+
 const FOR_LINT: Environment =
     Environment { name: "lint", packages: Packages::Pip(&["ruff", "mypy"]), proof: "ruff, mypy" };
 
@@ -47,6 +49,18 @@ const FOR_LINT: Environment =
 pub fn for_ml() -> Result<PathBuf> {
     FOR_ML.iter().try_for_each(|environment| environment.ensure().map(drop))?;
     Ok(shell::cache()?.join("envs"))
+}
+
+/// A directory with an unpacked glibc under each version's name. Any others that are put there get tested too.
+pub fn glibcs() -> Result<PathBuf> {
+    let (glibcs, scratch) = (shell::cache()?.join("glibcs"), shell::cache()?.join("sysroot"));
+    fs::create_dir_all(&glibcs)?;
+    for version in GLIBC_VERSIONS.iter().filter(|version| !glibcs.join(version).exists()) {
+        from_conda_forge(&scratch, &[&format!("sysroot_linux-64={version}")])?;
+        fs::rename(scratch.join("x86_64-conda-linux-gnu/sysroot"), glibcs.join(version))?;
+        fs::remove_dir_all(&scratch)?;
+    }
+    Ok(glibcs)
 }
 
 /// The directory that holds `ruff` and `mypy`.

@@ -29,7 +29,7 @@ enum Task {
         /// Only tests whose names contain this
         filter: Option<String>,
     },
-    /// Run the tests on real ML jobs, in Python environments made for them (several GB)
+    /// Run the tests on real ML jobs, Pythons and glibcs, in environments made for them (several GB)
     Ml {
         /// Only tests whose names contain this
         filter: Option<String>,

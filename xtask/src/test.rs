@@ -14,22 +14,20 @@ use crate::{environments, tools};
 
 pub fn everything(filter: Option<&str>) -> Result<()> {
     let suite = Suite::build()?;
-    let mut failed = suite.run(|_| true, filter.as_slice(), &[])?;
+    let mut failed = suite.run(filter.as_slice(), &[])?;
     if shell::run(cargo().args(["test", "--workspace", "--doc", "--quiet"]).args(filter)).is_err() {
         failed.push("the examples in the documentation".into());
     }
     verdict(&failed)
 }
 
-/// The ML tests are the ignored ones in `tests/tests/ml*.rs`.
+/// The tests that need an environment are the ignored ones.
 pub fn ml(filter: Option<&str>) -> Result<()> {
     let suite = Suite::build()?;
-    let is_ml = |test: &Executable| traces(test) && test.name.starts_with("ml");
-    ensure!(suite.built.iter().any(is_ml), "there is no tests/tests/ml*.rs");
-    let environments = environments::for_ml()?;
+    let variables =
+        [assignment("ALLOCTOP_ENVS", environments::for_ml()?), assignment("ALLOCTOP_GLIBCS", environments::glibcs()?)];
     // Each of these jobs fills the machine by itself.
-    let arguments = [&["--ignored", "--test-threads=1"], filter.as_slice()].concat();
-    verdict(&suite.run(is_ml, &arguments, &[assignment("ALLOCTOP_ENVS", environments)])?)
+    verdict(&suite.run(&[&["--ignored", "--test-threads=1"], filter.as_slice()].concat(), &variables)?)
 }
 
 fn verdict(failed: &[String]) -> Result<()> {
@@ -59,15 +57,10 @@ impl Suite {
     }
 
     /// Returns the names of the executables that failed.
-    fn run(
-        &self,
-        wanted: impl Fn(&Executable) -> bool,
-        arguments: &[&str],
-        variables: &[OsString],
-    ) -> Result<Vec<String>> {
+    fn run(&self, arguments: &[&str], variables: &[OsString]) -> Result<Vec<String>> {
         let mut failed = Vec::new();
         let mut was_root = false;
-        for test in self.built.iter().filter(|test| wanted(test)) {
+        for test in &self.built {
             if !shell::read(Command::new(&test.path).arg("--list").args(arguments))?.contains(": test") {
                 continue;
             }

@@ -12,7 +12,7 @@ pub struct Tool {
 }
 
 /// All that the tests run. Nothing here may bring in libc6-dbg, since the tests need a libc without symbols.
-pub const FOR_TESTS: [Tool; 7] = [
+pub const FOR_TESTS: [Tool; 8] = [
     Tool { package: "gcc", check: "command -v gcc" },
     Tool { package: "g++", check: "command -v g++" },
     Tool { package: "binutils", check: "command -v strip" },
@@ -20,6 +20,7 @@ pub const FOR_TESTS: [Tool; 7] = [
     Tool { package: "util-linux", check: "command -v unshare && command -v setpriv" },
     Tool { package: "sudo", check: "command -v sudo" },
     Tool { package: "linux-perf", check: "perf --version" },
+    Tool { package: "golang-go", check: "go version" },
 ];
 
 pub const VENV: Tool = Tool { package: "python3-venv", check: "python3 -c 'import ensurepip'" };

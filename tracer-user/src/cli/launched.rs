@@ -40,7 +40,7 @@ impl Launched {
     /// Tells a user of the TUI where the output has gone.
     pub fn hint(&self) -> Option<String> {
         let log = self.console.as_ref()?.log().display();
-        Some(format!("the command's output is shown when you quit, and is in {log} until then"))
+        Some(format!("the command writes to {log} until you quit"))
     }
 
     /// A Ctrl-C that the terminal gave it as well is not sent a second time.

@@ -4,9 +4,7 @@ use nix::sys::signal::Signal;
 
 use super::format::{bytes, counted, duration, marked, safe};
 use crate::snapshot::query::{Branch, Place};
-use crate::snapshot::{
-    Ending, Exit, FrameKind, Mode, ProcessInfo, ShownFrame, ShownStack, Site, SiteKind, SiteRole, Snapshot,
-};
+use crate::snapshot::{Ending, Exit, Mode, ProcessInfo, ShownFrame, ShownStack, Site, SiteKind, SiteRole, Snapshot};
 
 pub fn mode(mode: Mode) -> &'static str {
     match mode {
@@ -118,14 +116,17 @@ pub fn short_frame(frame: &ShownFrame) -> String {
 /// Where a frame's code is: its source line if that is known, else its module.
 pub fn whereabouts(frame: &ShownFrame) -> String {
     let label = match (frame.file, frame.module) {
-        (Some(file), _) if frame.kind == FrameKind::Python => {
-            at_line(file.rsplit_once("-packages/").map_or(file, |(_, inside)| inside), frame.line)
-        }
-        (Some(file), _) => at_line(file, frame.line),
+        (Some(file), _) => at_line(without_installation(file), frame.line),
         (None, Some(module)) if !frame.function.starts_with(module.name()) => module.name().into(),
         (None, _) => String::new(),
     };
     safe(&label).into()
+}
+
+/// A library's file is known by its path inside the library.
+fn without_installation(file: &str) -> &str {
+    let in_rust = file.strip_prefix("/rustc/").and_then(|rest| rest.split_once('/'));
+    in_rust.or_else(|| file.rsplit_once("-packages/")).map_or(file, |(_, inside)| inside)
 }
 
 fn at_line(file: &str, line: Option<u32>) -> String {

@@ -77,7 +77,7 @@ impl Report<'_> {
         }
         if calls > 0 {
             let (live, calls) = (marked(bytes(live), exact), marked(counted(calls, "allocation"), exact));
-            writeln!(self.out, "\nSet apart: Python's imports made {calls}, of which {live} is live.")?;
+            writeln!(self.out, "\nSet apart: Python's imports made {calls}, and hold {live}, mappings included.")?;
         }
         self.list("Top by live bytes, during imports", &imports, Metric::Live, top.div_ceil(2))
     }

@@ -111,3 +111,26 @@ fn give_back() {
     let _ = execute!(io::stdout(), LeaveAlternateScreen, cursor::Show);
     let _ = tcsetattr(keyboard, SetArg::TCSANOW, &former);
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{env, process, thread};
+
+    const INSIDE: &str = "ALLOCTOP_TEST_ON_A_TERMINAL";
+
+    #[test]
+    fn a_panic_on_any_thread_gives_the_terminal_back() {
+        if env::var_os(INSIDE).is_some() {
+            let terminal = super::Terminal::take().unwrap();
+            let _ = thread::spawn(|| panic!("on purpose")).join();
+            // This runs no destructor, so only the hook can have done it.
+            process::exit(terminal.is_lost().into());
+        }
+        let mut again = process::Command::new(env::current_exe().unwrap());
+        again.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
+        let mut terminal = alloctop_tests::Terminal::spawn(again.env(INSIDE, "").env("RUST_BACKTRACE", "0"));
+        assert_eq!(terminal.wait().code(), Some(1));
+        assert!(terminal.transcript().contains("\x1b[?1049h") && terminal.is_as_before());
+        assert!(terminal.screen().contains("on purpose"));
+    }
+}

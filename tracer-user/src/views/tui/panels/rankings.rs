@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 use super::stack::frame_style;
 use super::{cursor_style, explain, titled, window};
 use crate::snapshot::query::{Grouping, Place};
-use crate::snapshot::{Metric, SiteKind};
+use crate::snapshot::{FrameKind, Metric, SiteKind};
 use crate::views::format::{bytes, count, marked, safe};
 use crate::views::labels;
 use crate::views::tui::stacks::{Ranking, TopStacks};
@@ -61,7 +61,11 @@ fn entry(state: &State, place: &Place, metric: Metric) -> Line<'static> {
     }
     if state.stacks.grouping == Grouping::Stack {
         let lead = labels::lead_depth(&stack);
-        let callees = stack.frames[..lead].iter().rev().map(|frame| ('›', frame));
+        // A framework's dispatch looks the same in every row; its last Python frame names the operation.
+        let last_python = stack.frames[..lead].iter().position(|frame| frame.kind == FrameKind::Python);
+        let shown = last_python.map_or(lead, |depth| depth + 1);
+        line.extend((shown < lead).then(|| " …".dim()));
+        let callees = stack.frames[..shown].iter().rev().map(|frame| ('›', frame));
         let callers = stack.frames[1..].iter().filter(|_| lead == 0).map(|frame| ('‹', frame));
         let neighbours = callees.chain(callers).take(MOST_NEIGHBOURS);
         line.extend(
@@ -96,7 +100,7 @@ fn settings(stacks: &TopStacks) -> String {
     } else if imports.clone().next().is_some() {
         let live = imports.clone().map(|place| place.weight(Metric::Live)).fold(0, u64::saturating_add);
         let exact = imports.clone().all(|place| place.figures.exact);
-        text += &format!(" Set apart: {} live from imports.", weight(Metric::Live, live, exact));
+        text += &format!(" Apart: imports hold {}, mappings included.", weight(Metric::Live, live, exact));
     }
     text
 }

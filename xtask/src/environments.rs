@@ -42,8 +42,9 @@ const FOR_ML: [Environment; 9] = [
 
 const GLIBC_VERSIONS: [&str; 5] = ["2.12", "2.17", "2.28", "2.34", "2.39"];
 
+/// ruff is pinned, since its default rules grow with each release.
 const FOR_LINT: Environment =
-    Environment { name: "lint", packages: Packages::Pip(&["ruff", "mypy"]), proof: "ruff, mypy" };
+    Environment { name: "lint", packages: Packages::Pip(&["ruff==0.17.8", "mypy"]), proof: "ruff, mypy" };
 
 /// The directory that holds them all.
 pub fn for_ml() -> Result<PathBuf> {

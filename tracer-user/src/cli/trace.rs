@@ -23,8 +23,8 @@ use crate::views::tui::{self, Screen};
 pub fn run(arguments: &TraceArguments) -> Result<u8> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut trace = Trace::start(arguments).await?;
-        trace.follow().await;
-        trace.finish().await
+        let asked = trace.follow().await;
+        trace.finish(asked).await
     })
 }
 
@@ -80,10 +80,10 @@ impl<'a> Trace<'a> {
         }
     }
 
-    /// Returns when the session is over.
-    async fn follow(&mut self) {
+    /// Returns when the session is over, with the ending that we asked for, if any. The job's exit may beat it.
+    async fn follow(&mut self) -> Option<Ending> {
         let mut time_up = pin!(tokio::time::sleep(self.arguments.duration.unwrap_or(Duration::MAX)));
-        let mut stopping = false;
+        let mut asked = None;
         loop {
             let ending = tokio::select! {
                 biased;
@@ -91,15 +91,16 @@ impl<'a> Trace<'a> {
                     self.launched.iter().for_each(|launched| launched.pass_on(caught));
                     Ending::Signal(caught.signal as i32)
                 }
-                () = &mut time_up, if !stopping => Ending::DurationReached,
-                () = left(&mut self.screen), if !stopping => Ending::Quit,
+                () = &mut time_up, if asked.is_none() => Ending::DurationReached,
+                () = left(&mut self.screen), if asked.is_none() => Ending::Quit,
                 update = self.source.next() => {
-                    let Some(update) = update else { return };
+                    let Some(update) = update else { return asked };
                     self.take(update);
                     continue;
                 }
             };
-            if !std::mem::replace(&mut stopping, true) {
+            if asked.is_none() {
+                asked = Some(ending);
                 self.source.stop(ending);
             }
         }
@@ -117,7 +118,7 @@ impl<'a> Trace<'a> {
         notices.chain(&failure).for_each(|text| say(&format!("alloctop: {}", safe(text))));
     }
 
-    async fn finish(self) -> Result<u8> {
+    async fn finish(self, asked: Option<Ending>) -> Result<u8> {
         let Self { arguments, source, snapshot, outputs, signals, screen, mut launched } = self;
         let mut results = Vec::from(outputs.finish(&snapshot, &arguments.report));
         if snapshot.ending.is_none() {
@@ -127,16 +128,17 @@ impl<'a> Trace<'a> {
         }
         let mut wants_text = !arguments.data_on_stdout();
         if let Some(mut screen) = screen {
+            let ending = asked.or(snapshot.ending);
             let awaited = arguments.duration.is_some() || launched.is_some();
             // The last figures of a job that has died are what its watcher came for.
-            if snapshot.ending == Some(Ending::AllExited) && !awaited && results.iter().all(Result::is_ok) {
+            if ending == Some(Ending::AllExited) && !awaited && results.iter().all(Result::is_ok) {
                 tokio::select! {
                     () = screen.left() => {}
                     _ = signals.next() => {}
                 }
             }
             results.push(screen.close());
-            wants_text = awaited && matches!(snapshot.ending, Some(Ending::AllExited | Ending::DurationReached));
+            wants_text = awaited && matches!(ending, Some(Ending::AllExited | Ending::DurationReached));
         }
         launched.iter_mut().for_each(Launched::show_output);
         // Without a command to wait for, a signal may end us again, should stdout block.

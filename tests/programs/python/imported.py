@@ -1,0 +1,1 @@
+table = bytearray(5_000_000)

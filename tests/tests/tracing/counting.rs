@@ -1,0 +1,122 @@
+use alloctop_tests::{Signal, Tracer, can_trace, compile, number, sum};
+
+use crate::{C_FLAGS, Watched, assert_counts, start, truth};
+
+/// With all that the kernel offers, and as on Linux 5.15.
+const KERNELS: [&str; 2] = ["", "multi,fexit"];
+
+fn counts_match(program: &str, arguments: &[&str]) {
+    for without in KERNELS.into_iter().filter(|_| can_trace()) {
+        let mut job = start(program, arguments);
+        let tracer = Watched::attach(job.pid(), &[], without);
+        job.send("go");
+        let truth = truth(&mut job);
+        assert_counts(&tracer.stop(), &truth);
+    }
+}
+
+#[test]
+fn every_function_with_nested_tail_and_failed_calls() {
+    counts_match("calls.c", &["family"]);
+}
+
+#[test]
+fn threads_that_free_and_resize_each_others_blocks_and_then_end() {
+    counts_match("calls.c", &["threads"]);
+}
+
+#[test]
+fn a_signal_handler_that_allocates_inside_malloc() {
+    counts_match("calls.c", &["signals"]);
+}
+
+#[test]
+fn new_and_delete() {
+    counts_match("operators.cpp", &[]);
+}
+
+#[test]
+fn a_launched_program_is_traced_from_its_first_allocation_and_still_catches_bad_alloc() {
+    if !can_trace() {
+        return;
+    }
+    let mut tracer = Tracer::launch(&["--stacks", "all"], [compile("operators.cpp", C_FLAGS)]);
+    tracer.job.close_stdin();
+    tracer.job.wait_for("caught");
+    let report = tracer.finish();
+    let process = &report.processes()[0];
+    assert_eq!((&process["gap_ns"], &process["unmatched_frees"]), (&0.into(), &0.into()), "{process:#}");
+    // libstdc++ sets aside a pool for exceptions while the loader runs its constructors.
+    let before_main = report.sites().iter().filter(|site| site["kind"] == "malloc" && site["frames"].to_string().contains("ld-linux"));
+    assert!(sum(before_main, "live_bytes") > 60_000);
+    assert_eq!(sum(report.sites_of(number(process, "pid") as u32, "malloc"), "allocations"), process["allocations"]);
+}
+
+#[test]
+fn mappings_that_overlap_split_and_move_and_the_heap_top() {
+    for without in KERNELS.into_iter().filter(|_| can_trace()) {
+        let mut job = start("mappings.c", &[]);
+        let tracer = Watched::attach(job.pid(), &["--stacks", "all"], without);
+        job.send("go");
+        let truth = truth(&mut job);
+        let report = tracer.stop();
+        let process = report.process(job.pid());
+
+        let (owned, own): (Vec<_>, Vec<_>) =
+            report.sites_of(job.pid(), "mmap").into_iter().partition(|site| site["allocator_owned"] == true);
+        let for_the_block = (8 << 20) + 4096;
+        assert_eq!(sum(own, "live_bytes"), number(&truth, "mapped"));
+        assert_eq!(sum(owned, "live_bytes"), for_the_block);
+        assert_eq!(sum(report.sites_in("large_block", "mmap"), "live_bytes"), for_the_block);
+        assert_eq!(process["mapped_bytes"], number(&truth, "mapped") + for_the_block);
+        assert_eq!(process["released_bytes"], 10 * 4096);
+
+        let expected = serde_json::json!({"first": truth["first"], "last": truth["last"], "grown": 105_000, "shrunk": 30_000});
+        assert_eq!(process["heap_top"], expected);
+        let pushed = report.sites_in("push_break", "brk");
+        assert_eq!((sum(pushed.clone(), "allocated_bytes"), sum(pushed, "live_bytes")), (105_000, 75_000));
+    }
+}
+
+#[test]
+fn lost_events_are_counted_and_a_lost_free_is_no_leak() {
+    if !can_trace() {
+        return;
+    }
+    let mut job = start("calls.c", &["flood"]);
+    let tracer = Watched::attach(job.pid(), &["--stacks", "all"], "");
+    job.send("go");
+    job.wait_for("kept");
+    tracer.job.signal(Signal::SIGSTOP);
+    job.send("go");
+    job.wait_for("flooded");
+    tracer.job.signal(Signal::SIGCONT);
+    tracer.wait_until("the loss to be noticed", |report| report["lost_events"] != 0);
+    job.send("go");
+    let truth = truth(&mut job);
+    let report = tracer.stop();
+
+    let process = report.process(job.pid());
+    let calls = |of| number(of, "allocations") + number(of, "frees") + number(of, "unmatched_frees");
+    assert_eq!(calls(process) + number(&report, "lost_events"), calls(&truth));
+    assert_eq!(process["exact"], false);
+    assert_eq!(process["live_bytes"], 777, "only what was allocated after the loss is known to be live");
+    let freed_unseen = report.sites_in("keep_for_a_while", "malloc");
+    assert_eq!((sum(freed_unseen.clone(), "live_bytes"), sum(freed_unseen, "unknown_bytes")), (0, 5_000_000));
+    assert!(report.sites_of(job.pid(), "malloc").iter().all(|site| site["exact"] == false));
+}
+
+#[test]
+fn a_process_whose_first_thread_exits_is_still_traced_but_not_exactly() {
+    if !can_trace() {
+        return;
+    }
+    let mut job = start("calls.c", &["headless"]);
+    let tracer = Watched::attach(job.pid(), &[], "");
+    job.send("go");
+    job.wait_for("alone");
+    tracer.wait_for_process(job.pid(), "new probes", |it| it["exact"] == false && it["coverage"].as_f64() > Some(0.9));
+    job.send("go");
+    truth(&mut job);
+    assert_eq!(sum(tracer.stop().sites_in("keep_for_good", "malloc"), "live_bytes"), 777);
+}

@@ -1,0 +1,117 @@
+use alloctop_tests::{Job, Signal, Tracer, can_trace, isolated, number};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use crate::{Watched, assert_counts, start, truth};
+
+const LATER_CHILDREN: usize = 5;
+
+fn born(job: &mut Job) -> u32 {
+    job.wait_for("born ").split(' ').nth(1).unwrap().parse().unwrap()
+}
+
+fn is_probed(process: &Value) -> bool {
+    process["allocations"].is_u64()
+}
+
+#[test]
+fn older_and_later_children_of_every_kind_are_counted_apart() {
+    for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
+        let mut job = Job::spawn(std::process::Command::new(alloctop_tests::compile("family.c", crate::C_FLAGS)).arg("wait"));
+        let mut children = vec![born(&mut job), born(&mut job)];
+        let tracer = Watched::attach(job.pid(), &[], without);
+        job.send("go");
+        children.extend((0..LATER_CHILDREN).map(|_| born(&mut job)));
+        let mut truths = Vec::new();
+        for &child in &children {
+            tracer.wait_for_process(child, "a child's probes", is_probed);
+            kill(Pid::from_raw(child as i32), Signal::SIGUSR1).unwrap();
+            truths.push(truth(&mut job));
+        }
+        for &child in &children {
+            tracer.wait_for_process(child, "a child's exit", |process| process["exited"] == true);
+        }
+        let report = tracer.stop();
+        truths.iter().for_each(|truth| assert_counts(&report, truth));
+        assert_eq!(report.processes().len(), children.len() + 2, "with the parent, and the orphan's");
+        for &child in &children[2..] {
+            let ppid = number(report.process(child), "ppid") as u32;
+            assert!(ppid == job.pid() || report.process(ppid)["ppid"] == job.pid());
+        }
+        assert!(report.processes().iter().any(|it| it["command"].as_str().unwrap().ends_with("wait posix_spawn")));
+        assert_eq!(report.process(job.pid())["exited"], false);
+    }
+}
+
+#[test]
+fn gapless_misses_no_call_of_a_child_that_allocates_at_once() {
+    isolated(|| {
+        for without in ["", "multi"] {
+            let mut job = start("family.c", &["hurry"]);
+            let tracer = Watched::attach(job.pid(), &["--gapless"], without);
+            job.send("go");
+            let truths: Vec<_> = (0..LATER_CHILDREN).map(|_| truth(&mut job)).collect();
+            let report = tracer.stop();
+            for truth in &truths {
+                assert_counts(&report, truth);
+                assert_eq!(report.process(number(truth, "pid") as u32)["gap_ns"], 0);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_reused_pid_is_a_new_process() {
+    isolated(|| {
+        let mut job = start("lives.c", &["twins"]);
+        let tracer = Tracer::attach(job.pid(), &["--gapless"]);
+        job.send("go");
+        job.wait_for("done");
+        let report = tracer.stop();
+        let twins = report.processes().iter().filter(|process| process["pid"] == 5000);
+        assert_eq!(twins.map(|twin| number(twin, "live_bytes")).collect::<Vec<_>>(), [100, 200]);
+    });
+}
+
+#[test]
+fn exec_drops_the_live_figures_and_keeps_the_totals() {
+    for turn in ["exec", "exec in a thread"].into_iter().filter(|_| can_trace()) {
+        let mut job = start("lives.c", &[turn]);
+        let tracer = Watched::attach(job.pid(), &[], "");
+        job.send("go");
+        job.wait_for("executed");
+        tracer.wait_for_process(job.pid(), "the exec", |it| it["command"].as_str().unwrap().ends_with(" after"));
+        job.send("go");
+        truth(&mut job);
+        let report = tracer.stop();
+        let process = report.process(job.pid());
+        assert_eq!((number(process, "live_bytes"), number(process, "live_blocks")), (333, 1), "{turn}: {process:#}");
+        // Making a thread allocates too.
+        assert!((10_333..11_000).contains(&number(process, "allocated_bytes")), "{turn}: {process:#}");
+        assert_eq!(report.processes().len(), 1);
+    }
+}
+
+#[test]
+fn a_child_that_is_not_followed_loses_the_breakpoints_it_inherited() {
+    for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
+        let mut job = start("lives.c", &["unfollowed"]);
+        let tracer = Watched::attach(job.pid(), &["--no-follow"], without);
+        job.send("go");
+        job.wait_for("clean");
+        assert_eq!(tracer.stop().processes().len(), 1);
+    }
+}
+
+#[test]
+fn another_user_of_the_same_library_has_no_breakpoint() {
+    if !can_trace() {
+        return;
+    }
+    let (traced, mut bystander) = (start("lives.c", &["idle"]), start("lives.c", &["unfollowed"]));
+    let tracer = Tracer::attach(traced.pid(), &[]);
+    bystander.send("go");
+    bystander.wait_for("failed: !malloc_is_untouched");
+    assert_eq!(tracer.stop().processes().len(), 1);
+}

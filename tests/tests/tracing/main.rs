@@ -1,0 +1,75 @@
+//! The tracer on the real kernel, against programs that know what they did.
+
+mod counting;
+mod following;
+mod python;
+mod refusals;
+mod stacks;
+
+use std::process::Command;
+
+use alloctop_tests::{Job, Report, Signal, alloctop, compile, eventually, number};
+use serde_json::Value;
+
+/// Keeps the compiler from removing calls or making frame pointers.
+const C_FLAGS: &[&str] = &["-O2", "-g", "-w", "-fno-builtin", "-fomit-frame-pointer", "-pthread", "-ldl"];
+
+/// Starts a program of `tests/programs` and waits until it is ready.
+fn start(name: &str, arguments: &[&str]) -> Job {
+    let mut job = Job::spawn(Command::new(compile(name, C_FLAGS)).args(arguments));
+    job.wait_for("ready");
+    job
+}
+
+fn truth(job: &mut Job) -> Value {
+    let line = job.wait_for("truth ");
+    serde_json::from_str(line.trim_start_matches("truth ")).unwrap()
+}
+
+#[track_caller]
+fn assert_counts(report: &Report, truth: &Value) {
+    let process = report.process(number(truth, "pid") as u32);
+    for field in ["allocations", "frees", "unmatched_frees", "allocated_bytes", "live_blocks", "live_bytes"] {
+        assert_eq!(process[field], truth[field], "{field} of {process:#}");
+    }
+    assert_eq!((&process["exact"], &process["coverage"]), (&true.into(), &1.0.into()), "{process:#}");
+    assert_eq!(report["lost_events"], 0);
+}
+
+/// A tracer whose recording lets a test wait until it has seen something.
+struct Watched {
+    job: Job,
+    directory: tempfile::TempDir,
+}
+
+impl Watched {
+    /// `without` names kernel features that it must not use.
+    fn attach(pid: u32, flags: &[&str], without: &str) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let mut command = alloctop();
+        command.env("ALLOCTOP_WITHOUT", without).current_dir(&directory);
+        command.args(["--pid", &pid.to_string(), "--json", "report.json", "-o", "run.alloctop"]).args(flags);
+        let mut job = Job::spawn(&mut command);
+        job.wait_for_stderr("tracing ");
+        Self { job, directory }
+    }
+
+    fn wait_until(&self, what: &str, holds: impl Fn(&Report) -> bool) {
+        eventually(what, || {
+            let mut report = alloctop();
+            let output = report.args(["report", "run.alloctop", "--format", "json"]).current_dir(&self.directory);
+            let output = output.output().unwrap();
+            (output.status.success() && holds(&Report::parse(&output.stdout))).then_some(())
+        });
+    }
+
+    fn wait_for_process(&self, pid: u32, what: &str, holds: impl Fn(&Value) -> bool) {
+        self.wait_until(what, |report| report.processes().iter().any(|it| it["pid"] == pid && holds(it)));
+    }
+
+    fn stop(mut self) -> Report {
+        self.job.signal(Signal::SIGINT);
+        assert!(self.job.wait().success(), "{}", self.job.stderr());
+        Report::parse(&std::fs::read(self.directory.path().join("report.json")).unwrap())
+    }
+}

@@ -1,0 +1,176 @@
+use std::path::Path;
+use std::process::Command;
+
+use alloctop_tests::{Job, Report, Tracer, can_trace, functions, number, program, skip, sum};
+use serde_json::{Value, json};
+
+use crate::stacks::{line_marked, site_of};
+
+fn python_frames(site: &Value) -> Vec<Value> {
+    let frames = site["frames"].as_array().unwrap().iter().filter(|frame| frame["language"] == "python");
+    frames.map(|frame| json!([frame["function"], frame["file"], frame["line"]])).collect()
+}
+
+/// Runs `frames.py`, and returns the report and the stacks as Python saw them.
+fn trace(python: &mut Command) -> (Report, Vec<Value>) {
+    let mut job = Job::spawn(python.arg("-B").arg(program("python/frames.py")));
+    job.wait_for("ready");
+    let tracer = Tracer::attach(job.pid(), &[]);
+    job.send("go");
+    job.wait_for("done");
+    let report = tracer.stop();
+    job.close_stdin();
+    job.wait();
+    let stdout = job.stdout();
+    let seen = stdout.lines().filter_map(|line| line.strip_prefix("stack "));
+    (report, seen.map(|line| serde_json::from_str(line).unwrap()).collect())
+}
+
+pub fn check_frames(python: &mut Command) {
+    let (report, seen) = trace(python);
+    assert_eq!(seen.len(), 34);
+    for truth in &seen {
+        let site = site_of(&report, number(truth, "size"));
+        assert_eq!(Value::from(python_frames(site)), truth["frames"], "size {}", truth["size"]);
+        assert_eq!(site["pid"], truth["pid"]);
+        // Only the stack that goes through C 256 times is too deep to copy.
+        assert!(site["cut"].is_null() || truth["size"] == 2_000_010, "{:?}", functions(site));
+    }
+    assert_eq!(python_frames(site_of(&report, 4_000_001)), [] as [Value; 0], "a native thread has no Python frames");
+
+    // A callback: Python calls C, which calls Python, which calls C.
+    let frames = site_of(&report, 2_000_008)["frames"].as_array().unwrap();
+    let landmarks = frames.iter().filter_map(|frame| match frame["function"].as_str().unwrap() {
+        name if frame["language"] == "python" => Some(name),
+        name if name.contains("qsort") => Some("qsort"),
+        _ => frame["module"].as_str().unwrap_or("").contains("_ctypes").then_some("ctypes"),
+    });
+    let mut landmarks: Vec<_> = landmarks.collect();
+    landmarks.dedup();
+    assert_eq!(landmarks, ["ctypes", "keep", "compare", "ctypes", "qsort", "ctypes", "main", "<module>"]);
+    assert!(!report["sites"].to_string().contains("_PyEval_EvalFrameDefault"));
+
+    let line = line_marked(&program("python/frames.py"), "# arenas");
+    let arenas = report.sites_in("small_objects", "mmap").into_iter().filter(|site| site["python_objects"] == true);
+    let arenas: Vec<_> = arenas.filter(|site| python_frames(site)[0][2].as_u64() >= Some(line - 1)).collect();
+    // A tuple of two and an integer, 400,000 times.
+    assert!((32_000_000..46_000_000).contains(&sum(arenas.clone(), "live_bytes")), "{arenas:#?}");
+
+    let freed = |kind| -> Vec<_> {
+        let sites = report.sites_in("garbage", kind).into_iter().filter(|site| site["allocator_owned"] == false);
+        sites.flat_map(|site| [site["large_frees"].clone(), site["collected"].clone()]).collect()
+    };
+    for (kind, collected_bytes) in [("malloc", 40_000_002..40_000_100), ("mmap", 12 << 20..(12 << 20) + 1)] {
+        let frees = freed(kind);
+        let (all, collected) = (|| frees.iter().step_by(2), || frees.iter().skip(1).step_by(2));
+        assert_eq!((sum(all(), "blocks"), sum(collected(), "blocks")), (2, 1), "{kind}: {frees:#?}");
+        assert!(collected_bytes.contains(&sum(collected(), "bytes")), "{kind}: {frees:#?}");
+        assert!(sum(collected(), "lifetime_us") >= 300_000, "{kind}: {frees:#?}");
+    }
+
+    let in_import = |site: &&Value| site["kind"] == "malloc" && (5_000_000..5_000_100).contains(&number(site, "live_bytes"));
+    let imported = report.sites().iter().find(in_import).unwrap();
+    assert_eq!(imported["importing"], true);
+    assert!(python_frames(imported).iter().any(|frame| frame[0] == "_find_and_load" && frame[2].is_u64()));
+    assert_eq!(site_of(&report, 2_000_001)["importing"], false);
+    assert!(!report["sites"].to_string().contains("could not be read"));
+}
+
+#[test]
+fn the_systems_stripped_python() {
+    let python = Path::new("/usr/bin/python3");
+    if !python.exists() {
+        return skip("it needs /usr/bin/python3");
+    }
+    if can_trace() {
+        check_frames(&mut Command::new(python));
+    }
+}
+
+/// These need the environments of `cargo xtask ml`.
+mod ml {
+    use alloctop_tests::{case, compile, python};
+
+    use super::*;
+
+    macro_rules! versions {
+        ($($test:ident = $version:literal),*) => {$(
+            #[test]
+            #[ignore = "cargo xtask ml"]
+            fn $test() {
+                if let Some(python) = python(concat!("py", $version)).filter(|_| can_trace()) {
+                    check_frames(&mut Command::new(python));
+                }
+            }
+        )*};
+    }
+    versions!(v3_9 = "3.9", v3_10 = "3.10", v3_11 = "3.11", v3_12 = "3.12", v3_13 = "3.13", v3_14 = "3.14");
+
+    #[test]
+    #[ignore = "cargo xtask ml"]
+    fn embedded_through_a_shared_libpython() {
+        let Some(python) = python("py3.12").filter(|_| can_trace()) else { return };
+        let home = python.ancestors().nth(2).unwrap().display();
+        let flags = [format!("-I{home}/include/python3.12"), format!("-L{home}/lib"), format!("-Wl,-rpath,{home}/lib")];
+        let host = compile("python/embedded.c", &[&flags[0], &flags[1], &flags[2], "-lpython3.12"]);
+        check_frames(Command::new(host).env("PYTHONHOME", home.to_string()));
+    }
+
+    #[test]
+    #[ignore = "cargo xtask ml"]
+    fn a_renamed_and_stripped_executable() {
+        let Some(python) = python("py3.9").filter(|_| can_trace()) else { return };
+        let (directory, home) = (tempfile::tempdir().unwrap(), python.ancestors().nth(2).unwrap());
+        let renamed = directory.path().join("trainer");
+        assert!(Command::new("strip").arg(&python).arg("-o").arg(&renamed).status().unwrap().success());
+        check_frames(Command::new(renamed).env("PYTHONHOME", home));
+    }
+
+    #[test]
+    #[ignore = "cargo xtask ml"]
+    fn a_free_threaded_python_gives_native_stacks_and_one_notice() {
+        let Some(python) = python("py3.14t").filter(|_| can_trace()) else { return };
+        let (report, _) = trace(&mut Command::new(python));
+        assert_eq!(report["notices"].to_string().matches("free-threaded Python 3.14").count(), 1);
+        assert!(report.sites().iter().all(|site| python_frames(site).is_empty()));
+        assert!(functions(site_of(&report, 2_000_001)).ends_with(&["_start"]));
+    }
+
+    #[test]
+    #[ignore = "cargo xtask ml"]
+    fn the_culprit_leads_by_live_bytes() {
+        for name in ["numba_workers.py", "jax_keys.py"] {
+            let Some(python) = python("jit").filter(|_| can_trace()) else { return };
+            let mut tracer = Tracer::launch(&[], [python.as_os_str(), case(name).as_os_str()]);
+            tracer.job.set_patience(std::time::Duration::from_secs(600));
+            let report = tracer.finish();
+            // At exit Python frees much of it again, so the figure is the one at each process's peak.
+            let mut by_line = std::collections::BTreeMap::new();
+            for site in report.sites().iter().filter(|it| it["allocator_owned"] == false && it["importing"] == false) {
+                let own = python_frames(site).into_iter().find(|frame| frame[1].as_str().unwrap().ends_with(name));
+                *by_line.entry(own.and_then(|frame| frame[2].as_u64())).or_insert(0) += number(site, "peak_bytes");
+            }
+            let leader = by_line.iter().max_by_key(|(_, bytes)| **bytes).unwrap().0;
+            assert_eq!(*leader, Some(line_marked(&case(name), "# culprit")), "{name}: {by_line:?}");
+        }
+    }
+
+    #[test]
+    #[ignore = "cargo xtask ml"]
+    fn a_trainer_and_its_workers_have_whole_stacks() {
+        let Some(python) = python("torch").filter(|_| can_trace()) else { return };
+        let mut job = Job::spawn(Command::new(python).arg(case("train.py")).args(["--steps", "100000"]));
+        job.wait_for("ready");
+        let tracer = Tracer::attach(job.pid(), &[]);
+        job.wait_for("t=");
+        job.wait_for("t=");
+        let report = tracer.stop();
+        assert_eq!((report.processes().len(), &report["lost_events"]), (3, &0.into()));
+        for process in report.processes() {
+            assert!(number(process, "allocations") > 10_000 && process["exact"] == true, "{process:#}");
+        }
+        let cut = report.sites().iter().filter(|site| !site["cut"].is_null());
+        assert!(sum(cut, "allocations") * 100 <= sum(report.sites(), "allocations"));
+        assert!(report.sites_in("Images.__getitem__", "malloc").iter().any(|site| site["pid"] != job.pid()));
+    }
+}

@@ -11,7 +11,7 @@
 
 #define NOINLINE __attribute__((noinline, noclone))
 #define ADD(field, amount) __atomic_add_fetch(&truth.field, (amount), __ATOMIC_RELAXED)
-#define CHECK(condition) do { if (!(condition)) { say("failed: %s", #condition); _exit(99); } } while (0)
+#define CHECK(condition) ((condition) ? (void)0 : (say("failed: %s", #condition), _exit(99)))
 
 static struct { long allocations, frees, unmatched_frees, allocated_bytes, live_bytes; } truth;
 

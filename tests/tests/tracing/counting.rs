@@ -102,7 +102,9 @@ fn lost_events_are_counted_and_a_lost_free_is_no_leak() {
     assert_eq!(process["exact"], false);
     assert_eq!(process["live_bytes"], 777, "only what was allocated after the loss is known to be live");
     let freed_unseen = report.sites_in("keep_for_a_while", "malloc");
-    assert_eq!((sum(freed_unseen.clone(), "live_bytes"), sum(freed_unseen, "unknown_bytes")), (0, 5_000_000));
+    assert_eq!(sum(freed_unseen.clone(), "live_bytes"), 0);
+    // One of them is known to be gone if the last block got its address.
+    assert!([4_950_000, 5_000_000].contains(&sum(freed_unseen, "unknown_bytes")));
     assert!(report.sites_of(job.pid(), "malloc").iter().all(|site| site["exact"] == false));
 }
 

@@ -33,8 +33,9 @@ pub fn check_frames(python: &mut Command) {
         let site = site_of(&report, number(truth, "size"));
         assert_eq!(Value::from(python_frames(site)), truth["frames"], "size {}", truth["size"]);
         assert_eq!(site["pid"], truth["pid"]);
-        // Only the stack that goes through C 256 times is too deep to copy.
-        assert!(site["cut"].is_null() || truth["size"] == 2_000_010, "{:?}", functions(site));
+        // Only the two recursions can be too deep to copy.
+        assert!(site["cut"].is_null() || python_frames(site).len() > 256, "{:?}", functions(site));
+        assert!(!functions(site).contains(&"_PyEval_EvalFrameDefault"), "{:?}", functions(site));
     }
     assert_eq!(python_frames(site_of(&report, 4_000_001)), [] as [Value; 0], "a native thread has no Python frames");
 
@@ -48,7 +49,6 @@ pub fn check_frames(python: &mut Command) {
     let mut landmarks: Vec<_> = landmarks.collect();
     landmarks.dedup();
     assert_eq!(landmarks, ["ctypes", "keep", "compare", "ctypes", "qsort", "ctypes", "main", "<module>"]);
-    assert!(!report["sites"].to_string().contains("_PyEval_EvalFrameDefault"));
 
     let line = line_marked(&program("python/frames.py"), "# arenas");
     let arenas = report.sites_in("small_objects", "mmap").into_iter().filter(|site| site["python_objects"] == true);

@@ -1,7 +1,7 @@
 use alloctop_tests::{Report, Tracer, can_trace, compile, functions, isolated, number, program, sum};
 use serde_json::Value;
 
-use crate::{C_FLAGS, start, truth};
+use crate::{start, truth};
 
 pub fn site_of(report: &Report, size: u64) -> &Value {
     let found = report.sites().iter().find(|site| site["kind"] == "malloc" && site["allocated_bytes"] == size);

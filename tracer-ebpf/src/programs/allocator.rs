@@ -11,7 +11,7 @@ use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use bytemuck::Zeroable;
 
 use crate::arch::{Convention, PAGE, SIGNAL_FRAME_BYTES};
-use crate::bpf::{current_ids, read_user};
+use crate::bpf::{at_most, current_ids, read_user};
 use crate::maps::{THREADS, count, current_process, value};
 use crate::{python, report, sampling};
 
@@ -157,19 +157,17 @@ fn request(signature: u8, [first, second, third]: [u64; 3]) -> (u64, u64) {
 }
 
 #[inline(always)]
-fn begin(process: &mut Process, thread: &mut Thread, mut call: Call) {
-    for (index, place) in thread.calls.iter_mut().enumerate() {
-        if place.stack == 0 || place.stack == call.stack || !place.is_running() {
-            call.id = current_ids().1 << 2 | index as u32;
-            *place = call;
-            if call.pointer != 0 && call.signature != signature::POSIX_MEMALIGN.into() {
-                let event = report::event(process, kind::REALLOCATING, call.pointer, 0);
-                report::send(process, &Event { call: call.id, ..event });
-            }
-            return;
-        }
+fn begin(process: &mut Process, thread: &mut Thread, call: Call) {
+    // A call that is just returning looks abandoned too, so taking its place is the last resort.
+    let vacant = thread.calls.iter().position(|place| place.stack == 0 || place.stack == call.stack);
+    let Some(index) = vacant.or_else(|| thread.calls.iter().position(|place| !place.is_running())) else {
+        return report::lose_call(process);
+    };
+    let id = current_ids().1 << 2 | index as u32;
+    thread.calls[at_most::<{ MOST_CALLS - 1 }>(index as u64)] = Call { id, ..call };
+    if call.pointer != 0 && call.signature != signature::POSIX_MEMALIGN.into() {
+        report::send(process, &Event { call: id, ..report::event(process, kind::REALLOCATING, call.pointer, 0) });
     }
-    report::lose_call(process);
 }
 
 /// Nested calls return through here too, and match no stack pointer. A tail call returns twice with the same one.

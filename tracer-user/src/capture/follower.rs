@@ -31,8 +31,8 @@ pub struct Follower {
     /// Processes whose probes need seeing to.
     pub(super) unprobed: VecDeque<u32>,
     pub(super) shared: SharedProbes,
-    /// Waits to exec its command, so what it has mapped so far is ours.
-    held: Option<u32>,
+    /// A command that we started, while it cannot get ahead of its probes.
+    pub(super) held: Option<u32>,
     misses: Misses,
     told: HashSet<String>,
     news: Vec<News>,
@@ -75,8 +75,10 @@ impl Follower {
         // A process may exit while others are probed, and then need not be.
         for _ in 0..self.unprobed.len() {
             let Some(serial) = self.unprobed.pop_front() else { break };
-            self.see_to_probes(serial);
+            self.set_probes(serial);
+            // An exec in the meantime would make the announcement false.
             self.read_ring();
+            self.announce_probes(serial);
         }
         self.clear_inherited_probes();
     }
@@ -176,8 +178,13 @@ impl Follower {
         self.unprobed.push_back(serial);
         if !forked {
             self.scan(serial, life.time_ns)?;
+            if self.held == Some(pid) {
+                // What it has mapped so far is ours, and only a guess at what its command will map.
+                self.processes.get_mut(&serial)?.probing.expect_exec();
+            }
+            return Some(());
         }
-        Some(())
+        self.announce_probes(serial)
     }
 
     /// Takes in the code that a process had mapped before we looked.
@@ -192,9 +199,7 @@ impl Follower {
         }
         let probing = &mut self.processes.get_mut(&serial)?.probing;
         probing.anchor_on(thread);
-        if self.held == Some(pid) {
-            probing.expect_exec();
-        } else if !probing.has_libc() {
+        if !probing.has_libc() && self.held != Some(pid) {
             self.notice_no_libc(serial);
         }
         Some(())
@@ -256,6 +261,7 @@ impl Follower {
             Some(Allocator::Libc(_)) => {
                 process.probing.libc_mapped(&binary, time_ns);
                 self.unprobed.push_back(serial);
+                self.announce_probes(serial);
             }
             Some(Allocator::Other) => {
                 process.has_other_allocator = true;

@@ -92,6 +92,7 @@ impl Capture {
                 follower.catch_up();
                 follower.is_settled(pids[0])
             })?;
+            lock(&capture.follower).held = None;
         }
         let (follower, stop) = (capture.follower.clone(), capture.stop.clone());
         let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;

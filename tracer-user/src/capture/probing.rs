@@ -103,26 +103,31 @@ impl Probing {
         self.take_links()
     }
 
-    fn attach(&mut self, kernel: &mut Kernel, shared: &mut SharedProbes) -> Result<()> {
-        let scope = if self.anchor == self.pid { Scope::Process(self.pid) } else { Scope::ProcessOf(self.anchor) };
+    /// Takes note of the probes that are set for everyone.
+    fn share(&mut self, shared: &SharedProbes) {
         for libc in self.libcs.iter_mut().filter(|libc| libc.probed.is_none()) {
-            // A process can take on a filter at any time, so it does not help to ask whether it has one now.
-            if !kernel.is_safe_under_seccomp() && (shared.everyone.is_some() || target::has_seccomp_filter(self.anchor))
-            {
+            let found = shared.everyone.iter().flatten().find(|(binary, ..)| Arc::ptr_eq(binary, &libc.binary));
+            libc.probed = found.map(|&(_, _, since_ns)| (Links::default(), since_ns));
+        }
+    }
+
+    fn attach(&mut self, kernel: &mut Kernel, shared: &mut SharedProbes) -> Result<()> {
+        self.share(shared);
+        let scope = match shared.everyone {
+            Some(_) => Scope::Everyone,
+            None if self.anchor == self.pid => Scope::Process(self.pid),
+            None => Scope::ProcessOf(self.anchor),
+        };
+        for libc in self.libcs.iter_mut().filter(|libc| libc.probed.is_none()) {
+            let may_meet_filter = scope == Scope::Everyone || target::has_seccomp_filter(self.anchor);
+            if may_meet_filter && !kernel.is_safe_under_seccomp() {
                 bail!("on this kernel a probe can crash a process under a seccomp filter; use a newer kernel");
             }
-            let mut attach =
-                |scope| kernel.probe_allocator(&libc.binary.image.open_path(), probes_of(&libc.binary), scope);
-            libc.probed = Some(match &mut shared.everyone {
-                None => (attach(scope)?, now_ns()),
-                Some(files) => {
-                    let known = files.iter().position(|(binary, ..)| Arc::ptr_eq(binary, &libc.binary));
-                    if known.is_none() {
-                        files.push((libc.binary.clone(), attach(Scope::Everyone)?, now_ns()));
-                    }
-                    (Links::default(), files[known.unwrap_or(files.len() - 1)].2)
-                }
-            });
+            let links = kernel.probe_allocator(&libc.binary.image.open_path(), probes_of(&libc.binary), scope)?;
+            match &mut shared.everyone {
+                Some(files) => files.push((libc.binary.clone(), links, now_ns())),
+                None => libc.probed = Some((links, now_ns())),
+            }
         }
         Ok(())
     }
@@ -159,7 +164,7 @@ impl SharedProbes {
 }
 
 impl Follower {
-    pub(super) fn see_to_probes(&mut self, serial: u32) -> Option<()> {
+    pub(super) fn set_probes(&mut self, serial: u32) -> Option<()> {
         let probing = &mut self.processes.get_mut(&serial)?.probing;
         if probing.state == State::Impossible {
             return None;
@@ -174,10 +179,16 @@ impl Follower {
             if target::living_thread(pid).is_some() {
                 self.notice(format!("allocator calls of some processes are not traced: {}", error.root_cause()));
             }
-            return None;
         }
-        let (time_ns, late) = probing.probed_since().filter(|_| probing.state != State::Probed)?;
-        let after_gap = late && probing.state == State::Awaited;
+        Some(())
+    }
+
+    /// Tells from when the process's calls are seen, if they are by now.
+    pub(super) fn announce_probes(&mut self, serial: u32) -> Option<()> {
+        let probing = &mut self.processes.get_mut(&serial)?.probing;
+        probing.share(&self.shared);
+        let (time_ns, late) = probing.probed_since().filter(|_| !probing.is_settled())?;
+        let after_gap = late && probing.state == State::Awaited && self.held != Some(probing.pid);
         probing.state = State::Probed;
         self.tell(serial, time_ns, Change::Probed { after_gap });
         Some(())

@@ -28,12 +28,12 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn new(id: ProcessId, time_ns: u64, heap_top: u64) -> Self {
+    pub fn new(id: ProcessId, time_ns: u64, heap_top: u64, forked: bool) -> Self {
         let mut space = Space::default();
         space.restart(HeapTop { first: heap_top, last: heap_top, grown: 0, shrunk: 0 });
         Self {
             book: Book::new(id),
-            coverage: Coverage::new(time_ns),
+            coverage: Coverage::new(time_ns, forked),
             calls: CallFigures::default(),
             blocks: Blocks::default(),
             era: 0,
@@ -227,7 +227,7 @@ impl Account {
         ProcessFigures {
             calls: coverage.ever_probed.then_some(self.calls),
             exact: self.saw_every_call(&coverage) && self.lost_system_calls == 0,
-            gap_ns: (coverage.ever_probed || (self.has_exited() && coverage.unprobed_ns == 0))
+            gap_ns: (coverage.ever_probed || (self.has_exited() && coverage.gap_ns > 0))
                 .then_some(coverage.gap_ns),
             traced_ns: coverage.probed_ns + coverage.unprobed_ns,
             probed_ns: coverage.probed_ns,

@@ -2,6 +2,8 @@
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
+    /// A process that is older than the trace. Its time counts from its first probes or its first exec.
+    Adopting,
     /// From a birth or an exec until the probes are in place.
     Awaiting,
     Probed,
@@ -25,8 +27,8 @@ pub struct Coverage {
 const LONGEST_GAP_NS: u64 = 2_000_000_000;
 
 impl Coverage {
-    pub fn new(since_ns: u64) -> Self {
-        let state = State::Awaiting;
+    pub fn new(since_ns: u64, forked: bool) -> Self {
+        let state = if forked { State::Awaiting } else { State::Adopting };
         Self { state, since_ns, gap_ns: 0, probed_ns: 0, unprobed_ns: 0, ever_probed: false, interrupted: false }
     }
 
@@ -72,6 +74,7 @@ impl Coverage {
     fn enter(&mut self, state: State, time_ns: u64) {
         let elapsed_ns = time_ns.saturating_sub(self.since_ns);
         match self.state {
+            State::Adopting => {}
             State::Awaiting if elapsed_ns < LONGEST_GAP_NS => self.gap_ns += elapsed_ns,
             State::Awaiting | State::Unprobed => {
                 self.unprobed_ns += elapsed_ns;

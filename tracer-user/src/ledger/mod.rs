@@ -137,8 +137,8 @@ pub struct Ledger {
 
 impl Ledger {
     /// Every process starts from zero, a forked one too.
-    pub fn open_account(&mut self, time_ns: u64, heap_top: u64) -> ProcessId {
-        let id = self.accounts.push(Account::new(self.accounts.next_id(), time_ns, heap_top));
+    pub fn open_account(&mut self, time_ns: u64, heap_top: u64, forked: bool) -> ProcessId {
+        let id = self.accounts.push(Account::new(self.accounts.next_id(), time_ns, heap_top, forked));
         self.open.push(id);
         id
     }

@@ -102,7 +102,7 @@ impl Aggregator {
                 }
             }
         }
-        let id = self.books.ledger.open_account(time_ns, heap_top);
+        let id = self.books.ledger.open_account(time_ns, heap_top, forked);
         let started_ns = if forked { self.books.since_start(time_ns) } else { 0 };
         let info = ProcessInfo { pid, ppid, parent: parent.map(|it| it.id), name, command, started_ns, exit: None };
         self.books.update.processes.push((id, info.clone()));

@@ -47,7 +47,10 @@ fn a_launched_program_is_traced_from_its_first_allocation_and_still_catches_bad_
     let process = &report.processes()[0];
     assert_eq!((&process["gap_ns"], &process["unmatched_frees"]), (&0.into(), &0.into()), "{process:#}");
     // libstdc++ sets aside a pool for exceptions while the loader runs its constructors.
-    let before_main = report.sites().iter().filter(|site| site["kind"] == "malloc" && site["frames"].to_string().contains("ld-linux"));
+    let before_main = report
+        .sites()
+        .iter()
+        .filter(|site| site["kind"] == "malloc" && site["frames"].to_string().contains("ld-linux"));
     assert!(sum(before_main, "live_bytes") > 60_000);
     assert_eq!(sum(report.sites_of(number(process, "pid") as u32, "malloc"), "allocations"), process["allocations"]);
 }
@@ -71,7 +74,8 @@ fn mappings_that_overlap_split_and_move_and_the_heap_top() {
         assert_eq!(process["mapped_bytes"], number(&truth, "mapped") + for_the_block);
         assert_eq!(process["released_bytes"], 10 * 4096);
 
-        let expected = serde_json::json!({"first": truth["first"], "last": truth["last"], "grown": 105_000, "shrunk": 30_000});
+        let expected =
+            serde_json::json!({"first": truth["first"], "last": truth["last"], "grown": 105_000, "shrunk": 30_000});
         assert_eq!(process["heap_top"], expected);
         let pushed = report.sites_in("push_break", "brk");
         assert_eq!((sum(pushed.clone(), "allocated_bytes"), sum(pushed, "live_bytes")), (105_000, 75_000));

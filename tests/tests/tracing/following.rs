@@ -18,7 +18,8 @@ fn is_probed(process: &Value) -> bool {
 #[test]
 fn older_and_later_children_of_every_kind_are_counted_apart() {
     for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
-        let mut job = Job::spawn(std::process::Command::new(alloctop_tests::compile("family.c", crate::C_FLAGS)).arg("wait"));
+        let mut job =
+            Job::spawn(std::process::Command::new(alloctop_tests::compile("family.c", crate::C_FLAGS)).arg("wait"));
         let mut children = vec![born(&mut job), born(&mut job)];
         let tracer = Watched::attach(job.pid(), &[], without);
         job.send("go");

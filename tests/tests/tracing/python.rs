@@ -68,7 +68,8 @@ pub fn check_frames(python: &mut Command) {
         assert!(sum(collected(), "lifetime_us") >= 300_000, "{kind}: {frees:#?}");
     }
 
-    let in_import = |site: &&Value| site["kind"] == "malloc" && (5_000_000..5_000_100).contains(&number(site, "live_bytes"));
+    let in_import =
+        |site: &&Value| site["kind"] == "malloc" && (5_000_000..5_000_100).contains(&number(site, "live_bytes"));
     let imported = report.sites().iter().find(in_import).unwrap();
     assert_eq!(imported["importing"], true);
     assert!(python_frames(imported).iter().any(|frame| frame[0] == "_find_and_load" && frame[2].is_u64()));

@@ -72,7 +72,9 @@ fn names_are_demangled_with_files_lines_and_inlined_frames() {
     let report = tracer.stop();
     let frames = site_of(&report, 4321)["frames"].as_array().unwrap();
     assert!(frames[0]["function"].as_str().unwrap().starts_with("operator new"), "{frames:#?}");
-    for (frame, name, mark) in [(&frames[1], "inlined_helper", "// inlined"), (&frames[2], "calls_the_helper", "// caller")] {
+    for (frame, name, mark) in
+        [(&frames[1], "inlined_helper", "// inlined"), (&frames[2], "calls_the_helper", "// caller")]
+    {
         assert!(frame["function"].as_str().unwrap().starts_with(name), "{frames:#?}");
         assert!(frame["file"].as_str().unwrap().ends_with("operators.cpp"));
         assert_eq!(frame["line"], line_marked(&program("operators.cpp"), mark));

@@ -227,8 +227,7 @@ impl Account {
         ProcessFigures {
             calls: coverage.ever_probed.then_some(self.calls),
             exact: self.saw_every_call(&coverage) && self.lost_system_calls == 0,
-            gap_ns: (coverage.ever_probed || (self.has_exited() && coverage.gap_ns > 0))
-                .then_some(coverage.gap_ns),
+            gap_ns: (coverage.ever_probed || (self.has_exited() && coverage.gap_ns > 0)).then_some(coverage.gap_ns),
             traced_ns: coverage.probed_ns + coverage.unprobed_ns,
             probed_ns: coverage.probed_ns,
             lost_events: self.lost_calls + self.lost_system_calls,

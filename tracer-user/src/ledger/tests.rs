@@ -12,13 +12,38 @@ const PAGE: u64 = 4096;
 
 #[derive(Clone, Debug)]
 enum Step {
-    Allocate { address: u64, size: u64, stack: Option<(u32, u32)> },
-    Free { address: u64 },
+    Allocate {
+        address: u64,
+        size: u64,
+        stack: Option<(u32, u32)>,
+    },
+    Free {
+        address: u64,
+    },
     /// Another thread allocates at the old address before the call returns, if it is free by then.
-    Realloc { address: u64, to: Option<u64>, size: u64, fails: bool, raced: bool },
-    Map { page: u64, pages: u64, kind: MapKind, owned: bool },
-    Unmap { page: u64, pages: u64, fails: bool },
-    Protect { page: u64, pages: u64, accessible: bool },
+    Realloc {
+        address: u64,
+        to: Option<u64>,
+        size: u64,
+        fails: bool,
+        raced: bool,
+    },
+    Map {
+        page: u64,
+        pages: u64,
+        kind: MapKind,
+        owned: bool,
+    },
+    Unmap {
+        page: u64,
+        pages: u64,
+        fails: bool,
+    },
+    Protect {
+        page: u64,
+        pages: u64,
+        accessible: bool,
+    },
     LoseCall,
     CloseAndOpenWindow,
     Exec,
@@ -170,7 +195,12 @@ impl Run {
                 self.pages.retain(|at, _| fails || !(page..page + pages).contains(at));
             }
             Step::Protect { page, pages, accessible } => {
-                self.send(Event::Protected { start: page * PAGE, length: pages * PAGE, accessible, cause: cause(false) });
+                self.send(Event::Protected {
+                    start: page * PAGE,
+                    length: pages * PAGE,
+                    accessible,
+                    cause: cause(false),
+                });
                 self.pages.range_mut(page..page + pages).for_each(|(_, page)| page.0 = accessible);
             }
             Step::LoseCall => {

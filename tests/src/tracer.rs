@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::{Job, Report};
 
-/// alloctop in batch mode, with its probes in place and a JSON report to come.
+/// alloctop in batch mode, and in exact mode unless a test names another, with its probes in place and a JSON report to come.
 pub struct Tracer {
     /// alloctop itself. A command that it launched shares its stdin, stdout and stderr.
     pub job: Job,
@@ -28,7 +28,9 @@ impl Tracer {
     pub fn start(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         let directory = tempfile::tempdir().expect("a directory for the report");
         let json = directory.path().join("report.json");
-        let mut job = Job::spawn(crate::alloctop().args(["--batch", "--json"]).arg(json).args(arguments));
+        let arguments: Vec<_> = arguments.into_iter().collect();
+        let mode = if arguments.iter().any(|word| word.as_ref() == "--mode") { &[][..] } else { &["--mode", "exact"] };
+        let mut job = Job::spawn(crate::alloctop().args(["--batch", "--json"]).arg(json).args(mode).args(arguments));
         job.wait_for_stderr("tracing ");
         Self { job, directory }
     }

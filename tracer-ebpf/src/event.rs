@@ -57,6 +57,10 @@ pub mod kind {
     pub const PROTECTED: u8 = 10;
     /// madvise gave the range's pages back.
     pub const RELEASED: u8 = 11;
+    /// A write made a fresh page resident. Only sampled faults are reported.
+    pub const TOUCHED: u8 = 12;
+    /// A write made the kernel copy a page that was shared.
+    pub const COPIED: u8 = 13;
 }
 
 pub mod flag {

@@ -44,6 +44,8 @@ pub struct Life {
     pub oom_killed: u32,
     pub losses: Losses,
     pub name: [u8; 16],
+    /// Its key in the map of processes.
+    pub key: u64,
 }
 
 /// Followed by the file's path: its components, each ending in a zero byte, the last one first.

@@ -30,14 +30,19 @@ pub mod counter {
     pub const LOST_CHILDREN: u32 = 3;
     /// Hits of the program that only counts.
     pub const TRIAL_HITS: u32 = 4;
-    pub const COUNT: usize = 5;
+    pub const LOST_FAULTS: u32 = 5;
+    pub const COUNT: usize = 6;
 }
 
 /// Indices of the `TUNING` array, which alloctop writes while tracing.
 pub mod tuning {
-    /// Stacks a second that each process may take by count, and as many again by bytes.
-    pub const STACKS_PER_SECOND: u32 = 0;
-    pub const COUNT: usize = 1;
+    /// Stacks a second that each process may take of each kind of event: by count, and as many again by bytes.
+    pub const ALLOCATION_STACKS: u32 = 0;
+    pub const SYSTEM_CALL_STACKS: u32 = 1;
+    pub const FAULT_STACKS: u32 = 2;
+    /// The fault hooks are on for one part in this many of the time; 0 while they are being set or removed.
+    pub const FAULT_WEIGHT: u32 = 3;
+    pub const COUNT: usize = 4;
 }
 
 /// A traced process, keyed by the kernel's own id for it.
@@ -52,6 +57,11 @@ pub struct Process {
     pub lost_system_calls: u64,
     pub heap_top: u64,
     pub first_thread_gone: u64,
+    /// Allocator probes that it has hit, and time spent on its stacks. Threads race on these, which is good enough
+    /// for estimating a cost.
+    pub probe_hits: u64,
+    pub stack_ns: u64,
+    pub faults: Rate,
     pub calls: Rate,
     pub system_calls: Rate,
     /// Recent calls by a hash of caller and size, so that rare ones stand out of a flood.

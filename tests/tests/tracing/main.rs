@@ -49,6 +49,9 @@ impl Watched {
         let mut command = alloctop();
         command.env("ALLOCTOP_WITHOUT", without).current_dir(&directory);
         command.args(["--pid", &pid.to_string(), "--json", "report.json", "-o", "run.alloctop"]).args(flags);
+        if !flags.contains(&"--mode") {
+            command.args(["--mode", "exact"]);
+        }
         let mut job = Job::spawn(&mut command);
         job.wait_for_stderr("tracing ");
         Self { job, directory }

@@ -48,6 +48,7 @@ fn stacks_are_whole_without_frame_pointers_or_say_why_not() {
         assert_whole(site(1008), &["in_other", "enter", "from_plugin", "main"]);
         assert_whole(site(1009), &["in_first", "enter", "from_plugin", "_start"]);
         assert_ne!(site(1009)["pid"], job.pid());
+        assert_eq!(site(1009)["frames"][0]["module"], first.to_str().unwrap());
 
         let with_frame_pointer = functions(site(1011));
         assert_eq!(with_frame_pointer[..2], ["keep", "compiled kernel 1011"]);

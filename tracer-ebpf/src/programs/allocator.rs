@@ -4,7 +4,6 @@ use alloctop_ebpf::event::{Event, Registers, flag, kind};
 use alloctop_ebpf::probe::{Cookie, signature};
 use alloctop_ebpf::state::{Process, counter};
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::{uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
@@ -12,7 +11,7 @@ use bytemuck::Zeroable;
 
 use crate::arch::{Convention, PAGE, SIGNAL_FRAME_BYTES};
 use crate::bpf::{at_most, current_ids, read_user};
-use crate::maps::{THREADS, count, current_process, value};
+use crate::maps::{count, current_process, current_thread, known_thread};
 use crate::{python, report, sampling};
 
 /// A signal handler can call the allocator while the thread is inside it, and a longjmp can abandon a call.
@@ -20,9 +19,7 @@ const MOST_CALLS: usize = 3;
 
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
-pub struct Thread {
-    calls: [Call; MOST_CALLS],
-}
+pub struct Calls([Call; MOST_CALLS]);
 
 /// An outermost call that has not returned yet.
 #[repr(C)]
@@ -54,10 +51,10 @@ impl Call {
     }
 }
 
-impl Thread {
+impl Calls {
     #[inline(always)]
     fn is_inside_call(&self, stack: u64, within: u64) -> bool {
-        self.calls.iter().any(|call| call.encloses(stack, within))
+        self.0.iter().any(|call| call.encloses(stack, within))
     }
 }
 
@@ -65,8 +62,7 @@ impl Thread {
 #[inline(always)]
 pub fn is_inside(stack: u64) -> bool {
     const DEEPEST_ALLOCATOR_STACK: u64 = 64 << 10;
-    let thread = value(THREADS.get_ptr_mut(current_ids().1));
-    thread.is_some_and(|thread| thread.is_inside_call(stack, DEEPEST_ALLOCATOR_STACK))
+    known_thread().is_some_and(|thread| thread.calls.is_inside_call(stack, DEEPEST_ALLOCATOR_STACK))
 }
 
 #[inline(always)]
@@ -103,11 +99,11 @@ fn trial_return(_context: RetProbeContext) -> u32 {
 
 #[inline(always)]
 fn enter(registers: &Registers, cookie: Cookie) -> Option<()> {
-    let arguments = registers.call_arguments();
+    let (process, arguments) = (current_process()?, registers.call_arguments());
+    process.probe_hits += 1;
     if cookie.signature == signature::FREE && arguments[0] == 0 {
         return None;
     }
-    let process = current_process()?;
     let stack = registers.stack() + u64::from(cookie.stack_words) * 8;
     let caller = read_user::<u64>(stack);
     let own_code = registers.instruction() - u64::from(cookie.own_code_before);
@@ -118,7 +114,7 @@ fn enter(registers: &Registers, cookie: Cookie) -> Option<()> {
         report::lose_call(process);
         return None;
     };
-    if thread.is_inside_call(stack, SIGNAL_FRAME_BYTES) {
+    if thread.calls.is_inside_call(stack, SIGNAL_FRAME_BYTES) {
         return None;
     }
     if cookie.signature == signature::FREE {
@@ -127,18 +123,13 @@ fn enter(registers: &Registers, cookie: Cookie) -> Option<()> {
     } else {
         let (size, pointer) = request(cookie.signature, arguments);
         let caller = (caller.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16;
-        begin(process, thread, Call { stack, size, pointer, id: 0, caller, signature: cookie.signature.into() });
+        begin(
+            process,
+            &mut thread.calls,
+            Call { stack, size, pointer, id: 0, caller, signature: cookie.signature.into() },
+        );
     }
     Some(())
-}
-
-#[inline(always)]
-fn current_thread() -> Option<&'static mut Thread> {
-    let tid = current_ids().1;
-    value(THREADS.get_ptr_mut(tid)).or_else(|| {
-        THREADS.insert(tid, Thread::zeroed(), BPF_NOEXIST.into()).ok()?;
-        value(THREADS.get_ptr_mut(tid))
-    })
 }
 
 /// The size asked for, and the pointer that the call was given.
@@ -157,14 +148,14 @@ fn request(signature: u8, [first, second, third]: [u64; 3]) -> (u64, u64) {
 }
 
 #[inline(always)]
-fn begin(process: &mut Process, thread: &mut Thread, call: Call) {
+fn begin(process: &mut Process, Calls(calls): &mut Calls, call: Call) {
     // A call that is just returning looks abandoned too, so taking its place is the last resort.
-    let vacant = thread.calls.iter().position(|place| place.stack == 0 || place.stack == call.stack);
-    let Some(index) = vacant.or_else(|| thread.calls.iter().position(|place| !place.is_running())) else {
+    let vacant = calls.iter().position(|place| place.stack == 0 || place.stack == call.stack);
+    let Some(index) = vacant.or_else(|| calls.iter().position(|place| !place.is_running())) else {
         return report::lose_call(process);
     };
     let id = current_ids().1 << 2 | index as u32;
-    thread.calls[at_most::<{ MOST_CALLS - 1 }>(index as u64)] = Call { id, ..call };
+    calls[at_most::<{ MOST_CALLS - 1 }>(index as u64)] = Call { id, ..call };
     if call.pointer != 0 && call.signature != signature::POSIX_MEMALIGN.into() {
         report::send(process, &Event { call: id, ..report::event(process, kind::REALLOCATING, call.pointer, 0) });
     }
@@ -174,8 +165,7 @@ fn begin(process: &mut Process, thread: &mut Thread, call: Call) {
 #[inline(always)]
 fn leave(registers: &Registers) -> Option<()> {
     let (stack, result) = (registers.stack_at_entry(), registers.result());
-    let thread = value(THREADS.get_ptr_mut(current_ids().1))?;
-    let place = thread.calls.iter_mut().find(|call| call.stack == stack)?;
+    let place = known_thread()?.calls.0.iter_mut().find(|call| call.stack == stack)?;
     let call = *place;
     place.stack = 0;
 

@@ -14,6 +14,13 @@ pub const MADVISE: u64 = 28;
 pub const SYSTEM_CALL_NUMBER: u64 = core::mem::offset_of!(Registers, orig_rax) as u64;
 pub const INSTRUCTION_POINTER: u64 = core::mem::offset_of!(Registers, rip) as u64;
 
+/// Takes the place of the number while the kernel handles an exception.
+pub const NOT_A_SYSTEM_CALL: u64 = u64::MAX;
+
+/// Bits of a page fault's error code.
+pub const FAULT_ON_PRESENT_PAGE: u64 = 1;
+pub const FAULT_ON_WRITE: u64 = 2;
+
 /// The least that the kernel puts on the stack to run a signal handler.
 pub const SIGNAL_FRAME_BYTES: u64 = 1024;
 

@@ -46,8 +46,8 @@ pub fn report_program(process: u32) {
 
 #[inline(always)]
 fn report(kind: u32, process: u32, file: u64, start: u64, end: u64, file_offset: u64) -> u64 {
-    let reported = with_scratch(|scratch, index| {
-        let (walk, fs) = (&mut scratch.path, field!(current_task(), task_fs));
+    let reported = with_scratch(|index| {
+        let (walk, fs) = (&mut slot(index)?.path, field!(current_task(), task_fs));
         let inode = field!(file, file_inode, inode_number);
         walk.record.code = Code { kind, process, time_ns: now_ns(), start, end, file_offset, inode };
         walk.used = 0;
@@ -60,7 +60,8 @@ fn report(kind: u32, process: u32, file: u64, start: u64, end: u64, file_offset:
                 break;
             }
         }
-        send_news(with_tail(&walk.record, &walk.record.path, walk.used))
+        let walk = &slot(index)?.path;
+        Some(send_news(with_tail(&walk.record, &walk.record.path, walk.used)))
     });
     reported.map_or_else(|| count(counter::LOST_NEWS), u64::from)
 }

@@ -105,7 +105,7 @@ fn admit(context: &RawTracePointContext, task: u64, parent: Option<&Process>) ->
     process.image = process.serial;
     process.heap_top = field!(task, task_mm, mm_brk);
     if let Some(layout) = parent.and_then(|parent| value(PYTHONS.get_ptr_mut(parent.image))) {
-        let _ = PYTHONS.insert(process.image, &*layout, BPF_ANY.into());
+        let _ = PYTHONS.insert(process.image, layout, BPF_ANY.into());
     }
     let born = Life { parent: parent.map_or(0, |parent| parent.serial), ..life(kind::BORN, process, task) };
     if !send_news(bytes_of(&born)) {
@@ -130,6 +130,7 @@ fn life(kind: u32, process: &Process, task: u64) -> Life {
         ppid: visible_id(field!(task, task_parent, task_leader)),
         losses: process.losses(),
         name: field!(leader, task_name as [u8; 16]),
+        key: field!(task, task_tgid as u32).into(),
         ..Life::zeroed()
     }
 }

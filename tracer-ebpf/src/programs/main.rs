@@ -13,6 +13,7 @@ mod bpf;
 mod allocator;
 mod arch;
 mod code;
+mod faults;
 mod lifecycle;
 mod maps;
 mod python;

@@ -2,12 +2,22 @@
 
 use alloctop_ebpf::python::PythonLayout;
 use alloctop_ebpf::state::{MOST_PROCESSES, MOST_RINGS, MOST_THREADS, NEWS_RING_BYTES, Process, counter, tuning};
-use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, RingBuf};
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
+use bytemuck::Zeroable;
 
-use crate::allocator::Thread;
+use crate::allocator::Calls;
 use crate::bpf::{current_ids, fetch_add};
+use crate::faults::Fault;
 use crate::scratch::Scratch;
+
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Thread {
+    pub calls: Calls,
+    pub fault: Fault,
+}
 
 #[btf_map]
 pub static RINGS: ArrayOfMaps<RingBuf<u8, 4096>, MOST_RINGS> = ArrayOfMaps::new();
@@ -36,6 +46,9 @@ pub static SCRATCH: Array<Scratch, 1> = Array::new();
 pub static COUNTERS: Array<u64, { counter::COUNT }> = Array::new();
 #[btf_map]
 pub static TUNING: Array<u64, { tuning::COUNT }> = Array::new();
+/// For every process on the machine, since each of them pays.
+#[btf_map]
+pub static FAULT_HOOK_RUNS: PerCpuArray<u64, 1> = PerCpuArray::new();
 
 #[inline(always)]
 pub fn value<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
@@ -47,6 +60,20 @@ pub fn value<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
 #[inline(always)]
 pub fn current_process() -> Option<&'static mut Process> {
     value(PROCESSES.get_ptr_mut(current_ids().0))
+}
+
+#[inline(always)]
+pub fn known_thread() -> Option<&'static mut Thread> {
+    value(THREADS.get_ptr_mut(current_ids().1))
+}
+
+/// `None` only if the map is full.
+#[inline(always)]
+pub fn current_thread() -> Option<&'static mut Thread> {
+    known_thread().or_else(|| {
+        THREADS.insert(current_ids().1, Thread::zeroed(), BPF_NOEXIST.into()).ok()?;
+        known_thread()
+    })
 }
 
 /// Adds one and returns the new count.

@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 
 use crate::bpf::{fetch_add, now_ns};
 use crate::maps::{NEWS, RINGS, count};
-use crate::scratch::with_scratch;
+use crate::scratch::{slot, with_scratch};
 use crate::stack;
 
 #[inline(always)]
@@ -25,15 +25,16 @@ pub fn lose_call(process: &mut Process) {
 #[inline(always)]
 pub fn send(process: &mut Process, event: &Event) {
     let capacity = u64::from(option!(ring_bytes));
+    let is_system_call = matches!(event.kind, kind::BREAK_MOVED..=kind::RELEASED);
     // The last sixteenth is kept for system calls, so that a flood of allocations leaves the mappings exact.
-    let (room, losses) = if event.kind <= kind::REALLOCATED {
-        (capacity - capacity / 16, &mut process.lost_calls)
-    } else {
-        (capacity, &mut process.lost_system_calls)
-    };
+    let room = if is_system_call { capacity } else { capacity - capacity / 16 };
     let ring = RINGS.get(event.process & (option!(rings) - 1));
     if !ring.is_some_and(|ring| write_lazily(ring, capacity, room, bytemuck::bytes_of(event))) {
-        fetch_add(losses, 1);
+        match event.kind {
+            _ if is_system_call => fetch_add(&mut process.lost_system_calls, 1),
+            kind::TOUCHED | kind::COPIED => count(counter::LOST_FAULTS),
+            _ => fetch_add(&mut process.lost_calls, 1),
+        };
     }
 }
 
@@ -41,23 +42,26 @@ pub fn send(process: &mut Process, event: &Event) {
 #[inline(always)]
 pub fn send_sampled(process: &mut Process, event: &Event) {
     let with_stack = event.weight != 0
-        && with_scratch(|scratch, slot| {
-            scratch.record.event = *event;
-            send_with_stack(slot, process.image.into()) != 0
+        && with_scratch(|index| {
+            slot(index)?.record.event = *event;
+            Some(send_with_stack(index, process.image.into()) != 0)
         }) == Some(true);
-    if !with_stack {
+    if with_stack {
+        process.stack_ns += now_ns() - event.time_ns;
+    } else {
         send(process, event);
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn send_with_stack(slot: u64, image: u64) -> u64 {
-    let Some(scratch) = crate::scratch::slot(slot) else { return 0 };
+extern "C" fn send_with_stack(index: u64, image: u64) -> u64 {
+    let Some(scratch) = slot(index) else { return 0 };
     let Some(ring) = RINGS.get(scratch.record.event.process & (option!(rings) - 1)) else { return 0 };
     let capacity = option!(ring_bytes).into();
     // Stacks get half of the ring, so that a flood of them loses no event.
-    (unread(ring) < capacity / 2 && write_lazily(ring, capacity, capacity, stack::take(scratch, slot, image))).into()
+    let record = if unread(ring) < capacity / 2 { stack::take(index, image) } else { None };
+    record.is_some_and(|record| write_lazily(ring, capacity, capacity, record)).into()
 }
 
 /// Wakes the reader at once: a new process waits for its probes.

@@ -11,8 +11,6 @@ use crate::maps::TUNING;
 
 /// Calls of one caller and size are all taken up to about half this many a second.
 const RARE_CALLS: u32 = 4;
-/// System calls are fewer than allocations, and each says more.
-const SYSTEM_CALL_SHARE: u64 = 4;
 
 #[inline(always)]
 pub fn weigh_allocation(process: &mut Process, time_ns: u64, size: u64, caller: u16) -> u32 {
@@ -20,7 +18,7 @@ pub fn weigh_allocation(process: &mut Process, time_ns: u64, size: u64, caller: 
         return 1;
     }
     let second = time_ns >> 30;
-    let by_rate = period(&mut process.calls, second, size, stacks_per_second());
+    let by_rate = period(&mut process.calls, second, size, tuned(tuning::ALLOCATION_STACKS));
     draw(by_rate.min(period_of_kind(process, second, size, caller)))
 }
 
@@ -29,12 +27,18 @@ pub fn weigh_system_call(process: &mut Process, time_ns: u64, size: u64) -> u32 
     if option!(all_stacks) != 0 {
         return 1;
     }
-    draw(period(&mut process.system_calls, time_ns >> 30, size, stacks_per_second() * SYSTEM_CALL_SHARE))
+    draw(period(&mut process.system_calls, time_ns >> 30, size, tuned(tuning::SYSTEM_CALL_STACKS)))
 }
 
 #[inline(always)]
-fn stacks_per_second() -> u64 {
-    TUNING.get(tuning::STACKS_PER_SECOND).map_or(0, |&stacks| stacks)
+pub fn weigh_fault(process: &mut Process, time_ns: u64, size: u64) -> u32 {
+    let period = period(&mut process.faults, time_ns >> 30, size, tuned(tuning::FAULT_STACKS));
+    (u64::from(draw(period)) * (tuned(tuning::FAULT_WEIGHT) & 0xffff)).min(u32::MAX.into()) as u32
+}
+
+#[inline(always)]
+fn tuned(index: u32) -> u64 {
+    TUNING.get(index).map_or(0, |&value| value)
 }
 
 /// The period that yields `budget` samples a second by count or by bytes, whichever favours this event.
@@ -63,7 +67,7 @@ fn period_of_kind(process: &mut Process, second: u64, size: u64, caller: u16) ->
 }
 
 #[inline(always)]
-pub fn draw(period: u64) -> u32 {
+fn draw(period: u64) -> u32 {
     let period = period.clamp(1, 1 << 24);
     if (u64::from(random()) * period) >> 32 == 0 { period as u32 } else { 0 }
 }

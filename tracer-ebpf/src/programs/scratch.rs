@@ -33,14 +33,15 @@ pub fn slot(index: u64) -> Option<&'static mut Scratch> {
     value(SCRATCH.get_ptr_mut(index as u32))
 }
 
-/// Runs `work` with a slot and its index, unless the few that are tried are all in use.
+/// Runs `work` with the index of a slot, unless the few that are tried are all in use.
+///
+/// A slot is never passed as `&mut`: the compiler would take it that the global functions leave it alone.
 #[inline(always)]
-pub fn with_scratch<T>(work: impl FnOnce(&mut Scratch, u64) -> T) -> Option<T> {
+pub fn with_scratch<T>(work: impl FnOnce(u64) -> Option<T>) -> Option<T> {
     let index = claim_scratch();
-    let scratch = slot(index)?;
-    let result = work(scratch, index);
-    swap(&mut scratch.claimed, 0);
-    Some(result)
+    let result = work(index);
+    swap(&mut slot(index)?.claimed, 0);
+    result
 }
 
 #[unsafe(no_mangle)]

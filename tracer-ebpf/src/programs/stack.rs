@@ -7,21 +7,22 @@ use crate::arch::{Convention, PAGE};
 use crate::bpf::{at_most, copy_kernel, copy_user, current_task, saved_registers};
 use crate::python;
 use crate::report::with_tail;
-use crate::scratch::{PYTHON_BYTES, Scratch};
+use crate::scratch::{PYTHON_BYTES, Scratch, slot};
 
 /// Completes the record in the scratch slot and returns its bytes.
 #[inline(always)]
-pub fn take(scratch: &mut Scratch, slot: u64, image: u64) -> &[u8] {
-    python::walk_python(slot, image);
-    let used = copy_stack(slot);
-    with_tail(&scratch.record, &scratch.record.body, used)
+pub fn take(index: u64, image: u64) -> Option<&'static [u8]> {
+    python::walk_python(index, image);
+    let used = copy_stack(index);
+    let record = &slot(index)?.record;
+    Some(with_tail(record, &record.body, used))
 }
 
 /// Returns how much of the record's body is in use.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn copy_stack(slot: u64) -> u64 {
-    let Some(Scratch { record, .. }) = crate::scratch::slot(slot) else { return 0 };
+extern "C" fn copy_stack(index: u64) -> u64 {
+    let Some(Scratch { record, .. }) = slot(index) else { return 0 };
     let task = current_task();
     copy_kernel(&mut record.sample.registers, saved_registers());
     note_hidden_returns(task, &mut record.sample);

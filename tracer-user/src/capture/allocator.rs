@@ -25,6 +25,8 @@ const IN_ANY_LIBC: &str = "__libc_start_main";
 const IN_THE_LOADER: &str = "_rtld_global";
 /// All of one source file of glibc's, which the linker keeps together.
 const GLIBC_MALLOC_C: [&str; 6] = ["malloc", "free", "realloc", "calloc", "malloc_trim", "posix_memalign"];
+/// About this much of that file comes before its first exported function.
+const STATIC_CODE_BYTES: u64 = 20 << 10;
 const MOST_OWN_CODE_BYTES: u64 = 64 << 10;
 
 pub fn symbols() -> impl Iterator<Item = &'static str> {
@@ -32,7 +34,11 @@ pub fn symbols() -> impl Iterator<Item = &'static str> {
 }
 
 pub enum Allocator {
-    Libc(Vec<Probe>),
+    Libc {
+        probes: Vec<Probe>,
+        /// Where glibc's malloc lies, its static functions included, for telling its system calls by their stacks.
+        code: Range<u64>,
+    },
     /// Something else that defines malloc, and may be serving the process in libc's place.
     Other,
 }
@@ -56,7 +62,10 @@ impl Allocator {
         if !has("malloc") || !has("free") || (has(IN_THE_LOADER) && !has(IN_ANY_LIBC)) {
             return None;
         }
-        Some(plan(image, symbols).filter(|_| has(IN_ANY_LIBC)).map_or(Self::Other, Self::Libc))
+        let code = own_code(symbols).map_or(0..0, |own| own.start.saturating_sub(STATIC_CODE_BYTES)..own.end);
+        Some(
+            plan(image, symbols).filter(|_| has(IN_ANY_LIBC)).map_or(Self::Other, |probes| Self::Libc { probes, code }),
+        )
     }
 }
 

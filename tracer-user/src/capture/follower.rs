@@ -16,13 +16,9 @@ use super::allocator::Allocator;
 use super::files::{Files, MappedCode};
 use super::kernel::{Kernel, Misses};
 use super::news::{Birth, Change, News, PythonText};
+use super::pacing::{Pace, Pacing};
 use super::probing::{Probing, SharedProbes};
-use super::{interpreter, is_empty, now_ns, target};
-
-/// Stacks a second, by count and again by bytes: for one process, and for all together down to a floor for each.
-const STACKS_FOR_ONE: u64 = 500;
-const STACKS_FOR_ALL: u64 = 4000;
-const LEAST_STACKS: u64 = 20;
+use super::{Settings, interpreter, is_empty, now_ns, target};
 
 pub struct Follower {
     ring: RingBuf<MapData>,
@@ -33,15 +29,19 @@ pub struct Follower {
     pub(super) shared: SharedProbes,
     /// A command that we started, while it cannot get ahead of its probes.
     pub(super) held: Option<u32>,
-    misses: Misses,
+    pub(super) misses: Misses,
     told: HashSet<String>,
-    news: Vec<News>,
+    pub(super) news: Vec<News>,
+    pub(super) pacing: Pacing,
     pub(super) kernel: Kernel,
 }
 
 pub(super) struct Followed {
     pub pid: u32,
-    image: u32,
+    /// In the kernel side's map of processes.
+    pub key: u32,
+    pub pace: Pace,
+    pub image: u32,
     command: String,
     python: Option<MappedCode>,
     has_other_allocator: bool,
@@ -49,10 +49,10 @@ pub(super) struct Followed {
 }
 
 impl Follower {
-    pub fn new(mut kernel: Kernel, ring: RingBuf<MapData>, gapless: bool, held: Option<u32>) -> Self {
-        kernel.set_stacks_per_second(STACKS_FOR_ONE);
+    pub fn new(mut kernel: Kernel, ring: RingBuf<MapData>, settings: &Settings, held: Option<u32>) -> Self {
+        let (shared, pacing) = (SharedProbes::new(settings.gapless), Pacing::new(&mut kernel, settings));
         let (files, processes, unprobed, misses, told, news) = Default::default();
-        Self { ring, files, processes, unprobed, shared: SharedProbes::new(gapless), held, misses, told, news, kernel }
+        Self { ring, files, processes, unprobed, shared, held, misses, told, news, pacing, kernel }
     }
 
     /// Traces running processes, and with `follow` their descendants. Parents go first: once one is traced the kernel
@@ -81,10 +81,6 @@ impl Follower {
             self.announce_probes(serial);
         }
         self.clear_inherited_probes();
-    }
-
-    pub fn has_work(&self) -> bool {
-        !self.unprobed.is_empty()
     }
 
     pub fn take_news(&mut self) -> Vec<News> {
@@ -142,6 +138,7 @@ impl Follower {
 
     fn born(&mut self, life: &Life) -> Option<()> {
         let (serial, forked, name) = (life.process, life.parent != 0, name_of(life));
+        let (key, pace) = (life.key as u32, Pace::new(life.pid, life.time_ns, forked));
         let parent = match self.processes.get_key_value(&life.parent) {
             None => self.processes.iter().find(|(_, process)| process.pid == life.ppid),
             forker => forker,
@@ -149,6 +146,8 @@ impl Follower {
         let process = match parent.filter(|_| forked) {
             Some((_, parent)) => Followed {
                 pid: life.pid,
+                key,
+                pace,
                 image: life.image,
                 command: parent.command.clone(),
                 python: parent.python.clone(),
@@ -157,6 +156,8 @@ impl Follower {
             },
             None => Followed {
                 pid: life.pid,
+                key,
+                pace,
                 image: life.image,
                 command: target::command(life.pid).unwrap_or_else(|| name.clone()),
                 python: None,
@@ -175,6 +176,7 @@ impl Follower {
             self.kernel.set_python(life.image, Some(layout));
         }
         self.processes.insert(serial, process);
+        self.admit(serial, life.time_ns, forked);
         self.unprobed.push_back(serial);
         if !forked {
             self.scan(serial, life.time_ns)?;
@@ -188,10 +190,10 @@ impl Follower {
     }
 
     /// Takes in the code that a process had mapped before we looked.
-    fn scan(&mut self, serial: u32, time_ns: u64) -> Option<()> {
-        let pid = self.processes.get(&serial)?.pid;
+    pub(super) fn scan(&mut self, serial: u32, time_ns: u64) -> Option<()> {
+        let &Followed { pid, key, .. } = self.processes.get(&serial)?;
         let Some(thread) = target::living_thread(pid) else {
-            self.kernel.forget(serial);
+            self.kernel.forget(key);
             return self.exited(serial, now_ns(), None, false);
         };
         for code in self.files.scan(thread).unwrap_or_default() {
@@ -205,7 +207,7 @@ impl Follower {
         Some(())
     }
 
-    fn executed(&mut self, life: &Life) -> Option<()> {
+    pub(super) fn executed(&mut self, life: &Life) -> Option<()> {
         let process = self.processes.get_mut(&life.process)?;
         let old_image = std::mem::replace(&mut process.image, life.image);
         process.command = target::command(process.pid).unwrap_or_else(|| name_of(life));
@@ -221,12 +223,15 @@ impl Follower {
         Some(())
     }
 
-    fn exited(&mut self, serial: u32, time_ns: u64, status: Option<i32>, oom_killed: bool) -> Option<()> {
+    pub(super) fn exited(&mut self, serial: u32, time_ns: u64, status: Option<i32>, oom_killed: bool) -> Option<()> {
+        self.tell_unseen(serial);
         let process = self.processes.remove(&serial)?;
         if process.python.is_some() {
             self.kernel.set_python(process.image, None);
         }
-        self.shared.retire(process.probing, &mut self.kernel);
+        self.pacing.retire(&process.pace);
+        // A dead process's probes slow every other user of those probes until they are closed.
+        self.kernel.prober.close(process.probing.into_links());
         self.tell(serial, time_ns, Change::Exited { status, oom_killed });
         Some(())
     }
@@ -258,7 +263,7 @@ impl Follower {
             process.python = Some(code.clone());
         }
         match binary.allocator {
-            Some(Allocator::Libc(_)) => {
+            Some(Allocator::Libc { .. }) => {
                 process.probing.libc_mapped(&binary, time_ns);
                 self.unprobed.push_back(serial);
                 self.announce_probes(serial);
@@ -302,44 +307,6 @@ impl Follower {
         let (bytes, width) = from_file.unwrap_or((bytes, header.width));
         header.width = width;
         self.news.push(News::PythonText(PythonText { header, bytes: bytes.to_vec() }));
-    }
-
-    /// Compares our picture with the kernel's, for what no record tells: losses at the end of a stream, and lost news.
-    pub fn audit(&mut self) {
-        let known: Vec<u32> = self.processes.keys().copied().collect();
-        let traced: HashMap<_, _> =
-            self.kernel.processes().map(|(_, it)| (it.serial, (it.image, it.losses()))).collect();
-        let (time_ns, misses) = (now_ns(), self.kernel.misses());
-        self.catch_up();
-        let before = std::mem::replace(&mut self.misses, misses);
-        for serial in known {
-            let Some(process) = self.processes.get_mut(&serial) else { continue };
-            let Some(&(image, losses)) = traced.get(&serial) else {
-                if target::living_thread(process.pid).is_none() && misses.news > 0 {
-                    self.exited(serial, time_ns, None, false);
-                }
-                continue;
-            };
-            if image > process.image {
-                let life = Life { process: serial, time_ns, image, ..bytemuck::Zeroable::zeroed() };
-                self.executed(&life);
-            }
-            if misses.news > before.news {
-                self.scan(serial, time_ns);
-            }
-            if misses.news > before.news || misses.hooks > before.hooks {
-                self.tell(serial, time_ns, Change::Incomplete);
-            }
-            self.tell(serial, time_ns, Change::Lost(losses));
-        }
-        if misses != before {
-            self.news.push(News::Lost(misses.news + misses.hooks + misses.children));
-        }
-        if misses.children > 0 {
-            self.notice("some children were not followed: too many processes were alive or born at once".into());
-        }
-        let share = STACKS_FOR_ALL / self.processes.len().max(1) as u64;
-        self.kernel.set_stacks_per_second(share.clamp(LEAST_STACKS, STACKS_FOR_ONE));
     }
 }
 

@@ -1,13 +1,18 @@
 //! Everything that touches the kernel or a target, and so the only part that needs privileges.
 
 pub mod allocator;
+mod allowance;
+mod audit;
 pub mod binary;
+mod fault_windows;
 pub mod files;
+pub mod floor;
 mod follower;
 mod hold;
 pub mod interpreter;
 mod kernel;
 pub mod news;
+mod pacing;
 mod probing;
 mod reader;
 pub mod survey;
@@ -45,9 +50,18 @@ pub enum Target {
 
 pub struct Settings {
     pub mode: Mode,
+    /// The slowdown that tracing may cause, as a fraction. Exact mode's probes are outside it.
+    pub budget: f64,
     pub follow: bool,
     pub all_stacks: bool,
     pub gapless: bool,
+}
+
+/// How the budget is shared out. A quarter is left for what the estimates miss.
+pub mod share {
+    pub const PROBES: f64 = 0.45;
+    pub const FAULT_HOOKS: f64 = 0.15;
+    pub const SURVEYS: f64 = 0.15;
 }
 
 /// Tracing goes on as long as this lives.
@@ -69,16 +83,19 @@ impl Capture {
         };
         pids.iter().try_for_each(|&pid| target::check(pid))?;
         raise_file_limit();
-        let (mut kernel, rings) = Kernel::load(settings.follow, settings.all_stacks)?;
-        kernel.choose_links();
+        let (kernel, rings) = Kernel::load(settings.follow, settings.all_stacks)?;
         let news_ring = rings.news.as_fd().try_clone_to_owned()?;
         let held = release.as_ref().map(|_| pids[0]);
-        let follower = Arc::new(Mutex::new(Follower::new(kernel, rings.news, settings.gapless, held)));
+        let follower = Arc::new(Mutex::new(Follower::new(kernel, rings.news, settings, held)));
 
         let (sender, batches) = channel();
         let mut capture = Self { started_ns: now_ns(), follower, batches, stop: Arc::default(), threads: Vec::new() };
         let (reader, stop) = (Reader::new(rings.events)?, capture.stop.clone());
         capture.spawn("read", move || reader.run(&sender, &stop))?;
+        let (stop, budget) = (capture.stop.clone(), settings.budget * share::FAULT_HOOKS);
+        let mut hooks = rings.fault_hooks;
+        hooks.open(1)?;
+        capture.spawn("faults", move || fault_windows::run(hooks, budget, &stop))?;
         lock(&capture.follower).adopt(&pids, settings.follow)?;
         if !lock(&capture.follower).is_tracing_anything() {
             return Err(problem(
@@ -114,6 +131,10 @@ impl Capture {
         lock(&self.follower).audit();
     }
 
+    pub fn set_mode(&self, mode: Mode) {
+        lock(&self.follower).set_mode(mode);
+    }
+
     fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
         self.threads.push(std::thread::Builder::new().name(name.into()).spawn(move || {
             hurry();
@@ -140,7 +161,8 @@ fn follow(follower: &Mutex<Follower>, wakeups: &Epoll, _ring: OwnedFd, stop: &At
     while !stop.load(Relaxed) {
         let mut follower = lock(follower);
         follower.catch_up();
-        let wait_ms: u8 = if follower.has_work() { 0 } else { 50 };
+        let until_due_ms = follower.pace();
+        let wait_ms = if follower.unprobed.is_empty() { until_due_ms } else { 0 };
         drop(follower);
         let _ = wakeups.wait(&mut [EpollEvent::empty()], wait_ms);
     }
@@ -162,6 +184,12 @@ fn raise_file_limit() {
 /// The clock of the kernel's records.
 pub fn now_ns() -> u64 {
     clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
+}
+
+/// A random number between 0 and 1.
+fn luck() -> f64 {
+    use std::hash::BuildHasher;
+    std::hash::RandomState::new().hash_one(0) as f64 / u64::MAX as f64
 }
 
 /// Unlike a read, this tells an empty ring from one whose next record is half written.

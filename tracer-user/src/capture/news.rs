@@ -22,6 +22,7 @@ pub enum News {
     /// Records that were lost and belong to no one process.
     Lost(u64),
     Notice(String),
+    Mode(crate::snapshot::Mode),
 }
 
 pub struct Birth {
@@ -49,6 +50,16 @@ pub enum Change {
         after_gap: bool,
     },
     Unprobed,
+    /// Only the calls from now on are typical of those that a coming pause in probing will miss.
+    SampleBegins,
+    /// In this pause so far, it has done this many thousandths of the work that it did during the sample.
+    Unseen {
+        thousandths: u64,
+    },
+    /// All that tracing has cost it so far, as estimated.
+    Overhead {
+        total_ns: u64,
+    },
     /// Some of its calls go unseen, and there is no telling how many.
     Incomplete,
     Lost(Losses),

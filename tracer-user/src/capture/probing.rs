@@ -34,6 +34,8 @@ enum State {
     /// Since we came to it, or since its probes stopped working.
     Wanted,
     Probed,
+    /// Between windows, or in light mode.
+    Resting,
     Impossible,
 }
 
@@ -43,11 +45,14 @@ pub(super) struct SharedProbes {
     everyone: Option<Vec<(Arc<Binary>, Links, u64)>>,
     /// Files whose breakpoints a process may have inherited that we do not probe.
     inherited: Vec<Arc<Binary>>,
+    swept_ns: u64,
+    /// Until some process has been probed, there is nothing to inherit.
+    any_set: bool,
 }
 
-fn probes_of(binary: &Binary) -> &[Probe] {
+pub(super) fn probes_of(binary: &Binary) -> &[Probe] {
     match &binary.allocator {
-        Some(Allocator::Libc(probes)) => probes,
+        Some(Allocator::Libc { probes, .. }) => probes,
         _ => &[],
     }
 }
@@ -77,7 +82,9 @@ impl Probing {
 
     pub fn expect_exec(&mut self) {
         self.libcs.iter_mut().for_each(|libc| libc.mapped_ns = None);
-        self.state = State::Awaited;
+        if self.state != State::Resting {
+            self.state = State::Awaited;
+        }
     }
 
     pub fn give_up(&mut self) {
@@ -85,7 +92,15 @@ impl Probing {
     }
 
     pub fn is_settled(&self) -> bool {
-        matches!(self.state, State::Probed | State::Impossible)
+        matches!(self.state, State::Probed | State::Resting | State::Impossible)
+    }
+
+    pub fn is_resting(&self) -> bool {
+        self.state == State::Resting
+    }
+
+    pub fn has_probes(&self) -> bool {
+        self.libcs.iter().any(|libc| libc.probed.is_some())
     }
 
     pub fn libc_mapped(&mut self, binary: &Arc<Binary>, time_ns: u64) {
@@ -124,6 +139,7 @@ impl Probing {
                 bail!("on this kernel a probe can crash a process under a seccomp filter; use a newer kernel");
             }
             let links = kernel.probe_allocator(&libc.binary.image.open_path(), probes_of(&libc.binary), scope)?;
+            shared.any_set = true;
             match &mut shared.everyone {
                 Some(files) => files.push((libc.binary.clone(), links, now_ns())),
                 None => libc.probed = Some((links, now_ns())),
@@ -142,31 +158,30 @@ impl Probing {
 
 impl SharedProbes {
     pub fn new(gapless: bool) -> Self {
-        Self { everyone: gapless.then(Vec::new), inherited: Vec::new() }
+        Self { everyone: gapless.then(Vec::new), inherited: Vec::new(), swept_ns: 0, any_set: false }
     }
 
     pub fn note_inherited(&mut self, from: &Probing) {
-        for libc in from.libcs.iter().filter(|_| self.everyone.is_none()) {
+        for libc in from.libcs.iter().filter(|_| self.any_set && self.everyone.is_none()) {
             if !self.inherited.iter().any(|binary| Arc::ptr_eq(binary, &libc.binary)) {
                 self.inherited.push(libc.binary.clone());
             }
         }
     }
 
-    /// A dead process's probes slow every other user of those probes until they are closed.
-    pub fn retire(&mut self, probing: Probing, kernel: &mut Kernel) {
-        kernel.prober.close(probing.into_links());
+    pub fn is_gapless(&self) -> bool {
+        self.everyone.is_some()
     }
 
     pub fn take_links(&mut self) -> Links {
-        self.everyone.take().into_iter().flatten().map(|(_, links, _)| links).collect()
+        self.everyone.iter_mut().flat_map(std::mem::take).map(|(_, links, _)| links).collect()
     }
 }
 
 impl Follower {
     pub(super) fn set_probes(&mut self, serial: u32) -> Option<()> {
         let probing = &mut self.processes.get_mut(&serial)?.probing;
-        if probing.state == State::Impossible {
+        if matches!(probing.state, State::Impossible | State::Resting) {
             return None;
         }
         if let Err(error) = probing.attach(&mut self.kernel, &mut self.shared) {
@@ -194,6 +209,29 @@ impl Follower {
         Some(())
     }
 
+    /// Takes its probes away until [`Self::wake`].
+    pub(super) fn rest(&mut self, serial: u32, time_ns: u64) -> Option<()> {
+        let probing = &mut self.processes.get_mut(&serial)?.probing;
+        if matches!(probing.state, State::Impossible | State::Resting) {
+            return None;
+        }
+        if !probing.has_probes() && probing.state == State::Awaited {
+            self.shared.note_inherited(probing);
+        }
+        probing.state = State::Resting;
+        self.kernel.prober.close(probing.take_links());
+        self.tell(serial, time_ns, Change::Unprobed);
+        Some(())
+    }
+
+    pub(super) fn wake(&mut self, serial: u32) -> Option<()> {
+        let probing = &mut self.processes.get_mut(&serial)?.probing;
+        probing.is_resting().then(|| {
+            probing.state = State::Wanted;
+            self.unprobed.push_back(serial);
+        })
+    }
+
     pub(super) fn thread_exited(&mut self, serial: u32, thread: u32, time_ns: u64) -> Option<()> {
         let probing = &mut self.processes.get_mut(&serial)?.probing;
         if probing.anchor != thread {
@@ -212,7 +250,13 @@ impl Follower {
         Some(())
     }
 
+    /// One sweep serves all the children born since the last.
     pub(super) fn clear_inherited_probes(&mut self) {
+        const SWEEP_EVERY_NS: u64 = 100_000_000;
+        if self.shared.inherited.is_empty() || now_ns() < self.shared.swept_ns + SWEEP_EVERY_NS {
+            return;
+        }
+        self.shared.swept_ns = now_ns();
         for binary in std::mem::take(&mut self.shared.inherited) {
             self.kernel.clear_inherited_probes(&binary.image.open_path(), probes_of(&binary));
         }

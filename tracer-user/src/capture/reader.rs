@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use alloctop_ebpf::event::{Event, Sample};
+use alloctop_ebpf::event::{Event, Sample, kind};
 use alloctop_ebpf::python::PythonFrame;
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
@@ -38,6 +38,8 @@ pub struct CopiedStack<'a> {
     pub sample: &'a Sample,
     pub python: &'a [PythonFrame],
     pub bytes: &'a [u8],
+    /// The thread was stopped at an instruction, and is not just after a call.
+    pub interrupted: bool,
 }
 
 impl Batch {
@@ -48,7 +50,8 @@ impl Batch {
             let record;
             (record, rest) = words.split_at((length as usize).div_ceil(8));
             let (event, stack) = cast_slice(record)[..length as usize].split_at_checked(size_of::<Event>())?;
-            Some(Record { event: from_bytes(event), stack: CopiedStack::parse(stack) })
+            let event: &Event = from_bytes(event);
+            Some(Record { event, stack: CopiedStack::parse(stack, matches!(event.kind, kind::TOUCHED | kind::COPIED)) })
         })
     }
 
@@ -72,11 +75,11 @@ impl Drop for Batch {
 
 impl<'a> CopiedStack<'a> {
     #[inline]
-    fn parse(bytes: &'a [u8]) -> Option<Self> {
+    fn parse(bytes: &'a [u8], interrupted: bool) -> Option<Self> {
         let (sample, rest) = bytes.split_at_checked(size_of::<Sample>())?;
         let sample: &Sample = from_bytes(sample);
         let (python, bytes) = rest.split_at_checked(sample.python_frames as usize * size_of::<PythonFrame>())?;
-        Some(Self { sample, python: cast_slice(python), bytes })
+        Some(Self { sample, python: cast_slice(python), bytes, interrupted })
     }
 }
 

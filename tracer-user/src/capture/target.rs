@@ -63,6 +63,12 @@ pub fn command(pid: u32) -> Option<String> {
     (!command.is_empty()).then_some(command)
 }
 
+pub fn shares_memory_with_parent(pid: u32) -> bool {
+    const KCMP_VM: i32 = 1;
+    // SAFETY: the call takes no pointers.
+    stat(pid).is_some_and(|stat| unsafe { libc::syscall(libc::SYS_kcmp, pid, stat.ppid, KCMP_VM, 0, 0) } == 0)
+}
+
 pub fn has_seccomp_filter(pid: u32) -> bool {
     Process::new(pid as i32).and_then(|process| process.status()).is_ok_and(|status| status.seccomp != Some(0))
 }

@@ -83,19 +83,26 @@ pub(super) struct TracingArguments {
     /// How allocator calls are traced
     #[arg(long, value_enum, default_value_t)]
     mode: ModeFlag,
+    /// The slowdown that tracing may cause; exact mode's probes are outside it
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
+    budget: f64,
     /// Which allocations carry a stack
     #[arg(long, value_enum, default_value_t, value_name = "WHICH")]
     stacks: StacksFlag,
-    /// Miss no call of a newborn child; other users of the same library pay for the probes
+    /// Miss no call of a newborn child, in exact mode; other users of the same library pay for the probes
     #[arg(long)]
     gapless: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
 enum ModeFlag {
-    /// Every call
+    /// Every call while that fits the budget, and calls in windows when it does not
     #[default]
+    Auto,
+    /// Every call, whatever it costs
     Exact,
+    /// No probe inside the target: system calls, page faults and the heap census only
+    Light,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -132,6 +139,11 @@ impl TraceArguments {
             Some((ErrorKind::MissingRequiredArgument, advice))
         } else if outputs.is_some_and(|(json, recording)| is_same_output(json, recording)) {
             Some((ErrorKind::ArgumentConflict, "--json and --output name the same file: give each its own"))
+        } else if self.tracing.gapless && matches!(self.tracing.mode, ModeFlag::Light) {
+            Some((
+                ErrorKind::ArgumentConflict,
+                "--gapless sets probes and --mode light sets none: leave one of them out",
+            ))
         } else {
             None
         }
@@ -141,9 +153,17 @@ impl TraceArguments {
 impl TracingArguments {
     pub fn settings(&self) -> Settings {
         let mode = match self.mode {
-            ModeFlag::Exact => Mode::Exact,
+            ModeFlag::Light => Mode::Light,
+            ModeFlag::Auto if !self.gapless => Mode::Auto,
+            ModeFlag::Auto | ModeFlag::Exact => Mode::Exact,
         };
-        Settings { mode, follow: !self.no_follow, all_stacks: self.stacks == StacksFlag::All, gapless: self.gapless }
+        Settings {
+            mode,
+            budget: self.budget / 100.0,
+            follow: !self.no_follow,
+            all_stacks: self.stacks == StacksFlag::All,
+            gapless: self.gapless,
+        }
     }
 }
 
@@ -157,6 +177,11 @@ fn is_same_output(one: &Path, other: &Path) -> bool {
         Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
     };
     (is_stdout(one) && is_stdout(other)) || resolve(one).is_some_and(|one| Some(one) == resolve(other))
+}
+
+fn percent(text: &str) -> Result<f64, String> {
+    let number = text.trim_end_matches('%').parse().ok().filter(|number| (0.1..=1000.0).contains(number));
+    number.ok_or_else(|| "give a percentage from 0.1 to 1000, such as 5; --mode light sets no probes at all".into())
 }
 
 /// A bare number is seconds.

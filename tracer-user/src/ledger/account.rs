@@ -4,10 +4,13 @@ use foldhash::HashMap;
 
 use super::blocks::{Blocks, ERA_MASK, Held};
 use super::coverage::Coverage;
+use super::estimate::{Attribution, Seen, Tally, Windows};
 use super::sites::{Book, Sites};
 use super::space::{Entry, Space};
-use super::{Block, Event, Losses, Outcome};
-use crate::snapshot::{CallFigures, HeapTop, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole};
+use super::{Block, Event, Losses, Outcome, Sample};
+use crate::snapshot::{
+    CallFigures, HeapTop, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole, StackId, survey,
+};
 
 pub struct Account {
     book: Book,
@@ -25,7 +28,14 @@ pub struct Account {
     lost_calls: u64,
     lost_system_calls: u64,
     incomplete: bool,
+    windows: Windows,
+    overhead_ns: u64,
 }
+
+/// What is live at the end of a stretch this long was not merely in flight.
+const LONG_STRETCH_NS: u64 = 1_000_000_000;
+/// Blocks of unknown fate that are remembered for each process.
+const MOST_UNKNOWN_BLOCKS: u64 = 200_000;
 
 impl Account {
     pub fn new(id: ProcessId, time_ns: u64, heap_top: u64, forked: bool) -> Self {
@@ -45,6 +55,8 @@ impl Account {
             lost_calls: 0,
             lost_system_calls: 0,
             incomplete: false,
+            windows: Windows::default(),
+            overhead_ns: 0,
         }
     }
 
@@ -84,16 +96,38 @@ impl Account {
                 space.protect(entry, start, length, accessible, cause)
             }
             Event::Released { length } => self.released_bytes = self.released_bytes.saturating_add(length),
-            Event::Probed { after_gap } => self.coverage.probe(time_ns, after_gap),
-            Event::Unprobed => {
-                self.coverage.unprobe(time_ns);
-                self.end_era(sites);
+            Event::Faulted { bytes, copied, sample: Sample { stack, weight, .. } } => {
+                let kind = if copied { SiteKind::Cow } else { SiteKind::Fault };
+                let site = self.book.site(sites, (kind, SiteRole::Program, stack), 0);
+                self.book.add_allocations(
+                    sites,
+                    site,
+                    Tally { count: weight.into(), bytes: bytes * u64::from(weight) },
+                );
             }
+            Event::Probed { after_gap } => {
+                self.coverage.probe(time_ns, after_gap);
+                self.begin_sample(sites);
+            }
+            Event::SampleBegins if self.coverage.is_probed() => self.begin_sample(sites),
+            Event::SampleBegins => {}
+            Event::Unprobed => {
+                let first = !std::mem::replace(&mut self.windows.any_closed, true);
+                let carry = first || self.coverage.probed_for_ns(time_ns) >= LONG_STRETCH_NS;
+                self.coverage.unprobe(time_ns);
+                self.end_era(sites, carry);
+            }
+            Event::Unseen { thousandths } => {
+                let unseen = self.windows.extend_pause(&self.calls, thousandths);
+                self.book.add_unseen(sites, unseen);
+            }
+            Event::Overhead { total_ns } => self.overhead_ns = total_ns,
             Event::Incomplete => self.incomplete = true,
             Event::Lost(losses) => self.count_losses(sites, losses),
             Event::Executed { heap_top } => {
                 self.coverage.exec(time_ns);
                 self.book.drop_everything(sites);
+                self.windows.start_empty_heap();
                 self.space.restart(HeapTop { first: heap_top, last: heap_top, ..self.space.heap_top });
                 (self.blocks, self.reallocating) = Default::default();
                 self.calls =
@@ -120,7 +154,6 @@ impl Account {
         calls.allocated_bytes = calls.allocated_bytes.saturating_add(size);
         calls.live_blocks += 1;
         calls.live_bytes += size;
-        calls.peak_live_bytes = calls.peak_live_bytes.max(calls.live_bytes);
         self.note_peak(sites);
     }
 
@@ -193,25 +226,70 @@ impl Account {
         self.lost_calls += calls;
         self.lost_system_calls += system_calls;
         if calls > 0 {
-            self.end_era(sites);
+            self.end_era(sites, false);
         }
         if system_calls > 0 {
-            self.book.lose_sight(sites, false);
+            self.book.lose_sight(sites, false, false);
             self.space.restart(self.space.heap_top);
         }
     }
 
-    /// Any block may be freed unseen now, and must not pass for a leak.
-    fn end_era(&mut self, sites: &mut Sites) {
+    /// Any block may be freed unseen now, and must not pass for a leak. With `carry`, those that are live count as
+    /// live until the next census says better.
+    fn end_era(&mut self, sites: &mut Sites, carry: bool) {
         self.era = (self.era + 1) & ERA_MASK;
-        self.calls.unknown_blocks += std::mem::take(&mut self.calls.live_blocks);
-        self.calls.unknown_bytes += std::mem::take(&mut self.calls.live_bytes);
-        self.book.lose_sight(sites, true);
+        let calls = &mut self.calls;
+        let live =
+            Tally { count: std::mem::take(&mut calls.live_blocks), bytes: std::mem::take(&mut calls.live_bytes) };
+        calls.unknown_blocks += live.count;
+        calls.unknown_bytes += live.bytes;
+        if carry {
+            self.windows.carried += live;
+        }
+        self.book.lose_sight(sites, true, carry);
+    }
+
+    fn begin_sample(&mut self, sites: &mut Sites) {
+        self.windows.begin_sample(&self.calls);
+        self.book.begin_sample(sites);
+    }
+
+    pub fn hold_to_census(&mut self, sites: &mut Sites, census: &[survey::Blocks], unattributed: StackId) {
+        if self.has_exited() || !self.windows.wants_census() {
+            return;
+        }
+        let seen = Seen { blocks: &self.blocks, era: self.era, space: &self.space, calls: &self.calls };
+        if let Some(Attribution { mut by_site, rest }) =
+            self.windows.hold_to_census(census, &seen).filter(|_| self.coverage.ever_probed)
+        {
+            if rest.count > 0 {
+                by_site.push((self.book.site(sites, (SiteKind::Malloc, SiteRole::Program, unattributed), 0), rest));
+            }
+            self.book.carry_only(sites, by_site);
+            self.note_peak(sites);
+        }
+        if self.calls.unknown_blocks > MOST_UNKNOWN_BLOCKS {
+            self.forget_old_blocks(sites);
+        }
+    }
+
+    /// Those without a stack tell nothing that the census does not; of the rest, the older half goes.
+    fn forget_old_blocks(&mut self, sites: &mut Sites) {
+        let age = |block: &Held| self.era.wrapping_sub(block.era) & ERA_MASK;
+        let mut ages: Vec<u32> =
+            self.blocks.iter().filter(|block| block.share.is_some()).map(|block| age(&block)).collect();
+        let kept = MOST_UNKNOWN_BLOCKS as usize / 2;
+        let oldest = if ages.len() > kept { *ages.select_nth_unstable(kept).1 } else { u32::MAX };
+        for block in self.blocks.extract(|block| age(block) > 0 && (block.share.is_none() || age(block) >= oldest)) {
+            self.release(sites, block);
+        }
     }
 
     #[inline]
     fn note_peak(&mut self, sites: &mut Sites) {
-        let held = self.calls.live_bytes + self.space.program_bytes;
+        let live_bytes = self.calls.live_bytes + self.windows.carried.bytes;
+        self.calls.peak_live_bytes = self.calls.peak_live_bytes.max(live_bytes + self.windows.mapped.bytes);
+        let held = live_bytes + self.space.program_bytes;
         if held > self.most_held {
             self.most_held = held;
             self.book.note_peak(sites);
@@ -225,7 +303,7 @@ impl Account {
     pub fn figures(&self, time_ns: u64) -> ProcessFigures {
         let coverage = self.coverage.at(time_ns);
         ProcessFigures {
-            calls: coverage.ever_probed.then_some(self.calls),
+            calls: coverage.ever_probed.then(|| self.windows.scale_up(self.calls)),
             exact: self.saw_every_call(&coverage) && self.lost_system_calls == 0,
             gap_ns: (coverage.ever_probed || (self.has_exited() && coverage.gap_ns > 0)).then_some(coverage.gap_ns),
             traced_ns: coverage.probed_ns + coverage.unprobed_ns,
@@ -234,6 +312,7 @@ impl Account {
             heap_top: Some(self.space.heap_top),
             mapped_bytes: self.space.mapped_bytes,
             released_bytes: self.released_bytes,
+            overhead_ns: self.overhead_ns,
             ..ProcessFigures::default()
         }
     }

@@ -42,6 +42,17 @@ impl Blocks {
         self.packed.remove(&address).map(|packed| self.unpack(packed))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = Held> {
+        self.packed.values().map(|&packed| self.peek(packed))
+    }
+
+    /// Takes out the blocks that `forget` picks.
+    pub fn extract(&mut self, forget: impl Fn(&Held) -> bool) -> Vec<Held> {
+        let picked: Vec<u64> =
+            self.packed.iter().filter(|(_, packed)| forget(&self.peek(**packed))).map(|(at, _)| *at).collect();
+        picked.into_iter().filter_map(|address| self.remove(address)).collect()
+    }
+
     fn keep(&mut self, block: Held) -> usize {
         let Some(index) = self.vacant.pop() else {
             self.sampled.push(block);
@@ -53,10 +64,17 @@ impl Blocks {
 
     #[inline]
     fn unpack(&mut self, packed: u64) -> Held {
+        if packed & SAMPLED != 0 {
+            self.vacant.push(packed as u32);
+        }
+        self.peek(packed)
+    }
+
+    #[inline]
+    fn peek(&self, packed: u64) -> Held {
         if packed & SAMPLED == 0 {
             return Held { size: packed & u64::from(u32::MAX), era: (packed >> 32) as u32, share: None, since_ns: 0 };
         }
-        self.vacant.push(packed as u32);
         self.sampled[packed as u32 as usize]
     }
 }

@@ -37,6 +37,11 @@ impl Coverage {
         self.state == State::Probed
     }
 
+    /// How long it has been probed without a break.
+    pub fn probed_for_ns(&self, time_ns: u64) -> u64 {
+        if self.is_probed() { time_ns.saturating_sub(self.since_ns) } else { 0 }
+    }
+
     pub fn has_ended(&self) -> bool {
         self.state == State::Ended
     }
@@ -51,12 +56,18 @@ impl Coverage {
     }
 
     pub fn unprobe(&mut self, time_ns: u64) {
+        // A wait for probes that ends without them was no gap.
+        if self.state == State::Awaiting {
+            self.state = State::Unprobed;
+        }
         self.enter(State::Unprobed, time_ns);
         self.interrupted = true;
     }
 
     pub fn exec(&mut self, time_ns: u64) {
-        self.enter(State::Awaiting, time_ns);
+        if self.state != State::Unprobed {
+            self.enter(State::Awaiting, time_ns);
+        }
     }
 
     pub fn end(&mut self, time_ns: u64) {

@@ -3,6 +3,7 @@
 mod account;
 mod blocks;
 mod coverage;
+mod estimate;
 mod ranges;
 mod sites;
 mod space;
@@ -13,6 +14,7 @@ use account::Account;
 pub use alloctop_ebpf::event::{LARGE, Losses};
 use sites::Sites;
 
+use crate::snapshot::survey::Blocks;
 use crate::snapshot::{ProcessFigures, ProcessId, StackId, Table, Update};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +63,20 @@ pub enum Event {
     },
     Released {
         length: u64,
+    },
+    Faulted {
+        bytes: u64,
+        copied: bool,
+        sample: Sample,
+    },
+    /// Only the calls from now on are typical of those that a coming pause in probing will miss.
+    SampleBegins,
+    /// In this pause so far, the process has done this many thousandths of the work that it did during the sample.
+    Unseen {
+        thousandths: u64,
+    },
+    Overhead {
+        total_ns: u64,
     },
     /// Allocator calls are seen from now on. `after_gap` if the time since the birth or exec went unseen.
     Probed {
@@ -116,6 +132,8 @@ pub struct Sample {
 pub struct Cause {
     pub role: crate::snapshot::SiteRole,
     pub sample: Option<Sample>,
+    /// It maps one of malloc's blocks, in a call that was not probed.
+    pub unprobed_malloc: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,6 +164,11 @@ impl Ledger {
     #[inline]
     pub fn apply(&mut self, process: ProcessId, time_ns: u64, event: Event) {
         self.accounts[process].apply(&mut self.sites, time_ns, event);
+    }
+
+    /// Corrects the live figures of a process that is probed in windows, given all the blocks in its heap.
+    pub fn hold_to_census(&mut self, process: ProcessId, sizes: &[Blocks], unattributed: StackId) {
+        self.accounts[process].hold_to_census(&mut self.sites, sizes, unattributed);
     }
 
     pub fn figures(&self, process: ProcessId, time_ns: u64) -> ProcessFigures {

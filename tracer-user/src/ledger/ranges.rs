@@ -29,6 +29,10 @@ impl<T: Copy> Ranges<T> {
         self.0.insert(range.start, range);
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Range<T>> {
+        self.0.values()
+    }
+
     /// Takes out what lies between `start` and `end` of the ranges that `wanted` accepts, lowest first. `split` is
     /// called each time that cuts a range in two.
     pub fn cut(

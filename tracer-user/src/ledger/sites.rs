@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::estimate::Tally;
 use super::{LARGE, Sample};
 use crate::snapshot::{Frees, Id, ProcessId, Site, SiteFigures, SiteId, SiteKind, SiteRole, StackId, Table};
 
@@ -22,6 +23,10 @@ struct Row {
     site: Site,
     figures: SiteFigures,
     caller: u16,
+    /// The part of its live figures that is an estimate for blocks of unknown fate.
+    carried: Tally,
+    /// Its allocations in the sample from which a pause in probing is estimated.
+    sample: Tally,
     /// Whether it is in each of its book's lists.
     changed: bool,
     changed_since_peak: bool,
@@ -44,6 +49,8 @@ pub struct Book {
     /// Sites that may have live memory: of malloc, and of the other kinds.
     holding: [Vec<SiteId>; 2],
     still_exact: Vec<SiteId>,
+    in_sample: Vec<SiteId>,
+    carrying: Vec<SiteId>,
     /// A bit for each caller that has had a call without a stack. Only other callers' sites can be exact.
     skipped_callers: Vec<u64>,
     skipped_system_calls: bool,
@@ -52,7 +59,7 @@ pub struct Book {
 impl Book {
     pub fn new(process: ProcessId) -> Self {
         let (by_place, changed, changed_since_peak, holding, still_exact, skipped_callers) = Default::default();
-        let skipped_system_calls = false;
+        let (skipped_system_calls, in_sample, carrying) = Default::default();
         Self {
             process,
             by_place,
@@ -60,6 +67,8 @@ impl Book {
             changed_since_peak,
             holding,
             still_exact,
+            in_sample,
+            carrying,
             skipped_callers,
             skipped_system_calls,
         }
@@ -84,17 +93,75 @@ impl Book {
             self.note_skipped(kind, caller);
         }
         let Sample { stack, weight, .. } = sample?;
-        let site = *self.by_place.entry((kind, role, stack)).or_insert_with(|| {
-            let figures = SiteFigures { exact: true, ..SiteFigures::default() };
-            let site = Site { process: self.process, kind, role, stack };
-            let row = Row { site, figures, caller, changed: false, changed_since_peak: false, holding: false };
-            self.still_exact.push(sites.rows.next_id());
-            sites.rows.push(row)
-        });
-        let figures = self.change(sites, site);
-        figures.allocations += u64::from(weight);
-        figures.allocated_bytes = figures.allocated_bytes.saturating_add(bytes.saturating_mul(weight.into()));
+        let site = self.site(sites, (kind, role, stack), caller);
+        let taken = Tally { count: weight.into(), bytes: bytes.saturating_mul(weight.into()) };
+        self.add_allocations(sites, site, taken);
+        if kind == SiteKind::Malloc {
+            let sample = &mut sites.rows[site].sample;
+            if sample.count == 0 {
+                self.in_sample.push(site);
+            }
+            *sample += taken;
+        }
         Some(Share { site, weight })
+    }
+
+    pub fn site(
+        &mut self,
+        sites: &mut Sites,
+        (kind, role, stack): (SiteKind, SiteRole, StackId),
+        caller: u16,
+    ) -> SiteId {
+        *self.by_place.entry((kind, role, stack)).or_insert_with(|| {
+            let (site, figures) = (Site { process: self.process, kind, role, stack }, SiteFigures::default());
+            let (carried, sample, changed, changed_since_peak, holding) = Default::default();
+            // Faults are reported only when sampled, and their hooks are not always on.
+            let exact = !matches!(kind, SiteKind::Fault | SiteKind::Cow);
+            self.still_exact.extend(exact.then(|| sites.rows.next_id()));
+            let figures = SiteFigures { exact, ..figures };
+            sites.rows.push(Row { site, figures, caller, carried, sample, changed, changed_since_peak, holding })
+        })
+    }
+
+    pub fn add_allocations(&mut self, sites: &mut Sites, site: SiteId, more: Tally) {
+        let figures = self.change(sites, site);
+        figures.allocations = figures.allocations.saturating_add(more.count);
+        figures.allocated_bytes = figures.allocated_bytes.saturating_add(more.bytes);
+    }
+
+    pub fn begin_sample(&mut self, sites: &mut Sites) {
+        self.in_sample.drain(..).for_each(|site| sites.rows[site].sample = Tally::default());
+    }
+
+    /// Adds what `unseen` makes of each site's part of the sample.
+    pub fn add_unseen(&mut self, sites: &mut Sites, unseen: impl Fn(u64) -> u64) {
+        for index in 0..self.in_sample.len() {
+            let site = self.in_sample[index];
+            let Tally { count, bytes } = sites.rows[site].sample;
+            self.add_allocations(sites, site, Tally { count: unseen(count), bytes: unseen(bytes) });
+        }
+    }
+
+    /// Replaces every site's estimate for its blocks of unknown fate.
+    pub fn carry_only(&mut self, sites: &mut Sites, estimates: impl IntoIterator<Item = (SiteId, Tally)>) {
+        for site in std::mem::take(&mut self.carrying) {
+            let carried = std::mem::take(&mut sites.rows[site].carried);
+            let figures = self.change(sites, site);
+            figures.live_blocks -= carried.count;
+            figures.live_bytes -= carried.bytes;
+        }
+        estimates.into_iter().for_each(|(site, estimate)| self.carry(sites, site, estimate));
+    }
+
+    fn carry(&mut self, sites: &mut Sites, site: SiteId, more: Tally) {
+        let carried = &mut sites.rows[site].carried;
+        if *carried == Tally::default() {
+            self.carrying.push(site);
+        }
+        *carried += more;
+        let figures = self.change(sites, site);
+        figures.live_blocks += more.count;
+        figures.live_bytes += more.bytes;
     }
 
     #[inline]
@@ -149,18 +216,26 @@ impl Book {
         }
     }
 
-    /// What is live at the malloc sites, or at the others, may be freed unseen.
-    pub fn lose_sight(&mut self, sites: &mut Sites, of_malloc: bool) {
+    /// What is live at the malloc sites, or at the others, may be freed unseen. With `carry` it is still counted as
+    /// live, by way of an estimate.
+    pub fn lose_sight(&mut self, sites: &mut Sites, of_malloc: bool, carry: bool) {
         for site in std::mem::take(&mut self.holding[usize::from(!of_malloc)]) {
             sites.rows[site].holding = false;
+            let carried = sites.rows[site].carried;
             let figures = self.change(sites, site);
-            figures.unknown_blocks += std::mem::take(&mut figures.live_blocks);
-            figures.unknown_bytes += std::mem::take(&mut figures.live_bytes);
+            let known = Tally { count: figures.live_blocks - carried.count, bytes: figures.live_bytes - carried.bytes };
+            (figures.live_blocks, figures.live_bytes) = (carried.count, carried.bytes);
+            figures.unknown_blocks += known.count;
+            figures.unknown_bytes += known.bytes;
+            if carry && known.count > 0 {
+                self.carry(sites, site, known);
+            }
         }
     }
 
     /// The address space is gone, and with it everything that was or may have been live.
     pub fn drop_everything(&mut self, sites: &mut Sites) {
+        self.carry_only(sites, []);
         let all: Vec<SiteId> = self.by_place.values().copied().collect();
         for site in all {
             let figures = sites.rows[site].figures;

@@ -13,6 +13,13 @@ struct Use {
     role: SiteRole,
     share: Option<Share>,
     since_ns: u64,
+    unprobed_malloc: bool,
+}
+
+impl Use {
+    fn new(cause: Cause, accessible: bool, share: Option<Share>, since_ns: u64) -> Self {
+        Self { accessible, role: cause.role, share, since_ns, unprobed_malloc: cause.unprobed_malloc }
+    }
 }
 
 struct Unmapping {
@@ -50,6 +57,12 @@ impl Space {
         (self.mappings, self.heap, self.unmapping) = Default::default();
     }
 
+    /// The length and weight of each of malloc's blocks that is counted as a mapping.
+    pub fn unprobed_blocks(&self) -> impl Iterator<Item = (u64, u32)> {
+        let blocks = self.mappings.iter().filter(|range| range.value.unprobed_malloc);
+        blocks.filter_map(|range| Some((range.length(), range.value.share?.weight)))
+    }
+
     pub fn move_break(&mut self, entry: &mut Entry, old: u64, new: u64, cause: Cause) {
         self.heap_top.last = new;
         self.heap_top.grown += new.saturating_sub(old);
@@ -62,7 +75,7 @@ impl Space {
         if new > old
             && let Some(share) = take(entry, SiteKind::Brk, cause, new - old)
         {
-            let value = Use { accessible: true, role: cause.role, share: Some(share), since_ns: entry.time_ns };
+            let value = Use::new(cause, true, Some(share), entry.time_ns);
             self.heap.insert(Range { start: old, end: new, value });
         }
     }
@@ -112,7 +125,7 @@ impl Space {
                     piece.start,
                     piece.length(),
                     MapKind::Other,
-                    Cause { role: piece.value.role, sample: None },
+                    Cause { role: piece.value.role, sample: None, unprobed_malloc: false },
                 );
                 self.mappings.insert(piece);
             } else {
@@ -123,7 +136,7 @@ impl Space {
             // Of a range older than the trace we know that it is anonymous only if malloc moves it.
             let kind = match moved {
                 Some(Use { accessible: false, .. }) => MapKind::Reserved,
-                None if !cause.role.allocator_owned() => MapKind::Other,
+                None if !cause.role.allocator_owned() && !cause.unprobed_malloc => MapKind::Other,
                 _ => MapKind::Anonymous,
             };
             self.map(entry, start, length, kind, cause);
@@ -131,19 +144,23 @@ impl Space {
     }
 
     fn reserve(&mut self, start: u64, end: u64, role: SiteRole) {
-        self.mappings.insert(Range { start, end, value: Use { accessible: false, role, share: None, since_ns: 0 } });
+        self.mappings.insert(Range {
+            start,
+            end,
+            value: Use { accessible: false, role, share: None, since_ns: 0, unprobed_malloc: false },
+        });
     }
 
     fn open(&mut self, entry: &mut Entry, start: u64, end: u64, cause: Cause) {
         let share = take(entry, SiteKind::Mmap, cause, end - start);
-        let value = Use { accessible: true, role: cause.role, share, since_ns: entry.time_ns };
+        let value = Use::new(cause, true, share, entry.time_ns);
         self.mappings.insert(Range { start, end, value });
         self.mapped_bytes += end - start;
         self.program_bytes += if cause.role.allocator_owned() { 0 } else { end - start };
     }
 
     fn give_back(&mut self, entry: &mut Entry, piece: &Range<Use>, collecting: bool) {
-        let (Use { accessible, role, share, since_ns }, bytes) = (piece.value, piece.length());
+        let (Use { accessible, role, share, since_ns, .. }, bytes) = (piece.value, piece.length());
         if accessible {
             self.mapped_bytes -= bytes;
             self.program_bytes -= if role.allocator_owned() { 0 } else { bytes };

@@ -170,6 +170,7 @@ impl Run {
         let cause = |owned| Cause {
             role: if owned { SiteRole::Allocator } else { SiteRole::Program },
             sample: Some(Sample { stack: StackId(self.time_ns as u32 % 3), weight: 1, taken: true }),
+            unprobed_malloc: false,
         };
         match step {
             Step::Allocate { address, size, stack } if self.is_free(address) => {

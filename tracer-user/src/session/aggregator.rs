@@ -11,18 +11,21 @@ use foldhash::HashMap;
 use super::translate::translate;
 use super::watcher::Watcher;
 use crate::capture::news::{Birth, Change, News};
-use crate::capture::{Batch, Record, now_ns};
+use crate::capture::{Batch, Record, Settings, now_ns, share};
 use crate::ledger::{Event, Ledger, Losses, Sample};
-use crate::snapshot::{Ending, Exit, Mapping, Mode, Notice, ProcessId, ProcessInfo, TraceInfo, Update};
-use crate::stacks::{CodeMap, PerfMapFile, Stacker};
+use crate::snapshot::survey::NoCensus;
+use crate::snapshot::{Ending, Exit, Mapping, Notice, ProcessId, ProcessInfo, TraceInfo, Update};
+use crate::stacks::{CodeMap, Maker, PerfMapFile, Stacker};
 
 pub struct Aggregator {
     /// By the kernel side's serial.
     living: HashMap<u32, Process>,
     books: Books,
+    trace: TraceInfo,
     time_ns: u64,
     lost_by_the_dead: u64,
     lost_by_nobody: u64,
+    told: Vec<NoCensus>,
 }
 
 /// Everything that is not one process's own.
@@ -46,24 +49,32 @@ struct Process {
 }
 
 impl Aggregator {
-    pub fn new(started_ns: u64, mode: Mode) -> Result<Self> {
+    pub fn new(started_ns: u64, settings: &Settings) -> Result<Self> {
         let names = nix::sys::utsname::uname()?;
         let unix_ns = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
         let trace = TraceInfo {
             started_unix_ns: unix_ns.saturating_sub(now_ns() - started_ns),
             host: names.nodename().to_string_lossy().into_owned(),
             kernel: names.release().to_string_lossy().into_owned(),
-            mode,
+            mode: settings.mode,
         };
         let books = Books {
             started_ns,
             ledger: Ledger::default(),
             stacker: Stacker::new()?,
-            watcher: Watcher::start()?,
-            update: Update { trace: Some(trace), ..Update::default() },
+            watcher: Watcher::start(started_ns, settings.budget * share::SURVEYS)?,
+            update: Update { trace: Some(trace.clone()), ..Update::default() },
             told_of_dropped_stacks: false,
         };
-        Ok(Self { living: HashMap::default(), books, time_ns: started_ns, lost_by_the_dead: 0, lost_by_nobody: 0 })
+        Ok(Self {
+            living: HashMap::default(),
+            books,
+            trace,
+            time_ns: started_ns,
+            lost_by_the_dead: 0,
+            lost_by_nobody: 0,
+            told: Vec::new(),
+        })
     }
 
     pub fn all_exited(&self) -> bool {
@@ -81,6 +92,10 @@ impl Aggregator {
                     }
                 }
                 News::PythonText(text) => self.books.stacker.learn(text),
+                News::Mode(mode) => {
+                    self.trace.mode = mode;
+                    self.books.update.trace = Some(self.trace.clone());
+                }
                 News::Lost(total) => self.lost_by_nobody = total,
                 News::Notice(text) => self.books.notice(self.time_ns, text),
             }
@@ -132,15 +147,26 @@ impl Aggregator {
     }
 
     pub fn publish(&mut self, ending: Option<Ending>) -> Update {
-        let Books { ledger, stacker, watcher, update, .. } = &mut self.books;
+        let Books { started_ns, ledger, stacker, watcher, update, .. } = &mut self.books;
         for process in self.living.values_mut() {
             if watcher.describe(process.id, &mut process.info) {
                 update.processes.push((process.id, process.info.clone()));
             }
         }
         stacker.publish(update, ending.is_some());
+        for (process, survey) in watcher.fresh_surveys(ending.is_some()) {
+            match (&survey.census, survey.no_census) {
+                (Some(census), _) => ledger.hold_to_census(process, &census.sizes, stacker.unattributed()),
+                (_, Some(why @ (NoCensus::UnknownLayout | NoCensus::Swapped))) if !self.told.contains(&why) => {
+                    self.told.push(why);
+                    let text = format!("there is no heap census of some processes: {why}");
+                    update.notices.push(Notice { time_ns: self.time_ns.saturating_sub(*started_ns), text });
+                }
+                _ => {}
+            }
+        }
         ledger.publish(self.time_ns, update);
-        watcher.publish(update, ending.is_some());
+        watcher.publish(update);
         let living: u64 = self.living.values().map(|it| ledger.figures(it.id, self.time_ns).lost_events).sum();
         let lost_events = living + self.lost_by_the_dead + self.lost_by_nobody;
         Update {
@@ -170,11 +196,11 @@ impl Process {
             self.losses = raw.losses;
             books.ledger.apply(self.id, raw.time_ns, Event::Lost(raw.losses));
         }
-        let (mut sample, mut python_arena_bytes) = (None, None);
+        let (mut sample, mut maker) = (None, Maker::default());
         if let Some(copy) = stack {
             let taken = books.stacker.take(&self.code_map, &self.perf_map, &copy);
             sample = Some(Sample { stack: taken.stack, weight: raw.weight, taken: true });
-            python_arena_bytes = taken.python_arena_bytes;
+            maker = taken.maker;
         } else if raw.weight != 0 {
             sample = Some(Sample { stack: books.stacker.not_taken(), weight: raw.weight, taken: false });
             if !std::mem::replace(&mut books.told_of_dropped_stacks, true) {
@@ -186,7 +212,7 @@ impl Process {
         if raw.kind == kind::MAPPED && raw.flags & flag::ANONYMOUS != 0 {
             self.code_map.remove(raw.address, raw.address.saturating_add(raw.size));
         }
-        if let Some(event) = translate(raw, sample, python_arena_bytes) {
+        if let Some(event) = translate(raw, sample, maker) {
             books.ledger.apply(self.id, raw.time_ns, event);
         }
     }
@@ -221,6 +247,9 @@ impl Process {
             }
             Change::Probed { after_gap } => Event::Probed { after_gap },
             Change::Unprobed => Event::Unprobed,
+            Change::SampleBegins => Event::SampleBegins,
+            Change::Unseen { thousandths } => Event::Unseen { thousandths },
+            Change::Overhead { total_ns } => Event::Overhead { total_ns },
             Change::Incomplete => Event::Incomplete,
             Change::Lost(losses) => Event::Lost(losses),
         };

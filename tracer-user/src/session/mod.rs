@@ -1,9 +1,11 @@
 //! A live trace: runs capture, stacks and the ledger on threads of their own, and hands out their updates.
 
 mod aggregator;
+mod surveys;
 mod translate;
 mod watcher;
 
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, OnceLock};
 
 use aggregator::Aggregator;
@@ -12,7 +14,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::capture::{Capture, now_ns};
 pub use crate::capture::{Settings, Target, is_privileged};
-use crate::snapshot::{Ending, Update};
+use crate::snapshot::{Ending, Mode, Update};
 
 const UPDATE_EVERY_NS: u64 = 500_000_000;
 
@@ -20,18 +22,20 @@ pub struct Session {
     updates: UnboundedReceiver<Update>,
     /// Why tracing is to end, and when that was asked.
     stop: Arc<OnceLock<(Ending, u64)>>,
+    modes: Sender<Mode>,
 }
 
 impl Session {
     /// Returns once the probes are in place. A held process has been released by then, and is never reaped here.
     pub fn start(target: Target, settings: &Settings) -> Result<Self> {
         let capture = Capture::start(target, settings)?;
-        let aggregator = Aggregator::new(capture.started_ns, settings.mode)?;
+        let aggregator = Aggregator::new(capture.started_ns, settings)?;
         let (sender, updates) = unbounded_channel();
-        let session = Self { updates, stop: Arc::default() };
+        let (modes, asked_modes) = channel();
+        let session = Self { updates, stop: Arc::default(), modes };
         let stop = session.stop.clone();
         std::thread::Builder::new().name("aggregate".into()).spawn(move || {
-            run(&capture, aggregator, &sender, &stop);
+            run(&capture, aggregator, &sender, &stop, &asked_modes);
             // The channel closes only when the probes are gone.
             drop(capture);
         })?;
@@ -42,6 +46,11 @@ impl Session {
     /// once the probes are gone, and comes without it only if tracing failed.
     pub async fn next(&mut self) -> Option<Update> {
         self.updates.recv().await
+    }
+
+    /// An update tells when the mode has changed.
+    pub fn set_mode(&self, mode: Mode) {
+        let _ = self.modes.send(mode);
     }
 
     /// Asks for the last update. Tracing also ends by itself when the last traced process exits.
@@ -55,9 +64,11 @@ fn run(
     mut aggregator: Aggregator,
     updates: &UnboundedSender<Update>,
     stop: &OnceLock<(Ending, u64)>,
+    modes: &Receiver<Mode>,
 ) {
     let (mut due_ns, mut last_ns) = (0, None);
     while let Some((news, batch)) = capture.next() {
+        modes.try_iter().for_each(|mode| capture.set_mode(mode));
         aggregator.hear(news);
         aggregator.fold(&batch);
         let time_ns = batch.complete_until_ns;

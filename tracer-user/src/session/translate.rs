@@ -4,20 +4,22 @@ use alloctop_ebpf::event::{Event as Raw, flag, kind};
 
 use crate::ledger::{Block, Cause, Event, MapKind, Outcome, Remap, Sample};
 use crate::snapshot::SiteRole;
+use crate::stacks::Maker;
 
-/// `python_arena_bytes` is set if Python itself made the call.
 #[inline]
-pub fn translate(raw: &Raw, sample: Option<Sample>, python_arena_bytes: Option<u64>) -> Option<Event> {
+pub fn translate(raw: &Raw, sample: Option<Sample>, maker: Maker) -> Option<Event> {
     let &Raw { address, size, call, caller, .. } = raw;
     let has = |flag| raw.flags & flag != 0;
     let (start, length, collecting) = (address, size, has(flag::COLLECTING));
     let block = Block { address, size, caller, sample };
-    let role = match python_arena_bytes {
-        _ if has(flag::IN_ALLOCATOR) => SiteRole::Allocator,
+    // A block that malloc maps while it is not probed is counted as that mapping, which has the caller's stack.
+    let is_block = matches!(raw.kind, kind::MAPPED | kind::REMAPPED) && !has(flag::INACCESSIBLE);
+    let role = match maker.python_arena_bytes {
+        _ if has(flag::IN_ALLOCATOR) || (maker.malloc && !is_block) => SiteRole::Allocator,
         Some(arena_bytes) if raw.kind == kind::MAPPED && size == arena_bytes => SiteRole::PythonObjects,
         _ => SiteRole::Program,
     };
-    let cause = Cause { role, sample };
+    let cause = Cause { role, sample, unprobed_malloc: maker.malloc && role == SiteRole::Program };
     Some(match raw.kind {
         kind::ALLOCATED => Event::Allocated(block),
         kind::FREEING => Event::Freeing { address, collecting },
@@ -44,6 +46,8 @@ pub fn translate(raw: &Raw, sample: Option<Sample>, python_arena_bytes: Option<u
         }
         kind::PROTECTED => Event::Protected { start, length, accessible: !has(flag::INACCESSIBLE), cause },
         kind::RELEASED => Event::Released { length },
+        kind::TOUCHED => Event::Faulted { bytes: size, copied: false, sample: sample? },
+        kind::COPIED => Event::Faulted { bytes: size, copied: true, sample: sample? },
         _ => return None,
     })
 }

@@ -1,81 +1,65 @@
-//! Adds what `/proc` tells of each process to its figures: the kernel's counters at every update, and a full survey
-//! as often as its cost allows.
+//! Adds what `/proc` tells of each process to its figures: the kernel's counters at every update, and the last survey.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
+use super::surveys::{Finding, Surveys};
 use crate::capture::survey::Surveyor;
-use crate::capture::target;
-use crate::snapshot::survey::{Counters, Survey};
+use crate::snapshot::survey::{Census, Counters, Limit, NoCensus, Survey};
 use crate::snapshot::{Memory, ProcessId, ProcessInfo, Update};
 
-/// Surveys may take this share of a core, all processes together.
-const CPU_SHARE: f64 = 0.01;
-/// They may keep a process's mmap waiting for this share of its time.
-const BLOCKING_SHARE: f64 = 0.004;
-const LEAST_INTERVAL: Duration = Duration::from_secs(1);
-/// A newborn process is left alone this long, since many are gone by then.
-const FIRST_DELAY: Duration = Duration::from_millis(50);
 /// How long the end of a trace waits for a last survey of everything.
-const LAST_SURVEYS: Duration = Duration::from_secs(3);
-
-enum Order {
-    Watch(ProcessId, u32),
-    Forget(ProcessId),
-    SurveyAllAndEnd,
-}
-
-struct Finding {
-    process: ProcessId,
-    survey: Survey,
-    command: Option<String>,
-}
+const LAST_SURVEYS: Duration = Duration::from_millis(700);
+/// Counters of this many processes are read for one update; with more, they take turns.
+const MOST_COUNTERS: usize = 64;
 
 #[derive(Default)]
 struct Watched {
     /// `None` once it has exited.
     surveyor: Option<Surveyor>,
+    /// Tells its findings from those that were made before its last exec.
+    round: u64,
     counters: Option<Counters>,
-    survey: Option<Survey>,
+    survey: Option<Arc<Survey>>,
+    surveyed_ns: Option<u64>,
+    census: Option<Census>,
+    limit: Option<Limit>,
     command: Option<String>,
+    blocked_ns: u64,
 }
 
 pub struct Watcher {
     watched: HashMap<ProcessId, Watched>,
     dead: Vec<ProcessId>,
-    orders: Sender<Order>,
-    findings: Receiver<Finding>,
-    cancel: Arc<AtomicBool>,
+    surveys: Surveys,
+    started_ns: u64,
+    rounds: u64,
+    updates: usize,
 }
 
 impl Watcher {
-    pub fn start() -> std::io::Result<Self> {
-        let ((orders, ordered), (found, findings)) = (channel(), channel());
-        let cancel = Arc::<AtomicBool>::default();
-        let cancelled = cancel.clone();
-        std::thread::Builder::new()
-            .name("survey".into())
-            .spawn(move || survey_in_turn(&ordered, &found, &cancelled))?;
-        Ok(Self { watched: HashMap::default(), dead: Vec::new(), orders, findings, cancel })
+    pub fn start(started_ns: u64, budget: f64) -> std::io::Result<Self> {
+        let (watched, dead, rounds, updates) = Default::default();
+        Ok(Self { watched, dead, surveys: Surveys::start(budget)?, started_ns, rounds, updates })
     }
 
     /// Again after an exec, which outdates what was found before it.
     pub fn watch(&mut self, process: ProcessId, pid: u32) {
-        self.collect();
         let mut surveyor = Surveyor::new(pid).ok();
         let counters = surveyor.as_mut().and_then(|surveyor| surveyor.quick().ok());
-        self.watched.insert(process, Watched { surveyor, counters, ..Watched::default() });
-        let _ = self.orders.send(Order::Watch(process, pid));
+        self.rounds += 1;
+        let blocked_ns = self.watched.get(&process).map_or(0, |watched| watched.blocked_ns);
+        self.watched
+            .insert(process, Watched { surveyor, counters, round: self.rounds, blocked_ns, ..Watched::default() });
+        self.surveys.watch(process, pid, self.rounds);
     }
 
     pub fn forget(&mut self, process: ProcessId) {
         self.watched.entry(process).or_default().surveyor = None;
         self.dead.push(process);
-        let _ = self.orders.send(Order::Forget(process));
+        self.surveys.forget(process);
     }
 
     /// Updates the command of a process that has renamed itself, and says whether it has.
@@ -84,86 +68,45 @@ impl Watcher {
         command.filter(|command| *command != info.command).map(|command| info.command = command).is_some()
     }
 
-    pub fn publish(&mut self, update: &mut Update, last: bool) {
-        if last {
-            let deadline = Instant::now() + LAST_SURVEYS;
-            let _ = self.orders.send(Order::SurveyAllAndEnd);
-            while let Ok(finding) = self.findings.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                self.note(finding);
-            }
+    /// The surveys made since the last call. With `last`, every living process gets one more if time allows.
+    pub fn fresh_surveys(&mut self, last: bool) -> Vec<(ProcessId, Arc<Survey>)> {
+        let findings = self.surveys.findings(last.then(|| Instant::now() + LAST_SURVEYS));
+        findings.into_iter().filter_map(|finding| self.note(finding)).collect()
+    }
+
+    fn note(&mut self, finding: Finding) -> Option<(ProcessId, Arc<Survey>)> {
+        let Finding { process, round, time_ns, survey, command, limit } = finding;
+        let watched = self.watched.get_mut(&process).filter(|watched| watched.round == round)?;
+        if survey.no_census != Some(NoCensus::Unsettled) {
+            watched.census.clone_from(&survey.census);
         }
-        self.collect();
+        watched.blocked_ns += survey.cost.blocking_ns;
+        watched.counters = watched.counters.or(Some(survey.counters));
+        (watched.command, watched.limit) = (command, limit);
+        watched.surveyed_ns = Some(time_ns.saturating_sub(self.started_ns));
+        Some((process, watched.survey.insert(Arc::new(survey)).clone()))
+    }
+
+    pub fn publish(&mut self, update: &mut Update) {
+        self.updates += 1;
+        let turns = self.watched.len().div_ceil(MOST_COUNTERS).max(1);
         for (process, figures) in &mut update.process_figures {
-            let Some(Watched { surveyor, counters, survey, .. }) = self.watched.get_mut(process) else { continue };
-            *counters = surveyor.as_mut().and_then(|surveyor| surveyor.quick().ok()).or(*counters);
-            let surveyed = survey.as_ref().map(|survey| survey.memory).unwrap_or_default();
-            figures.memory = Memory { rss: counters.map(|counters| counters.rss), ..surveyed };
-            figures.census = survey.as_ref().and_then(|survey| Some(survey.census.as_ref()?.figures));
+            let Some(watched) = self.watched.get_mut(process) else { continue };
+            let surveyor =
+                watched.surveyor.as_mut().filter(|_| (self.updates + process.0 as usize).is_multiple_of(turns));
+            watched.counters = surveyor.and_then(|surveyor| surveyor.quick().ok()).or(watched.counters);
+            let (survey, census) = (watched.survey.as_ref(), watched.census.as_ref());
+            let surveyed = survey.map(|survey| survey.memory).unwrap_or_default();
+            figures.memory = Memory { rss: watched.counters.map(|counters| counters.rss), ..surveyed };
+            figures.census = census.map(|census| census.figures);
+            figures.resident_free = census.map(|census| census.resident_free);
+            figures.trimmable = census.map(|census| census.trimmable);
+            figures.breakdown = survey.map(|survey| survey.breakdown);
+            (figures.surveyed_ns, figures.limit) = (watched.surveyed_ns, watched.limit);
+            figures.overhead_ns += watched.blocked_ns;
         }
         for process in self.dead.drain(..) {
             self.watched.remove(&process);
         }
-    }
-
-    fn collect(&mut self) {
-        while let Ok(finding) = self.findings.try_recv() {
-            self.note(finding);
-        }
-    }
-
-    fn note(&mut self, Finding { process, survey, command }: Finding) {
-        if let Some(watched) = self.watched.get_mut(&process) {
-            watched.counters = watched.counters.or(Some(survey.counters));
-            (watched.survey, watched.command) = (Some(survey), command);
-        }
-    }
-}
-
-impl Drop for Watcher {
-    fn drop(&mut self) {
-        self.cancel.store(true, Relaxed);
-    }
-}
-
-struct Turn {
-    pid: u32,
-    surveyor: Surveyor,
-    due: Instant,
-}
-
-fn survey_in_turn(orders: &Receiver<Order>, findings: &Sender<Finding>, cancel: &AtomicBool) {
-    let mut turns: HashMap<ProcessId, Turn> = HashMap::default();
-    loop {
-        let next = turns.iter().map(|(&process, turn)| (turn.due, process)).min();
-        let wait = next.map_or(Duration::MAX, |(due, _)| due.saturating_duration_since(Instant::now()));
-        match orders.recv_timeout(wait) {
-            Ok(Order::Watch(process, pid)) => {
-                let due = Instant::now() + FIRST_DELAY;
-                turns.extend(Surveyor::new(pid).map(|surveyor| (process, Turn { pid, surveyor, due })));
-            }
-            Ok(Order::Forget(process)) => drop(turns.remove(&process)),
-            Ok(Order::SurveyAllAndEnd) => {
-                return turns.iter_mut().for_each(|(&process, turn)| turn.take(process, 1, findings, cancel));
-            }
-            Err(RecvTimeoutError::Timeout) => {
-                let among = turns.len();
-                if let Some((process, turn)) = next.and_then(|(_, process)| Some((process, turns.get_mut(&process)?))) {
-                    turn.take(process, among, findings, cancel);
-                }
-            }
-            Err(RecvTimeoutError::Disconnected) => return,
-        }
-    }
-}
-
-impl Turn {
-    fn take(&mut self, process: ProcessId, among: usize, findings: &Sender<Finding>, cancel: &AtomicBool) {
-        let mut rest = LEAST_INTERVAL;
-        if let Ok(survey) = self.surveyor.full(cancel) {
-            let for_cpu = Duration::from_nanos(survey.cost.cpu_ns).mul_f64(among as f64 / CPU_SHARE);
-            rest = rest.max(for_cpu).max(Duration::from_nanos(survey.cost.blocking_ns).div_f64(BLOCKING_SHARE));
-            let _ = findings.send(Finding { process, survey, command: target::command(self.pid) });
-        }
-        self.due = Instant::now() + rest;
     }
 }

@@ -1,5 +1,6 @@
 //! The numbers of a process and of a site. Sizes are bytes, and `None` means not measured.
 
+use super::survey::{Breakdown, Limit};
 use super::{Site, SiteKind, SiteRole};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +23,16 @@ pub struct ProcessFigures {
     pub released_bytes: u64,
     pub memory: Memory,
     pub census: Option<CensusFigures>,
+    /// Of the heap's free bytes: those that are resident, and what `malloc_trim` would return.
+    pub resident_free: Option<u64>,
+    pub trimmable: Option<u64>,
+    /// As of the last survey, like `census` and all of `memory` but `rss`.
+    pub breakdown: Option<Breakdown>,
+    pub surveyed_ns: Option<u64>,
+    /// The limit that it will meet first, and the room left under it.
+    pub limit: Option<Limit>,
+    /// Time that tracing has taken from it, as estimated.
+    pub overhead_ns: u64,
 }
 
 impl ProcessFigures {

@@ -50,6 +50,7 @@ impl<'a> ShownStack<'a> {
     pub fn lead(&self) -> &ShownFrame<'a> {
         let find = |kind, origin| self.frames.iter().find(|frame| frame.kind == kind && frame.origin == origin);
         find(FrameKind::Python, Origin::User)
+            .or_else(|| self.frames.iter().find(|frame| frame.origin == Origin::User && frame.file.is_some()))
             .or_else(|| find(FrameKind::Native, Origin::User))
             .or_else(|| find(FrameKind::Python, Origin::Library))
             .unwrap_or(&self.frames[0])

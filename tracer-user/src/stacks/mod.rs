@@ -37,9 +37,15 @@ pub struct Stacker {
     merged: Vec<LocationId>,
 }
 
-/// A stack, and what the ledger should know of it.
 pub struct Taken {
     pub stack: StackId,
+    pub maker: Maker,
+}
+
+/// Who made a system call, as far as its stack tells.
+#[derive(Clone, Copy, Default)]
+pub struct Maker {
+    pub malloc: bool,
     /// If Python itself made the system call: the size of its arenas.
     pub python_arena_bytes: Option<u64>,
 }
@@ -84,11 +90,13 @@ impl Stacker {
             self.merged.push(self.table.cut(Cut::PYTHON));
         }
         let caller = self.native.get(1).and_then(|frame| frame.place.module);
-        Taken {
-            stack: self.table.stack(&self.merged),
-            python_arena_bytes: caller
-                .and_then(|module| self.modules.binary(module).interpreter.as_ref()?.arena_bytes()),
-        }
+        let python = caller.and_then(|module| self.modules.binary(module).interpreter.as_ref());
+        let maker = Maker {
+            // brk is three calls below malloc's own code, and mmap one.
+            malloc: self.native.iter().take(4).any(|frame| frame.place.in_malloc),
+            python_arena_bytes: python.and_then(|python| python.arena_bytes()),
+        };
+        Taken { stack: self.table.stack(&self.merged), maker }
     }
 
     /// Puts a mark after each run of frames that had no unwind rule and yet led on to a caller.
@@ -105,6 +113,12 @@ impl Stacker {
     /// Stands in for a stack that there was no room or no time for.
     pub fn not_taken(&mut self) -> StackId {
         let mark = self.table.cut(Cut::NOT_TAKEN);
+        self.table.stack(&[mark])
+    }
+
+    /// Stands in for the stacks of blocks that the census found and no window saw.
+    pub fn unattributed(&mut self) -> StackId {
+        let mark = self.table.cut(Cut::UNATTRIBUTED);
         self.table.stack(&[mark])
     }
 

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::rules::Tables;
 use super::unwind::Place;
 use crate::arch;
+use crate::capture::allocator::Allocator;
 use crate::capture::binary::Binary;
 use crate::snapshot::{LocationId, Module, ModuleId, Table};
 
@@ -52,6 +53,7 @@ impl Modules {
             module: Some(module),
             rule: tables.rule(address),
             evaluates_python: evaluation_loop.iter().any(|part| part.contains(&address)),
+            in_malloc: matches!(&tables.binary().allocator, Some(Allocator::Libc { code, .. }) if code.contains(&address)),
         });
         place.clone()
     }

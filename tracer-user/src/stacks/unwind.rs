@@ -19,11 +19,12 @@ pub struct Place {
     pub module: Option<ModuleId>,
     pub rule: Rule,
     pub evaluates_python: bool,
+    pub in_malloc: bool,
 }
 
 impl Place {
     pub fn without_tables(location: LocationId) -> Self {
-        Self { location, module: None, rule: Rule::Missing, evaluates_python: false }
+        Self { location, module: None, rule: Rule::Missing, evaluates_python: false, in_malloc: false }
     }
 }
 
@@ -43,6 +44,7 @@ pub enum Cut {
 impl Cut {
     pub const PYTHON: &str = "[cut: more Python frames or threads than can be read]";
     pub const GUESSED: &str = "[frames may be missing: followed the frame pointer]";
+    pub const UNATTRIBUTED: &str = "[no stack: allocated between windows]";
     pub const NOT_TAKEN: &str = "[no stack: alloctop fell behind]";
 
     pub fn reason(self) -> &'static str {
@@ -100,7 +102,7 @@ pub fn unwind(
     let memory = Memory(copy);
     let mut registers = arch::unwind_registers(&copy.sample.registers);
     // A return address is that of the instruction after the call, which may be in another line or function.
-    let mut in_call = 1;
+    let mut in_call = u64::from(!copy.interrupted);
     frames.clear();
     while frames.len() < MOST_FRAMES {
         let (place, bottom) = (place_of(registers[RETURN_ADDRESS].wrapping_sub(in_call)), registers[STACK_POINTER]);

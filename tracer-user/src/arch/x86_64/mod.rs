@@ -12,6 +12,12 @@ pub const RETURN_PROBE_SYSTEM_CALL: u32 = 335;
 /// The dynamic loader makes this call once it has mapped a program's libraries, and before it runs their code.
 pub const LOADED_SYSTEM_CALL: u64 = 218;
 
+/// Does nothing, beginning with an instruction that the kernel emulates: a probe on it costs what a well-placed one does.
+#[unsafe(naked)]
+pub extern "C" fn empty_function() {
+    std::arch::naked_asm!("push rbp", "pop rbp", "ret");
+}
+
 /// Registers in DWARF's numbering.
 pub type UnwindRegisters = [u64; 17];
 pub const FRAME_POINTER: usize = 6;

@@ -1,6 +1,7 @@
 //! Loads the eBPF programs, and owns them and their maps.
 
 mod btf;
+mod fault_hooks;
 mod multi;
 mod probes;
 mod requirements;
@@ -10,7 +11,7 @@ use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd};
 
 use alloctop_ebpf::python::PythonLayout;
-use alloctop_ebpf::state::{MOST_RINGS, Options, Process, counter, tuning};
+use alloctop_ebpf::state::{MOST_RINGS, Options, Process, counter};
 use anyhow::{Context, Result};
 use aya::maps::{Array, ArrayOfMaps, HashMap, Map, MapData, RingBuf};
 use aya::programs::links::FdLink;
@@ -18,6 +19,7 @@ use aya::programs::{FEntry, FExit, Iter, Program, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
+pub use fault_hooks::FaultHooks;
 pub use probes::{Links, Prober, Scope};
 pub use requirements::{check_requirements, is_privileged};
 
@@ -50,9 +52,11 @@ pub struct Kernel {
     tuning: Array<MapData, u64>,
 }
 
-pub struct Rings {
+/// The parts that other threads work with.
+pub struct Handles {
     pub events: Vec<RingBuf<MapData>>,
     pub news: RingBuf<MapData>,
+    pub fault_hooks: FaultHooks,
 }
 
 /// What went missing without any one process to charge it to.
@@ -60,6 +64,7 @@ pub struct Rings {
 pub struct Misses {
     pub news: u64,
     pub children: u64,
+    pub faults: u64,
     /// The kernel skips a hook that is already running on that CPU, as a preempted one is.
     pub hooks: u64,
 }
@@ -69,7 +74,7 @@ fn is_switched_off(feature: &str) -> bool {
 }
 
 impl Kernel {
-    pub fn load(follow: bool, all_stacks: bool) -> Result<(Self, Rings)> {
+    pub fn load(follow: bool, all_stacks: bool) -> Result<(Self, Handles)> {
         let (btf, offsets) = btf::read()?;
         let cpus = std::thread::available_parallelism().map_or(1, usize::from).next_power_of_two() as u32;
         let rings = cpus.clamp(2, MOST_RINGS as u32);
@@ -93,7 +98,8 @@ impl Kernel {
         let events = create_rings(&mut ebpf, &options)?;
         let (hooks, hook_programs) = attach_hooks(&mut ebpf, &btf)?.into_iter().unzip();
         program::<Iter>(&mut ebpf, "adopt_wanted")?.load("task", &btf).map_err(refused("adopt_wanted"))?;
-        let rings = Rings { events, news: take(&mut ebpf, "NEWS")? };
+        let fault_hooks = FaultHooks::load(&mut ebpf)?;
+        let handles = Handles { events, news: take(&mut ebpf, "NEWS")?, fault_hooks };
         let kernel = Self {
             prober,
             hooks,
@@ -106,7 +112,7 @@ impl Kernel {
             tuning: take(&mut ebpf, "TUNING")?,
             ebpf,
         };
-        Ok((kernel, rings))
+        Ok((kernel, handles))
     }
 
     /// Starts tracing these processes. Each that is alive and not traced yet is reported as born.
@@ -125,14 +131,12 @@ impl Kernel {
         Ok(())
     }
 
-    /// The processes that the kernel side is tracing, by its own key for them.
-    pub fn processes(&self) -> impl Iterator<Item = (u32, Process)> {
-        self.processes.iter().flatten().map(|(key, process)| (key, process.0))
+    pub fn process(&self, key: u32) -> Option<Process> {
+        self.processes.get(&key, 0).ok().map(|process| process.0)
     }
 
-    pub fn forget(&mut self, serial: u32) {
-        let key = self.processes().find(|(_, process)| process.serial == serial).map(|(key, _)| key);
-        let _ = key.map(|key| self.processes.remove(&key));
+    pub fn forget(&mut self, key: u32) {
+        let _ = self.processes.remove(&key);
     }
 
     pub fn set_python(&mut self, image: u32, layout: Option<PythonLayout>) {
@@ -143,21 +147,31 @@ impl Kernel {
         };
     }
 
-    pub fn set_stacks_per_second(&mut self, stacks: u64) {
-        let _ = self.tuning.set(tuning::STACKS_PER_SECOND, stacks, 0);
+    /// `index` is one of [`alloctop_ebpf::state::tuning`].
+    pub fn tune(&mut self, index: u32, value: u64) {
+        let _ = self.tuning.set(index, value, 0);
     }
 
     pub fn misses(&mut self) -> Misses {
         self.logger.flush();
         let count = |index| self.counters.get(&index, 0).unwrap_or(0);
         let hooks = self.hook_programs.iter().filter_map(|name| skipped_runs(self.ebpf.program(name)?)).sum();
-        Misses { news: count(counter::LOST_NEWS), children: count(counter::LOST_CHILDREN), hooks }
+        Misses {
+            news: count(counter::LOST_NEWS),
+            children: count(counter::LOST_CHILDREN),
+            faults: count(counter::LOST_FAULTS),
+            hooks,
+        }
+    }
+
+    pub fn remove_hooks(&mut self) {
+        self.prober.close(std::mem::take(&mut self.hooks).into());
     }
 }
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        self.prober.close(std::mem::take(&mut self.hooks).into());
+        self.remove_hooks();
     }
 }
 

@@ -34,7 +34,8 @@ impl Loader {
         let btf = unsafe { create(bpf_cmd::BPF_BTF_LOAD, &attributes) }?;
 
         let shapes = std::mem::take(&mut object.maps);
-        let maps = shapes.iter().filter_map(|(name, shape)| Some((name.as_str(), descriptor(ebpf.map(name)?)?, shape)));
+        let maps = shapes.iter().map(|(name, shape)| Some((name.as_str(), descriptor(ebpf.map(name)?)?, shape)));
+        let maps = maps.collect::<Option<Vec<_>>>().context("a map is missing, or of an unexpected type")?.into_iter();
         let text = object.functions.keys().map(|(section, _)| *section).collect();
         object.relocate_maps(maps, &text)?;
         object.relocate_calls(&text)?;
@@ -93,11 +94,23 @@ pub fn attach(
     unsafe { create(bpf_cmd::BPF_LINK_CREATE, &attributes) }
 }
 
+/// Attaches a raw tracepoint's program without the `Ebpf` that aya would need to be lent.
+pub fn attach_tracepoint(program: BorrowedFd, tracepoint: &std::ffi::CStr) -> io::Result<OwnedFd> {
+    let mut attributes = no_attributes();
+    attributes.raw_tracepoint.name = tracepoint.as_ptr() as u64;
+    attributes.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
+    // SAFETY: the one pointer is to a live C string.
+    unsafe { create(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &attributes) }
+}
+
 fn descriptor(map: &Map) -> Option<i32> {
     match map {
-        Map::Array(data) | Map::ArrayOfMaps(data) | Map::HashMap(data) | Map::LruHashMap(data) | Map::RingBuf(data) => {
-            Some(data.fd().as_fd().as_raw_fd())
-        }
+        Map::Array(data)
+        | Map::PerCpuArray(data)
+        | Map::ArrayOfMaps(data)
+        | Map::HashMap(data)
+        | Map::LruHashMap(data)
+        | Map::RingBuf(data) => Some(data.fd().as_fd().as_raw_fd()),
         _ => None,
     }
 }

@@ -136,12 +136,16 @@ fn load_for_multi(ebpf: &Ebpf) -> Result<Vec<OwnedFd>> {
 }
 
 impl Kernel {
-    /// Returns come first, so that no call is seen to begin and not to end.
     pub fn probe_allocator(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
+        self.probe_with([Handler::Return, Handler::Entry], file, probes, scope)
+    }
+
+    /// Returns come first, so that no call is seen to begin and not to end.
+    fn probe_with(&mut self, handlers: [Handler; 2], file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
         let place = |probe: &Probe| (probe.file_offset, probe.cookie.pack());
         let returns: Vec<_> = probes.iter().filter(|probe| probe.has_return()).map(place).collect();
         let entries: Vec<_> = probes.iter().map(place).collect();
-        self.set_probes(file, &[(Handler::Return, &returns), (Handler::Entry, &entries)], scope)
+        self.set_probes(file, &[(handlers[0], &returns), (handlers[1], &entries)], scope)
     }
 
     /// A forked child inherits its parent's breakpoints. Under perf events the kernel clears them at their first hit.
@@ -159,6 +163,17 @@ impl Kernel {
             log::info!("using perf events, since multi-uprobe links are missing or unsound here");
             self.prober.give_up_multi();
         }
+    }
+
+    /// What a probed call costs here before our own program runs.
+    pub fn measure_probe_ns(&mut self) -> f64 {
+        // If the trial cannot be made, assume a slow virtual machine.
+        trials::probe_cost_ns(self).unwrap_or(2000.0)
+    }
+
+    /// Probes that do nothing, in the places of the real ones: the least that tracing every call can cost.
+    pub fn probe_emptily(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
+        self.probe_with([Handler::TrialReturn, Handler::Trial], file, probes, scope)
     }
 
     pub fn is_safe_under_seccomp(&mut self) -> bool {

@@ -7,24 +7,20 @@ use std::path::Path;
 
 use alloctop_ebpf::state::counter;
 use nix::sys::wait::{WaitStatus, waitpid};
+use nix::time::ClockId;
 use nix::unistd::{ForkResult, fork};
 use procfs::process::Process;
 
 use super::probes::Handler;
 use super::{Kernel, Links, Scope};
-use crate::arch::RETURN_PROBE_SYSTEM_CALL;
-
-#[inline(never)]
-extern "C" fn probed(value: u64) -> u64 {
-    black_box(value).rotate_left(23)
-}
+use crate::arch::{RETURN_PROBE_SYSTEM_CALL, empty_function};
 
 fn call_probed() {
-    black_box(black_box(probed as extern "C" fn(u64) -> u64)(1));
+    black_box(empty_function as extern "C" fn())();
 }
 
 fn probe_own_function(kernel: &mut Kernel, handler: Handler, pid: u32) -> Option<Links> {
-    let address = probed as extern "C" fn(u64) -> u64 as usize as u64;
+    let address = empty_function as extern "C" fn() as usize as u64;
     let maps = Process::myself().ok()?.maps().ok()?;
     let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address))?;
     let file = format!("/proc/self/map_files/{:x}-{:x}", map.address.0, map.address.1);
@@ -40,6 +36,27 @@ pub fn multi_links_see_all_threads(kernel: &mut Kernel) -> bool {
     let _ = std::thread::spawn(call_probed).join();
     kernel.prober.close(links);
     hits(kernel) > before
+}
+
+/// What the kernel's traps cost for one call, on average over malloc's two and free's one.
+pub fn probe_cost_ns(kernel: &mut Kernel) -> Option<f64> {
+    const CALLS: u32 = 200;
+    let time_calls = || {
+        let cpu = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(std::time::Duration::from).unwrap_or_default();
+        let mut batches = [0; 9].map(|_| {
+            let start = cpu();
+            (0..CALLS).for_each(|_| call_probed());
+            cpu().saturating_sub(start)
+        });
+        batches.sort();
+        batches[batches.len() / 2].as_nanos() as f64 / f64::from(CALLS)
+    };
+    let entry = probe_own_function(kernel, Handler::Trial, std::process::id())?;
+    let like_free = time_calls();
+    let exit = probe_own_function(kernel, Handler::TrialReturn, std::process::id());
+    let like_malloc = time_calls();
+    kernel.prober.close([entry].into_iter().chain(exit).collect());
+    Some((like_free + like_malloc) / 2.0)
 }
 
 /// In some kernels from 6.11 on, a return probe makes a system call that a seccomp filter can refuse, and the

@@ -1,0 +1,91 @@
+//! Page faults that make memory resident, in bytes.
+//!
+//! A fault's error code alone misleads: a write to a page that is no longer shared copies nothing, and one fault can
+//! bring in a huge page. So the fault is only noted, and the event comes when the kernel allocates a page for it.
+
+use alloctop_ebpf::event::{Event, kind};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use bytemuck::Zeroable;
+
+use crate::arch::{FAULT_ON_PRESENT_PAGE, FAULT_ON_WRITE, NOT_A_SYSTEM_CALL, PAGE, SYSTEM_CALL_NUMBER};
+use crate::bpf::{argument, now_ns, read_kernel, saved_registers};
+use crate::maps::{FAULT_HOOK_RUNS, current_process, current_thread, known_thread, value};
+use crate::{report, sampling};
+
+/// Pages for user space are movable, and the kernel's own are not.
+const GFP_MOVABLE: u64 = 0x8;
+const GFP_ZERO: u64 = 0x100;
+/// Inside a system call, a page allocated later than this is not for the fault.
+const LONGEST_FAULT_NS: u64 = 100_000;
+
+/// A thread's last fault, if that was a write and has had no page yet.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Fault {
+    /// 0 if there is none.
+    address: u64,
+    /// When the kernel faulted on the thread's behalf; 0 if the thread did so itself.
+    in_kernel_ns: u64,
+    was_present: u64,
+}
+
+#[raw_tracepoint]
+fn on_user_fault(context: RawTracePointContext) -> u32 {
+    note(&context, false);
+    0
+}
+
+#[raw_tracepoint]
+fn on_kernel_fault(context: RawTracePointContext) -> u32 {
+    note(&context, true);
+    0
+}
+
+#[raw_tracepoint]
+fn on_page_allocated(context: RawTracePointContext) -> u32 {
+    count_run();
+    let (page, order, flags) = (argument::<0>(&context), argument::<1>(&context), argument::<2>(&context));
+    if page != 0 && flags & GFP_MOVABLE != 0 {
+        report_page(PAGE << (order & 31), flags & GFP_ZERO != 0);
+    }
+    0
+}
+
+#[inline(always)]
+fn count_run() {
+    if let Some(runs) = value(FAULT_HOOK_RUNS.get_ptr_mut(0)) {
+        *runs += 1;
+    }
+}
+
+#[inline(always)]
+fn note(context: &RawTracePointContext, in_kernel: bool) -> Option<()> {
+    count_run();
+    current_process()?;
+    let (address, error) = (argument::<0>(context), argument::<2>(context));
+    if error & FAULT_ON_WRITE != 0 {
+        let in_kernel_ns = if in_kernel { now_ns() } else { 0 };
+        current_thread()?.fault = Fault { address, in_kernel_ns, was_present: error & FAULT_ON_PRESENT_PAGE };
+    } else if !in_kernel {
+        known_thread()?.fault.address = 0;
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn report_page(bytes: u64, zeroed: bool) -> Option<()> {
+    let process = current_process()?;
+    let pending = &mut known_thread()?.fault;
+    let fault = Some(*pending).filter(|fault| fault.address != 0)?;
+    pending.address = 0;
+    // The zero page is present too, but what replaces it is cleared and not copied. Copies are never huge.
+    let kind = if fault.was_present != 0 && !zeroed && bytes == PAGE { kind::COPIED } else { kind::TOUCHED };
+    let event = report::event(process, kind, fault.address, bytes);
+    let weight = Some(sampling::weigh_fault(process, event.time_ns, bytes)).filter(|&weight| weight != 0)?;
+    let still_in_fault = match fault.in_kernel_ns {
+        0 => read_kernel::<u64>(saved_registers() + SYSTEM_CALL_NUMBER) == NOT_A_SYSTEM_CALL,
+        since_ns => event.time_ns - since_ns < LONGEST_FAULT_NS,
+    };
+    still_in_fault.then(|| report::send_sampled(process, &Event { weight, ..event }))
+}

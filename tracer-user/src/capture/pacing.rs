@@ -1,0 +1,275 @@
+//! Keeps allocator probes within the budget: measures what they cost each process, and opens and closes its windows.
+
+use alloctop_ebpf::state::tuning;
+use nix::time::ClockId;
+use nix::unistd::Pid;
+
+use super::allowance::{Allowance, Income, Reading, Verdict};
+use super::follower::Follower;
+use super::kernel::Kernel;
+use super::news::{Change, News};
+use super::{Settings, luck, now_ns, share};
+use crate::snapshot::Mode;
+
+/// A real call costs this much more than a trial one: our program, and caches that the job has filled with its own.
+const COST_OVER_TRIAL: f64 = 1.45;
+/// Each hit walks the probes of every probed process, and each of those adds this share of a hit.
+const COST_OF_EACH_OTHER: f64 = 1.0 / 20.0;
+/// What setting a process's probes and removing them takes from the job.
+const SETTING_NS: f64 = 500_000.0;
+/// Past this many, processes take turns however quiet they are.
+const MOST_PROBED: usize = 128;
+const TURN_NS: u64 = 5_000_000_000;
+/// Processes that ran out of budget wake only while fewer than this many others are in a window that they just began.
+const MOST_WAKING: usize = 4;
+const NEW_WINDOW_NS: u64 = 200_000_000;
+const SHORT_TICK_MS: u8 = 10;
+const LONG_TICK_MS: u8 = 50;
+
+pub(super) struct Pacing {
+    mode: Mode,
+    rate: f64,
+    cpus: f64,
+    /// Measured when probes are first needed.
+    hit_ns: Option<f64>,
+    /// What newborn processes draw their first allowance from, so that a storm of forks cannot multiply the budget.
+    nursery_ns: f64,
+    ticked_ns: u64,
+    due_ns: u64,
+    probed: usize,
+}
+
+pub(super) struct Pace {
+    clock: Option<ClockId>,
+    allowance: Allowance,
+    /// What it drew from the nursery.
+    loan_ns: f64,
+    hits: u64,
+    probes_ns: f64,
+    stack_ns: u64,
+    idle_stack_ns: u64,
+    woke_ns: u64,
+    read_ns: u64,
+}
+
+impl Pace {
+    pub fn new(pid: u32, time_ns: u64, forked: bool) -> Self {
+        let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).ok();
+        let cpu_ns = if forked { 0 } else { cpu_ns(clock).unwrap_or(0) };
+        let allowance = Allowance::new(Reading { time_ns, cpu_ns, probes_ns: 0.0 });
+        Self {
+            clock,
+            allowance,
+            loan_ns: 0.0,
+            hits: 0,
+            probes_ns: 0.0,
+            stack_ns: 0,
+            idle_stack_ns: 0,
+            woke_ns: time_ns,
+            read_ns: time_ns,
+        }
+    }
+}
+
+fn cpu_ns(clock: Option<ClockId>) -> Option<u64> {
+    Some(std::time::Duration::from(clock?.now().ok()?).as_nanos() as u64)
+}
+
+impl Pacing {
+    pub fn new(kernel: &mut Kernel, settings: &Settings) -> Self {
+        let (mode, rate) = (settings.mode, settings.budget * share::PROBES);
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from) as f64;
+        let mut pacing =
+            Self { mode, rate, cpus, hit_ns: None, nursery_ns: 0.0, ticked_ns: now_ns(), due_ns: 0, probed: 0 };
+        pacing.nursery_ns = pacing.nursery_size_ns();
+        pacing.prepare(kernel, 1);
+        pacing
+    }
+
+    /// Tries the kernel's probes if the mode needs them, and sets how many stacks each of `processes` may take.
+    pub fn prepare(&mut self, kernel: &mut Kernel, processes: usize) {
+        if self.mode != Mode::Light && self.hit_ns.is_none() {
+            kernel.choose_links();
+            self.hit_ns = Some(kernel.measure_probe_ns() * COST_OVER_TRIAL);
+            log::info!("a probed call costs about {:.0} ns", self.hit_ns.unwrap_or(0.0));
+        }
+        // Each stack costs the target some microseconds, and us some more.
+        let (allocations, system_calls, faults) =
+            if self.mode == Mode::Exact { (500, 2000, 100) } else { (150, 150, 50) };
+        let share = |most: u64| (most * 8 / processes.max(1) as u64).clamp(most / 25, most);
+        kernel.tune(tuning::ALLOCATION_STACKS, share(allocations));
+        kernel.tune(tuning::SYSTEM_CALL_STACKS, share(system_calls));
+        kernel.tune(tuning::FAULT_STACKS, share(faults));
+    }
+
+    fn income(&self, processes: usize) -> Income {
+        Income { rate: self.rate, fair_share: (self.cpus / processes.max(1) as f64).min(1.0) }
+    }
+
+    fn nursery_size_ns(&self) -> f64 {
+        self.income(1).savings_ns() * self.cpus * 2.0
+    }
+
+    /// A short-lived process gives back what it has not spent.
+    pub fn retire(&mut self, pace: &Pace) {
+        self.nursery_ns += pace.allowance.balance_ns.min(pace.loan_ns);
+    }
+}
+
+impl Follower {
+    /// Gives a new process its first allowance, or has it rest from the start.
+    pub(super) fn admit(&mut self, serial: u32, time_ns: u64, forked: bool) -> Option<()> {
+        let savings_ns = self.pacing.income(self.processes.len()).savings_ns();
+        let (pacing, pace) = (&mut self.pacing, &mut self.processes.get_mut(&serial)?.pace);
+        if forked && pacing.mode == Mode::Auto {
+            pace.loan_ns = savings_ns.min(pacing.nursery_ns / 2.0 - SETTING_NS).max(0.0);
+            pacing.nursery_ns -= if pace.loan_ns > 0.0 { pace.loan_ns + SETTING_NS } else { 0.0 };
+        }
+        pace.allowance.balance_ns = if forked { pace.loan_ns } else { savings_ns };
+        pace.allowance.begin_sample();
+        let can_pay = pace.allowance.balance_ns > 0.0 && pacing.probed < MOST_PROBED;
+        if pacing.mode == Mode::Exact || (pacing.mode == Mode::Auto && can_pay) {
+            pacing.probed += 1;
+            return Some(());
+        }
+        self.pause(serial, time_ns)
+    }
+
+    pub fn set_mode(&mut self, mode: Mode) {
+        if self.shared.is_gapless() {
+            return self.notice("--gapless probes every user of a library at once, so its mode stays exact".into());
+        }
+        self.pacing.mode = mode;
+        self.pacing.prepare(&mut self.kernel, self.processes.len());
+        self.pacing.due_ns = 0;
+        self.news.push(News::Mode(mode));
+    }
+
+    /// Opens and closes windows if it is time to. Returns the milliseconds until it should be called again.
+    pub fn pace(&mut self) -> u8 {
+        let time_ns = now_ns();
+        if time_ns < self.pacing.due_ns {
+            return (self.pacing.due_ns - time_ns).div_ceil(1_000_000) as u8;
+        }
+        let pacing = &mut self.pacing;
+        let earned_ns =
+            (time_ns - std::mem::replace(&mut pacing.ticked_ns, time_ns)) as f64 * pacing.rate * pacing.cpus / 4.0;
+        pacing.nursery_ns = (pacing.nursery_ns + earned_ns).min(pacing.nursery_size_ns());
+        pacing.probed = self.processes.values().filter(|process| !process.probing.is_resting()).count();
+
+        let (mut waking, mut waiting, mut in_a_hurry) = (0, Vec::new(), false);
+        for serial in self.processes.keys().copied().collect::<Vec<_>>() {
+            let Some((verdict, was_busy)) = self.judge(serial, time_ns) else { continue };
+            let process = &self.processes[&serial];
+            waking += usize::from(
+                was_busy && !process.probing.is_resting() && time_ns < process.pace.woke_ns + NEW_WINDOW_NS,
+            );
+            in_a_hurry |= was_busy;
+            match verdict {
+                Verdict::GoOn => {}
+                Verdict::BeginSample => self.begin_sample(serial, time_ns),
+                Verdict::Rest => self.pause(serial, time_ns).unwrap_or_default(),
+                Verdict::Wake => waiting.push((process.pace.woke_ns, serial)),
+            }
+        }
+        in_a_hurry |= self.wake_in_turn(waiting, waking, time_ns);
+        let tick_ms = if in_a_hurry && self.pacing.mode == Mode::Auto { SHORT_TICK_MS } else { LONG_TICK_MS };
+        self.pacing.due_ns = time_ns + u64::from(tick_ms) * 1_000_000;
+        tick_ms
+    }
+
+    /// What to do with the process, and whether it has been spending more than it earns.
+    fn judge(&mut self, serial: u32, time_ns: u64) -> Option<(Verdict, bool)> {
+        // With hundreds of processes, reading the resting ones at every tick would be a cost of its own.
+        let rest_ns = self.processes.len() as u64 * 1_000_000 + 40_000_000;
+        let process = self.processes.get(&serial)?;
+        let resting = process.probing.is_resting();
+        if resting && self.pacing.mode != Mode::Exact && time_ns < process.pace.read_ns + rest_ns {
+            return None;
+        }
+        let balance_ns = process.pace.allowance.balance_ns;
+        let verdict = self.read(serial)?;
+        let was_busy = self.processes[&serial].pace.allowance.balance_ns < balance_ns;
+        Some(match (self.pacing.mode, verdict) {
+            (Mode::Auto, _) => (verdict, was_busy),
+            (Mode::Exact, _) if resting => (Verdict::Wake, false),
+            (Mode::Light, _) if !resting => (Verdict::Rest, false),
+            (Mode::Exact, _) => {
+                // A debt from exact mode would keep it unprobed long after a switch to auto.
+                let savings_ns = self.pacing.income(self.processes.len()).savings_ns();
+                self.processes.get_mut(&serial)?.pace.allowance.balance_ns = savings_ns;
+                (if verdict == Verdict::BeginSample { verdict } else { Verdict::GoOn }, false)
+            }
+            (Mode::Light, _) => (Verdict::GoOn, false),
+        })
+    }
+
+    fn read(&mut self, serial: u32) -> Option<Verdict> {
+        let income = self.pacing.income(self.processes.len());
+        let others = if self.shared.is_gapless() { 0 } else { self.pacing.probed.saturating_sub(1) };
+        let hit_ns = self.pacing.hit_ns.unwrap_or(0.0) * (1.0 + others as f64 * COST_OF_EACH_OTHER);
+        let process = self.processes.get_mut(&serial)?;
+        let (pace, counts) = (&mut process.pace, self.kernel.process(process.key).filter(|it| it.serial == serial)?);
+        let hits = counts.probe_hits.saturating_sub(std::mem::replace(&mut pace.hits, counts.probe_hits));
+        let stack_ns = counts.stack_ns.saturating_sub(std::mem::replace(&mut pace.stack_ns, counts.stack_ns));
+        // Stacks of system calls and faults are taken in any mode, and have limits of their own.
+        pace.probes_ns += hits as f64 * hit_ns + if hits > 0 { stack_ns as f64 } else { 0.0 };
+        pace.idle_stack_ns += if hits > 0 { 0 } else { stack_ns };
+        pace.read_ns = now_ns();
+        let reading = Reading { time_ns: pace.read_ns, cpu_ns: cpu_ns(pace.clock)?, probes_ns: pace.probes_ns };
+        Some(pace.allowance.account(reading, income))
+    }
+
+    /// Those that have waited longest go first. Says whether any was woken.
+    fn wake_in_turn(&mut self, mut waiting: Vec<(u64, u32)>, waking: usize, time_ns: u64) -> bool {
+        waiting.sort_unstable();
+        if self.pacing.mode == Mode::Auto {
+            waiting.truncate(MOST_WAKING.saturating_sub(waking));
+            let crowd = (self.pacing.probed + waiting.len()).saturating_sub(MOST_PROBED);
+            let had_turn =
+                self.processes.iter().filter(|(_, it)| !it.probing.is_resting() && time_ns > it.pace.woke_ns + TURN_NS);
+            let had_turn: Vec<u32> = had_turn.map(|(&serial, _)| serial).take(crowd).collect();
+            waiting.truncate(waiting.len().saturating_sub(crowd - had_turn.len()));
+            had_turn.into_iter().for_each(|serial| self.pause(serial, time_ns).unwrap_or_default());
+        }
+        for &(_, serial) in &waiting {
+            self.tell_unseen(serial);
+            self.wake(serial);
+            self.catch_up();
+            // Setting the probes takes a moment, and the work done in it belongs to no sample.
+            self.read(serial);
+            if let Some(process) = self.processes.get_mut(&serial) {
+                process.pace.woke_ns = now_ns();
+                process.pace.allowance.balance_ns -= SETTING_NS;
+                process.pace.allowance.begin_sample();
+            }
+        }
+        !waiting.is_empty()
+    }
+
+    fn begin_sample(&mut self, serial: u32, time_ns: u64) {
+        if let Some(process) = self.processes.get_mut(&serial) {
+            process.pace.allowance.begin_sample();
+            self.tell(serial, time_ns, Change::SampleBegins);
+        }
+    }
+
+    fn pause(&mut self, serial: u32, time_ns: u64) -> Option<()> {
+        self.processes.get_mut(&serial)?.pace.allowance.begin_pause(luck());
+        self.rest(serial, time_ns)
+    }
+
+    /// Tells how much of the process's work its present pause has missed.
+    pub(super) fn tell_unseen(&mut self, serial: u32) -> Option<()> {
+        let pace = &self.processes.get(&serial)?.pace;
+        let thousandths = pace.allowance.unseen_thousandths().filter(|_| self.pacing.mode != Mode::Light)?;
+        self.tell(serial, pace.read_ns, Change::Unseen { thousandths });
+        Some(())
+    }
+
+    pub(super) fn tell_overhead(&mut self, serial: u32) -> Option<()> {
+        let pace = &self.processes.get(&serial)?.pace;
+        self.tell(serial, pace.read_ns, Change::Overhead { total_ns: pace.probes_ns as u64 + pace.idle_stack_ns });
+        Some(())
+    }
+}

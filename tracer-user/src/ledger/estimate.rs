@@ -1,0 +1,180 @@
+//! Figures for a process whose calls are seen only in windows.
+//!
+//! Counts are scaled up from the last window by the work done since. Live figures cannot be: what outlives a window
+//! may be a leak, or merely in flight. So the census says how much each size has grown, and the blocks that outlived
+//! their windows say only whose that growth is.
+
+use std::ops::AddAssign;
+
+use foldhash::HashMap;
+
+use super::blocks::Blocks;
+use super::space::Space;
+use crate::snapshot::survey::{self, SizeClass};
+use crate::snapshot::{CallFigures, SiteId};
+
+/// A site gets at most this many times what its survivors would scale up to. The rest belongs to places not seen.
+const MOST_EXCESS: f64 = 4.0;
+const CHUNK_HEADER_BYTES: u64 = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub bytes: u64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, more: Self) {
+        *self = Self { count: self.count.saturating_add(more.count), bytes: self.bytes.saturating_add(more.bytes) };
+    }
+}
+
+impl Tally {
+    fn times(self, factor: f64) -> Self {
+        Self { count: (self.count as f64 * factor).round() as u64, bytes: (self.bytes as f64 * factor).round() as u64 }
+    }
+
+    fn less(self, other: Self) -> Self {
+        Self { count: self.count.saturating_sub(other.count), bytes: self.bytes.saturating_sub(other.bytes) }
+    }
+}
+
+/// What the probes and hooks have seen of a process.
+pub struct Seen<'a> {
+    pub blocks: &'a Blocks,
+    pub era: u32,
+    pub space: &'a Space,
+    pub calls: &'a CallFigures,
+}
+
+#[derive(Default)]
+pub struct Attribution {
+    pub by_site: Vec<(SiteId, Tally)>,
+    /// Growth that no site accounts for.
+    pub rest: Tally,
+}
+
+#[derive(Default)]
+pub struct Windows {
+    pub any_closed: bool,
+    /// Estimated live blocks besides the known ones: at malloc sites, and counted as mappings.
+    pub carried: Tally,
+    pub mapped: Tally,
+    sample_start: CallFigures,
+    pause_thousandths: u64,
+    unseen: CallFigures,
+    /// Blocks of each size that are older than the trace.
+    older: Option<HashMap<SizeClass, u64>>,
+}
+
+#[derive(Default)]
+struct Class {
+    known: u64,
+    unknown: u64,
+    mapped: Tally,
+    survivors: Vec<(SiteId, Tally)>,
+}
+
+impl Windows {
+    pub fn begin_sample(&mut self, seen: &CallFigures) {
+        (self.sample_start, self.pause_thousandths) = (*seen, 0);
+    }
+
+    /// Returns what the pause's growth makes of a figure of the sample. Rounding errors do not add up.
+    pub fn extend_pause(&mut self, seen: &CallFigures, thousandths: u64) -> impl Fn(u64) -> u64 + use<> {
+        let before = self.pause_thousandths;
+        let after = thousandths.max(before);
+        self.pause_thousandths = after;
+        let scale =
+            |figure: u64, thousandths: u64| ((u128::from(figure) * u128::from(thousandths) + 500) / 1000) as u64;
+        let unseen = move |figure| scale(figure, after).saturating_sub(scale(figure, before));
+        let (start, total) = (&self.sample_start, &mut self.unseen);
+        total.allocations += unseen(seen.allocations - start.allocations);
+        total.frees += unseen(seen.frees - start.frees);
+        total.unmatched_frees += unseen(seen.unmatched_frees - start.unmatched_frees);
+        total.allocated_bytes =
+            total.allocated_bytes.saturating_add(unseen(seen.allocated_bytes - start.allocated_bytes));
+        unseen
+    }
+
+    pub fn scale_up(&self, seen: CallFigures) -> CallFigures {
+        CallFigures {
+            allocations: seen.allocations + self.unseen.allocations,
+            frees: seen.frees + self.unseen.frees,
+            unmatched_frees: seen.unmatched_frees + self.unseen.unmatched_frees,
+            allocated_bytes: seen.allocated_bytes.saturating_add(self.unseen.allocated_bytes),
+            live_blocks: seen.live_blocks + self.carried.count + self.mapped.count,
+            live_bytes: seen.live_bytes + self.carried.bytes + self.mapped.bytes,
+            ..seen
+        }
+    }
+
+    pub fn start_empty_heap(&mut self) {
+        (self.carried, self.mapped, self.older) = (Tally::default(), Tally::default(), Some(HashMap::default()));
+    }
+
+    /// While every call is seen, one census is enough: it tells what was there before.
+    pub fn wants_census(&self) -> bool {
+        self.any_closed || self.older.is_none()
+    }
+
+    /// `None` while every call is seen.
+    pub fn hold_to_census(&mut self, census: &[survey::Blocks], seen: &Seen) -> Option<Attribution> {
+        let mut classes = by_class(seen);
+        let older = self.older.get_or_insert_with(|| {
+            let newer = |class| classes.get(class).map_or(0, |it: &Class| it.known + it.unknown + it.mapped.count);
+            census.iter().map(|blocks| (blocks.class, blocks.count.saturating_sub(newer(&blocks.class)))).collect()
+        });
+        if !self.any_closed {
+            return None;
+        }
+        let calls_per_seen = 1.0 + self.unseen.allocations as f64 / seen.calls.allocations.max(1) as f64;
+        let mut attribution = Attribution::default();
+        (self.carried, self.mapped) = Default::default();
+        for blocks in census {
+            let class = classes.remove(&blocks.class).unwrap_or_default();
+            let newer = blocks.count.saturating_sub(older.get(&blocks.class).copied().unwrap_or(0) + class.known);
+            let mapped = newer.min(class.mapped.count);
+            self.mapped += class.mapped.times(mapped as f64 / class.mapped.count.max(1) as f64);
+            let (count, size) =
+                (newer - mapped, (blocks.bytes / blocks.count.max(1)).saturating_sub(CHUNK_HEADER_BYTES));
+            self.carried +=
+                attribute(Tally { count, bytes: count * size }, class.survivors, calls_per_seen, &mut attribution);
+        }
+        Some(attribution)
+    }
+}
+
+fn by_class(seen: &Seen) -> HashMap<SizeClass, Class> {
+    let mut classes: HashMap<SizeClass, Class> = HashMap::default();
+    for block in seen.blocks.iter() {
+        let class = classes.entry(SizeClass::of_request(block.size)).or_default();
+        *if block.era == seen.era { &mut class.known } else { &mut class.unknown } += 1;
+        if let Some(share) = block.share.filter(|_| block.era != seen.era) {
+            class.survivors.push((share.site, Tally { count: 1, bytes: block.size }.times(share.weight.into())));
+        }
+    }
+    for (length, weight) in seen.space.unprobed_blocks() {
+        classes.entry(SizeClass::of_chunk(length)).or_default().mapped +=
+            Tally { count: 1, bytes: length }.times(weight.into());
+    }
+    classes
+}
+
+/// Shares one size's growth among the sites of its survivors, and returns the total at the sizes that they asked for.
+fn attribute(growth: Tally, survivors: Vec<(SiteId, Tally)>, calls_per_seen: f64, into: &mut Attribution) -> Tally {
+    let mut by_site: HashMap<SiteId, Tally> = HashMap::default();
+    survivors.into_iter().for_each(|(site, tally)| *by_site.entry(site).or_default() += tally);
+    let seen: u64 = by_site.values().map(|tally| tally.count).sum();
+    let factor = (growth.count as f64 / seen.max(1) as f64).min(calls_per_seen * MOST_EXCESS);
+    let rest = growth.less(growth.times(seen as f64 * factor / growth.count.max(1) as f64));
+    let mut total = rest;
+    for (site, tally) in by_site {
+        let share = tally.times(factor);
+        // Bytes with no block to hold them would read as a mistake.
+        into.by_site.extend((share.bytes > 0).then_some((site, Tally { count: share.count.max(1), ..share })));
+        total += share;
+    }
+    into.rest += rest;
+    total
+}

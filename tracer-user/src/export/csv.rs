@@ -37,6 +37,7 @@ pub fn write_rows(
         write!(out, "{times},{},{},{},{}", info.pid, info.ppid, cell(&info.name), cell(&info.command))?;
         for field in ProcessFigures::fields() {
             match field.get(figures) {
+                Some(value) if field.signed => write!(out, ",{}", value.cast_signed())?,
                 Some(value) => write!(out, ",{value}")?,
                 None => write!(out, ",")?,
             }

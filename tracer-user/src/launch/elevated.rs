@@ -100,7 +100,7 @@ fn encode(ending: Ending) -> u8 {
         Ending::Signal(number) => number as u8,
         Ending::DurationReached => 253,
         Ending::AllExited => 254,
-        Ending::Quit => 255,
+        Ending::Quit | Ending::StretchEnded => 255,
     }
 }
 

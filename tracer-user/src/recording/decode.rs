@@ -252,6 +252,7 @@ fn read_ending(input: &mut In) -> Result<Ending, Fault> {
         (1, _) => Ok(Ending::DurationReached),
         (2, signal) => Ok(Ending::Signal(signal.cast_signed())),
         (3, _) => Ok(Ending::Quit),
+        (4, _) => Ok(Ending::StretchEnded),
         _ => Err(Fault::Corrupt("it names an ending that this version does not know")),
     }
 }

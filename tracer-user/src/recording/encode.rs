@@ -186,6 +186,7 @@ fn write_ending(out: &mut Out, ending: &Ending) {
         Ending::DurationReached => (1, 0),
         Ending::Signal(signal) => (2, *signal),
         Ending::Quit => (3, 0),
+        Ending::StretchEnded => (4, 0),
     };
     out.number(code);
     out.number(signal.cast_unsigned());

@@ -53,6 +53,7 @@ struct Inside {
 struct Member {
     id: ProcessId,
     start: ProcessFigures,
+    start_ns: u64,
     /// The most by which its live bytes have been seen above the start.
     highest: u64,
 }
@@ -119,7 +120,7 @@ impl Cutter {
         }
         let text = inside.describe(self.sites_time_ns);
         last.notices.push(Notice { time_ns: last.time_ns, text });
-        last.ending = self.beyond_ns.map(|_| Ending::DurationReached);
+        last.ending = self.beyond_ns.map(|_| Ending::StretchEnded);
         Ok(last)
     }
 }
@@ -164,7 +165,7 @@ impl Inside {
     fn admit(&mut self, start: ProcessFigures) -> &mut Member {
         let id = ProcessId::new(self.process_count);
         self.process_count += 1;
-        self.processes.push_mut(None).insert(Member { id, start, highest: 0 })
+        self.processes.push_mut(None).insert(Member { id, start, start_ns: self.start_ns, highest: 0 })
     }
 
     fn id(&self, process: ProcessId) -> Option<ProcessId> {
@@ -268,6 +269,7 @@ impl Inside {
 impl Member {
     fn figures(&mut self, now: &ProcessFigures) -> ProcessFigures {
         let mut figures = now.since(&self.start);
+        figures.surveyed_ns = now.surveyed_ns.map(|time_ns| time_ns.saturating_sub(self.start_ns));
         if let Some((top, start)) = figures.heap_top.as_mut().zip(self.start.heap_top) {
             // An exec gives the process a new heap, whose first address is then the one to show.
             if top.first == start.first {

@@ -58,6 +58,8 @@ pub enum Ending {
     Signal(i32),
     /// The user left the TUI.
     Quit,
+    /// Tracing went on, but `--to` leaves the rest out.
+    StretchEnded,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -42,6 +42,7 @@ fn ending(ending: Option<Ending>) -> &'static str {
         Some(Ending::DurationReached) => "duration",
         Some(Ending::Signal(_)) => "signal",
         Some(Ending::Quit) => "quit",
+        Some(Ending::StretchEnded) => "stretch",
         None => "abrupt",
     }
 }

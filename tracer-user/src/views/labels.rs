@@ -44,6 +44,7 @@ pub fn ending(ending: Option<Ending>) -> String {
         Some(Ending::DurationReached) => "ended at its --duration".into(),
         Some(Ending::Signal(number)) => format!("ended by {}", signal(number)),
         Some(Ending::Quit) => "ended by the user".into(),
+        Some(Ending::StretchEnded) => "went on past --to, where this stretch ends".into(),
         None => "ended abruptly: alloctop was killed, failed, or could not write".into(),
     }
 }

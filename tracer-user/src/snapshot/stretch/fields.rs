@@ -6,6 +6,7 @@
 
 use std::sync::LazyLock;
 
+use crate::snapshot::survey::{LimitKind, Part};
 use crate::snapshot::{ProcessFigures, SiteFigures};
 
 /// What a stretch makes of a number.
@@ -21,6 +22,8 @@ pub struct Field<T> {
     pub tag: usize,
     pub name: String,
     pub kind: Kind,
+    /// The number is the two's complement of one that can be negative.
+    pub signed: bool,
     element: usize,
     read: fn(&T, usize) -> Option<u64>,
     write: fn(&mut T, usize, u64),
@@ -115,6 +118,24 @@ table! { ProcessFigures:
     field!(23, Level, "census_in_use", census?.in_use),
     field!(24, Level, "census_free", census?.free),
     field!(25, Level, "census_mmapped", census?.mmapped),
+    field!(26, Rise, "overhead_ns", overhead_ns),
+    field!(27, Level, "surveyed_ns", surveyed_ns),
+    field!(28, Level, "resident_free", resident_free),
+    field!(29, Level, "trimmable", trimmable),
+    field!(30, Level, "limit_room", limit?.room),
+    field!(31, Level, "limit_bytes", limit?.bytes),
+    field!(32, Level, "limit_is_cgroup", limit?.kind),
+    field!(33, Level, "malloc_live", breakdown?.malloc_live),
+    field!(36, Level, "malloc_free", breakdown?.malloc_free),
+    field!(39, Level, "python_arenas", breakdown?.python_arenas),
+    field!(42, Level, "other_anonymous", breakdown?.other_anonymous),
+    field!(45, Level, "shared_memory", breakdown?.shared_memory),
+    field!(48, Level, "file", breakdown?.file),
+    field!(51, Level, "unexplained", breakdown?.unexplained),
+    field!(52, Level, "swap", breakdown?.swap),
+    field!(53, Level, "anonymous_private", breakdown?.anonymous_private),
+    field!(54, Level, "anonymous_shared", breakdown?.anonymous_shared),
+    field!(55, Level, "pss_sampled", breakdown?.pss_sampled),
 }
 
 table! { SiteFigures:
@@ -141,13 +162,19 @@ fn elements<T, N: Numbers>(
     read: fn(&T, usize) -> Option<u64>,
     write: fn(&mut T, usize, u64),
 ) -> Vec<Field<T>> {
-    let name = |element| if N::COUNT == 1 { name.into() } else { format!("{name}_{element}") };
-    (0..N::COUNT).map(|element| Field { tag: tag + element, name: name(element), kind, element, read, write }).collect()
+    let name = |element| if N::COUNT == 1 { name.into() } else { format!("{name}_{}", N::suffix(element)) };
+    (0..N::COUNT)
+        .map(|element| Field { tag: tag + element, name: name(element), kind, signed: N::SIGNED, element, read, write })
+        .collect()
 }
 
 /// A member of a figures struct, seen as one or more numbers.
 trait Numbers {
     const COUNT: usize = 1;
+    const SIGNED: bool = false;
+    fn suffix(element: usize) -> String {
+        element.to_string()
+    }
     fn number(&self, element: usize) -> Option<u64>;
     fn set_number(&mut self, element: usize, value: u64);
 }
@@ -159,6 +186,44 @@ impl Numbers for u64 {
 
     fn set_number(&mut self, _: usize, value: u64) {
         *self = value;
+    }
+}
+
+impl Numbers for i64 {
+    const SIGNED: bool = true;
+
+    fn number(&self, _: usize) -> Option<u64> {
+        Some(self.cast_unsigned())
+    }
+
+    fn set_number(&mut self, _: usize, value: u64) {
+        *self = value.cast_signed();
+    }
+}
+
+impl Numbers for LimitKind {
+    fn number(&self, _: usize) -> Option<u64> {
+        Some((*self == Self::Cgroup).into())
+    }
+
+    fn set_number(&mut self, _: usize, value: u64) {
+        *self = if value == 0 { Self::Machine } else { Self::Cgroup };
+    }
+}
+
+impl Numbers for Part {
+    const COUNT: usize = 3;
+
+    fn suffix(element: usize) -> String {
+        ["rss", "pss", "uss"][element].into()
+    }
+
+    fn number(&self, element: usize) -> Option<u64> {
+        Some([self.rss, self.pss, self.uss][element])
+    }
+
+    fn set_number(&mut self, element: usize, value: u64) {
+        *[&mut self.rss, &mut self.pss, &mut self.uss][element] = value;
     }
 }
 
@@ -174,6 +239,11 @@ impl Numbers for bool {
 
 impl<N: Numbers + Default> Numbers for Option<N> {
     const COUNT: usize = N::COUNT;
+    const SIGNED: bool = N::SIGNED;
+
+    fn suffix(element: usize) -> String {
+        N::suffix(element)
+    }
 
     fn number(&self, element: usize) -> Option<u64> {
         self.as_ref()?.number(element)

@@ -240,7 +240,7 @@ impl Run {
         };
         assert_eq!(figures.calls, Some(expected));
         assert_eq!((figures.mapped_bytes, figures.exact), (self.mapped(true), self.exact));
-        assert_eq!(figures.lost_events, self.losses.calls.into());
+        assert_eq!(figures.lost_events, u64::from(self.losses.calls));
 
         let sites = || self.snapshot.sites.rows().iter();
         let total = |metric: Metric| sites().map(|(site, figures)| metric.weigh(site, figures)).sum::<u64>();

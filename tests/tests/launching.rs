@@ -66,7 +66,7 @@ fn json_on_stdout_has_stdout_to_itself() {
     if !can_trace() {
         return;
     }
-    let output = alloctop().args(["--json", "-", "--"]).arg(obedient()).arg("3").output().unwrap();
+    let output = alloctop().args(["--mode", "exact", "--json", "-", "--"]).arg(obedient()).arg("3").output().unwrap();
     assert_eq!(sum(Report::parse(&output.stdout).sites_in("keep_a_block", "malloc"), "live_bytes"), 12 << 20);
     assert!(String::from_utf8_lossy(&output.stderr).contains("ready\n"));
 }
@@ -161,7 +161,11 @@ fn without_sudo_only_the_tracer_is_elevated() {
         assert_eq!(report["ending"], "all_exited");
         assert_eq!(report.processes()[0]["ppid"], job.pid());
 
-        let output = user.command(user.alloctop()).args(["--json", "-", "--", "obedient", "2"]).output().unwrap();
+        let output = user
+            .command(user.alloctop())
+            .args(["--mode", "exact", "--json", "-", "--", "obedient", "2"])
+            .output()
+            .unwrap();
         assert_eq!(sum(Report::parse(&output.stdout).sites_in("keep_a_block", "malloc"), "live_bytes"), 8 << 20);
     });
 }

@@ -14,7 +14,7 @@ seq 20000; echo "late out"; : > finished; read line; echo "heard $line"; exit 5"
 fn watch_a_job(directory: &Path) -> (Job, Terminal) {
     let mut job = Job::spawn(&mut Command::new(compile("obedient.c", &["-g"])));
     job.wait_for("ready");
-    let arguments = ["--pid", &job.pid().to_string(), "--json", "r.json"];
+    let arguments = ["--pid", &job.pid().to_string(), "--mode", "exact", "--json", "r.json"];
     let mut terminal = Terminal::spawn(alloctop().current_dir(directory).args(arguments));
     terminal.wait_for("ALLOC/s");
     (job, terminal)
@@ -121,6 +121,27 @@ fn a_commands_output_waits_with_either_way_through_sudo() {
         ["go", "finished"].iter().for_each(|name| fs::remove_file(user.home().join(name)).unwrap());
         talk_under_the_tui(user.command("sudo").arg(user.alloctop()), &user.home());
     });
+}
+
+/// `command` is alloctop, not yet given any arguments.
+fn switch_modes(command: &mut Command) {
+    let mut terminal = Terminal::spawn(command.args(["--mode", "light", "--", "sleep", "600"]));
+    terminal.wait_for("HEAP FREE");
+    terminal.wait_for(" PSS");
+    for (keys, header) in [("mX", "  exact  cost"), ("ma", "  auto  cost"), ("ml", "  light  cost")] {
+        terminal.press(keys);
+        terminal.wait_for(header);
+    }
+    terminal.press("\x03");
+    assert_eq!(terminal.wait().code(), Some(130));
+}
+
+#[test]
+fn keys_switch_the_mode_of_our_own_tracer_and_of_an_elevated_one() {
+    if can_trace() {
+        switch_modes(&mut alloctop());
+    }
+    Account::with(Sudo::WithoutPassword, |user| switch_modes(&mut user.command(user.alloctop())));
 }
 
 #[test]

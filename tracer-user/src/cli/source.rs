@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::launch::elevated::Elevated;
 use crate::session::{self, Session, Settings, Target};
-use crate::snapshot::{Ending, Update};
+use crate::snapshot::{Ending, Mode, Update};
 
 pub enum Source {
     Own(Session),
@@ -33,6 +33,13 @@ impl Source {
             Self::Own(session) => session.next().await,
             Self::Elevated(_, first @ Some(_)) => first.take().map(|first| *first),
             Self::Elevated(tracer, None) => tracer.next().await,
+        }
+    }
+
+    pub fn set_mode(&self, mode: Mode) {
+        match self {
+            Self::Own(session) => session.set_mode(mode),
+            Self::Elevated(tracer, _) => tracer.set_mode(mode),
         }
     }
 

@@ -14,7 +14,7 @@ use super::{FAILURE, complain, say};
 use crate::error::problem;
 use crate::launch::Program;
 use crate::output::is_closed_pipe;
-use crate::snapshot::{Ending, Snapshot, Update};
+use crate::snapshot::{Ending, Mode, ProcessId, Snapshot, Update};
 use crate::views::format::safe;
 use crate::views::labels;
 use crate::views::tui::{self, Screen};
@@ -92,7 +92,13 @@ impl<'a> Trace<'a> {
                     Ending::Signal(caught.signal as i32)
                 }
                 () = &mut time_up, if asked.is_none() => Ending::DurationReached,
-                () = left(&mut self.screen), if asked.is_none() => Ending::Quit,
+                mode = asked_mode(&mut self.screen), if asked.is_none() => {
+                    if let Some(mode) = mode {
+                        self.source.set_mode(mode);
+                        continue;
+                    }
+                    Ending::Quit
+                }
                 update = self.source.next() => {
                     let Some(update) = update else { return asked };
                     self.take(update);
@@ -106,7 +112,11 @@ impl<'a> Trace<'a> {
         }
     }
 
-    fn take(&mut self, update: Update) {
+    fn take(&mut self, mut update: Update) {
+        // The session finds a held command as it finds any process, but none of its memory is older than the trace.
+        for (_, info) in update.processes.iter_mut().filter(|(id, _)| self.launched.is_some() && *id == ProcessId(0)) {
+            info.started_ns = info.started_ns.max(1);
+        }
         self.snapshot.apply(&update);
         let failure = self.outputs.record(&update);
         if let Some(screen) = &self.screen {
@@ -157,9 +167,9 @@ impl<'a> Trace<'a> {
     }
 }
 
-async fn left(screen: &mut Option<Screen>) {
+async fn asked_mode(screen: &mut Option<Screen>) -> Option<Mode> {
     match screen {
-        Some(screen) => screen.left().await,
+        Some(screen) => screen.asked_mode().await,
         None => std::future::pending().await,
     }
 }

@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use crate::snapshot::query::{Grouping, Merger, Place};
 use crate::snapshot::{Folding, FrameKind, Metric, ProcessInfo, ShownFrame, Site, SiteFigures, Snapshot};
 use crate::views::format::safe;
+use crate::views::labels;
 
 /// The stacks to export, and what to weigh them by.
 #[derive(Clone, Copy)]
@@ -42,6 +43,17 @@ impl<'a> Profile<'a> {
             Metric::Faults => "no first-touch page faults were recorded",
             Metric::Cow => "no copy-on-write faults were recorded",
         })
+    }
+
+    /// Whether any weight is scaled up from samples or windows.
+    pub fn is_estimated(&self) -> bool {
+        self.sites().any(|(site, figures)| !figures.exact && self.metric.weigh(site, figures) > 0)
+    }
+
+    /// What the reader must know before trusting the weights.
+    pub fn warnings(&self) -> Vec<String> {
+        let estimated = self.is_estimated().then(|| "weights are estimates, scaled up from samples or windows".into());
+        labels::warnings(self.snapshot).into_iter().chain(estimated).collect()
     }
 
     fn sites(&self) -> impl Iterator<Item = &'a (Site, SiteFigures)> {
@@ -102,6 +114,11 @@ pub fn short_path(path: &str) -> &str {
         Some((_, inside)) => inside,
         None => path.rsplit('/').next().unwrap_or(path),
     }
+}
+
+/// What follows a title if the weights under it are estimates.
+fn estimate_mark(estimated: bool) -> &'static str {
+    if estimated { " (estimated)" } else { "" }
 }
 
 fn process_label(process: &ProcessInfo) -> String {

@@ -136,7 +136,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         period_type: Some(tables.value_type("space", "bytes")),
         time_ns: signed(profile.snapshot.trace.started_unix_ns),
         duration_ns: signed(profile.snapshot.time_ns),
-        comments: labels::warnings(profile.snapshot).iter().map(|warning| tables.string(warning)).collect(),
+        comments: profile.warnings().iter().map(|warning| tables.string(warning)).collect(),
         samples: places.iter().map(|place| tables.sample(profile, place, columns)).collect(),
         ..Proto::default()
     };

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{Numbered, Profile, frame_label, metric_name, process_label};
+use super::{Numbered, Profile, estimate_mark, frame_label, metric_name, process_label};
 use crate::snapshot::Metric;
 use crate::snapshot::query::Place;
 use crate::views::format::safe;
@@ -78,7 +78,8 @@ fn sampled<'a>(profile: &Profile<'a>, places: &[Place], frames: &mut Numbered<Fr
     };
     let weights: Vec<u64> = places.iter().map(|place| place.weight(profile.metric)).collect();
     Sampled {
-        name: process_label(profile.process(&places[0].site)),
+        name: process_label(profile.process(&places[0].site))
+            + estimate_mark(places.iter().any(|place| !place.figures.exact)),
         unit: if profile.metric == Metric::Count { "none" } else { "bytes" },
         start_value: 0,
         end_value: weights.iter().fold(0, |sum, &weight| weight.saturating_add(sum)),

@@ -16,12 +16,11 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::sync::oneshot;
 
 use crate::error::problem;
 use crate::recording::{Reader, Recorder};
 use crate::session::{Session, Settings, Target};
-use crate::snapshot::{Ending, Update};
+use crate::snapshot::{Ending, Mode, Update};
 
 /// The hidden flag that makes alloctop the tracer, and whose value is a [`Link`].
 pub const FLAG: &str = "internal-tracer-for";
@@ -59,7 +58,15 @@ impl Elevated {
     }
 
     pub fn stop(&self, ending: Ending) {
-        let _ = (&self.requests).write_all(&[encode(ending)]);
+        self.ask(Request::Stop(ending));
+    }
+
+    pub fn set_mode(&self, mode: Mode) {
+        self.ask(Request::Switch(mode));
+    }
+
+    fn ask(&self, request: Request) {
+        let _ = (&self.requests).write_all(&[request.encode()]);
     }
 
     /// Waits for the tracer to exit, and returns what it wrote to its stderr.
@@ -94,19 +101,33 @@ fn read_updates(stream: PipeReader) -> UnboundedReceiver<Update> {
     updates
 }
 
-/// A signal is its number; the other endings lie above all of those.
-fn encode(ending: Ending) -> u8 {
-    match ending {
-        Ending::Signal(number) => number as u8,
-        Ending::DurationReached => 253,
-        Ending::AllExited => 254,
-        Ending::Quit | Ending::StretchEnded => 255,
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Request {
+    Stop(Ending),
+    Switch(Mode),
 }
 
-fn decode(byte: u8) -> Ending {
-    let mut others = [Ending::DurationReached, Ending::AllExited, Ending::Quit].into_iter();
-    others.find(|&ending| encode(ending) == byte).unwrap_or(Ending::Signal(byte.into()))
+impl Request {
+    /// A signal is sent as its number, and these count down from 255.
+    const OTHERS: [Self; 6] = [
+        Self::Stop(Ending::Quit),
+        Self::Stop(Ending::AllExited),
+        Self::Stop(Ending::DurationReached),
+        Self::Switch(Mode::Exact),
+        Self::Switch(Mode::Auto),
+        Self::Switch(Mode::Light),
+    ];
+
+    fn encode(self) -> u8 {
+        match self {
+            Self::Stop(Ending::Signal(number)) => number as u8,
+            _ => u8::MAX - Self::OTHERS.iter().position(|&other| other == self).unwrap_or(0) as u8,
+        }
+    }
+
+    fn decode(byte: u8) -> Self {
+        Self::OTHERS.get(usize::from(u8::MAX - byte)).copied().unwrap_or(Self::Stop(Ending::Signal(byte.into())))
+    }
 }
 
 /// How the tracer finds the process that asked for it.
@@ -148,11 +169,14 @@ pub fn serve(link: &Link, settings: &Settings) -> Result<()> {
     nix::unistd::dup2_stderr(errors)?;
     requests.read_exact(&mut [0])?;
 
-    let (asked, mut stop) = oneshot::channel();
+    let (asking, mut asked) = unbounded_channel();
     thread::spawn(move || {
         let mut byte = [0];
+        while requests.read_exact(&mut byte).is_ok() {
+            let _ = asking.send(Request::decode(byte[0]));
+        }
         // Tracing never outlives the process that asked for it.
-        asked.send(requests.read_exact(&mut byte).map_or(Ending::Quit, |()| decode(byte[0])))
+        asking.send(Request::Stop(Ending::Quit))
     });
     let mut recorder = Recorder::create(Path::new(&format!("/dev/fd/{}", stream.as_raw_fd())))?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
@@ -163,7 +187,10 @@ pub fn serve(link: &Link, settings: &Settings) -> Result<()> {
                     Some(update) => recorder.record(&update),
                     None => return recorder.finish(),
                 },
-                Ok(ending) = &mut stop, if !stop.is_terminated() => session.stop(ending),
+                Some(request) = asked.recv() => match request {
+                    Request::Stop(ending) => session.stop(ending),
+                    Request::Switch(mode) => session.set_mode(mode),
+                },
             }
         }
     })

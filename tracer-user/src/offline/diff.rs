@@ -11,9 +11,9 @@ use crate::export::{metric_name, short_path};
 use crate::snapshot::query::Grouping;
 use crate::snapshot::{FrameKind, Metric, Module, Origin, ShownFrame, ShownStack, Site, Snapshot};
 use crate::views::format::{bytes, count, counted, duration, fit, marked, safe};
+use crate::views::text::{WIDEST_NAME, write_frames};
 use crate::views::{ReportOptions, labels};
 
-const WIDEST_NAME: usize = 100;
 const SIDES: [&str; 2] = ["before", "after"];
 
 pub struct Comparison<'a> {
@@ -148,19 +148,7 @@ impl<'a> Comparison<'a> {
         let lead = labels::short_frame(stack.lead());
         writeln!(out, "\n{rank:>3}. {}  [{}]", fit(&lead, WIDEST_NAME), labels::source(&entry.shown.1))?;
         writeln!(out, "     {}", self.sentence(&entry.weights))?;
-        if self.options.grouping == Grouping::Line {
-            return Ok(());
-        }
-        let lead_depth = stack.frames.iter().position(|frame| frame == stack.lead()).unwrap_or(0);
-        let first = lead_depth.saturating_sub(self.options.frames / 2);
-        for frame in stack.frames.iter().skip(first).take(self.options.frames) {
-            let mark = if frame.origin == Origin::User { '>' } else { ' ' };
-            writeln!(out, "     {mark} {}", fit(&labels::short_frame(frame), WIDEST_NAME))?;
-        }
-        match stack.frames.len().saturating_sub(first).saturating_sub(self.options.frames) + first {
-            0 => Ok(()),
-            hidden => writeln!(out, "       ({} not shown)", counted(hidden as u64, "frame")),
-        }
+        write_frames(&stack, self.options, out)
     }
 
     fn entry_json(&self, entry: &Entry) -> Value {

@@ -84,7 +84,8 @@ fn export(Export { files, format, metric, pids, output, folding, native, times }
     }
     out.commit()?;
     // Most of these formats have no place for a warning.
-    labels::warnings(&snapshot).iter().for_each(|warning| warn(warning));
+    let warnings = if *format == ExportFormat::Csv { labels::warnings(&snapshot) } else { profile.warnings() };
+    warnings.iter().for_each(|warning| warn(warning));
     if let Some(why) = profile.why_empty().filter(|_| *format != ExportFormat::Csv) {
         warn(&format!("the export has no stacks: {why}"));
     }

@@ -19,11 +19,21 @@ pub struct History {
     /// The newest two, however thin `points` has become: rates come from these.
     latest: Option<Point>,
     previous: Option<Point>,
+    /// Thinning must not lose these: later figures are measured against them.
+    first_survey: Option<Box<Point>>,
+    first_census: Option<Box<Point>>,
 }
 
 impl History {
     pub(super) fn push(&mut self, time_ns: u64, figures: &ProcessFigures) {
-        let Some(replaced) = self.latest.replace(Point { time_ns, figures: figures.clone() }) else { return };
+        let point = || Point { time_ns, figures: figures.clone() };
+        if figures.breakdown.is_some() {
+            self.first_survey.get_or_insert_with(|| point().into());
+        }
+        if figures.census.is_some() {
+            self.first_census.get_or_insert_with(|| point().into());
+        }
+        let Some(replaced) = self.latest.replace(point()) else { return };
         if self.points.last().is_none_or(|last| replaced.time_ns.saturating_sub(last.time_ns) >= self.spacing_ns) {
             self.points.push(replaced.clone());
         }
@@ -37,6 +47,20 @@ impl History {
     /// Oldest first.
     pub fn points(&self) -> impl DoubleEndedIterator<Item = &Point> {
         self.points.iter().chain(&self.latest)
+    }
+
+    /// The last point at or before a time.
+    pub fn at(&self, time_ns: u64) -> Option<&Point> {
+        let kept = || self.points[..self.points.partition_point(|point| point.time_ns <= time_ns)].last();
+        self.latest.iter().chain(&self.previous).find(|point| point.time_ns <= time_ns).or_else(kept)
+    }
+
+    pub fn first_survey(&self) -> Option<&Point> {
+        self.first_survey.as_deref()
+    }
+
+    pub fn first_census(&self) -> Option<&Point> {
+        self.first_census.as_deref()
     }
 
     /// How fast a running total rose between the newest two points.

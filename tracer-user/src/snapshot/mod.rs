@@ -4,6 +4,7 @@
 //! view reads only that, so the report of a recording equals the report of the run that made it.
 
 mod figures;
+pub mod growth;
 mod history;
 mod origin;
 pub mod query;
@@ -12,6 +13,7 @@ mod stack;
 pub mod stretch;
 pub mod survey;
 mod table;
+pub mod totals;
 mod update;
 
 pub use figures::{CallFigures, CensusFigures, Frees, HeapTop, Memory, Metric, ProcessFigures, SiteFigures};

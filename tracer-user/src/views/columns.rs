@@ -1,7 +1,7 @@
 //! The figures that a table of processes can show.
 
 use super::format::{UNMEASURED, bytes, count, marked, signed_bytes};
-use crate::snapshot::{CallFigures, Process, ProcessFigures};
+use crate::snapshot::{CallFigures, CensusFigures, Process, ProcessFigures};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Column {
@@ -17,6 +17,9 @@ pub enum Column {
     HeapTop,
     HeapMoved,
     Mapped,
+    /// By the census, like `HeapFree`.
+    InUse,
+    HeapFree,
     Rss,
 }
 
@@ -35,6 +38,8 @@ impl Column {
             Self::HeapTop => "HEAP TOP",
             Self::HeapMoved => "TOP MOVED",
             Self::Mapped => "MAPPED",
+            Self::InUse => "IN USE",
+            Self::HeapFree => "HEAP FREE",
             Self::Rss => "RSS",
         }
     }
@@ -53,6 +58,8 @@ impl Column {
             Self::HeapTop => figures.heap_top.map(|top| top.last),
             Self::HeapMoved => return figures.heap_top.map(|top| i128::from(top.last) - i128::from(top.first)),
             Self::Mapped => Some(figures.mapped_bytes),
+            Self::InUse => figures.census.map(CensusFigures::held),
+            Self::HeapFree => figures.census.map(|census| census.free),
             Self::Rss => figures.memory.rss,
         };
         value.map(i128::from)
@@ -63,6 +70,8 @@ impl Column {
         let value = match self {
             Self::Pid => Some(process.info.pid.into()),
             Self::AllocationRate | Self::FreeRate => self.rate(process),
+            // Between windows, these bytes are what the live estimate is made from.
+            Self::Unknown if process.is_windowed() => None,
             _ => self.measure(figures),
         };
         let Some(value) = value else { return UNMEASURED.into() };
@@ -75,7 +84,7 @@ impl Column {
             Self::HeapTop => format!("{value:#x}"),
             Self::HeapMoved => marked(signed_bytes(value), figures.lost_events == 0),
             Self::Mapped => marked(bytes(value as u64), figures.lost_events == 0),
-            Self::Rss => bytes(value as u64),
+            Self::InUse | Self::HeapFree | Self::Rss => bytes(value as u64),
         }
     }
 
@@ -87,7 +96,7 @@ impl Column {
     /// What its usual figures take, so that a live table keeps still.
     fn least_width(self) -> usize {
         match self {
-            Self::Live | Self::Peak | Self::Unknown | Self::Mapped | Self::Rss => "0.00 MiB".len(),
+            Self::Live | Self::Peak | Self::Unknown | Self::Mapped | Self::InUse | Self::Rss => "0.00 MiB".len(),
             _ => 0,
         }
     }
@@ -96,12 +105,22 @@ impl Column {
 /// A line of titles and one for each process, with `gap` after every column. Bytes of unknown fate take a column only
 /// where there are some.
 pub fn lay_out(columns: impl IntoIterator<Item = Column>, processes: &[&Process], gap: &str) -> Vec<String> {
-    let any_unknown = processes.iter().any(|process| Column::Unknown.measure(&process.figures) > Some(0));
-    let mut lines = vec![String::new(); processes.len() + 1];
-    for column in columns.into_iter().filter(|&column| column != Column::Unknown || any_unknown) {
+    let any_unknown =
+        processes.iter().any(|process| !process.is_windowed() && Column::Unknown.measure(&process.figures) > Some(0));
+    let shown = columns.into_iter().filter(|&column| column != Column::Unknown || any_unknown);
+    let cells = shown.map(|column| {
         let figures = processes.iter().map(|process| column.cell(process));
-        let cells: Vec<String> = std::iter::once(column.title().into()).chain(figures).collect();
-        let width = cells.iter().map(String::len).fold(column.least_width(), usize::max);
+        (std::iter::once(column.title().into()).chain(figures).collect(), column.least_width())
+    });
+    align(cells, gap)
+}
+
+/// Lines from columns, each given as its cells and its least width.
+pub fn align(columns: impl IntoIterator<Item = (Vec<String>, usize)>, gap: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (cells, least_width) in columns {
+        lines.resize(cells.len(), String::new());
+        let width = cells.iter().map(String::len).fold(least_width, usize::max);
         lines.iter_mut().zip(cells).for_each(|(line, cell)| *line += &format!("{cell:>width$}{gap}"));
     }
     lines

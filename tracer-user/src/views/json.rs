@@ -1,12 +1,16 @@
 //! The JSON report. Its fields are a public interface: add to them, and never change one.
 
+mod memory;
+
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
 
 use serde::{Serialize, Serializer};
 
+use self::memory::{Breakdown, Limit, Part, Tree};
 use super::{ReportOptions, labels};
 use crate::snapshot::query::{self, Grouping, Place};
+use crate::snapshot::totals::Total;
 use crate::snapshot::{self, Ending, FrameKind, Metric, Origin, ShownFrame, SiteRole, Snapshot};
 
 const SCHEMA: u32 = 1;
@@ -26,7 +30,10 @@ pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) 
         ending_signal: if let Some(Ending::Signal(number)) = snapshot.ending { Some(number) } else { None },
         lost_events: snapshot.lost_events,
         notices: snapshot.notices.iter().map(|notice| Notice { time_ns: notice.time_ns, text: &notice.text }).collect(),
-        processes: Streamed(snapshot.processes.rows().iter().enumerate().map(Process::new)),
+        tree: Tree::new(snapshot),
+        processes: Streamed(
+            snapshot.processes.rows().iter().enumerate().map(|(id, row)| Process::new(snapshot, id, row)),
+        ),
         sites: Streamed(places.iter().map(|place| Site::new(snapshot, place, options))),
         findings: [],
     };
@@ -67,6 +74,7 @@ struct Report<'a, Processes, Sites> {
     ending_signal: Option<i32>,
     lost_events: u64,
     notices: Vec<Notice<'a>>,
+    tree: Tree,
     processes: Processes,
     sites: Sites,
     findings: [(); 0],
@@ -106,10 +114,18 @@ struct Process<'a> {
     released_bytes: u64,
     memory: Memory,
     census: Option<Census>,
+    older_heap_bytes: Option<u64>,
+    surveyed_ns: Option<u64>,
+    breakdown: Option<Breakdown<Part>>,
+    copied_since_fork: Option<u64>,
+    growth_bytes_per_second: Option<f64>,
+    limit: Option<Limit>,
+    overhead_ns: u64,
 }
 
 impl<'a> Process<'a> {
-    fn new((id, snapshot::Process { info, figures, .. }): (usize, &'a snapshot::Process)) -> Self {
+    fn new(snapshot: &Snapshot, id: usize, process: &'a snapshot::Process) -> Self {
+        let snapshot::Process { info, figures, .. } = process;
         let calls = figures.calls;
         let snapshot::Memory { rss, pss, uss } = figures.memory;
         Self {
@@ -146,7 +162,20 @@ impl<'a> Process<'a> {
             mapped_bytes: figures.mapped_bytes,
             released_bytes: figures.released_bytes,
             memory: Memory { rss, pss, uss },
-            census: figures.census.map(|heap| Census { in_use: heap.in_use, free: heap.free, mmapped: heap.mmapped }),
+            census: figures.census.map(|heap| Census {
+                in_use: heap.in_use,
+                free: heap.free,
+                mmapped: heap.mmapped,
+                resident_free: figures.resident_free,
+                trimmable: figures.trimmable,
+            }),
+            older_heap_bytes: process.older_heap(),
+            surveyed_ns: figures.surveyed_ns,
+            breakdown: figures.breakdown.map(|all| Breakdown::new(all, Part::from)),
+            copied_since_fork: Total::of(snapshot, process).copied,
+            growth_bytes_per_second: process.growth(snapshot).map(|growth| growth.bytes_per_second),
+            limit: figures.limit.map(Limit::from),
+            overhead_ns: figures.overhead_ns,
         }
     }
 }
@@ -179,6 +208,8 @@ struct Census {
     in_use: u64,
     free: u64,
     mmapped: u64,
+    resident_free: Option<u64>,
+    trimmable: Option<u64>,
 }
 
 #[derive(Serialize)]

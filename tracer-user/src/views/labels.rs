@@ -4,7 +4,9 @@ use nix::sys::signal::Signal;
 
 use super::format::{bytes, counted, duration, marked, safe};
 use crate::snapshot::query::{Branch, Place};
-use crate::snapshot::{Ending, Exit, Mode, ProcessInfo, ShownFrame, ShownStack, Site, SiteKind, SiteRole, Snapshot};
+use crate::snapshot::{
+    Ending, Exit, Mode, ProcessId, ProcessInfo, ShownFrame, ShownStack, Site, SiteKind, SiteRole, Snapshot,
+};
 
 pub fn mode(mode: Mode) -> &'static str {
     match mode {
@@ -134,17 +136,25 @@ fn at_line(file: &str, line: Option<u32>) -> String {
     line.map_or_else(|| file.into(), |line| format!("{file}:{line}"))
 }
 
-/// A place's figures in a sentence.
-pub fn figures(place: &Place) -> String {
+/// A place's figures in a sentence. `processes` are those that it sums.
+pub fn figures(snapshot: &Snapshot, place: &Place, processes: &[ProcessId]) -> String {
     let figures = &place.figures;
     let size = |size| marked(bytes(size), figures.exact);
     let number = |number, noun| marked(counted(number, noun), figures.exact);
     if !place.site.counts_as_allocation() {
-        return format!("{} in {}", size(figures.allocated_bytes), number(figures.allocations, "step"));
+        let (verb, noun) = match place.site.kind {
+            SiteKind::Fault => (" first touched", "page fault"),
+            SiteKind::Cow => (" copied", "page fault"),
+            _ => ("", "step"),
+        };
+        return format!("{}{verb} in {}", size(figures.allocated_bytes), number(figures.allocations, noun));
     }
     let block = if place.site.role == SiteRole::PythonObjects { "arena" } else { "block" };
     let mut sentence = format!("{} live in {}", size(figures.live_bytes), number(figures.live_blocks, block));
-    if figures.unknown_bytes > 0 {
+    // Between windows, blocks of unknown fate are what the live estimate is made from.
+    let overlaps =
+        place.site.kind == SiteKind::Malloc && processes.iter().any(|&id| snapshot.processes[id].is_windowed());
+    if figures.unknown_bytes > 0 && !overlaps {
         sentence += &format!(", {} of unknown fate", size(figures.unknown_bytes));
     }
     sentence + &format!("; {} in {}", size(figures.allocated_bytes), number(figures.allocations, "allocation"))

@@ -4,6 +4,7 @@ mod columns;
 pub mod format;
 pub mod json;
 pub mod labels;
+mod memory;
 #[cfg(test)]
 mod sample;
 #[cfg(test)]

@@ -2,8 +2,10 @@
 
 use crate::snapshot::script::Call::{self, Cut, Native, Python};
 use crate::snapshot::script::Script;
+use crate::snapshot::survey::{Breakdown, Limit, LimitKind, Part};
 use crate::snapshot::{
-    CallFigures, Exit, HeapTop, Memory, Notice, ProcessFigures, ProcessId, SiteFigures, SiteKind, SiteRole,
+    CallFigures, CensusFigures, Exit, HeapTop, Memory, Notice, ProcessFigures, ProcessId, SiteFigures, SiteKind,
+    SiteRole,
 };
 
 pub const SECOND: u64 = 1_000_000_000;
@@ -51,7 +53,30 @@ pub fn figures(seconds: u64, calls_a_second: u64, live_bytes: u64) -> ProcessFig
         heap_top: Some(HeapTop { first: 0x5555_0000_0000, last: 0x5555_0000_0000 + grown, grown, shrunk: 0 }),
         mapped_bytes: 8 * MIB,
         memory: Memory { rss: Some(100 * MIB + live_bytes), ..Memory::default() },
+        census: Some(CensusFigures { in_use: 30 * MIB + live_bytes, free: 12 * MIB, mmapped: 0 }),
+        resident_free: Some(10 * MIB),
+        trimmable: Some(4 * MIB),
+        breakdown: Some(breakdown(live_bytes)),
+        surveyed_ns: Some(seconds * SECOND),
+        limit: Some(Limit { kind: LimitKind::Cgroup, bytes: 8192 * MIB, room: 4800 * MIB }),
+        overhead_ns: seconds * calls_a_second * 100,
         ..ProcessFigures::default()
+    }
+}
+
+/// Three processes share 30 MiB of heap and 45 MiB of files.
+fn breakdown(live_bytes: u64) -> Breakdown {
+    let part = |own: u64, shared: u64| Part { rss: own + shared, pss: own + shared / 3, uss: own };
+    Breakdown {
+        malloc_live: Some(part(live_bytes, 30 * MIB)),
+        malloc_free: Some(part(10 * MIB, 0)),
+        python_arenas: part(8 * MIB, 0),
+        other_anonymous: part(6 * MIB, 0),
+        file: part(0, 45 * MIB),
+        unexplained: MIB as i64,
+        anonymous_private: live_bytes + 24 * MIB,
+        anonymous_shared: 30 * MIB,
+        ..Breakdown::default()
     }
 }
 
@@ -96,6 +121,13 @@ fn add_trainer_sites(script: &mut Script, trainer: ProcessId) {
     let objects = [Native("_PyObject_Malloc", INTERPRETER), Python("log", "/job/train.py", 61), EVAL, main, START];
     let arenas = script.site(trainer, SiteKind::Mmap, SiteRole::PythonObjects, &objects);
     script.site_figures(arenas, holding(8 * MIB, 8, true));
+    for (kind, size) in [(SiteKind::Fault, 64 * MIB), (SiteKind::Cow, 3 * MIB)] {
+        let faults = script.site(trainer, kind, SiteRole::Program, &[Python("fill", "/job/train.py", 70), main, START]);
+        script.site_figures(
+            faults,
+            SiteFigures { allocations: size / 4096, allocated_bytes: size, ..Default::default() },
+        );
+    }
     let top = script.site(trainer, SiteKind::Brk, SiteRole::Allocator, &forward(tensor, EVAL));
     script.site_figures(top, holding(30 * MIB, 12, true));
 }

@@ -4,7 +4,7 @@ use super::sample::{self, MIB, holding};
 use super::{ReportOptions, json, text};
 use crate::snapshot::query::{self, Grouping, Merger};
 use crate::snapshot::script::{Call, Script};
-use crate::snapshot::{Ending, Folding, LocationId, Snapshot};
+use crate::snapshot::{Ending, Folding, LocationId, ProcessId, Snapshot};
 
 fn as_text(snapshot: &Snapshot, options: &ReportOptions) -> String {
     let mut out = Vec::new();
@@ -53,10 +53,44 @@ fn json_has_null_for_what_was_not_measured() {
     assert_eq!([&trainer["live_bytes"], &trainer["unknown_bytes"]], [2 * MIB, 60 * MIB]);
     assert_eq!(killed["exit"], json!({"time_ns": 21 * sample::SECOND, "code": null, "signal": 9, "oom_killed": true}));
     let calls = ["allocations", "frees", "unmatched_frees", "allocated_bytes", "live_blocks", "live_bytes"];
-    for field in calls.into_iter().chain(["peak_live_bytes", "gap_ns", "heap_top", "census"]) {
+    for field in calls.into_iter().chain([
+        "peak_live_bytes",
+        "gap_ns",
+        "heap_top",
+        "census",
+        "breakdown",
+        "older_heap_bytes",
+        "limit",
+    ]) {
         assert_eq!(unprobed.get(field), Some(&Value::Null), "{field}");
     }
     assert_eq!(unprobed["memory"], json!({"rss": null, "pss": null, "uss": null}));
+}
+
+#[test]
+fn json_totals_the_tree_by_pss() {
+    let report = as_json(&sample::training().snapshot, &ReportOptions::default());
+    let (tree, worker) = (&report["tree"], &report["processes"][1]);
+    assert_eq!([&tree["pss"], &tree["breakdown"]["file"]], [(360 + 30 + 3 * 24 + 45) * MIB, 45 * MIB]);
+    assert_eq!([&tree["copied_since_fork"], &worker["copied_since_fork"]], [348 * MIB, 224 * MIB]);
+    assert_eq!(
+        [&tree["growth_bytes_per_second"], &worker["growth_bytes_per_second"]],
+        [16, 10].map(|n| (n * MIB) as f64)
+    );
+    assert_eq!(tree["time_left_ns"], 300 * sample::SECOND);
+    assert_eq!([&worker["older_heap_bytes"], &worker["census"]["trimmable"]], [30 * MIB, 4 * MIB]);
+}
+
+#[test]
+fn between_windows_unknown_bytes_are_not_shown_as_more_memory() {
+    let mut snapshot = sample::troubled().snapshot;
+    let shows = |snapshot: &Snapshot| {
+        let report = as_text(snapshot, &ReportOptions::default());
+        [report.contains("UNKNOWN"), report.contains("MiB of unknown fate")]
+    };
+    assert_eq!(shows(&snapshot), [true; 2]);
+    snapshot.processes[ProcessId(0)].figures.probed_ns /= 10;
+    assert_eq!(shows(&snapshot), [false; 2]);
 }
 
 #[test]
@@ -64,10 +98,10 @@ fn json_sites_add_up_however_they_are_merged() {
     let snapshot = sample::training().snapshot;
     let live: u64 = snapshot.sites.rows().iter().map(|(_, figures)| figures.live_bytes).sum();
     for (folding, grouping, entries) in [
-        (Folding::None, Grouping::Stack, 9),
-        (Folding::Plumbing, Grouping::Stack, 8),
-        (Folding::Libraries, Grouping::Stack, 7),
-        (Folding::None, Grouping::Line, 7),
+        (Folding::None, Grouping::Stack, 11),
+        (Folding::Plumbing, Grouping::Stack, 10),
+        (Folding::Libraries, Grouping::Stack, 9),
+        (Folding::None, Grouping::Line, 9),
     ] {
         let report = as_json(&snapshot, &ReportOptions { folding, grouping, ..ReportOptions::default() });
         let sites = report["sites"].as_array().unwrap();

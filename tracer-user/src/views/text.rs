@@ -3,21 +3,23 @@
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
 
-use super::columns::{Column, lay_out};
+use super::columns::{Column, align, lay_out};
 use super::format::{bytes, counted, duration, fit, marked, safe};
-use super::{ReportOptions, labels};
+use super::{ReportOptions, labels, memory};
 use crate::snapshot::query::{self, Grouping, Place, SharedPlace};
-use crate::snapshot::{FrameKind, Id, Metric, Origin, ProcessId, ShownStack, Snapshot};
+use crate::snapshot::totals::{Outlook, Total};
+use crate::snapshot::{FrameKind, Id, Metric, Origin, Process, ProcessId, ShownStack, Snapshot};
 
 const MOST_PROCESSES: usize = 100;
 const MOST_PIDS: usize = 6;
-const WIDEST_NAME: usize = 100;
+pub const WIDEST_NAME: usize = 100;
 
 pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
     let mut report = Report { snapshot, options, out: BufWriter::new(out) };
     let places = query::places(snapshot, options.folding, options.grouping);
-    report.summary(&places)?;
-    report.processes()?;
+    let outlook = Outlook::of_tree(snapshot);
+    report.summary(&places, &outlook)?;
+    report.processes(&outlook)?;
     report.places(&places)?;
     report.out.flush()
 }
@@ -29,35 +31,74 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
-    fn summary(&mut self, places: &[Place]) -> io::Result<()> {
+    fn summary(&mut self, places: &[Place], outlook: &Outlook) -> io::Result<()> {
         let Snapshot { trace, processes, .. } = self.snapshot;
         let traced = counted(processes.len() as u64, "process");
         let (time, mode) = (duration(self.snapshot.time_ns), labels::mode(trace.mode));
         writeln!(self.out, "alloctop traced {traced} on {} for {time} in {mode} mode.", safe(&trace.host))?;
         let lost = counted(self.snapshot.lost_events, "event");
         writeln!(self.out, "Tracing {}; {lost} lost.", labels::ending(self.snapshot.ending))?;
-        if places.iter().any(|place| !place.figures.exact) || processes.rows().iter().any(|p| !p.figures.exact) {
+        let estimated = |process: &Process| !process.figures.exact || process.figures.breakdown.is_some();
+        if places.iter().any(|place| !place.figures.exact)
+            || processes.rows().iter().any(estimated)
+            || outlook.growth.is_some()
+        {
             writeln!(self.out, "Figures marked ~ are estimates.")?;
         }
         labels::warnings(self.snapshot).iter().try_for_each(|warning| writeln!(self.out, "! {warning}"))
     }
 
-    fn processes(&mut self) -> io::Result<()> {
-        use Column::{Allocations, Frees, HeapMoved, Live, LiveBlocks, Mapped, Peak, Pid, Rss, Unknown};
+    fn processes(&mut self, outlook: &Outlook) -> io::Result<()> {
+        use Column::{
+            Allocations, Frees, HeapFree, HeapMoved, InUse, Live, LiveBlocks, Mapped, Peak, Pid, Rss, Unknown,
+        };
         let processes = &self.snapshot.processes;
         let listed = largest_processes(self.snapshot);
         let tree = query::tree(self.snapshot, |id| listed[id.index()]);
         let rows: Vec<_> = tree.iter().map(|branch| &processes[branch.process]).collect();
-        let lines =
-            lay_out([Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, Rss], &rows, "  ");
+        let lines = if rows.iter().any(|process| process.figures.calls.is_some()) {
+            lay_out(
+                [Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, InUse, Rss],
+                &rows,
+                "  ",
+            )
+        } else {
+            lay_out([Pid, InUse, HeapFree, HeapMoved, Mapped, Rss], &rows, "  ")
+        };
         writeln!(self.out, "\n{}COMMAND", lines[0])?;
         for (line, branch) in lines[1..].iter().zip(&tree) {
             writeln!(self.out, "{line}{}", fit(&labels::branch(branch, &processes[branch.process].info), WIDEST_NAME))?;
         }
-        match processes.len() - tree.len() {
-            0 => Ok(()),
-            more => writeln!(self.out, "… and {more} smaller ones, which the JSON report lists"),
+        if let more @ 1.. = processes.len() - tree.len() {
+            writeln!(self.out, "… and {more} smaller ones, which the JSON report lists")?;
         }
+        self.breakdown(&rows, outlook)
+    }
+
+    fn breakdown(&mut self, processes: &[&Process], tree: &Outlook) -> io::Result<()> {
+        let surveyed = processes.iter().filter(|process| process.figures.breakdown.is_some());
+        let mut rows: Vec<_> =
+            surveyed.map(|it| (it.info.pid.to_string(), memory::cells(&Total::of(self.snapshot, it)))).collect();
+        if rows.is_empty() {
+            return writeln!(self.out, "\nNo process was surveyed, so there is no breakdown of memory.");
+        }
+        if self.snapshot.processes.len() > 1 {
+            rows.push(("tree".into(), memory::cells(&tree.total)));
+        }
+        let names = std::iter::once("PID".into()).chain(rows.iter().map(|(name, _)| name.clone())).collect();
+        let titles = memory::KINDS.iter().map(|kind| kind.title).chain(memory::REST.map(|(_, title)| title));
+        let figures = titles.enumerate().map(|(index, title)| {
+            std::iter::once(title.into()).chain(rows.iter().map(|(_, cells)| cells[index].clone())).collect()
+        });
+        writeln!(self.out, "\nMemory by PSS, at each process's last survey")?;
+        for line in align(std::iter::once(names).chain(figures).map(|cells| (cells, 0)), "  ") {
+            writeln!(self.out, "{}", line.trim_end())?;
+        }
+        let when = if memory::is_past(self.snapshot) { "At its largest, after" } else { "After" };
+        let (time, size) = (duration(tree.total.time_ns), memory::size(&tree.total));
+        writeln!(self.out, "\n{when} {time}, the tree: {size}. {}", memory::freshness(&tree.total))?;
+        writeln!(self.out, "{}", memory::prospect(tree))?;
+        memory::older_heap(self.snapshot.processes.rows()).iter().try_for_each(|older| writeln!(self.out, "{older}"))
     }
 
     fn places(&mut self, places: &[Place]) -> io::Result<()> {
@@ -69,6 +110,8 @@ impl Report<'_> {
         self.list("Top by live bytes", &running, Metric::Live, top)?;
         self.list("Top by number of allocations", &running, Metric::Count, top)?;
         self.list("Top by heap growth", &running, Metric::HeapGrowth, top.div_ceil(2))?;
+        self.list("Top by bytes first touched", &running, Metric::Faults, top.div_ceil(2))?;
+        self.list("Top by bytes copied on write", &running, Metric::Cow, top.div_ceil(2))?;
         let (mut live, mut calls, mut exact) = (0_u64, 0_u64, true);
         for place in imports.iter().filter(|place| place.site.counts_as_allocation()) {
             live = live.saturating_add(place.figures.live_bytes);
@@ -94,24 +137,8 @@ impl Report<'_> {
         let stack = self.snapshot.stacks.show(place.site.stack, self.options.folding);
         let lead = labels::short_frame(stack.lead());
         writeln!(self.out, "\n{rank:>3}. {}  [{}]", fit(&lead, WIDEST_NAME), labels::source(&place.site))?;
-        writeln!(self.out, "     {}; {}", labels::figures(place), self.pids(processes))?;
-        if self.options.grouping == Grouping::Line || self.options.frames == 0 {
-            return Ok(());
-        }
-        let mut next = 0;
-        for depth in telling_frames(&stack, self.options.frames) {
-            self.gap(depth - next)?;
-            next = depth + 1;
-            let frame = &stack.frames[depth];
-            let mark = if frame.origin == Origin::User { '>' } else { ' ' };
-            let line = format!("{}  {}", fit(&safe(&frame.function), WIDEST_NAME), labels::whereabouts(frame));
-            writeln!(self.out, "     {mark} {}", line.trim_end())?;
-        }
-        self.gap(stack.frames.len() - next)
-    }
-
-    fn gap(&mut self, frames: usize) -> io::Result<()> {
-        if frames == 0 { Ok(()) } else { writeln!(self.out, "       … {}", counted(frames as u64, "frame")) }
+        writeln!(self.out, "     {}; {}", labels::figures(self.snapshot, place, processes), self.pids(processes))?;
+        write_frames(&stack, self.options, &mut self.out)
     }
 
     fn pids(&self, processes: &[ProcessId]) -> String {
@@ -123,6 +150,27 @@ impl Report<'_> {
             _ => format!("pids {named}"),
         }
     }
+}
+
+/// The frames under an entry of a list, as many as the options allow.
+pub fn write_frames(stack: &ShownStack, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
+    if options.grouping == Grouping::Line || options.frames == 0 {
+        return Ok(());
+    }
+    let mut next = 0;
+    for depth in telling_frames(stack, options.frames) {
+        write_gap(depth - next, out)?;
+        next = depth + 1;
+        let frame = &stack.frames[depth];
+        let mark = if frame.origin == Origin::User { '>' } else { ' ' };
+        let line = format!("{}  {}", fit(&safe(&frame.function), WIDEST_NAME), labels::whereabouts(frame));
+        writeln!(out, "     {mark} {}", line.trim_end())?;
+    }
+    write_gap(stack.frames.len() - next, out)
+}
+
+fn write_gap(frames: usize, out: &mut dyn Write) -> io::Result<()> {
+    if frames == 0 { Ok(()) } else { writeln!(out, "       … {}", counted(frames as u64, "frame")) }
 }
 
 /// For each process, whether it is among those that the report has room for.

@@ -4,7 +4,6 @@
 //! those pages, and adds up the resident bytes under each thing that it recognised.
 
 mod census;
-mod growth;
 pub mod heap;
 mod limit;
 mod maps;
@@ -22,7 +21,6 @@ use std::sync::atomic::AtomicBool;
 use crate::snapshot::Memory;
 use crate::snapshot::survey::{Breakdown, Cost, Counters, NoCensus, Part, Survey};
 use census::Tally;
-pub use growth::{Growth, growth};
 use heap::{Contents, Outline, Visitor};
 pub use limit::limit;
 use maps::Filesystems;

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 pub use timeline::Timeline;
 
 use self::file::{Bytes, CONTEXT_KERNEL, CONTEXT_USER, Feature, Kind, Stamp};
-use super::{Numbered, Profile, frame_label, metric_name};
+use super::{Numbered, Profile, estimate_mark, frame_label, metric_name};
 use crate::snapshot::{FrameKind, Mapping, Process, ProcessId, ShownFrame, Site, SiteId};
 use crate::views::format::safe;
 
@@ -156,7 +156,10 @@ fn features(profile: &Profile, events: &[(u64, ProcessId, Event)]) -> Vec<(Featu
         (Feature::BuildIds, build_ids),
         (Feature::Host, string(&trace.host)),
         (Feature::Kernel, string(&trace.kernel)),
-        (Feature::Version, string(concat!("alloctop ", env!("CARGO_PKG_VERSION")))),
+        (
+            Feature::Version,
+            string(&format!("alloctop {}{}", env!("CARGO_PKG_VERSION"), estimate_mark(profile.is_estimated()))),
+        ),
         (Feature::Architecture, string(std::env::consts::ARCH)),
         (Feature::Cpus, Bytes::default().u32s(&[1, 1])),
         (Feature::Events, file::event_description(&format!("alloctop:{}", metric_name(profile.metric)))),

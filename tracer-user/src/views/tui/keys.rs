@@ -3,6 +3,8 @@
 use ratatui::crossterm::event::KeyCode::{self, Char};
 use ratatui::crossterm::event::{KeyEvent, KeyModifiers};
 
+use crate::snapshot::Mode;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Move(Motion),
@@ -10,6 +12,11 @@ pub enum Action {
     PreviousPanel,
     Open,
     Back,
+    Breakdown,
+    Faults,
+    Modes,
+    /// Only on the page of modes.
+    Switch(Mode),
     Group,
     Fold,
     Imports,
@@ -59,17 +66,23 @@ const fn bind(action: Action, keys: &'static [KeyCode], word: &'static str, help
     Binding { action, keys, word, help }
 }
 
-pub const BINDINGS: [Binding; 18] = [
+pub const BINDINGS: [Binding; 24] = [
     bind(Action::Move(Motion::Up), &[KeyCode::Up, Char('k')], "", "Move up"),
-    bind(Action::Move(Motion::Down), &[KeyCode::Down, Char('j')], "scroll", "Move down"),
+    bind(Action::Move(Motion::Down), &[KeyCode::Down, Char('j')], "move", "Move down"),
     bind(Action::Move(Motion::PageUp), &[KeyCode::PageUp], "", "Ten rows up"),
     bind(Action::Move(Motion::PageDown), &[KeyCode::PageDown], "", "Ten rows down"),
     bind(Action::Move(Motion::First), &[KeyCode::Home], "", "The first row"),
     bind(Action::Move(Motion::Last), &[KeyCode::End], "", "The last row"),
-    bind(Action::NextPanel, &[KeyCode::Tab, KeyCode::Right], "panel", "Next panel: processes, live bytes, count"),
+    bind(Action::NextPanel, &[KeyCode::Tab, KeyCode::Right], "panel", "Next panel: processes, and each list of stacks"),
     bind(Action::PreviousPanel, &[KeyCode::BackTab, KeyCode::Left], "", "Previous panel"),
     bind(Action::Open, &[KeyCode::Enter], "open", "Go to a process's stacks, or show a whole stack"),
     bind(Action::Back, &[KeyCode::Esc], "back", "Go back"),
+    bind(Action::Breakdown, &[Char('b')], "breakdown", "Show where the memory of the process and the tree is"),
+    bind(Action::Faults, &[Char('p')], "faults", "Rank stacks by page faults, or by allocations"),
+    bind(Action::Modes, &[Char('m')], "mode", "Choose a mode, with one of the next three keys"),
+    bind(Action::Switch(Mode::Light), &[Char('l')], "light", "After m: light, with no probe inside the job"),
+    bind(Action::Switch(Mode::Auto), &[Char('a')], "auto", "After m: auto, with as many calls as fit the budget"),
+    bind(Action::Switch(Mode::Exact), &[Char('X')], "exact", "After m: exact, which can slow the job many times over"),
     bind(Action::Group, &[Char('g')], "group", "Group stacks by your own innermost line, or not"),
     bind(Action::Fold, &[Char('f')], "fold", "Fold away the interpreter, libraries too, or nothing"),
     bind(Action::Imports, &[Char('i')], "imports", "Show what Python's imports allocated, or the rest"),

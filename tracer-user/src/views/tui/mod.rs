@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use ratatui::crossterm::event::Event;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use state::State;
 use terminal::Terminal;
@@ -26,7 +26,7 @@ pub use terminal::is_available;
 use super::ReportOptions;
 use super::format::safe;
 use crate::error::problem;
-use crate::snapshot::{Snapshot, Update};
+use crate::snapshot::{Mode, Snapshot, Update};
 
 /// How long a key is waited for before updates are looked at.
 const TICK: Duration = Duration::from_millis(40);
@@ -42,8 +42,8 @@ enum Message {
 pub struct Screen {
     messages: Sender<Message>,
     thread: JoinHandle<Result<()>>,
-    /// Nothing is sent: the thread drops the other end as it ends.
-    left: Option<oneshot::Receiver<()>>,
+    /// The thread drops the other end as it ends.
+    modes: UnboundedReceiver<Mode>,
 }
 
 impl Screen {
@@ -57,12 +57,9 @@ impl Screen {
     fn show(state: State) -> Result<Self> {
         let terminal = Terminal::take().context("cannot set up the terminal (--batch needs none)")?;
         let (messages, inbox) = mpsc::channel();
-        let (leaving, left) = oneshot::channel();
-        let thread = thread::Builder::new().name("tui".into()).spawn(move || {
-            let _leaving = leaving;
-            run(state, terminal, &inbox)
-        })?;
-        Ok(Self { messages, thread, left: Some(left) })
+        let (asking, modes) = unbounded_channel();
+        let thread = thread::Builder::new().name("tui".into()).spawn(move || run(state, terminal, &inbox, &asking))?;
+        Ok(Self { messages, thread, modes })
     }
 
     pub fn update(&self, update: Update) {
@@ -76,10 +73,12 @@ impl Screen {
 
     /// Returns once the user has quit or the terminal is gone.
     pub async fn left(&mut self) {
-        if let Some(left) = &mut self.left {
-            let _ = left.await;
-            self.left = None;
-        }
+        while self.asked_mode().await.is_some() {}
+    }
+
+    /// The next mode that the user asks for; `None` once they have left.
+    pub async fn asked_mode(&mut self) -> Option<Mode> {
+        self.modes.recv().await
     }
 
     /// Returns with the terminal as it was.
@@ -109,14 +108,24 @@ pub fn browse(snapshot: Snapshot) -> Result<()> {
     })
 }
 
-fn run(mut state: State, mut terminal: Terminal, inbox: &Receiver<Message>) -> Result<()> {
-    match interact(&mut state, &mut terminal, inbox) {
+fn run(
+    mut state: State,
+    mut terminal: Terminal,
+    inbox: &Receiver<Message>,
+    modes: &UnboundedSender<Mode>,
+) -> Result<()> {
+    match interact(&mut state, &mut terminal, inbox, modes) {
         Err(error) if !terminal.is_lost() => Err(error).context("cannot use the terminal"),
         _ => Ok(()),
     }
 }
 
-fn interact(state: &mut State, terminal: &mut Terminal, inbox: &Receiver<Message>) -> std::io::Result<()> {
+fn interact(
+    state: &mut State,
+    terminal: &mut Terminal,
+    inbox: &Receiver<Message>,
+    modes: &UnboundedSender<Mode>,
+) -> std::io::Result<()> {
     let mut changed = true;
     while !terminal.is_lost() {
         loop {
@@ -138,6 +147,9 @@ fn interact(state: &mut State, terminal: &mut Terminal, inbox: &Receiver<Message
             let Event::Key(key) = event else { continue };
             if keys::action(key).is_some_and(|action| state.act(action).is_break()) {
                 return Ok(());
+            }
+            if let Some(mode) = state.asked_mode.take() {
+                let _ = modes.send(mode);
             }
         }
     }

@@ -68,6 +68,15 @@ impl TopStacks {
         self.merging
     }
 
+    pub fn ranks_faults(&self) -> bool {
+        self.rankings[0].metric == Metric::Faults
+    }
+
+    pub fn rank_faults(&mut self, faults: bool) {
+        let metrics = if faults { [Metric::Faults, Metric::Cow] } else { [Metric::Live, Metric::Count] };
+        self.rankings = metrics.map(Ranking::new);
+    }
+
     pub fn cycle_folding(&mut self) {
         self.folding = match self.folding {
             Folding::Plumbing => Folding::Libraries,

@@ -6,7 +6,8 @@ use std::time::Instant;
 use super::keys::{Action, Motion};
 use super::stacks::{Ranking, TopStacks};
 use crate::snapshot::query::{self, Branch, Place};
-use crate::snapshot::{Process, ProcessId, Snapshot, Update};
+use crate::snapshot::totals::Outlook;
+use crate::snapshot::{Mode, Process, ProcessId, Snapshot, Update};
 use crate::views::format::safe;
 use crate::views::{ReportOptions, labels};
 
@@ -24,6 +25,8 @@ const PANEL_ORDER: [Focus; 3] = [Focus::Processes, Focus::Ranking(0), Focus::Ran
 pub enum Page {
     Help,
     Notices,
+    Modes,
+    Breakdown,
     Stack(Place),
 }
 
@@ -44,6 +47,11 @@ pub struct State {
     pub hint: Option<String>,
     pub warnings: Vec<String>,
     pub tree: Vec<Branch>,
+    /// Of the whole tree.
+    pub outlook: Outlook,
+    outlook_is_stale: bool,
+    /// Chosen by the user, and not yet passed on.
+    pub asked_mode: Option<Mode>,
     pub hide_exited: bool,
     selected: Option<ProcessId>,
     pub stacks: TopStacks,
@@ -54,6 +62,8 @@ pub struct State {
 
 impl State {
     pub fn new(snapshot: Snapshot, options: &ReportOptions, live: bool) -> Self {
+        let mut stacks = TopStacks::new(options);
+        stacks.rank_faults(snapshot.trace.mode == Mode::Light);
         Self {
             latest: snapshot,
             frozen: None,
@@ -62,9 +72,12 @@ impl State {
             hint: None,
             warnings: Vec::new(),
             tree: Vec::new(),
+            outlook: Outlook::default(),
+            outlook_is_stale: true,
+            asked_mode: None,
             hide_exited: false,
             selected: None,
-            stacks: TopStacks::new(options),
+            stacks,
             focus: Focus::Processes,
             page: None,
             scroll: Scroll::default(),
@@ -98,7 +111,12 @@ impl State {
     }
 
     pub fn take(&mut self, update: &Update) {
+        let was_light = self.latest.trace.mode == Mode::Light;
         self.latest.apply(update);
+        self.outlook_is_stale |= !self.is_paused();
+        if was_light != (self.latest.trace.mode == Mode::Light) {
+            self.stacks.rank_faults(!was_light);
+        }
         self.stacks.forget_renamed(&self.latest, update);
     }
 
@@ -109,6 +127,9 @@ impl State {
     /// Brings all that is derived from the snapshot up to date. Stacks that do not make the deadline come next time.
     pub fn refresh(&mut self, deadline: Option<Instant>) {
         let snapshot = self.frozen.as_ref().unwrap_or(&self.latest);
+        if std::mem::take(&mut self.outlook_is_stale) {
+            self.outlook = Outlook::of_tree(snapshot);
+        }
         self.warnings = [self.own_warnings.clone(), labels::warnings(snapshot)].concat();
         self.warnings.extend(self.hint.clone());
         self.tree = query::tree(snapshot, |id| !self.hide_exited || snapshot.processes[id].info.exit.is_none());
@@ -131,6 +152,11 @@ impl State {
             Action::Move(motion) => self.step(motion),
             Action::Help => self.toggle(Page::Help),
             Action::Notices => self.toggle(Page::Notices),
+            Action::Breakdown => self.toggle(Page::Breakdown),
+            Action::Faults => self.stacks.rank_faults(!self.stacks.ranks_faults()),
+            Action::Modes if !self.is_over() => self.toggle(Page::Modes),
+            Action::Switch(mode) if self.page == Some(Page::Modes) => (self.asked_mode, self.page) = (Some(mode), None),
+            Action::Modes | Action::Switch(_) => {}
             Action::Back | Action::Open if self.page.is_some() => self.page = None,
             Action::Back => self.focus = Focus::Processes,
             Action::Open => self.open(),
@@ -146,13 +172,13 @@ impl State {
     }
 
     fn step(&mut self, motion: Motion) {
-        match self.focus {
-            _ if self.page.is_some() => self.scroll.row = motion.apply(self.scroll.row, self.scroll.furthest + 1),
-            Focus::Ranking(index) => self.stacks.rankings[index].step(motion),
-            Focus::Processes => {
+        match (self.page, self.focus) {
+            (None, Focus::Ranking(index)) => self.stacks.rankings[index].step(motion),
+            (None, Focus::Processes) | (Some(Page::Breakdown), _) => {
                 let row = motion.apply(self.row().unwrap_or(0), self.tree.len());
                 self.selected = self.tree.get(row).map(|branch| branch.process);
             }
+            (Some(_), _) => self.scroll.row = motion.apply(self.scroll.row, self.scroll.furthest + 1),
         }
     }
 
@@ -180,6 +206,7 @@ impl State {
     fn toggle_pause(&mut self) {
         if self.frozen.take().is_some() {
             self.stacks.forget_all();
+            self.outlook_is_stale = true;
         } else if !self.is_over() {
             self.frozen = Some(self.latest.clone());
         }

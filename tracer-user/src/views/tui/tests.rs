@@ -9,7 +9,7 @@ use super::keys::{self, BINDINGS};
 use super::panels;
 use super::state::State;
 use crate::snapshot::script::{Call, Script};
-use crate::snapshot::{Ending, ProcessId, Snapshot};
+use crate::snapshot::{Ending, Mode, ProcessId, Snapshot};
 use crate::views::ReportOptions;
 use crate::views::sample::{self, MIB, SECOND};
 
@@ -65,6 +65,32 @@ fn keys_select_group_and_set_imports_apart() {
     assert!(!after(&mut state, &[]).contains("train.py:3 "));
     assert!(after(&mut state, &[Char('i')]).contains("27.0 MiB train.py:3 <module>"));
     assert!(after(&mut state, &[Char('i'), Down]).contains("200 MiB data.py:33 Images.__getitem__"));
+}
+
+#[test]
+fn the_breakdown_follows_the_selection() {
+    let mut state = watching(sample::training().snapshot);
+    insta::assert_snapshot!("breakdown", after(&mut state, &[Char('b'), Down]));
+}
+
+#[test]
+fn light_mode_shows_the_census_and_the_faults() {
+    let mut snapshot = sample::training().snapshot;
+    snapshot.trace.mode = Mode::Light;
+    (0..3).for_each(|id| snapshot.processes[ProcessId(id)].figures.calls = None);
+    let mut state = watching(snapshot);
+    insta::assert_snapshot!("light", after(&mut state, &[]));
+    assert!(after(&mut state, &[Char('p')]).contains("Top by live bytes"));
+}
+
+#[test]
+fn no_single_key_switches_the_mode() {
+    let mut state = watching(sample::training().snapshot);
+    after(&mut state, &[Char('X'), Char('m'), Char('m'), Char('m'), Enter, Char('X')]);
+    assert_eq!(state.asked_mode, None);
+    assert!(after(&mut state, &[Char('m')]).contains("can slow the job"));
+    after(&mut state, &[Char('X')]);
+    assert_eq!((state.asked_mode, state.page), (Some(Mode::Exact), None));
 }
 
 #[test]

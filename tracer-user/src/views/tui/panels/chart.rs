@@ -13,8 +13,9 @@ use crate::views::columns::Column;
 use crate::views::format::{bytes, duration, signed_bytes};
 
 /// Later ones are drawn over earlier ones.
-const SERIES: [(Column, &str, Color); 4] = [
+const SERIES: [(Column, &str, Color); 5] = [
     (Column::Rss, "RSS", Color::Blue),
+    (Column::InUse, "in use", Color::Cyan),
     (Column::Mapped, "mapped", Color::Magenta),
     (Column::HeapMoved, "heap top", Color::Yellow),
     (Column::Live, "live", Color::Green),
@@ -22,19 +23,25 @@ const SERIES: [(Column, &str, Color); 4] = [
 
 pub fn draw(frame: &mut Frame, area: Rect, process: &Process) {
     let area = titled(frame, area, legend(process, area.width));
-    let series = SERIES.map(|(column, ..)| {
+    let series = SERIES.map(|(column, _, colour)| {
         let points = process.history.points();
-        points
-            .filter_map(|point| Some((point.time_ns as f64, column.measure(&point.figures)? as f64)))
-            .collect::<Vec<_>>()
+        (
+            points.filter_map(|point| Some((point.time_ns as f64, column.measure(&point.figures)? as f64))).collect(),
+            colour,
+        )
     });
-    let (low, high) =
-        series.iter().flatten().fold((0.0_f64, 1.0_f64), |(low, high), (_, y)| (low.min(*y), high.max(*y)));
-    let mut times = process.history.points().map(|point| point.time_ns);
-    let start = times.next().unwrap_or(0);
-    let end = times.next_back().unwrap_or(start).max(start.saturating_add(1));
-    let datasets = series.iter().zip(SERIES).map(|(points, (.., colour))| {
-        Dataset::default().data(points).marker(Marker::Braille).graph_type(GraphType::Line).fg(colour)
+    plot(frame, area, &series);
+}
+
+/// Lines of bytes over nanoseconds.
+pub fn plot(frame: &mut Frame, area: Rect, series: &[(Vec<(f64, f64)>, Color)]) {
+    let points = || series.iter().flat_map(|(points, _)| points);
+    let (low, high) = points().fold((0.0_f64, 1.0_f64), |(low, high), (_, y)| (low.min(*y), high.max(*y)));
+    let times = || points().map(|(time_ns, _)| *time_ns as u64);
+    let start = times().min().unwrap_or(0);
+    let end = times().max().unwrap_or(start).max(start.saturating_add(1));
+    let datasets = series.iter().map(|(points, colour)| {
+        Dataset::default().data(points).marker(Marker::Braille).graph_type(GraphType::Line).fg(*colour)
     });
     let size = |size: f64| if size < 0.0 { signed_bytes(size as i128) } else { bytes(size as u64) };
     let sizes = if area.height > 10 { vec![low, low.midpoint(high), high] } else { vec![low, high] };
@@ -47,12 +54,15 @@ pub fn draw(frame: &mut Frame, area: Rect, process: &Process) {
 
 fn legend(process: &Process, width: u16) -> Line<'static> {
     let mut line = Line::from(format!("pid {}", process.info.pid).bold());
-    for (column, name, colour) in SERIES.into_iter().rev() {
-        line.push_span(Span::raw(format!("  ■ {name}")).fg(colour));
+    for (column, name, colour) in
+        SERIES.into_iter().rev().filter(|(column, ..)| column.measure(&process.figures).is_some())
+    {
+        let mark = if column == Column::Live && !process.figures.exact { "~" } else { "" };
+        line.push_span(Span::raw(format!("  ■ {mark}{name}")).fg(colour));
         if column == Column::HeapMoved {
             line.push_span(format!(" {}", Column::HeapTop.cell(process)));
         }
-        if width >= 110 {
+        if width >= 130 {
             line.push_span(format!(" {}", column.cell(process)));
         }
     }

@@ -7,16 +7,17 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Paragraph;
 
 use crate::snapshot::Snapshot;
-use crate::views::format::{UNMEASURED, bytes, counted, duration, fit, marked};
-use crate::views::labels;
+use crate::snapshot::totals::worst_cost;
+use crate::views::format::{bytes, counted, duration, fit, marked};
 use crate::views::tui::state::State;
+use crate::views::{labels, memory};
 
 pub fn height(state: &State, screen: Rect) -> u16 {
-    1 + u16::from(state.is_over()) + state.warnings.len().min(usize::from(screen.height / 16)) as u16
+    2 + u16::from(state.is_over()) + state.warnings.len().min(usize::from(screen.height / 16)) as u16
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
-    let mut lines = vec![summary(state)];
+    let mut lines = vec![summary(state), tree(state)];
     if state.is_over() && !state.is_paused() {
         lines.push(format!("Tracing {}.", labels::ending(state.snapshot().ending)).bold().into());
     }
@@ -33,12 +34,15 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
 fn summary(state: &State) -> Line<'static> {
     let snapshot = state.snapshot();
     let exited = snapshot.processes.rows().iter().filter(|process| process.info.exit.is_some()).count();
-    let lost = Span::raw(format!("{} lost", counted(snapshot.lost_events, "event")));
+    let lost = format!("{} lost", counted(snapshot.lost_events, "event"));
+    let cost = worst_cost(snapshot).filter(|_| !state.is_over());
     let mut spans = vec![
         if state.is_paused() { " PAUSED ".reversed() } else { "alloctop".bold() },
         format!("  {}  {}  ", duration(snapshot.time_ns), labels::mode(snapshot.trace.mode)).into(),
-        if snapshot.lost_events > 0 { lost.red().bold() } else { lost },
-        format!("  {} live  {} running", live_bytes(snapshot), snapshot.processes.len() - exited).into(),
+        cost.map(|cost| format!("cost ~{:.1}%  ", cost * 100.0)).unwrap_or_default().into(),
+        if snapshot.lost_events > 0 { lost.red().bold() } else { "0 lost".into() },
+        live_bytes(snapshot).map(|size| format!("  {size} live")).unwrap_or_default().into(),
+        format!("  {} running", snapshot.processes.len() - exited).into(),
     ];
     if exited > 0 {
         spans.push(format!(", {exited} {}", if state.hide_exited { "hidden" } else { "exited" }).into());
@@ -46,13 +50,28 @@ fn summary(state: &State) -> Line<'static> {
     spans.into()
 }
 
+fn tree(state: &State) -> Line<'static> {
+    let outlook = &state.outlook;
+    let name = if outlook.total.processes > 0 && memory::is_past(state.snapshot()) { "tree at most" } else { "tree" };
+    let mut line = Line::from(vec![name.bold(), format!(" {}", memory::size(&outlook.total)).into()]);
+    line.push_span(memory::rate(outlook).map_or("  no steady growth".dim(), |rate| format!("  up {rate}").yellow()));
+    if let Some((limit, _)) = outlook.total.limit {
+        let name = memory::limit_name(limit.kind);
+        line.push_span(match memory::time_left(outlook) {
+            Some(left) => format!("  {name} full in {left}").yellow().bold(),
+            None => format!("  {name} has {} left", bytes(limit.room)).into(),
+        });
+    }
+    line
+}
+
 /// Of the processes that still run.
-fn live_bytes(snapshot: &Snapshot) -> String {
+fn live_bytes(snapshot: &Snapshot) -> Option<String> {
     let running = snapshot.processes.rows().iter().filter(|process| process.info.exit.is_none());
     let exact = running.clone().all(|process| process.figures.exact);
     let measured = running.clone().filter_map(|process| process.figures.calls).map(|calls| calls.live_bytes);
     match measured.reduce(u64::saturating_add) {
-        None if running.count() > 0 => UNMEASURED.into(),
-        total => marked(bytes(total.unwrap_or(0)), exact),
+        None if running.count() > 0 => None,
+        total => Some(marked(bytes(total.unwrap_or(0)), exact)),
     }
 }

@@ -1,13 +1,14 @@
 //! Lays the panels out.
 //!
 //! ```text
-//! header, and the most pressing warnings
+//! header, the tree's memory, and the most pressing warnings
 //! processes
 //! chart of the selected process        | its selected stack,
 //! top by live bytes | top by count     | where there is room
 //! keys
 //! ```
 
+mod breakdown;
 mod chart;
 mod footer;
 mod header;

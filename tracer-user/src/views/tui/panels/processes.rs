@@ -6,17 +6,19 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 
 use super::{cursor_style, window};
-use crate::snapshot::Process;
+use crate::snapshot::{Mode, Process};
 use crate::views::columns::Column::{self, *};
 use crate::views::columns::lay_out;
 use crate::views::format::fit;
 use crate::views::labels;
 use crate::views::tui::state::{Focus, State};
 
-const COLUMNS: [Column; 11] =
-    [Pid, Allocations, AllocationRate, FreeRate, LiveBlocks, Live, Unknown, HeapTop, HeapMoved, Mapped, Rss];
+const COLUMNS: [Column; 12] =
+    [Pid, Allocations, AllocationRate, FreeRate, LiveBlocks, Live, Unknown, HeapTop, HeapMoved, Mapped, InUse, Rss];
+/// With no probes, the census takes the place of the calls.
+const LIGHT_COLUMNS: [Column; 8] = [Pid, Live, InUse, HeapFree, HeapTop, HeapMoved, Mapped, Rss];
 /// These give way, in this order, until the command has room.
-const SPARE: [Column; 5] = [Allocations, HeapTop, FreeRate, LiveBlocks, Mapped];
+const SPARE: [Column; 6] = [Allocations, HeapTop, InUse, FreeRate, LiveBlocks, Mapped];
 
 pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
     let snapshot = state.snapshot();
@@ -24,7 +26,7 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
     let in_view = window(cursor, state.tree.len(), area.height.saturating_sub(1));
     let branches = &state.tree[in_view.clone()];
     let processes: Vec<&Process> = branches.iter().map(|branch| &snapshot.processes[branch.process]).collect();
-    let lines = figures(&processes, area.width.into());
+    let lines = figures(&processes, snapshot.trace.mode == Mode::Light, area.width.into());
 
     let mut rows = area.rows();
     let position =
@@ -45,10 +47,13 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
 }
 
 /// The titles and each process's figures, in as many columns as fit.
-fn figures(processes: &[&Process], width: usize) -> Vec<String> {
+fn figures(processes: &[&Process], light: bool, width: usize) -> Vec<String> {
     let (gap, for_command) = if width < 100 { (" ", 10) } else { ("  ", 24) };
-    let without =
-        |spared: usize| lay_out(COLUMNS.into_iter().filter(|column| !SPARE[..spared].contains(column)), processes, gap);
+    let columns = if light { &LIGHT_COLUMNS[..] } else { &COLUMNS };
+    let without = |spared: usize| {
+        let kept = |column: &Column| !SPARE[..spared].contains(column) || (light && *column == InUse);
+        lay_out(columns.iter().copied().filter(kept), processes, gap)
+    };
     let fitting = (0..SPARE.len()).map(without).find(|lines| lines[0].len() + for_command <= width);
     fitting.unwrap_or_else(|| without(SPARE.len()))
 }

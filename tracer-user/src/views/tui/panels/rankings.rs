@@ -1,4 +1,4 @@
-//! The selected process's top stacks, by live bytes and by count.
+//! The selected process's top stacks, by live bytes and by count, or by the two kinds of page fault.
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::Fill;
@@ -31,7 +31,9 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
 fn draw_ranking(frame: &mut Frame, area: Rect, state: &State, ranking: &Ranking, focused: bool) {
     let (name, nothing) = match ranking.metric {
         Metric::Count => ("Top by count", "No stack has been taken yet."),
-        _ => ("Top by live bytes", "No block with a stack is live. Memory older than the trace shows only in RSS."),
+        Metric::Faults => ("Top by first touch", "No page fault has been sampled. p ranks allocations."),
+        Metric::Cow => ("Top by copy-on-write", "No copied page has been sampled."),
+        _ => ("Top by live bytes", "No block with a stack is live. b shows memory older than the trace."),
     };
     let title =
         vec![name.bold(), format!(" {}/{}", ranking.places.len().min(ranking.cursor + 1), ranking.places.len()).into()];
@@ -56,7 +58,7 @@ fn entry(state: &State, place: &Place, metric: Metric) -> Line<'static> {
     let width = if metric == Metric::Count { 6 } else { 9 };
     let mut line = Line::from(format!("{figure:>width$} "));
     line.push_span(Span::styled(labels::short_frame(stack.lead()), frame_style(stack.lead())));
-    if place.site.kind != SiteKind::Malloc {
+    if place.site.kind == SiteKind::Mmap {
         line.push_span(format!(" [{}]", labels::source(&place.site)).magenta());
     }
     if state.stacks.grouping == Grouping::Stack {

@@ -38,7 +38,7 @@ pub fn folding(folding: Folding) -> &'static str {
 pub fn lines(state: &State, place: &Place, width: u16) -> Vec<Line<'static>> {
     let stack = state.snapshot().stacks.show(place.site.stack, state.stacks.folding);
     let mut lines = vec![Span::styled(labels::short_frame(stack.lead()), frame_style(stack.lead())).into()];
-    lines.push(labels::figures(place).into());
+    lines.push(labels::figures(state.snapshot(), place, &[place.site.process]).into());
     let (large, collected) = (place.figures.large_frees, place.figures.collected);
     if let Some(lifetime_us) = large.lifetime_us.checked_div(large.blocks) {
         let freed = marked(counted(large.blocks, "large block"), place.figures.exact);

@@ -1,0 +1,117 @@
+//! The JSON report's breakdowns and its total of the tree.
+
+use serde::Serialize;
+
+use crate::snapshot::totals::Outlook;
+use crate::snapshot::{Snapshot, survey};
+use crate::views::memory::limit_name;
+
+#[derive(Serialize)]
+pub struct Tree {
+    time_ns: u64,
+    processes: usize,
+    surveyed: usize,
+    survey_age_ns: Option<u64>,
+    exact: bool,
+    pss: Option<u64>,
+    breakdown: Option<Breakdown<u64>>,
+    copied_since_fork: Option<u64>,
+    growth_bytes_per_second: Option<f64>,
+    limit: Option<Limit>,
+    time_left_ns: Option<u64>,
+    history: Vec<Moment>,
+}
+
+#[derive(Serialize)]
+struct Moment {
+    time_ns: u64,
+    processes: usize,
+    surveyed: usize,
+    pss: Option<u64>,
+    breakdown: Option<Breakdown<u64>>,
+}
+
+impl Tree {
+    pub fn new(snapshot: &Snapshot) -> Self {
+        let Outlook { total, course, growth, time_left } = Outlook::of_tree(snapshot);
+        let by_pss = |all: Option<survey::Breakdown>| all.map(|all| Breakdown::new(all, |part| part.pss));
+        let history = course.iter().map(|then| Moment {
+            time_ns: then.time_ns,
+            processes: then.processes,
+            surveyed: then.surveyed,
+            pss: then.pss(),
+            breakdown: by_pss(then.breakdown),
+        });
+        Self {
+            time_ns: total.time_ns,
+            processes: total.processes,
+            surveyed: total.surveyed,
+            survey_age_ns: total.breakdown.map(|_| total.age_ns),
+            exact: total.is_exact(),
+            pss: total.pss(),
+            breakdown: by_pss(total.breakdown),
+            copied_since_fork: total.copied,
+            growth_bytes_per_second: growth.map(|growth| growth.bytes_per_second),
+            limit: total.limit.map(|(limit, _)| limit.into()),
+            time_left_ns: time_left.map(|left| u64::try_from(left.as_nanos()).unwrap_or(u64::MAX)),
+            history: history.collect(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Breakdown<P> {
+    malloc_live: Option<P>,
+    malloc_free: Option<P>,
+    python_arenas: P,
+    other_anonymous: P,
+    shared_memory: P,
+    file: P,
+    unexplained: i64,
+    swap: u64,
+    anonymous_private: u64,
+    pss_sampled: bool,
+}
+
+impl<P> Breakdown<P> {
+    pub fn new(all: survey::Breakdown, part: fn(survey::Part) -> P) -> Self {
+        Self {
+            malloc_live: all.malloc_live.map(part),
+            malloc_free: all.malloc_free.map(part),
+            python_arenas: part(all.python_arenas),
+            other_anonymous: part(all.other_anonymous),
+            shared_memory: part(all.shared_memory),
+            file: part(all.file),
+            unexplained: all.unexplained,
+            swap: all.swap,
+            anonymous_private: all.anonymous_private,
+            pss_sampled: all.pss_sampled,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Part {
+    rss: u64,
+    pss: u64,
+    uss: u64,
+}
+
+impl From<survey::Part> for Part {
+    fn from(survey::Part { rss, pss, uss }: survey::Part) -> Self {
+        Self { rss, pss, uss }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Limit {
+    kind: &'static str,
+    bytes: u64,
+    room: u64,
+}
+
+impl From<survey::Limit> for Limit {
+    fn from(survey::Limit { kind, bytes, room }: survey::Limit) -> Self {
+        Self { kind: limit_name(kind), bytes, room }
+    }
+}

@@ -78,7 +78,9 @@ fn a_closed_pipe_is_quiet() {
         drop(reader);
         let mut command = desk.command(env!("CARGO_BIN_EXE_alloctop"), arguments);
         let output = command.stdout(writer).stderr(Stdio::piped()).output().unwrap();
-        assert!(output.status.success() && output.stderr.is_empty(), "{arguments}: {output:?}");
+        // Another test's fork may hold the pipe open for a moment, and an export that got through gives its caveat.
+        let quiet = String::from_utf8_lossy(&output.stderr).lines().all(|line| line.contains("weights are estimates"));
+        assert!(output.status.success() && quiet, "{arguments}: {output:?}");
     }
 }
 

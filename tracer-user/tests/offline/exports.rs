@@ -84,6 +84,22 @@ fn speedscope_has_a_sampled_profile_for_each_process() {
 }
 
 #[test]
+fn estimated_weights_are_marked_and_exact_ones_are_not() {
+    for exact in [true, false] {
+        let mut updates = job().updates;
+        updates.iter_mut().flat_map(|update| &mut update.site_figures).for_each(|(_, site)| site.exact = exact);
+        let desk = Desk::with(&updates);
+        for (format, marks_its_file) in [("speedscope", true), ("perf", true), ("folded", false)] {
+            let arguments = format!("export run.alloctop --format {format} -o -");
+            let output = desk.command(env!("CARGO_BIN_EXE_alloctop"), &arguments).output().unwrap();
+            let says = |bytes: &[u8], text| String::from_utf8_lossy(bytes).contains(text);
+            assert_eq!(says(&output.stdout, "(estimated)"), marks_its_file && !exact, "{format}");
+            assert_eq!(says(&output.stderr, "weights are estimates"), !exact, "{format}");
+        }
+    }
+}
+
+#[test]
 fn go_tool_pprof_finds_our_totals() {
     if !has("go") {
         return;

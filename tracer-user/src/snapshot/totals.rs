@@ -133,26 +133,39 @@ impl Outlook {
 }
 
 fn course(snapshot: &Snapshot, members: &[&Process], start_ns: u64, end_ns: u64) -> Vec<Total> {
-    moments(start_ns, end_ns).map(|time_ns| Total::at(snapshot, members, time_ns)).collect()
+    let moments = moments(start_ns, end_ns);
+    let members = running_at_any(members, &moments);
+    moments.into_iter().map(|time_ns| Total::at(snapshot, &members, time_ns)).collect()
+}
+
+/// Most short-lived processes fall between two moments, and are then looked at only once.
+fn running_at_any<'a>(members: &[&'a Process], moments: &[u64]) -> Vec<&'a Process> {
+    let runs = |process: &&Process| {
+        let first = moments.partition_point(|&time_ns| time_ns < process.info.started_ns);
+        moments.get(first).is_some_and(|&time_ns| process.runs_at(time_ns))
+    };
+    members.iter().copied().filter(runs).collect()
 }
 
 /// Evenly spaced, and the last is `end_ns`.
-fn moments(start_ns: u64, end_ns: u64) -> impl Iterator<Item = u64> {
+fn moments(start_ns: u64, end_ns: u64) -> Vec<u64> {
     let length_ns = end_ns.saturating_sub(start_ns);
     let step_ns = length_ns.div_ceil(MOST_STEPS).max(LEAST_STEP_NS);
-    (0..=length_ns / step_ns).rev().map(move |back| end_ns - back * step_ns)
+    (0..=length_ns / step_ns).rev().map(|back| end_ns - back * step_ns).collect()
 }
 
 fn lasting_growth(members: &[&Process], start_ns: u64, end_ns: u64) -> Option<Growth> {
     let length_ns = end_ns.checked_sub(start_ns).filter(|&length_ns| length_ns >= LEAST_GROWTH_NS)?;
     let over_last = |length_ns: u64| {
+        let moments = moments(end_ns - length_ns, end_ns);
+        let members = running_at_any(members, &moments);
         // A point has the time of its newest reading, since the moment that was asked for would bend the slope.
         let point = |time_ns| {
             let running = members.iter().filter(|process| process.runs_at(time_ns));
             let readings = running.filter_map(|process| process.fresh_size(time_ns));
             readings.reduce(|sum, (read_ns, size)| (sum.0.max(read_ns), sum.1.saturating_add(size)))
         };
-        let mut points: Vec<_> = moments(end_ns - length_ns, end_ns).filter_map(point).collect();
+        let mut points: Vec<_> = moments.into_iter().filter_map(point).collect();
         points.sort_by_key(|&(time_ns, _)| time_ns);
         points.dedup();
         growth(&points)

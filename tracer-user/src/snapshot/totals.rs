@@ -14,6 +14,9 @@ const LEAST_STEP_NS: u64 = SECOND_NS / 2;
 const LEAST_GROWTH_NS: u64 = 5 * SECOND_NS;
 /// Growth that began late is looked for in the last quarter, if that is this long.
 const LEAST_QUARTER_NS: u64 = 60 * SECOND_NS;
+/// A healthy job creeps up while its caches fill, so a rise of less than this share counts only once it has lasted.
+const SETTLING_SHARE: f64 = 0.01;
+const SETTLING_NS: u64 = 300 * SECOND_NS;
 /// Probes come in windows, so their cost is taken over several.
 const COST_NS: u64 = 10 * SECOND_NS;
 
@@ -168,7 +171,8 @@ fn lasting_growth(members: &[&Process], start_ns: u64, end_ns: u64) -> Option<Gr
         let mut points: Vec<_> = moments.into_iter().filter_map(point).collect();
         points.sort_by_key(|&(time_ns, _)| time_ns);
         points.dedup();
-        growth(&points)
+        let least_rise = if length_ns < SETTLING_NS { points.last()?.1 as f64 * SETTLING_SHARE } else { 0.0 };
+        growth(&points).filter(|growth| growth.bytes_per_second * length_ns as f64 / 1e9 >= least_rise)
     };
     over_last(length_ns).or_else(|| Some(length_ns / 4).filter(|&ns| ns >= LEAST_QUARTER_NS).and_then(over_last))
 }
@@ -286,6 +290,12 @@ mod tests {
     fn copying_on_write_is_growth_though_rss_stays() {
         let script = tree(70, |_, second| figures(1000, Some((second, 1000, 100 + 2 * second))));
         assert_eq!(rate(&Outlook::of_tree(&script.snapshot)), Some(20.0));
+    }
+
+    #[test]
+    fn a_slight_rise_is_growth_only_once_it_has_lasted() {
+        let creeping = |seconds| tree(seconds, |_, second| figures(100_000 + second, Some((0, 1000, 1000))));
+        assert_eq!([40, 400].map(|seconds| rate(&Outlook::of_tree(&creeping(seconds).snapshot))), [None, Some(10.0)]);
     }
 
     #[test]

@@ -34,20 +34,27 @@ pub fn isolated_with(files: &[PathBuf], test: impl FnOnce()) {
     }
     let directory = tempfile::tempdir().expect("a directory for the copies");
     let proof = directory.path().join("passed");
-    let mounts = copy_into(directory.path(), system_libraries().iter().chain(files));
-    let mut command = Command::new("unshare");
-    // The shell stays as pid 1, to reap orphans.
-    command.args(["--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", r#""$@"; exit"#, "init"]);
-    command.arg(env::current_exe().expect("the test's own path")).env(PROOF, &proof);
+    let mut command = again_in_isolation(directory.path(), files);
+    command.env(PROOF, &proof);
     command.args(["--exact", "--include-ignored", "--nocapture", std::thread::current().name().expect("a test")]);
-    // SAFETY: the closure makes system calls only, on strings that were built before the fork.
-    unsafe { command.pre_exec(move || enter_mount_namespace(&mounts)) };
     let output = command.output().expect("a mount namespace, and unshare from util-linux");
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && proof.exists(), "in its own namespaces, the test failed:\n{said}");
     if let Some(skipped) = said.lines().find_map(|line| line.split_once("SKIPPED ")) {
         crate::skip(skipped.1);
     }
+}
+
+/// A command that runs this executable in those namespaces. The copies are kept in `directory`.
+pub fn again_in_isolation(directory: &Path, files: &[PathBuf]) -> Command {
+    let mounts = copy_into(directory, system_libraries().iter().chain(files));
+    let mut command = Command::new("unshare");
+    // The shell stays as pid 1, to reap orphans.
+    command.args(["--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", r#""$@"; exit"#, "init"]);
+    command.arg(env::current_exe().expect("the test's own path"));
+    // SAFETY: the closure makes system calls only, on strings that were built before the fork.
+    unsafe { command.pre_exec(move || enter_mount_namespace(&mounts)) };
+    command
 }
 
 fn system_libraries() -> Vec<PathBuf> {

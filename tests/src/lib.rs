@@ -26,7 +26,7 @@ mod tracer;
 use std::time::{Duration, Instant};
 
 pub use account::{Account, Sudo};
-pub use isolation::{isolated, isolated_with};
+pub use isolation::{again_in_isolation, isolated, isolated_with};
 pub use job::Job;
 pub use nix::sys::signal::Signal;
 pub use programs::{alloctop, alloctop_path, case, compile, program, python};

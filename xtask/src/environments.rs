@@ -52,6 +52,16 @@ pub fn for_ml() -> Result<PathBuf> {
     Ok(shell::cache()?.join("envs"))
 }
 
+/// Like [`for_ml`], with only the environment for PyTorch, and memray in it.
+pub fn for_bench() -> Result<PathBuf> {
+    let python = FOR_ML[0].ensure()?.join("bin/python");
+    if !shell::succeeds(shell::command(&python).args(["-c", "import memray"])) {
+        say("installing memray with pip");
+        shell::run(shell::command(&python).args(["-m", "pip", "install", "--quiet", "memray"]))?;
+    }
+    Ok(shell::cache()?.join("envs"))
+}
+
 /// A directory with an unpacked glibc under each version's name. Any others that are put there get tested too.
 pub fn glibcs() -> Result<PathBuf> {
     let (glibcs, scratch) = (shell::cache()?.join("glibcs"), shell::cache()?.join("sysroot"));

@@ -1,5 +1,6 @@
 //! The project's chores. Each installs what it lacks, says so, and asks for root only for the step that needs it.
 
+mod bench;
 mod cargo;
 mod demo;
 mod ebpf;
@@ -34,6 +35,11 @@ enum Task {
         /// Only tests whose names contain this
         filter: Option<String>,
     },
+    /// Measure what tracing costs, beside bpftrace, heaptrack and memray (about half an hour)
+    Bench {
+        /// Only these: pair, others, workers, attach, scale, ledger, train, peers
+        sections: Vec<String>,
+    },
     /// Run rustfmt, clippy, ruff and mypy
     Lint,
     /// Rebuild the eBPF object that is kept in the repository
@@ -49,6 +55,7 @@ fn main() -> ExitCode {
         Task::Demo { flags } => demo::run(&flags),
         Task::Test { filter } => test::everything(filter.as_deref()),
         Task::Ml { filter } => test::ml(filter.as_deref()),
+        Task::Bench { sections } => bench::run(&sections),
         Task::Lint => lint::run(),
         Task::Ebpf { check } => ebpf::run(check),
     };

@@ -90,7 +90,7 @@ impl Suite {
     }
 }
 
-fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> OsString {
+pub fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> OsString {
     [name.as_ref(), value.as_ref()].join(OsStr::new("="))
 }
 

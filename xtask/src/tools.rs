@@ -23,6 +23,11 @@ pub const FOR_TESTS: [Tool; 8] = [
     Tool { package: "golang-go", check: "go version" },
 ];
 
+pub const FOR_BENCH: [Tool; 2] = [
+    Tool { package: "bpftrace", check: "command -v bpftrace" },
+    Tool { package: "heaptrack", check: "command -v heaptrack" },
+];
+
 pub const VENV: Tool = Tool { package: "python3-venv", check: "python3 -c 'import ensurepip'" };
 
 pub fn ensure(tools: &[Tool]) -> Result<()> {

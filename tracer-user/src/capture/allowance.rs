@@ -4,13 +4,18 @@
 //! a quiet process always is. A busy one rests until it has earned a window's worth, and if it has calmed down by
 //! then, that window never closes.
 
+use crate::ledger::SAMPLE_FADE;
+
 /// What a process can save up, as this much time's earnings. It decides how large a burst is still traced whole.
 const SAVINGS_NS: f64 = 4e9;
-/// A window costs about this much time's earnings, within the bounds below.
-const CYCLE_NS: f64 = 0.7e9;
+/// A window costs about this much time's earnings, within the bounds below. Few long windows give better estimates
+/// than many short ones, each of which cuts a training step somewhere.
+const CYCLE_NS: f64 = 1.6e9;
+/// A window is closed early once it has run up a debt of this many windows.
+const MOST_DEBT: f64 = 1.5;
 /// Setting and removing probes costs something too, so very short windows are wasteful.
 const LEAST_WINDOW_NS: f64 = 3e6;
-const MOST_WINDOW_NS: f64 = 30e6;
+const MOST_WINDOW_NS: f64 = 60e6;
 const LEAST_SAMPLE_NS: u64 = 500_000_000;
 /// The program's own part of its CPU time is taken to be at least this, since the probes' part is only estimated.
 const LEAST_WORK: f64 = 0.05;
@@ -56,13 +61,21 @@ pub struct Allowance {
     last: Reading,
     /// CPU time without what the probes took: a clock that measures the program's progress.
     work_ns: f64,
-    sample: Mark,
+    /// The share of the time that it has run lately.
+    busy: f64,
+    /// Where the present stretch of probing began.
+    start: Mark,
+    /// A window's length in work is fixed before it opens. If it closed whenever its money ran out, it would always
+    /// end in a burst of calls, and the estimates would be too high.
+    window_work_ns: Option<f64>,
+    /// Work and cost of the recent windows, the older ones faded.
+    sample: (f64, f64),
     pause: Option<Pause>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Mark {
-    time_ns: u64,
+    reading: Reading,
     work_ns: f64,
     balance_ns: f64,
 }
@@ -84,38 +97,53 @@ impl Allowance {
         let spent_ns = reading.probes_ns - self.last.probes_ns;
         self.last = reading;
         self.work_ns += (cpu_ns - spent_ns).max(cpu_ns * LEAST_WORK);
+        self.busy += (cpu_ns - self.busy * elapsed_ns) / elapsed_ns.max(CYCLE_NS);
         // Threads that run at once earn as one, in case all the calls are on the one that the others wait for.
-        let earned_ns = income.rate * cpu_ns.clamp(elapsed_ns * income.fair_share, elapsed_ns);
-        let most_ns = income.savings_ns();
-        self.balance_ns = (self.balance_ns + earned_ns - spent_ns).min(most_ns);
+        let income = Income { fair_share: self.busy.clamp(income.fair_share, 1.0), ..income };
+        let (most_ns, window_ns) = (income.savings_ns(), income.window_ns());
+        self.balance_ns = (self.balance_ns + income.rate * income.fair_share * elapsed_ns - spent_ns).min(most_ns);
 
-        let is_calm = self.balance_ns >= self.sample.balance_ns.min(most_ns);
-        match &self.pause {
-            Some(pause) if self.balance_ns >= (income.window_ns() * pause.windows_to_save).min(most_ns) => {
-                Verdict::Wake
-            }
-            None if self.balance_ns <= 0.0 => Verdict::Rest,
-            None if is_calm && reading.time_ns >= self.sample.time_ns + LEAST_SAMPLE_NS => Verdict::BeginSample,
-            _ => Verdict::GoOn,
+        if let Some(pause) = &self.pause {
+            let has_saved = self.balance_ns >= (window_ns * pause.windows_to_save).min(most_ns);
+            return if has_saved { Verdict::Wake } else { Verdict::GoOn };
+        }
+        let is_calm = self.balance_ns >= self.start.balance_ns.min(most_ns);
+        let is_over = match self.window_work_ns {
+            Some(planned_ns) if self.work_ns - self.start.work_ns >= planned_ns => !is_calm,
+            Some(_) => self.balance_ns < -window_ns * MOST_DEBT,
+            None => self.balance_ns <= 0.0,
+        };
+        match is_over {
+            true => Verdict::Rest,
+            false if is_calm && reading.time_ns >= self.start.reading.time_ns + LEAST_SAMPLE_NS => Verdict::BeginSample,
+            false => Verdict::GoOn,
         }
     }
 
-    /// Also ends a pause.
     pub fn begin_sample(&mut self) {
-        self.sample = Mark { time_ns: self.last.time_ns, work_ns: self.work_ns, balance_ns: self.balance_ns };
-        self.pause = None;
+        self.start = Mark { reading: self.last, work_ns: self.work_ns, balance_ns: self.balance_ns };
+        (self.sample, self.window_work_ns, self.pause) = ((0.0, 0.0), None, None);
+    }
+
+    /// Ends a pause.
+    pub fn begin_window(&mut self) {
+        let (work_ns, cost_ns) = self.sample;
+        self.begin_sample();
+        self.sample = (work_ns * SAMPLE_FADE, cost_ns * SAMPLE_FADE);
+        self.window_work_ns = (cost_ns > 0.0).then(|| self.balance_ns.min(MOST_WINDOW_NS) * work_ns / cost_ns);
     }
 
     /// `luck` lies between 0 and 1.
     pub fn begin_pause(&mut self, luck: f64) {
-        self.pause = Some(Pause { work_ns: self.work_ns, windows_to_save: 0.5 + luck });
+        self.sample.0 += self.work_ns - self.start.work_ns;
+        self.sample.1 += self.last.probes_ns - self.start.reading.probes_ns;
+        self.pause = Some(Pause { work_ns: self.work_ns, windows_to_save: 0.7 + luck * 0.6 });
     }
 
-    /// The work done in the present pause, in thousandths of that done in the sample before it.
+    /// The work done in the present pause, in thousandths of that in the sample before it.
     pub fn unseen_thousandths(&self) -> Option<u64> {
-        let pause = self.pause.as_ref()?;
-        let sampled_ns = Some(pause.work_ns - self.sample.work_ns).filter(|&ns| ns > 0.0)?;
-        Some(((self.work_ns - pause.work_ns) / sampled_ns * 1000.0) as u64)
+        let pause = self.pause.as_ref().filter(|_| self.sample.0 > 0.0)?;
+        Some(((self.work_ns - pause.work_ns) / self.sample.0 * 1000.0) as u64)
     }
 }
 
@@ -163,10 +191,14 @@ mod tests {
                     self.allowance.begin_pause(f64::from(self.pauses % 7) / 7.0);
                     self.resting = true;
                 }
-                Verdict::BeginSample | Verdict::Wake => {
-                    self.estimate += self.sample * self.allowance.unseen_thousandths().unwrap_or(0) as f64 / 1000.0;
+                Verdict::BeginSample => {
                     self.allowance.begin_sample();
-                    (self.resting, self.sample) = (false, 0.0);
+                    self.sample = 0.0;
+                }
+                Verdict::Wake => {
+                    self.estimate += self.sample * self.allowance.unseen_thousandths().unwrap() as f64 / 1000.0;
+                    self.allowance.begin_window();
+                    (self.resting, self.sample) = (false, self.sample * SAMPLE_FADE);
                 }
             }
         }

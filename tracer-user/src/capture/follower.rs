@@ -13,6 +13,7 @@ use bytemuck::{Pod, pod_read_unaligned};
 use foldhash::{HashMap, HashSet};
 
 use super::allocator::Allocator;
+use super::crowd::Crowd;
 use super::files::{Files, MappedCode};
 use super::kernel::{Kernel, Misses};
 use super::news::{Birth, Change, News, PythonText};
@@ -30,7 +31,7 @@ pub struct Follower {
     /// A command that we started, while it cannot get ahead of its probes.
     pub(super) held: Option<u32>,
     pub(super) misses: Misses,
-    told: HashSet<String>,
+    pub(super) crowd: Crowd,
     pub(super) news: Vec<News>,
     pub(super) pacing: Pacing,
     pub(super) kernel: Kernel,
@@ -51,8 +52,8 @@ pub(super) struct Followed {
 impl Follower {
     pub fn new(mut kernel: Kernel, ring: RingBuf<MapData>, settings: &Settings, held: Option<u32>) -> Self {
         let (shared, pacing) = (SharedProbes::new(settings.gapless), Pacing::new(&mut kernel, settings));
-        let (files, processes, unprobed, misses, told, news) = Default::default();
-        Self { ring, files, processes, unprobed, shared, held, misses, told, news, pacing, kernel }
+        let (files, processes, unprobed, misses, crowd, news) = Default::default();
+        Self { ring, files, processes, unprobed, shared, held, misses, crowd, news, pacing, kernel }
     }
 
     /// Traces running processes, and with `follow` their descendants. Parents go first: once one is traced the kernel
@@ -80,6 +81,7 @@ impl Follower {
             self.read_ring();
             self.announce_probes(serial);
         }
+        self.list_survivors();
         self.clear_inherited_probes();
     }
 
@@ -106,19 +108,26 @@ impl Follower {
         self.news.push(News::Changed { process, time_ns, change });
     }
 
-    /// Tells the user, once for each text.
     pub(super) fn notice(&mut self, text: String) {
-        if self.told.insert(text.clone()) {
-            self.news.push(News::Notice(text));
-        }
+        self.news.push(News::Notice(text));
     }
 
     fn handle(&mut self, record: &[u8]) -> Option<()> {
         match split::<u32>(record)?.0 {
-            kind::BORN => self.born(&split(record)?.0),
+            kind::BORN => {
+                let life = split(record)?.0;
+                if self.crowd.keeps_waiting(&life) {
+                    self.shared.note_inherited(&self.processes.get(&life.parent)?.probing);
+                    return None;
+                }
+                self.born(&life)
+            }
             kind::EXECUTED => self.executed(&split(record)?.0),
             kind::EXITED => {
                 let life: Life = split(record)?.0;
+                if let Some(notice) = self.crowd.leave_out(life.process) {
+                    self.notice(notice);
+                }
                 self.tell(life.process, life.time_ns, Change::Lost(life.losses));
                 self.exited(life.process, life.time_ns, Some(life.wait_status), life.oom_killed != 0)
             }
@@ -136,13 +145,15 @@ impl Follower {
         }
     }
 
-    fn born(&mut self, life: &Life) -> Option<()> {
+    pub(super) fn born(&mut self, life: &Life) -> Option<()> {
         let (serial, forked, name) = (life.process, life.parent != 0, name_of(life));
         let (key, pace) = (life.key as u32, Pace::new(life.pid, life.time_ns, forked));
         let parent = match self.processes.get_key_value(&life.parent) {
             None => self.processes.iter().find(|(_, process)| process.pid == life.ppid),
             forker => forker,
         };
+        // A parent that was left out has handed nothing down.
+        let forked = forked && self.processes.contains_key(&life.parent);
         let process = match parent.filter(|_| forked) {
             Some((_, parent)) => Followed {
                 pid: life.pid,

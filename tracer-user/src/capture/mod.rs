@@ -4,6 +4,7 @@ pub mod allocator;
 mod allowance;
 mod audit;
 pub mod binary;
+mod crowd;
 mod fault_windows;
 pub mod files;
 pub mod floor;

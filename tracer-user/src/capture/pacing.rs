@@ -23,7 +23,7 @@ const TURN_NS: u64 = 5_000_000_000;
 /// Processes that ran out of budget wake only while fewer than this many others are in a window that they just began.
 const MOST_WAKING: usize = 4;
 const NEW_WINDOW_NS: u64 = 200_000_000;
-const SHORT_TICK_MS: u8 = 10;
+const SHORT_TICK_MS: u8 = 5;
 const LONG_TICK_MS: u8 = 50;
 
 pub(super) struct Pacing {
@@ -157,6 +157,7 @@ impl Follower {
         pacing.nursery_ns = (pacing.nursery_ns + earned_ns).min(pacing.nursery_size_ns());
         pacing.probed = self.processes.values().filter(|process| !process.probing.is_resting()).count();
 
+        let savings_ns = pacing.income(self.processes.len()).savings_ns();
         let (mut waking, mut waiting, mut in_a_hurry) = (0, Vec::new(), false);
         for serial in self.processes.keys().copied().collect::<Vec<_>>() {
             let Some((verdict, was_busy)) = self.judge(serial, time_ns) else { continue };
@@ -164,7 +165,9 @@ impl Follower {
             waking += usize::from(
                 was_busy && !process.probing.is_resting() && time_ns < process.pace.woke_ns + NEW_WINDOW_NS,
             );
-            in_a_hurry |= was_busy;
+            let nearly_spent = process.pace.allowance.balance_ns < savings_ns * 0.9;
+            in_a_hurry |= !process.probing.is_resting()
+                && (was_busy && nearly_spent || time_ns < process.pace.woke_ns + NEW_WINDOW_NS);
             match verdict {
                 Verdict::GoOn => {}
                 Verdict::BeginSample => self.begin_sample(serial, time_ns),
@@ -241,7 +244,7 @@ impl Follower {
             if let Some(process) = self.processes.get_mut(&serial) {
                 process.pace.woke_ns = now_ns();
                 process.pace.allowance.balance_ns -= SETTING_NS;
-                process.pace.allowance.begin_sample();
+                process.pace.allowance.begin_window();
             }
         }
         !waiting.is_empty()

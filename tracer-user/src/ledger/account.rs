@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::blocks::{Blocks, ERA_MASK, Held};
 use super::coverage::Coverage;
-use super::estimate::{Attribution, Seen, Tally, Windows};
+use super::estimate::{Attribution, SAMPLE_FADE, Seen, Tally, Windows};
 use super::sites::{Book, Sites};
 use super::space::{Entry, Space};
 use super::{Block, Event, Losses, Outcome, Sample};
@@ -107,9 +107,9 @@ impl Account {
             }
             Event::Probed { after_gap } => {
                 self.coverage.probe(time_ns, after_gap);
-                self.begin_sample(sites);
+                self.begin_window(sites, SAMPLE_FADE);
             }
-            Event::SampleBegins if self.coverage.is_probed() => self.begin_sample(sites),
+            Event::SampleBegins if self.coverage.is_probed() => self.begin_window(sites, 0.0),
             Event::SampleBegins => {}
             Event::Unprobed => {
                 let first = !std::mem::replace(&mut self.windows.any_closed, true);
@@ -249,9 +249,9 @@ impl Account {
         self.book.lose_sight(sites, true, carry);
     }
 
-    fn begin_sample(&mut self, sites: &mut Sites) {
-        self.windows.begin_sample(&self.calls);
-        self.book.begin_sample(sites);
+    fn begin_window(&mut self, sites: &mut Sites, fade: f64) {
+        self.windows.begin_window(&self.calls, fade);
+        self.book.fade_sample(sites, fade);
     }
 
     pub fn hold_to_census(&mut self, sites: &mut Sites, census: &[survey::Blocks], unattributed: StackId) {

@@ -13,6 +13,8 @@ use super::space::Space;
 use crate::snapshot::survey::{self, SizeClass};
 use crate::snapshot::{CallFigures, SiteId};
 
+/// What is left of the sample each time a window opens. Pooling windows evens out which part of a step each one saw.
+pub const SAMPLE_FADE: f64 = 0.75;
 /// A site gets at most this many times what its survivors would scale up to. The rest belongs to places not seen.
 const MOST_EXCESS: f64 = 4.0;
 const CHUNK_HEADER_BYTES: u64 = 8;
@@ -60,7 +62,9 @@ pub struct Windows {
     /// Estimated live blocks besides the known ones: at malloc sites, and counted as mappings.
     pub carried: Tally,
     pub mapped: Tally,
-    sample_start: CallFigures,
+    /// The totals when the present window opened, and what earlier windows left in the sample.
+    window_start: [u64; 4],
+    sample: [f64; 4],
     pause_thousandths: u64,
     unseen: CallFigures,
     /// Blocks of each size that are older than the trace.
@@ -76,24 +80,27 @@ struct Class {
 }
 
 impl Windows {
-    pub fn begin_sample(&mut self, seen: &CallFigures) {
-        (self.sample_start, self.pause_thousandths) = (*seen, 0);
+    /// Keeps `fade` of the sample so far.
+    pub fn begin_window(&mut self, seen: &CallFigures, fade: f64) {
+        self.sample = self.sample(seen).map(|figure| figure * fade);
+        (self.window_start, self.pause_thousandths) = (totals(seen), 0);
+    }
+
+    fn sample(&self, seen: &CallFigures) -> [f64; 4] {
+        std::array::from_fn(|index| self.sample[index] + (totals(seen)[index] - self.window_start[index]) as f64)
     }
 
     /// Returns what the pause's growth makes of a figure of the sample. Rounding errors do not add up.
-    pub fn extend_pause(&mut self, seen: &CallFigures, thousandths: u64) -> impl Fn(u64) -> u64 + use<> {
-        let before = self.pause_thousandths;
-        let after = thousandths.max(before);
+    pub fn extend_pause(&mut self, seen: &CallFigures, thousandths: u64) -> impl Fn(f64) -> u64 + use<> {
+        let (before, after) = (self.pause_thousandths, thousandths.max(self.pause_thousandths));
         self.pause_thousandths = after;
-        let scale =
-            |figure: u64, thousandths: u64| ((u128::from(figure) * u128::from(thousandths) + 500) / 1000) as u64;
-        let unseen = move |figure| scale(figure, after).saturating_sub(scale(figure, before));
-        let (start, total) = (&self.sample_start, &mut self.unseen);
-        total.allocations += unseen(seen.allocations - start.allocations);
-        total.frees += unseen(seen.frees - start.frees);
-        total.unmatched_frees += unseen(seen.unmatched_frees - start.unmatched_frees);
-        total.allocated_bytes =
-            total.allocated_bytes.saturating_add(unseen(seen.allocated_bytes - start.allocated_bytes));
+        let scale = |figure: f64, thousandths: u64| (figure * thousandths as f64 / 1000.0).round() as u64;
+        let unseen = move |figure| scale(figure, after) - scale(figure, before);
+        let [allocations, frees, unmatched_frees, bytes] = self.sample(seen).map(unseen);
+        self.unseen.allocations += allocations;
+        self.unseen.frees += frees;
+        self.unseen.unmatched_frees += unmatched_frees;
+        self.unseen.allocated_bytes = self.unseen.allocated_bytes.saturating_add(bytes);
         unseen
     }
 
@@ -143,6 +150,10 @@ impl Windows {
         }
         Some(attribution)
     }
+}
+
+fn totals(calls: &CallFigures) -> [u64; 4] {
+    [calls.allocations, calls.frees, calls.unmatched_frees, calls.allocated_bytes]
 }
 
 fn by_class(seen: &Seen) -> HashMap<SizeClass, Class> {

@@ -12,6 +12,8 @@ mod tests;
 
 use account::Account;
 pub use alloctop_ebpf::event::{LARGE, Losses};
+pub use estimate::SAMPLE_FADE;
+pub use sites::MOST_SITES;
 use sites::Sites;
 
 use crate::snapshot::survey::Blocks;
@@ -145,7 +147,6 @@ pub enum MapKind {
     Other,
 }
 
-#[derive(Default)]
 pub struct Ledger {
     accounts: Table<ProcessId, Account>,
     sites: Sites,
@@ -154,6 +155,15 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// `merged` is the stack for whatever comes after [`MOST_SITES`].
+    pub fn new(merged: StackId) -> Self {
+        Self { accounts: Table::default(), sites: Sites::new(merged), open: Vec::new() }
+    }
+
+    pub fn is_merging(&self) -> bool {
+        self.sites.is_full()
+    }
+
     /// Every process starts from zero, a forked one too.
     pub fn open_account(&mut self, time_ns: u64, heap_top: u64, forked: bool) -> ProcessId {
         let id = self.accounts.push(Account::new(self.accounts.next_id(), time_ns, heap_top, forked));

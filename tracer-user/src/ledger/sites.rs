@@ -13,9 +13,13 @@ pub struct Share {
     pub weight: u32,
 }
 
-#[derive(Default)]
+/// Past this many, a process's new sites become one for each kind.
+pub const MOST_SITES: usize = 200_000;
+
 pub struct Sites {
     rows: Table<SiteId, Row>,
+    /// Stands in for the stacks of those.
+    merged: StackId,
     published: usize,
 }
 
@@ -25,8 +29,8 @@ struct Row {
     caller: u16,
     /// The part of its live figures that is an estimate for blocks of unknown fate.
     carried: Tally,
-    /// Its allocations in the sample from which a pause in probing is estimated.
-    sample: Tally,
+    /// Its allocations and their bytes in the sample from which a pause in probing is estimated.
+    sample: [f64; 2],
     /// Whether it is in each of its book's lists.
     changed: bool,
     changed_since_peak: bool,
@@ -34,6 +38,14 @@ struct Row {
 }
 
 impl Sites {
+    pub fn new(merged: StackId) -> Self {
+        Self { rows: Table::default(), merged, published: 0 }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.rows.len() >= MOST_SITES
+    }
+
     pub fn take_new(&mut self, new: &mut Vec<Site>) {
         new.extend(self.rows.rows()[self.published..].iter().map(|row| row.site));
         self.published = self.rows.len();
@@ -98,10 +110,10 @@ impl Book {
         self.add_allocations(sites, site, taken);
         if kind == SiteKind::Malloc {
             let sample = &mut sites.rows[site].sample;
-            if sample.count == 0 {
+            if sample[0] == 0.0 {
                 self.in_sample.push(site);
             }
-            *sample += taken;
+            *sample = [sample[0] + taken.count as f64, sample[1] + taken.bytes as f64];
         }
         Some(Share { site, weight })
     }
@@ -112,11 +124,13 @@ impl Book {
         (kind, role, stack): (SiteKind, SiteRole, StackId),
         caller: u16,
     ) -> SiteId {
+        let has_room = !sites.is_full() || self.by_place.contains_key(&(kind, role, stack));
+        let stack = if has_room { stack } else { sites.merged };
         *self.by_place.entry((kind, role, stack)).or_insert_with(|| {
             let (site, figures) = (Site { process: self.process, kind, role, stack }, SiteFigures::default());
             let (carried, sample, changed, changed_since_peak, holding) = Default::default();
             // Faults are reported only when sampled, and their hooks are not always on.
-            let exact = !matches!(kind, SiteKind::Fault | SiteKind::Cow);
+            let exact = !matches!(kind, SiteKind::Fault | SiteKind::Cow) && stack != sites.merged;
             self.still_exact.extend(exact.then(|| sites.rows.next_id()));
             let figures = SiteFigures { exact, ..figures };
             sites.rows.push(Row { site, figures, caller, carried, sample, changed, changed_since_peak, holding })
@@ -129,15 +143,20 @@ impl Book {
         figures.allocated_bytes = figures.allocated_bytes.saturating_add(more.bytes);
     }
 
-    pub fn begin_sample(&mut self, sites: &mut Sites) {
-        self.in_sample.drain(..).for_each(|site| sites.rows[site].sample = Tally::default());
+    pub fn fade_sample(&mut self, sites: &mut Sites, fade: f64) {
+        const NEGLIGIBLE: f64 = 0.01;
+        self.in_sample.retain(|&site| {
+            let sample = &mut sites.rows[site].sample;
+            *sample = if sample[0] * fade < NEGLIGIBLE { [0.0; 2] } else { sample.map(|figure| figure * fade) };
+            sample[0] > 0.0
+        });
     }
 
     /// Adds what `unseen` makes of each site's part of the sample.
-    pub fn add_unseen(&mut self, sites: &mut Sites, unseen: impl Fn(u64) -> u64) {
+    pub fn add_unseen(&mut self, sites: &mut Sites, unseen: impl Fn(f64) -> u64) {
         for index in 0..self.in_sample.len() {
             let site = self.in_sample[index];
-            let Tally { count, bytes } = sites.rows[site].sample;
+            let [count, bytes] = sites.rows[site].sample;
             self.add_allocations(sites, site, Tally { count: unseen(count), bytes: unseen(bytes) });
         }
     }

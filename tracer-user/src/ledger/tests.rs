@@ -93,7 +93,7 @@ struct Run {
 
 impl Run {
     fn new() -> Self {
-        let (mut ledger, mut snapshot) = (Ledger::default(), Snapshot::default());
+        let (mut ledger, mut snapshot) = (Ledger::new(StackId(99)), Snapshot::default());
         let process = ledger.open_account(0, 0, true);
         ledger.apply(process, 0, Event::Probed { after_gap: false });
         snapshot.apply(&Update { processes: vec![(process, ProcessInfo::default())], ..Update::default() });
@@ -267,7 +267,7 @@ proptest! {
 
 #[test]
 fn the_gap_is_no_part_of_coverage_but_a_closed_window_is() {
-    let mut ledger = Ledger::default();
+    let mut ledger = Ledger::new(StackId(99));
     let process = ledger.open_account(1000, 0, true);
     assert_eq!((ledger.figures(process, 1100).calls, ledger.figures(process, 1100).gap_ns), (None, None));
     ledger.apply(process, 1200, Event::Probed { after_gap: true });
@@ -281,7 +281,7 @@ fn the_gap_is_no_part_of_coverage_but_a_closed_window_is() {
 
 #[test]
 fn a_process_that_was_never_probed_has_no_call_figures() {
-    let mut ledger = Ledger::default();
+    let mut ledger = Ledger::new(StackId(99));
     let process = ledger.open_account(0, 0, true);
     ledger.apply(process, 5, Event::Allocated(Block { address: 16, size: 1, caller: 0, sample: None }));
     ledger.apply(process, 70, Event::Exited);

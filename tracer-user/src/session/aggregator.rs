@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use alloctop_ebpf::event::{flag, kind};
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::translate::translate;
 use super::watcher::Watcher;
@@ -15,7 +15,7 @@ use crate::capture::{Batch, Record, Settings, now_ns, share};
 use crate::ledger::{Event, Ledger, Losses, Sample};
 use crate::snapshot::survey::NoCensus;
 use crate::snapshot::{Ending, Exit, Mapping, Notice, ProcessId, ProcessInfo, TraceInfo, Update};
-use crate::stacks::{CodeMap, Maker, PerfMapFile, Stacker};
+use crate::stacks::{CodeMap, Maker, Mark, PerfMapFile, Stacker};
 
 pub struct Aggregator {
     /// By the kernel side's serial.
@@ -25,7 +25,6 @@ pub struct Aggregator {
     time_ns: u64,
     lost_by_the_dead: u64,
     lost_by_nobody: u64,
-    told: Vec<NoCensus>,
 }
 
 /// Everything that is not one process's own.
@@ -35,7 +34,8 @@ struct Books {
     stacker: Stacker,
     watcher: Watcher,
     update: Update,
-    told_of_dropped_stacks: bool,
+    told: HashSet<String>,
+    dropped_stacks: bool,
 }
 
 struct Process {
@@ -58,13 +58,15 @@ impl Aggregator {
             kernel: names.release().to_string_lossy().into_owned(),
             mode: settings.mode,
         };
+        let mut stacker = Stacker::new()?;
         let books = Books {
             started_ns,
-            ledger: Ledger::default(),
-            stacker: Stacker::new()?,
+            ledger: Ledger::new(stacker.mark(Mark::Merged)),
+            stacker,
             watcher: Watcher::start(started_ns, settings.budget * share::SURVEYS)?,
             update: Update { trace: Some(trace.clone()), ..Update::default() },
-            told_of_dropped_stacks: false,
+            told: HashSet::default(),
+            dropped_stacks: false,
         };
         Ok(Self {
             living: HashMap::default(),
@@ -73,7 +75,6 @@ impl Aggregator {
             time_ns: started_ns,
             lost_by_the_dead: 0,
             lost_by_nobody: 0,
-            told: Vec::new(),
         })
     }
 
@@ -147,34 +148,30 @@ impl Aggregator {
     }
 
     pub fn publish(&mut self, ending: Option<Ending>) -> Update {
-        let Books { started_ns, ledger, stacker, watcher, update, .. } = &mut self.books;
+        let (books, last) = (&mut self.books, ending.is_some());
+        books.take_surveys(self.time_ns, last);
+        if books.ledger.is_merging() || books.stacker.is_merging() {
+            books.notice(
+                self.time_ns,
+                "there are more distinct stacks than alloctop keeps, so new ones are merged".into(),
+            );
+        }
+        if books.dropped_stacks {
+            let text = "stacks came faster than they could be read, so some allocations are counted without one";
+            books.notice(self.time_ns, text.into());
+        }
+        let Books { ledger, stacker, watcher, update, .. } = books;
         for process in self.living.values_mut() {
             if watcher.describe(process.id, &mut process.info) {
                 update.processes.push((process.id, process.info.clone()));
             }
         }
-        stacker.publish(update, ending.is_some());
-        for (process, survey) in watcher.fresh_surveys(ending.is_some()) {
-            match (&survey.census, survey.no_census) {
-                (Some(census), _) => ledger.hold_to_census(process, &census.sizes, stacker.unattributed()),
-                (_, Some(why @ (NoCensus::UnknownLayout | NoCensus::Swapped))) if !self.told.contains(&why) => {
-                    self.told.push(why);
-                    let text = format!("there is no heap census of some processes: {why}");
-                    update.notices.push(Notice { time_ns: self.time_ns.saturating_sub(*started_ns), text });
-                }
-                _ => {}
-            }
-        }
+        stacker.publish(update, last);
         ledger.publish(self.time_ns, update);
         watcher.publish(update);
         let living: u64 = self.living.values().map(|it| ledger.figures(it.id, self.time_ns).lost_events).sum();
         let lost_events = living + self.lost_by_the_dead + self.lost_by_nobody;
-        Update {
-            time_ns: self.books.since_start(self.time_ns),
-            lost_events,
-            ending,
-            ..std::mem::take(&mut self.books.update)
-        }
+        Update { time_ns: books.since_start(self.time_ns), lost_events, ending, ..std::mem::take(&mut books.update) }
     }
 }
 
@@ -183,8 +180,22 @@ impl Books {
         time_ns.saturating_sub(self.started_ns)
     }
 
+    /// Tells the user, once for each text.
     fn notice(&mut self, time_ns: u64, text: String) {
-        self.update.notices.push(Notice { time_ns: self.since_start(time_ns), text });
+        const MOST_NOTICES: usize = 100;
+        if self.told.len() < MOST_NOTICES && self.told.insert(text.clone()) {
+            self.update.notices.push(Notice { time_ns: self.since_start(time_ns), text });
+        }
+    }
+
+    fn take_surveys(&mut self, time_ns: u64, last: bool) {
+        for (process, survey) in self.watcher.fresh_surveys(last) {
+            if let Some(census) = &survey.census {
+                self.ledger.hold_to_census(process, &census.sizes, self.stacker.mark(Mark::Unattributed));
+            } else if let Some(why @ (NoCensus::UnknownLayout | NoCensus::Swapped)) = survey.no_census {
+                self.notice(time_ns, format!("a process has no heap census: {why}"));
+            }
+        }
     }
 }
 
@@ -202,11 +213,8 @@ impl Process {
             sample = Some(Sample { stack: taken.stack, weight: raw.weight, taken: true });
             maker = taken.maker;
         } else if raw.weight != 0 {
-            sample = Some(Sample { stack: books.stacker.not_taken(), weight: raw.weight, taken: false });
-            if !std::mem::replace(&mut books.told_of_dropped_stacks, true) {
-                let text = "stacks came faster than they could be read, so some allocations are counted without one";
-                books.notice(raw.time_ns, text.into());
-            }
+            sample = Some(Sample { stack: books.stacker.mark(Mark::NotTaken), weight: raw.weight, taken: false });
+            books.dropped_stacks = true;
         }
         // Libraries that come to lie there are news of their own; this is for generated code in an old one's place.
         if raw.kind == kind::MAPPED && raw.flags & flag::ANONYMOUS != 0 {

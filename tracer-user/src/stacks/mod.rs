@@ -37,6 +37,16 @@ pub struct Stacker {
     merged: Vec<LocationId>,
 }
 
+/// Stands in for a stack.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    /// There was no room or no time for it.
+    NotTaken,
+    /// The census found the blocks, and no window saw them.
+    Unattributed,
+    Merged,
+}
+
 pub struct Taken {
     pub stack: StackId,
     pub maker: Maker,
@@ -74,6 +84,8 @@ impl Stacker {
                 symbols.ask(location, Query::File { binary: binary.clone(), address });
                 location
             }),
+            // Generated code is the one source of addresses that need not end.
+            None if table.is_full() => Place::without_tables(table.cut(Cut::NoTables.reason())),
             None => Place::without_tables(*generated.entry((code_map.identity(), address)).or_insert_with(|| {
                 let location = table.add_location(Location { module: None, offset: address, frames: Vec::new() });
                 perf_map.try_open();
@@ -96,7 +108,7 @@ impl Stacker {
             malloc: self.native.iter().take(4).any(|frame| frame.place.in_malloc),
             python_arena_bytes: python.and_then(|python| python.arena_bytes()),
         };
-        Taken { stack: self.table.stack(&self.merged), maker }
+        Taken { stack: self.table.stack(&self.merged).unwrap_or_else(|| self.mark(Mark::Merged)), maker }
     }
 
     /// Puts a mark after each run of frames that had no unwind rule and yet led on to a caller.
@@ -110,16 +122,16 @@ impl Stacker {
         }
     }
 
-    /// Stands in for a stack that there was no room or no time for.
-    pub fn not_taken(&mut self) -> StackId {
-        let mark = self.table.cut(Cut::NOT_TAKEN);
-        self.table.stack(&[mark])
+    pub fn mark(&mut self, mark: Mark) -> StackId {
+        self.table.mark(match mark {
+            Mark::NotTaken => "[no stack: alloctop fell behind]",
+            Mark::Unattributed => "[no stack: allocated between windows]",
+            Mark::Merged => "[merged: too many distinct stacks]",
+        })
     }
 
-    /// Stands in for the stacks of blocks that the census found and no window saw.
-    pub fn unattributed(&mut self) -> StackId {
-        let mark = self.table.cut(Cut::UNATTRIBUTED);
-        self.table.stack(&[mark])
+    pub fn is_merging(&self) -> bool {
+        self.table.is_full()
     }
 
     /// Adds what is new since the last call. With `wait`, every name that has been asked for is among it.

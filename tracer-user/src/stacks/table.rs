@@ -4,6 +4,10 @@ use foldhash::HashMap;
 
 use crate::snapshot::{Frame, FrameKind, Id, Location, LocationId, StackId, StackNode, Update};
 
+/// Past either, new stacks become one.
+const MOST_NODES: usize = 1_500_000;
+const MOST_LOCATIONS: usize = 400_000;
+
 #[derive(Default)]
 pub struct StackTable {
     published_locations: usize,
@@ -17,6 +21,10 @@ pub struct StackTable {
 }
 
 impl StackTable {
+    pub fn is_full(&self) -> bool {
+        self.nodes.len() >= MOST_NODES || self.published_locations + self.new_locations.len() >= MOST_LOCATIONS
+    }
+
     pub fn add_location(&mut self, location: Location) -> LocationId {
         self.new_locations.push(location);
         LocationId::new(self.published_locations + self.new_locations.len() - 1)
@@ -40,20 +48,30 @@ impl StackTable {
         *self.cuts.entry(reason).or_insert(location)
     }
 
-    /// `locations` is innermost first, and not empty.
-    pub fn stack(&mut self, locations: &[LocationId]) -> StackId {
+    /// A stack that is only a mark. There is always room for one.
+    pub fn mark(&mut self, reason: &'static str) -> StackId {
+        let node = StackNode { caller: None, location: self.cut(reason) };
+        self.node(node)
+    }
+
+    fn node(&mut self, node: StackNode) -> StackId {
+        let next = StackId::new(self.nodes.len());
+        *self.nodes.entry(node).or_insert_with(|| {
+            self.new_nodes.push(node);
+            next
+        })
+    }
+
+    /// `locations` is innermost first, and not empty. `None` if the stack is new and there is no room for it.
+    pub fn stack(&mut self, locations: &[LocationId]) -> Option<StackId> {
         let shared = locations.iter().rev().zip(&self.last).take_while(|(new, (old, _))| *new == old).count();
         self.last.truncate(shared);
         for &location in locations.iter().rev().skip(shared) {
             let node = StackNode { caller: self.last.last().map(|&(_, stack)| stack), location };
-            let next = StackId::new(self.nodes.len());
-            let stack = *self.nodes.entry(node).or_insert_with(|| {
-                self.new_nodes.push(node);
-                next
-            });
+            let stack = if self.is_full() { *self.nodes.get(&node)? } else { self.node(node) };
             self.last.push((location, stack));
         }
-        self.last[locations.len() - 1].1
+        Some(self.last[locations.len() - 1].1)
     }
 
     pub fn publish(&mut self, names: Vec<(LocationId, Vec<Frame>)>, update: &mut Update) {

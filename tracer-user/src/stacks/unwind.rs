@@ -44,8 +44,6 @@ pub enum Cut {
 impl Cut {
     pub const PYTHON: &str = "[cut: more Python frames or threads than can be read]";
     pub const GUESSED: &str = "[frames may be missing: followed the frame pointer]";
-    pub const UNATTRIBUTED: &str = "[no stack: allocated between windows]";
-    pub const NOT_TAKEN: &str = "[no stack: alloctop fell behind]";
 
     pub fn reason(self) -> &'static str {
         match self {

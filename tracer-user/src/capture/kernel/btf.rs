@@ -1,23 +1,18 @@
 //! The kernel's description of its own types, from which the programs get their field offsets.
+//!
+//! The libraries that can look up a member first build every one of some 150,000 types, which takes most of the half
+//! second that attaching may take. Here they are only indexed.
 
 use alloctop_ebpf::kernel::KernelOffsets;
 use anyhow::Result;
 use aya::{Btf, Endianness};
-use btfparse::{ErrorKind, Offset, Readable, TypeInformation};
+use foldhash::HashMap;
 
 use crate::error::problem;
 
-pub const PATH: &str = "/sys/kernel/btf/vmlinux";
-
-struct Bytes<'a>(&'a [u8]);
-
-impl Readable for Bytes<'_> {
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
-        let bytes = self.0.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
-        buffer.copy_from_slice(bytes.ok_or_else(|| btfparse::Error::new(ErrorKind::EOF, "the BTF ends early"))?);
-        Ok(())
-    }
-}
+const PATH: &str = "/sys/kernel/btf/vmlinux";
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
 
 pub fn read() -> Result<(Btf, KernelOffsets)> {
     let unusable = |why: String| {
@@ -27,24 +22,79 @@ pub fn read() -> Result<(Btf, KernelOffsets)> {
         )
     };
     let bytes = std::fs::read(PATH).map_err(|error| unusable(error.to_string()))?;
-    let (btf, offsets) = std::thread::scope(|scope| {
-        let offsets = scope.spawn(|| offsets(&bytes));
-        (Btf::parse(&bytes, Endianness::default()), offsets.join().unwrap_or_else(|_| Err("it is malformed".into())))
-    });
-    Ok((btf.map_err(|error| unusable(error.to_string()))?, offsets.map_err(unusable)?))
+    let btf = Btf::parse(&bytes, Endianness::default()).map_err(|error| unusable(error.to_string()))?;
+    let types = Types::index(&bytes).ok_or_else(|| unusable("it is malformed".into()))?;
+    let offsets = KernelOffsets::look_up(|structure, path| {
+        let missing = || unusable(format!("it has no {structure}.{path} (uprobes need CONFIG_UPROBE_EVENTS=y)"));
+        types.offset_of(structure, path).ok_or_else(missing)
+    })?;
+    Ok((btf, offsets))
 }
 
-fn offsets(bytes: &[u8]) -> Result<KernelOffsets, String> {
-    let types = TypeInformation::new(&Bytes(bytes)).map_err(|error| error.message().to_owned())?;
-    KernelOffsets::look_up(|structure, member| {
-        // Functions and variables can share a structure's name.
-        let named = types.get().iter().filter_map(|(id, kind)| match kind {
-            btfparse::TypeVariant::Struct(found) if found.name().as_deref() == Some(structure) => Some(*id),
+struct Types<'a> {
+    strings: &'a [u8],
+    /// By id. Each is its name, its kind and count, its size or type, and then whatever its kind adds.
+    types: Vec<&'a [[u8; 4]]>,
+    structures: HashMap<&'a [u8], Vec<u32>>,
+}
+
+fn word(words: &[[u8; 4]], index: usize) -> Option<u32> {
+    words.get(index).map(|word| u32::from_ne_bytes(*word))
+}
+
+fn kind_of(words: &[[u8; 4]]) -> Option<u32> {
+    Some(word(words, 1)? >> 24 & 31)
+}
+
+impl<'a> Types<'a> {
+    fn index(bytes: &'a [u8]) -> Option<Self> {
+        let header = |index| word(bytes.as_chunks().0, index).map(|word| word as usize);
+        let section = |index| bytes.get(header(1)? + header(index)?..)?.get(..header(index + 1)?);
+        let mut found = Self { strings: section(4)?, types: vec![&[]], structures: HashMap::default() };
+        let mut rest = section(2)?.as_chunks().0;
+        while !rest.is_empty() {
+            let (kind, count) = (kind_of(rest)?, word(rest, 1)? as usize & 0xffff);
+            let more_words = match kind {
+                1 | 14 | 17 => 1,
+                3 => 3,
+                STRUCT | UNION | 15 | 19 => 3 * count,
+                6 | 13 => 2 * count,
+                _ => 0,
+            };
+            if kind == STRUCT {
+                found.structures.entry(found.name(word(rest, 0)?)?).or_default().push(found.types.len() as u32);
+            }
+            found.types.push(rest.split_off(..3 + more_words)?);
+        }
+        Some(found)
+    }
+
+    fn name(&self, offset: u32) -> Option<&'a [u8]> {
+        self.strings.get(offset as usize..)?.split(|&byte| byte == 0).next()
+    }
+
+    /// `path` names members within members, with dots between them.
+    fn offset_of(&self, structure: &str, path: &str) -> Option<u32> {
+        // Drivers reuse names, so the one that is meant is the first that has the member.
+        self.structures.get(structure.as_bytes())?.iter().find_map(|&id| {
+            let step = |(id, bits), name: &str| self.member(id, name.as_bytes(), 0).map(|(id, more)| (id, bits + more));
+            path.split('.').try_fold((id, 0), step).map(|(_, bits)| bits / 8)
+        })
+    }
+
+    /// Its type and its offset in bits. Looks through qualifiers and into members without a name.
+    fn member(&self, id: u32, name: &[u8], depth: u32) -> Option<(u32, u32)> {
+        let words = *self.types.get(id as usize).filter(|_| depth < 16)?;
+        match kind_of(words)? {
+            STRUCT | UNION => words[3..].chunks(3).find_map(|member| {
+                let (id, bits) = (word(member, 1)?, word(member, 2)? & 0xff_ffff);
+                match self.name(word(member, 0)?)? {
+                    b"" => self.member(id, name, depth + 1).map(|(id, more)| (id, bits + more)),
+                    found => (found == name).then_some((id, bits)),
+                }
+            }),
+            8..=11 | 18 => self.member(word(words, 2)?, name, depth + 1),
             _ => None,
-        });
-        named
-            .filter_map(|id| types.offset_of(id, member).ok())
-            .find_map(|(_, offset)| if let Offset::ByteOffset(bytes) = offset { Some(bytes) } else { None })
-            .ok_or_else(|| format!("it has no {structure}.{member} (uprobes need CONFIG_UPROBE_EVENTS=y)"))
-    })
+        }
+    }
 }

@@ -15,6 +15,8 @@ use crate::capture::news::PythonText;
 use crate::snapshot::{Frame, FrameKind, LocationId};
 
 const UNREADABLE: &str = "[Python frame that could not be read]";
+/// A program that compiles code without end must not make us grow without end.
+const MOST_TEXT_BYTES: usize = 48 << 20;
 const MOST_NAME_CHARACTERS: usize = 4096;
 
 #[derive(Default)]
@@ -33,11 +35,16 @@ pub struct Codes {
     /// `None` for a frame that is not to be shown.
     locations: HashMap<(u64, i64), Option<LocationId>>,
     located: Vec<Located>,
+    text_bytes: usize,
 }
 
 impl Codes {
     pub fn learn(&mut self, PythonText { header, bytes }: PythonText) {
         let Text { code, part, width, first_line, minor, .. } = header;
+        self.text_bytes += bytes.len() + size_of::<Code>();
+        if self.text_bytes > MOST_TEXT_BYTES {
+            return;
+        }
         let code = self.by_hash.entry(code).or_default();
         (code.first_line, code.minor) = (first_line, minor);
         match part {
@@ -62,6 +69,9 @@ impl Codes {
     fn location(&mut self, frame: &PythonFrame, table: &mut StackTable) -> Option<LocationId> {
         if let Some(&known) = self.locations.get(&(frame.code, frame.instruction)) {
             return known;
+        }
+        if table.is_full() {
+            return Some(table.cut(UNREADABLE));
         }
         let Some(Code { name: Some(name), file: Some(file), lines, first_line, minor }) = self.by_hash.get(&frame.code)
         else {

@@ -1,0 +1,40 @@
+//! The program of timed loops, and what a running process has used.
+
+use std::process::Command;
+use std::time::Duration;
+
+use alloctop_tests::{Job, compile};
+
+pub struct Loops(pub Job);
+
+impl Loops {
+    /// `kind` is `idle` or `busy`.
+    pub fn start(workers: usize, kind: &str) -> Self {
+        let program = compile("loops.c", &["-O2", "-fno-builtin", "-w"]);
+        let mut job = Job::spawn(Command::new(program).args([&workers.to_string(), kind]));
+        job.set_patience(Duration::from_secs(900));
+        job.wait_for("ready");
+        Self(job)
+    }
+
+    pub fn run(&mut self, what: &str, times: u64) -> f64 {
+        self.0.send(&format!("{what} {times}"));
+        self.0.wait_for("= ")[2..].parse().unwrap()
+    }
+}
+
+pub fn with_children(pid: u32) -> Vec<u32> {
+    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    [pid].into_iter().chain(children.split_whitespace().map(|child| child.parse().unwrap())).collect()
+}
+
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let clock = nix::time::ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32)).unwrap();
+    Duration::from(clock.now().unwrap()).as_secs_f64()
+}
+
+pub fn peak_rss_mb(pid: u32) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    kib.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+}

@@ -1,0 +1,77 @@
+//! Tight loops in C.
+
+use std::time::{Duration, Instant};
+
+use alloctop_tests::{Tracer, number, sum};
+
+use crate::jobs::Loops;
+use crate::tools::Tool;
+use crate::{Results, rounds};
+
+const PAIRS: u64 = 500_000;
+
+pub fn pair() {
+    let (mut results, mut job) = (Results::default(), Loops::start(0, "idle"));
+    for _ in 0..rounds(5) {
+        results.add("untraced, ns", job.run("pairs", PAIRS * 20));
+        let [floor, bpftrace, exact] = [Tool::Floor, Tool::Bpftrace, Tool::Exact].map(|tool| {
+            let attached = tool.attach(job.0.pid());
+            let ns = job.run("pairs", PAIRS);
+            results.add(format!("{tool:?}, ns"), ns);
+            attached.stop().inspect(|report| results.add("Exact, events lost", number(report, "lost_events") as f64));
+            ns
+        });
+        results.add("Exact / Floor", exact / floor);
+        results.add("Exact / Bpftrace", exact / bpftrace);
+        let mut crowd = Loops::start(64, "idle");
+        for flags in [&["--gapless"][..], &[]] {
+            let tracer = Tracer::attach(crowd.0.pid(), flags);
+            results.add(format!("Exact {flags:?} with 64 idle workers / alone"), crowd.run("pairs", PAIRS / 2) / exact);
+            tracer.stop();
+        }
+    }
+}
+
+/// A process that is not traced, while another is.
+pub fn others() {
+    let (mut results, traced, mut other) = (Results::default(), Loops::start(0, "idle"), Loops::start(0, "idle"));
+    let mut measure = || {
+        [("pairs", 50_000_000), ("syscalls", 5_000_000), ("faults", 2_000_000)]
+            .map(|(what, times)| (what, other.run(what, times)))
+    };
+    for _ in 0..rounds(7) {
+        let before = measure();
+        let attached = Tool::Auto.attach(traced.0.pid());
+        let during = measure();
+        attached.stop();
+        for (((what, before), (_, during)), (_, after)) in before.into_iter().zip(during).zip(measure()) {
+            results.add(format!("{what}, untraced ns"), before);
+            results.add(format!("{what}, beside a trace / alone"), during * 2.0 / (before + after));
+        }
+    }
+}
+
+pub fn busy_workers() {
+    let mut results = Results::default();
+    for workers in [16, 64] {
+        let mut job = Loops::start(workers, "busy");
+        let pid = job.0.pid();
+        let mut rate = |seconds| {
+            let (start, before) = (Instant::now(), job.run("total", 0));
+            std::thread::sleep(Duration::from_secs(seconds));
+            (job.run("total", 0) - before) / start.elapsed().as_secs_f64()
+        };
+        let mut before = rate(4);
+        for _ in 0..rounds(3) {
+            let attached = Tool::Auto.attach(pid);
+            let during = rate(15);
+            let report = attached.stop().unwrap();
+            let after = rate(4);
+            results.add(format!("{workers} busy workers, Auto: time / untraced"), (before + after) / 2.0 / during);
+            let estimate = sum(report.processes().iter().filter(|it| it["allocations"].is_u64()), "allocations") as f64;
+            let estimate = estimate * 1e9 / number(&report, "duration_ns") as f64;
+            results.add(format!("{workers} busy workers, Auto: call rate / true rate"), estimate / during);
+            before = after;
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What tracing costs, beside the untraced job and the other tools. `cargo xtask bench [SECTION…]` runs it.
+//!
+//! Machines drift, so whatever is compared is run in turns, and each figure is a median with its range.
+
+mod jobs;
+mod loops;
+mod scale;
+mod tools;
+mod train;
+
+use std::fmt::Display;
+
+const INSIDE: &str = "ALLOCTOP_BENCH_ISOLATED";
+
+type Section = (&'static str, fn());
+
+const SECTIONS: [Section; 8] = [
+    ("pair", loops::pair),
+    ("others", loops::others),
+    ("workers", loops::busy_workers),
+    ("attach", scale::attach),
+    ("scale", scale::ten_times),
+    ("ledger", scale::ledger),
+    ("train", train::attached),
+    ("peers", train::peers),
+];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names = SECTIONS.map(|(name, _)| name);
+    assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");
+    // bpftrace and --gapless probe every user of a library.
+    if std::env::var_os(INSIDE).is_none() {
+        let copies = tempfile::tempdir().unwrap();
+        let status = alloctop_tests::again_in_isolation(copies.path(), &[]).args(&wanted).env(INSIDE, "1").status();
+        return assert!(status.unwrap().success());
+    }
+    for (name, section) in SECTIONS {
+        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
+            println!("\n## {name}");
+            section();
+        }
+    }
+}
+
+/// `ALLOCTOP_ROUNDS` overrides each section's own number.
+fn rounds(usual: usize) -> usize {
+    std::env::var("ALLOCTOP_ROUNDS").ok().and_then(|text| text.parse().ok()).unwrap_or(usual)
+}
+
+/// Values by row, printed in the order in which the rows first came.
+#[derive(Default)]
+struct Results(Vec<(String, Vec<f64>)>);
+
+impl Results {
+    fn add(&mut self, row: impl Display, value: f64) {
+        let row = row.to_string();
+        match self.0.iter_mut().find(|(name, _)| *name == row) {
+            Some((_, values)) => values.push(value),
+            None => self.0.push((row, vec![value])),
+        }
+    }
+}
+
+impl Drop for Results {
+    fn drop(&mut self) {
+        for (row, values) in &mut self.0 {
+            values.sort_by(f64::total_cmp);
+            let (count, last) = (values.len(), values.len() - 1);
+            let median = (values[count / 2] + values[last / 2]) / 2.0;
+            let digits = if median < 20.0 { 3 } else { 0 };
+            println!(
+                "{row:<64} {median:>10.digits$}  ({:.digits$} to {:.digits$}, n={count})",
+                values[0], values[last]
+            );
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Runs the benchmarks in `tests/benches` against a release build.
+
+use anyhow::Result;
+
+use crate::cargo::{self, cargo};
+use crate::shell::{self, say};
+use crate::test::assignment;
+use crate::{environments, tools};
+
+pub fn run(sections: &[String]) -> Result<()> {
+    tools::ensure(&tools::FOR_TESTS)?;
+    tools::ensure(&tools::FOR_BENCH)?;
+    let needs_torch = sections.is_empty() || sections.iter().any(|section| section == "train" || section == "peers");
+    let environments = if needs_torch { environments::for_bench()? } else { shell::cache()? };
+    say("building");
+    let release = cargo::build(cargo().args(["build", "--release", "--package", "alloctop", "--bins", "--examples"]))?;
+    let driver = cargo::build(cargo().args(["build", "--package", "alloctop-tests", "--bench", "overhead"]))?;
+    let mut bench = shell::env_as_root();
+    bench.arg(assignment("ALLOCTOP", cargo::binary(&release, "alloctop")?));
+    bench.arg(assignment("ALLOCTOP_ENVS", environments));
+    bench.args(std::env::var_os("ALLOCTOP_ROUNDS").map(|rounds| assignment("ALLOCTOP_ROUNDS", rounds)));
+    shell::run(bench.arg(cargo::binary(&driver, "overhead")?).args(sections))
+}

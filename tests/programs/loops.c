@@ -23,7 +23,10 @@ static double now_ns(void) {
 static void work(int worker) {
     for (unsigned long state = worker;; progress[worker * LINE_WORDS]++) {
         sink = malloc(16 + state % 400);
-        for (int step = 0; step < 2500; step++) state = state * 6364136223846793005 + 1, __asm__("" : "+r"(state));
+        for (int step = 0; step < 2500; step++) {
+            state = state * 6364136223846793005 + 1;
+            __asm__("" : "+r"(state));
+        }
         free(sink);
     }
 }

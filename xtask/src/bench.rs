@@ -1,6 +1,6 @@
 //! Runs the benchmarks in `tests/benches` against a release build.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::cargo::{self, cargo};
 use crate::shell::{self, say};
@@ -19,5 +19,5 @@ pub fn run(sections: &[String]) -> Result<()> {
     bench.arg(assignment("ALLOCTOP", cargo::binary(&release, "alloctop")?));
     bench.arg(assignment("ALLOCTOP_ENVS", environments));
     bench.args(std::env::var_os("ALLOCTOP_ROUNDS").map(|rounds| assignment("ALLOCTOP_ROUNDS", rounds)));
-    shell::run(bench.arg(cargo::binary(&driver, "overhead")?).args(sections))
+    shell::run(bench.arg(&driver.last().context("cargo built no benchmark")?.path).args(sections))
 }

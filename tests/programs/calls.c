@@ -7,6 +7,11 @@
 #include <stdint.h>
 #include <sys/time.h>
 
+#ifdef WITHOUT_REALLOCARRAY
+// It came with glibc 2.26.
+#define reallocarray(block, count, size) ((count) > too_much / (size) ? NULL : realloc(block, (count) * (size)))
+#endif
+
 enum { THREADS = 4, SLOTS = 64, ROUNDS = 20000 };
 static volatile size_t too_much = SIZE_MAX / 2, half_of_the_bits = 1ul << 32;
 static void *older[3];

@@ -42,7 +42,9 @@ pub mod tuning {
     pub const FAULT_STACKS: u32 = 2;
     /// The fault hooks are on for one part in this many of the time; 0 while they are being set or removed.
     pub const FAULT_WEIGHT: u32 = 3;
-    pub const COUNT: usize = 4;
+    /// 0 until some traced process has had an interpreter, which saves the others a lookup on every free.
+    pub const ANY_PYTHON: u32 = 4;
+    pub const COUNT: usize = 5;
 }
 
 /// A traced process, keyed by the kernel's own id for it.
@@ -61,6 +63,9 @@ pub struct Process {
     /// for estimating a cost.
     pub probe_hits: u64,
     pub stack_ns: u64,
+    /// How full its ring was when it last looked, and how many events it has sent.
+    pub ring_unread: u64,
+    pub sent: u64,
     pub faults: Rate,
     pub calls: Rate,
     pub system_calls: Rate,

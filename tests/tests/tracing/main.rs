@@ -2,6 +2,8 @@
 
 mod counting;
 mod following;
+mod glibcs;
+mod modes;
 mod python;
 mod refusals;
 mod stacks;

@@ -2,7 +2,7 @@
 
 use alloctop_ebpf::event::{Event, Registers, flag, kind};
 use alloctop_ebpf::probe::{Cookie, signature};
-use alloctop_ebpf::state::{Process, counter};
+use alloctop_ebpf::state::counter;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::{uprobe, uretprobe};
@@ -11,7 +11,7 @@ use bytemuck::Zeroable;
 
 use crate::arch::{Convention, PAGE, SIGNAL_FRAME_BYTES};
 use crate::bpf::{at_most, current_ids, read_user};
-use crate::maps::{count, current_process, current_thread, known_thread};
+use crate::maps::{PROCESSES, THREADS, count, current_process, current_thread, known_thread, value};
 use crate::{python, report, sampling};
 
 /// A signal handler can call the allocator while the thread is inside it, and a longjmp can abandon a call.
@@ -32,8 +32,7 @@ struct Call {
     pointer: u64,
     /// [`Event::call`].
     id: u32,
-    caller: u16,
-    signature: u16,
+    signature: u32,
 }
 
 impl Call {
@@ -75,7 +74,10 @@ fn registers(context: &impl EbpfContext) -> &Registers {
 fn allocator_entry(context: ProbeContext) -> u32 {
     // SAFETY: the helper gets this program's own context.
     let cookie = Cookie::unpack(unsafe { bpf_get_attach_cookie(context.as_ptr()) });
-    enter(registers(&context), cookie);
+    match cookie.signature {
+        signature::FREE => enter_free(registers(&context), cookie),
+        signature => enter_allocation(registers(&context), signature),
+    };
     0
 }
 
@@ -97,37 +99,50 @@ fn trial_return(_context: RetProbeContext) -> u32 {
     0
 }
 
+// Every helper call costs some tens of nanoseconds, so the paths below make as few as they can.
+
 #[inline(always)]
-fn enter(registers: &Registers, cookie: Cookie) -> Option<()> {
-    let (process, arguments) = (current_process()?, registers.call_arguments());
+fn enter_free(registers: &Registers, cookie: Cookie) -> Option<()> {
+    let (process, [block, ..]) = (current_process()?, registers.call_arguments());
     process.probe_hits += 1;
-    if cookie.signature == signature::FREE && arguments[0] == 0 {
+    if block == 0 {
         return None;
     }
     let stack = registers.stack() + u64::from(cookie.stack_words) * 8;
-    let caller = read_user::<u64>(stack);
     let own_code = registers.instruction() - u64::from(cookie.own_code_before);
-    if caller.wrapping_sub(own_code) < cookie.own_code_length.into() {
-        return None;
-    }
-    let Some(thread) = current_thread() else {
-        report::lose_call(process);
-        return None;
+    let allocators_own = match cookie.own_code_length {
+        0 => known_thread().is_some_and(|thread| thread.calls.is_inside_call(stack, SIGNAL_FRAME_BYTES)),
+        length => read_user::<u64>(stack).wrapping_sub(own_code) < length.into(),
     };
-    if thread.calls.is_inside_call(stack, SIGNAL_FRAME_BYTES) {
+    (!allocators_own).then(|| {
+        let flags = python::collecting_flag(process);
+        report::send(process, &Event { flags, ..report::event(process, kind::FREEING, block, 0) });
+    })
+}
+
+#[inline(always)]
+fn enter_allocation(registers: &Registers, signature: u8) -> Option<()> {
+    // Only the threads of traced processes are known.
+    let (tgid, tid) = current_ids();
+    let process = || value(PROCESSES.get_ptr_mut(tgid));
+    let thread = value(THREADS.get_ptr_mut(tid)).or_else(|| {
+        let process = process()?;
+        current_thread().or_else(|| report::lose_call(process))
+    });
+    let (Calls(calls), stack) = (&mut thread?.calls, registers.stack());
+    if calls.iter().any(|call| call.encloses(stack, SIGNAL_FRAME_BYTES)) {
         return None;
     }
-    if cookie.signature == signature::FREE {
-        let flags = python::collecting_flag(process);
-        report::send(process, &Event { flags, ..report::event(process, kind::FREEING, arguments[0], 0) });
-    } else {
-        let (size, pointer) = request(cookie.signature, arguments);
-        let caller = (caller.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16;
-        begin(
-            process,
-            &mut thread.calls,
-            Call { stack, size, pointer, id: 0, caller, signature: cookie.signature.into() },
-        );
+    // A call that is just returning looks abandoned too, so taking its place is the last resort.
+    let vacant = calls.iter().position(|place| place.stack == 0 || place.stack == stack);
+    let Some(index) = vacant.or_else(|| calls.iter().position(|place| !place.is_running())) else {
+        return report::lose_call(process()?);
+    };
+    let ((size, pointer), id) = (request(signature, registers.call_arguments()), tid << 2 | index as u32);
+    calls[at_most::<{ MOST_CALLS - 1 }>(index as u64)] = Call { stack, size, pointer, id, signature: signature.into() };
+    if pointer != 0 && signature != signature::POSIX_MEMALIGN {
+        let process = process()?;
+        report::send(process, &Event { call: id, ..report::event(process, kind::REALLOCATING, pointer, 0) });
     }
     Some(())
 }
@@ -147,25 +162,14 @@ fn request(signature: u8, [first, second, third]: [u64; 3]) -> (u64, u64) {
     }
 }
 
-#[inline(always)]
-fn begin(process: &mut Process, Calls(calls): &mut Calls, call: Call) {
-    // A call that is just returning looks abandoned too, so taking its place is the last resort.
-    let vacant = calls.iter().position(|place| place.stack == 0 || place.stack == call.stack);
-    let Some(index) = vacant.or_else(|| calls.iter().position(|place| !place.is_running())) else {
-        return report::lose_call(process);
-    };
-    let id = current_ids().1 << 2 | index as u32;
-    calls[at_most::<{ MOST_CALLS - 1 }>(index as u64)] = Call { id, ..call };
-    if call.pointer != 0 && call.signature != signature::POSIX_MEMALIGN.into() {
-        report::send(process, &Event { call: id, ..report::event(process, kind::REALLOCATING, call.pointer, 0) });
-    }
-}
-
 /// Nested calls return through here too, and match no stack pointer. A tail call returns twice with the same one.
 #[inline(always)]
 fn leave(registers: &Registers) -> Option<()> {
     let (stack, result) = (registers.stack_at_entry(), registers.result());
-    let place = known_thread()?.calls.0.iter_mut().find(|call| call.stack == stack)?;
+    let (tgid, tid) = current_ids();
+    let process = value(PROCESSES.get_ptr_mut(tgid))?;
+    process.probe_hits += 1;
+    let place = value(THREADS.get_ptr_mut(tid))?.calls.0.iter_mut().find(|call| call.stack == stack)?;
     let call = *place;
     place.stack = 0;
 
@@ -177,10 +181,10 @@ fn leave(registers: &Registers) -> Option<()> {
     if kind == kind::ALLOCATED && address == 0 {
         return None;
     }
-    let process = current_process()?;
-    let mut event = Event { call: call.id, caller: call.caller, ..report::event(process, kind, address, call.size) };
+    let caller = (registers.instruction().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16;
+    let mut event = Event { call: call.id, caller, ..report::event(process, kind, address, call.size) };
     if address != 0 {
-        event.weight = sampling::weigh_allocation(process, event.time_ns, call.size, call.caller);
+        event.weight = sampling::weigh_allocation(process, event.time_ns, call.size, caller);
     } else if call.size != 0 {
         event.flags = flag::FAILED;
     }

@@ -108,12 +108,6 @@ pub fn current_task() -> u64 {
 }
 
 #[inline(always)]
-pub fn random() -> u32 {
-    // SAFETY: the helper takes no arguments.
-    unsafe { helpers::bpf_get_prandom_u32() }
-}
-
-#[inline(always)]
 pub fn cpu() -> u32 {
     // SAFETY: the helper takes no arguments.
     unsafe { helpers::bpf_get_smp_processor_id() }

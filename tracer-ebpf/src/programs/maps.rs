@@ -76,6 +76,11 @@ pub fn current_thread() -> Option<&'static mut Thread> {
     })
 }
 
+#[inline(always)]
+pub fn tuned(index: u32) -> u64 {
+    TUNING.get(index).map_or(0, |&value| value)
+}
+
 /// Adds one and returns the new count.
 #[inline(always)]
 pub fn count(counter: u32) -> u64 {

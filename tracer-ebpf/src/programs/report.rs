@@ -17,9 +17,11 @@ pub fn event(process: &Process, kind: u8, address: u64, size: u64) -> Event {
     Event { time_ns, address, size, process: process.serial, losses, kind, ..Event::zeroed() }
 }
 
+/// Returns `None`, since whoever loses a call has nothing to go on with.
 #[inline(always)]
-pub fn lose_call(process: &mut Process) {
+pub fn lose_call<T>(process: &mut Process) -> Option<T> {
     fetch_add(&mut process.lost_calls, 1);
+    None
 }
 
 #[inline(always)]
@@ -29,7 +31,17 @@ pub fn send(process: &mut Process, event: &Event) {
     // The last sixteenth is kept for system calls, so that a flood of allocations leaves the mappings exact.
     let room = if is_system_call { capacity } else { capacity - capacity / 16 };
     let ring = RINGS.get(event.process & (option!(rings) - 1));
-    if !ring.is_some_and(|ring| write_lazily(ring, capacity, room, bytemuck::bytes_of(event))) {
+    let sent = ring.is_some_and(|ring| {
+        // Asking the ring is a helper call, so while it has much room that is done only now and then.
+        let before = process.ring_unread;
+        process.sent += 1;
+        if process.sent.is_multiple_of(32) || before >= capacity / 2 {
+            process.ring_unread = unread(ring);
+        }
+        let now = process.ring_unread;
+        now < room && write(ring, bytemuck::bytes_of(event), wakeup(capacity, before, now))
+    });
+    if !sent {
         match event.kind {
             _ if is_system_call => fetch_add(&mut process.lost_system_calls, 1),
             kind::TOUCHED | kind::COPIED => count(counter::LOST_FAULTS),
@@ -83,11 +95,15 @@ pub fn offer_news(record: &[u8]) -> bool {
 /// The reader comes by itself many times a second. A wake-up costs an interrupt, so there is one only as the ring
 /// passes an eighth of its size.
 #[inline(always)]
+fn wakeup(capacity: u64, unread_before: u64, unread_after: u64) -> u32 {
+    if (unread_before..unread_after).contains(&(capacity / 8)) { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }
+}
+
+#[inline(always)]
 fn write_lazily<Ring>(ring: &Ring, capacity: u64, room: u64, record: &[u8]) -> bool {
     const RECORD_HEADER: u64 = 8;
     let unread = unread(ring);
-    let passes = (capacity / 8).wrapping_sub(unread) <= record.len() as u64 + RECORD_HEADER;
-    unread < room && write(ring, record, if passes { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP })
+    unread < room && write(ring, record, wakeup(capacity, unread, unread + RECORD_HEADER + record.len() as u64))
 }
 
 #[inline(always)]

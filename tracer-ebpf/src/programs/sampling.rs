@@ -6,8 +6,7 @@
 use alloctop_ebpf::event::LARGE;
 use alloctop_ebpf::state::{Process, Rate, tuning};
 
-use crate::bpf::random;
-use crate::maps::TUNING;
+use crate::maps::tuned;
 
 /// Calls of one caller and size are all taken up to about half this many a second.
 const RARE_CALLS: u32 = 4;
@@ -19,7 +18,7 @@ pub fn weigh_allocation(process: &mut Process, time_ns: u64, size: u64, caller: 
     }
     let second = time_ns >> 30;
     let by_rate = period(&mut process.calls, second, size, tuned(tuning::ALLOCATION_STACKS));
-    draw(by_rate.min(period_of_kind(process, second, size, caller)))
+    draw(by_rate.min(period_of_kind(process, second, size, caller)), time_ns, &process.calls)
 }
 
 #[inline(always)]
@@ -27,18 +26,16 @@ pub fn weigh_system_call(process: &mut Process, time_ns: u64, size: u64) -> u32 
     if option!(all_stacks) != 0 {
         return 1;
     }
-    draw(period(&mut process.system_calls, time_ns >> 30, size, tuned(tuning::SYSTEM_CALL_STACKS)))
+    let period = period(&mut process.system_calls, time_ns >> 30, size, tuned(tuning::SYSTEM_CALL_STACKS));
+    draw(period, time_ns, &process.system_calls)
 }
 
 #[inline(always)]
 pub fn weigh_fault(process: &mut Process, time_ns: u64, size: u64) -> u32 {
-    let period = period(&mut process.faults, time_ns >> 30, size, tuned(tuning::FAULT_STACKS));
-    (u64::from(draw(period)) * (tuned(tuning::FAULT_WEIGHT) & 0xffff)).min(u32::MAX.into()) as u32
-}
-
-#[inline(always)]
-fn tuned(index: u32) -> u64 {
-    TUNING.get(index).map_or(0, |&value| value)
+    let budget = if option!(all_stacks) == 0 { tuned(tuning::FAULT_STACKS) } else { u64::MAX };
+    let period = period(&mut process.faults, time_ns >> 30, size, budget);
+    (u64::from(draw(period, time_ns, &process.faults)) * (tuned(tuning::FAULT_WEIGHT) & 0xffff)).min(u32::MAX.into())
+        as u32
 }
 
 /// The period that yields `budget` samples a second by count or by bytes, whichever favours this event.
@@ -66,8 +63,10 @@ fn period_of_kind(process: &mut Process, second: u64, size: u64, caller: u16) ->
     (count / RARE_CALLS).into()
 }
 
+/// The time and the count, well stirred, are as good as the kernel's random numbers and cost no helper call.
 #[inline(always)]
-fn draw(period: u64) -> u32 {
-    let period = period.clamp(1, 1 << 24);
-    if (u64::from(random()) * period) >> 32 == 0 { period as u32 } else { 0 }
+fn draw(period: u64, time_ns: u64, rate: &Rate) -> u32 {
+    let stir = |bits: u64| (bits ^ bits >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let (random, period) = (stir(stir(stir(time_ns) ^ rate.count)) >> 32, period.clamp(1, 1 << 24));
+    if (random * period) >> 32 == 0 { period as u32 } else { 0 }
 }

@@ -177,7 +177,16 @@ impl Follower {
             },
         };
         let (pid, ppid, heap_top, command) = (life.pid, life.ppid, life.heap_top, process.command.clone());
-        let birth = Birth { pid, ppid, parent: parent.map(|(serial, _)| *serial), forked, name, command, heap_top };
+        let birth = Birth {
+            pid,
+            ppid,
+            parent: parent.map(|(serial, _)| *serial),
+            forked,
+            launched: self.held == Some(pid),
+            name,
+            command,
+            heap_top,
+        };
         self.news.push(News::Born { process: serial, time_ns: life.time_ns, birth });
         if process.has_other_allocator {
             self.tell(serial, life.time_ns, Change::Incomplete);

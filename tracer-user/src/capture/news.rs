@@ -32,6 +32,8 @@ pub struct Birth {
     pub parent: Option<u32>,
     /// False for a process that is older than the trace.
     pub forked: bool,
+    /// A command that we started: adopted like an older process, but with no memory older than the trace.
+    pub launched: bool,
     pub name: String,
     pub command: String,
     pub heap_top: u64,

@@ -14,7 +14,7 @@ use super::{FAILURE, complain, say};
 use crate::error::problem;
 use crate::launch::Program;
 use crate::output::is_closed_pipe;
-use crate::snapshot::{Ending, Mode, ProcessId, Snapshot, Update};
+use crate::snapshot::{Ending, Mode, Snapshot, Update};
 use crate::views::format::safe;
 use crate::views::labels;
 use crate::views::tui::{self, Screen};
@@ -112,11 +112,7 @@ impl<'a> Trace<'a> {
         }
     }
 
-    fn take(&mut self, mut update: Update) {
-        // The session finds a held command as it finds any process, but none of its memory is older than the trace.
-        for (_, info) in update.processes.iter_mut().filter(|(id, _)| self.launched.is_some() && *id == ProcessId(0)) {
-            info.started_ns = info.started_ns.max(1);
-        }
+    fn take(&mut self, update: Update) {
         self.snapshot.apply(&update);
         let failure = self.outputs.record(&update);
         if let Some(screen) = &self.screen {

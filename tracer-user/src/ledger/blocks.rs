@@ -1,6 +1,7 @@
 //! A process's malloc blocks by address, in sixteen bytes each unless they carry a stack.
 
-use foldhash::HashMap;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 
 use super::sites::Share;
 
@@ -21,9 +22,32 @@ pub struct Held {
 #[derive(Default)]
 pub struct Blocks {
     /// The era and the size; or [`SAMPLED`] and an index into `sampled`.
-    packed: HashMap<u64, u64>,
+    packed: HashMap<u64, u64, BuildHasherDefault<NearbyHasher>>,
     sampled: Vec<Held>,
     vacant: Vec<u32>,
+}
+
+/// Keeps the blocks of one page near each other in the table, as they are in time, which spares cache misses.
+#[derive(Default)]
+struct NearbyHasher(u64);
+
+impl Hasher for NearbyHasher {
+    #[inline]
+    fn write_u64(&mut self, address: u64) {
+        // The table picks a bucket by the low bits, and tells its keys apart by the top seven.
+        const TAG: u64 = 0x7f << 57;
+        let stir = |bits: u64| bits.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let bucket = (stir(address >> 12) >> 24) + (address >> 4 & 0xff) * 3;
+        self.0 = stir(address) & TAG | bucket;
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(self.0 ^ u64::from(byte)));
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
 }
 
 impl Blocks {

@@ -87,6 +87,8 @@ struct Run {
     pages: BTreeMap<u64, (bool, bool)>,
     totals: CallFigures,
     exact: bool,
+    /// Blocks, their bytes, and the sampled estimate of those.
+    carried: Option<[u64; 3]>,
     /// The most held at once, and the sampled estimate at that moment.
     peak: (u64, u64),
 }
@@ -98,7 +100,7 @@ impl Run {
         ledger.apply(process, 0, Event::Probed { after_gap: false });
         snapshot.apply(&Update { processes: vec![(process, ProcessInfo::default())], ..Update::default() });
         let (losses, blocks, pages, totals, peak) = Default::default();
-        Self { ledger, process, snapshot, time_ns: 0, losses, blocks, pages, totals, exact: true, peak }
+        Self { ledger, process, snapshot, time_ns: 0, losses, blocks, pages, totals, exact: true, carried: None, peak }
     }
 
     fn send(&mut self, event: Event) {
@@ -111,6 +113,10 @@ impl Run {
         blocks.map(|block| block.size * if weighted { block.weight } else { 1 }).sum()
     }
 
+    fn live_bytes(&self, weighted: bool) -> u64 {
+        self.bytes(true, weighted) + self.carried.unwrap_or_default()[1 + usize::from(weighted)]
+    }
+
     fn mapped(&self, with_owned: bool) -> u64 {
         self.pages.values().filter(|&&(accessible, owned)| accessible && (with_owned || !owned)).count() as u64 * PAGE
     }
@@ -120,10 +126,10 @@ impl Run {
     }
 
     fn note_peak(&mut self) {
-        let held = self.bytes(true, false) + self.mapped(false);
-        self.totals.peak_live_bytes = self.totals.peak_live_bytes.max(self.bytes(true, false));
+        let held = self.live_bytes(false) + self.mapped(false);
+        self.totals.peak_live_bytes = self.totals.peak_live_bytes.max(self.live_bytes(false));
         if held > self.peak.0 {
-            self.peak = (held, self.bytes(true, true) + self.mapped(false));
+            self.peak = (held, self.live_bytes(true) + self.mapped(false));
         }
     }
 
@@ -213,12 +219,16 @@ impl Run {
                 self.send(Event::Unprobed);
                 self.send(Event::Freeing { address: 1, collecting: false });
                 self.send(Event::Probed { after_gap: false });
+                // What was live when the first window closed stands until a census says otherwise.
+                let blocks = self.blocks.values().filter(|block| block.known).count() as u64;
+                self.carried.get_or_insert([blocks, self.bytes(true, false), self.bytes(true, true)]);
                 self.lose_sight();
             }
             Step::Exec => {
                 self.send(Event::Executed { heap_top: 0 });
                 self.send(Event::Probed { after_gap: true });
                 (self.blocks, self.pages) = Default::default();
+                self.carried = self.carried.map(|_| [0; 3]);
             }
             Step::Publish => self.compare(),
         }
@@ -232,8 +242,8 @@ impl Run {
         let figures = &self.snapshot.processes[self.process].figures;
         let blocks = |known| self.blocks.values().filter(|block| block.known == known).count() as u64;
         let expected = CallFigures {
-            live_blocks: blocks(true),
-            live_bytes: self.bytes(true, false),
+            live_blocks: blocks(true) + self.carried.unwrap_or_default()[0],
+            live_bytes: self.live_bytes(false),
             unknown_blocks: blocks(false),
             unknown_bytes: self.bytes(false, false),
             ..self.totals
@@ -244,7 +254,7 @@ impl Run {
 
         let sites = || self.snapshot.sites.rows().iter();
         let total = |metric: Metric| sites().map(|(site, figures)| metric.weigh(site, figures)).sum::<u64>();
-        assert_eq!(total(Metric::Live), self.bytes(true, true) + self.mapped(false));
+        assert_eq!(total(Metric::Live), self.live_bytes(true) + self.mapped(false));
         assert_eq!(total(Metric::Peak), self.peak.1);
         assert_eq!(sites().map(|(_, figures)| figures.unknown_bytes).sum::<u64>(), self.bytes(false, true));
         for (site, figures) in sites() {
@@ -287,4 +297,36 @@ fn a_process_that_was_never_probed_has_no_call_figures() {
     ledger.apply(process, 70, Event::Exited);
     let figures = ledger.figures(process, 100);
     assert_eq!((figures.calls, figures.gap_ns, figures.exact), (None, Some(70), false));
+}
+
+#[test]
+fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
+    use crate::snapshot::survey::{Blocks, SizeClass};
+
+    let (mut run, [leak, churn, unseen]) = (Run::new(), [1, 2, 3].map(StackId));
+    let heap = |counts: [u64; 3]| -> Vec<_> {
+        let class = |size| SizeClass::of_request(size);
+        [104, 5000, 504]
+            .into_iter()
+            .zip(counts)
+            .map(|(size, count)| Blocks { class: class(size), count, bytes: count * (size + 8) })
+            .collect()
+    };
+    run.ledger.hold_to_census(run.process, &heap([70, 1, 0]), unseen);
+    for window in 0..10 {
+        for (address, size, stack) in [(100 + window, 100, leak), (200 + window, 5000, churn)] {
+            let sample = Some(Sample { stack, weight: 1, taken: true });
+            run.send(Event::Allocated(Block { address, size, caller: 0, sample }));
+        }
+        for event in [Event::Unprobed, Event::Unseen { thousandths: 9000 }, Event::Probed { after_gap: false }] {
+            run.send(event);
+        }
+    }
+    run.ledger.hold_to_census(run.process, &heap([170, 1, 6]), unseen);
+    let mut update = Update::default();
+    run.ledger.publish(run.time_ns, &mut update);
+    run.snapshot.apply(&update);
+    let live = |stack| run.snapshot.sites.rows().iter().find(|(site, _)| site.stack == stack).unwrap().1.live_bytes;
+    assert_eq!([leak, churn, unseen].map(live), [100 * 100, 0, 6 * 504]);
+    assert_eq!(run.snapshot.processes[run.process].figures.calls.unwrap().live_bytes, 100 * 100 + 6 * 504);
 }

@@ -104,7 +104,7 @@ impl Aggregator {
     }
 
     fn born(&mut self, serial: u32, time_ns: u64, birth: Birth) {
-        let Birth { pid, ppid, parent, forked, name, command, heap_top } = birth;
+        let Birth { pid, ppid, parent, forked, launched, name, command, heap_top } = birth;
         let parent = parent.and_then(|parent| self.living.get(&parent));
         let mut code_map = CodeMap::default();
         if let Some(parent) = parent.filter(|_| forked) {
@@ -119,7 +119,7 @@ impl Aggregator {
             }
         }
         let id = self.books.ledger.open_account(time_ns, heap_top, forked);
-        let started_ns = if forked { self.books.since_start(time_ns) } else { 0 };
+        let started_ns = if forked || launched { self.books.since_start(time_ns).max(1) } else { 0 };
         let info = ProcessInfo { pid, ppid, parent: parent.map(|it| it.id), name, command, started_ns, exit: None };
         self.books.update.processes.push((id, info.clone()));
         self.books.watcher.watch(id, pid);

@@ -2,8 +2,11 @@
 
 use super::ProcessFigures;
 
-/// When this many are kept, every other one is dropped. More than twice the widest chart.
+/// When a process has this many, every other one is dropped. More than twice the widest chart.
 const MOST_POINTS: usize = 1024;
+/// In a large tree each process keeps its share of this many, down to a floor.
+const POINTS_OF_ALL: usize = 32_768;
+const LEAST_POINTS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Point {
@@ -25,7 +28,7 @@ pub struct History {
 }
 
 impl History {
-    pub(super) fn push(&mut self, time_ns: u64, figures: &ProcessFigures) {
+    pub(super) fn push(&mut self, time_ns: u64, figures: &ProcessFigures, processes: usize) {
         let point = || Point { time_ns, figures: figures.clone() };
         if figures.breakdown.is_some() {
             self.first_survey.get_or_insert_with(|| point().into());
@@ -38,7 +41,7 @@ impl History {
             self.points.push(replaced.clone());
         }
         self.previous = Some(replaced);
-        if self.points.len() >= MOST_POINTS {
+        if self.points.len() >= (POINTS_OF_ALL / processes).clamp(LEAST_POINTS, MOST_POINTS) {
             self.points = self.points.iter().step_by(2).cloned().collect();
             self.spacing_ns = time_ns.saturating_sub(self.points[0].time_ns) / self.points.len() as u64;
         }

@@ -68,9 +68,9 @@ impl Snapshot {
             self.processes[*id].mappings.push(mapping.clone());
         }
         for (id, figures) in &update.process_figures {
-            let process = &mut self.processes[*id];
+            let (processes, process) = (self.processes.len(), &mut self.processes[*id]);
             process.figures = figures.clone();
-            process.history.push(update.time_ns, figures);
+            process.history.push(update.time_ns, figures, processes);
         }
         for site in &update.sites {
             self.sites.push((*site, SiteFigures::default()));

@@ -4,10 +4,10 @@ mod text;
 
 use alloctop_ebpf::event::{MOST_PYTHON_FRAMES, flag};
 use alloctop_ebpf::python::{FIRST_MARKER_OWNER, OBJECT_BYTES, PythonFrame, PythonLayout};
-use alloctop_ebpf::state::Process;
+use alloctop_ebpf::state::{Process, tuning};
 
 use crate::bpf::{at_most, copy_user, current_task, read_user};
-use crate::maps::{PYTHONS, value};
+use crate::maps::{PYTHONS, tuned, value};
 use crate::scratch::{Scratch, slot};
 
 /// Thread states and interpreters that are looked through for the current thread's.
@@ -53,6 +53,9 @@ fn word(base: u64, offset: u32) -> u64 {
 /// [`flag::COLLECTING`] if the current thread is running the cyclic collector.
 #[inline(always)]
 pub fn collecting_flag(process: &Process) -> u8 {
+    if tuned(tuning::ANY_PYTHON) == 0 {
+        return 0;
+    }
     let Some(layout) = value(PYTHONS.get_ptr_mut(process.image)) else { return 0 };
     let interpreter = word(layout.runtime + 8, layout.runtime_interpreters);
     if interpreter == 0 || read_user::<u32>(interpreter + u64::from(layout.interpreter_collecting)) == 0 {

@@ -11,7 +11,7 @@ use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd};
 
 use alloctop_ebpf::python::PythonLayout;
-use alloctop_ebpf::state::{MOST_RINGS, Options, Process, counter};
+use alloctop_ebpf::state::{MOST_RINGS, Options, Process, counter, tuning};
 use anyhow::{Context, Result};
 use aya::maps::{Array, ArrayOfMaps, HashMap, Map, MapData, RingBuf};
 use aya::programs::links::FdLink;
@@ -140,6 +140,7 @@ impl Kernel {
     }
 
     pub fn set_python(&mut self, image: u32, layout: Option<PythonLayout>) {
+        self.tune(tuning::ANY_PYTHON, 1);
         // Either fails only when the map is full or the entry gone, and then stacks are merely native.
         let _ = match layout {
             Some(layout) => self.pythons.insert(image, Plain(layout), 0),

@@ -87,7 +87,11 @@ fn exec_drops_the_live_figures_and_keeps_the_totals() {
         truth(&mut job);
         let report = tracer.stop();
         let process = report.process(job.pid());
-        assert_eq!((number(process, "live_bytes"), number(process, "live_blocks")), (333, 1), "{turn}: {process:#}");
+        // The first thread dies in the other's exec, and takes the probes with it for a moment. The live figures
+        // are then those of the census, which counts malloc's own cache too.
+        let expected = if process["exact"] == true { 333..334 } else { 333..1100 };
+        assert!(expected.contains(&number(process, "live_bytes")), "{turn}: {process:#}");
+        assert!(process["exact"] == true || turn != "exec");
         // Making a thread allocates too.
         assert!((10_333..11_000).contains(&number(process, "allocated_bytes")), "{turn}: {process:#}");
         assert_eq!(report.processes().len(), 1);

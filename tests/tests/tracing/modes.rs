@@ -14,7 +14,7 @@ fn faults_tell_first_touch_from_copying_and_are_weighed_in_bytes() {
     }
     let mut job = start("touches.c", &[]);
     // A budget that keeps the hooks on whatever other tests do to the machine, and stacks on every fault.
-    let tracer = Tracer::attach(job.pid(), &["--mode", "light", "--budget", "1000", "--stacks", "all"]);
+    let tracer = Tracer::attach(job.pid(), &["--mode", "light", "--budget", "1000"]);
     job.send("go");
     let truth = truth(&mut job);
     let report = tracer.stop();

@@ -1,6 +1,10 @@
 //! x86-64's calling conventions and system call numbers.
 
+use core::mem::offset_of;
+
 use alloctop_ebpf::event::Registers;
+
+use crate::bpf::read_kernel;
 
 pub const PAGE: u64 = 4096;
 
@@ -11,8 +15,8 @@ pub const BRK: u64 = 12;
 pub const MREMAP: u64 = 25;
 pub const MADVISE: u64 = 28;
 
-pub const SYSTEM_CALL_NUMBER: u64 = core::mem::offset_of!(Registers, orig_rax) as u64;
-pub const INSTRUCTION_POINTER: u64 = core::mem::offset_of!(Registers, rip) as u64;
+pub const SYSTEM_CALL_NUMBER: u64 = offset_of!(Registers, orig_rax) as u64;
+pub const INSTRUCTION_POINTER: u64 = offset_of!(Registers, rip) as u64;
 
 /// Takes the place of the number while the kernel handles an exception.
 pub const NOT_A_SYSTEM_CALL: u64 = u64::MAX;
@@ -26,25 +30,17 @@ pub const SIGNAL_FRAME_BYTES: u64 = 1024;
 
 pub trait Convention {
     fn call_arguments(&self) -> [u64; 3];
-    fn system_call_arguments(&self) -> [u64; 6];
     fn result(&self) -> u64;
     fn instruction(&self) -> u64;
     fn stack(&self) -> u64;
     /// Just after a return: what the stack pointer was when the function was entered.
     fn stack_at_entry(&self) -> u64;
-    /// 32-bit code numbers its system calls differently.
-    fn is_64_bit(&self) -> bool;
 }
 
 impl Convention for Registers {
     #[inline(always)]
     fn call_arguments(&self) -> [u64; 3] {
         [self.rdi, self.rsi, self.rdx]
-    }
-
-    #[inline(always)]
-    fn system_call_arguments(&self) -> [u64; 6] {
-        [self.rdi, self.rsi, self.rdx, self.r10, self.r8, self.r9]
     }
 
     #[inline(always)]
@@ -66,9 +62,13 @@ impl Convention for Registers {
     fn stack_at_entry(&self) -> u64 {
         self.rsp - 8
     }
+}
 
-    #[inline(always)]
-    fn is_64_bit(&self) -> bool {
-        self.cs as u16 == 0x33
-    }
+/// The arguments and the stack pointer of the system call whose registers are saved at this address; `None` for
+/// 32-bit code, which numbers its calls differently. All the registers would take a third of the eBPF stack.
+#[inline(always)]
+pub fn system_call(registers: u64) -> Option<([u64; 6], u64)> {
+    let [cs, _, rsp] = read_kernel::<[u64; 3]>(registers + offset_of!(Registers, cs) as u64);
+    let [r10, r9, r8, _, _, rdx, rsi, rdi] = read_kernel::<[u64; 8]>(registers + offset_of!(Registers, r10) as u64);
+    (cs as u16 == 0x33).then_some(([rdi, rsi, rdx, r10, r8, r9], rsp))
 }

@@ -71,8 +71,9 @@ extern "C" fn send_with_stack(index: u64, image: u64) -> u64 {
     let Some(scratch) = slot(index) else { return 0 };
     let Some(ring) = RINGS.get(scratch.record.event.process & (option!(rings) - 1)) else { return 0 };
     let capacity = option!(ring_bytes).into();
-    // Stacks get half of the ring, so that a flood of them loses no event.
-    let record = if unread(ring) < capacity / 2 { stack::take(index, image) } else { None };
+    // Stacks get half of the ring, so that a flood of them loses no event, and those of faults a quarter.
+    let room = if scratch.record.event.kind >= kind::TOUCHED { capacity / 4 } else { capacity / 2 };
+    let record = if unread(ring) < room { stack::take(index, image) } else { None };
     record.is_some_and(|record| write_lazily(ring, capacity, capacity, record)).into()
 }
 

@@ -32,8 +32,7 @@ pub fn weigh_system_call(process: &mut Process, time_ns: u64, size: u64) -> u32 
 
 #[inline(always)]
 pub fn weigh_fault(process: &mut Process, time_ns: u64, size: u64) -> u32 {
-    let budget = if option!(all_stacks) == 0 { tuned(tuning::FAULT_STACKS) } else { u64::MAX };
-    let period = period(&mut process.faults, time_ns >> 30, size, budget);
+    let period = period(&mut process.faults, time_ns >> 30, size, tuned(tuning::FAULT_STACKS));
     (u64::from(draw(period, time_ns, &process.faults)) * (tuned(tuning::FAULT_WEIGHT) & 0xffff)).min(u32::MAX.into())
         as u32
 }

@@ -12,12 +12,14 @@ use crate::python::PythonWalk;
 
 pub const PYTHON_BYTES: usize = MOST_PYTHON_FRAMES * size_of::<PythonFrame>();
 
+/// Small fields come first. Past 32 KiB each field's address takes a register, and those spill to the stack, of
+/// which a whole chain of calls may use only 512 bytes.
 #[repr(C)]
 pub struct Scratch {
     claimed: u64,
-    pub record: SampledEvent,
-    pub python: PythonWalk,
     pub path: PathWalk,
+    pub python: PythonWalk,
+    pub record: SampledEvent,
 }
 
 #[repr(C)]

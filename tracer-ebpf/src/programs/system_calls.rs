@@ -3,12 +3,12 @@
 //! Where the kernel allows, each has hooks of its own, which cost other calls nothing. Else two tracepoints see
 //! every system call and pick these out.
 
-use alloctop_ebpf::event::{Event, Registers, flag, kind};
+use alloctop_ebpf::event::{Event, flag, kind};
 use alloctop_ebpf::state::Process;
 use aya_ebpf::macros::{fentry, fexit, raw_tracepoint};
 use aya_ebpf::programs::{FEntryContext, FExitContext, RawTracePointContext};
 
-use crate::arch::{self, Convention, PAGE};
+use crate::arch::{self, PAGE};
 use crate::bpf::{argument, current_ids, read_kernel, saved_registers};
 use crate::maps::current_process;
 use crate::{allocator, code, python, report, sampling};
@@ -65,8 +65,7 @@ narrow_hooks! {
 #[inline(always)]
 fn current_call() -> Option<(&'static mut Process, [u64; 6], u64)> {
     let process = current_process()?;
-    let registers = read_kernel::<Registers>(saved_registers());
-    registers.is_64_bit().then(|| (process, registers.system_call_arguments(), registers.stack()))
+    arch::system_call(saved_registers()).map(|(arguments, stack)| (process, arguments, stack))
 }
 
 #[inline(always)]

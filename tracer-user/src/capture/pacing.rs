@@ -23,6 +23,7 @@ const TURN_NS: u64 = 5_000_000_000;
 /// Processes that ran out of budget wake only while fewer than this many others are in a window that they just began.
 const MOST_WAKING: usize = 4;
 const NEW_WINDOW_NS: u64 = 200_000_000;
+const USUAL_BUDGET: f64 = 0.05;
 const SHORT_TICK_MS: u8 = 5;
 const LONG_TICK_MS: u8 = 50;
 
@@ -93,10 +94,11 @@ impl Pacing {
             self.hit_ns = Some(kernel.measure_probe_ns() * COST_OVER_TRIAL);
             log::info!("a probed call costs about {:.0} ns", self.hit_ns.unwrap_or(0.0));
         }
-        // Each stack costs the target some microseconds, and us some more.
+        // Each stack costs the target some microseconds, and us some more. These are for the default budget.
         let (allocations, system_calls, faults) =
-            if self.mode == Mode::Exact { (500, 2000, 100) } else { (150, 150, 50) };
-        let share = |most: u64| (most * 8 / processes.max(1) as u64).clamp(most / 25, most);
+            if self.mode == Mode::Exact { (500, 2000, 300) } else { (150, 150, 200) };
+        let scale = self.rate / (USUAL_BUDGET * share::PROBES) * (8.0 / processes.max(1) as f64).clamp(0.04, 1.0);
+        let share = |usual: u32| (f64::from(usual) * scale).ceil() as u64;
         kernel.tune(tuning::ALLOCATION_STACKS, share(allocations));
         kernel.tune(tuning::SYSTEM_CALL_STACKS, share(system_calls));
         kernel.tune(tuning::FAULT_STACKS, share(faults));

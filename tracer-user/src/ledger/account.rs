@@ -18,6 +18,7 @@ pub struct Account {
     calls: CallFigures,
     blocks: Blocks,
     era: u32,
+    just_freed: [u64; 8],
     /// The address that each running realloc was given, and its block if we knew it.
     reallocating: HashMap<u32, (u64, Option<Held>)>,
     space: Space,
@@ -47,6 +48,7 @@ impl Account {
             calls: CallFigures::default(),
             blocks: Blocks::default(),
             era: 0,
+            just_freed: [0; 8],
             reallocating: HashMap::default(),
             space,
             released_bytes: 0,
@@ -73,7 +75,12 @@ impl Account {
             Event::Allocated(block) => self.allocate(sites, time_ns, block),
             Event::Freeing { address, collecting } => {
                 let block = self.blocks.remove(address);
-                self.free(sites, time_ns, block, collecting);
+                // Newer glibcs start a thread's first free over again, once they have made its cache.
+                if block.is_some() || !self.just_freed.contains(&address) {
+                    self.free(sites, time_ns, block, collecting);
+                    let frees = self.calls.frees + self.calls.unmatched_frees;
+                    self.just_freed[frees as usize % self.just_freed.len()] = address;
+                }
             }
             _ if self.has_exited() => {}
             _ => self.apply_rarer(sites, time_ns, event),
@@ -125,9 +132,11 @@ impl Account {
             Event::Incomplete => self.incomplete = true,
             Event::Lost(losses) => self.count_losses(sites, losses),
             Event::Executed { heap_top } => {
+                self.windows.any_closed &= !self.coverage.is_probed();
                 self.coverage.exec(time_ns);
                 self.book.drop_everything(sites);
                 self.windows.start_empty_heap();
+                self.just_freed = [0; 8];
                 self.space.restart(HeapTop { first: heap_top, last: heap_top, ..self.space.heap_top });
                 (self.blocks, self.reallocating) = Default::default();
                 self.calls =
@@ -237,7 +246,7 @@ impl Account {
     /// Any block may be freed unseen now, and must not pass for a leak. With `carry`, those that are live count as
     /// live until the next census says better.
     fn end_era(&mut self, sites: &mut Sites, carry: bool) {
-        self.era = (self.era + 1) & ERA_MASK;
+        (self.era, self.just_freed) = ((self.era + 1) & ERA_MASK, [0; 8]);
         let calls = &mut self.calls;
         let live =
             Tally { count: std::mem::take(&mut calls.live_blocks), bytes: std::mem::take(&mut calls.live_bytes) };

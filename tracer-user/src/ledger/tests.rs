@@ -185,6 +185,8 @@ impl Run {
             }
             Step::Allocate { .. } => {}
             Step::Free { address } => {
+                // No program frees an address twice, so one that is not known is a new one.
+                let address = if self.blocks.contains_key(&address) { address } else { 1000 + self.time_ns };
                 let block = self.blocks.remove(&address);
                 self.count_free(block);
                 self.send(Event::Freeing { address, collecting: false });
@@ -228,7 +230,7 @@ impl Run {
                 self.send(Event::Executed { heap_top: 0 });
                 self.send(Event::Probed { after_gap: true });
                 (self.blocks, self.pages) = Default::default();
-                self.carried = self.carried.map(|_| [0; 3]);
+                self.carried = None;
             }
             Step::Publish => self.compare(),
         }

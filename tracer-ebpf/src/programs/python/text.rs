@@ -81,7 +81,8 @@ extern "C" fn hash_code_text(index: u64, part: u64, mut hash: u64) -> u64 {
             unsafe { core::ptr::write_volatile(word, 0) };
         }
         let read = copy_user(&mut cast_slice_mut(piece)[..length], address);
-        hash = piece.iter().fold(hash, |hash, &word| mix(hash, word));
+        // SAFETY: a reference is valid for reads. Plain ones would all be made first, and spilled to the stack.
+        hash = piece.iter().fold(hash, |hash, word| mix(hash, unsafe { core::ptr::read_volatile(word) }));
         read
     };
     whole &= hash_piece(contents.address, at_most::<PIECE_BYTES>(contents.bytes));

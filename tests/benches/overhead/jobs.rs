@@ -33,6 +33,11 @@ pub fn cpu_seconds(pid: u32) -> f64 {
     Duration::from(clock.now().unwrap()).as_secs_f64()
 }
 
+pub fn user_seconds(pid: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    stat.rsplit(") ").next().unwrap().split(' ').nth(11).unwrap().parse::<f64>().unwrap() / 100.0
+}
+
 pub fn peak_rss_mb(pid: u32) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use alloctop_tests::{Tracer, number, sum};
 
-use crate::jobs::Loops;
+use crate::jobs::{Loops, user_seconds, with_children};
 use crate::tools::Tool;
 use crate::{Results, rounds};
 
@@ -51,27 +51,29 @@ pub fn others() {
     }
 }
 
+/// Cores are all in use, so the share of their time that goes to the job's own work is what tracing leaves of it.
+/// That share is read from the kernel, which is steadier than the job's speed on a virtual machine.
 pub fn busy_workers() {
     let mut results = Results::default();
     for workers in [16, 64] {
         let mut job = Loops::start(workers, "busy");
-        let pid = job.0.pid();
-        let mut rate = |seconds| {
-            let (start, before) = (Instant::now(), job.run("total", 0));
+        let pids = with_children(job.0.pid());
+        let mut run = |seconds| {
+            let user_seconds = || pids.iter().map(|&pid| user_seconds(pid)).sum::<f64>();
+            let (start, rounds, user) = (Instant::now(), job.run("total", 0), user_seconds());
             std::thread::sleep(Duration::from_secs(seconds));
-            (job.run("total", 0) - before) / start.elapsed().as_secs_f64()
+            [job.run("total", 0) - rounds, user_seconds() - user].map(|more| more / start.elapsed().as_secs_f64())
         };
-        let mut before = rate(4);
         for _ in 0..rounds(3) {
-            let attached = Tool::Auto.attach(pid);
-            let during = rate(15);
+            let before = run(3);
+            let attached = Tool::Auto.attach(pids[0]);
+            let during = run(17);
             let report = attached.stop().unwrap();
-            let after = rate(4);
-            results.add(format!("{workers} busy workers, Auto: time / untraced"), (before + after) / 2.0 / during);
+            results.add(format!("{workers} busy workers, Auto: time / untraced, by speed"), before[0] / during[0]);
+            results.add(format!("{workers} busy workers, Auto: the same by user time"), before[1] / during[1]);
             let estimate = sum(report.processes().iter().filter(|it| it["allocations"].is_u64()), "allocations") as f64;
             let estimate = estimate * 1e9 / number(&report, "duration_ns") as f64;
-            results.add(format!("{workers} busy workers, Auto: call rate / true rate"), estimate / during);
-            before = after;
+            results.add(format!("{workers} busy workers, Auto: call rate / true rate"), estimate / during[0]);
         }
     }
 }

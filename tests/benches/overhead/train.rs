@@ -1,64 +1,87 @@
 //! `tests/cases/train.py`: a trainer that makes some 300,000 allocations a second, and its two workers.
 
+use std::path::Path;
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use alloctop_tests::{Job, case, number, python};
+use alloctop_tests::{Job, case, eventually, number, python};
 
 use crate::jobs::{cpu_seconds, peak_rss_mb};
 use crate::tools::Tool;
 use crate::{Results, rounds};
 
 /// The job prints a line for each.
-const STEPS: f64 = 100.0;
+const STEPS_A_LINE: f64 = 100.0;
 
-/// Seconds for each step, over so many whole lines from the next one on.
-fn step_seconds(job: &mut Job, lines: u32) -> f64 {
-    // Lines that were printed meanwhile come at once.
-    let mut start = Instant::now();
-    while job.wait_for("t=").is_empty() || std::mem::replace(&mut start, Instant::now()).elapsed().as_millis() < 20 {}
-    (0..lines).for_each(|_| drop(job.wait_for("t=")));
-    start.elapsed().as_secs_f64() / (f64::from(lines) * STEPS)
+struct Trainer {
+    pid: u32,
+    lines: Arc<Mutex<Vec<Instant>>>,
 }
 
-/// One job runs throughout, untraced before and after each tool.
+impl Trainer {
+    fn start(python: &Path) -> Self {
+        let mut job = Job::spawn(Command::new(python).arg(case("train.py")).args(["--steps", "1000000"]));
+        job.wait_for("ready");
+        let trainer = Self { pid: job.pid(), lines: Arc::new(Mutex::new(vec![Instant::now()])) };
+        let lines = Arc::downgrade(&trainer.lines);
+        std::thread::spawn(move || {
+            while let (_, Some(lines)) = (job.wait_for("t="), lines.upgrade()) {
+                lines.lock().unwrap().push(Instant::now());
+            }
+        });
+        trainer
+    }
+
+    fn steps_between(&self, start: Instant, end: Instant) -> f64 {
+        let steps_at = |time| {
+            eventually("the next line", || {
+                let lines = self.lines.lock().unwrap();
+                let next = lines.iter().position(|line| *line > time)?;
+                let part = (time - lines[next - 1]).div_duration_f64(lines[next] - lines[next - 1]);
+                Some((next as f64 + part) * STEPS_A_LINE)
+            })
+        };
+        steps_at(end) - steps_at(start)
+    }
+}
+
+/// A virtual machine's speed drifts by far more than what is to be measured. So twins run side by side, each is
+/// traced in turn, and the geometric mean of the two leads cancels whatever sets them apart.
 pub fn attached() {
     let (mut results, Some(python)) = (Results::default(), python("torch")) else { return };
-    let mut job = Job::spawn(Command::new(python).arg(case("train.py")).args(["--steps", "1000000"]));
-    let mut before = step_seconds(&mut job, 2);
+    let twins = [Trainer::start(&python), Trainer::start(&python)];
     for _ in 0..rounds(3) {
         let (mut floor, mut true_calls) = (0.0, 0.0);
-        for (tool, lines) in [(Tool::Floor, 1), (Tool::Exact, 1), (Tool::Auto, 5), (Tool::Light, 4)] {
-            let start = Instant::now();
-            let attached = tool.attach(job.pid());
-            results.add(format!("{tool:?}: attach, s"), start.elapsed().as_secs_f64());
-            // Past the first symbols and the first survey.
-            std::thread::sleep(Duration::from_secs(1));
-            let (start, cpu) = (Instant::now(), cpu_seconds(attached.pid()));
-            let during = step_seconds(&mut job, lines);
-            let (cpu, rss) =
-                ((cpu_seconds(attached.pid()) - cpu) / start.elapsed().as_secs_f64(), peak_rss_mb(attached.pid()));
-            let report = attached.stop();
-            let after = step_seconds(&mut job, 2);
-            let ratio = during * 2.0 / (before + after);
-            results.add("untraced, steps a second", 1.0 / after);
-            results.add(format!("{tool:?}: time / untraced"), ratio);
-            before = after;
-            let Some(report) = report else {
-                floor = ratio;
-                continue;
-            };
-            results.add(format!("{tool:?}: alloctop's CPU, % of a core"), cpu * 100.0);
-            results.add(format!("{tool:?}: alloctop's peak RSS, MB"), rss);
-            let calls = report.process(job.pid())["allocations"].as_f64().unwrap_or(0.0);
-            let calls_per_step = calls * 1e9 / number(&report, "duration_ns") as f64 * during;
-            match tool {
-                Tool::Exact => {
-                    true_calls = calls_per_step;
-                    results.add("Exact: time / Floor", ratio / floor);
-                    results.add("Exact: events lost", number(&report, "lost_events") as f64);
+        for (tool, seconds) in [(Tool::Floor, 7), (Tool::Exact, 7), (Tool::Auto, 17), (Tool::Light, 12)] {
+            let mut lead = |traced: &Trainer, other: &Trainer| {
+                let asked = Instant::now();
+                let attached = tool.attach(traced.pid);
+                let (start, cpu) = (Instant::now(), cpu_seconds(attached.pid()));
+                std::thread::sleep(Duration::from_secs(seconds));
+                let (end, cpu, rss) = (Instant::now(), cpu_seconds(attached.pid()) - cpu, peak_rss_mb(attached.pid()));
+                let report = attached.stop();
+                let steps = traced.steps_between(start, end);
+                if let Some(report) = report {
+                    results.add(format!("{tool:?}: attach, s"), (start - asked).as_secs_f64());
+                    results.add(format!("{tool:?}: alloctop's CPU, % of a core"), cpu * 100.0 / seconds as f64);
+                    results.add(format!("{tool:?}: alloctop's peak RSS, MB"), rss);
+                    results.add(format!("{tool:?}: events lost"), number(&report, "lost_events") as f64);
+                    let calls = report.process(traced.pid)["allocations"].as_f64().unwrap_or(0.0);
+                    let calls = calls * 1e9 / number(&report, "duration_ns") as f64 * seconds as f64 / steps;
+                    match tool {
+                        Tool::Exact => true_calls = calls,
+                        Tool::Auto => results.add("Auto: calls a step / Exact's", calls / true_calls),
+                        _ => {}
+                    }
                 }
-                Tool::Auto => results.add("Auto: calls a step / Exact's", calls_per_step / true_calls),
+                other.steps_between(start, end) / steps
+            };
+            let ratio = (lead(&twins[0], &twins[1]) * lead(&twins[1], &twins[0])).sqrt();
+            results.add(format!("{tool:?}: time / untraced"), ratio);
+            match tool {
+                Tool::Floor => floor = ratio,
+                Tool::Exact => results.add("Exact: time / Floor", ratio / floor),
                 _ => {}
             }
         }

@@ -70,6 +70,8 @@ pub struct Allowance {
     window_work_ns: Option<f64>,
     /// Work and cost of the recent windows, the older ones faded.
     sample: (f64, f64),
+    /// Work done before there was any sample to estimate it from. The next pause takes it on.
+    unsampled_ns: f64,
     pause: Option<Pause>,
 }
 
@@ -122,13 +124,15 @@ impl Allowance {
 
     pub fn begin_sample(&mut self) {
         self.start = Mark { reading: self.last, work_ns: self.work_ns, balance_ns: self.balance_ns };
-        (self.sample, self.window_work_ns, self.pause) = ((0.0, 0.0), None, None);
+        (self.sample, self.unsampled_ns, self.window_work_ns, self.pause) = Default::default();
     }
 
     /// Ends a pause.
     pub fn begin_window(&mut self) {
         let (work_ns, cost_ns) = self.sample;
+        let unsampled_ns = self.pause.as_ref().filter(|_| work_ns == 0.0).map(|pause| self.work_ns - pause.work_ns);
         self.begin_sample();
+        self.unsampled_ns = unsampled_ns.unwrap_or(0.0);
         self.sample = (work_ns * SAMPLE_FADE, cost_ns * SAMPLE_FADE);
         self.window_work_ns = (cost_ns > 0.0).then(|| self.balance_ns.min(MOST_WINDOW_NS) * work_ns / cost_ns);
     }
@@ -137,7 +141,8 @@ impl Allowance {
     pub fn begin_pause(&mut self, luck: f64) {
         self.sample.0 += self.work_ns - self.start.work_ns;
         self.sample.1 += self.last.probes_ns - self.start.reading.probes_ns;
-        self.pause = Some(Pause { work_ns: self.work_ns, windows_to_save: 0.7 + luck * 0.6 });
+        let work_ns = self.work_ns - std::mem::take(&mut self.unsampled_ns);
+        self.pause = Some(Pause { work_ns, windows_to_save: 0.7 + luck * 0.6 });
     }
 
     /// The work done in the present pause, in thousandths of that in the sample before it.

@@ -44,7 +44,7 @@ pub(super) struct Followed {
     pub pace: Pace,
     pub image: u32,
     command: String,
-    python: Option<MappedCode>,
+    pub python: Option<MappedCode>,
     has_other_allocator: bool,
     pub probing: Probing,
 }

@@ -8,13 +8,15 @@ use super::allowance::{Allowance, Income, Reading, Verdict};
 use super::follower::Follower;
 use super::kernel::Kernel;
 use super::news::{Change, News};
-use super::{Settings, luck, now_ns, share};
+use super::{Settings, luck, now_ns, share, target};
 use crate::snapshot::Mode;
 
-/// A real call costs this much more than a trial one: our program, and caches that the job has filled with its own.
-const COST_OVER_TRIAL: f64 = 1.45;
+/// A real call costs this much more than a trial one, for our program. In an interpreter it costs more again, since
+/// the job and the kernel keep driving each other out of the caches. Both are from the benchmarks.
+const COST_OVER_TRIAL: f64 = 1.25;
+const COST_IN_PYTHON: f64 = 1.55;
 /// Each hit walks the probes of every probed process, and each of those adds this share of a hit.
-const COST_OF_EACH_OTHER: f64 = 1.0 / 20.0;
+const COST_OF_EACH_OTHER: f64 = 1.0 / 28.0;
 /// What setting a process's probes and removing them takes from the job.
 const SETTING_NS: f64 = 500_000.0;
 /// Past this many, processes take turns however quiet they are.
@@ -122,6 +124,7 @@ impl Follower {
     /// Gives a new process its first allowance, or has it rest from the start.
     pub(super) fn admit(&mut self, serial: u32, time_ns: u64, forked: bool) -> Option<()> {
         let savings_ns = self.pacing.income(self.processes.len()).savings_ns();
+        let is_running = !forked && target::is_running(self.processes.get(&serial)?.pid);
         let (pacing, pace) = (&mut self.pacing, &mut self.processes.get_mut(&serial)?.pace);
         if forked && pacing.mode == Mode::Auto {
             pace.loan_ns = savings_ns.min(pacing.nursery_ns / 2.0 - SETTING_NS).max(0.0);
@@ -129,7 +132,9 @@ impl Follower {
         }
         pace.allowance.balance_ns = if forked { pace.loan_ns } else { savings_ns };
         pace.allowance.begin_sample();
-        let can_pay = pace.allowance.balance_ns > 0.0 && pacing.probed < MOST_PROBED;
+        // Probed all at once, a large tree's busy workers would spend their savings on each other's probes.
+        let can_pay =
+            pace.allowance.balance_ns > 0.0 && pacing.probed < if is_running { MOST_WAKING } else { MOST_PROBED };
         if pacing.mode == Mode::Exact || (pacing.mode == Mode::Auto && can_pay) {
             pacing.probed += 1;
             return Some(());
@@ -214,6 +219,7 @@ impl Follower {
         let others = if self.shared.is_gapless() { 0 } else { self.pacing.probed.saturating_sub(1) };
         let hit_ns = self.pacing.hit_ns.unwrap_or(0.0) * (1.0 + others as f64 * COST_OF_EACH_OTHER);
         let process = self.processes.get_mut(&serial)?;
+        let hit_ns = if process.python.is_some() { hit_ns * COST_IN_PYTHON } else { hit_ns };
         let (pace, counts) = (&mut process.pace, self.kernel.process(process.key).filter(|it| it.serial == serial)?);
         let hits = counts.probe_hits.saturating_sub(std::mem::replace(&mut pace.hits, counts.probe_hits));
         let stack_ns = counts.stack_ns.saturating_sub(std::mem::replace(&mut pace.stack_ns, counts.stack_ns));

@@ -63,6 +63,11 @@ pub fn command(pid: u32) -> Option<String> {
     (!command.is_empty()).then_some(command)
 }
 
+/// Whether it is using a CPU, or waiting for one, just now.
+pub fn is_running(pid: u32) -> bool {
+    stat(pid).is_some_and(|stat| stat.state == 'R')
+}
+
 pub fn shares_memory_with_parent(pid: u32) -> bool {
     const KCMP_VM: i32 = 1;
     // SAFETY: the call takes no pointers.

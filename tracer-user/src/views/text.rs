@@ -94,7 +94,11 @@ impl Report<'_> {
         for line in align(std::iter::once(names).chain(figures).map(|cells| (cells, 0)), "  ") {
             writeln!(self.out, "{}", line.trim_end())?;
         }
-        let when = if memory::is_past(self.snapshot) { "At its largest, after" } else { "After" };
+        let when = if memory::is_past(self.snapshot) {
+            "At the largest that was surveyed while it ran, after"
+        } else {
+            "After"
+        };
         let (time, size) = (duration(tree.total.time_ns), memory::size(&tree.total));
         writeln!(self.out, "\n{when} {time}, the tree: {size}. {}", memory::freshness(&tree.total))?;
         writeln!(self.out, "{}", memory::prospect(tree))?;

@@ -11,7 +11,7 @@ use super::kernel::FaultHooks;
 use super::luck;
 
 /// One run of one hook, for a process that is traced or not.
-const RUN_NS: f64 = 45.0;
+const RUN_NS: f64 = 110.0;
 const CYCLE: Duration = Duration::from_millis(100);
 const MOST_SLOTS: f64 = 100.0;
 /// This much time's budget can be saved up, so that a burst after a calm is seen whole.

@@ -237,6 +237,10 @@ impl Follower {
         }
         process.probing.anchor_on(process.pid);
         process.probing.expect_exec();
+        // The kernel takes a process's perf events away when it execs a set-user-id program.
+        if target::gained_privileges(process.pid) {
+            self.kernel.prober.close(process.probing.take_links());
+        }
         let change =
             Change::Executed { name: name_of(life), command: process.command.clone(), heap_top: life.heap_top };
         self.tell(life.process, life.time_ns, change);
@@ -245,13 +249,13 @@ impl Follower {
 
     pub(super) fn exited(&mut self, serial: u32, time_ns: u64, status: Option<i32>, oom_killed: bool) -> Option<()> {
         self.tell_unseen(serial);
-        let process = self.processes.remove(&serial)?;
+        let mut process = self.processes.remove(&serial)?;
         if process.python.is_some() {
             self.kernel.set_python(process.image, None);
         }
         self.pacing.retire(&process.pace);
         // A dead process's probes slow every other user of those probes until they are closed.
-        self.kernel.prober.close(process.probing.into_links());
+        self.kernel.prober.close(process.probing.take_links());
         self.tell(serial, time_ns, Change::Exited { status, oom_killed });
         Some(())
     }
@@ -332,8 +336,8 @@ impl Follower {
 
 impl Drop for Follower {
     fn drop(&mut self) {
-        for (_, process) in self.processes.drain() {
-            self.kernel.prober.close(process.probing.into_links());
+        for (_, mut process) in self.processes.drain() {
+            self.kernel.prober.close(process.probing.take_links());
         }
         self.kernel.prober.close(self.shared.take_links());
     }

@@ -58,9 +58,9 @@ pub struct Settings {
     pub gapless: bool,
 }
 
-/// How the budget is shared out. A quarter is left for what the estimates miss.
+/// How the budget is shared out. A third is left for what the estimates miss.
 pub mod share {
-    pub const PROBES: f64 = 0.45;
+    pub const PROBES: f64 = 0.35;
     pub const FAULT_HOOKS: f64 = 0.15;
     pub const SURVEYS: f64 = 0.15;
 }

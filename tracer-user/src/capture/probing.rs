@@ -110,12 +110,8 @@ impl Probing {
         }
     }
 
-    fn take_links(&mut self) -> Links {
+    pub fn take_links(&mut self) -> Links {
         self.libcs.iter_mut().filter_map(|libc| libc.probed.take()).map(|(links, _)| links).collect()
-    }
-
-    pub fn into_links(mut self) -> Links {
-        self.take_links()
     }
 
     /// Takes note of the probes that are set for everyone.

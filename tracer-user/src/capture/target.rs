@@ -68,6 +68,11 @@ pub fn is_running(pid: u32) -> bool {
     stat(pid).is_some_and(|stat| stat.state == 'R')
 }
 
+pub fn gained_privileges(pid: u32) -> bool {
+    let vector = Process::new(pid as i32).and_then(|process| process.auxv());
+    vector.is_ok_and(|vector| vector.get(&libc::AT_SECURE).is_some_and(|&secure| secure != 0))
+}
+
 pub fn shares_memory_with_parent(pid: u32) -> bool {
     const KCMP_VM: i32 = 1;
     // SAFETY: the call takes no pointers.

@@ -92,14 +92,12 @@ pub fn attached() {
 pub fn peers() {
     let (mut results, Some(python)) = (Results::default(), python("torch")) else { return };
     let (python, script, directory) = (python.to_str().unwrap(), case("train.py"), tempfile::tempdir().unwrap());
-    let steps_per_second = |command: &[&str]| {
-        let mut whole = Command::new(command[0]);
-        let mut job =
-            Job::spawn(whole.args(&command[1..]).arg(&script).args(["--steps", "300"]).current_dir(&directory));
-        job.set_patience(Duration::from_secs(600));
-        let rate: f64 = job.wait_for("steps/s ")[8..].parse().unwrap();
-        job.wait();
-        rate
+    // heaptrack can deadlock a forked worker.
+    let steps_per_second = |command: &[&str]| -> Option<f64> {
+        let mut run = Command::new("timeout");
+        let run = run.arg("60").args(command).arg(&script).args(["--steps", "300"]).current_dir(&directory);
+        let printed = String::from_utf8(run.output().unwrap().stdout).ok()?;
+        printed.lines().find_map(|line| line.strip_prefix("steps/s ")?.parse().ok())
     };
     let memray = [python, "-m", "memray", "run", "--quiet", "--force", "--follow-fork", "-o", "out"];
     let with_native = [&memray[..], &["--native"]].concat();
@@ -109,9 +107,12 @@ pub fn peers() {
         ("heaptrack", &["heaptrack", "-o", "out", python]),
     ];
     for _ in 0..rounds(3) {
-        let untraced = steps_per_second(&[python]);
+        let untraced = steps_per_second(&[python]).expect("the untraced job to finish");
         for (name, command) in tools {
-            results.add(format!("{name}: time / untraced"), untraced / steps_per_second(command));
+            match steps_per_second(command) {
+                Some(traced) => results.add(format!("{name}: time / untraced"), untraced / traced),
+                None => println!("{name}: the job did not finish within a minute"),
+            }
         }
     }
 }

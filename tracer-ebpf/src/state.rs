@@ -7,6 +7,7 @@ use crate::event::Losses;
 pub const MOST_PROCESSES: usize = 8192;
 pub const MOST_THREADS: usize = 32768;
 pub const MOST_RINGS: usize = 8;
+pub const CROSSING_SCALE: u64 = 32;
 pub const NEWS_RING_BYTES: usize = 4 << 20;
 
 /// Fixed before loading.
@@ -63,6 +64,9 @@ pub struct Process {
     /// for estimating a cost.
     pub probe_hits: u64,
     pub stack_ns: u64,
+    /// A running mean of the time from an allocation's entry probe to its return probe, times [`CROSSING_SCALE`].
+    /// That is one trap, as dear as traps are for this process at this moment.
+    pub crossing: u64,
     /// How full its ring was when it last looked, and how many events it has sent.
     pub ring_unread: u64,
     pub sent: u64,

@@ -1,12 +1,14 @@
 //! alloctop shows why a running job's memory grows.
 //!
-//! Data flows one way: `capture` → `stacks` → `ledger` → [`snapshot`] → views and recordings.
+//! Data flows one way: `capture` → `stacks` → `ledger` → [`snapshot`] → [`diagnosis`], views and recordings.
 
 pub mod arch;
 pub mod capture;
 pub mod cli;
+pub mod diagnosis;
 pub mod error;
 pub mod export;
+pub mod format;
 pub mod launch;
 pub mod ledger;
 pub mod offline;

@@ -11,7 +11,7 @@ use bytemuck::Zeroable;
 
 use crate::arch::{Convention, PAGE, SIGNAL_FRAME_BYTES};
 use crate::bpf::{at_most, current_ids, read_user};
-use crate::maps::{PROCESSES, THREADS, count, current_process, current_thread, known_thread, value};
+use crate::maps::{PROCESSES, THREADS, Thread, count, current_process, current_thread, known_thread, value};
 use crate::{python, report, sampling};
 
 /// A signal handler can call the allocator while the thread is inside it, and a longjmp can abandon a call.
@@ -129,7 +129,7 @@ fn enter_allocation(registers: &Registers, signature: u8) -> Option<()> {
         let process = process()?;
         current_thread().or_else(|| report::lose_call(process))
     });
-    let (Calls(calls), stack) = (&mut thread?.calls, registers.stack());
+    let (Thread { calls: Calls(calls), stopwatch, .. }, stack) = (thread?, registers.stack());
     if calls.iter().any(|call| call.encloses(stack, SIGNAL_FRAME_BYTES)) {
         return None;
     }
@@ -143,6 +143,8 @@ fn enter_allocation(registers: &Registers, signature: u8) -> Option<()> {
     if pointer != 0 && signature != signature::POSIX_MEMALIGN {
         let process = process()?;
         report::send(process, &Event { call: id, ..report::event(process, kind::REALLOCATING, pointer, 0) });
+    } else {
+        stopwatch.enter(size);
     }
     Some(())
 }
@@ -169,7 +171,8 @@ fn leave(registers: &Registers) -> Option<()> {
     let (tgid, tid) = current_ids();
     let process = value(PROCESSES.get_ptr_mut(tgid))?;
     process.probe_hits += 1;
-    let place = value(THREADS.get_ptr_mut(tid))?.calls.0.iter_mut().find(|call| call.stack == stack)?;
+    let Thread { calls: Calls(calls), stopwatch, .. } = value(THREADS.get_ptr_mut(tid))?;
+    let place = calls.iter_mut().find(|call| call.stack == stack)?;
     let call = *place;
     place.stack = 0;
 
@@ -183,6 +186,7 @@ fn leave(registers: &Registers) -> Option<()> {
     }
     let caller = (registers.instruction().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16;
     let mut event = Event { call: call.id, caller, ..report::event(process, kind, address, call.size) };
+    stopwatch.leave(process, event.time_ns);
     if address != 0 {
         event.weight = sampling::weigh_allocation(process, event.time_ns, call.size, caller);
     } else if call.size != 0 {

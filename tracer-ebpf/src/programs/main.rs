@@ -21,6 +21,7 @@ mod report;
 mod sampling;
 mod scratch;
 mod stack;
+mod stopwatch;
 mod system_calls;
 
 #[unsafe(link_section = "license")]

@@ -11,12 +11,14 @@ use crate::allocator::Calls;
 use crate::bpf::{current_ids, fetch_add};
 use crate::faults::Fault;
 use crate::scratch::Scratch;
+use crate::stopwatch::Stopwatch;
 
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
 pub struct Thread {
     pub calls: Calls,
     pub fault: Fault,
+    pub stopwatch: Stopwatch,
 }
 
 #[btf_map]

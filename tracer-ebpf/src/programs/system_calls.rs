@@ -15,12 +15,15 @@ use crate::{allocator, code, python, report, sampling};
 
 const PROT_EXEC: u64 = 4;
 const PROT_ANY: u64 = 7;
+const MAP_SHARED: u64 = 1;
 const MAP_ANONYMOUS: u64 = 0x20;
 const MAP_STACK: u64 = 0x2_0000;
 const MREMAP_DONTUNMAP: u64 = 4;
 const MADV_DONTNEED: u64 = 4;
 const MADV_FREE: u64 = 8;
 const MADV_REMOVE: u64 = 9;
+/// A private mapping of a file gets a stack from this size on.
+const LARGE_FILE: u64 = 16 << 20;
 
 #[raw_tracepoint]
 fn before_any_call(context: RawTracePointContext) -> u32 {
@@ -116,7 +119,8 @@ fn describe(process: &mut Process, number: u64, arguments: [u64; 6], result: u64
         }
         arch::BRK if result != process.heap_top => {
             let old = core::mem::replace(&mut process.heap_top, result);
-            (kind::BREAK_MOVED, result, old, 0, result.saturating_sub(old))
+            let flags = if result < old { python::collecting_flag(process) } else { 0 };
+            (kind::BREAK_MOVED, result, old, flags, result.saturating_sub(old))
         }
         arch::MMAP => {
             let anonymous = fourth & MAP_ANONYMOUS != 0;
@@ -126,7 +130,8 @@ fn describe(process: &mut Process, number: u64, arguments: [u64; 6], result: u64
             let flags = set(anonymous, flag::ANONYMOUS)
                 | set(inaccessible, flag::INACCESSIBLE)
                 | set(fourth & MAP_STACK != 0, flag::THREAD_STACK);
-            (kind::MAPPED, result, length, flags, if anonymous && !inaccessible { length } else { 0 })
+            let is_data = anonymous || fourth & MAP_SHARED != 0 || (length >= LARGE_FILE && third & PROT_EXEC == 0);
+            (kind::MAPPED, result, length, flags, if is_data && !inaccessible { length } else { 0 })
         }
         arch::MPROTECT if inaccessible => (kind::PROTECTED, address, length, flag::INACCESSIBLE, 0),
         arch::MPROTECT => (kind::PROTECTED, address, length, 0, length),

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::blocks::{Blocks, ERA_MASK, Held};
 use super::coverage::Coverage;
 use super::estimate::{Attribution, SAMPLE_FADE, Seen, Tally, Windows};
-use super::sites::{Book, Sites};
+use super::sites::{Book, Share, Sites};
 use super::space::{Entry, Space};
 use super::{Block, Event, Losses, Outcome, Sample};
 use crate::snapshot::{
@@ -13,6 +13,8 @@ use crate::snapshot::{
 };
 
 pub struct Account {
+    /// Until it execs.
+    pub forked_from: Option<ProcessId>,
     book: Book,
     coverage: Coverage,
     calls: CallFigures,
@@ -21,7 +23,7 @@ pub struct Account {
     just_freed: [u64; 8],
     /// The address that each running realloc was given, and its block if we knew it.
     reallocating: HashMap<u32, (u64, Option<Held>)>,
-    space: Space,
+    pub space: Space,
     released_bytes: u64,
     /// The most that its blocks and its own mappings have come to at once.
     most_held: u64,
@@ -43,6 +45,7 @@ impl Account {
         let mut space = Space::default();
         space.restart(HeapTop { first: heap_top, last: heap_top, grown: 0, shrunk: 0 });
         Self {
+            forked_from: None,
             book: Book::new(id),
             coverage: Coverage::new(time_ns, forked),
             calls: CallFigures::default(),
@@ -93,7 +96,7 @@ impl Account {
             Event::Allocated(_) | Event::Freeing { .. } => {}
             Event::Reallocating { call, address } => self.begin_realloc(sites, call, address),
             Event::Reallocated { call, outcome } => self.end_realloc(sites, time_ns, call, outcome),
-            Event::BreakMoved { old, new, cause } => space.move_break(entry, old, new, cause),
+            Event::BreakMoved { old, new, collecting, cause } => space.move_break(entry, old, new, collecting, cause),
             Event::Mapped { start, length, kind, cause } => space.map(entry, start, length, kind, cause),
             Event::Unmapping { call, start, length, collecting } => {
                 space.begin_unmap(entry, call, start, length, collecting)
@@ -102,15 +105,18 @@ impl Account {
             Event::Protected { start, length, accessible, cause } => {
                 space.protect(entry, start, length, accessible, cause)
             }
-            Event::Released { length } => self.released_bytes = self.released_bytes.saturating_add(length),
-            Event::Faulted { bytes, copied, sample: Sample { stack, weight, .. } } => {
+            Event::Released { start, length } => {
+                space.release(entry, start, length);
+                self.released_bytes = self.released_bytes.saturating_add(length);
+            }
+            Event::Faulted { address, bytes, copied, sample: Sample { stack, weight, .. } } => {
                 let kind = if copied { SiteKind::Cow } else { SiteKind::Fault };
-                let site = self.book.site(sites, (kind, SiteRole::Program, stack), 0);
-                self.book.add_allocations(
-                    sites,
-                    site,
-                    Tally { count: weight.into(), bytes: bytes * u64::from(weight) },
-                );
+                let site = entry.book.site(entry.sites, (kind, SiteRole::Program, stack), 0);
+                let faults = Tally { count: weight.into(), bytes: bytes * u64::from(weight) };
+                entry.book.add_allocations(entry.sites, site, faults);
+                if !copied {
+                    space.touch(entry, address, faults.bytes, site);
+                }
             }
             Event::Probed { after_gap } => {
                 self.coverage.probe(time_ns, after_gap);
@@ -134,6 +140,7 @@ impl Account {
             Event::Executed { heap_top } => {
                 self.windows.any_closed &= !self.coverage.is_probed();
                 self.coverage.exec(time_ns);
+                self.forked_from = None;
                 self.book.drop_everything(sites);
                 self.windows.start_empty_heap();
                 self.just_freed = [0; 8];
@@ -239,6 +246,7 @@ impl Account {
         }
         if system_calls > 0 {
             self.book.lose_sight(sites, false, false);
+            self.space.release(&mut Entry { book: &mut self.book, sites, time_ns: 0 }, 0, u64::MAX);
             self.space.restart(self.space.heap_top);
         }
     }
@@ -261,6 +269,23 @@ impl Account {
     fn begin_window(&mut self, sites: &mut Sites, fade: f64) {
         self.windows.begin_window(&self.calls, fade);
         self.book.fade_sample(sites, fade);
+    }
+
+    /// Charges a copied page to the site that mapped it, and says whether this process was seen to map it.
+    pub fn note_copied(&mut self, sites: &mut Sites, address: u64, bytes: u64) -> bool {
+        let Some(owner) = self.space.owner(address) else { return false };
+        if let Some(Share { site, weight }) = owner {
+            let figures = self.book.change(sites, site);
+            figures.copied_bytes = figures.copied_bytes.saturating_add(bytes.saturating_mul(weight.into()));
+        }
+        true
+    }
+
+    /// A block of unknown fate may have made way for another, which would seldom have the same size.
+    pub fn block_at(&self, address: u64, chunk_bytes: u64) -> Option<Share> {
+        const MOST_PADDING: u64 = 64;
+        let block = self.blocks.get(address)?;
+        block.share.filter(|_| block.era == self.era || chunk_bytes.wrapping_sub(block.size) < MOST_PADDING)
     }
 
     pub fn hold_to_census(&mut self, sites: &mut Sites, census: &[survey::Blocks], unattributed: StackId) {

@@ -66,6 +66,10 @@ impl Blocks {
         self.packed.remove(&address).map(|packed| self.unpack(packed))
     }
 
+    pub fn get(&self, address: u64) -> Option<Held> {
+        self.packed.get(&address).map(|&packed| self.peek(packed))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Held> {
         self.packed.values().map(|&packed| self.peek(packed))
     }

@@ -4,6 +4,7 @@ mod account;
 mod blocks;
 mod coverage;
 mod estimate;
+mod pages;
 mod ranges;
 mod sites;
 mod space;
@@ -38,6 +39,7 @@ pub enum Event {
     BreakMoved {
         old: u64,
         new: u64,
+        collecting: bool,
         cause: Cause,
     },
     Mapped {
@@ -64,9 +66,11 @@ pub enum Event {
         cause: Cause,
     },
     Released {
+        start: u64,
         length: u64,
     },
     Faulted {
+        address: u64,
         bytes: u64,
         copied: bool,
         sample: Sample,
@@ -173,7 +177,36 @@ impl Ledger {
 
     #[inline]
     pub fn apply(&mut self, process: ProcessId, time_ns: u64, event: Event) {
+        if let Event::Faulted { address, bytes, copied: true, sample } = event {
+            self.charge_owner(process, address, bytes * u64::from(sample.weight));
+        }
         self.accounts[process].apply(&mut self.sites, time_ns, event);
+    }
+
+    /// From now until its exec, the child's pages may be ones that the parent mapped.
+    pub fn inherit(&mut self, child: ProcessId, parent: ProcessId) {
+        self.accounts[child].forked_from = Some(parent);
+    }
+
+    fn charge_owner(&mut self, process: ProcessId, address: u64, bytes: u64) {
+        let mut holder = Some(process);
+        while let Some(account) = holder.map(|id| &mut self.accounts[id]) {
+            if account.note_copied(&mut self.sites, address, bytes) {
+                return;
+            }
+            holder = account.forked_from;
+        }
+    }
+
+    /// The stack and weight of a block that is still there, as far as its size can tell.
+    pub fn block_at(&self, process: ProcessId, address: u64, chunk_bytes: u64) -> Option<(StackId, u32)> {
+        let share = self.accounts[process].block_at(address, chunk_bytes)?;
+        Some((self.sites.stack(share.site), share.weight))
+    }
+
+    /// Where the mapping that holds an address was made.
+    pub fn mapping_at(&self, process: ProcessId, address: u64) -> Option<StackId> {
+        self.accounts[process].space.stack_at(&self.sites, address)
     }
 
     /// Corrects the live figures of a process that is probed in windows, given all the blocks in its heap.

@@ -29,6 +29,11 @@ impl<T: Copy> Ranges<T> {
         self.0.insert(range.start, range);
     }
 
+    pub fn find(&self, address: u64) -> Option<T> {
+        let (_, range) = self.0.range(..=address).next_back()?;
+        (address < range.end).then_some(range.value)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Range<T>> {
         self.0.values()
     }

@@ -4,7 +4,10 @@ use foldhash::HashMap;
 
 use super::estimate::Tally;
 use super::{LARGE, Sample};
-use crate::snapshot::{Frees, Id, ProcessId, Site, SiteFigures, SiteId, SiteKind, SiteRole, StackId, Table};
+use crate::snapshot::{
+    Frees, Id, LIFETIME_BOUNDS_NS, ProcessId, SIZE_BOUNDS, Site, SiteFigures, SiteId, SiteKind, SiteRole, StackId,
+    Table, Tallies,
+};
 
 /// What one sampled block or range adds to its site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +47,10 @@ impl Sites {
 
     pub fn is_full(&self) -> bool {
         self.rows.len() >= MOST_SITES
+    }
+
+    pub fn stack(&self, site: SiteId) -> StackId {
+        self.rows[site].site.stack
     }
 
     pub fn take_new(&mut self, new: &mut Vec<Site>) {
@@ -108,6 +115,7 @@ impl Book {
         let site = self.site(sites, (kind, role, stack), caller);
         let taken = Tally { count: weight.into(), bytes: bytes.saturating_mul(weight.into()) };
         self.add_allocations(sites, site, taken);
+        tally(&mut sites.rows[site].figures.sizes, &SIZE_BOUNDS, bytes, weight);
         if kind == SiteKind::Malloc {
             let sample = &mut sites.rows[site].sample;
             if sample[0] == 0.0 {
@@ -219,6 +227,7 @@ impl Book {
     }
 
     pub fn note_free(&mut self, sites: &mut Sites, share: Share, bytes: u64, lifetime_ns: u64, collecting: bool) {
+        tally(&mut self.change(sites, share.site).lifetimes, &LIFETIME_BOUNDS_NS, lifetime_ns, share.weight);
         if bytes < LARGE {
             return;
         }
@@ -258,9 +267,10 @@ impl Book {
         let all: Vec<SiteId> = self.by_place.values().copied().collect();
         for site in all {
             let figures = sites.rows[site].figures;
-            if figures.live_blocks > 0 || figures.unknown_blocks > 0 {
+            if figures.live_blocks > 0 || figures.unknown_blocks > 0 || figures.resident_bytes > 0 {
+                let (live_blocks, live_bytes, unknown_blocks, unknown_bytes, resident_bytes) = Default::default();
                 let emptied =
-                    SiteFigures { live_blocks: 0, live_bytes: 0, unknown_blocks: 0, unknown_bytes: 0, ..figures };
+                    SiteFigures { live_blocks, live_bytes, unknown_blocks, unknown_bytes, resident_bytes, ..figures };
                 *self.change(sites, site) = emptied;
             }
         }
@@ -277,7 +287,7 @@ impl Book {
         }
     }
 
-    fn change<'a>(&mut self, sites: &'a mut Sites, site: SiteId) -> &'a mut SiteFigures {
+    pub fn change<'a>(&mut self, sites: &'a mut Sites, site: SiteId) -> &'a mut SiteFigures {
         let row = &mut sites.rows[site];
         if !std::mem::replace(&mut row.changed, true) {
             self.changed.push(site);
@@ -312,4 +322,8 @@ impl Book {
             (site, row.figures)
         }));
     }
+}
+
+fn tally(tallies: &mut Tallies, bounds: &[u64; 5], value: u64, weight: u32) {
+    tallies[bounds.iter().filter(|bound| value >= **bound).count()] += u64::from(weight);
 }

@@ -2,10 +2,11 @@
 
 use foldhash::HashMap;
 
+use super::pages::{Page, Pages};
 use super::ranges::{Range, Ranges};
 use super::sites::{Book, Share, Sites};
 use super::{Cause, MapKind, Outcome, Remap};
-use crate::snapshot::{HeapTop, SiteKind, SiteRole};
+use crate::snapshot::{HeapTop, SiteId, SiteKind, SiteRole, StackId};
 
 #[derive(Clone, Copy)]
 struct Use {
@@ -22,9 +23,11 @@ impl Use {
     }
 }
 
+#[derive(Default)]
 struct Unmapping {
     start: u64,
     pieces: Vec<Range<Use>>,
+    pages: Vec<(u64, Page)>,
     collecting: bool,
 }
 
@@ -39,6 +42,9 @@ pub struct Entry<'a> {
 pub struct Space {
     mappings: Ranges<Use>,
     heap: Ranges<Use>,
+    /// Where files and shared memory were mapped. They are no allocations, and so have no sites.
+    backed: Ranges<StackId>,
+    pages: Pages,
     unmapping: HashMap<u32, Unmapping>,
     pub heap_top: HeapTop,
     pub mapped_bytes: u64,
@@ -54,7 +60,7 @@ impl Space {
 
     /// Frees the tables of a process that has exited, and keeps its last figures.
     pub fn forget_ranges(&mut self) {
-        (self.mappings, self.heap, self.unmapping) = Default::default();
+        (self.mappings, self.heap, self.backed, self.pages, self.unmapping) = Default::default();
     }
 
     /// The length and weight of each of malloc's blocks that is counted as a mapping.
@@ -63,13 +69,35 @@ impl Space {
         blocks.filter_map(|range| Some((range.length(), range.value.share?.weight)))
     }
 
-    pub fn move_break(&mut self, entry: &mut Entry, old: u64, new: u64, cause: Cause) {
+    /// The share of the range that holds an address, if that range is known.
+    pub fn owner(&self, address: u64) -> Option<Option<Share>> {
+        self.mappings.find(address).or_else(|| self.heap.find(address)).map(|value| value.share)
+    }
+
+    pub fn stack_at(&self, sites: &Sites, address: u64) -> Option<StackId> {
+        let anonymous = || Some(sites.stack(self.mappings.find(address)?.share?.site));
+        self.backed.find(address).or_else(anonymous)
+    }
+
+    pub fn touch(&mut self, entry: &mut Entry, address: u64, bytes: u64, toucher: SiteId) {
+        let owner = self.owner(address).flatten().map(|share| (share.site, share.weight));
+        self.pages.insert(entry, address, Page { bytes, toucher, owner });
+    }
+
+    pub fn release(&mut self, entry: &mut Entry, start: u64, length: u64) {
+        self.pages.take(entry, start, start.saturating_add(length));
+    }
+
+    pub fn move_break(&mut self, entry: &mut Entry, old: u64, new: u64, collecting: bool, cause: Cause) {
+        self.pages.take(entry, new, old);
         self.heap_top.last = new;
         self.heap_top.grown += new.saturating_sub(old);
         self.heap_top.shrunk += old.saturating_sub(new);
         for piece in cut(&mut self.heap, entry, old.min(new), u64::MAX, |_| true) {
             if let Some(share) = piece.value.share {
+                let lifetime_ns = entry.time_ns.saturating_sub(piece.value.since_ns);
                 entry.book.release(entry.sites, share, piece.length());
+                entry.book.note_free(entry.sites, share, piece.length(), lifetime_ns, collecting);
             }
         }
         if new > old
@@ -85,10 +113,16 @@ impl Space {
         for piece in cut(&mut self.mappings, entry, start, end, |_| true) {
             self.give_back(entry, &piece, false);
         }
+        self.pages.take(entry, start, end);
+        self.backed.cut(start, end, |_| true, |_| {});
         match kind {
             MapKind::Anonymous => self.open(entry, start, end, cause),
             MapKind::Reserved => self.reserve(start, end, cause.role),
-            MapKind::Other => {}
+            MapKind::Other => {
+                if let Some(sample) = cause.sample.filter(|sample| sample.taken && start < end) {
+                    self.backed.insert(Range { start, end, value: sample.stack });
+                }
+            }
         }
     }
 
@@ -107,16 +141,19 @@ impl Space {
     }
 
     pub fn begin_unmap(&mut self, entry: &mut Entry, call: u32, start: u64, length: u64, collecting: bool) {
-        let pieces = cut(&mut self.mappings, entry, start, start.saturating_add(length), |_| true);
+        let end = start.saturating_add(length);
+        let (pieces, pages) =
+            (cut(&mut self.mappings, entry, start, end, |_| true), self.pages.take(entry, start, end));
+        self.backed.cut(start, end, |_| true, |_| {});
         // A call whose end was not seen is taken to have succeeded.
         self.end_unmap(entry, call, Outcome::Gone);
-        self.unmapping.insert(call, Unmapping { start, pieces, collecting });
+        self.unmapping.insert(call, Unmapping { start, pieces, pages, collecting });
     }
 
     pub fn end_unmap(&mut self, entry: &mut Entry, call: u32, outcome: Outcome<Remap>) {
-        let Unmapping { start, pieces, collecting } =
-            self.unmapping.remove(&call).unwrap_or(Unmapping { start: 0, pieces: Vec::new(), collecting: false });
-        let moved = pieces.first().filter(|piece| piece.start == start).map(|piece| piece.value);
+        let Unmapping { start: old_start, pieces, pages, collecting } =
+            self.unmapping.remove(&call).unwrap_or_default();
+        let moved = pieces.first().filter(|piece| piece.start == old_start).map(|piece| piece.value);
         let stays = matches!(outcome, Outcome::Failed | Outcome::Replaced(Remap { old_range_stays: true, .. }));
         for piece in pieces {
             if stays {
@@ -140,6 +177,17 @@ impl Space {
                 _ => MapKind::Anonymous,
             };
             self.map(entry, start, length, kind, cause);
+        }
+        let kept = match outcome {
+            Outcome::Failed => old_start..u64::MAX,
+            Outcome::Replaced(Remap { start, length, .. }) => start..start.saturating_add(length),
+            Outcome::Gone => return,
+        };
+        for (address, page) in pages {
+            let address = kept.start.saturating_add(address - old_start);
+            if kept.contains(&address) {
+                self.touch(entry, address, page.bytes, page.toucher);
+            }
         }
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::deltas::Deltas;
 use super::limits::{self, Allowance};
 use super::wire::{In, known, section};
-use super::{Fault, Step};
+use super::{Fault, Step, inspections};
+use crate::snapshot::inspection::Inspection;
 use crate::snapshot::{
     Ending, Exit, Frame, Id, Location, LocationId, Mapping, Module, Notice, Point, Process, ProcessFigures, ProcessId,
     ProcessInfo, Site, SiteFigures, SiteId, StackId, StackNode, TraceInfo,
@@ -85,6 +86,7 @@ impl Decoder {
                 update.site_figures = self.passing_rows(input, Self::site_figures)?;
                 step.sites_current = true;
             }
+            section::INSPECTIONS => update.inspections = self.rows(input, Self::inspection)?,
             // A later version's section.
             _ => {}
         }
@@ -209,6 +211,10 @@ impl Decoder {
             self.allowance.spend(size_of::<Point>())?;
         }
         Ok((id, self.process_figures.read(input, id.index())?))
+    }
+
+    fn inspection(&mut self, input: &mut In, _: &mut u64) -> Result<(ProcessId, Inspection), Fault> {
+        inspections::read(input, self.points.len(), self.stacks.len(), &mut self.allowance)
     }
 
     fn site(&mut self, input: &mut In, last: &mut u64) -> Result<Site, Fault> {

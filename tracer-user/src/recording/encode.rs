@@ -36,6 +36,7 @@ impl Encoder {
             processes,
             mappings,
             process_figures,
+            inspections,
             sites,
             site_figures: _,
             notices,
@@ -70,6 +71,7 @@ impl Encoder {
             });
         });
         out.rows(section::ENDING, ending.as_slice(), write_ending);
+        out.rows(section::INSPECTIONS, inspections, super::inspections::write);
         out
     }
 

@@ -7,6 +7,7 @@ mod container;
 mod decode;
 mod deltas;
 mod encode;
+mod inspections;
 mod limits;
 mod reader;
 mod recorder;

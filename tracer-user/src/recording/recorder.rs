@@ -112,6 +112,7 @@ fn merged(earlier: Update, later: Update) -> Update {
         processes: latest(earlier.processes, later.processes),
         mappings: joined(earlier.mappings, later.mappings),
         process_figures: latest(earlier.process_figures, later.process_figures),
+        inspections: joined(earlier.inspections, later.inspections),
         sites: joined(earlier.sites, later.sites),
         site_figures: latest(earlier.site_figures, later.site_figures),
         notices: joined(earlier.notices, later.notices),

@@ -6,7 +6,7 @@ use std::io;
 use super::deltas::{Deltas, grown_to};
 use super::wire::Out;
 use super::{container, encode};
-use crate::snapshot::{Id, ProcessId, SiteFigures, SiteId, Update};
+use crate::snapshot::{Id, ProcessId, SiteFigures, SiteId, Update, checkpoints};
 
 /// Lets a short run keep every update. Like the rates below, it counts bytes before compression.
 const FIRST_BYTES: f64 = 256.0 * 1024.0;
@@ -72,6 +72,7 @@ impl Settler {
         let roundness = ROUND_SECONDS.iter().find(passes).map_or(0.5, |&seconds| seconds as f64);
         let savings = (FIRST_BYTES + self.balance) * (roundness / SPREAD_SECONDS).min(1.0);
         self.repeats == 0
+            || checkpoints::between(self.time_ns, next_ns).is_some()
             || self.repeats as f64 * self.bytes_a_site <= roundness * self.rate() + savings
             || roundness == ROUND_SECONDS[0] as f64
             || self.open.0.len() > MOST_OPEN_BYTES

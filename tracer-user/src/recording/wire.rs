@@ -18,6 +18,8 @@ pub mod section {
     pub const NOTICES: u64 = 11;
     pub const ENDING: u64 = 12;
     pub const SITE_FIGURES: u64 = 13;
+    /// Comes before `SITE_FIGURES`, which is added to a step last.
+    pub const INSPECTIONS: u64 = 14;
 }
 
 /// An enum that is stored as a number. The numbers never change.

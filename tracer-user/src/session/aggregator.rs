@@ -8,8 +8,9 @@ use alloctop_ebpf::event::{flag, kind};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
+use super::inspector::Inspector;
 use super::translate::translate;
-use super::watcher::Watcher;
+use super::watcher::{Fresh, Watcher};
 use crate::capture::news::{Birth, Change, News};
 use crate::capture::{Batch, Record, Settings, now_ns, share};
 use crate::ledger::{Event, Ledger, Losses, Sample};
@@ -33,6 +34,7 @@ struct Books {
     ledger: Ledger,
     stacker: Stacker,
     watcher: Watcher,
+    inspector: Inspector,
     update: Update,
     told: HashSet<String>,
     dropped_stacks: bool,
@@ -64,6 +66,7 @@ impl Aggregator {
             ledger: Ledger::new(stacker.mark(Mark::Merged)),
             stacker,
             watcher: Watcher::start(started_ns, settings.budget * share::SURVEYS)?,
+            inspector: Inspector::default(),
             update: Update { trace: Some(trace.clone()), ..Update::default() },
             told: HashSet::default(),
             dropped_stacks: false,
@@ -119,6 +122,9 @@ impl Aggregator {
             }
         }
         let id = self.books.ledger.open_account(time_ns, heap_top, forked);
+        if let Some(parent) = parent.filter(|_| forked) {
+            self.books.ledger.inherit(id, parent.id);
+        }
         let started_ns = if forked || launched { self.books.since_start(time_ns).max(1) } else { 0 };
         let info = ProcessInfo { pid, ppid, parent: parent.map(|it| it.id), name, command, started_ns, exit: None };
         self.books.update.processes.push((id, info.clone()));
@@ -189,7 +195,9 @@ impl Books {
     }
 
     fn take_surveys(&mut self, time_ns: u64, last: bool) {
-        for (process, survey) in self.watcher.fresh_surveys(last) {
+        for Fresh { process, surveyed_ns, survey, details } in self.watcher.fresh_surveys(last) {
+            let inspection = self.inspector.inspect(&self.ledger, (process, surveyed_ns), details, last);
+            self.update.inspections.extend(inspection.map(|inspection| (process, inspection)));
             if let Some(census) = &survey.census {
                 self.ledger.hold_to_census(process, &census.sizes, self.stacker.mark(Mark::Unattributed));
             } else if let Some(why @ (NoCensus::UnknownLayout | NoCensus::Swapped)) = survey.no_census {
@@ -245,12 +253,14 @@ impl Process {
                 (self.code_map, self.perf_map) = (CodeMap::default(), PerfMapFile::of(self.info.pid));
                 books.update.processes.push((self.id, self.info.clone()));
                 books.watcher.watch(self.id, self.info.pid);
+                books.inspector.forget(self.id);
                 Event::Executed { heap_top }
             }
             Change::Exited { status, oom_killed } => {
                 self.info.exit = Some(Exit { time_ns: books.since_start(time_ns), status, oom_killed });
                 books.update.processes.push((self.id, self.info.clone()));
                 books.watcher.forget(self.id);
+                books.inspector.forget(self.id);
                 Event::Exited
             }
             Change::Probed { after_gap } => Event::Probed { after_gap },

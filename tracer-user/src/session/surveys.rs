@@ -7,16 +7,26 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use crate::capture::survey::{Surveyor, limit};
+use crate::capture::survey::{Details, Surveyor, limit};
 use crate::capture::{now_ns, target};
 use crate::snapshot::ProcessId;
 use crate::snapshot::survey::{Limit, Survey};
 
 /// Surveys run on another core than the job's thread, so they may take this much more CPU than they may block it.
 const CPU_OVER_BLOCKING: f64 = 2.0;
-/// CPU time that may be spent ahead of earning it, so that a small tree is surveyed at once.
-const ADVANCE: Duration = Duration::from_millis(300);
+/// CPU time that may be spent ahead of earning it, so that a short trace of a small tree has enough surveys.
+const ADVANCE: Duration = Duration::from_millis(900);
 const LEAST_INTERVAL: Duration = Duration::from_secs(1);
+/// A process is surveyed again once it is older by one part in this many: sooner if it has changed, since a verdict
+/// needs several surveys of its growth. One that is cheap to survey waits for neither.
+const AGE_OVER_INTERVAL: u32 = 8;
+const AGE_OVER_STEADY_INTERVAL: u32 = 2;
+const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
+const LONGEST_STEADY_INTERVAL: Duration = Duration::from_secs(30);
+/// A process has changed if its private memory has, by one part in this many of its RSS.
+const RSS_OVER_CHANGE: u64 = 200;
+/// Whatever the above, a process may take this part of the surveys' CPU time.
+const PART_FOR_THE_CHEAP: f64 = 0.2;
 /// A newborn process is left alone this long, since many are gone by then.
 const FIRST_DELAY: Duration = Duration::from_millis(30);
 
@@ -26,29 +36,30 @@ enum Order {
     SurveyAllAndEnd,
 }
 
-pub struct Finding {
+pub struct Surveyed {
     pub process: ProcessId,
     pub round: u64,
     pub time_ns: u64,
     pub survey: Survey,
+    pub details: Details,
     pub command: Option<String>,
     pub limit: Option<Limit>,
 }
 
 pub struct Surveys {
     orders: Sender<Order>,
-    findings: Receiver<Finding>,
+    done: Receiver<Surveyed>,
     cancel: Arc<AtomicBool>,
 }
 
 impl Surveys {
     /// `budget` is the share of a process's time for which its mmap may be kept waiting.
     pub fn start(budget: f64) -> std::io::Result<Self> {
-        let ((orders, ordered), (found, findings)) = (channel(), channel());
+        let ((orders, ordered), (found, done)) = (channel(), channel());
         let cancel = Arc::<AtomicBool>::default();
         let rota = Rota { turns: HashMap::default(), budget, paid_up: Instant::now(), found, cancel: cancel.clone() };
         std::thread::Builder::new().name("survey".into()).spawn(move || rota.run(&ordered))?;
-        Ok(Self { orders, findings, cancel })
+        Ok(Self { orders, done, cancel })
     }
 
     pub fn watch(&self, process: ProcessId, pid: u32, round: u64) {
@@ -60,11 +71,10 @@ impl Surveys {
     }
 
     /// What has been found since the last call. With a deadline, everything is surveyed once more until then.
-    pub fn findings(&self, last_by: Option<Instant>) -> Vec<Finding> {
-        let Some(deadline) = last_by else { return self.findings.try_iter().collect() };
+    pub fn done(&self, last_by: Option<Instant>) -> Vec<Surveyed> {
+        let Some(deadline) = last_by else { return self.done.try_iter().collect() };
         let _ = self.orders.send(Order::SurveyAllAndEnd);
-        std::iter::from_fn(|| self.findings.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok())
-            .collect()
+        std::iter::from_fn(|| self.done.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()).collect()
     }
 }
 
@@ -78,8 +88,28 @@ struct Turn {
     pid: u32,
     round: u64,
     due: Instant,
+    watched_since: Instant,
+    /// Its private and shared memory at the last survey.
+    size: Option<u64>,
     /// Made at the first survey, since most short-lived processes never get one.
     surveyor: Option<Surveyor>,
+}
+
+impl Turn {
+    fn interval(&mut self, survey: &Survey, details: &Details) -> Duration {
+        // Free memory in the heap comes and goes with each step of a healthy job; only what is pinned stays.
+        let breakdown = &survey.breakdown;
+        let pinned: u64 = details.layout.arenas.iter().map(|arena| arena.pinned).sum();
+        let size = breakdown.anonymous_private + details.backed.segment_bytes + pinned / 2;
+        let size = size.saturating_sub(breakdown.malloc_free.map_or(0, |free| free.uss));
+        let changed =
+            self.size.replace(size).is_none_or(|old| old.abs_diff(size) > survey.counters.rss / RSS_OVER_CHANGE);
+        let age = self.watched_since.elapsed();
+        match changed {
+            true => (age / AGE_OVER_INTERVAL).min(LONGEST_INTERVAL),
+            false => (age / AGE_OVER_STEADY_INTERVAL).min(LONGEST_STEADY_INTERVAL),
+        }
+    }
 }
 
 struct Rota {
@@ -87,7 +117,7 @@ struct Rota {
     budget: f64,
     /// When the CPU time spent so far will have been earned.
     paid_up: Instant,
-    found: Sender<Finding>,
+    found: Sender<Surveyed>,
     cancel: Arc<AtomicBool>,
 }
 
@@ -100,7 +130,8 @@ impl Rota {
                 next.map_or(Duration::MAX, |(due, _)| due.max(affordable).saturating_duration_since(Instant::now()));
             match orders.recv_timeout(wait) {
                 Ok(Order::Watch { process, pid, round }) => {
-                    self.turns.insert(process, Turn { pid, round, due: Instant::now() + FIRST_DELAY, surveyor: None });
+                    let (watched_since, due) = (Instant::now(), Instant::now() + FIRST_DELAY);
+                    self.turns.insert(process, Turn { pid, round, due, watched_since, size: None, surveyor: None });
                 }
                 Ok(Order::Forget(process)) => drop(self.turns.remove(&process)),
                 Ok(Order::SurveyAllAndEnd) => {
@@ -124,17 +155,22 @@ impl Rota {
     }
 
     fn survey(&mut self, process: ProcessId) -> Option<()> {
-        let cpu_share = self.cpu_share();
+        let (cpu_share, processes) = (self.cpu_share(), self.turns.len());
         let turn = self.turns.get_mut(&process)?;
         turn.due = Instant::now() + LEAST_INTERVAL;
         // Until it execs, a vfork child would show its parent's memory as its own.
         if turn.surveyor.is_none() && !target::shares_memory_with_parent(turn.pid) {
             turn.surveyor = Surveyor::new(turn.pid).ok();
         }
-        let survey = turn.surveyor.as_mut()?.full(&self.cancel).ok()?;
-        turn.due = turn.due.max(Instant::now() + Duration::from_nanos(survey.cost.blocking_ns).div_f64(self.budget));
+        let (survey, details) = turn.surveyor.as_mut()?.detailed(&self.cancel, processes > 1).ok()?;
+        let cheaply =
+            Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
+        let harmlessly = Duration::from_nanos(survey.cost.blocking_ns).div_f64(self.budget);
+        turn.due = Instant::now() + turn.interval(&survey, &details).min(cheaply).max(harmlessly).max(LEAST_INTERVAL);
         self.paid_up = self.paid_up.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
         let (command, limit) = (target::command(turn.pid), limit(turn.pid).ok());
-        self.found.send(Finding { process, round: turn.round, time_ns: now_ns(), survey, command, limit }).ok()
+        self.found
+            .send(Surveyed { process, round: turn.round, time_ns: now_ns(), survey, details, command, limit })
+            .ok()
     }
 }

@@ -27,7 +27,7 @@ pub fn translate(raw: &Raw, sample: Option<Sample>, maker: Maker) -> Option<Even
         kind::REALLOCATED if has(flag::FAILED) => Event::Reallocated { call, outcome: Outcome::Failed },
         kind::REALLOCATED if address == 0 => Event::Reallocated { call, outcome: Outcome::Gone },
         kind::REALLOCATED => Event::Reallocated { call, outcome: Outcome::Replaced(block) },
-        kind::BREAK_MOVED => Event::BreakMoved { old: size, new: address, cause },
+        kind::BREAK_MOVED => Event::BreakMoved { old: size, new: address, collecting, cause },
         kind::MAPPED => {
             let kind = match (has(flag::ANONYMOUS), has(flag::INACCESSIBLE), has(flag::THREAD_STACK)) {
                 (true, false, _) => MapKind::Anonymous,
@@ -45,9 +45,9 @@ pub fn translate(raw: &Raw, sample: Option<Sample>, maker: Maker) -> Option<Even
             Event::Unmapped { call, outcome: Outcome::Replaced(remap) }
         }
         kind::PROTECTED => Event::Protected { start, length, accessible: !has(flag::INACCESSIBLE), cause },
-        kind::RELEASED => Event::Released { length },
-        kind::TOUCHED => Event::Faulted { bytes: size, copied: false, sample: sample? },
-        kind::COPIED => Event::Faulted { bytes: size, copied: true, sample: sample? },
+        kind::RELEASED => Event::Released { start, length },
+        kind::TOUCHED => Event::Faulted { address, bytes: size, copied: false, sample: sample? },
+        kind::COPIED => Event::Faulted { address, bytes: size, copied: true, sample: sample? },
         _ => return None,
     })
 }

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::surveys::{Finding, Surveys};
-use crate::capture::survey::Surveyor;
+use super::surveys::{Surveyed, Surveys};
+use crate::capture::survey::{Details, Surveyor};
 use crate::snapshot::survey::{Census, Counters, Limit, NoCensus, Survey};
-use crate::snapshot::{Memory, ProcessId, ProcessInfo, Update};
+use crate::snapshot::{Memory, ProcessId, ProcessInfo, Resident, Update};
 
 /// How long the end of a trace waits for a last survey of everything.
 const LAST_SURVEYS: Duration = Duration::from_millis(700);
@@ -19,7 +19,7 @@ const MOST_COUNTERS: usize = 64;
 struct Watched {
     /// `None` once it has exited.
     surveyor: Option<Surveyor>,
-    /// Tells its findings from those that were made before its last exec.
+    /// Tells its surveys from those that were made before its last exec.
     round: u64,
     counters: Option<Counters>,
     survey: Option<Arc<Survey>>,
@@ -28,6 +28,16 @@ struct Watched {
     limit: Option<Limit>,
     command: Option<String>,
     blocked_ns: u64,
+    /// Their number, and their bytes in memory.
+    shared_segments: Option<(u64, u64)>,
+}
+
+pub struct Fresh {
+    pub process: ProcessId,
+    /// Since the trace began.
+    pub surveyed_ns: u64,
+    pub survey: Arc<Survey>,
+    pub details: Details,
 }
 
 pub struct Watcher {
@@ -69,13 +79,13 @@ impl Watcher {
     }
 
     /// The surveys made since the last call. With `last`, every living process gets one more if time allows.
-    pub fn fresh_surveys(&mut self, last: bool) -> Vec<(ProcessId, Arc<Survey>)> {
-        let findings = self.surveys.findings(last.then(|| Instant::now() + LAST_SURVEYS));
-        findings.into_iter().filter_map(|finding| self.note(finding)).collect()
+    pub fn fresh_surveys(&mut self, last: bool) -> Vec<Fresh> {
+        let done = self.surveys.done(last.then(|| Instant::now() + LAST_SURVEYS));
+        done.into_iter().filter_map(|surveyed| self.note(surveyed)).collect()
     }
 
-    fn note(&mut self, finding: Finding) -> Option<(ProcessId, Arc<Survey>)> {
-        let Finding { process, round, time_ns, survey, command, limit } = finding;
+    fn note(&mut self, surveyed: Surveyed) -> Option<Fresh> {
+        let Surveyed { process, round, time_ns, survey, details, command, limit } = surveyed;
         let watched = self.watched.get_mut(&process).filter(|watched| watched.round == round)?;
         if survey.no_census != Some(NoCensus::Unsettled) {
             watched.census.clone_from(&survey.census);
@@ -83,8 +93,9 @@ impl Watcher {
         watched.blocked_ns += survey.cost.blocking_ns;
         watched.counters = watched.counters.or(Some(survey.counters));
         (watched.command, watched.limit) = (command, limit);
-        watched.surveyed_ns = Some(time_ns.saturating_sub(self.started_ns));
-        Some((process, watched.survey.insert(Arc::new(survey)).clone()))
+        watched.shared_segments = Some((details.backed.segments, details.backed.segment_bytes));
+        let surveyed_ns = *watched.surveyed_ns.insert(time_ns.saturating_sub(self.started_ns));
+        Some(Fresh { process, surveyed_ns, survey: watched.survey.insert(Arc::new(survey)).clone(), details })
     }
 
     pub fn publish(&mut self, update: &mut Update) {
@@ -98,6 +109,15 @@ impl Watcher {
             let (survey, census) = (watched.survey.as_ref(), watched.census.as_ref());
             let surveyed = survey.map(|survey| survey.memory).unwrap_or_default();
             figures.memory = Memory { rss: watched.counters.map(|counters| counters.rss), ..surveyed };
+            figures.resident =
+                watched.counters.map(|Counters { anonymous, file, shared_memory, swap, writable, .. }| Resident {
+                    anonymous,
+                    file,
+                    shared_memory,
+                    swapped: swap,
+                    writable,
+                });
+            (figures.shared_segments, figures.shared_segment_bytes) = watched.shared_segments.unzip();
             figures.census = census.map(|census| census.figures);
             figures.resident_free = census.map(|census| census.resident_free);
             figures.trimmable = census.map(|census| census.trimmable);

@@ -33,6 +33,11 @@ pub struct ProcessFigures {
     pub limit: Option<Limit>,
     /// Time that tracing has taken from it, as estimated.
     pub overhead_ns: u64,
+    /// As fresh as `memory.rss`.
+    pub resident: Option<Resident>,
+    /// The shared memory that it maps, as of the last survey: segments, and how much of them is in memory.
+    pub shared_segments: Option<u64>,
+    pub shared_segment_bytes: Option<u64>,
 }
 
 impl ProcessFigures {
@@ -77,6 +82,18 @@ pub struct Memory {
     pub uss: Option<u64>,
 }
 
+/// The kernel's own division of RSS.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Resident {
+    pub anonymous: u64,
+    pub file: u64,
+    pub shared_memory: u64,
+    /// Anonymous memory that is swapped out, and so outside RSS.
+    pub swapped: u64,
+    /// Its private writable address space, touched or not.
+    pub writable: u64,
+}
+
 /// glibc's heap as read from outside, blocks older than the trace included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CensusFigures {
@@ -101,7 +118,20 @@ pub struct SiteFigures {
     pub large_frees: Frees,
     /// Those of `large_frees` that Python's cyclic collector made.
     pub collected: Frees,
+    /// Pages first touched here, or in what was mapped here, that are still in memory. Always an estimate.
+    pub resident_bytes: u64,
+    /// Pages of what was mapped here that were copied on write after a fork. Always an estimate.
+    pub copied_bytes: u64,
+    /// Blocks and mappings by [`SIZE_BOUNDS`], and those that were seen freed by [`LIFETIME_BOUNDS_NS`]. They count
+    /// only the time in which calls were probed, so read them as shares.
+    pub sizes: Tallies,
+    pub lifetimes: Tallies,
 }
+
+/// Counts of values under each of five bounds, and of the rest.
+pub type Tallies = [u64; 6];
+pub const SIZE_BOUNDS: [u64; 5] = [128, 1 << 10, 64 << 10, 1 << 20, 32 << 20];
+pub const LIFETIME_BOUNDS_NS: [u64; 5] = [100_000, 10_000_000, 1_000_000_000, 10_000_000_000, 100_000_000_000];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Frees {

@@ -3,9 +3,11 @@
 //! A live session and a recording both yield a stream of [`Update`]s. Folding them gives a [`Snapshot`], and every
 //! view reads only that, so the report of a recording equals the report of the run that made it.
 
+pub mod checkpoints;
 mod figures;
 pub mod growth;
 mod history;
+pub mod inspection;
 mod origin;
 pub mod query;
 pub mod script;
@@ -16,8 +18,13 @@ mod table;
 pub mod totals;
 mod update;
 
-pub use figures::{CallFigures, CensusFigures, Frees, HeapTop, Memory, Metric, ProcessFigures, SiteFigures};
+use checkpoints::Checkpoints;
+pub use figures::{
+    CallFigures, CensusFigures, Frees, HeapTop, LIFETIME_BOUNDS_NS, Memory, Metric, ProcessFigures, Resident,
+    SIZE_BOUNDS, SiteFigures, Tallies,
+};
 pub use history::{History, Point};
+use inspection::Inspections;
 pub use origin::{Folding, Origin, ShownFrame, ShownStack};
 pub use stack::{Frame, FrameKind, Location, LocationId, Module, ModuleId, StackId, StackNode, Stacks};
 pub use table::{Id, Table};
@@ -33,6 +40,7 @@ pub struct Process {
     /// Every file of code that it has mapped, in the order of mapping.
     pub mappings: Vec<Mapping>,
     pub history: History,
+    pub inspections: Inspections,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,6 +52,7 @@ pub struct Snapshot {
     pub stacks: Stacks,
     pub processes: Table<ProcessId, Process>,
     pub sites: Table<SiteId, (Site, SiteFigures)>,
+    pub checkpoints: Checkpoints,
     pub notices: Vec<Notice>,
     /// `None` while tracing goes on.
     pub ending: Option<Ending>,
@@ -57,6 +66,9 @@ impl Snapshot {
     pub fn apply(&mut self, update: &Update) {
         if let Some(trace) = &update.trace {
             self.trace = trace.clone();
+        }
+        if let Some(time_ns) = checkpoints::between(self.time_ns, update.time_ns) {
+            self.checkpoints.take(time_ns, self.sites.rows());
         }
         self.time_ns = update.time_ns;
         self.lost_events = update.lost_events;
@@ -72,6 +84,9 @@ impl Snapshot {
             process.figures = figures.clone();
             process.history.push(update.time_ns, figures, processes);
         }
+        for (id, inspection) in &update.inspections {
+            self.processes[*id].inspections.push(inspection.clone());
+        }
         for site in &update.sites {
             self.sites.push((*site, SiteFigures::default()));
         }
@@ -84,8 +99,8 @@ impl Snapshot {
 
     fn describe_process(&mut self, id: ProcessId, info: ProcessInfo) {
         if id == self.processes.next_id() {
-            let (figures, mappings, history) = Default::default();
-            self.processes.push(Process { info, figures, mappings, history });
+            let (figures, mappings, history, inspections) = Default::default();
+            self.processes.push(Process { info, figures, mappings, history, inspections });
         } else {
             self.processes[id].info = info;
         }

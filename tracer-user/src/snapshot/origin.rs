@@ -44,16 +44,28 @@ pub struct ShownStack<'a> {
     pub importing: bool,
 }
 
+impl ShownFrame<'_> {
+    /// Of a stack's frames, the innermost with the lowest rank is the one to blame.
+    pub fn blame_rank(&self) -> u8 {
+        match (self.origin, self.kind) {
+            (Origin::User, FrameKind::Python) => 0,
+            (Origin::User, _) if self.file.is_some() => 1,
+            (Origin::User, _) => 2,
+            (Origin::Library, FrameKind::Python) => 3,
+            _ => 4,
+        }
+    }
+
+    pub fn is_import_machinery(&self) -> bool {
+        self.file.is_some_and(|file| file.starts_with("<frozen importlib._bootstrap"))
+    }
+}
+
 impl<'a> ShownStack<'a> {
     /// The frame to blame: the user's innermost Python line, else their innermost native frame, else the nearest
     /// thing to those.
     pub fn lead(&self) -> &ShownFrame<'a> {
-        let find = |kind, origin| self.frames.iter().find(|frame| frame.kind == kind && frame.origin == origin);
-        find(FrameKind::Python, Origin::User)
-            .or_else(|| self.frames.iter().find(|frame| frame.origin == Origin::User && frame.file.is_some()))
-            .or_else(|| find(FrameKind::Native, Origin::User))
-            .or_else(|| find(FrameKind::Python, Origin::Library))
-            .unwrap_or(&self.frames[0])
+        self.frames.iter().min_by_key(|frame| frame.blame_rank()).unwrap_or(&self.frames[0])
     }
 
     /// Why frames are missing, if any are.
@@ -69,7 +81,7 @@ impl Stacks {
         for location in self.walk(stack) {
             self.push_frames(location, &mut frames);
         }
-        let importing = frames.iter().any(|frame| frame.file.is_some_and(is_import_machinery));
+        let importing = frames.iter().any(ShownFrame::is_import_machinery);
         mark_plumbing(&mut frames);
         if folding != Folding::None {
             frames.retain(|frame| frame.origin != Origin::Plumbing);
@@ -78,6 +90,14 @@ impl Stacks {
             fold_libraries(&mut frames);
         }
         ShownStack { frames, importing }
+    }
+
+    /// The frames of one location, innermost first; never empty. The interpreter's and `_start` are not the user's.
+    pub fn frames_at(&self, location: LocationId) -> Vec<ShownFrame<'_>> {
+        let mut frames = Vec::new();
+        self.push_frames(location, &mut frames);
+        mark_plumbing(&mut frames);
+        frames
     }
 
     fn push_frames<'a>(&'a self, id: LocationId, shown: &mut Vec<ShownFrame<'a>>) {
@@ -104,10 +124,6 @@ fn origin_of(kind: FrameKind, file: Option<&str>, module: Option<&Module>) -> Or
         FrameKind::Cut => false,
     };
     if users { Origin::User } else { Origin::Library }
-}
-
-fn is_import_machinery(file: &str) -> bool {
-    file.starts_with("<frozen importlib._bootstrap")
 }
 
 fn is_installed(path: &str) -> bool {

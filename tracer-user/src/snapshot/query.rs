@@ -213,7 +213,13 @@ impl AddAssign for SiteFigures {
             (&mut self.peak_bytes, other.peak_bytes),
             (&mut self.unknown_blocks, other.unknown_blocks),
             (&mut self.unknown_bytes, other.unknown_bytes),
+            (&mut self.resident_bytes, other.resident_bytes),
+            (&mut self.copied_bytes, other.copied_bytes),
         ] {
+            *sum = sum.saturating_add(part);
+        }
+        for (sum, part) in self.sizes.iter_mut().zip(other.sizes).chain(self.lifetimes.iter_mut().zip(other.lifetimes))
+        {
             *sum = sum.saturating_add(part);
         }
         self.large_frees += other.large_frees;

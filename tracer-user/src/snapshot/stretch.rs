@@ -10,6 +10,7 @@ use anyhow::Result;
 
 use self::fields::Figures;
 use self::peaks::Peaks;
+use super::inspection::{Copies, Inspection};
 use super::{
     Ending, Exit, Id, Mapping, Notice, ProcessFigures, ProcessId, ProcessInfo, Site, SiteFigures, SiteId, Snapshot,
     TraceInfo, Update,
@@ -158,6 +159,7 @@ impl Inside {
             opening.process_figures.push((id, member.figures(&process.figures)));
             opening.processes.push((id, inside.info(&process.info)));
             opening.mappings.extend(process.mappings.iter().map(|mapping| (id, inside.mapping(mapping))));
+            opening.inspections.extend(process.inspections.all().last().map(|last| (id, inside.inspection(last))));
         }
         (inside, opening)
     }
@@ -193,6 +195,11 @@ impl Inside {
         Mapping { time_ns: self.time(mapping.time_ns), ..mapping.clone() }
     }
 
+    fn inspection(&self, inspection: &Inspection) -> Inspection {
+        let copies = inspection.copies.iter().filter_map(|it| Some(Copies { original: self.id(it.original)?, ..*it }));
+        Inspection { time_ns: self.time(inspection.time_ns), copies: copies.collect(), ..inspection.clone() }
+    }
+
     fn blank(&self) -> Update {
         Update { time_ns: self.time(self.end_ns), lost_events: self.lost_events, ..Update::default() }
     }
@@ -216,6 +223,9 @@ impl Inside {
         for (id, figures) in &update.process_figures {
             let member = self.processes[id.index()].as_mut();
             cut.process_figures.extend(member.map(|member| (member.id, member.figures(figures))));
+        }
+        for (id, inspection) in &update.inspections {
+            cut.inspections.extend(self.id(*id).map(|id| (id, self.inspection(inspection))));
         }
         for notice in &update.notices {
             cut.notices.push(Notice { time_ns: self.time(notice.time_ns), ..notice.clone() });

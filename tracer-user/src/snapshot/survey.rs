@@ -16,6 +16,8 @@ pub struct Counters {
     pub swap: u64,
     /// Pages from the reserved hugetlb pool. Not part of `rss`.
     pub hugetlb: u64,
+    /// Private writable address space, touched or not.
+    pub writable: u64,
 }
 
 /// One full survey of one process.

@@ -1,5 +1,6 @@
 //! One step of a trace: what is new and what has changed since the step before.
 
+use super::inspection::Inspection;
 use super::table::id_type;
 use super::{Frame, Location, LocationId, Module, ModuleId, ProcessFigures, SiteFigures, StackId, StackNode};
 
@@ -26,6 +27,7 @@ pub struct Update {
     pub processes: Vec<(ProcessId, ProcessInfo)>,
     pub mappings: Vec<(ProcessId, Mapping)>,
     pub process_figures: Vec<(ProcessId, ProcessFigures)>,
+    pub inspections: Vec<(ProcessId, Inspection)>,
     pub sites: Vec<Site>,
     pub site_figures: Vec<(SiteId, SiteFigures)>,
     pub notices: Vec<Notice>,

@@ -1,5 +1,6 @@
 //! The JSON report. Its fields are a public interface: add to them, and never change one.
 
+mod findings;
 mod memory;
 
 use std::cmp::Reverse;
@@ -7,8 +8,10 @@ use std::io::{self, BufWriter, Write};
 
 use serde::{Serialize, Serializer};
 
+use self::findings::Finding;
 use self::memory::{Breakdown, Limit, Part, Tree};
 use super::{ReportOptions, labels};
+use crate::diagnosis::diagnose;
 use crate::snapshot::query::{self, Grouping, Place};
 use crate::snapshot::totals::Total;
 use crate::snapshot::{self, Ending, FrameKind, Metric, Origin, ShownFrame, SiteRole, Snapshot};
@@ -19,6 +22,7 @@ const SCHEMA: u32 = 1;
 pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
     let mut places = query::places(snapshot, options.folding, options.grouping);
     places.sort_by_cached_key(|place| Reverse((place.weight(Metric::Live), place.figures.allocated_bytes)));
+    let diagnosis = diagnose(snapshot);
     let report = Report {
         schema: SCHEMA,
         host: &snapshot.trace.host,
@@ -35,7 +39,9 @@ pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) 
             snapshot.processes.rows().iter().enumerate().map(|(id, row)| Process::new(snapshot, id, row)),
         ),
         sites: Streamed(places.iter().map(|place| Site::new(snapshot, place, options))),
-        findings: [],
+        verdict: &diagnosis.verdict,
+        caveats: &diagnosis.caveats,
+        findings: diagnosis.findings.iter().map(|finding| Finding::new(snapshot, finding, options)).collect(),
     };
     let mut out = BufWriter::with_capacity(1 << 16, out);
     serde_json::to_writer(&mut out, &report)?;
@@ -77,7 +83,9 @@ struct Report<'a, Processes, Sites> {
     tree: Tree,
     processes: Processes,
     sites: Sites,
-    findings: [(); 0],
+    verdict: &'a str,
+    caveats: &'a [String],
+    findings: Vec<Finding<'a>>,
 }
 
 #[derive(Serialize)]

@@ -1,7 +1,6 @@
 //! Everything that shows a [`Snapshot`](crate::snapshot::Snapshot) to a person or a script.
 
 mod columns;
-pub mod format;
 pub mod json;
 pub mod labels;
 mod memory;
@@ -12,6 +11,7 @@ mod tests;
 pub mod text;
 pub mod tui;
 
+pub use crate::format;
 use crate::snapshot::Folding;
 use crate::snapshot::query::Grouping;
 

@@ -1,12 +1,15 @@
 //! The plain-text report.
 
+mod findings;
+
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
 
 use super::columns::{Column, align, lay_out};
 use super::format::{bytes, counted, duration, fit, marked, safe};
 use super::{ReportOptions, labels, memory};
-use crate::snapshot::query::{self, Grouping, Place, SharedPlace};
+use crate::diagnosis::diagnose;
+use crate::snapshot::query::{self, Branch, Grouping, Place, SharedPlace};
 use crate::snapshot::totals::{Outlook, Total};
 use crate::snapshot::{FrameKind, Id, Metric, Origin, Process, ProcessId, ShownStack, Snapshot};
 
@@ -18,8 +21,14 @@ pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) 
     let mut report = Report { snapshot, options, out: BufWriter::new(out) };
     let places = query::places(snapshot, options.folding, options.grouping);
     let outlook = Outlook::of_tree(snapshot);
+    let (diagnosis, listed) = (diagnose(snapshot), largest_processes(snapshot));
+    let tree = query::tree(snapshot, |id| listed[id.index()]);
+    let rows: Vec<_> = tree.iter().map(|branch| &snapshot.processes[branch.process]).collect();
+    findings::write_verdict(&diagnosis, &mut report.out)?;
     report.summary(&places, &outlook)?;
-    report.processes(&outlook)?;
+    findings::write(snapshot, &diagnosis, options, &mut report.out)?;
+    report.breakdown(&rows, &outlook)?;
+    report.processes(&tree, &rows)?;
     report.places(&places)?;
     report.out.flush()
 }
@@ -48,31 +57,28 @@ impl Report<'_> {
         labels::warnings(self.snapshot).iter().try_for_each(|warning| writeln!(self.out, "! {warning}"))
     }
 
-    fn processes(&mut self, outlook: &Outlook) -> io::Result<()> {
+    fn processes(&mut self, tree: &[Branch], rows: &[&Process]) -> io::Result<()> {
         use Column::{
             Allocations, Frees, HeapFree, HeapMoved, InUse, Live, LiveBlocks, Mapped, Peak, Pid, Rss, Unknown,
         };
         let processes = &self.snapshot.processes;
-        let listed = largest_processes(self.snapshot);
-        let tree = query::tree(self.snapshot, |id| listed[id.index()]);
-        let rows: Vec<_> = tree.iter().map(|branch| &processes[branch.process]).collect();
         let lines = if rows.iter().any(|process| process.figures.calls.is_some()) {
             lay_out(
                 [Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, InUse, Rss],
-                &rows,
+                rows,
                 "  ",
             )
         } else {
-            lay_out([Pid, InUse, HeapFree, HeapMoved, Mapped, Rss], &rows, "  ")
+            lay_out([Pid, InUse, HeapFree, HeapMoved, Mapped, Rss], rows, "  ")
         };
         writeln!(self.out, "\n{}COMMAND", lines[0])?;
-        for (line, branch) in lines[1..].iter().zip(&tree) {
+        for (line, branch) in lines[1..].iter().zip(tree) {
             writeln!(self.out, "{line}{}", fit(&labels::branch(branch, &processes[branch.process].info), WIDEST_NAME))?;
         }
         if let more @ 1.. = processes.len() - tree.len() {
             writeln!(self.out, "… and {more} smaller ones, which the JSON report lists")?;
         }
-        self.breakdown(&rows, outlook)
+        Ok(())
     }
 
     fn breakdown(&mut self, processes: &[&Process], tree: &Outlook) -> io::Result<()> {
@@ -141,18 +147,23 @@ impl Report<'_> {
         let stack = self.snapshot.stacks.show(place.site.stack, self.options.folding);
         let lead = labels::short_frame(stack.lead());
         writeln!(self.out, "\n{rank:>3}. {}  [{}]", fit(&lead, WIDEST_NAME), labels::source(&place.site))?;
-        writeln!(self.out, "     {}; {}", labels::figures(self.snapshot, place, processes), self.pids(processes))?;
+        writeln!(
+            self.out,
+            "     {}; {}",
+            labels::figures(self.snapshot, place, processes),
+            pids(self.snapshot, processes)
+        )?;
         write_frames(&stack, self.options, &mut self.out)
     }
+}
 
-    fn pids(&self, processes: &[ProcessId]) -> String {
-        let pid = |&id: &ProcessId| self.snapshot.processes[id].info.pid.to_string();
-        let named = processes.iter().take(MOST_PIDS).map(pid).collect::<Vec<_>>().join(", ");
-        match processes.len() {
-            1 => format!("pid {named}"),
-            all if all > MOST_PIDS => format!("pids {named} and {} more", all - MOST_PIDS),
-            _ => format!("pids {named}"),
-        }
+fn pids(snapshot: &Snapshot, processes: &[ProcessId]) -> String {
+    let pid = |&id: &ProcessId| snapshot.processes[id].info.pid.to_string();
+    let named = processes.iter().take(MOST_PIDS).map(pid).collect::<Vec<_>>().join(", ");
+    match processes.len() {
+        1 => format!("pid {named}"),
+        all if all > MOST_PIDS => format!("pids {named} and {} more", all - MOST_PIDS),
+        _ => format!("pids {named}"),
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Mapping {
     pub range: Range<u64>,
     pub backing: Backing,
     pub accessible: bool,
+    pub executable: bool,
+    pub name: String,
     role: Role,
 }
 
@@ -120,7 +122,8 @@ fn parse(line: &str, backing_of: impl FnOnce(Device) -> Backing) -> Option<Mappi
         _ if file_name.starts_with("libc.so.6") || file_name.starts_with("libc-2.") => Role::GlibcData,
         _ => Role::Other,
     };
-    Some(Mapping { range, backing, accessible: !access.starts_with("---"), role })
+    let (accessible, executable) = (!access.starts_with("---"), access.contains('x'));
+    Some(Mapping { range, backing, accessible, executable, name: name.into(), role })
 }
 
 /// Where the heap reader should look.

@@ -3,8 +3,11 @@
 //! A full survey lists the mappings, asks `pagemap` which pages are resident, reads glibc's and CPython's headers in
 //! those pages, and adds up the resident bytes under each thing that it recognised.
 
+mod backed;
 mod census;
+mod content;
 pub mod heap;
+mod layout;
 mod limit;
 mod maps;
 mod pagemap;
@@ -20,10 +23,14 @@ use std::sync::atomic::AtomicBool;
 
 use crate::snapshot::Memory;
 use crate::snapshot::survey::{Breakdown, Cost, Counters, NoCensus, Part, Survey};
+pub use backed::Backed;
 use census::Tally;
+pub use content::Content;
 use heap::{Contents, Outline, Visitor};
+use layout::Draughtsman;
+pub use layout::{Layout, Pin};
 pub use limit::limit;
-use maps::Filesystems;
+use maps::{Filesystems, Mapping};
 use pagemap::{Pagemap, ResidentMemory};
 use process::{Image, Meter, Process};
 use residency::{Kind, Residency};
@@ -35,6 +42,15 @@ const TOLERATED_DRIFT: u64 = 50;
 fn page_size() -> u64 {
     static SIZE: LazyLock<u64> = LazyLock::new(procfs::page_size);
     *SIZE
+}
+
+/// What a survey sees besides its totals. It names addresses, which only the ledger can put stacks to.
+#[derive(Debug, Default)]
+pub struct Details {
+    pub layout: Layout,
+    pub backed: Backed,
+    /// Empty unless it was asked for.
+    pub contents: Vec<Content>,
 }
 
 /// Surveys one process. It holds one file descriptor, which ties it to that process whoever gets the pid later.
@@ -76,15 +92,29 @@ impl Surveyor {
 
     /// Like [`Self::full`], and shows every chunk to a visitor. A second attempt gets a new visitor.
     pub fn full_with<V: Visitor>(&mut self, cancel: &AtomicBool, visitor: impl Fn() -> V) -> io::Result<(Survey, V)> {
+        self.survey(cancel, false, visitor).map(|(survey, _, seen)| (survey, seen))
+    }
+
+    /// Like [`Self::full`], with the details. Contents are sampled only if there is something to `compare` them with.
+    pub fn detailed(&mut self, cancel: &AtomicBool, compare: bool) -> io::Result<(Survey, Details)> {
+        self.survey(cancel, compare, || ()).map(|(survey, details, ())| (survey, details))
+    }
+
+    fn survey<V: Visitor>(
+        &mut self,
+        cancel: &AtomicBool,
+        compare: bool,
+        visitor: impl Fn() -> V,
+    ) -> io::Result<(Survey, Details, V)> {
         let meter = Meter::start(cancel);
         let mut seen = visitor();
-        let mut survey = self.attempt(&meter, &mut seen)?;
+        let (mut survey, mut details) = self.attempt(&meter, compare, &mut seen)?;
         if self.was_disturbed(&survey)? {
             seen = visitor();
-            survey = self.attempt(&meter, &mut seen)?;
+            (survey, details) = self.attempt(&meter, compare, &mut seen)?;
         }
         survey.cost = meter.cost();
-        Ok((survey, seen))
+        Ok((survey, details, seen))
     }
 
     fn was_disturbed(&mut self, survey: &Survey) -> io::Result<bool> {
@@ -103,27 +133,42 @@ impl Surveyor {
         let mut sharing = self.sharing.open(&self.process, before.rss, meter)?;
         let residency = pagemap.residency(&mappings, &mut sharing)?;
         let (counters, outline) = (self.process.counters()?, maps::outline(&mappings, &image));
-        Ok(Pages { image, mem, pagemap, outline, residency, counters, pss_sampled: sharing.sampled() })
+        Ok(Pages { image, mem, mappings, pagemap, outline, residency, counters, pss_sampled: sharing.sampled() })
     }
 
-    fn attempt(&mut self, meter: &Meter, visitor: &mut impl Visitor) -> io::Result<Survey> {
+    fn attempt(&mut self, meter: &Meter, compare: bool, visitor: &mut impl Visitor) -> io::Result<(Survey, Details)> {
         let pages = self.pages(meter)?;
         let memory = ResidentMemory { mem: &pages.mem, pagemap: &pages.pagemap, residency: &pages.residency };
         let mut tally = Tally::new(&pages.residency);
-        let contents = heap::read(&memory, &pages.outline, &mut (&mut tally, visitor));
+        let mut draughtsman = Draughtsman::new(&pages.residency);
+        let contents = heap::read(&memory, &pages.outline, &mut (&mut (&mut tally, &mut draughtsman), visitor));
+        let mut details = Details {
+            layout: draughtsman.finish(),
+            backed: backed::group(&self.process, &pages.mappings, &pages.residency),
+            contents: Vec::new(),
+        };
+        if compare {
+            let others = contents.other.iter().flat_map(|other| pages.anonymous_within(other));
+            let blocks = details.layout.large_blocks.drain(..).chain(others).collect();
+            details.contents = content::sample(&memory, &pages.residency, blocks);
+        }
         meter.check_cancelled()?;
         self.process.check_unchanged(&pages.image, &pages.mem)?;
 
         let breakdown = break_down(&pages, &contents, &tally);
         let census = contents.heap.and_then(|heap| tally.into_census(&heap, pages.counters.swap));
-        Ok(Survey {
+        if census.is_err() {
+            details.layout = Layout::default();
+        }
+        let survey = Survey {
             counters: pages.counters,
             memory: pages.memory(),
             no_census: census.as_ref().err().copied(),
             census: census.ok(),
             breakdown,
             cost: meter.cost(),
-        })
+        };
+        Ok((survey, details))
     }
 }
 
@@ -131,6 +176,7 @@ impl Surveyor {
 struct Pages<'a> {
     image: Image,
     mem: File,
+    mappings: Vec<Mapping>,
     pagemap: Pagemap<'a>,
     outline: Outline,
     residency: Residency,
@@ -139,6 +185,14 @@ struct Pages<'a> {
 }
 
 impl Pages<'_> {
+    /// The writable anonymous areas inside a range that have much in memory.
+    fn anonymous_within(&self, range: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let areas = &self.outline.anonymous[self.outline.anonymous.partition_point(|area| area.end <= range.start)..];
+        let inside = areas.iter().take_while(|area| area.start < range.end);
+        let inside = inside.map(|area| area.start.max(range.start)..area.end.min(range.end));
+        inside.filter(|area| self.residency.anonymous_in(area.clone()).rss >= layout::LARGE_BLOCK)
+    }
+
     fn memory(&self) -> Memory {
         let [anonymous, shared, file] =
             [Kind::Anonymous, Kind::SharedMemory, Kind::File].map(|kind| self.residency.total(kind));

@@ -8,8 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::Mode;
+use nix::fcntl::{AtFlags, OFlag, openat};
+use nix::sys::stat::{Mode, fstatat};
 use nix::time::ClockId;
 
 use crate::snapshot::survey::{Cost, Counters};
@@ -73,6 +73,13 @@ impl Process {
         }
     }
 
+    /// The size of the file behind a mapping, and the room that it takes. This needs `CAP_SYS_ADMIN`.
+    pub fn mapped_file(&self, mapping: &std::ops::Range<u64>) -> Option<(u64, u64)> {
+        let path = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
+        let file = fstatat(&self.directory, path.as_str(), AtFlags::empty()).ok()?;
+        Some((file.st_size as u64, file.st_blocks as u64 * 512))
+    }
+
     pub fn counters(&mut self) -> io::Result<Counters> {
         match self.thread_counters() {
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => self.counters_of_another_thread(),
@@ -101,6 +108,7 @@ impl Process {
             shared_memory: bytes("RssShmem:").ok_or_else(gone)?,
             swap: bytes("VmSwap:").ok_or_else(gone)?,
             hugetlb: bytes("HugetlbPages:").unwrap_or(0),
+            writable: bytes("VmData:").unwrap_or(0),
         })
     }
 

@@ -78,11 +78,21 @@ impl Residency {
         self.sum(kind, 0..u64::MAX)
     }
 
-    fn sum(&self, kind: Kind, range: Range<u64>) -> Part {
+    /// The resident pieces of a range.
+    pub fn anonymous_parts(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, Part)> {
+        self.parts(Kind::Anonymous, range)
+    }
+
+    pub fn sum(&self, kind: Kind, range: Range<u64>) -> Part {
+        self.parts(kind, range).fold(Part::default(), |sum, (_, part)| sum + part)
+    }
+
+    fn parts(&self, kind: Kind, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, Part)> {
         let first = self.runs.partition_point(|run| run.range.end <= range.start);
-        let overlapping = self.runs[first..].iter().take_while(|run| run.range.start < range.end);
-        overlapping.filter(|run| run.kind == kind).fold(Part::default(), |sum, run| {
-            sum + run.weight.of(run.range.end.min(range.end).saturating_sub(run.range.start.max(range.start)))
+        let overlapping = self.runs[first..].iter().take_while(move |run| run.range.start < range.end);
+        overlapping.filter(move |run| run.kind == kind).map(move |run| {
+            let part = run.range.start.max(range.start)..run.range.end.min(range.end);
+            (part.clone(), run.weight.of(part.end.saturating_sub(part.start)))
         })
     }
 }

@@ -136,6 +136,13 @@ table! { ProcessFigures:
     field!(53, Level, "anonymous_private", breakdown?.anonymous_private),
     field!(54, Level, "anonymous_shared", breakdown?.anonymous_shared),
     field!(55, Level, "pss_sampled", breakdown?.pss_sampled),
+    field!(56, Level, "rss_anonymous", resident?.anonymous),
+    field!(57, Level, "rss_file", resident?.file),
+    field!(58, Level, "rss_shared_memory", resident?.shared_memory),
+    field!(59, Level, "swapped", resident?.swapped),
+    field!(60, Level, "writable", resident?.writable),
+    field!(61, Level, "shared_segments", shared_segments),
+    field!(62, Level, "shared_segment_bytes", shared_segment_bytes),
 }
 
 table! { SiteFigures:
@@ -153,6 +160,10 @@ table! { SiteFigures:
     field!(11, Rise, "collected_blocks", collected.blocks),
     field!(12, Rise, "collected_bytes", collected.bytes),
     field!(13, Rise, "collected_lifetime_us", collected.lifetime_us),
+    field!(14, Rise, "resident_bytes", resident_bytes),
+    field!(15, Rise, "copied_bytes", copied_bytes),
+    field!(16, Rise, "sizes", sizes),
+    field!(22, Rise, "lifetimes", lifetimes),
 }
 
 /// `_member` only names the member's type, which says how many elements it has.

@@ -1,0 +1,44 @@
+//! Times some of a process's allocations from probe to probe, which tells what a trap costs it.
+
+use alloctop_ebpf::state::{CROSSING_SCALE, Process};
+use bytemuck::Zeroable;
+
+use crate::bpf::now_ns;
+
+/// One call in this many is timed. A prime, so that it does not keep step with a loop.
+const PERIOD: u32 = 7;
+/// The allocator's own work on a larger block would pass for part of the trap.
+const LARGEST_TIMED: u64 = 16 << 10;
+const SLOWEST_FIRST_NS: u64 = 2000;
+
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Stopwatch {
+    calls: u32,
+    /// The low bits of the time; 0 while no call is being timed.
+    started_ns: u32,
+}
+
+impl Stopwatch {
+    #[inline(always)]
+    pub fn enter(&mut self, size: u64) {
+        self.calls += 1;
+        self.started_ns = 0;
+        if self.calls >= PERIOD && size <= LARGEST_TIMED {
+            *self = Self { calls: 0, started_ns: now_ns() as u32 };
+        }
+    }
+
+    #[inline(always)]
+    pub fn leave(&mut self, process: &mut Process, time_ns: u64) {
+        if self.started_ns == 0 {
+            return;
+        }
+        let took_ns = u64::from((time_ns as u32).wrapping_sub(core::mem::take(&mut self.started_ns)));
+        // A page fault or another task may have come between.
+        process.crossing = match process.crossing / CROSSING_SCALE {
+            0 => took_ns.min(SLOWEST_FIRST_NS) * CROSSING_SCALE,
+            mean_ns => process.crossing - mean_ns + took_ns.min(mean_ns * 2),
+        };
+    }
+}

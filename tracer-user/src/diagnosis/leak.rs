@@ -1,0 +1,226 @@
+//! Resident memory that keeps growing: a leak at some line, or a block that is only being filled.
+
+use super::growth::{self, Grower, Parts, Source};
+use super::habits::{self, Character, Habit};
+use super::lines::Line;
+use super::subject::{Case, Sighting, Subject, Together};
+use super::thresholds::*;
+use super::trend::{self, Rise};
+use super::words::{number, percent, rate, size, stretch};
+use super::{Cause, Finding, Related, Severity};
+use crate::format::duration;
+use crate::snapshot::{Mode, SiteKind, SiteRole, StackId};
+
+struct Growth {
+    rise: Rise,
+    parts: Option<Parts>,
+    /// The process's own rate, if it shows the growth.
+    whole: Option<f64>,
+    place: Option<(Grower, Character)>,
+    /// Lines with a smaller share, and their rates.
+    others: Vec<(StackId, f64)>,
+    filling: bool,
+}
+
+impl Growth {
+    /// A profiler's events come from every line, and are still one leak.
+    fn key(&self) -> (bool, Option<Result<Line, Habit>>) {
+        let place = |(grower, character): &(Grower, Character)| match character.habit {
+            Habit::Profiling => Err(Habit::Profiling),
+            _ => Ok(grower.line),
+        };
+        (self.filling, self.place.as_ref().map(place))
+    }
+}
+
+/// `explained` are lines whose growth has another cause.
+pub fn find(case: &Case, explained: &[Line]) -> Vec<Finding> {
+    let mut sightings = Vec::new();
+    for subject in &case.subjects {
+        let is_blameless = |growth: &Growth| {
+            growth.place.as_ref().is_some_and(|(Grower { line, .. }, _)| {
+                explained.contains(line) || (line.importing && growth.rise.length_ns() < LONGEST_IMPORT_NS)
+            })
+        };
+        let growths = visible(case, subject).unwrap_or_else(|| hidden(case, subject));
+        let growths = growths.into_iter().filter(|growth| !is_blameless(growth));
+        sightings.extend(growths.map(|seen| Sighting { subject, bytes: seen.rise.bytes(), seen }));
+    }
+    let groups = Together::group(sightings, Growth::key);
+    groups
+        .iter()
+        .map(|group| if group.first().seen.filling { first_touch(case, group) } else { leak(case, group) })
+        .collect()
+}
+
+/// `None` unless the process grows, and mostly by something else than free memory in its heap.
+fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
+    let mut rise = subject.rise()?;
+    let (parts, whole) = (Parts::of(subject, &rise.during_ns), rise.per_second);
+    let free = parts.map_or(0.0, |parts| parts.free.max(0.0));
+    rise.per_second = Some(whole - free).filter(|kept| *kept >= free)?;
+
+    let filling = is_filling(subject, &rise, parts);
+    let mut growers = growth::growers(case, subject, &rise, parts);
+    let leaders = growers.iter().filter(|grower| grower.per_second >= rise.per_second * LINE_SHARE).count();
+    let others = growers.split_off(leaders.max(1).min(growers.len()));
+    let others = others.iter().filter(|grower| grower.per_second >= rise.per_second * LINE_SHARE / 4.0);
+    let others: Vec<_> = others.map(|grower| (case.stack(grower.sites[0].0), grower.per_second)).collect();
+    let growth = |rise, place| Growth { rise, parts, whole: Some(whole), place, others: others.clone(), filling };
+    if growers.is_empty() {
+        return Some(vec![growth(rise, None)]);
+    }
+    let placed = |grower: Grower| {
+        // Growth that is spread over many lines is told once, at the first of them.
+        let per_second = if leaders == 0 { rise.per_second } else { grower.per_second };
+        let character = habits::character(case, &grower.sites)?;
+        Some(growth(Rise { per_second, ..rise.clone() }, Some((grower, character))))
+    };
+    Some(growers.into_iter().filter_map(placed).collect())
+}
+
+fn hidden(case: &Case, subject: &Subject) -> Vec<Growth> {
+    let growth = |(rise, grower): (Rise, Grower)| {
+        let place =
+            Some((habits::character(case, &grower.sites)?, grower)).map(|(character, grower)| (grower, character));
+        Some(Growth { rise, parts: None, whole: None, place, others: Vec::new(), filling: false })
+    };
+    growth::hidden_growers(case, subject).into_iter().filter_map(growth).collect()
+}
+
+/// Whether pages come into memory though nothing new is allocated or mapped.
+fn is_filling(subject: &Subject, rise: &Rise, parts: Option<Parts>) -> bool {
+    let writable = subject.series(|figures| Some(figures.resident?.writable));
+    let writable = trend::within(&writable, &rise.during_ns);
+    let lowest = |points: &[(u64, f64)]| points.iter().map(|point| point.1).reduce(f64::min);
+    let edge = writable.len() / 7 + 1;
+    let mapped =
+        lowest(&writable[writable.len().saturating_sub(edge)..]).zip(lowest(&writable[..edge.min(writable.len())]));
+    let held = subject.surveyed_rate(&rise.during_ns, |figures| Some(figures.census?.held())).unwrap_or(0.0);
+    let live = subject.series(|figures| Some(figures.calls?.live_bytes));
+    let allocated =
+        held.max(trend::rate(trend::within(&live, &rise.during_ns))) + parts.map_or(0.0, |parts| parts.python);
+    mapped.is_some_and(|(end, start)| end - start < rise.bytes() * NEW_SPACE_SHARE)
+        && allocated < rise.per_second * NEW_SPACE_SHARE
+}
+
+fn begin(case: &Case, group: &Together<Growth>, cause: Cause, severity: Severity) -> Finding {
+    let Sighting { subject, seen, .. } = group.first();
+    let mut finding = group.finding(cause, severity);
+    finding.bytes_per_second = Some(group.sum(|growth| growth.rise.per_second));
+    finding.during_ns = seen.rise.during_ns.clone();
+    finding.stack = seen.place.as_ref().map(|(_, character)| case.stack(character.site));
+    let (pid, when) = (case.pid(subject.id), stretch(&seen.rise.during_ns));
+    finding.evidence.push(match seen.whole {
+        Some(whole) => format!("Pid {pid} grew steadily by ~{} {when}, to {}.", rate(whole), size(subject.size)),
+        None => format!("In pid {pid}, what this line holds rose steadily by ~{} {when}.", size(seen.rise.bytes())),
+    });
+    finding
+}
+
+fn leak(case: &Case, group: &Together<Growth>) -> Finding {
+    let Sighting { subject, seen, .. } = group.first();
+    let mut finding = begin(case, group, Cause::Leak, Severity::Problem);
+    let (who, speed) = (case.who(&finding.processes), rate(finding.bytes_per_second.unwrap_or(0.0)));
+    let character = seen.place.as_ref().map(|(_, character)| character);
+    let habit = character.map_or(Habit::Native, |character| character.habit);
+    let library = character.and_then(|it| it.library.as_ref()).map(|name| format!(", mostly in {name}"));
+    let (at, doing) = (case.at(finding.stack), habit.doing());
+    finding.summary = format!("Live memory grows by ~{speed} in {who}{at}{doing}{}.", library.unwrap_or_default());
+    finding.evidence.extend(seen.parts.map(describe_parts));
+    finding.evidence.extend(seen.place.as_ref().map(|(grower, _)| describe_line(case, seen, grower)));
+    let other =
+        |&(stack, per_second): &(StackId, f64)| Related { part: format!("grows by ~{}", rate(per_second)), stack };
+    finding.related = seen.others.iter().map(other).collect();
+    finding.advice.push(habit.advice().into());
+    if subject.process.info.parent.is_some() {
+        finding.advice.push("Until then, replace each worker after a number of tasks (`maxtasksperchild`).".into());
+    }
+    finding.doubt = doubt(case, seen);
+    let has_moved_on = |it: &Sighting<Growth>| {
+        let exit = it.subject.process.info.exit.filter(|exit| !exit.oom_killed);
+        exit.is_some_and(|exit| case.snapshot.time_ns.saturating_sub(exit.time_ns) > it.seen.rise.length_ns())
+    };
+    if group.0.iter().all(has_moved_on) {
+        finding.severity = Severity::Note;
+        finding.evidence.push("It has long since exited, which gave the memory back.".into());
+    }
+    finding
+}
+
+fn describe_parts(Parts { malloc, free, python, other }: Parts) -> String {
+    let parts =
+        [(malloc, "live in malloc"), (python, "Python objects"), (other, "other mappings"), (free, "free in the heap")];
+    let all: f64 = parts.iter().map(|(rate, _)| rate.max(0.0)).sum();
+    let told = parts.iter().filter(|(rate, _)| *rate >= all / 20.0);
+    let told: Vec<_> = told.map(|(rate, name)| format!("{} {name}", percent(*rate, all))).collect();
+    format!("By the surveys, the growth is {}.", told.join(", "))
+}
+
+fn describe_line(case: &Case, growth: &Growth, grower: &Grower) -> String {
+    let share = growth.whole.map(|whole| format!(", {} of the growth", percent(grower.per_second, whole)));
+    let (share, bytes) = (share.unwrap_or_default(), grower.per_second * trend::seconds(growth.rise.length_ns()));
+    let blocks = growth::new_blocks(case, &grower.sites, &growth.rise.during_ns);
+    match grower.source {
+        Source::Allocations if blocks >= 1.0 => {
+            let gained: f64 = grower.sites.iter().map(|(_, gain)| gain).sum();
+            let (count, each) = (number(blocks, "block"), size(gained / blocks));
+            format!("This line added ~{}{share}: ~{count}, of ~{each} on average.", size(bytes))
+        }
+        Source::Allocations => format!("What this line allocated grew by ~{}{share}.", size(bytes)),
+        Source::PythonArenas => format!("This line made Python map ~{} for small objects{share}.", size(bytes)),
+        Source::Faults => format!("This line first touched ~{} that is still in memory{share}.", size(bytes)),
+    }
+}
+
+fn doubt(case: &Case, growth: &Growth) -> Option<String> {
+    let more = match case.snapshot.trace.mode {
+        Mode::Light => "--mode auto follows the blocks themselves.",
+        Mode::Auto => "Trace for longer, or with a higher --budget.",
+        Mode::Exact => "Trace for longer.",
+    };
+    let is_python = growth.parts.is_some_and(|parts| parts.python > parts.malloc.max(parts.other));
+    let place = match growth.place.as_ref().map(|(grower, _)| grower.source) {
+        None => Some(format!("No stack could be tied to the growth. {more}")),
+        Some(Source::Allocations) => None,
+        Some(_) if is_python => Some(
+            "Python's small objects bypass malloc, so this is the line that needed new pages, which may be a neighbour \
+             of the one that keeps them. tracemalloc can tell them apart."
+                .into(),
+        ),
+        Some(_) => Some(format!("The line comes from page faults, which name who touched the memory first. {more}")),
+    };
+    let length_ns = growth.rise.length_ns();
+    let time = (length_ns < CONVINCING_NS)
+        .then(|| format!("It was seen for {}; a cache that is still filling looks the same.", duration(length_ns)));
+    place.into_iter().chain(time).reduce(|one, other| format!("{one} {other}"))
+}
+
+fn first_touch(case: &Case, group: &Together<Growth>) -> Finding {
+    let Sighting { subject, seen, .. } = group.first();
+    let mut finding = begin(case, group, Cause::FirstTouch, Severity::Note);
+    let touched = case.courses(subject, Source::Faults.measure(subject));
+    let toucher = touched.iter().max_by(|a, b| a.rate(&seen.rise.during_ns).total_cmp(&b.rate(&seen.rise.during_ns)));
+    let toucher =
+        toucher.map(|course| course.gainers(case.snapshot, &seen.rise.during_ns, Source::Faults.measure(subject)));
+    let owner = seen.place.as_ref().filter(|(grower, _)| grower.source == Source::Allocations).and(finding.stack);
+    finding.stack = toucher.map(|sites| case.stack(sites[0].0)).or(finding.stack);
+    let (who, speed) = (case.who(&finding.processes), rate(finding.bytes_per_second.unwrap_or(0.0)));
+    let at = case.at(finding.stack);
+    finding.summary = format!("Memory that was allocated earlier is being filled in {who}, by ~{speed}{at}.");
+    let untouched = |site: &crate::snapshot::Site, levels: &crate::snapshot::checkpoints::Levels| {
+        let is_block = site.kind == SiteKind::Mmap && site.role != SiteRole::ThreadArena;
+        is_block.then_some(levels.live_bytes - levels.resident_bytes)
+    };
+    let line = owner.map(|stack| case.lines.of(stack));
+    let left = case.courses(subject, untouched).into_iter().find(|course| Some(course.line) == line);
+    finding.evidence.push(match left.map(|course| course.at(subject.during_ns.end)) {
+        Some(left) => format!("Nothing new was allocated or mapped. ~{} of the block is still untouched.", size(left)),
+        None => "Nothing new was allocated or mapped.".into(),
+    });
+    finding.related.extend(owner.map(|stack| Related { part: "allocated the block".into(), stack }));
+    finding
+        .advice
+        .push("This ends once the block is full. Make it smaller if all of it would not fit in memory.".into());
+    finding
+}

@@ -1,0 +1,242 @@
+//! What the rules are given: the trace, and each process as it was before it began to exit.
+
+use std::ops::Range;
+
+use super::lines::{self, Changes, Course, Lines, Measure};
+use super::thresholds::*;
+use super::trend::{self, Rise, Trend};
+use crate::format::counted;
+use crate::snapshot::inspection::Inspection;
+use crate::snapshot::totals::Total;
+use crate::snapshot::{Id, Process, ProcessFigures, ProcessId, SiteId, Snapshot, StackId};
+
+/// A process that lived less long has no history to judge.
+const LEAST_LIFE_NS: u64 = 1_000_000_000;
+
+pub struct Case<'a> {
+    pub snapshot: &'a Snapshot,
+    pub lines: Lines,
+    pub subjects: Vec<Subject<'a>>,
+    changes: Changes,
+}
+
+pub struct Subject<'a> {
+    pub id: ProcessId,
+    pub process: &'a Process,
+    pub during_ns: Range<u64>,
+    /// At the end of `during_ns`.
+    pub figures: &'a ProcessFigures,
+    /// Its RSS and swap then.
+    pub size: f64,
+    /// Of its anonymous memory.
+    pub trend: Trend,
+    sites: Vec<SiteId>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let mut sites = vec![Vec::new(); snapshot.processes.len()];
+        snapshot.sites.iter().for_each(|(id, (site, _))| sites[site.process.index()].push(id));
+        let subjects = snapshot.processes.iter().zip(sites);
+        let subjects = subjects.filter_map(|((id, process), sites)| Subject::new(id, process, sites)).collect();
+        Self { snapshot, lines: Lines::new(&snapshot.stacks), subjects, changes: Changes::new(snapshot) }
+    }
+
+    pub fn courses(&self, subject: &Subject, measure: Measure) -> Vec<Course> {
+        self.changes.courses(self.snapshot, &self.lines, &subject.sites, measure)
+    }
+
+    pub fn stack(&self, site: SiteId) -> StackId {
+        self.snapshot.sites[site].0.stack
+    }
+
+    pub fn name(&self, stack: StackId) -> String {
+        lines::name(&self.snapshot.stacks, stack)
+    }
+
+    /// ` at data.py:33 (load)`, or nothing.
+    pub fn at(&self, stack: Option<StackId>) -> String {
+        stack.map(|stack| format!(" at {}", self.name(stack))).unwrap_or_default()
+    }
+
+    pub fn pid(&self, process: ProcessId) -> u32 {
+        self.snapshot.processes[process].info.pid
+    }
+
+    /// `pid 7`, or `16 processes`.
+    pub fn who(&self, processes: &[ProcessId]) -> String {
+        match processes {
+            [only] => format!("pid {}", self.pid(*only)),
+            all => counted(all.len() as u64, "process"),
+        }
+    }
+
+    /// The PSS of all that ran at a time, or for want of surveys their RSS.
+    pub fn tree_size(&self, time_ns: u64) -> f64 {
+        let running = self.subjects.iter().filter(|subject| subject.lives_at(time_ns));
+        let size = |subject: &Subject| {
+            Total::at(self.snapshot, &[subject.process], time_ns).pss().map_or(subject.size, |pss| pss as f64)
+        };
+        running.map(size).sum()
+    }
+}
+
+impl<'a> Subject<'a> {
+    fn new(id: ProcessId, process: &'a Process, sites: Vec<SiteId>) -> Option<Self> {
+        let exit_ns = process.info.exit.map(|exit| exit.time_ns);
+        if exit_ns.is_some_and(|exit_ns| exit_ns.saturating_sub(process.info.started_ns) < LEAST_LIFE_NS) {
+            return None;
+        }
+        let mut anonymous = series(process, |figures| match figures.resident {
+            Some(resident) => Some(resident.anonymous.saturating_add(resident.swapped)),
+            None => figures.memory.rss,
+        });
+        // The figures that come with an exit are those of the update before it.
+        anonymous.retain(|point| exit_ns.is_none_or(|exit_ns| point.0 < exit_ns));
+        let anonymous = trend::before_teardown(&anonymous, exit_ns);
+        let during_ns = anonymous.first()?.0..anonymous.last()?.0;
+        let figures = &process.history.at(during_ns.end)?.figures;
+        let size = figures.memory.rss? as f64 + figures.resident.map_or(0.0, |resident| resident.swapped as f64);
+        let trend = trend::trend(anonymous, least_rise(size));
+        Some(Self { id, process, during_ns, figures, size, trend, sites })
+    }
+
+    pub fn rise(&self) -> Option<Rise> {
+        self.trend.clone().rising()
+    }
+
+    pub fn least_rise(&self) -> f64 {
+        least_rise(self.size)
+    }
+
+    pub fn exit_ns(&self) -> Option<u64> {
+        self.process.info.exit.map(|exit| exit.time_ns)
+    }
+
+    pub fn lives_at(&self, time_ns: u64) -> bool {
+        self.process.info.started_ns <= time_ns && self.exit_ns().is_none_or(|exit_ns| time_ns < exit_ns)
+    }
+
+    /// A figure at each update.
+    pub fn series(&self, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
+        trend::within(&series(self.process, figure), &self.during_ns).to_vec()
+    }
+
+    /// A figure at each survey.
+    pub fn surveyed(&self, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
+        let point = |figures: &ProcessFigures| Some((figures.surveyed_ns?, figure(figures)? as f64));
+        let mut points: Vec<_> = self.process.history.points().filter_map(|it| point(&it.figures)).collect();
+        points.dedup_by_key(|point| point.0);
+        points.retain(|point| point.0 <= self.during_ns.end);
+        points
+    }
+
+    /// How fast a surveyed figure rose; `None` with fewer than two surveys in that time.
+    pub fn surveyed_rate(
+        &self,
+        during_ns: &Range<u64>,
+        figure: impl Fn(&ProcessFigures) -> Option<u64>,
+    ) -> Option<f64> {
+        trend::median_slope(trend::within(&self.surveyed(figure), during_ns))
+    }
+
+    /// The rise of a running total.
+    pub fn gain(&self, during_ns: &Range<u64>, total: impl Fn(&ProcessFigures) -> Option<u64>) -> Option<f64> {
+        let at = |time_ns| total(&self.process.history.at(time_ns)?.figures);
+        Some(at(during_ns.end)?.saturating_sub(at(during_ns.start).unwrap_or(0)) as f64)
+    }
+
+    /// The share of a time in which its allocator calls were seen.
+    pub fn coverage(&self, during_ns: &Range<u64>) -> f64 {
+        let probed_ns = self.gain(during_ns, |figures| figures.calls.map(|_| figures.probed_ns)).unwrap_or(0.0);
+        probed_ns / self.gain(during_ns, |figures| Some(figures.traced_ns)).unwrap_or(0.0).max(1.0)
+    }
+
+    pub fn inspection(&self) -> Option<&'a Inspection> {
+        self.process.inspections.at(self.during_ns.end)
+    }
+}
+
+fn least_rise(size: f64) -> f64 {
+    (size * LEAST_RISE_SHARE).max(LEAST_RISE_BYTES)
+}
+
+fn series(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
+    process.history.points().filter_map(|point| Some((point.time_ns, figure(&point.figures)? as f64))).collect()
+}
+
+/// What a rule has seen in one process.
+pub struct Sighting<'a, T> {
+    pub subject: &'a Subject<'a>,
+    pub bytes: f64,
+    pub seen: T,
+}
+
+/// Sightings of the same thing in processes that ran together, the largest first. Never empty.
+pub struct Together<'a, T>(pub Vec<Sighting<'a, T>>);
+
+impl<'a, T> Together<'a, T> {
+    /// Workers that replace each other do not add up, so of each group those are kept that held most at one time.
+    pub fn group<K: Ord>(mut sightings: Vec<Sighting<'a, T>>, key: impl Fn(&T) -> K) -> Vec<Self> {
+        sightings.sort_by(|a, b| key(&a.seen).cmp(&key(&b.seen)).then(b.bytes.total_cmp(&a.bytes)));
+        let mut groups: Vec<Self> = Vec::new();
+        for sighting in sightings {
+            match groups.last_mut().filter(|group| key(&group.first().seen) == key(&sighting.seen)) {
+                Some(group) => group.0.push(sighting),
+                None => groups.push(Self(vec![sighting])),
+            }
+        }
+        groups.iter_mut().for_each(Self::keep_fullest_moment);
+        groups
+    }
+
+    fn keep_fullest_moment(&mut self) {
+        const MOST_MOMENTS: usize = 64;
+        let held_at = |time_ns| self.0.iter().filter(|it| it.subject.lives_at(time_ns)).map(|it| it.bytes).sum::<f64>();
+        let moments = self.0.iter().take(MOST_MOMENTS).map(|it| it.subject.during_ns.end);
+        let fullest = moments.max_by(|&a, &b| held_at(a).total_cmp(&held_at(b)));
+        if let Some(time_ns) = fullest.filter(|&time_ns| held_at(time_ns) > 0.0) {
+            self.0.retain(|it| it.subject.lives_at(time_ns));
+        }
+    }
+
+    pub fn first(&self) -> &Sighting<'a, T> {
+        &self.0[0]
+    }
+
+    pub fn sum(&self, figure: impl Fn(&T) -> f64) -> f64 {
+        self.0.iter().map(|it| figure(&it.seen)).sum()
+    }
+
+    pub fn bytes(&self) -> f64 {
+        self.0.iter().map(|it| it.bytes).sum()
+    }
+
+    pub fn processes(&self) -> Vec<ProcessId> {
+        let mut seen = foldhash::HashSet::default();
+        self.0.iter().map(|it| it.subject.id).filter(|id| seen.insert(*id)).collect()
+    }
+
+    /// A time at which they all ran.
+    pub fn moment_ns(&self) -> u64 {
+        self.0.iter().map(|it| it.subject.during_ns.end).min().unwrap_or(0)
+    }
+
+    /// A finding about them, with nothing said yet.
+    pub fn finding(&self, cause: super::Cause, severity: super::Severity) -> super::Finding {
+        super::Finding {
+            cause,
+            severity,
+            processes: self.processes(),
+            bytes: self.bytes() as u64,
+            bytes_per_second: None,
+            during_ns: self.first().subject.during_ns.clone(),
+            stack: None,
+            summary: String::new(),
+            evidence: Vec::new(),
+            related: Vec::new(),
+            advice: Vec::new(),
+            doubt: None,
+        }
+    }
+}

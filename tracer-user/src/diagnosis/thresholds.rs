@@ -1,0 +1,98 @@
+//! Every threshold of the rules, with its reason. A *share* is of the process's own size unless it says otherwise.
+//!
+//! The few absolute sizes only keep tiny programs, in which any library call is a large share, from raising alarms.
+
+const SECOND_NS: u64 = 1_000_000_000;
+const MIB: f64 = (1 << 20) as f64;
+
+// What counts as lasting growth.
+
+/// Over less time, any job that is starting seems to leak.
+pub const LEAST_RISE_NS: u64 = 6 * SECOND_NS;
+/// The tails of a series that are tried, longest first, so that start-up and a late onset can be left out.
+pub const TAILS: [f64; 9] = [1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.25, 0.1];
+/// A short tail is the likelier to be one tooth of a saw, so under half of the series it must last this long.
+pub const LEAST_SHORT_TAIL_NS: u64 = 10 * SECOND_NS;
+/// Healthy trainers creep by about this share as their free lists and caches settle.
+pub const LEAST_RISE_SHARE: f64 = 0.01;
+pub const LEAST_RISE_BYTES: f64 = MIB;
+/// The fastest third of a rise may be this many times the slowest. More is a jump or a plateau.
+pub const MOST_UNEVENNESS: f64 = 3.0;
+/// A rise is levelling off if each third is slower than the one before, and the last is under this share of the first.
+pub const LEVELLING_SHARE: f64 = 0.6;
+/// The same, if the slowing had already begun before the tail.
+pub const LONG_LEVELLING_SHARE: f64 = 0.85;
+/// Growth has stopped once it has paused for this share of its length, and for twice as long as it ever did before.
+pub const STALL_SHARE: f64 = 0.1;
+/// A rise smaller than the series' usual swing counts only if its floors lie within this share of a straight line.
+pub const STRAIGHT_SHARE: f64 = 0.04;
+/// After a fall, a rise must be this many times the fall, or else cover `TAIL_PAST_FALLS` of the series.
+pub const RISE_OVER_FALL: f64 = 1.5;
+pub const TAIL_PAST_FALLS: f64 = 0.7;
+/// A program that exits frees its data in its last seconds, which says nothing about how it ran.
+pub const TEARDOWN_NS: u64 = 4 * SECOND_NS;
+/// Imports take minutes on a slow file system. Growth that lasts longer is a program that runs inside one.
+pub const LONGEST_IMPORT_NS: u64 = 300 * SECOND_NS;
+/// Growth seen for less time may still be a cache that is filling, and the finding says so.
+pub const CONVINCING_NS: u64 = 60 * SECOND_NS;
+
+// Leaks.
+
+/// A line with this share of the growth has a finding of its own.
+pub const LINE_SHARE: f64 = 0.2;
+/// Allocations must explain this share of the growth, or else page faults name the lines.
+pub const EXPLAINED_SHARE: f64 = 0.4;
+/// With fewer new arenas than this, the line that happened to map each says little.
+pub const LEAST_PYTHON_ARENAS: f64 = 8.0;
+/// Memory grows by first touch if the address space and the heap take under this share of its rise.
+pub const NEW_SPACE_SHARE: f64 = 0.25;
+
+// Fragmentation. Shares are of free, resident memory that small blocks pin.
+
+/// Pinned memory that keeps growing is a problem from here on.
+pub const GROWING_PINNED_SHARE: f64 = 0.1;
+pub const LEAST_PINNED_BYTES: f64 = 16.0 * MIB;
+/// Free memory grows with the process if it has this share of the process's growth.
+pub const FREE_GROWTH_SHARE: f64 = 0.3;
+/// A steady amount is a problem only if it is this much of the process, and a note from half of that. A healthy
+/// trainer keeps up to a fifth for its next step.
+pub const STEADY_PINNED_SHARE: f64 = 0.4;
+pub const LEAST_STEADY_PINNED_BYTES: f64 = 48.0 * MIB;
+/// Free memory that falls by this share between surveys is being reused.
+pub const REUSE_SHARE: f64 = 0.25;
+/// A verdict of fragmentation rests on this many surveys, so that one moment between two phases does not decide.
+pub const LEAST_SURVEYS: usize = 3;
+
+// Cycles.
+
+/// On average, this share of the process must be blocks that wait for the collector.
+pub const WAITING_SHARE: f64 = 0.15;
+pub const LEAST_WAITING_BYTES: f64 = 8.0 * MIB;
+/// On average this many must wait at once: a single one is the working set, whoever frees it.
+pub const LEAST_WAITING_BLOCKS: f64 = 2.5;
+/// The collector must free this share of the line's large blocks.
+pub const COLLECTED_SHARE: f64 = 0.3;
+
+// Copies. Shares are of the whole tree's PSS.
+
+/// Workers always duplicate some tables that their libraries build.
+pub const DUPLICATED_SHARE: f64 = 0.1;
+pub const LEAST_DUPLICATED_BYTES: f64 = 8.0 * MIB;
+/// Copying that goes on is a problem from here. It goes on if `RECENT_COPIES_SHARE` of it is in each recent third.
+pub const COPYING_SHARE: f64 = 0.05;
+pub const LEAST_COPYING_BYTES: f64 = 12.0 * MIB;
+pub const RECENT_COPIES_SHARE: f64 = 0.08;
+/// Any forked interpreter copies some tens of MiB as it starts, so copying that is over must be more than that.
+pub const COPIED_SHARE: f64 = 0.15;
+pub const LEAST_COPIED_BYTES: f64 = 64.0 * MIB;
+
+// Shared memory and notes.
+
+/// Queues keep a few segments in flight, so fewer new ones than this are no pile.
+pub const LEAST_NEW_SEGMENTS: f64 = 4.0;
+/// What one line or one kind of file must hold to be worth a note.
+pub const NOTE_SHARE: f64 = 0.2;
+pub const LEAST_NOTE_BYTES: f64 = 16.0 * MIB;
+/// One line churns if it makes this share of the process's calls, at a rate where malloc shows in a CPU profile.
+pub const CHURN_SHARE: f64 = 0.5;
+pub const LEAST_CHURN_PER_SECOND: f64 = 20_000.0;

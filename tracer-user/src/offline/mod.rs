@@ -3,6 +3,7 @@
 mod arguments;
 pub mod diff;
 pub mod load;
+mod view;
 
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
@@ -12,7 +13,7 @@ use anyhow::Result;
 
 pub use arguments::Command;
 
-use self::arguments::{Diff, DiffFormat, Export, ExportFormat, Report, ReportFormat, Times, View};
+use self::arguments::{Diff, DiffFormat, Export, ExportFormat, Report, ReportFormat, Times};
 use self::load::Loaded;
 use crate::error::problem;
 use crate::export::{Profile, csv, folded, perf, pprof, speedscope};
@@ -24,7 +25,7 @@ use crate::views::{self, labels};
 pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Report(arguments) => report(&arguments),
-        Command::View(View { file, times }) => views::tui::browse(open(&file, &times)?),
+        Command::View(arguments) => view::run(&arguments),
         Command::Diff(arguments) => compare(&arguments),
         Command::Export(arguments) => export(&arguments),
     }

@@ -45,7 +45,7 @@ pub(super) struct Followed {
     pub image: u32,
     command: String,
     pub python: Option<MappedCode>,
-    has_other_allocator: bool,
+    allocators: Vec<&'static str>,
     pub probing: Probing,
 }
 
@@ -162,7 +162,7 @@ impl Follower {
                 image: life.image,
                 command: parent.command.clone(),
                 python: parent.python.clone(),
-                has_other_allocator: parent.has_other_allocator,
+                allocators: parent.allocators.clone(),
                 probing: parent.probing.inherited(life.pid, life.time_ns),
             },
             None => Followed {
@@ -172,7 +172,7 @@ impl Follower {
                 image: life.image,
                 command: target::command(life.pid).unwrap_or_else(|| name.clone()),
                 python: None,
-                has_other_allocator: false,
+                allocators: Vec::new(),
                 probing: Probing::adopted(life.pid),
             },
         };
@@ -186,9 +186,10 @@ impl Follower {
             name,
             command,
             heap_top,
+            allocators: process.allocators.clone(),
         };
         self.news.push(News::Born { process: serial, time_ns: life.time_ns, birth });
-        if process.has_other_allocator {
+        if process.allocators.contains(&"unknown") {
             self.tell(serial, life.time_ns, Change::Incomplete);
         }
         // The kernel copies the parent's, but that may not have been set when the fork happened.
@@ -231,7 +232,7 @@ impl Follower {
         let process = self.processes.get_mut(&life.process)?;
         let old_image = std::mem::replace(&mut process.image, life.image);
         process.command = target::command(process.pid).unwrap_or_else(|| name_of(life));
-        process.has_other_allocator = false;
+        process.allocators.clear();
         if process.python.take().is_some() {
             self.kernel.set_python(old_image, None);
         }
@@ -286,6 +287,21 @@ impl Follower {
             self.kernel.set_python(process.image, Some(layout));
             process.python = Some(code.clone());
         }
+        if let Some(allocator) = &binary.allocator {
+            let is_libc = matches!(allocator, Allocator::Libc { .. });
+            let name = if !is_libc {
+                "unknown"
+            } else if binary.path.contains("musl") {
+                "musl"
+            } else {
+                "glibc"
+            };
+            if !process.allocators.contains(&name) {
+                process.allocators.insert(if is_libc { process.allocators.len() } else { 0 }, name);
+                let change = Change::Allocators(process.allocators.clone());
+                self.news.push(News::Changed { process: serial, time_ns, change });
+            }
+        }
         match binary.allocator {
             Some(Allocator::Libc { .. }) => {
                 process.probing.libc_mapped(&binary, time_ns);
@@ -293,7 +309,6 @@ impl Follower {
                 self.announce_probes(serial);
             }
             Some(Allocator::Other) => {
-                process.has_other_allocator = true;
                 self.tell(serial, time_ns, Change::Incomplete);
                 self.notice(format!(
                     "{} has a malloc of its own, whose calls are not traced; its memory shows as mappings",

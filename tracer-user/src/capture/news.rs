@@ -37,6 +37,8 @@ pub struct Birth {
     pub name: String,
     pub command: String,
     pub heap_top: u64,
+    /// Those that it inherits.
+    pub allocators: Vec<&'static str>,
 }
 
 #[derive(Clone)]
@@ -47,6 +49,8 @@ pub enum Change {
         heap_top: u64,
     },
     Mapped(MappedCode),
+    /// The names of all that it has now, as in [`crate::snapshot::ProcessInfo::allocators`].
+    Allocators(Vec<&'static str>),
     /// Its allocator calls are seen from now on. `after_gap` if some may have been made since its birth or exec.
     Probed {
         after_gap: bool,

@@ -193,6 +193,7 @@ impl Decoder {
             command: row.text(limits::TEXT_BYTES)?.into(),
             started_ns: row.number()?,
             exit: row.flag()?.then(|| read_exit(&mut row)).transpose()?,
+            allocators: read_allocators(&mut row)?,
         };
         Ok((id, info))
     }
@@ -241,6 +242,12 @@ fn read_trace(input: &mut In) -> Result<TraceInfo, Fault> {
         kernel: input.text(limits::TEXT_BYTES)?.into(),
         mode: input.coded()?,
     })
+}
+
+/// The first recordings end the record before them.
+fn read_allocators(row: &mut In) -> Result<Vec<String>, Fault> {
+    let count: usize = if row.is_empty() { 0 } else { row.number()? };
+    (0..count.min(limits::ALLOCATORS)).map(|_| Ok(row.text(limits::ALLOCATOR_NAME_BYTES)?.into())).collect()
 }
 
 fn read_exit(input: &mut In) -> Result<Exit, Fault> {

@@ -145,7 +145,7 @@ fn write_module(out: &mut Out, Module { path, build_id, interpreter }: &Module) 
 }
 
 fn write_process(out: &mut Out, (id, info): &(ProcessId, ProcessInfo)) {
-    let ProcessInfo { pid, ppid, parent, name, command, started_ns, exit } = info;
+    let ProcessInfo { pid, ppid, parent, name, command, started_ns, exit, allocators } = info;
     out.record(|out| {
         out.number(id.0);
         out.number(*pid);
@@ -160,6 +160,8 @@ fn write_process(out: &mut Out, (id, info): &(ProcessId, ProcessInfo)) {
             out.optional(exit.status.map(i32::cast_unsigned));
             out.number(exit.oom_killed);
         }
+        out.number(allocators.len() as u64);
+        allocators.iter().for_each(|name| out.text(name));
     });
 }
 

@@ -107,7 +107,7 @@ impl Aggregator {
     }
 
     fn born(&mut self, serial: u32, time_ns: u64, birth: Birth) {
-        let Birth { pid, ppid, parent, forked, launched, name, command, heap_top } = birth;
+        let Birth { pid, ppid, parent, forked, launched, name, command, heap_top, allocators } = birth;
         let parent = parent.and_then(|parent| self.living.get(&parent));
         let mut code_map = CodeMap::default();
         if let Some(parent) = parent.filter(|_| forked) {
@@ -126,7 +126,8 @@ impl Aggregator {
             self.books.ledger.inherit(id, parent.id);
         }
         let started_ns = if forked || launched { self.books.since_start(time_ns).max(1) } else { 0 };
-        let info = ProcessInfo { pid, ppid, parent: parent.map(|it| it.id), name, command, started_ns, exit: None };
+        let (parent, allocators) = (parent.map(|it| it.id), allocators.into_iter().map(String::from).collect());
+        let info = ProcessInfo { pid, ppid, parent, name, command, started_ns, exit: None, allocators };
         self.books.update.processes.push((id, info.clone()));
         self.books.watcher.watch(id, pid);
         let (perf_map, losses, ahead) = (PerfMapFile::of(pid), Losses::default(), VecDeque::new());
@@ -248,8 +249,12 @@ impl Process {
                 let mapping = Mapping { time_ns: books.since_start(time_ns), module, start, end, file_offset };
                 return books.update.mappings.push((self.id, mapping));
             }
+            Change::Allocators(names) => {
+                self.info.allocators = names.into_iter().map(String::from).collect();
+                return books.update.processes.push((self.id, self.info.clone()));
+            }
             Change::Executed { name, command, heap_top } => {
-                (self.info.name, self.info.command) = (name, command);
+                (self.info.name, self.info.command, self.info.allocators) = (name, command, Vec::new());
                 (self.code_map, self.perf_map) = (CodeMap::default(), PerfMapFile::of(self.info.pid));
                 books.update.processes.push((self.id, self.info.clone()));
                 books.watcher.watch(self.id, self.info.pid);

@@ -51,6 +51,7 @@ impl Script {
             command: command.into(),
             started_ns: self.snapshot.time_ns,
             exit: None,
+            allocators: vec!["glibc".into()],
         };
         self.processes.push(info.clone());
         self.next.processes.push((id, info));

@@ -77,6 +77,9 @@ pub struct ProcessInfo {
     /// 0 for a process that is older than the trace.
     pub started_ns: u64,
     pub exit: Option<Exit>,
+    /// Those that it has mapped: "glibc", "musl", "jemalloc", "tcmalloc", "mimalloc" or "unknown". The one that
+    /// serves `malloc` comes first. Empty if none was recognised, and in older recordings.
+    pub allocators: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

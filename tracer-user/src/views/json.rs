@@ -101,6 +101,7 @@ struct Process<'a> {
     ppid: u32,
     name: &'a str,
     command: &'a str,
+    allocators: &'a [String],
     started_ns: u64,
     exited: bool,
     exit: Option<Exit>,
@@ -142,6 +143,7 @@ impl<'a> Process<'a> {
             ppid: info.ppid,
             name: &info.name,
             command: &info.command,
+            allocators: &info.allocators,
             started_ns: info.started_ns,
             exited: info.exit.is_some(),
             exit: info.exit.map(|exit| {

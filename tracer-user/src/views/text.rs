@@ -73,7 +73,11 @@ impl Report<'_> {
         };
         writeln!(self.out, "\n{}COMMAND", lines[0])?;
         for (line, branch) in lines[1..].iter().zip(tree) {
-            writeln!(self.out, "{line}{}", fit(&labels::branch(branch, &processes[branch.process].info), WIDEST_NAME))?;
+            let info = &processes[branch.process].info;
+            // The usual one goes without saying.
+            let is_usual = info.allocators.iter().all(|name| name == "glibc");
+            let allocators = if is_usual { String::new() } else { format!("  [{}]", info.allocators.join(", ")) };
+            writeln!(self.out, "{line}{}{}", fit(&labels::branch(branch, info), WIDEST_NAME), safe(&allocators))?;
         }
         if let more @ 1.. = processes.len() - tree.len() {
             writeln!(self.out, "… and {more} smaller ones, which the JSON report lists")?;

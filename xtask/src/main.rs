@@ -5,6 +5,7 @@ mod cargo;
 mod demo;
 mod ebpf;
 mod environments;
+mod kernels;
 mod lint;
 mod shell;
 mod test;
@@ -30,6 +31,14 @@ enum Task {
         /// Only tests whose names contain this
         filter: Option<String>,
     },
+    /// Run the tests that face the kernel on Debian's Linux 6.1 and 6.12, in QEMU
+    Kernels {
+        /// Only this one
+        #[arg(long, value_name = "6.1|6.12")]
+        only: Option<String>,
+        /// In place of the usual few, the tests of tests/tests/tracing whose names contain one of these
+        filters: Vec<String>,
+    },
     /// Run the tests on real ML jobs, Pythons and glibcs, in environments made for them (several GB)
     Ml {
         /// Only tests whose names contain this
@@ -54,6 +63,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo { flags } => demo::run(&flags),
         Task::Test { filter } => test::everything(filter.as_deref()),
+        Task::Kernels { only, filters } => kernels::run(only.as_deref(), &filters),
         Task::Ml { filter } => test::ml(filter.as_deref()),
         Task::Bench { sections } => bench::run(&sections),
         Task::Lint => lint::run(),

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::cargo::{self, Executable, cargo};
 use crate::shell::{self, say};
@@ -41,13 +41,13 @@ fn traces(test: &Executable) -> bool {
     test.directory.ends_with("tests")
 }
 
-struct Suite {
+pub struct Suite {
     built: Vec<Executable>,
-    alloctop: PathBuf,
+    pub alloctop: PathBuf,
 }
 
 impl Suite {
-    fn build() -> Result<Self> {
+    pub fn build() -> Result<Self> {
         tools::ensure(&tools::FOR_TESTS)?;
         let mut built = cargo::build(cargo().args(["build", "--workspace", "--bins", "--tests"]))?;
         let alloctop = cargo::binary(&built, "alloctop")?;
@@ -56,8 +56,18 @@ impl Suite {
         Ok(Self { built, alloctop })
     }
 
+    pub fn only(mut self, name: &str) -> Self {
+        self.built.retain(|test| test.name == name);
+        self
+    }
+
+    pub fn path_of(&self, name: &str) -> Result<&Path> {
+        let found = self.built.iter().find(|test| test.name == name);
+        Ok(&found.with_context(|| format!("cargo did not build the tests in {name}"))?.path)
+    }
+
     /// Returns the names of the executables that failed.
-    fn run(&self, arguments: &[&str], variables: &[OsString]) -> Result<Vec<String>> {
+    pub fn run(&self, arguments: &[&str], variables: &[OsString]) -> Result<Vec<String>> {
         let mut failed = Vec::new();
         let mut was_root = false;
         for test in &self.built {

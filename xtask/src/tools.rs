@@ -1,5 +1,7 @@
 //! The system's programs that the chores need, and installing the missing ones.
 
+use std::sync::Once;
+
 use anyhow::{Result, ensure};
 
 use crate::shell::{self, say};
@@ -12,7 +14,7 @@ pub struct Tool {
 }
 
 /// All that the tests run. Nothing here may bring in libc6-dbg, since the tests need a libc without symbols.
-pub const FOR_TESTS: [Tool; 8] = [
+pub const FOR_TESTS: [Tool; 12] = [
     Tool { package: "gcc", check: "command -v gcc" },
     Tool { package: "g++", check: "command -v g++" },
     Tool { package: "binutils", check: "command -v strip" },
@@ -21,6 +23,16 @@ pub const FOR_TESTS: [Tool; 8] = [
     Tool { package: "sudo", check: "command -v sudo" },
     Tool { package: "linux-perf", check: "perf --version" },
     Tool { package: "golang-go", check: "go version" },
+    Tool { package: "libjemalloc-dev", check: "test -f $(gcc -print-file-name=libjemalloc.a)" },
+    Tool { package: "libgoogle-perftools-dev", check: "test -f $(gcc -print-file-name=libtcmalloc_minimal.a)" },
+    Tool { package: "libmimalloc-dev", check: "test -f $(gcc -print-file-name=libmimalloc.so)" },
+    Tool { package: "musl-tools", check: "command -v musl-gcc" },
+];
+
+pub const FOR_KERNELS: [Tool; 3] = [
+    Tool { package: "qemu-system-x86", check: "command -v qemu-system-x86_64" },
+    Tool { package: "busybox-static", check: "command -v busybox && ! ldd $(command -v busybox)" },
+    Tool { package: "cpio", check: "command -v cpio" },
 ];
 
 pub const FOR_BENCH: [Tool; 2] = [
@@ -39,11 +51,7 @@ pub fn ensure(tools: &[Tool]) -> Result<()> {
     let names = missing.join(", ");
     ensure!(shell::is_installed("apt-get"), "install your system's packages for these, and run this again: {names}");
     say(format!("installing {names} with apt-get, as root"));
-    let apt_get = |arguments: &[&str]| {
-        shell::run(shell::env_as_root().args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(arguments))
-    };
-    // One unreachable source need not matter; if it does, the install says so.
-    let _ = apt_get(&["update"]);
+    update_lists();
     for package in missing {
         // Ubuntu ships perf with each kernel.
         let is_known = shell::succeeds(shell::command("apt-cache").args(["show", package]));
@@ -54,4 +62,14 @@ pub fn ensure(tools: &[Tool]) -> Result<()> {
         apt_get(&["install", "--no-install-recommends", "--no-upgrade", &package])?;
     }
     Ok(())
+}
+
+/// One unreachable source need not matter; if it does, the next step says so.
+pub fn update_lists() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| drop(apt_get(&["update"])));
+}
+
+fn apt_get(arguments: &[&str]) -> Result<()> {
+    shell::run(shell::env_as_root().args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(arguments))
 }

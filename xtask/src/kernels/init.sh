@@ -1,0 +1,31 @@
+#!/busybox sh
+# A guest's first process. It runs the tests, prints the verdict and powers off.
+/busybox mkdir -p /applets /proc /sys /dev /etc /tmp
+/busybox --install -s /applets
+export PATH=/usr/bin:/bin:/applets ALLOCTOP=/alloctop CI=true RUST_BACKTRACE=0
+mount -t proc none /proc
+mount -t sysfs none /sys
+mount -t devtmpfs none /dev
+/sbin/ldconfig
+uname -sr
+
+# alloctop does without what the kernel refuses, so the tests alone would pass with a program that no longer loads.
+uses_every_feature() {
+    ALLOCTOP_LOG=info /alloctop --batch --mode exact -- /bin/sh -c : >/dev/null 2>/tmp/log || { cat /tmp/log; return 1; }
+    grep -q 'a probed call costs' /tmp/log || { echo "alloctop logged nothing"; return 1; }
+    for feature in $(echo "$FEATURES" | tr , ' '); do
+        if grep -q "$feature" /tmp/log; then
+            cat /tmp/log
+            echo "alloctop did without $feature"
+            return 1
+        fi
+    done
+}
+
+tests_pass() {
+    while read -r word; do set -- "$@" "$word"; done </test-command
+    "$@" --test-threads=1 --color=never
+}
+
+uses_every_feature && tests_pass && echo "guest: passed"
+poweroff -f

@@ -1,4 +1,4 @@
-//! Formatting and static checks, for Rust and for Python.
+//! Formatting and static checks, for Rust, JavaScript and Python.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::cargo::cargo;
 use crate::shell::{self, say};
-use crate::{ebpf, environments};
+use crate::{ebpf, environments, tools};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
@@ -23,6 +23,10 @@ pub fn run() -> Result<()> {
     shell::run(cargo().args(["clippy", "--workspace", "--all-targets", "--locked"]).args(DENY_WARNINGS))?;
     say("clippy, on the eBPF programs");
     shell::run(ebpf::cargo_for_programs("clippy")?.args(DENY_WARNINGS))?;
+
+    tools::ensure(&[tools::TYPESCRIPT])?;
+    say("tsc, on the script of the HTML report");
+    shell::run(shell::command("tsc").args(["--project", "tracer-user/src/views/html/page"]))?;
 
     let tools = environments::for_lint()?;
     say("ruff");

@@ -49,7 +49,7 @@ enum Task {
         /// Only these: pair, others, workers, attach, scale, ledger, train, peers
         sections: Vec<String>,
     },
-    /// Run rustfmt, clippy, ruff and mypy
+    /// Run rustfmt, clippy, tsc, ruff and mypy
     Lint,
     /// Rebuild the eBPF object that is kept in the repository
     Ebpf {

@@ -14,7 +14,7 @@ pub struct Tool {
 }
 
 /// All that the tests run. Nothing here may bring in libc6-dbg, since the tests need a libc without symbols.
-pub const FOR_TESTS: [Tool; 12] = [
+pub const FOR_TESTS: [Tool; 13] = [
     Tool { package: "gcc", check: "command -v gcc" },
     Tool { package: "g++", check: "command -v g++" },
     Tool { package: "binutils", check: "command -v strip" },
@@ -27,6 +27,10 @@ pub const FOR_TESTS: [Tool; 12] = [
     Tool { package: "libgoogle-perftools-dev", check: "test -f $(gcc -print-file-name=libtcmalloc_minimal.a)" },
     Tool { package: "libmimalloc-dev", check: "test -f $(gcc -print-file-name=libmimalloc.so)" },
     Tool { package: "musl-tools", check: "command -v musl-gcc" },
+    Tool {
+        package: "chromium",
+        check: "command -v chromium || command -v chromium-browser || command -v google-chrome",
+    },
 ];
 
 pub const FOR_KERNELS: [Tool; 3] = [
@@ -39,6 +43,8 @@ pub const FOR_BENCH: [Tool; 2] = [
     Tool { package: "bpftrace", check: "command -v bpftrace" },
     Tool { package: "heaptrack", check: "command -v heaptrack" },
 ];
+
+pub const TYPESCRIPT: Tool = Tool { package: "node-typescript", check: "tsc --version" };
 
 pub const VENV: Tool = Tool { package: "python3-venv", check: "python3 -c 'import ensurepip'" };
 

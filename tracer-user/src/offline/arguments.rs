@@ -31,13 +31,8 @@ pub struct Report {
     /// The report's format
     #[arg(long, value_enum, default_value_t)]
     pub format: ReportFormat,
-    /// Where to write it (- for stdout)
-    #[arg(short, long, default_value = "-", value_name = "OUT")]
-    pub output: PathBuf,
     #[command(flatten)]
-    pub times: Times,
-    #[command(flatten)]
-    pub options: ReportOptions,
+    pub reporting: Reporting,
 }
 
 #[derive(Debug, Args)]
@@ -63,6 +58,14 @@ pub struct Diff {
     /// Match frames whatever their line, for code that was edited between the runs
     #[arg(long)]
     pub ignore_lines: bool,
+    #[command(flatten)]
+    pub reporting: Reporting,
+}
+
+/// The flags that `report` and `diff` share.
+#[derive(Debug, Args)]
+#[command(about = None, long_about = None)]
+pub struct Reporting {
     /// Where to write it (- for stdout)
     #[arg(short, long, default_value = "-", value_name = "OUT")]
     pub output: PathBuf,
@@ -127,7 +130,6 @@ pub enum ReportFormat {
     #[default]
     Text,
     Json,
-    #[value(hide = true)]
     Html,
 }
 

@@ -19,6 +19,8 @@ pub struct Loaded {
     pub snapshot: Snapshot,
     /// Why the recording stops before its trace did. The snapshot has it as a notice too.
     pub shortfall: Option<String>,
+    /// The snapshot's times at which its sites were up to date. A busy run stores them less often than its processes.
+    pub sites_stored_ns: Vec<u64>,
 }
 
 /// Is shown each update once the snapshot has taken it in, with the time in the trace from which its times count.
@@ -47,7 +49,9 @@ pub fn read(input: impl Read, name: &str, stretch: Stretch, observe: Observer) -
     let mut reader = Reader::new(input).map_err(|fault| fault.explain(name, None))?;
     let mut cutter = (stretch != Stretch::default()).then(|| Cutter::new(stretch));
     let mut snapshot = Snapshot::default();
-    let mut take = |update: &Update, start_ns| {
+    let mut sites_stored_ns = Vec::new();
+    let mut take = |update: &Update, start_ns, sites_current: bool| {
+        sites_stored_ns.extend(sites_current.then_some(update.time_ns));
         snapshot.apply(update);
         observe(&snapshot, update, start_ns)
     };
@@ -60,16 +64,16 @@ pub fn read(input: impl Read, name: &str, stretch: Stretch, observe: Observer) -
         match &mut cutter {
             Some(cutter) => {
                 let updates = cutter.take(&step.update, step.sites_current);
-                updates.iter().try_for_each(|update| take(update, cutter.start_ns()))?;
+                updates.iter().try_for_each(|update| take(update, cutter.start_ns(), step.sites_current))?;
             }
-            None => take(&step.update, 0)?,
+            None => take(&step.update, 0, step.sites_current)?,
         }
     }
     reader.check_size().map_err(|fault| fault.explain(name, None))?;
     if let Some(cutter) = cutter {
         let start_ns = cutter.start_ns();
-        take(&cutter.finish()?, start_ns)?;
+        take(&cutter.finish()?, start_ns, false)?;
     }
     snapshot.notices.extend(shortfall.clone().map(|text| Notice { time_ns: snapshot.time_ns, text }));
-    Ok(Loaded { snapshot, shortfall })
+    Ok(Loaded { snapshot, shortfall, sites_stored_ns })
 }

@@ -13,8 +13,9 @@ use anyhow::Result;
 
 pub use arguments::Command;
 
-use self::arguments::{Diff, DiffFormat, Export, ExportFormat, Report, ReportFormat, Times};
+use self::arguments::{Diff, DiffFormat, Export, ExportFormat, Report, ReportFormat, Reporting, Times};
 use self::load::Loaded;
+use crate::diagnosis::diagnose;
 use crate::error::problem;
 use crate::export::{Profile, csv, folded, perf, pprof, speedscope};
 use crate::output::OutputFile;
@@ -31,21 +32,26 @@ pub fn run(command: Command) -> Result<()> {
     }
 }
 
-fn report(Report { files, format, output, times, options }: &Report) -> Result<()> {
-    let write = match format {
-        ReportFormat::Text => views::text::write,
-        ReportFormat::Json => views::json::write,
-        ReportFormat::Html => return Err(problem("this version has no HTML report", "Use --format text or json.")),
-    };
+fn report(Report { files, format, reporting: Reporting { output, times, options } }: &Report) -> Result<()> {
     let file = only(files)?;
+    if *format == ReportFormat::Html && is_terminal(output) {
+        return Err(problem("the HTML report is for a browser, and stdout is a terminal", "Add -o report.html."));
+    }
     let mut out = create(output, &[file])?;
-    write(&open(file, times)?, options, &mut out)?;
+    let Loaded { snapshot, sites_stored_ns, .. } = read(file, times)?;
+    match format {
+        ReportFormat::Text => views::text::write(&snapshot, options, &mut out)?,
+        ReportFormat::Json => views::json::write(&snapshot, options, &mut out)?,
+        ReportFormat::Html => {
+            views::html::write(&snapshot, &diagnose(&snapshot), options, Some(&sites_stored_ns), &mut out)?;
+        }
+    }
     out.commit()
 }
 
 fn compare(arguments: &Diff) -> Result<()> {
-    let Diff { before, after, metric, ignore_lines, times, options, .. } = arguments;
-    let mut out = create(&arguments.output, &[before, after])?;
+    let Diff { before, after, metric, ignore_lines, reporting: Reporting { output, times, options }, .. } = arguments;
+    let mut out = create(output, &[before, after])?;
     let (before, after) = (open(before, times)?, open(after, times)?);
     let comparison = diff::Comparison::new([&before, &after], *metric, options, *ignore_lines);
     match arguments.format {
@@ -58,7 +64,7 @@ fn compare(arguments: &Diff) -> Result<()> {
 fn export(Export { files, format, metric, pids, output, folding, native, times }: &Export) -> Result<()> {
     let file = only(files)?;
     let binary = matches!(format, ExportFormat::Perf | ExportFormat::Pprof);
-    if binary && output == Path::new("-") && io::stdout().is_terminal() {
+    if binary && is_terminal(output) {
         return Err(problem("this format is not text, and stdout is a terminal", "Give a file to -o."));
     }
     let mut out = create(output, &[file])?;
@@ -94,11 +100,19 @@ fn export(Export { files, format, metric, pids, output, folding, native, times }
 }
 
 fn open(file: &Path, times: &Times) -> Result<Snapshot> {
+    Ok(read(file, times)?.snapshot)
+}
+
+fn read(file: &Path, times: &Times) -> Result<Loaded> {
     let loaded = load::load(file, times.stretch()?, &mut |_, _, _| Ok(()))?;
     if let Some(shortfall) = &loaded.shortfall {
         warn(&format!("{}: {shortfall}", file.display()));
     }
-    Ok(loaded.snapshot)
+    Ok(loaded)
+}
+
+fn is_terminal(output: &Path) -> bool {
+    output == Path::new("-") && io::stdout().is_terminal()
 }
 
 fn only(files: &[PathBuf]) -> Result<&Path> {

@@ -1,6 +1,7 @@
 //! Everything that shows a [`Snapshot`](crate::snapshot::Snapshot) to a person or a script.
 
 mod columns;
+pub mod html;
 pub mod json;
 pub mod labels;
 mod memory;

@@ -1,4 +1,4 @@
-//! A made-up training job of any length: three processes, deep stacks, and many sites that change all the time.
+//! A made-up training job of any length: a few processes, deep stacks, and many sites that change all the time.
 
 use alloctop::snapshot::script::{Call, Script};
 use alloctop::snapshot::{
@@ -16,9 +16,13 @@ pub struct Busy {
 
 impl Busy {
     pub fn new(sites: usize, changes_an_update: usize) -> Self {
+        Self::with_workers(2, sites, changes_an_update)
+    }
+
+    pub fn with_workers(workers: usize, sites: usize, changes_an_update: usize) -> Self {
         let (mut script, mut random) = (Script::new(), Rng::with_seed(7));
         let main = script.process(100, None, "python train.py");
-        for pid in [101, 102] {
+        for pid in (101..).take(workers) {
             script.process(pid, Some(main), "python train.py");
         }
         let names: Vec<_> = (0..sites / 2 + 1).map(|_| format!("at::native::op_{:x}", random.u64(..))).collect();
@@ -31,7 +35,7 @@ impl Busy {
                 let python = Call::Python(&names[name][12..], "/job/train.py", name as u32 % 500);
                 stack.insert(0, if name % 4 == 0 { python } else { Call::Native(&names[name], "/lib/libtorch.so") });
             }
-            script.site(ProcessId::new(site % 3), SiteKind::Malloc, SiteRole::Program, &stack);
+            script.site(ProcessId::new(site % (workers + 1)), SiteKind::Malloc, SiteRole::Program, &stack);
         }
         script.tick(0);
         Self { script, random, changes_an_update, updates: 0 }
@@ -65,7 +69,7 @@ impl Busy {
                 SiteFigures { allocations, allocated_bytes: allocations * size, live_blocks, live_bytes, ..was };
             self.script.site_figures(id, figures);
         }
-        for id in (0..3).map(ProcessId::new) {
+        for id in (0..self.script.snapshot.processes.len()).map(ProcessId::new) {
             let figures = self.process_figures(id, time_ns);
             self.script.figures(id, figures);
         }

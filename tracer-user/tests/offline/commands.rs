@@ -45,7 +45,6 @@ fn the_report_of_a_killed_run_says_how_it_ended() {
 #[test]
 fn what_cannot_be_done_is_refused_with_a_reason() {
     let desk = Desk::with(&job().updates);
-    assert!(desk.error("report run.alloctop --format html").contains("no HTML report"));
     assert!(desk.error("report run.alloctop run.alloctop").contains("one recording at a time"));
     assert!(desk.error("report missing").contains("cannot read missing: No such file"));
     assert!(desk.error("view .").contains("Is a directory"));
@@ -73,7 +72,12 @@ fn a_closed_pipe_is_quiet() {
     crate::busy::Busy::new(300, 300).run(100, |update| writer.append(update).unwrap());
     writer.finish().unwrap();
     let exports = ["perf", "pprof", "folded", "speedscope", "csv"].map(|it| format!("export run --format {it} -o -"));
-    for arguments in exports.iter().map(|it| &**it).chain(["report run", "report run --format json", "diff run run"]) {
+    for arguments in exports.iter().map(|it| &**it).chain([
+        "report run",
+        "report run --format json",
+        "report run --format html",
+        "diff run run",
+    ]) {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let mut command = desk.command(env!("CARGO_BIN_EXE_alloctop"), arguments);

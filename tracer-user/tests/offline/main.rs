@@ -5,6 +5,7 @@ mod busy;
 mod commands;
 mod exports;
 mod fixtures;
+mod html;
 mod perf;
 mod round_trip;
 mod support;

@@ -1,0 +1,106 @@
+// The head of the page, and the findings with their evidence.
+
+/**
+ * The metric in which a cause shows; live bytes for the others.
+ * @type {Record<string, string>}
+ */
+const CAUSE_METRICS = {
+  fragmentation: 'heap-growth',
+  copy_on_write: 'cow',
+  gc_cycles: 'peak',
+  first_touch: 'faults',
+  churn: 'count',
+};
+/** Causes whose evidence is in the heap map's part of the page. */
+const MAPPED_CAUSES = ['fragmentation', 'duplicated', 'shared_memory', 'file_cache'];
+
+/** @type {(page: Page) => void} */
+function showSummary({ summary, sites, marks }) {
+  document.title = `${summary.command} · alloctop`;
+  for (const id of /** @type {const} */ (['command', 'traced', 'verdict', 'outlook'])) fill(byId(id), [summary[id]]);
+  fill(byId('warnings'), listItems(summary.warnings));
+  fill(byId('caveats'), listItems(summary.caveats));
+  const limits = [
+    sites.merged > 0 && `To keep the page quick, the ${count(sites.merged)} smallest sites are merged.`,
+    marks.omitted > 0 && `The timeline leaves out ${count(marks.omitted)} marks of starts and exits.`,
+  ];
+  fill(byId('about'), listItems([...summary.about, ...limits.flatMap((limit) => limit || [])]));
+}
+
+/** @type {(view: View) => void} */
+function showFindings(view) {
+  const { findings } = view.page;
+  const cards = findings.map((finding) => findingCard(view, finding));
+  fill(byId('findings'), cards.length > 0 ? cards : [html('p', { class: 'quiet' }, 'There are none.')]);
+  // They fade and do not go, since the timeline below must not move under the pointer.
+  view.watch(['process', 'stretch'], () => {
+    const [process, [from, to]] = [view.process, view.span];
+    findings.forEach(({ pids, during }, index) => {
+      const aside = (process !== null && !pids.includes(process.pid)) || during[1] < from || during[0] > to;
+      cards[index].classList.toggle('aside', aside);
+      cards[index].title = aside ? 'This concerns another process or time than the chosen one.' : '';
+    });
+  });
+}
+
+/** @type {(view: View, finding: Finding) => HTMLElement} */
+function findingCard(view, finding) {
+  const { page } = view;
+  const { title, severity, summary, evidence, advice, doubt, stack, related } = finding;
+  /** @type {(heading: string, ...content: Child[]) => HTMLElement} */
+  const part = (heading, ...content) => html('div', {}, html('h4', {}, heading), ...content);
+  const places = [
+    ...(stack ? [stackDetails(page, stack)] : []),
+    ...related.map(([role, stack]) => stackDetails(page, stack, role)),
+  ];
+  return html(
+    'details',
+    { class: `finding ${severity}`, open: severity === 'problem' ? '' : null },
+    html('summary', {}, html('b', {}, severity === 'problem' ? `${title}. ` : `Note: ${title}. `), summary),
+    html(
+      'div',
+      { class: 'columns' },
+      part(
+        'Evidence',
+        html('ul', {}, ...listItems(evidence)),
+        doubt && html('p', {}, html('b', {}, 'In doubt: '), doubt),
+      ),
+      advice.length > 0 &&
+        part('What to try', html('ul', {}, ...advice.map((line) => html('li', {}, ...withCode(line))))),
+    ),
+    places.length > 0 && part('Where', ...places),
+    evidenceLinks(view, finding),
+  );
+}
+
+/** @type {(view: View, finding: Finding) => HTMLElement} */
+function evidenceLinks(view, { cause, pids, processes, during, stack, related }) {
+  const [first, only] = [processes[0] ?? null, pids.length === 1 ? (processes[0] ?? null) : null];
+  /** @type {(label: string, part: string, focus: string, choices: Partial<Choices>) => HTMLElement} */
+  const link = (label, part, focus, choices) => {
+    const follow = () => {
+      view.choose(choices);
+      byId(focus).focus({ preventScroll: true });
+      byId(part).scrollIntoView();
+    };
+    return button(follow, {}, label);
+  };
+  const stacks = [...(stack ? [stack] : []), ...related.map(([, stack]) => stack)];
+  const shown = stacks.flatMap((stack) => {
+    const sites = view.page.sites.rows.filter((site) => site.stack.lead === stack.lead);
+    const metrics = [CAUSE_METRICS[cause] ?? 'live', ...Object.keys(METRICS)];
+    const metric = metrics.find((metric) => sites.some((site) => weighs(site, metric)));
+    if (!metric) return [];
+    const imports = sites.every((site) => site.importing || !weighs(site, metric));
+    return [{ metric, imports, search: leadLabel(view.page, stack) }];
+  })[0];
+  return html(
+    'div',
+    { class: 'controls' },
+    link('Show in the timeline', 'timeline-part', 'chart', { process: only, stretch: view.stretchOf(...during) }),
+    shown && link('Show in the flame graph', 'sites-part', 'search', { ...shown, process: only, stretch: null }),
+    MAPPED_CAUSES.includes(cause) &&
+      link('Show in the heap map', 'heap-part', 'heap-time', { process: first, stretch: null }),
+    html('span', { class: 'quiet' }, `${pidsText(pids)}, ${spanText(during)}`),
+  );
+}

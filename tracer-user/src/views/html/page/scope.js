@@ -1,0 +1,54 @@
+// The bar that stays at the top: which process and which stretch the page shows.
+
+/** @type {(view: View) => void} */
+function showScope(view) {
+  const { processes, summary } = view.page;
+  const [process, from, to, hint] = [field('process'), field('from'), field('to'), byId('time-hint')];
+  fill(process, [
+    html('option', { value: '' }, `all (${count(summary.processCount)})`),
+    ...processes.map(({ pid, command }, index) =>
+      html('option', { value: index }, `${pid}  ${briefCommand(command).slice(0, 80)}`),
+    ),
+  ]);
+  process.addEventListener('change', () => view.choose({ process: process.value ? Number(process.value) : null }));
+
+  const takeTimes = () => {
+    // A time that was not edited keeps the digits that its field does not show.
+    const [start, end] = [from, to].map(({ value }, side) => {
+      if (value === clock(view.span[side])) return view.span[side];
+      return value.trim() ? parseTime(value) : side * summary.duration;
+    });
+    if (start !== null && end !== null && start < Math.min(end, summary.duration)) {
+      view.choose({ stretch: view.stretchOf(start, end) });
+      draw();
+    } else {
+      fill(hint, [
+        `Give times such as 90, 1.5s or 1h30m, the earlier first. The trace ends at ${clock(summary.duration)}.`,
+      ]);
+      hint.hidden = false;
+    }
+  };
+  from.addEventListener('change', takeTimes);
+  to.addEventListener('change', takeTimes);
+  byId('reset').addEventListener('click', () => {
+    view.choose({ process: null, stretch: null, search: '' });
+    process.focus({ preventScroll: true });
+  });
+
+  byId('theme').addEventListener('click', () => {
+    const { style } = document.documentElement;
+    const isDark = style.colorScheme
+      ? style.colorScheme === 'dark'
+      : matchMedia('(prefers-color-scheme: dark)').matches;
+    style.colorScheme = isDark ? 'light' : 'dark';
+  });
+
+  const draw = () => {
+    const { chosen } = view;
+    process.value = String(chosen.process ?? '');
+    [from.value, to.value] = chosen.stretch?.map(clock) ?? ['', ''];
+    hint.hidden = true;
+    field('reset').disabled = chosen.process === null && chosen.stretch === null && chosen.search === '';
+  };
+  view.watch(['process', 'stretch', 'search'], draw);
+}

@@ -1,0 +1,86 @@
+// What the reader has chosen. Each part of the page draws itself again when a choice that it depends on changes.
+
+/**
+ * @typedef {object} Choices
+ * @property {number | null} process null for all of them
+ * @property {Span | null} stretch null for the whole trace
+ * @property {string} metric a key of METRICS
+ * @property {string} search
+ * @property {boolean} imports whether what Python allocated while importing is shown
+ */
+
+class View {
+  /** @param {Page} page */
+  constructor(page) {
+    this.page = page;
+    /** @type {Choices} */
+    this.chosen = { process: null, stretch: null, metric: firstMetric(page), search: '', imports: false };
+    /** @type {{keys: (keyof Choices)[], draw: () => void}[]} */
+    this.watchers = [];
+  }
+
+  /**
+   * Draws now, and whenever one of these choices changes.
+   * @param {(keyof Choices)[]} keys
+   * @param {() => void} draw
+   */
+  watch(keys, draw) {
+    this.watchers.push({ keys, draw });
+    draw();
+  }
+
+  /** @param {Partial<Choices>} changes */
+  choose(changes) {
+    const before = this.chosen;
+    this.chosen = { ...before, ...changes };
+    const due = this.watchers.filter(({ keys }) => keys.some((key) => before[key] !== this.chosen[key]));
+    keepingFocus(() => due.forEach(({ draw }) => draw()));
+  }
+
+  /**
+   * Two times in any order as a stretch; null if they leave nothing, or everything, of the trace.
+   * @param {number} one
+   * @param {number} other
+   * @returns {Span | null}
+   */
+  stretchOf(one, other) {
+    const { duration } = this.page.summary;
+    const [from, to] = [Math.max(0, Math.min(one, other)), Math.min(duration, Math.max(one, other))];
+    return from >= to || (from === 0 && to === duration) ? null : [from, to];
+  }
+
+  /** @returns {Span} */
+  get span() {
+    return this.chosen.stretch ?? [0, this.page.summary.duration];
+  }
+
+  get process() {
+    return this.chosen.process === null ? null : this.page.processes[this.chosen.process];
+  }
+
+  /** Names the chosen processes. */
+  get subject() {
+    const { processes, summary } = this.page;
+    const only = this.process ?? (summary.processCount === 1 ? processes[0] : null);
+    return only ? `pid ${only.pid}` : `all ${counted(summary.processCount, 'process')}`;
+  }
+}
+
+/**
+ * The index of the last item at or before a time; -1 if there is none.
+ * @type {(items: {time: number}[], time: number) => number}
+ */
+function indexAt(items, time) {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (items[middle].time <= time) low = middle + 1;
+    else high = middle;
+  }
+  return low - 1;
+}
+
+/** @type {(point: Point) => number | null} */
+function pssOf(point) {
+  return point.surveyed > 0 ? sum(point.kinds.map((size) => size ?? 0)) : null;
+}

@@ -27,6 +27,8 @@ const WORKERS: usize = 16;
 const SECONDS: u64 = 3600;
 const ROUNDS: usize = 5;
 
+type Step<'a> = &'a dyn Fn(&mut Browser);
+
 fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1);
     let path = PathBuf::from(arguments.next().context("usage: html_bench OUT.html [SITES]")?);
@@ -37,7 +39,7 @@ fn main() -> Result<()> {
     html::write(&snapshot, &diagnose(&snapshot), &ReportOptions::default(), None, &mut File::create(&path)?)?;
     println!("{sites} sites: {:.1} MB, written in {:.2?}", path.metadata()?.len() as f64 / 1e6, start.elapsed());
 
-    let steps: [(&str, &dyn Fn(&mut Browser)); 4] = [
+    let steps: [(&str, Step); 4] = [
         ("opening", &|browser| browser.open(&path)),
         ("another metric", &|browser| browser.click("#metrics button", "Allocations")),
         ("a stretch", &|browser| browser.enter("#from", "20m")),

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 use std::time::Instant;
@@ -38,6 +38,11 @@ impl Terminal {
         }
         let slave = || pair.slave.try_clone().expect("a descriptor");
         command.stdin(slave()).stdout(slave()).stderr(slave()).env("TERM", "xterm-256color");
+        for (name, usual) in [("LC_ALL", "C.UTF-8"), ("NO_COLOR", "")] {
+            if command.get_envs().all(|(set, _)| set != name) {
+                command.env(name, usual);
+            }
+        }
         // SAFETY: the closure makes system calls only, and none of them takes a pointer.
         unsafe {
             command.pre_exec(|| {
@@ -71,6 +76,21 @@ impl Terminal {
 
     pub fn press(&mut self, keys: &str) {
         self.master.as_ref().expect("it has not hung up").write_all(keys.as_bytes()).expect("a terminal takes keys");
+    }
+
+    /// As when its window is dragged.
+    pub fn resize(&mut self, columns: u16, rows: u16) {
+        let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        self.parser.screen_mut().set_size(rows, columns);
+        // SAFETY: this request reads one `winsize`.
+        assert_eq!(unsafe { libc::ioctl(self.slave.as_raw_fd(), libc::TIOCSWINSZ, &size) }, 0);
+    }
+
+    /// Whether any cell has a colour of its own.
+    pub fn has_colours(&self) -> bool {
+        let (screen, (rows, columns)) = (self.parser.screen(), self.parser.screen().size());
+        let mut cells = (0..rows).flat_map(|row| (0..columns).filter_map(move |column| screen.cell(row, column)));
+        cells.any(|cell| [cell.fgcolor(), cell.bgcolor()] != [vt100::Color::Default; 2])
     }
 
     pub fn signal(&self, signal: Signal) {

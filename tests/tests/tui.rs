@@ -1,10 +1,13 @@
 //! The real binary on a terminal.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use alloctop_tests::{Account, Job, Report, Signal, Sudo, Terminal, alloctop, can_trace, compile, eventually};
+use alloctop_tests::{
+    Account, Job, Report, Signal, Sudo, Terminal, alloctop, alloctop_path, can_trace, compile, eventually,
+};
 
 /// Prints on both streams before and after it finds the file `go`, and then answers a line of input.
 const TALKER: &str = r#"test -t 1 && echo "early out"; echo "early err" >&2; : > started
@@ -32,15 +35,78 @@ fn it_shows_a_live_job_and_leaves_the_terminal_as_it_was() {
     let directory = tempfile::tempdir().unwrap();
     let (mut job, mut terminal) = watch_a_job(directory.path());
     job.send("keep\nkeep\nkeep");
-    terminal.wait_for("12.0 MiB obedient.c:");
+    terminal.wait_for("12.0 MiB 100%");
     terminal.press("\r\r");
     terminal.wait_for("12.0 MiB live in 3 blocks");
     terminal.wait_for("> main");
+    terminal.wait_for("kept = malloc(4 << 20);");
     job.send("exit 0");
     terminal.wait_for("ended when the last process exited");
     wait_for_file(directory.path().join("r.json"));
     terminal.press("q");
     assert!(terminal.wait().success() && terminal.is_as_before());
+}
+
+#[test]
+fn what_is_saved_from_inside_opens_and_goes_back_in_time() {
+    if !can_trace() {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let (mut job, mut terminal) = watch_a_job(directory.path());
+    job.send("keep");
+    terminal.wait_for("4.00 MiB 100%");
+    terminal.press("z");
+    terminal.wait_for("Nothing has risen since the mark");
+    job.send("keep\nkeep");
+    terminal.wait_for("8.00 MiB 100%");
+    terminal.press("S\x15saved\r");
+    terminal.wait_for("Saved saved");
+    terminal.press("q");
+    assert!(terminal.wait().success());
+
+    let mut direct = alloctop();
+    direct.args(["view", "saved"]);
+    let mut piped = Command::new("sh");
+    piped.args(["-c", "cat saved | \"$0\" view -"]).arg(alloctop_path());
+    for mut command in [direct, piped] {
+        let mut terminal = Terminal::spawn(command.current_dir(&directory));
+        terminal.wait_for("12.0 MiB 100%");
+        terminal.press(&"{".repeat(30));
+        terminal.wait_for("No block with a stack is live");
+        terminal.press(&"}".repeat(30));
+        terminal.wait_for("12.0 MiB 100%");
+        terminal.press("q");
+        assert!(terminal.wait().success() && terminal.is_as_before());
+    }
+}
+
+#[test]
+fn it_suits_itself_to_the_terminal_and_passes_no_name_on_as_it_is() {
+    if !can_trace() {
+        return;
+    }
+    let hostile = "\x1b]0;taken\x07";
+    let mut job = Job::spawn(Command::new(compile("obedient.c", &["-g"])).arg0(hostile));
+    job.wait_for("ready");
+    let watch = |flags: &[&str], variables: &[(&str, &str)]| {
+        let mut command = alloctop();
+        command.args(["--mode", "light", "--pid", &job.pid().to_string()]).args(flags).envs(variables.iter().copied());
+        let mut terminal = Terminal::spawn(&mut command);
+        terminal.wait_for(r"\u{1b}]0;taken\u{7}");
+        terminal.wait_for("q quit");
+        assert!(!terminal.transcript().contains(hostile));
+        terminal
+    };
+    for plain in [watch(&["--ascii", "--no-color"], &[]), watch(&[], &[("LC_ALL", "C"), ("NO_COLOR", "1")])] {
+        assert!(plain.transcript().is_ascii() && !plain.has_colours());
+    }
+    let mut terminal = watch(&[], &[]);
+    assert!(!terminal.screen().is_ascii() && terminal.has_colours());
+    terminal.resize(60, 10);
+    terminal.wait_for("The terminal is 60x10");
+    terminal.resize(250, 60);
+    terminal.wait_for("HEAP TOP");
 }
 
 #[test]
@@ -93,6 +159,8 @@ fn talk_under_the_tui(command: &mut Command, directory: &Path) {
     terminal.press("?");
     terminal.wait_for("This help");
     assert!(!terminal.transcript().contains("late out"));
+    terminal.press("6");
+    terminal.wait_for("late out");
 
     terminal.press("q");
     terminal.wait_for("waiting for the command");

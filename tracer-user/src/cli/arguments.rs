@@ -12,6 +12,7 @@ use crate::offline;
 use crate::session::Settings;
 use crate::snapshot::Mode;
 use crate::views::ReportOptions;
+use crate::views::tui::Look;
 
 const USAGE: &str = "\
 alloctop [OPTIONS] --pid PID[,PID…]
@@ -72,6 +73,8 @@ pub(super) struct TraceArguments {
     pub tracer_for: Option<elevated::Link>,
     #[command(flatten)]
     pub report: ReportOptions,
+    #[command(flatten)]
+    pub look: Look,
 }
 
 /// The flags that become a session's [`Settings`].

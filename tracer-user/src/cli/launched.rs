@@ -1,6 +1,7 @@
 //! The command of `alloctop -- COMMAND`, from its fork to its exit status.
 
 use std::fs::File;
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -37,10 +38,9 @@ impl Launched {
         self.child.pid()
     }
 
-    /// Tells a user of the TUI where the output has gone.
-    pub fn hint(&self) -> Option<String> {
-        let log = self.console.as_ref()?.log().display();
-        Some(format!("the command writes to {log} until you quit"))
+    /// Where its output goes while the TUI is open.
+    pub fn log(&self) -> Option<&Path> {
+        self.console.as_ref().map(Console::log)
     }
 
     /// A Ctrl-C that the terminal gave it as well is not sent a second time.

@@ -73,8 +73,8 @@ impl<'a> Trace<'a> {
 
     /// A command may be running by now, so the trace goes on without the screen if it must.
     fn open_screen(&mut self) {
-        let hint = self.launched.as_ref().and_then(Launched::hint);
-        self.screen = Screen::open(&self.arguments.report, hint).inspect_err(complain).ok();
+        let log = self.launched.as_ref().and_then(Launched::log);
+        self.screen = Screen::open(&self.arguments.report, self.arguments.look, log).inspect_err(complain).ok();
         if let (None, Some(launched)) = (&self.screen, &mut self.launched) {
             launched.show_output();
         }

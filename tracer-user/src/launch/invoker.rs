@@ -9,7 +9,7 @@ use nix::unistd::{Gid, Uid, User, geteuid, getgrouplist, setgroups, setresgid, s
 pub struct Invoker {
     pub user: Uid,
     pub group: Gid,
-    groups: Vec<Gid>,
+    pub groups: Vec<Gid>,
     /// Those that sudo set for root, as they are for this user.
     pub variables: Vec<(&'static str, OsString)>,
 }

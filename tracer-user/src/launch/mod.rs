@@ -9,4 +9,5 @@ pub mod relay;
 
 pub use child::{Child, Streams};
 pub use console::Console;
+pub use invoker::Invoker;
 pub use program::{Program, Unrunnable};

@@ -10,6 +10,7 @@ use crate::export::perf::Native;
 use crate::snapshot::stretch::Stretch;
 use crate::snapshot::{Folding, Metric};
 use crate::views::ReportOptions;
+use crate::views::tui::Look;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -41,6 +42,8 @@ pub struct View {
     pub file: PathBuf,
     #[command(flatten)]
     pub times: Times,
+    #[command(flatten)]
+    pub look: Look,
 }
 
 #[derive(Debug, Args)]

@@ -10,6 +10,7 @@ mod history;
 pub mod inspection;
 mod origin;
 pub mod query;
+pub mod retell;
 pub mod script;
 mod stack;
 pub mod stretch;

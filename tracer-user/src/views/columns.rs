@@ -1,6 +1,7 @@
 //! The figures that a table of processes can show.
 
 use super::format::{UNMEASURED, bytes, count, marked, signed_bytes};
+use crate::snapshot::survey::Breakdown;
 use crate::snapshot::{CallFigures, CensusFigures, Process, ProcessFigures};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,10 +22,13 @@ pub enum Column {
     InUse,
     HeapFree,
     Rss,
+    /// Carried on from the last survey by the change in RSS.
+    Pss,
+    Growth,
 }
 
 impl Column {
-    fn title(self) -> &'static str {
+    pub fn title(self) -> &'static str {
         match self {
             Self::Pid => "PID",
             Self::Allocations => "ALLOCS",
@@ -41,6 +45,8 @@ impl Column {
             Self::InUse => "IN USE",
             Self::HeapFree => "HEAP FREE",
             Self::Rss => "RSS",
+            Self::Pss => "PSS",
+            Self::Growth => "GROWTH",
         }
     }
 
@@ -48,7 +54,7 @@ impl Column {
     pub fn measure(self, figures: &ProcessFigures) -> Option<i128> {
         let call = |figure: fn(CallFigures) -> u64| figures.calls.map(figure);
         let value = match self {
-            Self::Pid => None,
+            Self::Pid | Self::Growth => None,
             Self::Allocations | Self::AllocationRate => call(|calls| calls.allocations),
             Self::Frees | Self::FreeRate => call(|calls| calls.frees),
             Self::LiveBlocks => call(|calls| calls.live_blocks),
@@ -61,31 +67,57 @@ impl Column {
             Self::InUse => figures.census.map(CensusFigures::held),
             Self::HeapFree => figures.census.map(|census| census.free),
             Self::Rss => figures.memory.rss,
+            Self::Pss => carried_pss(figures.breakdown.as_ref()?, figures),
         };
         value.map(i128::from)
     }
 
-    pub fn cell(self, process: &Process) -> String {
-        let figures = &process.figures;
-        let value = match self {
+    /// What the column shows of a process. `Growth` takes a whole snapshot, and has none here.
+    pub fn value(self, process: &Process) -> Option<i128> {
+        match self {
             Self::Pid => Some(process.info.pid.into()),
             Self::AllocationRate | Self::FreeRate => self.rate(process),
             // Between windows, these bytes are what the live estimate is made from.
             Self::Unknown if process.is_windowed() => None,
-            _ => self.measure(figures),
-        };
-        let Some(value) = value else { return UNMEASURED.into() };
-        match self {
-            Self::Pid => value.to_string(),
-            Self::Allocations | Self::AllocationRate | Self::Frees | Self::FreeRate | Self::LiveBlocks => {
-                marked(count(value as u64), figures.exact)
-            }
-            Self::Live | Self::Peak | Self::Unknown => marked(bytes(value as u64), figures.exact),
-            Self::HeapTop => format!("{value:#x}"),
-            Self::HeapMoved => marked(signed_bytes(value), figures.lost_events == 0),
-            Self::Mapped => marked(bytes(value as u64), figures.lost_events == 0),
-            Self::InUse | Self::HeapFree | Self::Rss => bytes(value as u64),
+            _ => self.measure(&process.figures),
         }
+    }
+
+    pub fn is_exact(self, figures: &ProcessFigures) -> bool {
+        match self {
+            Self::Pid | Self::HeapTop | Self::InUse | Self::HeapFree | Self::Rss => true,
+
+            Self::HeapMoved | Self::Mapped => figures.lost_events == 0,
+            Self::Pss | Self::Growth => false,
+            _ => figures.exact,
+        }
+    }
+
+    /// Whether the difference between two of its figures means anything.
+    pub fn accumulates(self) -> bool {
+        !matches!(self, Self::Pid | Self::AllocationRate | Self::FreeRate | Self::Growth | Self::HeapTop | Self::Peak)
+    }
+
+    /// A value as text. A change gets its sign.
+    pub fn show(self, value: i128, exact: bool, is_change: bool) -> String {
+        let size = u64::try_from(value.unsigned_abs()).unwrap_or(u64::MAX);
+        let figure = match self {
+            Self::Pid => value.to_string(),
+            Self::HeapTop => format!("{value:#x}"),
+            Self::Allocations | Self::AllocationRate | Self::Frees | Self::FreeRate | Self::LiveBlocks => {
+                let sign = if value < 0 { "-" } else { ["", "+"][usize::from(is_change && value > 0)] };
+                format!("{sign}{}", count(size))
+            }
+            Self::Growth => format!("{}/min", bytes(size.saturating_mul(60))),
+            _ if is_change || self == Self::HeapMoved => signed_bytes(value),
+            _ => bytes(size),
+        };
+        marked(figure, exact)
+    }
+
+    pub fn cell(self, process: &Process) -> String {
+        let show = |value| self.show(value, self.is_exact(&process.figures), false);
+        self.value(process).map_or(UNMEASURED.into(), show)
     }
 
     fn rate(self, process: &Process) -> Option<i128> {
@@ -94,12 +126,20 @@ impl Column {
     }
 
     /// What its usual figures take, so that a live table keeps still.
-    fn least_width(self) -> usize {
+    pub fn least_width(self) -> usize {
         match self {
             Self::Live | Self::Peak | Self::Unknown | Self::Mapped | Self::InUse | Self::Rss => "0.00 MiB".len(),
+            Self::Pss => "0.00 MiB".len(),
+            Self::Growth => "0.00 MiB/min".len(),
             _ => 0,
         }
     }
+}
+
+/// PSS as a survey found it, and changed since by as much as RSS.
+pub fn carried_pss(surveyed: &Breakdown, now: &ProcessFigures) -> Option<u64> {
+    let others_share = surveyed.explained().rss.saturating_sub(surveyed.explained().pss);
+    Some(now.memory.rss?.saturating_sub(others_share))
 }
 
 /// A line of titles and one for each process, with `gap` after every column. Bytes of unknown fate take a column only

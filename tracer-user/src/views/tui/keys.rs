@@ -1,17 +1,26 @@
-//! What each key does. The help and the footer are made from the same table.
+//! What each key does. The help is made from the same table.
 
 use ratatui::crossterm::event::KeyCode::{self, Char};
 use ratatui::crossterm::event::{KeyEvent, KeyModifiers};
 
+use super::state::View;
 use crate::snapshot::Mode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Move(Motion),
-    NextPanel,
-    PreviousPanel,
+    /// Within a tree or a flame graph, and otherwise between the views.
+    Sideways(Way),
+    Turn(Way),
+    Show(View),
     Open,
     Back,
+    Process(Way),
+    Filter,
+    Sort(Way),
+    Reverse,
+    Layout,
+    Unfold(bool),
     Breakdown,
     Faults,
     Modes,
@@ -21,10 +30,29 @@ pub enum Action {
     Fold,
     Imports,
     Exited,
+    Mark,
     Pause,
+    /// By this many hundredths of the recording.
+    Scrub(i8),
+    Save,
     Notices,
     Help,
     Quit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Back,
+    On,
+}
+
+impl Way {
+    /// The neighbour of `item` in a ring; the first, if it is not in it.
+    pub fn around<T: Copy + PartialEq>(self, ring: &[T], item: T) -> T {
+        let step = if self == Self::On { 1 } else { ring.len().saturating_sub(1) };
+        let index = ring.iter().position(|other| *other == item).map_or(0, |index| (index + step) % ring.len());
+        ring.get(index).copied().unwrap_or(item)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,53 +79,101 @@ impl Motion {
         };
         wanted.min(rows.saturating_sub(1))
     }
+
+    pub fn is_by_one(self) -> bool {
+        matches!(self, Self::Up | Self::Down)
+    }
 }
 
+/// A line of the help: some keys, each with its action.
 pub struct Binding {
-    pub action: Action,
-    /// The footer names the first.
-    pub keys: &'static [KeyCode],
-    /// For the footer.
-    pub word: &'static str,
+    pub keys: &'static [(KeyCode, Action)],
+    /// The keys, as the help names them.
+    pub name: &'static str,
     pub help: &'static str,
 }
 
-const fn bind(action: Action, keys: &'static [KeyCode], word: &'static str, help: &'static str) -> Binding {
-    Binding { action, keys, word, help }
+const fn bind(name: &'static str, help: &'static str, keys: &'static [(KeyCode, Action)]) -> Binding {
+    Binding { keys, name, help }
 }
 
-pub const BINDINGS: [Binding; 24] = [
-    bind(Action::Move(Motion::Up), &[KeyCode::Up, Char('k')], "", "Move up"),
-    bind(Action::Move(Motion::Down), &[KeyCode::Down, Char('j')], "move", "Move down"),
-    bind(Action::Move(Motion::PageUp), &[KeyCode::PageUp], "", "Ten rows up"),
-    bind(Action::Move(Motion::PageDown), &[KeyCode::PageDown], "", "Ten rows down"),
-    bind(Action::Move(Motion::First), &[KeyCode::Home], "", "The first row"),
-    bind(Action::Move(Motion::Last), &[KeyCode::End], "", "The last row"),
-    bind(Action::NextPanel, &[KeyCode::Tab, KeyCode::Right], "panel", "Next panel: processes, and each list of stacks"),
-    bind(Action::PreviousPanel, &[KeyCode::BackTab, KeyCode::Left], "", "Previous panel"),
-    bind(Action::Open, &[KeyCode::Enter], "open", "Go to a process's stacks, or show a whole stack"),
-    bind(Action::Back, &[KeyCode::Esc], "back", "Go back"),
-    bind(Action::Breakdown, &[Char('b')], "breakdown", "Show where the memory of the process and the tree is"),
-    bind(Action::Faults, &[Char('p')], "faults", "Rank stacks by page faults, or by allocations"),
-    bind(Action::Modes, &[Char('m')], "mode", "Choose a mode, with one of the next three keys"),
-    bind(Action::Switch(Mode::Light), &[Char('l')], "light", "After m: light, with no probe inside the job"),
-    bind(Action::Switch(Mode::Auto), &[Char('a')], "auto", "After m: auto, with as many calls as fit the budget"),
-    bind(Action::Switch(Mode::Exact), &[Char('X')], "exact", "After m: exact, which can slow the job many times over"),
-    bind(Action::Group, &[Char('g')], "group", "Group stacks by your own innermost line, or not"),
-    bind(Action::Fold, &[Char('f')], "fold", "Fold away the interpreter, libraries too, or nothing"),
-    bind(Action::Imports, &[Char('i')], "imports", "Show what Python's imports allocated, or the rest"),
-    bind(Action::Exited, &[Char('e')], "exited", "Hide or show processes that have exited"),
-    bind(Action::Pause, &[Char(' ')], "pause", "Pause the view; tracing goes on"),
-    bind(Action::Notices, &[Char('n')], "notices", "Read all the notices"),
-    bind(Action::Help, &[Char('?'), KeyCode::F(1)], "help", "This help"),
-    bind(Action::Quit, &[Char('q')], "quit", "Stop tracing and quit; the job runs on"),
-];
+#[rustfmt::skip]
+pub const BINDINGS: [Binding; 25] = {
+    use Action::*;
+    [
+        bind("Tab, Shift-Tab", "Next and previous view", &[
+            (KeyCode::Tab, Turn(Way::On)), (KeyCode::BackTab, Turn(Way::Back)),
+        ]),
+        bind("1 to 6", "Go to a view", &[
+            (Char('1'), Show(View::Processes)), (Char('2'), Show(View::Stacks)), (Char('3'), Show(View::Timeline)),
+            (Char('4'), Show(View::Heap)), (Char('5'), Show(View::Findings)), (Char('6'), Show(View::Output)),
+        ]),
+        bind("↑ ↓, k j", "Move; also PgUp, PgDn, Home and End", &[
+            (KeyCode::Up, Move(Motion::Up)), (Char('k'), Move(Motion::Up)),
+            (KeyCode::Down, Move(Motion::Down)), (Char('j'), Move(Motion::Down)),
+            (KeyCode::PageUp, Move(Motion::PageUp)), (KeyCode::PageDown, Move(Motion::PageDown)),
+            (KeyCode::Home, Move(Motion::First)), (KeyCode::End, Move(Motion::Last)),
+        ]),
+        bind("← →", "Move in a tree or flame graph; elsewhere, change the view", &[
+            (KeyCode::Left, Sideways(Way::Back)), (KeyCode::Right, Sideways(Way::On)),
+        ]),
+        bind("Enter, Esc", "Open, zoom or see the evidence; go back", &[(KeyCode::Enter, Open), (KeyCode::Esc, Back)]),
+        bind("w, W", "Next and previous process, from any view", &[
+            (Char('w'), Process(Way::On)), (Char('W'), Process(Way::Back)),
+        ]),
+        bind("/", "Filter processes by pid or command, or stacks by a frame", &[
+            (Char('/'), Filter), (KeyCode::F(3), Filter), (KeyCode::F(4), Filter),
+        ]),
+        bind("s or >, <", "Sort processes by the next column; rank stacks otherwise", &[
+            (Char('s'), Sort(Way::On)), (Char('>'), Sort(Way::On)), (KeyCode::F(6), Sort(Way::On)),
+            (Char('<'), Sort(Way::Back)),
+        ]),
+        bind("r", "Reverse the order of processes", &[(Char('r'), Reverse)]),
+        bind("t", "Processes: tree or list. Stacks: list, trees, flame graph", &[
+            (Char('t'), Layout), (KeyCode::F(5), Layout),
+        ]),
+        bind("+ -", "Unfold or fold a group of processes, or a call", &[
+            (Char('+'), Unfold(true)), (Char('='), Unfold(true)), (Char('-'), Unfold(false)),
+        ]),
+        bind("z", "Mark now, and show only what changes; again to undo", &[(Char('z'), Mark)]),
+        bind("Space", "Pause the view; tracing goes on", &[(Char(' '), Pause)]),
+        bind("[ ], { }", "In a recording: back and on by 1%, or by 10%", &[
+            (Char('['), Scrub(-1)), (Char(']'), Scrub(1)), (Char('{'), Scrub(-10)), (Char('}'), Scrub(10)),
+        ]),
+        bind("S", "Save a recording, a report or an export", &[(Char('S'), Save)]),
+        bind("b", "The timeline with the breakdown of memory, and back", &[(Char('b'), Breakdown)]),
+        bind("p", "Rank stacks by page faults, or by live bytes", &[(Char('p'), Faults)]),
+        bind("g", "Sum stacks by your own innermost line, or not", &[(Char('g'), Group)]),
+        bind("f", "Fold away the interpreter, libraries too, or nothing", &[(Char('f'), Fold)]),
+        bind("i", "Show what Python's imports allocated, or the rest", &[(Char('i'), Imports)]),
+        bind("e", "Hide or show processes that have exited", &[(Char('e'), Exited)]),
+        bind("m, then l a X", "Switch to light, auto or exact mode", &[
+            (Char('m'), Modes), (Char('l'), Switch(Mode::Light)), (Char('a'), Switch(Mode::Auto)),
+            (Char('X'), Switch(Mode::Exact)),
+        ]),
+        bind("n", "Read all the notices", &[(Char('n'), Notices)]),
+        bind("?, F1", "This help", &[(Char('?'), Help), (Char('h'), Help), (KeyCode::F(1), Help)]),
+        bind("q", "Stop tracing and quit; the job runs on", &[(Char('q'), Quit), (KeyCode::F(10), Quit)]),
+    ]
+};
+
+pub fn is_plain(key: KeyEvent) -> bool {
+    !key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT)
+}
 
 pub fn action(key: KeyEvent) -> Option<Action> {
-    let plain = !key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
-    BINDINGS.iter().find(|binding| plain && binding.keys.contains(&key.code)).map(|binding| binding.action)
+    let mut all = BINDINGS.iter().flat_map(|binding| binding.keys);
+    all.find(|(code, _)| is_plain(key) && *code == key.code).map(|(_, action)| *action)
 }
 
-pub fn name(key: KeyCode) -> String {
-    if key == KeyCode::BackTab { "Shift-Tab".into() } else { key.to_string() }
+/// Edits a line of text, and tells whether the key was one for that.
+pub fn edit(text: &mut String, key: KeyEvent) -> bool {
+    match key.code {
+        Char('u') if key.modifiers == KeyModifiers::CONTROL => text.clear(),
+        Char('h') if key.modifiers == KeyModifiers::CONTROL => drop(text.pop()),
+        KeyCode::Backspace => drop(text.pop()),
+        Char(typed) if is_plain(key) => text.push(typed),
+        _ => return false,
+    }
+    true
 }

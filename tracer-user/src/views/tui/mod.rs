@@ -2,36 +2,48 @@
 //!
 //! It runs on a thread of its own with its own snapshot, so a stalled terminal never holds up the outputs.
 
+mod actions;
+mod analysis;
+mod app;
+mod evidence;
+mod explorer;
 mod keys;
+mod look;
+mod output;
 mod panels;
-mod stacks;
+mod replay;
+mod save;
+mod source;
 mod state;
 mod terminal;
 #[cfg(test)]
 mod tests;
+mod worker;
 
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use ratatui::crossterm::event::Event;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use state::State;
+pub use app::App;
+pub use look::Look;
+use output::Output;
+pub use replay::{Listener, Recording};
 use terminal::Terminal;
 pub use terminal::is_available;
 
 use super::ReportOptions;
-use super::format::safe;
 use crate::error::problem;
-use crate::snapshot::{Mode, Snapshot, Update};
+use crate::snapshot::{Mode, Update};
 
-/// How long a key is waited for before updates are looked at.
-const TICK: Duration = Duration::from_millis(40);
-/// How long stacks may be merged between two looks at the keyboard.
-const MERGING_SLICE: Duration = Duration::from_millis(20);
+/// How long a key is waited for before updates are looked at, and the same while a worker's answer is due.
+const TICK: Duration = Duration::from_millis(50);
+const BUSY_TICK: Duration = Duration::from_millis(4);
 
 enum Message {
     Update(Box<Update>),
@@ -47,18 +59,18 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// Opens on a trace that is about to send its first update. A `hint` is listed after all warnings.
-    pub fn open(options: &ReportOptions, hint: Option<String>) -> Result<Self> {
-        let mut state = State::new(Snapshot::default(), options, true);
-        state.hint = hint.map(|hint| safe(&hint).into());
-        Self::show(state)
+    /// Opens on a trace that is about to send its first update. `log` is where a launched command's output goes.
+    pub fn open(options: &ReportOptions, look: Look, log: Option<&Path>) -> Result<Self> {
+        let mut app = App::live(options, look.in_this_environment())?;
+        app.state.output = log.map(Output::open).transpose().context("cannot read the command's output")?;
+        Self::show(app)
     }
 
-    fn show(state: State) -> Result<Self> {
+    fn show(app: App) -> Result<Self> {
         let terminal = Terminal::take().context("cannot set up the terminal (--batch needs none)")?;
         let (messages, inbox) = mpsc::channel();
         let (asking, modes) = unbounded_channel();
-        let thread = thread::Builder::new().name("tui".into()).spawn(move || run(state, terminal, &inbox, &asking))?;
+        let thread = thread::Builder::new().name("tui".into()).spawn(move || run(app, terminal, &inbox, &asking))?;
         Ok(Self { messages, thread, modes })
     }
 
@@ -81,15 +93,15 @@ impl Screen {
         self.modes.recv().await
     }
 
-    /// Returns with the terminal as it was.
+    /// Returns with the terminal as it was, and whatever was being saved on the disk.
     pub fn close(self) -> Result<()> {
         drop(self.messages);
         self.thread.join().map_err(|_| anyhow!("the TUI crashed"))?
     }
 }
 
-/// Shows a finished trace until the user quits.
-pub fn browse(snapshot: Snapshot) -> Result<()> {
+/// Shows a recording until the user quits.
+pub fn browse(recording: Recording, options: &ReportOptions, look: Look) -> Result<()> {
     if !is_available() {
         return Err(problem("the TUI needs a terminal", "`alloctop report` prints the same trace as text."));
     }
@@ -97,7 +109,7 @@ pub fn browse(snapshot: Snapshot) -> Result<()> {
         let [interrupt, terminate, hangup] =
             [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
         let (mut interrupt, mut terminate, mut hangup) = (interrupt?, terminate?, hangup?);
-        let mut screen = Screen::show(State::new(snapshot, &ReportOptions::default(), false))?;
+        let mut screen = Screen::show(App::recorded(recording, options, look.in_this_environment())?)?;
         tokio::select! {
             () = screen.left() => {}
             _ = interrupt.recv() => {}
@@ -108,20 +120,18 @@ pub fn browse(snapshot: Snapshot) -> Result<()> {
     })
 }
 
-fn run(
-    mut state: State,
-    mut terminal: Terminal,
-    inbox: &Receiver<Message>,
-    modes: &UnboundedSender<Mode>,
-) -> Result<()> {
-    match interact(&mut state, &mut terminal, inbox, modes) {
+fn run(mut app: App, mut terminal: Terminal, inbox: &Receiver<Message>, modes: &UnboundedSender<Mode>) -> Result<()> {
+    let result = match interact(&mut app, &mut terminal, inbox, modes) {
+        _ if terminal.was_taken_by_a_panic() => Err(anyhow!("the TUI crashed")),
         Err(error) if !terminal.is_lost() => Err(error).context("cannot use the terminal"),
         _ => Ok(()),
-    }
+    };
+    drop(terminal);
+    result.and(app.finish_saving())
 }
 
 fn interact(
-    state: &mut State,
+    app: &mut App,
     terminal: &mut Terminal,
     inbox: &Receiver<Message>,
     modes: &UnboundedSender<Mode>,
@@ -130,25 +140,22 @@ fn interact(
     while !terminal.is_lost() {
         loop {
             match inbox.try_recv() {
-                Ok(Message::Update(update)) => state.take(&update),
-                Ok(Message::Warning(warning)) => state.warn(&warning),
+                Ok(Message::Update(update)) => app.take(*update),
+                Ok(Message::Warning(warning)) => app.state.warn(&warning),
                 Err(TryRecvError::Empty) => break,
                 Err(TryRecvError::Disconnected) => return Ok(()),
             }
-            changed = true;
         }
-        if changed {
-            state.refresh(Some(Instant::now() + MERGING_SLICE));
-            terminal.draw(|frame| panels::draw(frame, state))?;
+        if app.advance() | std::mem::take(&mut changed) {
+            terminal.draw(|frame| app.draw(frame))?;
         }
-        changed = state.stacks.is_merging();
-        for event in terminal.events(if changed { Duration::ZERO } else { TICK })? {
+        for event in terminal.events(if app.is_settled() { TICK } else { BUSY_TICK })? {
             changed = true;
             let Event::Key(key) = event else { continue };
-            if keys::action(key).is_some_and(|action| state.act(action).is_break()) {
+            if app.press(key).is_break() {
                 return Ok(());
             }
-            if let Some(mode) = state.asked_mode.take() {
+            if let Some(mode) = app.state.asked_mode.take() {
                 let _ = modes.send(mode);
             }
         }

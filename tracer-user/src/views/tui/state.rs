@@ -1,214 +1,280 @@
-//! What is on the screen, and how updates and actions change it. It knows nothing of terminals.
+//! What is on the screen, and how updates and the workers' answers change it. It knows nothing of terminals.
 
-use std::ops::ControlFlow;
-use std::time::Instant;
+use std::sync::Arc;
 
-use super::keys::{Action, Motion};
-use super::stacks::{Ranking, TopStacks};
-use crate::snapshot::query::{self, Branch, Place};
-use crate::snapshot::totals::Outlook;
-use crate::snapshot::{Mode, Process, ProcessId, Snapshot, Update};
+use super::Look;
+use super::analysis::calls::Direction;
+use super::analysis::ranking::{Entry, Selection, Weighing};
+use super::analysis::roster::{Arrangement, Row};
+use super::analysis::{Analysis, Mark, Question, Scope};
+use super::explorer::Explorer;
+use super::output::Output;
+use super::replay::Replay;
+use super::save::{Form, Order};
+use super::source::Excerpts;
+use crate::diagnosis::{Diagnosis, Finding};
+use crate::snapshot::query::Grouping;
+use crate::snapshot::{LocationId, Metric, Mode, ProcessId, Snapshot, StackId, Update};
+use crate::views::ReportOptions;
+use crate::views::columns::Column;
 use crate::views::format::safe;
-use crate::views::{ReportOptions, labels};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Focus {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum View {
+    #[default]
     Processes,
-    /// An index into the rankings.
-    Ranking(usize),
+    Stacks,
+    Timeline,
+    Heap,
+    Findings,
+    Output,
 }
 
-const PANEL_ORDER: [Focus; 3] = [Focus::Processes, Focus::Ranking(0), Focus::Ranking(1)];
+/// Of the stacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Layout {
+    #[default]
+    List,
+    Flame,
+    TopDown,
+    BottomUp,
+}
 
-/// What can take the place of the panels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Layout {
+    pub const ALL: [Self; 4] = [Self::List, Self::Flame, Self::TopDown, Self::BottomUp];
+
+    pub fn direction(self) -> Option<Direction> {
+        match self {
+            Self::List => None,
+            Self::Flame | Self::TopDown => Some(Direction::TopDown),
+            Self::BottomUp => Some(Direction::BottomUp),
+        }
+    }
+}
+
+/// What can take the place of a view.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Page {
     Help,
     Notices,
     Modes,
-    Breakdown,
-    Stack(Place),
+    Save(Form),
+    Place(Box<Entry>),
+    /// A stack of a process, with a sentence on what it did.
+    Stack(StackId, ProcessId, String),
 }
 
-/// How far a page is scrolled, and how far it could be when it was last drawn.
+/// How far a text is scrolled, and how far it could be when it was last drawn.
 #[derive(Clone, Copy, Default)]
 pub struct Scroll {
     pub row: usize,
     pub furthest: usize,
 }
 
+#[derive(Default)]
 pub struct State {
-    latest: Snapshot,
-    /// What is shown while the view is paused.
-    frozen: Option<Snapshot>,
-    /// False for a recording.
-    pub live: bool,
-    own_warnings: Vec<String>,
-    pub hint: Option<String>,
-    pub warnings: Vec<String>,
-    pub tree: Vec<Branch>,
-    /// Of the whole tree.
-    pub outlook: Outlook,
-    outlook_is_stale: bool,
-    /// Chosen by the user, and not yet passed on.
-    pub asked_mode: Option<Mode>,
-    pub hide_exited: bool,
-    selected: Option<ProcessId>,
-    pub stacks: TopStacks,
-    pub focus: Focus,
+    pub look: Look,
+    pub options: ReportOptions,
+    /// All that has come, or the whole recording. Every id on the screen is one of its.
+    pub latest: Arc<Snapshot>,
+    /// What is shown instead: the moment of the pause, or an earlier one of the recording.
+    pub held: Option<Arc<Snapshot>>,
+    pub replay: Option<Replay>,
+
+    pub mark: Option<Arc<Mark>>,
+    /// Rises whenever the snapshot that is shown, or the mark, changes.
+    pub edition: u64,
+
+    pub analysis: Analysis,
+    /// A key has asked for figures that `analysis` does not have yet.
+    pub awaiting: bool,
+    pub diagnosis: Diagnosis,
+    pub excerpts: Excerpts,
+    pub output: Option<Output>,
+    pub own_warnings: Vec<String>,
+
+    pub view: View,
+    /// Where Esc leads, if not to the processes.
+    pub came_from: Option<View>,
     pub page: Option<Page>,
     pub scroll: Scroll,
+    pub scope: Scope,
+    pub arrangement: Arrangement,
+    pub selection: Selection,
+    /// Until the user has chosen what stacks are ranked by, the top finding does.
+    pub has_chosen_weighing: bool,
+    pub layout: Layout,
+    pub explorer: Explorer,
+    /// The cursors of the lists of stacks, findings and pins.
+    pub entry: usize,
+    pub finding: usize,
+    pub pin: usize,
+    /// The line that the cursor of the stacks goes to, once it is listed.
+    pub sought: Option<LocationId>,
+    /// Keys go to the filter.
+    pub typing: bool,
+    /// Stands in the footer until the next key.
+    pub message: Option<String>,
+
+    /// As last drawn.
+    pub columns: Vec<Column>,
+    pub is_wide: bool,
+
+    /// Chosen by the user, and not yet passed on.
+    pub asked_mode: Option<Mode>,
+    pub order: Option<Order>,
 }
 
 impl State {
-    pub fn new(snapshot: Snapshot, options: &ReportOptions, live: bool) -> Self {
-        let mut stacks = TopStacks::new(options);
-        stacks.rank_faults(snapshot.trace.mode == Mode::Light);
-        Self {
-            latest: snapshot,
-            frozen: None,
-            live,
-            own_warnings: Vec::new(),
-            hint: None,
-            warnings: Vec::new(),
-            tree: Vec::new(),
-            outlook: Outlook::default(),
-            outlook_is_stale: true,
-            asked_mode: None,
-            hide_exited: false,
-            selected: None,
-            stacks,
-            focus: Focus::Processes,
-            page: None,
-            scroll: Scroll::default(),
-        }
+    pub fn new(latest: Arc<Snapshot>, replay: Option<Replay>, options: &ReportOptions, look: Look) -> Self {
+        let (folding, grouping, weighing) = (options.folding, options.grouping, usual_weighing(latest.trace.mode));
+        let selection = Selection { folding, grouping, weighing, ..Selection::default() };
+        Self { look, options: options.clone(), latest, replay, selection, ..Self::default() }
     }
 
-    pub fn snapshot(&self) -> &Snapshot {
-        self.frozen.as_ref().unwrap_or(&self.latest)
+    pub fn snapshot(&self) -> &Arc<Snapshot> {
+        self.held.as_ref().unwrap_or(&self.latest)
+    }
+
+    /// What the timeline and the findings are about: all of a recording, wherever in it the user is.
+    pub fn whole(&self) -> &Arc<Snapshot> {
+        if self.replay.is_some() { &self.latest } else { self.snapshot() }
     }
 
     pub fn is_paused(&self) -> bool {
-        self.frozen.is_some()
+        self.held.is_some() && self.replay.is_none()
     }
 
     pub fn is_over(&self) -> bool {
-        !self.live || self.latest.ending.is_some()
+        self.replay.is_some() || self.latest.ending.is_some()
     }
 
-    pub fn process(&self) -> Option<&Process> {
-        self.selected.map(|id| &self.snapshot().processes[id])
+    /// In a recording, the mark may lie ahead.
+    pub fn active_mark(&self) -> Option<&Arc<Mark>> {
+        self.mark.as_ref().filter(|mark| mark.time_ns <= self.snapshot().time_ns)
     }
 
-    /// The selected process's row in the tree.
-    pub fn row(&self) -> Option<usize> {
-        self.tree.iter().position(|branch| Some(branch.process) == self.selected)
+    pub fn views(&self) -> &'static [View] {
+        use View::*;
+        let all = &[Processes, Stacks, Timeline, Heap, Findings, Output];
+        &all[..all.len() - usize::from(self.output.is_none())]
     }
 
-    /// The ranking that has the focus, else the first.
-    pub fn ranking(&self) -> &Ranking {
-        &self.stacks.rankings[if let Focus::Ranking(index) = self.focus { index } else { 0 }]
-    }
-
-    pub fn take(&mut self, update: &Update) {
-        let was_light = self.latest.trace.mode == Mode::Light;
-        self.latest.apply(update);
-        self.outlook_is_stale |= !self.is_paused();
-        if was_light != (self.latest.trace.mode == Mode::Light) {
-            self.stacks.rank_faults(!was_light);
+    pub fn question(&self) -> Question {
+        let tree = self.layout.direction().filter(|_| self.view == View::Stacks);
+        let grouping = match self.view {
+            // A tree must have every stack, and a glimpse has room for only a few lines.
+            View::Stacks if tree.is_some() => Grouping::Stack,
+            View::Stacks => self.selection.grouping,
+            _ => Grouping::Line,
+        };
+        Question {
+            scope: self.scope,
+            arrangement: self.arrangement.clone(),
+            selection: Selection { grouping, ..self.selection.clone() },
+            tree,
+            with_counts: self.is_wide && self.view == View::Processes,
         }
-        self.stacks.forget_renamed(&self.latest, update);
+    }
+
+    /// The cursor's place in the table of processes.
+    pub fn row_index(&self) -> usize {
+        let roster = &self.analysis.roster;
+        roster.row_of(self.scope).or(roster.row_of(roster.scope)).unwrap_or(0)
+    }
+
+    pub fn row(&self) -> Option<&Row> {
+        self.analysis.roster.rows.get(self.row_index())
+    }
+
+    pub fn selected_entry(&self) -> Option<&Entry> {
+        self.analysis.ranking.entries.get(self.entry)
+    }
+
+    pub fn selected_finding(&self) -> Option<&Finding> {
+        self.diagnosis.findings.get(self.finding)
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.own_warnings.iter().chain(&self.analysis.summary.warnings)
     }
 
     pub fn warn(&mut self, warning: &str) {
         self.own_warnings.push(safe(warning).into());
     }
 
-    /// Brings all that is derived from the snapshot up to date. Stacks that do not make the deadline come next time.
-    pub fn refresh(&mut self, deadline: Option<Instant>) {
-        let snapshot = self.frozen.as_ref().unwrap_or(&self.latest);
-        if std::mem::take(&mut self.outlook_is_stale) {
-            self.outlook = Outlook::of_tree(snapshot);
-        }
-        self.warnings = [self.own_warnings.clone(), labels::warnings(snapshot)].concat();
-        self.warnings.extend(self.hint.clone());
-        self.tree = query::tree(snapshot, |id| !self.hide_exited || snapshot.processes[id].info.exit.is_none());
-        if self.row().is_none() {
-            self.selected = self.tree.first().map(|branch| branch.process);
-        }
-        self.stacks.refresh(snapshot, self.selected, deadline);
-        if let Some(Page::Stack(shown)) = &mut self.page {
-            // A key changes with the folding and as names arrive; the site is the same place still.
-            let find = |same: &dyn Fn(&Place) -> bool| self.stacks.places.iter().copied().find(same);
-            let same = find(&|place| place.key == shown.key).or_else(|| find(&|place| place.site == shown.site));
-            *shown = same.unwrap_or(*shown);
+    pub fn tell(&mut self, result: anyhow::Result<String>) {
+        let text = result.unwrap_or_else(|error| format!("Not saved: {error:#}"));
+        self.message = Some(safe(&text.replace("\n  ", ". ")).into());
+    }
+
+    pub fn take(&mut self, update: &Update) {
+        let was = usual_weighing(self.latest.trace.mode);
+        Arc::make_mut(&mut self.latest).apply(update);
+        self.edition += u64::from(self.held.is_none());
+        if was != usual_weighing(self.latest.trace.mode) {
+            self.selection.weighing = usual_weighing(self.latest.trace.mode);
         }
     }
 
-    /// Breaks when the user quits.
-    pub fn act(&mut self, action: Action) -> ControlFlow<()> {
-        match action {
-            Action::Quit => return ControlFlow::Break(()),
-            Action::Move(motion) => self.step(motion),
-            Action::Help => self.toggle(Page::Help),
-            Action::Notices => self.toggle(Page::Notices),
-            Action::Breakdown => self.toggle(Page::Breakdown),
-            Action::Faults => self.stacks.rank_faults(!self.stacks.ranks_faults()),
-            Action::Modes if !self.is_over() => self.toggle(Page::Modes),
-            Action::Switch(mode) if self.page == Some(Page::Modes) => (self.asked_mode, self.page) = (Some(mode), None),
-            Action::Modes | Action::Switch(_) => {}
-            Action::Back | Action::Open if self.page.is_some() => self.page = None,
-            Action::Back => self.focus = Focus::Processes,
-            Action::Open => self.open(),
-            Action::NextPanel => self.turn(1),
-            Action::PreviousPanel => self.turn(PANEL_ORDER.len() - 1),
-            Action::Group => self.stacks.toggle_grouping(),
-            Action::Fold => self.stacks.cycle_folding(),
-            Action::Imports => self.stacks.imports ^= true,
-            Action::Exited => self.hide_exited ^= true,
-            Action::Pause => self.toggle_pause(),
-        }
-        ControlFlow::Continue(())
+    pub fn arrive(&mut self, moment: Option<Snapshot>) {
+        let Some(snapshot) = moment else {
+            self.travel(|replay| replay.go_to(u64::MAX));
+            self.message = Some("That moment cannot be read: the file has changed since it was opened.".into());
+            return;
+        };
+
+        self.held = Some(Arc::new(snapshot));
+        self.edition += 1;
     }
 
-    fn step(&mut self, motion: Motion) {
-        match (self.page, self.focus) {
-            (None, Focus::Ranking(index)) => self.stacks.rankings[index].step(motion),
-            (None, Focus::Processes) | (Some(Page::Breakdown), _) => {
-                let row = motion.apply(self.row().unwrap_or(0), self.tree.len());
-                self.selected = self.tree.get(row).map(|branch| branch.process);
+    /// A cursor that the user has moved stays with its place.
+    pub fn install(&mut self, analysis: Analysis) {
+        let entries = &analysis.ranking.entries;
+        // A key changes with the folding and as names arrive; the site is the same place still.
+        let find = |known: &Entry| {
+            let same_site = || entries.iter().position(|entry| entry.place.site == known.place.site);
+            let same_key = |entry: &Entry| entry.place.key == known.place.key && entry.lead == known.lead;
+            entries.iter().position(same_key).or_else(same_site)
+        };
+        let followed = self.selected_entry().filter(|_| self.entry > 0).and_then(find);
+        let seeking = self.replay.as_ref().is_some_and(Replay::is_seeking);
+        let sought = self.sought.and_then(|lead| entries.iter().position(|entry| entry.lead == lead));
+        self.sought.take_if(|_| !(self.awaiting || seeking || analysis.ranking.partial));
+        self.entry = sought.or(followed).unwrap_or(self.entry).min(entries.len().saturating_sub(1));
+        if let Some(Page::Place(shown)) = &mut self.page {
+            match find(shown) {
+                Some(index) => **shown = entries[index].clone(),
+                None => shown.weight = 0,
             }
-            (Some(_), _) => self.scroll.row = motion.apply(self.scroll.row, self.scroll.furthest + 1),
         }
+        self.analysis = analysis;
     }
 
-    fn toggle(&mut self, page: Page) {
-        self.page = (self.page != Some(page)).then_some(page);
-        self.scroll = Scroll::default();
-    }
-
-    fn open(&mut self) {
-        // Several keys may have come since the last refresh.
-        self.refresh(Some(Instant::now()));
-        match (self.focus, self.ranking().selected()) {
-            (Focus::Processes, _) => self.turn(1),
-            (_, Some(&place)) => self.toggle(Page::Stack(place)),
-            (_, None) => {}
+    pub fn learn(&mut self, diagnosis: Diagnosis) {
+        let followed = self.selected_finding().filter(|_| self.finding > 0).and_then(|known| {
+            diagnosis.findings.iter().position(|new| (new.cause, new.stack) == (known.cause, known.stack))
+        });
+        self.finding = followed.unwrap_or(self.finding).min(diagnosis.findings.len().saturating_sub(1));
+        let telling = diagnosis.problems().next().and_then(|problem| self.weighing_for(problem));
+        if let Some(weighing) = telling.filter(|_| !self.has_chosen_weighing && self.view != View::Stacks) {
+            self.selection.weighing = weighing;
         }
+        self.diagnosis = diagnosis;
     }
 
-    fn turn(&mut self, panels: usize) {
-        let index = PANEL_ORDER.iter().position(|&focus| focus == self.focus).unwrap_or(0);
-        self.focus = PANEL_ORDER[(index + panels) % PANEL_ORDER.len()];
-        self.page = None;
-    }
-
-    fn toggle_pause(&mut self) {
-        if self.frozen.take().is_some() {
-            self.stacks.forget_all();
-            self.outlook_is_stale = true;
-        } else if !self.is_over() {
-            self.frozen = Some(self.latest.clone());
+    /// It follows the end, unless the user has scrolled away from there.
+    pub fn catch_up_with_output(&mut self) -> bool {
+        let follows = self.page.is_none() && self.scroll.row >= self.scroll.furthest;
+        let changed = follows && self.output.as_mut().is_some_and(Output::catch_up);
+        if changed {
+            self.scroll.row = usize::MAX;
         }
+        changed
     }
+}
+
+/// With no probes, page faults are what has stacks.
+fn usual_weighing(mode: Mode) -> Weighing {
+    Weighing::By(if mode == Mode::Light { Metric::Faults } else { Metric::Live })
 }

@@ -69,7 +69,11 @@ impl Terminal {
 
     /// It has hung up, or a panic has given it back.
     pub fn is_lost(&self) -> bool {
-        taken().is_none() || self.hangs_up_within(Duration::ZERO)
+        self.was_taken_by_a_panic() || self.hangs_up_within(Duration::ZERO)
+    }
+
+    pub fn was_taken_by_a_panic(&self) -> bool {
+        taken().is_none()
     }
 
     pub fn draw(&mut self, render: impl FnOnce(&mut Frame)) -> io::Result<()> {

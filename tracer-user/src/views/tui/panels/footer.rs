@@ -4,32 +4,81 @@ use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
 use ratatui::text::Line;
+use ratatui::widgets::{Clear, Paragraph};
 
-use crate::views::tui::keys::Action::{
-    Back, Breakdown, Exited, Faults, Fold, Group, Help, Imports, Modes, Move, NextPanel, Open, Pause, Quit,
-};
-use crate::views::tui::keys::{self, Action, BINDINGS, Motion};
-use crate::views::tui::state::{Page, State};
+use super::parts::{clipped, key, wrap};
+use crate::views::format::safe;
+use crate::views::tui::state::{Layout, Page, State, View};
 
-pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
-    let offered: &[Action] = match state.page {
-        None => &[Quit, Help, NextPanel, Open, Breakdown, Faults, Modes, Group, Fold, Imports, Pause, Exited],
-        Some(Page::Stack(_)) => &[Quit, Help, Back, Move(Motion::Down), Fold, Pause],
-        Some(Page::Breakdown) => &[Quit, Help, Back, Move(Motion::Down), Modes, Pause],
-        Some(Page::Modes) => &[Quit, Back],
-        Some(Page::Help | Page::Notices) => &[Quit, Back, Move(Motion::Down)],
-    };
-    let useful = offered.iter().filter(|&&action| match action {
-        Pause => state.is_paused() || !state.is_over(),
-        Modes => !state.is_over(),
-        _ => true,
-    });
+type Hint = (&'static str, &'static str);
+
+pub fn draw(frame: &mut Frame, area: Rect, state: &mut State) {
+    if let Some(message) = &state.message {
+        let lines: Vec<_> = wrap(message, area.width.into()).into_iter().take(3).map(Line::from).collect();
+        let area = Rect { y: area.bottom() - lines.len() as u16, height: lines.len() as u16, ..area };
+        frame.render_widget(Clear, area);
+        return frame.render_widget(Paragraph::new(lines).bold(), area);
+    }
     let mut line = Line::default();
-    for binding in useful.filter_map(|&action| BINDINGS.iter().find(|binding| binding.action == action)) {
-        let key = keys::name(binding.keys[0]);
-        if line.width() + key.len() + 1 + binding.word.len() <= area.width.into() {
-            line.extend([key.cyan().bold(), format!(" {}  ", binding.word).into()]);
+    if state.typing {
+        line.extend([key("Filter: "), safe(state.filter()).into_owned().into(), " ".reversed(), "  ".into()]);
+        line = clipped(line, area.width);
+    }
+    let working = if state.awaiting { "working… " } else { "" };
+    line.push_span(working.italic());
+    for (name, word) in hints(state) {
+        let hint = Line::from(vec![key(name), format!(" {word}").into()]);
+        if line.width() + hint.width() <= area.width.into() {
+            line.extend(hint);
+            line.push_span("  ");
         }
     }
     frame.render_widget(line, area);
+}
+
+/// Those that do not fit are left out, so the most useful come first.
+fn hints(state: &State) -> Vec<Hint> {
+    let (back, process, filter) = (("Esc", "back"), ("w", "next process"), ("/", "filter"));
+    let (rank, layout, fold) = (("s", "rank by"), ("t", "layout"), ("f", "fold"));
+    let own: &[Hint] = match (&state.page, state.view) {
+        _ if state.typing => return vec![("Enter", "keep"), ("Esc", "clear")],
+        (Some(Page::Save(_)), _) => return vec![("Enter", "save"), ("Esc", "cancel"), ("↑↓", "format")],
+        (Some(Page::Modes), _) => return vec![("q", "quit"), back],
+        (Some(Page::Help | Page::Notices), _) => return vec![("q", "quit"), back, ("↑↓", "scroll")],
+        (Some(_), _) => &[back, ("↑↓", "scroll"), fold],
+        (None, View::Processes) => match state.row().and_then(|row| row.group) {
+            Some(_) => &[("Enter", "stacks"), ("+ -", "unfold"), ("s", "sort"), filter],
+            None => &[("Enter", "stacks"), ("s", "sort"), filter],
+        },
+        (None, View::Stacks) => match state.layout {
+            Layout::List => &[("Enter", "open"), rank, layout, ("g", "group"), filter, process, fold],
+            Layout::Flame => &[("←↑↓→", "move"), ("Enter", "zoom"), ("Esc", "out"), layout, rank, fold, filter],
+            Layout::TopDown | Layout::BottomUp => &[("← →", "fold"), layout, rank, filter, ("f", "libraries")],
+        },
+        (None, View::Timeline) => &[("↑↓", "process"), ("Enter", "stacks")],
+        (None, View::Heap) => &[("Enter", "stack of the pins"), process],
+        (None, View::Findings) => &[("Enter", "see the evidence"), ("↑↓", "read on"), ("PgDn", "next")],
+        (None, View::Output) => &[("↑↓", "scroll"), ("End", "follow")],
+    };
+    let time: &[Hint] = match &state.replay {
+        Some(_) => &[("[ ]", "time")],
+        None if state.is_paused() => &[("Space", "go on")],
+        None => &[],
+    };
+    let has_problem = state.view == View::Processes && state.page.is_none() && state.diagnosis.problems().count() > 0;
+    let why = has_problem.then_some(("5", "why"));
+    let mark = state.mark.is_none().then_some(("z", "mark"));
+    let live: &[Hint] = if state.is_over() || state.is_paused() { &[] } else { &[("Space", "pause"), ("m", "mode")] };
+    let unmark = state.mark.is_some().then_some(("z", "unmark"));
+    [
+        &[("q", "quit"), ("?", "help")],
+        why.as_slice(),
+        time,
+        unmark.as_slice(),
+        own,
+        mark.as_slice(),
+        &[("S", "save")],
+        live,
+    ]
+    .concat()
 }

@@ -1,77 +1,124 @@
-//! The trace as a whole, and what the user must know before trusting it.
+//! The trace as a whole, what the user must know before trusting it, and the views.
 
-use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::Paragraph;
 
-use crate::snapshot::Snapshot;
-use crate::snapshot::totals::worst_cost;
-use crate::views::format::{bytes, counted, duration, fit, marked};
-use crate::views::tui::state::State;
+use super::parts::{badge, clipped, key, wrap};
+use crate::views::columns::Column;
+use crate::views::format::{bytes, counted, duration, fit};
+use crate::views::tui::look::{BLUE, ORANGE, RED};
+use crate::views::tui::replay::Replay;
+use crate::views::tui::state::{State, View};
 use crate::views::{labels, memory};
 
-pub fn height(state: &State, screen: Rect) -> u16 {
-    2 + u16::from(state.is_over()) + state.warnings.len().min(usize::from(screen.height / 16)) as u16
-}
-
-pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
-    let mut lines = vec![summary(state), tree(state)];
-    if state.is_over() && !state.is_paused() {
-        lines.push(format!("Tracing {}.", labels::ending(state.snapshot().ending)).bold().into());
+pub fn lines(state: &State, screen: Rect) -> Vec<Line<'static>> {
+    let mut lines = vec![summary(state, screen.width.into()), tree(state)];
+    if state.replay.is_none() && state.is_over() && !state.is_paused() {
+        lines.push(format!("Tracing {}.", labels::ending(state.latest.ending)).bold().into());
     }
-    let room = usize::from(area.height).saturating_sub(lines.len());
-    for (warning, number) in state.warnings.iter().take(room).zip(1..) {
-        let more = if number == room { state.warnings.len() - room } else { 0 };
+    lines.extend(verdict(state, screen.width, if screen.height >= 24 && screen.width < 200 { 2 } else { 1 }));
+    let (room, count) = (usize::from(screen.height / 24), state.warnings().count());
+    for (warning, number) in state.warnings().take(room.max(1)).zip(1..) {
+        let more = if number >= room { count - number } else { 0 };
         let hint = if more > 0 { format!(" (n: {more} more)") } else { " (n)".into() };
-        let text = fit(warning, usize::from(area.width).saturating_sub(hint.len() + 2));
-        lines.push(Line::from(vec!["! ".red().bold(), Span::raw(text), hint.dim()]));
+        let text = fit(warning, usize::from(screen.width).saturating_sub(hint.len() + 2)).into_owned();
+        lines.push(vec!["! ".fg(RED).bold(), text.into(), hint.dim()].into());
     }
-    frame.render_widget(Paragraph::new(lines), area);
+    lines.push(tabs(state));
+    lines.into_iter().map(|line| clipped(line, screen.width)).collect()
 }
 
-fn summary(state: &State) -> Line<'static> {
-    let snapshot = state.snapshot();
-    let exited = snapshot.processes.rows().iter().filter(|process| process.info.exit.is_some()).count();
+fn summary(state: &State, width: usize) -> Line<'static> {
+    let (snapshot, summary) = (state.snapshot(), &state.analysis.summary);
     let lost = format!("{} lost", counted(snapshot.lost_events, "event"));
-    let cost = worst_cost(snapshot).filter(|_| !state.is_over());
-    let mut spans = vec![
-        if state.is_paused() { " PAUSED ".reversed() } else { "alloctop".bold() },
-        format!("  {}  {}  ", duration(snapshot.time_ns), labels::mode(snapshot.trace.mode)).into(),
+    let cost = summary.cost.filter(|_| !state.is_over() || state.held.is_some());
+    let mut rest = Line::from(vec![
+        format!("  {}  ", labels::mode(snapshot.trace.mode)).into(),
         cost.map(|cost| format!("cost ~{:.1}%  ", cost * 100.0)).unwrap_or_default().into(),
-        if snapshot.lost_events > 0 { lost.red().bold() } else { "0 lost".into() },
-        live_bytes(snapshot).map(|size| format!("  {size} live")).unwrap_or_default().into(),
-        format!("  {} running", snapshot.processes.len() - exited).into(),
-    ];
-    if exited > 0 {
-        spans.push(format!(", {exited} {}", if state.hide_exited { "hidden" } else { "exited" }).into());
+        if snapshot.lost_events > 0 { lost.fg(RED).bold() } else { "0 lost".into() },
+        format!("  {} running", summary.running).into(),
+    ]);
+    if summary.exited > 0 {
+        let fate = if state.arrangement.hide_exited { "hidden" } else { "exited" };
+        rest.push_span(format!(", {} {fate}", summary.exited));
     }
-    spans.into()
+    if let Some(mark) = &state.mark {
+        let word = if state.active_mark().is_some() { "SINCE" } else { "mark at" };
+        rest.spans.splice(..0, ["  ".into(), badge(&format!("{word} {}", duration(mark.time_ns)), ORANGE)]);
+    }
+    let mut line = Line::from(if state.is_paused() { " PAUSED ".reversed() } else { "alloctop".bold() });
+    match &state.replay {
+        Some(replay) => line.extend(slider(
+            replay,
+            (width.saturating_sub(58) / 2).min(60).min(width.saturating_sub(rest.width() + 26)),
+        )),
+        None => line.push_span(format!("  {}", duration(snapshot.time_ns))),
+    }
+    line.extend(rest);
+    line
+}
+
+fn slider(replay: &Replay, width: usize) -> [Span<'static>; 3] {
+    let behind = ((replay.time_ns() as f64 / replay.length_ns().max(1) as f64 * width as f64) as usize).min(width);
+    let now = format!("  {}{}", duration(replay.time_ns()), if replay.is_seeking() { '…' } else { ' ' });
+    let ahead = format!("{} {}", "─".repeat(width - behind), duration(replay.length_ns()));
+    [now.bold(), format!("{}●", "━".repeat(behind)).fg(BLUE), ahead.dim()]
 }
 
 fn tree(state: &State) -> Line<'static> {
-    let outlook = &state.outlook;
-    let name = if outlook.total.processes > 0 && memory::is_past(state.snapshot()) { "tree at most" } else { "tree" };
-    let mut line = Line::from(vec![name.bold(), format!(" {}", memory::size(&outlook.total)).into()]);
-    line.push_span(memory::rate(outlook).map_or("  no steady growth".dim(), |rate| format!("  up {rate}").yellow()));
+    let summary = &state.analysis.summary;
+    let outlook = &summary.outlook;
+    let name = if outlook.total.processes > 0 && summary.running == 0 { "Memory at most " } else { "Memory " };
+    let size = summary.size.map_or("not surveyed".into(), |size| format!("~{} PSS", bytes(size)));
+    let mut line = Line::from(vec![name.into(), size.bold()]);
+    if summary.size.is_some() && !outlook.total.is_whole() {
+        line.push_span(format!(" in {} of {}", outlook.total.surveyed, outlook.total.processes));
+    }
+    let rate = outlook.growth.map(|growth| Column::Growth.show(growth.bytes_per_second as i128, false, false));
+    let rate = rate.map(|rate| format!("  up {rate}").fg(ORANGE).bold());
+    line.push_span(rate.unwrap_or("  no steady growth".dim()));
     if let Some((limit, _)) = outlook.total.limit {
         let name = memory::limit_name(limit.kind);
         line.push_span(match memory::time_left(outlook) {
-            Some(left) => format!("  {name} full in {left}").yellow().bold(),
+            Some(left) => format!("  {name} full in {left}").fg(ORANGE).bold(),
             None => format!("  {name} has {} left", bytes(limit.room)).into(),
         });
     }
     line
 }
 
-/// Of the processes that still run.
-fn live_bytes(snapshot: &Snapshot) -> Option<String> {
-    let running = snapshot.processes.rows().iter().filter(|process| process.info.exit.is_none());
-    let exact = running.clone().all(|process| process.figures.exact);
-    let measured = running.clone().filter_map(|process| process.figures.calls).map(|calls| calls.live_bytes);
-    match measured.reduce(u64::saturating_add) {
-        None if running.count() > 0 => None,
-        total => Some(marked(bytes(total.unwrap_or(0)), exact)),
+/// Always as many lines, so that the screen keeps still.
+fn verdict(state: &State, width: u16, height: usize) -> Vec<Line<'static>> {
+    let head = match state.diagnosis.problems().next() {
+        Some(problem) => badge(problem.cause.title(), RED),
+        None => Span::default(),
+    };
+    let gap = if head.width() > 0 { " " } else { "" };
+    let text = format!("{}{gap}{}", "#".repeat(head.width()), state.diagnosis.verdict);
+    let mut rows = wrap(&text, width.into());
+    rows[0].drain(..head.width());
+    if rows.len() > height {
+        let rest = rows.split_off(height - 1).join(" ");
+        rows.push(rest);
     }
+    rows.resize(height, String::new());
+    let mut lines: Vec<Line> = rows.into_iter().map(Line::from).collect();
+    lines[0].spans.insert(0, head);
+    lines
+}
+
+fn tabs(state: &State) -> Line<'static> {
+    let mut line = Line::default();
+    for (&view, number) in state.views().iter().zip(1..) {
+        let name = match (view, state.diagnosis.findings.len()) {
+            (View::Findings, count @ 1..) => format!("Findings ({count})"),
+            _ => format!("{view:?}"),
+        };
+        match view == state.view {
+            true => line.push_span(badge(&format!("{number} {name}"), BLUE)),
+            false => line.extend([key(&format!(" {number}")), format!(" {name} ").into()]),
+        }
+    }
+    line
 }

@@ -1,37 +1,40 @@
-//! Lays the panels out.
+//! Lays the screen out.
 //!
 //! ```text
-//! header, the tree's memory, and the most pressing warnings
-//! processes
-//! chart of the selected process        | its selected stack,
-//! top by live bytes | top by count     | where there is room
+//! time, mode, cost; the tree's memory; the verdict; the most pressing warning
+//! 1 Processes  2 Stacks  3 Timeline  4 Heap  5 Findings  6 Output
+//! the view, or a page in its place
 //! keys
 //! ```
 
-mod breakdown;
-mod chart;
+mod calls;
+mod findings;
+mod flame;
 mod footer;
 mod header;
+mod heap;
 mod pages;
+mod parts;
+mod plot;
 mod processes;
 mod rankings;
 mod stack;
-
-use std::ops::Range;
+mod timeline;
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
-use ratatui::style::{Style, Stylize};
-use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Borders, Paragraph, Wrap};
+use ratatui::widgets::Paragraph;
 
-use super::state::State;
+use self::parts::explain;
+use super::analysis::ranking::Weighing;
+use super::state::{State, View};
+use crate::snapshot::Metric;
 
 const LEAST_WIDTH: u16 = 64;
 const LEAST_HEIGHT: u16 = 16;
-/// From here on, the selected stack stands beside the chart and the rankings.
-const WIDE: u16 = 180;
+/// From here on, panels stand side by side.
+const WIDE: u16 = 150;
 
 pub fn draw(frame: &mut Frame, state: &mut State) {
     let area = frame.area();
@@ -40,61 +43,48 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
         let text = format!("The terminal is {width}x{height}; this needs {LEAST_WIDTH}x{LEAST_HEIGHT}. q quits.");
         return explain(frame, area, &text);
     }
-    let [top, body, bottom] = Layout::vertical([Length(header::height(state, area)), Fill(1), Length(1)]).areas(area);
-    header::draw(frame, top, state);
+    state.is_wide = area.width >= WIDE;
+    let header = header::lines(state, area);
+    let [top, body, bottom] = Layout::vertical([Length(header.len() as u16), Fill(1), Length(1)]).areas(area);
+    frame.render_widget(Paragraph::new(header), top);
+    let is_empty = state.analysis.summary.running + state.analysis.summary.exited == 0;
+    match (state.page.clone(), state.view) {
+        (Some(page), _) => pages::draw(frame, body, state, &page),
+        (None, View::Output) => pages::draw_output(frame, body, state),
+        _ if state.is_over() && state.latest.processes.is_empty() => explain(frame, body, "No process was traced."),
+        _ if is_empty => explain(frame, body, "Waiting for the first figures…"),
+        (None, View::Processes) => draw_overview(frame, body, state),
+        (None, View::Stacks) => rankings::draw(frame, body, state),
+        (None, View::Timeline) => timeline::draw(frame, body, state),
+        (None, View::Heap) => heap::draw(frame, body, state),
+        (None, View::Findings) => findings::draw(frame, body, state),
+    }
     footer::draw(frame, bottom, state);
-    match state.page {
-        Some(page) => pages::draw(frame, body, state, page),
-        None if !state.snapshot().processes.is_empty() => draw_panels(frame, body, state),
-        None if state.is_over() => explain(frame, body, "No process was traced."),
-        None => explain(frame, body, "Waiting for the first figures…"),
-    }
 }
 
-fn draw_panels(frame: &mut Frame, area: Rect, state: &State) {
-    let rows = state.tree.len().clamp(1, usize::from(area.height / 3)) as u16;
-    let [upper, mut lower] = Layout::vertical([Length(rows + 1), Fill(1)]).areas(area);
+/// The processes and, in what room they leave, a glimpse of the other views for the selected one.
+fn draw_overview(frame: &mut Frame, area: Rect, state: &mut State) {
+    const LEAST_LIST: u16 = 4;
+    const LEAST_CHART: u16 = 6;
+    let most = (area.height - (area.height / 3).max(LEAST_LIST).min(area.height)).max(3);
+    let rows = (state.analysis.roster.rows.len().max(1) + 1).min(most.into()) as u16;
+    let [upper, lower] = Layout::vertical([Length(rows), Fill(1)]).areas(area);
     processes::draw(frame, upper, state);
-    let Some(process) = state.process() else {
-        return explain(frame, lower, "Every process has exited; e shows them again.");
-    };
-    if area.width >= WIDE {
-        let [left, right] = Layout::horizontal([Fill(3), Fill(2)]).spacing(2).areas(lower);
-        stack::draw_selected(frame, right, state);
-        lower = left;
+
+    let chart_height = if lower.height < LEAST_LIST + LEAST_CHART { 0 } else { lower.height * 3 / 5 };
+    let [mut chart, mut list] = Layout::vertical([Length(chart_height), Fill(1)]).areas(lower);
+    let halves = |area: Rect| Layout::horizontal([Fill(1); 2]).spacing(2).areas::<2>(area);
+    if state.is_wide && chart_height > 0 && !state.diagnosis.findings.is_empty() {
+        findings::draw_first(frame, halves(chart)[1], state);
+        chart = halves(chart)[0];
     }
-    let [graph, lists] = Layout::vertical([Fill(4), Fill(5)]).areas(lower);
-    chart::draw(frame, graph, process);
-    rankings::draw(frame, lists, state);
-}
-
-/// Draws a rule with a title, and returns the room below it.
-fn titled<'a>(frame: &mut Frame, area: Rect, title: impl Into<Line<'a>>) -> Rect {
-    let mut title: Line = title.into();
-    title.spans.iter_mut().for_each(|span| span.style = Style::new().not_dim().patch(span.style));
-    title.push_span(Span::raw(" "));
-    let block = Block::new().borders(Borders::TOP).border_style(Style::new().dim()).title(title);
-    frame.render_widget(&block, area);
-    block.inner(area)
-}
-
-/// Says why there is nothing else to see.
-fn explain(frame: &mut Frame, area: Rect, text: &str) {
-    frame.render_widget(Paragraph::new(text).wrap(Wrap { trim: true }).italic(), area);
-}
-
-/// The rows of a list that are in view, with the cursor in the middle where it can be.
-fn window(cursor: usize, rows: usize, height: u16) -> Range<usize> {
-    let height = usize::from(height);
-    let first = cursor.saturating_sub(height / 2).min(rows.saturating_sub(height));
-    first..rows.min(first + height)
-}
-
-/// Works without colours too.
-fn cursor_style(selected: bool, focused: bool) -> Style {
-    match (selected, focused) {
-        (true, true) => Style::new().reversed(),
-        (true, false) => Style::new().underlined(),
-        (false, _) => Style::new(),
+    let ranks_counts = state.analysis.ranking.weighing == Weighing::By(Metric::Count);
+    if let Some(counts) = state.analysis.counts.as_ref().filter(|it| !ranks_counts && !it.entries.is_empty()) {
+        rankings::draw_list(frame, halves(list)[1], state, counts, None);
+        list = halves(list)[0];
     }
+    if chart_height > 0 {
+        timeline::draw_glimpse(frame, chart, state);
+    }
+    rankings::draw_list(frame, list, state, &state.analysis.ranking, None);
 }

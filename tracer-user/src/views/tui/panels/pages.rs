@@ -1,76 +1,130 @@
-//! What fills the screen in place of the panels, and scrolls.
+//! What fills the screen in place of a view, and the launched command's output.
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::Stylize;
+use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
-use ratatui::widgets::{Paragraph, Wrap};
 
-use super::{breakdown, stack, titled};
+use super::parts::{draw_scrolled, hanging, key, paragraph};
+use super::{rankings, stack};
+use crate::views::format::{duration, safe};
 use crate::views::labels;
-use crate::views::tui::keys::{self, Action, BINDINGS, Binding};
-use crate::views::tui::state::{Page, Scroll, State};
+use crate::views::tui::analysis::ranking::Weighing;
+use crate::views::tui::keys::BINDINGS;
+use crate::views::tui::look::RED;
+use crate::views::tui::save::Form;
+use crate::views::tui::state::{Page, State};
 
-const TERMS: [(&str, &str); 12] = [
+const TERMS: [(&str, &str); 19] = [
+    ("PSS", "Resident, with each shared page divided among its users, so that processes add up"),
+    ("RSS", "All that is resident, shared pages in full"),
+    ("GROWTH", "How fast PSS rises, if it does so steadily"),
     ("LIVE, BLOCKS", "Allocated by malloc while traced, and not yet freed"),
     ("UNKNOWN", "Was live when events were lost; may have been freed"),
+    ("IN USE", "All that malloc holds, blocks older than the trace included"),
+    ("HEAP FREE", "Freed, but kept by malloc"),
     ("HEAP TOP", "The end of malloc's main heap (the program break)"),
     ("TOP MOVED", "How far that has moved since tracing began"),
     ("MAPPED", "Anonymous mappings made while traced, malloc's too"),
-    ("IN USE", "All that malloc holds by its census, older blocks included"),
-    ("HEAP FREE", "Freed, but kept by malloc"),
-    ("PSS", "Resident, with each shared page divided among its users"),
+    ("growth", "Of stacks: the rise in live bytes over the later half of the trace"),
+    ("heap", "Of stacks: how far they pushed the heap's end out"),
+    ("touch", "Of stacks: memory that they made resident by touching it first"),
+    ("cow", "Of stacks: pages shared since a fork, which they copied by writing to them"),
+    ("pins", "Small blocks in use that keep the free memory below them from going back to the kernel"),
+    ("outlier", "Far larger than the workers like it, or growing far faster"),
     ("cost", "Share of time that tracing takes from the worst-hit process"),
-    ("RSS", "All that is resident, older and shared memory included"),
     ("~", "An estimate"),
     ("-", "Not measured"),
 ];
 
-pub fn draw(frame: &mut Frame, area: Rect, state: &mut State, page: Page) {
-    let (mut title, lines): (Line, _) = match page {
-        Page::Breakdown => return breakdown::draw(frame, area, state),
-        Page::Modes => ("Switch mode".bold().into(), modes(state)),
-        Page::Help => ("Help".bold().into(), help()),
-        Page::Notices => ("Notices".bold().into(), notices(state)),
-        Page::Stack(place) => (stack::title(state, &place), stack::lines(state, &place, area.width)),
+const MODES: [(&str, &str); 3] = [
+    ("l", "light, with no probe inside the job"),
+    ("a", "auto, with as many calls as fit the budget"),
+    ("X", "exact, which can slow the job many times over"),
+];
+
+pub fn draw(frame: &mut Frame, area: Rect, state: &mut State, page: &Page) {
+    let width = area.width;
+    let (title, lines): (Line, _) = match page {
+        Page::Help => ("Help".bold().into(), help(width)),
+        Page::Modes => ("Switch mode".bold().into(), modes(state, width)),
+        Page::Notices => ("Notices".bold().into(), notices(state, width)),
+        Page::Save(form) => ("Save".bold().into(), save(state, form, width)),
+        Page::Place(entry) => (stack::title(state, entry), stack::of_entry(state, entry, area)),
+        Page::Stack(stack, process, about) => {
+            let mut lines = paragraph(about, Style::new(), width);
+            lines.extend(stack::lead_excerpt(state, *stack, *process, 2));
+            lines.extend(stack::frames(state, *stack, *process, "The stack", width));
+            (stack::lead(state, *stack).into(), lines)
+        }
     };
-    // Wrapping at words takes a little more room than the text's own width.
-    let rows =
-        |line: &Line| if line.width() > area.width.into() { line.width() / usize::from(area.width) + 2 } else { 1 };
-    let furthest = lines.iter().map(rows).sum::<usize>().saturating_sub(area.height.saturating_sub(1).into());
-    state.scroll = Scroll { row: state.scroll.row.min(furthest), furthest };
-    if state.scroll.row < furthest {
-        title.push_span(" (more below)");
+    draw_scrolled(frame, area, title, lines, &mut state.scroll);
+}
+
+pub fn draw_output(frame: &mut Frame, area: Rect, state: &mut State) {
+    let Some(output) = &state.output else { return };
+    let cut =
+        output.is_cut().then(|| format!("Earlier lines are in {}.", safe(&output.path.to_string_lossy())).italic());
+    let mut lines: Vec<Line> = cut.into_iter().map(Line::from).collect();
+    lines.extend(output.lines.iter().map(|line| Line::from(line.as_str())));
+    if lines.is_empty() {
+        lines.push("The command has written nothing yet.".italic().into());
     }
-    let area = titled(frame, area, title);
-    let row = u16::try_from(state.scroll.row).unwrap_or(u16::MAX).min(u16::MAX - area.height);
-    frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: false }).scroll((row, 0)), area);
+    let title = vec!["Output of the command".bold(), "; all of it is printed when you quit".into()];
+    draw_scrolled(frame, area, title.into(), lines, &mut state.scroll);
 }
 
-fn entry(term: &str, meaning: &'static str) -> Line<'static> {
-    vec![format!("{term:>16}  ").cyan().bold(), meaning.into()].into()
+fn entries<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>, width: u16) -> Vec<Line<'static>> {
+    let entry = |(term, meaning)| hanging(key(&format!("{term:>14}  ")), meaning, Style::new(), width);
+    entries.into_iter().flat_map(entry).collect()
 }
 
-fn key_names(binding: &Binding) -> String {
-    binding.keys.iter().copied().map(keys::name).collect::<Vec<_>>().join(", ")
-}
-
-fn modes(state: &State) -> Vec<Line<'static>> {
+fn modes(state: &State, width: u16) -> Vec<Line<'static>> {
     let now = format!("Tracing is in {} mode. Esc leaves it so.", labels::mode(state.snapshot().trace.mode));
-    let switches = BINDINGS.iter().filter(|binding| matches!(binding.action, Action::Switch(_)));
-    let choices = switches.map(|binding| entry(&key_names(binding), binding.help.trim_start_matches("After m: ")));
-    [now.into(), Line::default()].into_iter().chain(choices).collect()
+    [vec![now.into(), Line::default()], entries(MODES, width)].concat()
 }
 
-fn help() -> Vec<Line<'static>> {
-    let keys = BINDINGS.iter().map(|binding| entry(&key_names(binding), binding.help));
-    let interrupt = entry("Ctrl-C", "Quit, and interrupt a command that alloctop started");
-    keys.chain([interrupt, Line::default()]).chain(TERMS.map(|(term, meaning)| entry(term, meaning))).collect()
+fn help(width: u16) -> Vec<Line<'static>> {
+    let start = "Start at 5 Findings: it says why memory grows, and Enter shows the evidence. \
+        The process that you select in 1 is the one that 2, 3 and 4 are about.";
+    let keys = BINDINGS.iter().map(|binding| (binding.name, binding.help));
+    let keys = keys.chain([("Ctrl-C", "Quit, and interrupt a command that alloctop started")]);
+    let gap = || vec![Line::default()];
+    [paragraph(start, Style::new(), width), gap(), entries(keys, width), gap(), entries(TERMS, width)].concat()
 }
 
-fn notices(state: &State) -> Vec<Line<'static>> {
-    if state.warnings.is_empty() {
-        return vec!["There are none.".italic().into()];
+fn notices(state: &State, width: u16) -> Vec<Line<'static>> {
+    let trace = &state.latest.trace;
+    let facts = [
+        Some(format!("Traced on {}, Linux {}.", safe(&trace.host), safe(&trace.kernel))),
+        state.is_over().then(|| format!("Tracing {}.", labels::ending(state.latest.ending))),
+        state
+            .output
+            .as_ref()
+            .map(|it| format!("The command writes to {} until you quit.", safe(&it.path.to_string_lossy()))),
+    ];
+    let warnings = state.warnings().flat_map(|warning| hanging("! ".fg(RED).bold(), warning, Style::new(), width));
+    warnings.chain(facts.iter().flatten().flat_map(|fact| paragraph(fact, Style::new(), width))).collect()
+}
+
+fn save(state: &State, form: &Form, width: u16) -> Vec<Line<'static>> {
+    let mut lines = paragraph(&format!("File: {}", safe(&form.path)), Style::new().bold(), width.saturating_sub(1));
+    lines.last_mut().into_iter().for_each(|line| line.push_span(" ".reversed()));
+    for &format in form.formats {
+        let (name, purpose, _) = format.words();
+        let line = Line::from(format!("{} {name:<15}{purpose} ", if format == form.format { '›' } else { ' ' }));
+        lines.push(if format == form.format { line.reversed() } else { line });
     }
-    state.warnings.iter().map(|warning| vec!["! ".red().bold(), warning.clone().into()].into()).collect()
+    let what = match form.format.is_profile() {
+        true => {
+            let metric = rankings::words(Weighing::By(state.selection.weighing.metric())).1;
+            format!("the stacks of {} by {metric}", state.analysis.roster.title)
+        }
+        false => "all processes".into(),
+    };
+    let end = duration(state.snapshot().time_ns);
+    let holds = format!("It will hold {what}, from the start to {end}, whatever is marked or filtered.");
+    lines.push(Line::default());
+    lines.extend(paragraph(&holds, Style::new(), width));
+    lines
 }

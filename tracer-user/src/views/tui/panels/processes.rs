@@ -1,59 +1,164 @@
-//! The process tree.
+//! The table of processes.
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 
-use super::{cursor_style, window};
-use crate::snapshot::{Mode, Process};
+use super::parts::{below, draw_row, explain, window};
+use crate::snapshot::Mode;
 use crate::views::columns::Column::{self, *};
-use crate::views::columns::lay_out;
-use crate::views::format::fit;
+use crate::views::format::safe;
 use crate::views::labels;
-use crate::views::tui::state::{Focus, State};
+use crate::views::tui::analysis::Scope;
+use crate::views::tui::analysis::roster::{COLUMNS, Row};
+use crate::views::tui::look::{BLUE, ORANGE, RED};
+use crate::views::tui::state::State;
 
-const COLUMNS: [Column; 12] =
-    [Pid, Allocations, AllocationRate, FreeRate, LiveBlocks, Live, Unknown, HeapTop, HeapMoved, Mapped, InUse, Rss];
+/// Columns are taken in this order while the command has room.
+const BY_IMPORTANCE: [Column; 15] = [
+    Pid,
+    Pss,
+    Growth,
+    Live,
+    Unknown,
+    AllocationRate,
+    Rss,
+    HeapFree,
+    HeapMoved,
+    InUse,
+    Mapped,
+    FreeRate,
+    LiveBlocks,
+    Allocations,
+    HeapTop,
+];
 /// With no probes, the census takes the place of the calls.
-const LIGHT_COLUMNS: [Column; 8] = [Pid, Live, InUse, HeapFree, HeapTop, HeapMoved, Mapped, Rss];
-/// These give way, in this order, until the command has room.
-const SPARE: [Column; 6] = [Allocations, HeapTop, InUse, FreeRate, LiveBlocks, Mapped];
+const WITHOUT_PROBES: [Column; 9] = [Pid, Pss, Growth, InUse, HeapFree, Rss, HeapMoved, Mapped, HeapTop];
+const SPARKS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
+/// A sparkline's height stands for at least this much, and a tenth of the size, so that noise stays flat.
+const LEAST_SPAN: u64 = 8 << 20;
 
-pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
-    let snapshot = state.snapshot();
-    let cursor = state.row().unwrap_or(0);
-    let in_view = window(cursor, state.tree.len(), area.height.saturating_sub(1));
-    let branches = &state.tree[in_view.clone()];
-    let processes: Vec<&Process> = branches.iter().map(|branch| &snapshot.processes[branch.process]).collect();
-    let lines = figures(&processes, snapshot.trace.mode == Mode::Light, area.width.into());
+/// A column's place in a row's cells, and its width.
+type Slot = (usize, usize);
 
-    let mut rows = area.rows();
-    let position =
-        if branches.len() < state.tree.len() { format!(" {}/{}", cursor + 1, state.tree.len()) } else { String::new() };
-    if let Some(row) = rows.next() {
-        frame.render_widget(Line::from(format!("{}COMMAND{position}", lines[0])).bold().cyan(), row);
+pub fn draw(frame: &mut Frame, area: Rect, state: &mut State) {
+    let (roster, cursor) = (std::sync::Arc::clone(&state.analysis.roster), state.row_index());
+    let in_view = window(cursor, roster.rows.len(), area.height.saturating_sub(1));
+    let (gap, trend_width, for_command) = match area.width {
+        ..100 => (1, 8, 20),
+        100..180 => (2, 12, 30),
+        _ => (2, 32, 50),
+    };
+    let room = usize::from(area.width).saturating_sub(trend_width + gap + for_command);
+    let slots = choose(state, &roster.rows[in_view.clone()], room, gap);
+    state.columns = slots.iter().map(|&(index, _)| COLUMNS[index]).collect();
+
+    let cells = |cell: &dyn Fn(usize) -> Span<'static>, trend: Span<'static>| {
+        let mut line = Line::default();
+        for &(index, width) in &slots {
+            let span = cell(index);
+            line.extend([" ".repeat(width.saturating_sub(span.width())).into(), span, " ".repeat(gap).into()]);
+            if COLUMNS[index] == Growth {
+                line.extend([trend.clone(), " ".repeat(gap).into()]);
+            }
+        }
+        line
+    };
+    let mut titles = cells(&|index| title(state, COLUMNS[index]), format!("{:<trend_width$}", "TREND").bold());
+    titles.push_span("COMMAND".bold());
+    if in_view.len() < roster.rows.len() {
+        titles.push_span(format!(" {}/{}{}", cursor + 1, roster.rows.len(), if roster.cut { "+" } else { "" }).dim());
     }
-    for (((index, figures), process), row) in in_view.zip(&lines[1..]).zip(processes).zip(rows) {
-        let text = format!("{figures}{}", labels::branch(&state.tree[index], &process.info));
-        let fate = match process.info.exit {
-            Some(exit) if exit.oom_killed => Style::new().red(),
-            Some(_) => Style::new().dim(),
-            None => Style::new(),
-        };
-        let style = fate.patch(cursor_style(index == cursor, state.focus == Focus::Processes));
-        frame.render_widget(Line::styled(fit(&text, area.width.into()), style), row);
+    if !state.arrangement.filter.is_empty() {
+        titles.push_span(format!(" /{}", safe(&state.arrangement.filter)).fg(ORANGE).bold());
+    }
+    draw_row(frame, area, titles, false);
+    if roster.rows.is_empty() {
+        return explain(frame, below(area, 1), "No process is left to show. Esc clears a filter; e shows the exited.");
+    }
+    let before_trend = slots.iter().filter(|(index, _)| COLUMNS[*index..].contains(&Growth));
+    let trend_start: usize = before_trend.map(|(_, width)| width + gap).sum();
+    for (index, area) in in_view.zip(below(area, 1).rows()) {
+        let row = &roster.rows[index];
+        let grows = |index: usize| COLUMNS[index] == Growth && !row.cells[index].is_empty();
+        let style = |grows: bool| if grows { Style::new().fg(ORANGE) } else { Style::new() };
+        let trend_style = style((0..COLUMNS.len()).any(grows));
+        let trend = Span::raw(sparkline(&row.trend, trend_width));
+        let mut line = cells(&|index| Span::styled(row.cells[index].clone(), style(grows(index))), trend);
+        line.extend(command(state, row, usize::from(area.width).saturating_sub(line.width())));
+        draw_row(frame, area, line, index == cursor);
+        // Under the cursor a sparkline would read upside down.
+        let trend_area = Rect { x: area.x + trend_start as u16, width: trend_width as u16, ..area };
+        frame.buffer_mut().set_style(trend_area.intersection(area), trend_style.not_reversed());
     }
 }
 
-/// The titles and each process's figures, in as many columns as fit.
-fn figures(processes: &[&Process], light: bool, width: usize) -> Vec<String> {
-    let (gap, for_command) = if width < 100 { (" ", 10) } else { ("  ", 24) };
-    let columns = if light { &LIGHT_COLUMNS[..] } else { &COLUMNS };
-    let without = |spared: usize| {
-        let kept = |column: &Column| !SPARE[..spared].contains(column) || (light && *column == InUse);
-        lay_out(columns.iter().copied().filter(kept), processes, gap)
+fn title(state: &State, column: Column) -> Span<'static> {
+    let how = &state.arrangement;
+    match (how.sort == column && (column != Pid || how.reversed), how.reversed != (column == Pid)) {
+        (false, _) => column.title().bold(),
+        (true, rising) => format!("{}{}", if rising { '▲' } else { '▼' }, column.title()).fg(BLUE).bold(),
+    }
+}
+
+/// The columns that fit, in the order in which they are shown.
+fn choose(state: &State, rows: &[Row], mut room: usize, gap: usize) -> Vec<Slot> {
+    let by_importance = if state.snapshot().trace.mode == Mode::Light { &WITHOUT_PROBES[..] } else { &BY_IMPORTANCE };
+    let has_ended = state.analysis.summary.running == 0;
+    let useful = by_importance.iter().filter(|&&column| match column {
+        Unknown => state.analysis.roster.any_unknown,
+        AllocationRate | FreeRate => !has_ended,
+        _ => true,
+    });
+    let mut slots = Vec::new();
+    for &column in useful {
+        let index = COLUMNS.iter().position(|&other| other == column).unwrap_or(0);
+        // Room for a `~` and for the mark of the sort keeps a live table still.
+        let least = (column.least_width() + 1).max(title(state, column).width());
+        let width = rows.iter().map(|row| row.cells[index].len()).fold(least, usize::max);
+        if width + gap > room && slots.len() >= 3 {
+            break;
+        }
+        room = room.saturating_sub(width + gap);
+        slots.push((index, width));
+    }
+    slots.sort_unstable();
+    slots
+}
+
+fn command(state: &State, row: &Row, room: usize) -> Vec<Span<'static>> {
+    let mut spans = vec![row.twig.clone().dim()];
+    if let Scope::Group(group) = row.scope {
+        spans.push(if state.arrangement.unfolded.contains(&group) { "- " } else { "+ " }.fg(BLUE).bold());
+    }
+    if row.outlier {
+        spans.push("outlier ".fg(RED).bold());
+    }
+    let style = match (row.scope, row.exit) {
+        (Scope::All, _) => Style::new().bold(),
+        (Scope::Group(group), _) if group.has_exited() => Style::new().dim(),
+        (_, Some(exit)) if exit.oom_killed => Style::new().fg(RED).bold(),
+        (_, Some(_)) if state.analysis.summary.running > 0 => Style::new().dim(),
+        _ => Style::new(),
     };
-    let fitting = (0..SPARE.len()).map(without).find(|lines| lines[0].len() + for_command <= width);
-    fitting.unwrap_or_else(|| without(SPARE.len()))
+    // Once everything has ended, having ended well is no news.
+    let exit = row.exit.filter(|exit| state.analysis.summary.running > 0 || exit.status != Some(0));
+    spans.extend(exit.map(|exit| Span::styled(format!("[{}] ", labels::exit(&exit)), style)));
+    let is_cramped = spans.iter().map(Span::width).sum::<usize>() + row.label.len() > room;
+    let words = row.label.split(' ').map(|word| match word.rsplit_once('/') {
+        Some((_, name)) if is_cramped && !word.starts_with('-') && !name.is_empty() => name,
+        _ => word,
+    });
+    spans.push(Span::styled(words.collect::<Vec<_>>().join(" "), style));
+    spans
+}
+
+fn sparkline(sizes: &[Option<u64>], width: usize) -> String {
+    let part = |index: usize| &sizes[index * sizes.len() / width..((index + 1) * sizes.len()).div_ceil(width)];
+    let points: Vec<_> = (0..width).map(|index| part(index).iter().flatten().max().copied()).collect();
+    let (low, high) = points.iter().flatten().fold((u64::MAX, 0), |(low, high), &size| (low.min(size), high.max(size)));
+    let span = high.saturating_sub(low).max(high / 10).max(LEAST_SPAN) as f64;
+    let spark = |size: u64| SPARKS[((size - low) as f64 / span * (SPARKS.len() - 1) as f64).round() as usize];
+    points.iter().map(|size| size.map_or(' ', spark)).collect()
 }

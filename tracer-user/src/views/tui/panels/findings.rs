@@ -1,0 +1,88 @@
+//! The findings, and the selected one in full.
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+
+use super::parts::{draw_lines, draw_row, draw_scrolled, hanging, paragraph, titled, window};
+use super::stack;
+use crate::diagnosis::{Finding, Severity};
+use crate::snapshot::StackId;
+use crate::views::format::{bytes, duration};
+use crate::views::tui::look::{GREEN, ORANGE, RED};
+use crate::views::tui::state::State;
+
+/// Longer lines are hard to read.
+const WIDEST_TEXT: u16 = 120;
+
+pub fn draw(frame: &mut Frame, area: Rect, state: &mut State) {
+    let (findings, plain) = (&state.diagnosis.findings, Style::new());
+    let width = area.width.min(WIDEST_TEXT);
+    let caveats = state.diagnosis.caveats.iter().flat_map(|text| hanging("? ".fg(ORANGE).bold(), text, plain, width));
+    let Some(finding) = state.selected_finding() else {
+        let lines = paragraph(&state.diagnosis.verdict, plain, width).into_iter().chain(caveats).collect();
+        return draw_scrolled(frame, area, "No findings".bold().into(), lines, &mut state.scroll);
+    };
+    let rows = findings.len().min(usize::from(area.height / 4).max(1)) as u16;
+    let [upper, lower] = Layout::vertical([Length(rows), Fill(1)]).areas(area);
+    for (index, row) in window(state.finding, findings.len(), rows).zip(upper.rows()) {
+        draw_row(frame, row, summary(state, &findings[index]), index == state.finding);
+    }
+    let mut lines = text(state, finding, width, if area.height >= 30 { 2 } else { 0 });
+    lines.extend(caveats);
+    let title = title(finding, &format!("  {}/{}", state.finding + 1, findings.len()));
+    draw_scrolled(frame, lower, title, lines, &mut state.scroll);
+}
+
+pub fn draw_first(frame: &mut Frame, area: Rect, state: &State) {
+    let Some(finding) = state.diagnosis.findings.first() else { return };
+    let area = titled(frame, area, title(finding, "  (5 has all of it)"));
+    draw_lines(frame, area, text(state, finding, area.width.min(WIDEST_TEXT), 1));
+}
+
+fn cause(finding: &Finding) -> Span<'static> {
+    match finding.severity {
+        Severity::Problem => finding.cause.title().fg(RED).bold(),
+        Severity::Note => finding.cause.title().bold(),
+    }
+}
+
+fn title(finding: &Finding, rest: &str) -> Line<'static> {
+    let (start, end) = (duration(finding.during_ns.start), duration(finding.during_ns.end));
+    vec![cause(finding), format!(", seen from {start} to {end}").into(), rest.to_owned().dim()].into()
+}
+
+fn summary(state: &State, finding: &Finding) -> Line<'static> {
+    let size = if finding.bytes > 0 { format!("~{}", bytes(finding.bytes)) } else { String::new() };
+    let mut line = Line::from(vec![format!("{:<7} {size:>9}  ", finding.severity.name()).into(), cause(finding)]);
+    line.extend(finding.stack.into_iter().flat_map(|stack| [" at ".into(), stack::lead(state, stack)]));
+    line
+}
+
+fn text(state: &State, finding: &Finding, width: u16, context: u32) -> Vec<Line<'static>> {
+    let plain = Style::new();
+    let source = |stack: StackId, context| {
+        let process = finding.processes.first();
+        process.map(|&process| stack::lead_excerpt(state, stack, process, context)).unwrap_or_default()
+    };
+    let list = |title: &'static str, bullet: Span<'static>, items: &[String]| {
+        let title = (!items.is_empty()).then(|| Line::from(title.bold()));
+        title
+            .into_iter()
+            .chain(items.iter().flat_map(|item| hanging(bullet.clone(), item, plain, width)))
+            .collect::<Vec<_>>()
+    };
+    let mut lines = paragraph(&finding.summary, plain, width);
+    lines.extend(finding.stack.into_iter().flat_map(|stack| source(stack, context)));
+    lines.extend(list("Evidence", "· ".into(), &finding.evidence));
+    for related in &finding.related {
+        let place = stack::lead(state, related.stack);
+        lines.extend(hanging("· ".into(), &format!("{} {}.", place.content, related.part), plain, width));
+        lines.extend(source(related.stack, 0));
+    }
+    lines.extend(finding.doubt.iter().flat_map(|doubt| hanging("? ".fg(ORANGE).bold(), doubt, plain, width)));
+    lines.extend(list("What to try", "→ ".fg(GREEN), &finding.advice));
+    lines
+}

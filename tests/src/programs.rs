@@ -30,6 +30,14 @@ pub fn program(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(name)
 }
 
+/// One of the system's, such as `libjemalloc.so.2`.
+pub fn library(name: &str) -> PathBuf {
+    let paths =
+        ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"].map(|directory| Path::new(directory).join(name));
+    let found = paths.into_iter().find(|path| path.exists());
+    found.unwrap_or_else(|| panic!("{name} is missing: `cargo xtask test` installs it"))
+}
+
 /// A file in `tests/cases`.
 pub fn case(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("cases").join(name)
@@ -49,14 +57,17 @@ pub fn python(environment: &str) -> Option<PathBuf> {
 /// Builds a C or C++ file of `tests/programs`, unless that was done before with the same source, headers and flags.
 /// The flags come last, so they may name libraries. The result is named like its source, without the extension.
 pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
-    let source = program(name);
-    let directory = profile_directory().join("test-programs").join(format!("{:016x}", fingerprint(&source, flags)));
+    compile_with(if name.ends_with(".c") { "gcc" } else { "g++" }, name, flags)
+}
+
+pub fn compile_with(compiler: &str, name: &str, flags: &[&str]) -> PathBuf {
+    let (source, recipe) = (program(name), [&[compiler], flags].concat());
+    let directory = profile_directory().join("test-programs").join(format!("{:016x}", fingerprint(&source, &recipe)));
     let built = directory.join(source.file_stem().expect("a file name"));
     if !built.exists() {
         fs::create_dir_all(&directory).expect("a directory for built programs");
         let scratch = tempfile::tempdir_in(&directory).expect("a scratch directory");
         let fresh = scratch.path().join("program");
-        let compiler = if name.ends_with(".c") { "gcc" } else { "g++" };
         let output = Command::new(compiler).arg(&source).arg("-o").arg(&fresh).args(flags).output();
         let output = output.unwrap_or_else(|error| panic!("cannot run {compiler}: {error}"));
         assert!(output.status.success(), "{name} does not compile:\n{}", String::from_utf8_lossy(&output.stderr));

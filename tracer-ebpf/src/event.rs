@@ -75,6 +75,10 @@ pub mod flag {
     pub const THREAD_STACK: u8 = 1 << 5;
     /// `MREMAP_DONTUNMAP`.
     pub const OLD_RANGE_STAYS: u8 = 1 << 6;
+    /// The stack was taken at a `ret`, not after it.
+    pub const BEFORE_RETURN: u8 = 1 << 7;
+    /// A block of an allocator that the census does not see. Only mappings use this bit otherwise.
+    pub const NOT_GLIBC: u8 = ANONYMOUS;
 }
 
 /// Followed by `python_frames` × [`crate::python::PythonFrame`], innermost first, and then a copy of the stack.

@@ -45,7 +45,9 @@ pub mod tuning {
     pub const FAULT_WEIGHT: u32 = 3;
     /// 0 until some traced process has had an interpreter, which saves the others a lookup on every free.
     pub const ANY_PYTHON: u32 = 4;
-    pub const COUNT: usize = 5;
+    /// What single-stepping an instruction adds to a probe's cost, in hits of other probes.
+    pub const HITS_IN_A_STEP: u32 = 5;
+    pub const COUNT: usize = 6;
 }
 
 /// A traced process, keyed by the kernel's own id for it.

@@ -1,12 +1,15 @@
 //! The tracer on the real kernel, against programs that know what they did.
 
+mod allocators;
 mod counting;
 mod following;
 mod glibcs;
+mod mishaps;
 mod modes;
 mod python;
 mod refusals;
 mod stacks;
+mod targets;
 
 use std::process::Command;
 
@@ -47,8 +50,12 @@ struct Watched {
 impl Watched {
     /// `without` names kernel features that it must not use.
     fn attach(pid: u32, flags: &[&str], without: &str) -> Self {
+        Self::attach_with(alloctop(), pid, flags, without)
+    }
+
+    /// `command` runs alloctop.
+    fn attach_with(mut command: Command, pid: u32, flags: &[&str], without: &str) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let mut command = alloctop();
         command.env("ALLOCTOP_WITHOUT", without).current_dir(&directory);
         command.args(["--pid", &pid.to_string(), "--json", "report.json", "-o", "run.alloctop"]).args(flags);
         if !flags.contains(&"--mode") {

@@ -1,8 +1,8 @@
-//! The probes on the malloc family.
+//! The probes on glibc's malloc family, and the calls that any allocator's return probes follow.
 
 use alloctop_ebpf::event::{Event, Registers, flag, kind};
 use alloctop_ebpf::probe::{Cookie, signature};
-use alloctop_ebpf::state::counter;
+use alloctop_ebpf::state::{Process, counter};
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::{uprobe, uretprobe};
@@ -12,7 +12,7 @@ use bytemuck::Zeroable;
 use crate::arch::{Convention, PAGE, SIGNAL_FRAME_BYTES};
 use crate::bpf::{at_most, current_ids, read_user};
 use crate::maps::{PROCESSES, THREADS, Thread, count, current_process, current_thread, known_thread, value};
-use crate::{python, report, sampling};
+use crate::{other_allocators, python, report, sampling};
 
 /// A signal handler can call the allocator while the thread is inside it, and a longjmp can abandon a call.
 const MOST_CALLS: usize = 3;
@@ -52,7 +52,7 @@ impl Call {
 
 impl Calls {
     #[inline(always)]
-    fn is_inside_call(&self, stack: u64, within: u64) -> bool {
+    pub fn is_inside_call(&self, stack: u64, within: u64) -> bool {
         self.0.iter().any(|call| call.encloses(stack, within))
     }
 }
@@ -61,11 +61,13 @@ impl Calls {
 #[inline(always)]
 pub fn is_inside(stack: u64) -> bool {
     const DEEPEST_ALLOCATOR_STACK: u64 = 64 << 10;
-    known_thread().is_some_and(|thread| thread.calls.is_inside_call(stack, DEEPEST_ALLOCATOR_STACK))
+    known_thread().is_some_and(|Thread { calls, open, .. }| {
+        calls.is_inside_call(stack, DEEPEST_ALLOCATOR_STACK) || open.is_inside_new(stack, DEEPEST_ALLOCATOR_STACK)
+    })
 }
 
 #[inline(always)]
-fn registers(context: &impl EbpfContext) -> &Registers {
+pub fn registers(context: &impl EbpfContext) -> &Registers {
     // SAFETY: a uprobe's context is the thread's `pt_regs`.
     unsafe { &*context.as_ptr().cast() }
 }
@@ -83,7 +85,7 @@ fn allocator_entry(context: ProbeContext) -> u32 {
 
 #[uretprobe]
 fn allocator_return(context: RetProbeContext) -> u32 {
-    leave(registers(&context));
+    leave::<false>(registers(&context));
     0
 }
 
@@ -129,31 +131,44 @@ fn enter_allocation(registers: &Registers, signature: u8) -> Option<()> {
         let process = process()?;
         current_thread().or_else(|| report::lose_call(process))
     });
-    let (Thread { calls: Calls(calls), stopwatch, .. }, stack) = (thread?, registers.stack());
+    begin(thread?, registers.stack(), signature, request(signature, registers.call_arguments()), true)
+}
+
+/// Notes a call whose return probe is pending, unless it is the allocator's own.
+#[inline(always)]
+pub fn begin(thread: &mut Thread, stack: u64, signature: u8, (size, pointer): (u64, u64), timed: bool) -> Option<()> {
+    let Thread { calls: Calls(calls), stopwatch, .. } = thread;
     if calls.iter().any(|call| call.encloses(stack, SIGNAL_FRAME_BYTES)) {
         return None;
     }
     // A call that is just returning looks abandoned too, so taking its place is the last resort.
     let vacant = calls.iter().position(|place| place.stack == 0 || place.stack == stack);
     let Some(index) = vacant.or_else(|| calls.iter().position(|place| !place.is_running())) else {
-        return report::lose_call(process()?);
+        return report::lose_call(current_process()?);
     };
-    let ((size, pointer), id) = (request(signature, registers.call_arguments()), tid << 2 | index as u32);
-    calls[at_most::<{ MOST_CALLS - 1 }>(index as u64)] = Call { stack, size, pointer, id, signature: signature.into() };
+    let index = at_most::<{ MOST_CALLS - 1 }>(index as u64);
+    let mut call = Call { stack, size, pointer, id: 0, signature: signature.into() };
     if pointer != 0 && signature != signature::POSIX_MEMALIGN {
-        let process = process()?;
-        report::send(process, &Event { call: id, ..report::event(process, kind::REALLOCATING, pointer, 0) });
+        call.id = current_ids().1 << 2 | index as u32;
+        calls[index] = call;
+        let process = current_process()?;
+        report::send(process, &Event { call: call.id, ..report::event(process, kind::REALLOCATING, pointer, 0) });
     } else {
-        stopwatch.enter(size);
+        calls[index] = call;
+        stopwatch.enter(if timed { size } else { u64::MAX });
     }
     Some(())
+}
+
+/// One that overflows makes the call fail. It must not wrap to 0, which would make realloc free.
+#[inline(always)]
+pub fn product(count: u64, size: u64) -> u64 {
+    if count == 0 || size == 0 { 0 } else { count.wrapping_mul(size).max(1) }
 }
 
 /// The size asked for, and the pointer that the call was given.
 #[inline(always)]
 fn request(signature: u8, [first, second, third]: [u64; 3]) -> (u64, u64) {
-    // A product that overflows makes the call fail. It must not wrap to 0, which would make realloc free.
-    let product = |count: u64, size: u64| count.wrapping_mul(size).max(count.min(size));
     match signature {
         signature::CALLOC => (product(first, second), 0),
         signature::REALLOC => (second, first),
@@ -164,34 +179,49 @@ fn request(signature: u8, [first, second, third]: [u64; 3]) -> (u64, u64) {
     }
 }
 
-/// Nested calls return through here too, and match no stack pointer. A tail call returns twice with the same one.
+/// Nested calls return through here too, and match no stack pointer. A tail call returns twice with the same one,
+/// first from the allocator that served it.
 #[inline(always)]
-fn leave(registers: &Registers) -> Option<()> {
+pub fn leave<const NOT_GLIBC: bool>(registers: &Registers) -> Option<()> {
     let (stack, result) = (registers.stack_at_entry(), registers.result());
     let (tgid, tid) = current_ids();
     let process = value(PROCESSES.get_ptr_mut(tgid))?;
     process.probe_hits += 1;
-    let Thread { calls: Calls(calls), stopwatch, .. } = value(THREADS.get_ptr_mut(tid))?;
+    let Thread { calls: Calls(calls), stopwatch, open, .. } = value(THREADS.get_ptr_mut(tid))?;
     let place = calls.iter_mut().find(|call| call.stack == stack)?;
-    let call = *place;
+    let Call { mut size, pointer, id, signature, .. } = *place;
     place.stack = 0;
 
-    let (kind, address) = if call.signature == signature::POSIX_MEMALIGN.into() {
-        (kind::ALLOCATED, if result as u32 == 0 { read_user(call.pointer) } else { 0 })
-    } else {
-        (if call.pointer == 0 { kind::ALLOCATED } else { kind::REALLOCATED }, result)
-    };
+    let mut kind = if pointer == 0 { kind::ALLOCATED } else { kind::REALLOCATED };
+    let mut address = result;
+    match signature as u8 {
+        signature::POSIX_MEMALIGN => {
+            (kind, address) = (kind::ALLOCATED, if result as u32 == 0 { read_user(pointer) } else { 0 })
+        }
+        _ if !NOT_GLIBC => {}
+        signature::REALLOC_OR_FREE if result == 0 => size = 0,
+        signature::RESIZE => address = if result >= size { pointer } else { 0 },
+        signature::COPY_TEXT if result != 0 => size = other_allocators::text_bytes(result),
+        _ => {}
+    }
     if kind == kind::ALLOCATED && address == 0 {
         return None;
     }
-    let caller = (registers.instruction().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16;
-    let mut event = Event { call: call.id, caller, ..report::event(process, kind, address, call.size) };
+    open.last_block = address;
+    let flags = if NOT_GLIBC { flag::NOT_GLIBC } else { 0 };
+    let event = Event { call: id, flags, ..report::event(process, kind, address, size) };
     stopwatch.leave(process, event.time_ns);
-    if address != 0 {
-        event.weight = sampling::weigh_allocation(process, event.time_ns, call.size, caller);
-    } else if call.size != 0 {
+    report(process, event, registers.instruction());
+    Some(())
+}
+
+#[inline(always)]
+pub fn report(process: &mut Process, mut event: Event, returns_to: u64) {
+    event.caller = (returns_to.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16;
+    if event.address != 0 {
+        event.weight = sampling::weigh_allocation(process, event.time_ns, event.size, event.caller);
+    } else if event.size != 0 {
         event.flags = flag::FAILED;
     }
     report::send_sampled(process, &event);
-    Some(())
 }

@@ -30,6 +30,8 @@ pub const SIGNAL_FRAME_BYTES: u64 = 1024;
 
 pub trait Convention {
     fn call_arguments(&self) -> [u64; 3];
+    /// By its place among the arguments, or 6 for the one that holds a result.
+    fn scratch(&self, index: u8) -> Option<u64>;
     fn result(&self) -> u64;
     fn instruction(&self) -> u64;
     fn stack(&self) -> u64;
@@ -41,6 +43,15 @@ impl Convention for Registers {
     #[inline(always)]
     fn call_arguments(&self) -> [u64; 3] {
         [self.rdi, self.rsi, self.rdx]
+    }
+
+    #[inline(always)]
+    fn scratch(&self, index: u8) -> Option<u64> {
+        // The verifier allows only constant offsets into a context, which the compiler would merge into a variable one.
+        // SAFETY: a reference is valid for reads.
+        let read = |register: &u64| unsafe { core::ptr::read_volatile(register) };
+        let all = [&self.rdi, &self.rsi, &self.rdx, &self.rcx, &self.r8, &self.r9, &self.rax].map(read);
+        (index < 7).then(|| all[crate::bpf::at_most::<6>(index.into())])
     }
 
     #[inline(always)]

@@ -16,6 +16,7 @@ mod code;
 mod faults;
 mod lifecycle;
 mod maps;
+mod other_allocators;
 mod python;
 mod report;
 mod sampling;

@@ -10,6 +10,7 @@ use bytemuck::Zeroable;
 use crate::allocator::Calls;
 use crate::bpf::{current_ids, fetch_add};
 use crate::faults::Fault;
+use crate::other_allocators::OpenCalls;
 use crate::scratch::Scratch;
 use crate::stopwatch::Stopwatch;
 
@@ -19,6 +20,7 @@ pub struct Thread {
     pub calls: Calls,
     pub fault: Fault,
     pub stopwatch: Stopwatch,
+    pub open: OpenCalls,
 }
 
 #[btf_map]
@@ -32,6 +34,8 @@ pub static PROCESSES: HashMap<u32, Process, MOST_PROCESSES> = HashMap::new();
 pub static BLANK_PROCESS: Array<Process, 1> = Array::new();
 #[btf_map]
 pub static THREADS: HashMap<u32, Thread, MOST_THREADS> = HashMap::new();
+#[btf_map]
+pub static BLANK_THREAD: Array<Thread, 1> = Array::new();
 /// Pids, in alloctop's namespace, that the next walk over all tasks is to adopt.
 #[btf_map]
 pub static WANTED: HashMap<u32, u8, MOST_PROCESSES> = HashMap::new();
@@ -73,7 +77,7 @@ pub fn known_thread() -> Option<&'static mut Thread> {
 #[inline(always)]
 pub fn current_thread() -> Option<&'static mut Thread> {
     known_thread().or_else(|| {
-        THREADS.insert(current_ids().1, Thread::zeroed(), BPF_NOEXIST.into()).ok()?;
+        THREADS.insert(current_ids().1, BLANK_THREAD.get(0)?, BPF_NOEXIST.into()).ok()?;
         known_thread()
     })
 }

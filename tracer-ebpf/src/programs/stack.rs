@@ -1,10 +1,10 @@
 //! Copies the current thread's registers and stack, for alloctop to unwind.
 
-use alloctop_ebpf::event::{HiddenReturn, MOST_STACK_BYTES, Sample};
+use alloctop_ebpf::event::{HiddenReturn, MOST_STACK_BYTES, Sample, flag};
 use alloctop_ebpf::python::PythonFrame;
 
 use crate::arch::{Convention, PAGE};
-use crate::bpf::{at_most, copy_kernel, copy_user, current_task, saved_registers};
+use crate::bpf::{at_most, copy_kernel, copy_user, current_task, read_user, saved_registers};
 use crate::python;
 use crate::report::with_tail;
 use crate::scratch::{PYTHON_BYTES, Scratch, slot};
@@ -25,6 +25,10 @@ extern "C" fn copy_stack(index: u64) -> u64 {
     let Some(Scratch { record, .. }) = slot(index) else { return 0 };
     let task = current_task();
     copy_kernel(&mut record.sample.registers, saved_registers());
+    if record.event.flags & flag::BEFORE_RETURN != 0 {
+        let registers = &mut record.sample.registers;
+        (registers.rip, registers.rsp) = (read_user(registers.rsp), registers.rsp + 8);
+    }
     note_hidden_returns(task, &mut record.sample);
 
     let python = at_most::<PYTHON_BYTES>(u64::from(record.sample.python_frames) * size_of::<PythonFrame>() as u64);

@@ -5,14 +5,15 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
-use foldhash::HashMap;
 use memmap2::{Mmap, UncheckedAdvice};
-use object::elf::{ET_EXEC, PF_X, PT_INTERP, PT_LOAD, STT_FUNC, STT_OBJECT};
-use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, Sym};
+use object::elf::{ET_EXEC, PF_X, PT_INTERP, PT_LOAD};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, Object, ObjectSection};
 
-use super::allocator::{self, Allocator};
+use super::allocator::Allocators;
 use super::interpreter::{self, Interpreter};
+pub use super::symbols::Symbols;
+use super::{symbols, truncation};
 use crate::arch;
 
 pub struct Binary {
@@ -20,7 +21,9 @@ pub struct Binary {
     pub path: String,
     pub build_id: Vec<u8>,
     pub image: Image,
-    pub allocator: Option<Allocator>,
+    pub allocators: Option<Allocators>,
+    /// Where the loader writes the address of the `malloc` that this file is to use, its own or another.
+    pub malloc_slot: Option<u64>,
     pub interpreter: Option<Interpreter>,
 }
 
@@ -30,6 +33,7 @@ pub struct Image {
     bytes: Mmap,
     pub segments: Vec<Segment>,
     pub entry: u64,
+    pub is_program: bool,
     /// The dynamic loader that it asks for.
     pub loader: Option<String>,
     pub eh_frame: Option<Range<u64>>,
@@ -44,12 +48,10 @@ pub struct Segment {
     pub executable: bool,
 }
 
-/// The address ranges of the few symbols that we look for.
-pub type Symbols = HashMap<&'static str, Range<u64>>;
-
 impl Binary {
     /// `None` unless it is an ELF file for this processor.
     pub fn read(file: File, path: String) -> Option<Self> {
+        truncation::survive();
         // SAFETY: the bytes are only ever parsed with bounds checks, so a change to the file gives nonsense at worst.
         let bytes = unsafe { Mmap::map(&file) }.ok()?;
         let elf =
@@ -59,16 +61,17 @@ impl Binary {
             (section(".eh_frame"), section(".eh_frame_hdr"), section(".PyRuntime"));
         let loader = loader_of(&elf);
         let is_program = loader.is_some() || elf.elf_header().e_type(LE) == ET_EXEC || !path.contains(".so");
-        let mut symbols = find_symbols(&elf, is_program);
-        symbols.extend(python_runtime.map(|range| (interpreter::RUNTIME, range)));
+        let mut symbols = Symbols::find(&elf, is_program);
+        python_runtime.into_iter().for_each(|range| symbols.insert(interpreter::RUNTIME, range));
+        let malloc_slot = symbols.get("malloc").and_then(|malloc| symbols::slot_of(&elf, malloc));
         let (segments, entry) = (segments_of(&elf), elf.entry());
         let build_id = elf.build_id().ok().flatten().unwrap_or_default().iter().copied().take(64).collect();
 
-        let image = Image { file, bytes, segments, entry, loader, eh_frame, eh_frame_hdr };
-        let (allocator, interpreter) = (Allocator::find(&image, &symbols), Interpreter::find(&image, &symbols));
+        let image = Image { file, bytes, segments, entry, is_program, loader, eh_frame, eh_frame_hdr };
+        let (allocators, interpreter) = (Allocators::find(&image, &symbols), Interpreter::find(&image, &symbols));
         // SAFETY: the mapping is read-only and shared, so its pages come back from the file when needed.
         let _ = unsafe { image.bytes.unchecked_advise(UncheckedAdvice::DontNeed) };
-        Some(Self { path, build_id, image, allocator, interpreter })
+        Some(Self { path, build_id, image, allocators, malloc_slot, interpreter })
     }
 }
 
@@ -83,12 +86,20 @@ impl Image {
     }
 
     pub fn file_offset(&self, address: u64) -> Option<u64> {
-        self.segment_at(address).map(|segment| segment.file_offset.wrapping_add(address - segment.address))
+        self.segment_at(address).map(|segment| segment.file_offset.wrapping_add(address.wrapping_sub(segment.address)))
     }
 
     pub fn get(&self, addresses: Range<u64>) -> Option<&[u8]> {
         let start = usize::try_from(self.file_offset(addresses.start)?).ok()?;
         self.bytes.get(start..)?.get(..addresses.end.checked_sub(addresses.start)? as usize)
+    }
+
+    /// `None` unless all of it lies in one executable segment, and it is no longer than a function can be.
+    pub fn code(&self, addresses: Range<u64>) -> Option<&[u8]> {
+        const LONGEST_FUNCTION: u64 = 256 << 10;
+        let segment = self.segment_at(addresses.start).filter(|segment| segment.executable)?;
+        let is_inside = addresses.end.checked_sub(segment.address)? <= segment.length;
+        self.get(addresses).filter(|code| is_inside && code.len() as u64 <= LONGEST_FUNCTION)
     }
 
     pub fn read<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
@@ -123,27 +134,4 @@ fn segments_of(elf: &ElfFile64<LE>) -> Vec<Segment> {
 fn loader_of(elf: &ElfFile64<LE>) -> Option<String> {
     let header = elf.elf_program_headers().iter().find(|header| header.p_type(LE) == PT_INTERP)?;
     Some(String::from_utf8_lossy(header.interpreter(LE, elf.data()).ok()??).into_owned())
-}
-
-/// A library exports whatever matters here. A program may not, if it was linked statically.
-fn find_symbols(elf: &ElfFile64<LE>, is_program: bool) -> Symbols {
-    let wanted: HashMap<&[u8], &'static str> =
-        allocator::symbols().chain(interpreter::SYMBOLS).map(|name| (name.as_bytes(), name)).collect();
-    let longest = wanted.keys().map(|name| name.len()).max().unwrap_or(0);
-    let mut found = Symbols::default();
-    for table in
-        [Some(elf.elf_dynamic_symbol_table()), is_program.then(|| elf.elf_symbol_table())].into_iter().flatten()
-    {
-        let defined = |symbol: &&object::elf::Sym64<LE>| {
-            !symbol.is_undefined(LE) && !symbol.is_local() && matches!(symbol.st_type(), STT_FUNC | STT_OBJECT)
-        };
-        for symbol in table.iter().filter(defined) {
-            let name = symbol.name(LE, table.strings()).unwrap_or_default();
-            if let Some(name) = (name.len() <= longest).then(|| wanted.get(name)).flatten() {
-                let start = symbol.st_value(LE);
-                found.entry(name).or_insert(start..start.saturating_add(symbol.st_size(LE)));
-            }
-        }
-    }
-    found
 }

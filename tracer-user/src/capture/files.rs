@@ -1,7 +1,7 @@
 //! Finds and opens the files that targets map, once each.
 
 use std::fs::{File, Metadata, OpenOptions};
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -33,12 +33,14 @@ pub struct Files {
     known: HashMap<Identity, Option<Arc<Binary>>>,
     /// For a process that is gone before its own root can be entered.
     last_seen_at: HashMap<(PathBuf, u64), Arc<Binary>>,
+    /// Some file could not be opened for want of descriptors, since this was last cleared.
+    pub ran_short: bool,
 }
 
 impl Files {
     /// The code that a running process has mapped. `None` if the process is gone.
     pub fn scan(&mut self, pid: u32) -> Option<Vec<MappedCode>> {
-        let maps = BufReader::new(File::open(format!("/proc/{pid}/maps")).ok()?);
+        let maps = BufReader::new(self.opened(File::open(format!("/proc/{pid}/maps")))?);
         let lines: Vec<_> = maps.split(b'\n').map_while(Result::ok).collect();
         let code = lines.iter().filter_map(|line| parse_code_line(line));
         let found = code.filter_map(|(code, path)| self.mapped(pid, &code, path)).collect();
@@ -78,7 +80,7 @@ impl Files {
     fn open(&mut self, pid: u32, exact: PathBuf, path: &Path, inode: u64) -> Option<Arc<Binary>> {
         let key = (path.to_owned(), inode);
         let handle = [exact, in_root_of(pid, path), path.to_owned()].into_iter().find_map(|candidate| {
-            let handle = path_handle(&candidate)?;
+            let handle = self.opened(path_handle(&candidate))?;
             let metadata = handle.metadata().ok().filter(|it| it.is_file() && it.ino() == inode)?;
             Some((handle, (metadata.dev(), inode, metadata.size(), metadata.mtime(), metadata.mtime_nsec())))
         });
@@ -86,12 +88,18 @@ impl Files {
         let binary = match self.known.get(&identity) {
             Some(known) => known.clone(),
             None => {
-                let binary = Binary::read(reopen(&handle)?, path.to_string_lossy().into_owned()).map(Arc::new);
+                let file = self.opened(reopen(&handle))?;
+                let binary = Binary::read(file, path.to_string_lossy().into_owned()).map(Arc::new);
                 self.known.entry(identity).or_insert(binary).clone()
             }
         }?;
         self.last_seen_at.insert(key, binary.clone());
         Some(binary)
+    }
+
+    fn opened(&mut self, file: io::Result<File>) -> Option<File> {
+        file.inspect_err(|error| self.ran_short |= matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)))
+            .ok()
     }
 }
 
@@ -100,19 +108,19 @@ pub fn in_root_of(pid: u32, path: &Path) -> PathBuf {
 }
 
 /// Opens nothing yet: a target's path may lead to a device or a pipe, so its kind is checked first.
-fn path_handle(path: &Path) -> Option<File> {
-    OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path).ok()
+fn path_handle(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)
 }
 
-fn reopen(handle: &File) -> Option<File> {
-    File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()
+fn reopen(handle: &File) -> io::Result<File> {
+    File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))
 }
 
 /// Opens a file that a target wrote, if it is a regular one, no link, and acceptable.
 pub fn open_plain_file(path: &Path, accept: impl Fn(&Metadata) -> bool) -> Option<File> {
     let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path).ok()?;
     handle.metadata().ok().filter(|metadata| metadata.is_file() && accept(metadata))?;
-    reopen(&handle)
+    reopen(&handle).ok()
 }
 
 fn code_segments(binary: &Arc<Binary>, bias: u64) -> Vec<MappedCode> {

@@ -12,18 +12,18 @@ use aya::maps::{MapData, RingBuf};
 use bytemuck::{Pod, pod_read_unaligned};
 use foldhash::{HashMap, HashSet};
 
-use super::allocator::Allocator;
 use super::crowd::Crowd;
 use super::files::{Files, MappedCode};
+use super::inventory::Inventory;
 use super::kernel::{Kernel, Misses};
 use super::news::{Birth, Change, News, PythonText};
 use super::pacing::{Pace, Pacing};
 use super::probing::{Probing, SharedProbes};
-use super::{Settings, interpreter, is_empty, now_ns, target};
+use super::{Settings, interpreter, inventory, is_empty, now_ns, target};
 
 pub struct Follower {
     ring: RingBuf<MapData>,
-    files: Files,
+    pub(super) files: Files,
     pub(super) processes: HashMap<u32, Followed>,
     /// Processes whose probes need seeing to.
     pub(super) unprobed: VecDeque<u32>,
@@ -45,7 +45,7 @@ pub(super) struct Followed {
     pub image: u32,
     command: String,
     pub python: Option<MappedCode>,
-    allocators: Vec<&'static str>,
+    pub inventory: Inventory,
     pub probing: Probing,
 }
 
@@ -162,7 +162,7 @@ impl Follower {
                 image: life.image,
                 command: parent.command.clone(),
                 python: parent.python.clone(),
-                allocators: parent.allocators.clone(),
+                inventory: parent.inventory.clone(),
                 probing: parent.probing.inherited(life.pid, life.time_ns),
             },
             None => Followed {
@@ -172,7 +172,7 @@ impl Follower {
                 image: life.image,
                 command: target::command(life.pid).unwrap_or_else(|| name.clone()),
                 python: None,
-                allocators: Vec::new(),
+                inventory: Inventory::default(),
                 probing: Probing::adopted(life.pid),
             },
         };
@@ -186,10 +186,10 @@ impl Follower {
             name,
             command,
             heap_top,
-            allocators: process.allocators.clone(),
+            allocators: process.inventory.names(),
         };
         self.news.push(News::Born { process: serial, time_ns: life.time_ns, birth });
-        if process.allocators.contains(&"unknown") {
+        if process.inventory.is_incomplete() {
             self.tell(serial, life.time_ns, Change::Incomplete);
         }
         // The kernel copies the parent's, but that may not have been set when the fork happened.
@@ -217,12 +217,15 @@ impl Follower {
             self.kernel.forget(key);
             return self.exited(serial, now_ns(), None, false);
         };
-        for code in self.files.scan(thread).unwrap_or_default() {
+        let mut found = self.files.scan(thread).unwrap_or_default();
+        let is_whole = self.check_files(serial, time_ns);
+        inventory::sort_by_precedence(thread, &mut found);
+        for code in found {
             self.mapped(serial, time_ns, code);
         }
         let probing = &mut self.processes.get_mut(&serial)?.probing;
         probing.anchor_on(thread);
-        if !probing.has_libc() && self.held != Some(pid) {
+        if is_whole && !probing.has_libc() && self.held != Some(pid) {
             self.notice_no_libc(serial);
         }
         Some(())
@@ -232,7 +235,7 @@ impl Follower {
         let process = self.processes.get_mut(&life.process)?;
         let old_image = std::mem::replace(&mut process.image, life.image);
         process.command = target::command(process.pid).unwrap_or_else(|| name_of(life));
-        process.allocators.clear();
+        process.inventory = Inventory::default();
         if process.python.take().is_some() {
             self.kernel.set_python(old_image, None);
         }
@@ -264,17 +267,19 @@ impl Follower {
     fn loaded(&mut self, code: &Code, path: &Path) -> Option<()> {
         let thread = self.processes.get(&code.process)?.probing.anchor();
         if code.kind == kind::CODE_MAPPED {
-            let mapped = self.files.mapped(thread, code, path)?;
-            return self.mapped(code.process, code.time_ns, mapped);
+            let mapped = self.files.mapped(thread, code, path);
+            self.check_files(code.process, code.time_ns);
+            return self.mapped(code.process, code.time_ns, mapped?);
         }
         let program = self.files.program(thread, code, path);
+        let is_whole = self.check_files(code.process, code.time_ns);
         let is_static = program.first().is_none_or(|code| code.binary.image.loader.is_none());
         let is_loader = path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-"));
         for mapped in program {
             self.mapped(code.process, code.time_ns, mapped);
         }
         let probing = &mut self.processes.get_mut(&code.process)?.probing;
-        if is_static && !is_loader && !probing.has_libc() {
+        if is_whole && is_static && !is_loader && !probing.has_libc() {
             self.notice_no_libc(code.process);
         }
         Some(())
@@ -287,36 +292,7 @@ impl Follower {
             self.kernel.set_python(process.image, Some(layout));
             process.python = Some(code.clone());
         }
-        if let Some(allocator) = &binary.allocator {
-            let is_libc = matches!(allocator, Allocator::Libc { .. });
-            let name = if !is_libc {
-                "unknown"
-            } else if binary.path.contains("musl") {
-                "musl"
-            } else {
-                "glibc"
-            };
-            if !process.allocators.contains(&name) {
-                process.allocators.insert(if is_libc { process.allocators.len() } else { 0 }, name);
-                let change = Change::Allocators(process.allocators.clone());
-                self.news.push(News::Changed { process: serial, time_ns, change });
-            }
-        }
-        match binary.allocator {
-            Some(Allocator::Libc { .. }) => {
-                process.probing.libc_mapped(&binary, time_ns);
-                self.unprobed.push_back(serial);
-                self.announce_probes(serial);
-            }
-            Some(Allocator::Other) => {
-                self.tell(serial, time_ns, Change::Incomplete);
-                self.notice(format!(
-                    "{} has a malloc of its own, whose calls are not traced; its memory shows as mappings",
-                    binary.path
-                ));
-            }
-            None => {}
-        }
+        self.allocators_mapped(serial, time_ns, &code);
         if let Some(Err(which)) = binary.interpreter.as_ref().map(|interpreter| &interpreter.layout) {
             self.notice(format!(
                 "{} is {which}, whose frames alloctop cannot read, so stacks are native only; it reads the usual \

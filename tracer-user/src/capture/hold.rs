@@ -4,7 +4,7 @@
 //! ptrace does the holding because the kernel lets go by itself if alloctop dies.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 
 use anyhow::{Context, Result};
 use nix::sys::ptrace::{self, Options};
@@ -33,7 +33,7 @@ pub fn run_until_probed(pid: u32, mut release: File, mut is_probed: impl FnMut()
         let code = match waitid(Id::Pid(pid), flags) {
             Err(nix::Error::EINTR) => continue,
             Ok(WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_EXEC)) => {
-                executed = true;
+                (executed, loaded) = (true, !has_loader(pid));
                 None
             }
             Ok(WaitStatus::PtraceSyscall(_)) => {
@@ -47,7 +47,7 @@ pub fn run_until_probed(pid: u32, mut release: File, mut is_probed: impl FnMut()
                 None
             }
         };
-        // A program without a loader, or a 32-bit one, settles without ever making that call.
+        // A loader that is not glibc's may never make that call.
         let done = executed && is_probed() && (loaded || stop > 200) || stop >= MOST_STOPS;
         let resumed = match (done, executed) {
             (true, _) => ptrace::detach(pid, code),
@@ -59,6 +59,15 @@ pub fn run_until_probed(pid: u32, mut release: File, mut is_probed: impl FnMut()
         }
     }
     Ok(())
+}
+
+/// Of the kind that we follow: a static or a 32-bit program has nothing more to wait for.
+fn has_loader(pid: Pid) -> bool {
+    let mut header = [0; 5];
+    let read = File::open(format!("/proc/{pid}/exe")).and_then(|mut program| program.read_exact(&mut header));
+    let vector = procfs::process::Process::new(pid.as_raw()).and_then(|process| process.auxv());
+    let is_static = vector.is_ok_and(|vector| vector.get(&libc::AT_BASE) == Some(&0));
+    !(is_static || (read.is_ok() && header[4] != object::elf::ELFCLASS64))
 }
 
 fn system_call_number(pid: Pid) -> Option<u64> {

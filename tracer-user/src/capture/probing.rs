@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::allocator::{Allocator, Probe};
+use super::allocator::Probe;
 use super::binary::Binary;
 use super::follower::Follower;
 use super::kernel::{Kernel, Links, Scope};
 use super::news::Change;
 use super::{now_ns, target};
 
-/// A C library that a process has mapped, or is likely to map again after an exec.
-struct Libc {
+/// A file with an allocator that a process has mapped, or is likely to map again after an exec.
+struct Library {
     binary: Arc<Binary>,
     mapped_ns: Option<u64>,
     /// Probes belong to a file and a process, so they outlast an exec.
@@ -23,7 +23,7 @@ pub(super) struct Probing {
     pid: u32,
     /// The thread that the probes were set through; they stop working when it exits.
     anchor: u32,
-    libcs: Vec<Libc>,
+    libraries: Vec<Library>,
     state: State,
 }
 
@@ -51,21 +51,19 @@ pub(super) struct SharedProbes {
 }
 
 pub(super) fn probes_of(binary: &Binary) -> &[Probe] {
-    match &binary.allocator {
-        Some(Allocator::Libc { probes, .. }) => probes,
-        _ => &[],
-    }
+    binary.allocators.as_ref().map_or(&[], |allocators| &allocators.probes)
 }
 
 impl Probing {
     pub fn adopted(pid: u32) -> Self {
-        Self { pid, anchor: pid, libcs: Vec::new(), state: State::Wanted }
+        Self { pid, anchor: pid, libraries: Vec::new(), state: State::Wanted }
     }
 
     pub fn inherited(&self, pid: u32, born_ns: u64) -> Self {
-        let mapped = self.libcs.iter().filter(|libc| libc.mapped_ns.is_some());
-        let libcs = mapped.map(|libc| Libc { binary: libc.binary.clone(), mapped_ns: Some(born_ns), probed: None });
-        Self { pid, anchor: pid, libcs: libcs.collect(), state: State::Awaited }
+        let mapped = self.libraries.iter().filter(|library| library.mapped_ns.is_some());
+        let libraries =
+            mapped.map(|library| Library { binary: library.binary.clone(), mapped_ns: Some(born_ns), probed: None });
+        Self { pid, anchor: pid, libraries: libraries.collect(), state: State::Awaited }
     }
 
     pub fn anchor(&self) -> u32 {
@@ -76,12 +74,14 @@ impl Probing {
         self.anchor = thread;
     }
 
+    /// Until then the loader is still at work, and more allocators may come before any code runs.
     pub fn has_libc(&self) -> bool {
-        self.libcs.iter().any(|libc| libc.mapped_ns.is_some())
+        let is_libc = |binary: &Binary| binary.allocators.as_ref().is_some_and(|it| it.has_libc);
+        self.libraries.iter().any(|library| library.mapped_ns.is_some() && is_libc(&library.binary))
     }
 
     pub fn expect_exec(&mut self) {
-        self.libcs.iter_mut().for_each(|libc| libc.mapped_ns = None);
+        self.libraries.iter_mut().for_each(|library| library.mapped_ns = None);
         if self.state != State::Resting {
             self.state = State::Awaited;
         }
@@ -100,25 +100,31 @@ impl Probing {
     }
 
     pub fn has_probes(&self) -> bool {
-        self.libcs.iter().any(|libc| libc.probed.is_some())
+        self.libraries.iter().any(|library| library.probed.is_some())
     }
 
-    pub fn libc_mapped(&mut self, binary: &Arc<Binary>, time_ns: u64) {
-        match self.libcs.iter_mut().find(|libc| Arc::ptr_eq(&libc.binary, binary)) {
-            Some(libc) => libc.mapped_ns = libc.mapped_ns.or(Some(time_ns)),
-            None => self.libcs.push(Libc { binary: binary.clone(), mapped_ns: Some(time_ns), probed: None }),
-        }
+    /// Returns whether calls of it can go unseen, though the process counts as probed.
+    pub fn library_mapped(&mut self, binary: &Arc<Binary>, time_ns: u64, shared: &SharedProbes) -> bool {
+        let index =
+            self.libraries.iter().position(|library| Arc::ptr_eq(&library.binary, binary)).unwrap_or_else(|| {
+                self.libraries.push(Library { binary: binary.clone(), mapped_ns: None, probed: None });
+                self.libraries.len() - 1
+            });
+        self.share(shared);
+        let library = &mut self.libraries[index];
+        library.mapped_ns.get_or_insert(time_ns);
+        self.state == State::Probed && library.probed.is_none()
     }
 
     pub fn take_links(&mut self) -> Links {
-        self.libcs.iter_mut().filter_map(|libc| libc.probed.take()).map(|(links, _)| links).collect()
+        self.libraries.iter_mut().filter_map(|library| library.probed.take()).map(|(links, _)| links).collect()
     }
 
     /// Takes note of the probes that are set for everyone.
     fn share(&mut self, shared: &SharedProbes) {
-        for libc in self.libcs.iter_mut().filter(|libc| libc.probed.is_none()) {
-            let found = shared.everyone.iter().flatten().find(|(binary, ..)| Arc::ptr_eq(binary, &libc.binary));
-            libc.probed = found.map(|&(_, _, since_ns)| (Links::default(), since_ns));
+        for library in self.libraries.iter_mut().filter(|library| library.probed.is_none()) {
+            let found = shared.everyone.iter().flatten().find(|(binary, ..)| Arc::ptr_eq(binary, &library.binary));
+            library.probed = found.map(|&(_, _, since_ns)| (Links::default(), since_ns));
         }
     }
 
@@ -129,16 +135,16 @@ impl Probing {
             None if self.anchor == self.pid => Scope::Process(self.pid),
             None => Scope::ProcessOf(self.anchor),
         };
-        for libc in self.libcs.iter_mut().filter(|libc| libc.probed.is_none()) {
+        for library in self.libraries.iter_mut().filter(|library| library.probed.is_none()) {
             let may_meet_filter = scope == Scope::Everyone || target::has_seccomp_filter(self.anchor);
             if may_meet_filter && !kernel.is_safe_under_seccomp() {
                 bail!("on this kernel a probe can crash a process under a seccomp filter; use a newer kernel");
             }
-            let links = kernel.probe_allocator(&libc.binary.image.open_path(), probes_of(&libc.binary), scope)?;
+            let links = kernel.probe_allocator(&library.binary.image.open_path(), probes_of(&library.binary), scope)?;
             shared.any_set = true;
             match &mut shared.everyone {
-                Some(files) => files.push((libc.binary.clone(), links, now_ns())),
-                None => libc.probed = Some((links, now_ns())),
+                Some(files) => files.push((library.binary.clone(), links, now_ns())),
+                None => library.probed = Some((links, now_ns())),
             }
         }
         Ok(())
@@ -146,8 +152,9 @@ impl Probing {
 
     /// When its calls began to be seen, and whether any could have been made before that.
     fn probed_since(&self) -> Option<(u64, bool)> {
-        let times = self.libcs.iter().filter_map(|libc| Some((libc.mapped_ns?, libc.probed.as_ref()?.1)));
-        let (mapped_ns, probed_ns) = times.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+        let mapped = || self.libraries.iter().filter(|library| library.mapped_ns.is_some());
+        let mapped_ns = mapped().filter_map(|library| library.mapped_ns).max().filter(|_| self.has_libc())?;
+        let probed_ns = mapped().try_fold(0, |latest, library| Some(library.probed.as_ref()?.1.max(latest)))?;
         Some((mapped_ns.max(probed_ns), probed_ns > mapped_ns))
     }
 }
@@ -158,9 +165,9 @@ impl SharedProbes {
     }
 
     pub fn note_inherited(&mut self, from: &Probing) {
-        for libc in from.libcs.iter().filter(|_| self.any_set && self.everyone.is_none()) {
-            if !self.inherited.iter().any(|binary| Arc::ptr_eq(binary, &libc.binary)) {
-                self.inherited.push(libc.binary.clone());
+        for library in from.libraries.iter().filter(|_| self.any_set && self.everyone.is_none()) {
+            if !self.inherited.iter().any(|binary| Arc::ptr_eq(binary, &library.binary)) {
+                self.inherited.push(library.binary.clone());
             }
         }
     }

@@ -127,14 +127,16 @@ impl Account {
             Event::Unprobed => {
                 let first = !std::mem::replace(&mut self.windows.any_closed, true);
                 let carry = first || self.coverage.probed_for_ns(time_ns) >= LONG_STRETCH_NS;
+                self.windows.lost_sight |= self.coverage.is_probed();
                 self.coverage.unprobe(time_ns);
-                self.end_era(sites, carry);
+                self.end_era(sites, carry && self.windows.can_estimate());
             }
             Event::Unseen { thousandths } => {
                 let unseen = self.windows.extend_pause(&self.calls, thousandths);
                 self.book.add_unseen(sites, unseen);
             }
             Event::Overhead { total_ns } => self.overhead_ns = total_ns,
+            Event::BeyondCensus => self.windows.beyond_census = true,
             Event::Incomplete => self.incomplete = true,
             Event::Lost(losses) => self.count_losses(sites, losses),
             Event::Executed { heap_top } => {
@@ -337,7 +339,7 @@ impl Account {
     pub fn figures(&self, time_ns: u64) -> ProcessFigures {
         let coverage = self.coverage.at(time_ns);
         ProcessFigures {
-            calls: coverage.ever_probed.then(|| self.windows.scale_up(self.calls)),
+            calls: (coverage.ever_probed && self.windows.can_estimate()).then(|| self.windows.scale_up(self.calls)),
             exact: self.saw_every_call(&coverage) && self.lost_system_calls == 0,
             gap_ns: (coverage.ever_probed || (self.has_exited() && coverage.gap_ns > 0)).then_some(coverage.gap_ns),
             traced_ns: coverage.probed_ns + coverage.unprobed_ns,

@@ -59,6 +59,10 @@ pub struct Attribution {
 #[derive(Default)]
 pub struct Windows {
     pub any_closed: bool,
+    /// Probes have been taken from it since its last exec, and not just been late.
+    pub lost_sight: bool,
+    /// It has blocks of another allocator than glibc's.
+    pub beyond_census: bool,
     /// Estimated live blocks besides the known ones: at malloc sites, and counted as mappings.
     pub carried: Tally,
     pub mapped: Tally,
@@ -118,6 +122,12 @@ impl Windows {
 
     pub fn start_empty_heap(&mut self) {
         (self.carried, self.mapped, self.older) = (Tally::default(), Tally::default(), Some(HashMap::default()));
+        (self.lost_sight, self.beyond_census) = (false, false);
+    }
+
+    /// Nothing tells how many of another allocator's blocks came or went between windows.
+    pub fn can_estimate(&self) -> bool {
+        !(self.beyond_census && self.lost_sight)
     }
 
     /// While every call is seen, one census is enough: it tells what was there before.
@@ -127,6 +137,10 @@ impl Windows {
 
     /// `None` while every call is seen.
     pub fn hold_to_census(&mut self, census: &[survey::Blocks], seen: &Seen) -> Option<Attribution> {
+        if self.beyond_census {
+            (self.carried, self.mapped) = Default::default();
+            return Some(Attribution::default());
+        }
         let mut classes = by_class(seen);
         let older = self.older.get_or_insert_with(|| {
             let newer = |class| classes.get(class).map_or(0, |it: &Class| it.known + it.unknown + it.mapped.count);

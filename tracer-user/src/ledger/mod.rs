@@ -91,6 +91,8 @@ pub enum Event {
     Unprobed,
     /// Some calls go unseen, and there is no telling how many.
     Incomplete,
+    /// Until it execs, it has blocks that the census does not see.
+    BeyondCensus,
     /// The running counts of this process's lost events.
     Lost(Losses),
     Executed {

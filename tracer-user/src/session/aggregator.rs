@@ -46,6 +46,9 @@ struct Process {
     code_map: CodeMap,
     perf_map: Arc<PerfMapFile>,
     losses: Losses,
+    /// Between windows, or in light mode.
+    is_resting: bool,
+    beyond_census: bool,
     /// News that its events have not caught up with, oldest first.
     ahead: VecDeque<(u64, Change)>,
 }
@@ -131,7 +134,10 @@ impl Aggregator {
         self.books.update.processes.push((id, info.clone()));
         self.books.watcher.watch(id, pid);
         let (perf_map, losses, ahead) = (PerfMapFile::of(pid), Losses::default(), VecDeque::new());
-        self.living.insert(serial, Process { id, info, code_map, perf_map, losses, ahead });
+        let mut process =
+            Process { id, info, code_map, perf_map, losses, is_resting: false, beyond_census: false, ahead };
+        process.check_allocators(&mut self.books, time_ns);
+        self.living.insert(serial, process);
     }
 
     pub fn fold(&mut self, batch: &Batch) {
@@ -220,7 +226,8 @@ impl Process {
         if let Some(copy) = stack {
             let taken = books.stacker.take(&self.code_map, &self.perf_map, &copy);
             sample = Some(Sample { stack: taken.stack, weight: raw.weight, taken: true });
-            maker = taken.maker;
+            // While its blocks are not being counted, its mappings are all that shows of them.
+            maker = Maker { other_allocator: taken.maker.other_allocator && !self.is_resting, ..taken.maker };
         } else if raw.weight != 0 {
             sample = Some(Sample { stack: books.stacker.mark(Mark::NotTaken), weight: raw.weight, taken: false });
             books.dropped_stacks = true;
@@ -229,8 +236,24 @@ impl Process {
         if raw.kind == kind::MAPPED && raw.flags & flag::ANONYMOUS != 0 {
             self.code_map.remove(raw.address, raw.address.saturating_add(raw.size));
         }
+        if raw.flags & flag::NOT_GLIBC != 0 && matches!(raw.kind, kind::ALLOCATED | kind::REALLOCATED) {
+            self.go_beyond_census(books, raw.time_ns);
+        }
         if let Some(event) = translate(raw, sample, maker) {
             books.ledger.apply(self.id, raw.time_ns, event);
+        }
+    }
+
+    /// An unknown one is as likely to be a profiler that passes its calls on to glibc.
+    fn check_allocators(&mut self, books: &mut Books, time_ns: u64) {
+        if self.info.allocators.first().is_some_and(|name| name != "glibc" && name != "unknown") {
+            self.go_beyond_census(books, time_ns);
+        }
+    }
+
+    fn go_beyond_census(&mut self, books: &mut Books, time_ns: u64) {
+        if !std::mem::replace(&mut self.beyond_census, true) {
+            books.ledger.apply(self.id, time_ns, Event::BeyondCensus);
         }
     }
 
@@ -242,6 +265,9 @@ impl Process {
     }
 
     fn change(&mut self, books: &mut Books, time_ns: u64, change: Change) {
+        if matches!(change, Change::Probed { .. } | Change::Unprobed) {
+            self.is_resting = matches!(change, Change::Unprobed);
+        }
         let event = match change {
             Change::Mapped(code) => {
                 let module = books.stacker.map(&mut self.code_map, &code);
@@ -251,6 +277,7 @@ impl Process {
             }
             Change::Allocators(names) => {
                 self.info.allocators = names.into_iter().map(String::from).collect();
+                self.check_allocators(books, time_ns);
                 return books.update.processes.push((self.id, self.info.clone()));
             }
             Change::Executed { name, command, heap_top } => {
@@ -259,6 +286,7 @@ impl Process {
                 books.update.processes.push((self.id, self.info.clone()));
                 books.watcher.watch(self.id, self.info.pid);
                 books.inspector.forget(self.id);
+                self.beyond_census = false;
                 Event::Executed { heap_top }
             }
             Change::Exited { status, oom_killed } => {
@@ -277,5 +305,13 @@ impl Process {
             Change::Lost(losses) => Event::Lost(losses),
         };
         books.ledger.apply(self.id, time_ns, event);
+        if self.beyond_census && self.is_resting {
+            let figures = books.ledger.figures(self.id, time_ns);
+            if figures.calls.is_none() && figures.probed_ns > 0 {
+                let text = "only glibc's live blocks can be estimated from windows, so a busy process on another allocator \
+                            has no call figures and shows as mappings and faults; --mode exact counts its blocks";
+                books.notice(time_ns, text.into());
+            }
+        }
     }
 }

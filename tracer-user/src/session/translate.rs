@@ -15,7 +15,7 @@ pub fn translate(raw: &Raw, sample: Option<Sample>, maker: Maker) -> Option<Even
     // A block that malloc maps while it is not probed is counted as that mapping, which has the caller's stack.
     let is_block = matches!(raw.kind, kind::MAPPED | kind::REMAPPED) && !has(flag::INACCESSIBLE);
     let role = match maker.python_arena_bytes {
-        _ if has(flag::IN_ALLOCATOR) || (maker.malloc && !is_block) => SiteRole::Allocator,
+        _ if has(flag::IN_ALLOCATOR) || maker.other_allocator || (maker.malloc && !is_block) => SiteRole::Allocator,
         Some(arena_bytes) if raw.kind == kind::MAPPED && size == arena_bytes => SiteRole::PythonObjects,
         _ => SiteRole::Program,
     };

@@ -55,7 +55,9 @@ pub struct Taken {
 /// Who made a system call, as far as its stack tells.
 #[derive(Clone, Copy, Default)]
 pub struct Maker {
+    /// glibc's.
     pub malloc: bool,
+    pub other_allocator: bool,
     /// If Python itself made the system call: the size of its arenas.
     pub python_arena_bytes: Option<u64>,
 }
@@ -101,11 +103,12 @@ impl Stacker {
         if copy.sample.python_cut != 0 {
             self.merged.push(self.table.cut(Cut::PYTHON));
         }
-        let caller = self.native.get(1).and_then(|frame| frame.place.module);
-        let python = caller.and_then(|module| self.modules.binary(module).interpreter.as_ref());
+        let caller = self.native.get(1).and_then(|frame| frame.place.module).map(|module| self.modules.binary(module));
+        let python = caller.and_then(|binary| binary.interpreter.as_ref());
         let maker = Maker {
             // brk is three calls below malloc's own code, and mmap one.
             malloc: self.native.iter().take(4).any(|frame| frame.place.in_malloc),
+            other_allocator: caller.and_then(|it| it.allocators.as_ref()).is_some_and(|it| it.maps_for_itself),
             python_arena_bytes: python.and_then(|python| python.arena_bytes()),
         };
         Taken { stack: self.table.stack(&self.merged).unwrap_or_else(|| self.mark(Mark::Merged)), maker }

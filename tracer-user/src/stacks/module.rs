@@ -8,7 +8,6 @@ use foldhash::HashMap;
 use super::rules::Tables;
 use super::unwind::Place;
 use crate::arch;
-use crate::capture::allocator::Allocator;
 use crate::capture::binary::Binary;
 use crate::snapshot::{LocationId, Module, ModuleId, Table};
 
@@ -53,7 +52,7 @@ impl Modules {
             module: Some(module),
             rule: tables.rule(address),
             evaluates_python: evaluation_loop.iter().any(|part| part.contains(&address)),
-            in_malloc: matches!(&tables.binary().allocator, Some(Allocator::Libc { code, .. }) if code.contains(&address)),
+            in_malloc: tables.binary().allocators.as_ref().is_some_and(|it| it.glibc_code.contains(&address)),
         });
         place.clone()
     }

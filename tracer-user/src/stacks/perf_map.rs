@@ -13,6 +13,9 @@ use procfs::process::Process;
 use crate::capture::files::{in_root_of, open_plain_file};
 
 const MOST_FILE_BYTES: u64 = 256 << 20;
+/// Of all maps together, each function counted with its place in the table.
+const MOST_KEPT_BYTES: usize = 256 << 20;
+const ENTRY_BYTES: usize = 80;
 const READ_BYTES: usize = 1 << 20;
 
 /// A process's map, opened the first time that its generated code is met.
@@ -39,9 +42,10 @@ impl PerfMapFile {
         let path = |pid| PathBuf::from(format!("/tmp/perf-{pid}.map"));
         let status = Process::new(self.pid as i32).and_then(|process| process.status());
         let Some(status) = status.ok().filter(|status| status.vmsize.is_some()) else {
-            // It has exited. An older file is that of another process with the same pid.
+            // It has exited. An older file is that of another process with the same pid, and one with a second
+            // name may be somebody else's.
             return open_plain_file(&path(self.pid as i32), |file| {
-                file.modified().is_ok_and(|time| time >= self.since)
+                file.nlink() == 1 && file.modified().is_ok_and(|time| time >= self.since)
             });
         };
         let own_pid = status.nspid.and_then(|pids| pids.last().copied()).unwrap_or(status.tgid);
@@ -50,7 +54,10 @@ impl PerfMapFile {
 }
 
 #[derive(Default)]
-pub struct PerfMaps(HashMap<usize, (Arc<PerfMapFile>, Parsed)>);
+pub struct PerfMaps {
+    maps: HashMap<usize, (Arc<PerfMapFile>, Parsed)>,
+    kept_bytes: usize,
+}
 
 #[derive(Default)]
 struct Parsed {
@@ -62,22 +69,25 @@ struct Parsed {
 impl PerfMaps {
     pub fn name(&mut self, map: &Arc<PerfMapFile>, address: u64) -> Option<&str> {
         let file = map.try_open()?;
-        let (_, parsed) = self.0.entry(Arc::as_ptr(map) as usize).or_insert_with(|| (map.clone(), Parsed::default()));
-        parsed.read_on(file);
+        let (_, parsed) =
+            self.maps.entry(Arc::as_ptr(map) as usize).or_insert_with(|| (map.clone(), Parsed::default()));
+        parsed.read_on(file, &mut self.kept_bytes);
         parsed.name(address)
     }
 }
 
 impl Parsed {
     /// The file grows as code is compiled, and may end in half a line.
-    fn read_on(&mut self, file: &File) {
+    fn read_on(&mut self, file: &File, kept_bytes: &mut usize) {
         let size = file.metadata().map_or(0, |metadata| metadata.len()).min(MOST_FILE_BYTES);
-        while self.bytes_read < size {
+        while self.bytes_read < size && *kept_bytes < MOST_KEPT_BYTES {
             let mut buffer = vec![0; READ_BYTES.min((size - self.bytes_read) as usize)];
             let length = file.read_at(&mut buffer, self.bytes_read).unwrap_or(0);
             let whole_lines = buffer[..length].iter().rposition(|&byte| byte == b'\n').map(|last| last + 1);
             let Some(used) = whole_lines.or((length == READ_BYTES).then_some(length)) else { return };
-            self.add(&String::from_utf8_lossy(&buffer[..used]));
+            let (lines, before) = (String::from_utf8_lossy(&buffer[..used]), self.functions.len());
+            self.add(&lines);
+            *kept_bytes += lines.len() + (self.functions.len() - before) * ENTRY_BYTES;
             self.bytes_read += used as u64;
         }
     }
@@ -100,6 +110,16 @@ impl Parsed {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn reading_stops_once_all_maps_together_are_too_large() {
+        let file = tempfile::tempfile().unwrap();
+        let lines: String = (0..200_000).map(|start| format!("{start:x} 1 f\n")).collect();
+        file.write_all_at(lines.as_bytes(), 0).unwrap();
+        let (mut parsed, mut kept_bytes) = (Parsed::default(), MOST_KEPT_BYTES - 1);
+        parsed.read_on(&file, &mut kept_bytes);
+        assert_eq!((parsed.name(0), parsed.name(199_999)), (Some("f"), None));
+    }
 
     #[test]
     fn later_lines_replace_earlier_ones_and_bad_ones_are_skipped() {

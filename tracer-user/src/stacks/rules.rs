@@ -3,15 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection, UnwindTableRow,
-};
+use gimli::{CfaRule, EhFrame, Register, RegisterRule, UnwindContext, UnwindTableRow};
 
 use crate::arch::{CALLEE_SAVED, RETURN_ADDRESS};
 use crate::capture::binary::Binary;
-
-type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+use crate::capture::frames::{Bytes, FrameEntries};
 
 /// The frame's address, or CFA, is what the stack pointer was before the call.
 #[derive(Clone)]
@@ -50,13 +46,12 @@ pub enum Source {
 
 pub struct Tables {
     binary: Arc<Binary>,
-    /// Each function's start and its entry's offset, for a file without the linker's own index.
-    index: Option<Vec<(u64, usize)>>,
+    entries: FrameEntries,
 }
 
 impl Tables {
     pub fn new(binary: Arc<Binary>) -> Self {
-        Self { binary, index: None }
+        Self { binary, entries: FrameEntries::default() }
     }
 
     pub fn binary(&self) -> &Arc<Binary> {
@@ -64,11 +59,13 @@ impl Tables {
     }
 
     pub fn function(&mut self, address: u64) -> Option<Range<u64>> {
-        self.entry(address).map(|(_, _, entry)| entry.initial_address()..entry.end_address())
+        self.entries.function(&self.binary.image, address)
     }
 
     pub fn rule(&mut self, address: u64) -> Rule {
-        let Some((section, bases, entry)) = self.entry(address) else { return Rule::Missing };
+        let Some((section, bases, entry)) = self.entries.entry(&self.binary.image, address) else {
+            return Rule::Missing;
+        };
         let mut context = UnwindContext::new();
         let Ok(row) = entry.unwind_info_for_address(&section, &bases, &mut context, address) else {
             return Rule::Missing;
@@ -79,39 +76,6 @@ impl Tables {
         let interrupted = entry.is_signal_trampoline();
         usual(row).filter(|_| !interrupted).or_else(|| unusual(row, &section, interrupted)).unwrap_or(Rule::Missing)
     }
-
-    fn entry(&mut self, address: u64) -> Option<(EhFrame<Bytes<'_>>, BaseAddresses, FrameDescriptionEntry<Bytes<'_>>)> {
-        let image = &self.binary.image;
-        let frames = image.eh_frame.clone()?;
-        let section = EhFrame::new(image.get(frames.clone())?, LittleEndian);
-        let bases = BaseAddresses::default().set_eh_frame(frames.start);
-        let offset = match image.eh_frame_hdr.clone() {
-            Some(header) => {
-                let bases = bases.clone().set_eh_frame_hdr(header.start);
-                let header = EhFrameHdr::new(image.get(header)?, LittleEndian).parse(&bases, 8).ok()?;
-                let entry = header.table()?.lookup(address, &bases).ok()?.direct().ok()?;
-                entry.checked_sub(frames.start)? as usize
-            }
-            None => {
-                let index = self.index.get_or_insert_with(|| index(&section, &bases));
-                index[index.partition_point(|&(start, _)| start <= address).checked_sub(1)?].1
-            }
-        };
-        let entry = section.fde_from_offset(&bases, EhFrameOffset(offset), EhFrame::cie_from_offset).ok()?;
-        entry.contains(address).then_some((section, bases, entry))
-    }
-}
-
-fn index(section: &EhFrame<Bytes>, bases: &BaseAddresses) -> Vec<(u64, usize)> {
-    let (mut entries, mut index) = (section.entries(bases), Vec::new());
-    while let Ok(Some(entry)) = entries.next() {
-        if let CieOrFde::Fde(partial) = entry {
-            index
-                .extend(partial.parse(EhFrame::cie_from_offset).map(|entry| (entry.initial_address(), entry.offset())));
-        }
-    }
-    index.sort_unstable();
-    index
 }
 
 fn usual(row: &UnwindTableRow<usize>) -> Option<Rule> {

@@ -2,7 +2,7 @@
 # A guest's first process. It runs the tests, prints the verdict and powers off.
 /busybox mkdir -p /applets /proc /sys /dev /etc /tmp
 /busybox --install -s /applets
-export PATH=/usr/bin:/bin:/applets ALLOCTOP=/alloctop CI=true RUST_BACKTRACE=0
+export PATH=/usr/bin:/bin:/applets ALLOCTOP=/alloctop ALLOCTOP_EMULATED=1 CI=true RUST_BACKTRACE=0
 mount -t proc none /proc
 mount -t sysfs none /sys
 mount -t devtmpfs none /dev

@@ -1,9 +1,13 @@
+mod flow;
 mod placement;
 
 use alloctop_ebpf::event::Registers;
+pub use flow::{Flow, Target, flow_of, stub_slot};
 pub use placement::{Needs, Placement, jumps_out_of, place_probe};
 
 pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
+/// Those by which the loader writes a function's address into a slot.
+pub const SLOT_RELOCATIONS: [u32; 2] = [object::elf::R_X86_64_JUMP_SLOT, object::elf::R_X86_64_GLOB_DAT];
 pub const PAGE_BYTES: u64 = 4096;
 /// The kernel's function for a system call is this prefix and the call's name.
 pub const SYSTEM_CALL_PREFIX: &str = "__x64_sys_";
@@ -30,4 +34,10 @@ pub fn unwind_registers(r: &Registers) -> UnwindRegisters {
         r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15,
         r.rip,
     ]
+}
+
+/// Like [`empty_function`], beginning with an instruction that the kernel single-steps.
+#[unsafe(naked)]
+pub extern "C" fn stepped_function() {
+    std::arch::naked_asm!("mov rax, rdi", "ret");
 }

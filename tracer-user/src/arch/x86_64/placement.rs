@@ -8,27 +8,38 @@ use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess, OpKind, Register,
 };
 
-const ARGUMENTS: [Register; 3] = [Register::RDI, Register::RSI, Register::RDX];
+/// Those of the arguments in order, and that of the result.
+const SCRATCH: [Register; 7] =
+    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9, Register::RAX];
+const MOST_ARGUMENTS: usize = 6;
+const UNMOVED: [u8; MOST_ARGUMENTS] = [0, 1, 2, 3, 4, 5];
 const MOST_SKIPPED: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
-    pub arguments: usize,
+    /// A bit for each that is read.
+    pub arguments: u8,
+    /// Whether the probe can read them from the registers that they have been copied to.
+    pub may_move: bool,
     /// A return probe finds the return address at the stack pointer, which must therefore not have moved.
     pub return_probe: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placement {
     /// From the function's start.
     pub offset: u64,
     /// Words by which the stack has grown there.
     pub stack_words: u8,
+    /// Where each argument that is read lies there.
+    pub registers: [u8; MOST_ARGUMENTS],
+    pub stepped: bool,
 }
 
 /// `function` is the whole of the function's code.
 pub fn place_probe(function: &[u8], needs: Needs) -> Placement {
-    first_emulated(function, needs).filter(|place| is_passed_once(function, place.offset)).unwrap_or_default()
+    let on_the_symbol = Placement { offset: 0, stack_words: 0, registers: UNMOVED, stepped: !is_emulated(function) };
+    first_emulated(function, needs).filter(|place| is_passed_once(function, place.offset)).unwrap_or(on_the_symbol)
 }
 
 /// Where the function's direct jumps lead outside it, as to the part that the compiler split off as cold.
@@ -46,9 +57,17 @@ fn decode(function: &[u8]) -> impl Iterator<Item = Instruction> {
 fn first_emulated(function: &[u8], needs: Needs) -> Option<Placement> {
     let mut info = InstructionInfoFactory::new();
     let mut stack_words: u8 = 0;
+    // Which argument each register holds.
+    let mut held: [Option<usize>; SCRATCH.len()] = std::array::from_fn(|it| (it < MOST_ARGUMENTS).then_some(it));
+    let index_of = |register: Register| SCRATCH.iter().position(|&it| it == register.full_register());
     for instruction in decode(function).take(MOST_SKIPPED) {
         if is_emulated(function.get(instruction.ip() as usize..instruction.next_ip() as usize)?) {
-            return (!instruction.is_invalid()).then_some(Placement { offset: instruction.ip(), stack_words });
+            let mut registers = UNMOVED;
+            for argument in (0..MOST_ARGUMENTS).filter(|argument| needs.arguments & 1 << argument != 0) {
+                registers[argument] = held.iter().position(|&it| it == Some(argument))? as u8;
+            }
+            let placement = Placement { offset: instruction.ip(), stack_words, registers, stepped: false };
+            return (!instruction.is_invalid()).then_some(placement);
         }
         if instruction.flow_control() != FlowControl::Next {
             return None;
@@ -57,13 +76,14 @@ fn first_emulated(function: &[u8], needs: Needs) -> Option<Placement> {
             stack_words = stack_words.checked_add(words)?;
             continue;
         }
-        let spoils = info.info(&instruction).used_registers().iter().any(|used| {
-            let register = used.register().full_register();
-            !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
-                && (register == Register::RSP || ARGUMENTS[..needs.arguments].contains(&register))
-        });
-        if spoils {
-            return None;
+        let is_copy = needs.may_move && matches!(instruction.code(), Code::Mov_rm64_r64 | Code::Mov_r64_rm64);
+        let copied = index_of(instruction.op1_register()).filter(|_| is_copy).and_then(|from| held[from]);
+        let used = info.info(&instruction).used_registers();
+        for written in used.iter().filter(|used| !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)) {
+            if written.register().full_register() == Register::RSP {
+                return None;
+            }
+            index_of(written.register()).inspect(|&index| held[index] = copied);
         }
     }
     None
@@ -73,7 +93,10 @@ fn first_emulated(function: &[u8], needs: Needs) -> Option<Placement> {
 fn is_emulated(bytes: &[u8]) -> bool {
     matches!(
         bytes,
-        [0x50..=0x57 | 0x90] | [0x41, 0x50..=0x57] | [0x70..=0x7f | 0xe8 | 0xe9 | 0xeb, ..] | [0x0f, 0x80..=0x8f, ..]
+        [0x50..=0x57 | 0x90, ..]
+            | [0x41, 0x50..=0x57, ..]
+            | [0x70..=0x7f | 0xe8 | 0xe9 | 0xeb, ..]
+            | [0x0f, 0x80..=0x8f, ..]
     )
 }
 
@@ -96,8 +119,8 @@ fn is_passed_once(function: &[u8], offset: u64) -> bool {
 mod tests {
     use super::*;
 
-    const FREE: Needs = Needs { arguments: 1, return_probe: false };
-    const CALLOC: Needs = Needs { arguments: 2, return_probe: true };
+    const FREE: Needs = Needs { arguments: 0b1, may_move: false, return_probe: false };
+    const CALLOC: Needs = Needs { arguments: 0b11, may_move: false, return_probe: true };
     const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
     const PUSH_RBP: &[u8] = &[0x55];
     const TEST_RDI: &[u8] = &[0x48, 0x85, 0xff];
@@ -123,7 +146,19 @@ mod tests {
         assert_eq!(place(&[XOR_ESI, PUSH_RBP, RET], CALLOC), (0, 0));
         assert_eq!(place(&[XOR_ESI, PUSH_RBP, RET], FREE), (2, 0));
         let mul_rsi: &[u8] = &[0x48, 0xf7, 0xe6];
-        assert_eq!(place(&[mul_rsi, PUSH_RBP, RET], Needs { arguments: 3, return_probe: true }), (0, 0));
+        assert_eq!(place(&[mul_rsi, PUSH_RBP, RET], Needs { arguments: 0b111, ..CALLOC }), (0, 0));
+    }
+
+    #[test]
+    fn follows_an_argument_that_is_copied_whole() {
+        let (rdi_to_rsi, edi_to_esi, xor_edi): (&[u8], &[u8], &[u8]) =
+            (&[0x48, 0x89, 0xfe], &[0x89, 0xfe], &[0x31, 0xff]);
+        let moving = Needs { may_move: true, ..FREE };
+        let moved = place_probe(&[rdi_to_rsi, xor_edi, JE_NEXT, RET].concat(), moving);
+        assert_eq!((moved.offset, moved.registers[0], moved.stepped), (5, 1, false));
+        let halved = place_probe(&[edi_to_esi, xor_edi, JE_NEXT, RET].concat(), moving);
+        assert_eq!((halved.offset, halved.registers[0], halved.stepped), (0, 0, true));
+        assert_eq!(place(&[rdi_to_rsi, xor_edi, JE_NEXT, RET], FREE), (0, 0));
     }
 
     #[test]

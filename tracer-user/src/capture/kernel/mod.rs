@@ -1,10 +1,12 @@
 //! Loads the eBPF programs, and owns them and their maps.
 
 mod btf;
+mod descriptors;
 mod fault_hooks;
 mod multi;
 mod probes;
 mod requirements;
+mod stepping;
 mod trials;
 
 use std::io::Read;
@@ -48,6 +50,7 @@ pub struct Kernel {
     processes: HashMap<MapData, u32, Plain<Process>>,
     wanted: HashMap<MapData, u32, u8>,
     pythons: HashMap<MapData, u32, Plain<PythonLayout>>,
+    any_python: bool,
     counters: Array<MapData, u64>,
     tuning: Array<MapData, u64>,
 }
@@ -75,6 +78,7 @@ fn is_switched_off(feature: &str) -> bool {
 
 impl Kernel {
     pub fn load(follow: bool, all_stacks: bool) -> Result<(Self, Handles)> {
+        descriptors::check_limit()?;
         let (btf, offsets) = btf::read()?;
         let cpus = std::thread::available_parallelism().map_or(1, usize::from).next_power_of_two() as u32;
         let rings = cpus.clamp(2, MOST_RINGS as u32);
@@ -94,7 +98,7 @@ impl Kernel {
             .map_err(|error| requirements::explain("create its maps", error.into()))?;
 
         // Loading a program needs every map that it names to be open, so the maps are taken out last.
-        let prober = Prober::load(&mut ebpf)?;
+        let prober = Prober::new(&ebpf);
         let events = create_rings(&mut ebpf, &options)?;
         let (hooks, hook_programs) = attach_hooks(&mut ebpf, &btf)?.into_iter().unzip();
         program::<Iter>(&mut ebpf, "adopt_wanted")?.load("task", &btf).map_err(refused("adopt_wanted"))?;
@@ -108,6 +112,7 @@ impl Kernel {
             processes: take(&mut ebpf, "PROCESSES")?,
             wanted: take(&mut ebpf, "WANTED")?,
             pythons: take(&mut ebpf, "PYTHONS")?,
+            any_python: false,
             counters: take(&mut ebpf, "COUNTERS")?,
             tuning: take(&mut ebpf, "TUNING")?,
             ebpf,
@@ -140,7 +145,9 @@ impl Kernel {
     }
 
     pub fn set_python(&mut self, image: u32, layout: Option<PythonLayout>) {
-        self.tune(tuning::ANY_PYTHON, 1);
+        if layout.is_some() && !std::mem::replace(&mut self.any_python, true) {
+            self.tune(tuning::ANY_PYTHON, 1);
+        }
         // Either fails only when the map is full or the entry gone, and then stacks are merely native.
         let _ = match layout {
             Some(layout) => self.pythons.insert(image, Plain(layout), 0),

@@ -2,19 +2,20 @@
 
 use std::collections::VecDeque;
 use std::num::NonZeroU32;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
+use alloctop_ebpf::state::tuning;
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::UProbe;
 use aya::programs::links::FdLink;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 
-use super::{Kernel, is_switched_off, multi, program, refused, trials};
-use crate::capture::allocator::Probe;
+use super::{Kernel, descriptors, is_switched_off, multi, program, refused, stepping, trials};
+use crate::capture::allocator::{Probe, Program};
 
 /// Closing a link waits for the kernel's grace periods, tens of milliseconds, so many are closed at once.
 const MOST_CLOSERS: usize = 128;
@@ -32,19 +33,22 @@ pub enum Scope {
 pub(super) enum Handler {
     Entry,
     Return,
+    OtherEntry,
+    OtherReturn,
     Trial,
     TrialReturn,
 }
 
 impl Handler {
-    const ALL: [Self; 4] = [Self::Entry, Self::Return, Self::Trial, Self::TrialReturn];
+    const NAMES: [&str; 6] =
+        ["allocator_entry", "allocator_return", "other_entry", "other_return", "trial", "trial_return"];
 
     fn name(self) -> &'static str {
-        ["allocator_entry", "allocator_return", "trial", "trial_return"][self as usize]
+        Self::NAMES[self as usize]
     }
 
     fn on_return(self) -> bool {
-        matches!(self, Self::Return | Self::TrialReturn)
+        matches!(self, Self::Return | Self::OtherReturn | Self::TrialReturn)
     }
 }
 
@@ -59,8 +63,10 @@ impl From<Vec<FdLink>> for Links {
 }
 
 pub struct Prober {
-    /// By handler.
-    multi: Option<Vec<OwnedFd>>,
+    multi: Option<multi::Loader>,
+    /// By handler. Each is loaded when it is first needed, since verifying them is much of alloctop's start.
+    for_multi: [Option<OwnedFd>; Handler::NAMES.len()],
+    has_timed_steps: bool,
     closing: Arc<Mutex<Closing>>,
     closers: Vec<JoinHandle<()>>,
     /// Whether a process under a seccomp filter survives a return probe, once that has been tried.
@@ -74,14 +80,20 @@ struct Closing {
 }
 
 impl Prober {
-    pub(super) fn load(ebpf: &mut Ebpf) -> Result<Self> {
-        for handler in Handler::ALL {
-            program::<UProbe>(ebpf, handler.name())?.load().map_err(refused(handler.name()))?;
-        }
-        let multi = (!is_switched_off("multi")).then(|| load_for_multi(ebpf)).and_then(|loaded| {
-            loaded.inspect_err(|error| log::info!("using perf events, for want of multi-uprobe links: {error:#}")).ok()
+    /// Needs the maps to be in `ebpf` still. Wherever they go from there, they must stay open as long as this lives.
+    pub(super) fn new(ebpf: &Ebpf) -> Self {
+        let multi = (!is_switched_off("multi")).then(|| multi::Loader::new(ebpf)).and_then(|loader| {
+            loader.inspect_err(|error| log::info!("using perf events, for want of multi-uprobe links: {error:#}")).ok()
         });
-        Ok(Self { multi, closing: Arc::default(), closers: Vec::new(), safe_under_seccomp: None })
+        let (for_multi, closing, closers) = Default::default();
+        Self { multi, for_multi, has_timed_steps: false, closing, closers, safe_under_seccomp: None }
+    }
+
+    fn program_for_multi(&mut self, handler: Handler) -> Result<BorrowedFd<'_>> {
+        let (loader, place) =
+            (self.multi.as_ref().context("no multi-uprobe links")?, &mut self.for_multi[handler as usize]);
+        let program = place.take().map_or_else(|| loader.load(handler.name()), Ok)?;
+        Ok(OwnedFd::as_fd(place.insert(program)))
     }
 
     pub(super) fn has_multi(&self) -> bool {
@@ -130,22 +142,35 @@ fn close_waiting(shared: &Mutex<Closing>) {
     }
 }
 
-fn load_for_multi(ebpf: &Ebpf) -> Result<Vec<OwnedFd>> {
-    let loader = multi::Loader::new(ebpf)?;
-    Handler::ALL.iter().map(|handler| loader.load(handler.name())).collect()
-}
-
 impl Kernel {
     pub fn probe_allocator(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
-        self.probe_with([Handler::Return, Handler::Entry], file, probes, scope)
+        if probes.iter().any(Probe::is_stepped) && !std::mem::replace(&mut self.prober.has_timed_steps, true) {
+            let hits = stepping::hits_in_a_step(self);
+            self.tune(tuning::HITS_IN_A_STEP, hits);
+        }
+        self.probe_with(file, probes, scope, |program| match program {
+            Program::Glibc => [Handler::Return, Handler::Entry],
+            Program::Others => [Handler::OtherReturn, Handler::OtherEntry],
+        })
     }
 
     /// Returns come first, so that no call is seen to begin and not to end.
-    fn probe_with(&mut self, handlers: [Handler; 2], file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
-        let place = |probe: &Probe| (probe.file_offset, probe.cookie.pack());
-        let returns: Vec<_> = probes.iter().filter(|probe| probe.has_return()).map(place).collect();
-        let entries: Vec<_> = probes.iter().map(place).collect();
-        self.set_probes(file, &[(handlers[0], &returns), (handlers[1], &entries)], scope)
+    fn probe_with(
+        &mut self,
+        file: &Path,
+        probes: &[Probe],
+        scope: Scope,
+        handlers: impl Fn(Program) -> [Handler; 2],
+    ) -> Result<Links> {
+        let mut places = Vec::new();
+        for program in [Program::Glibc, Program::Others] {
+            for handler in handlers(program) {
+                let its = probes.iter().filter(|it| it.program == program && (it.has_return || !handler.on_return()));
+                places.push((handler, its.map(|probe| (probe.file_offset, probe.cookie)).collect::<Vec<_>>()));
+            }
+        }
+        let sets = places.iter().filter(|(_, places)| !places.is_empty());
+        self.set_probes(file, &sets.map(|(handler, places)| (*handler, places.as_slice())).collect::<Vec<_>>(), scope)
     }
 
     /// A forked child inherits its parent's breakpoints. Under perf events the kernel clears them at their first hit.
@@ -163,6 +188,21 @@ impl Kernel {
             log::info!("using perf events, since multi-uprobe links are missing or unsound here");
             self.prober.give_up_multi();
         }
+        // Now, so that no newborn waits for the verifier. A refusal is told when a probe is to be set.
+        for handler in [Handler::Entry, Handler::Return] {
+            let _ = match self.prober.has_multi() {
+                true => self.prober.program_for_multi(handler).map(drop),
+                false => self.program_for_perf(handler).map(drop),
+            };
+        }
+    }
+
+    fn program_for_perf(&mut self, handler: Handler) -> Result<&mut UProbe> {
+        let program = program::<UProbe>(&mut self.ebpf, handler.name())?;
+        if program.fd().is_err() {
+            program.load().map_err(refused(handler.name()))?;
+        }
+        Ok(program)
     }
 
     /// What a probed call costs here before our own program runs.
@@ -173,7 +213,7 @@ impl Kernel {
 
     /// Probes that do nothing, in the places of the real ones: the least that tracing every call can cost.
     pub fn probe_emptily(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
-        self.probe_with([Handler::TrialReturn, Handler::Trial], file, probes, scope)
+        self.probe_with(file, probes, scope, |_| [Handler::TrialReturn, Handler::Trial])
     }
 
     pub fn is_safe_under_seccomp(&mut self) -> bool {
@@ -206,14 +246,16 @@ impl Kernel {
             Scope::Process(pid) | Scope::ProcessOf(pid) => Some(NonZeroU32::new(pid).context("it has no pid here")?),
             Scope::Everyone => None,
         };
-        if let Some(programs) = self.prober.multi.as_ref().filter(|_| !matches!(scope, Scope::ProcessOf(_))) {
-            let program = programs[handler as usize].as_fd();
+        if self.prober.has_multi() && !matches!(scope, Scope::ProcessOf(_)) {
+            descriptors::check_room()?;
+            let program = self.prober.program_for_multi(handler)?;
             let link = multi::attach(program, file, places, handler.on_return(), pid.map_or(0, NonZeroU32::get))?;
             links.0.push(Box::new(link));
             return Ok(());
         }
-        let program = program::<UProbe>(&mut self.ebpf, handler.name())?;
+        let program = self.program_for_perf(handler)?;
         for &(offset, cookie) in places {
+            descriptors::check_room()?;
             let point = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
             let link = program.attach(point, file, pid.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess))?;
             links.0.push(Box::new(program.take_link(link)?));

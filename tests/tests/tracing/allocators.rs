@@ -1,0 +1,214 @@
+//! Allocators other than a shared glibc, each against the program's own count.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use alloctop_tests::{Job, Report, Tracer, can_trace, compile, compile_with, functions, library, number, sum};
+use serde_json::json;
+
+use crate::stacks::site_of;
+use crate::{C_FLAGS, Watched, assert_counts, truth};
+
+const JEMALLOC: &str = "libjemalloc.so.2";
+const TCMALLOC: &str = "libtcmalloc_minimal.so.4";
+const MIMALLOC: &str = "libmimalloc.so.2";
+const KEPT_FROM_NEW: u64 = 48 << 20;
+
+fn as_cpp(flags: &[&str]) -> Command {
+    Command::new(compile_with("g++", "allocators.c", &[C_FLAGS, flags].concat()))
+}
+
+fn preloading(library: impl AsRef<Path>) -> Command {
+    let mut command = as_cpp(&[]);
+    command.env("LD_PRELOAD", library.as_ref());
+    command
+}
+
+/// `said` is what the program is to say of itself.
+#[track_caller]
+fn counts_match(mut command: Command, without: &str, allocators: &[&str], said: &str) -> Report {
+    let mut job = Job::spawn(&mut command);
+    job.wait_for("ready");
+    let tracer = Watched::attach(job.pid(), &["--stacks", "all"], without);
+    job.send("go");
+    assert_eq!(job.wait_for("extensions"), said);
+    let truth = truth(&mut job);
+    let report = tracer.stop();
+    assert_counts(&report, &truth);
+    assert_eq!(report.process(job.pid())["allocators"], json!(allocators));
+    job.close_stdin();
+    assert!(job.wait().success());
+    report
+}
+
+/// Each block once: what the allocator mapped to hold them is its own, and `new` leads to its caller.
+#[track_caller]
+fn assert_new_is_explained(report: &Report) {
+    for size in [4321, KEPT_FROM_NEW] {
+        let names = functions(site_of(report, size));
+        let callers: Vec<_> = names.iter().filter(|name| !name.starts_with("operator new")).take(2).collect();
+        assert!(callers[0].starts_with("keep_from_new") && *callers[1] == "main", "{names:?}");
+    }
+    let mappings = report.sites().iter().filter(|site| site["kind"] == "mmap" && site["allocator_owned"] == false);
+    assert_eq!(sum(mappings, "allocated_bytes"), 0, "{:#}", report["sites"]);
+}
+
+fn said_on(name: &str) -> String {
+    format!("extensions of {name}, caught {}", if name == "mimalloc" { 0 } else { 3 })
+}
+
+fn preloaded(file: &str, name: &str) {
+    for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
+        let said = said_on(name);
+        assert_new_is_explained(&counts_match(preloading(library(file)), without, &[name, "glibc"], &said));
+    }
+}
+
+#[test]
+fn jemalloc_preloaded() {
+    preloaded(JEMALLOC, "jemalloc");
+}
+
+#[test]
+fn tcmalloc_preloaded() {
+    preloaded(TCMALLOC, "tcmalloc");
+}
+
+#[test]
+fn mimalloc_preloaded() {
+    preloaded(MIMALLOC, "mimalloc");
+}
+
+#[test]
+fn a_build_with_endbr64_whose_entry_points_lead_to_one_another() {
+    for calls in ["-Wl,-z,ibtplt", "-fno-plt"].into_iter().filter(|_| can_trace()) {
+        let bump =
+            compile("bump.cpp", &["-O2", "-fno-builtin", "-shared", "-fPIC", "-fcf-protection=full", "-s", calls]);
+        let said = "extensions of tcmalloc, caught 3";
+        assert_new_is_explained(&counts_match(preloading(bump), "", &["tcmalloc", "glibc"], said));
+    }
+}
+
+#[test]
+fn linked_into_the_program() {
+    let builds = [
+        (&["-l:libjemalloc_pic.a"][..], &["jemalloc", "glibc"][..], "jemalloc"),
+        (&["-static", "-ljemalloc"], &["jemalloc"], "jemalloc"),
+        (&["-static", "-ltcmalloc_minimal"], &["tcmalloc"], "tcmalloc"),
+        (&["-no-pie", "-lmimalloc"], &["mimalloc", "glibc"], "mimalloc"),
+        (&["-static"], &["glibc"], "none"),
+        (&["-static-pie"], &["glibc"], "none"),
+    ];
+    for (flags, allocators, extensions) in builds.into_iter().filter(|_| can_trace()) {
+        println!("{flags:?}");
+        let said = said_on(extensions);
+        assert_new_is_explained(&counts_match(as_cpp(flags), "", allocators, &said));
+    }
+}
+
+#[test]
+fn musl_shared_and_static() {
+    for linking in ["-pie", "-static"].into_iter().filter(|_| can_trace()) {
+        let program = compile_with("musl-gcc", "allocators.c", &[C_FLAGS, &[linking]].concat());
+        counts_match(Command::new(program), "", &["musl"], "extensions of none, caught 0");
+    }
+}
+
+#[test]
+fn a_launched_program_is_traced_from_its_allocators_first_call() {
+    for (flag, name) in [("-ljemalloc", "jemalloc"), ("-lmimalloc", "mimalloc")].into_iter().filter(|_| can_trace()) {
+        let mut tracer = Tracer::launch(&["--stacks", "all"], [as_cpp(&[flag]).get_program()]);
+        tracer.job.close_stdin();
+        let truth = truth(&mut tracer.job);
+        let report = tracer.finish();
+        let process = &report.processes()[0];
+        assert_eq!(process["allocators"], json!([name, "glibc"]));
+        let seen = [&process["exact"], &process["gap_ns"], &process["unmatched_frees"]];
+        assert_eq!(json!(seen), json!([true, 0, 0]), "{process:#}");
+        // What it does not count is the start of libstdc++ and of three threads.
+        let uncounted = number(process, "live_bytes") - number(&truth, "live_bytes");
+        assert!((60_000..100_000).contains(&uncounted), "{process:#}");
+    }
+}
+
+/// Debian's jemalloc with `own_` before each public name, as `--with-jemalloc-prefix` would have built it.
+fn prefixed_jemalloc(directory: &Path) -> PathBuf {
+    let (original, renamed) = (library("libjemalloc_pic.a"), directory.join("libown.a"));
+    let listed = Command::new("nm").args(["--defined-only", "--extern-only", "-j"]).arg(&original).output().unwrap();
+    let names = String::from_utf8(listed.stdout).unwrap();
+    let public = names.lines().filter(|name| name.starts_with(char::is_lowercase) && !name.contains([':', '.']));
+    let renames = public.map(|name| format!("--redefine-sym={name}=own_{name}"));
+    let renames: std::collections::BTreeSet<_> = renames.filter(|it| !it.contains("=je_")).collect();
+    assert!(Command::new("objcopy").args(renames).arg(original).arg(&renamed).status().unwrap().success());
+    renamed
+}
+
+#[test]
+fn three_in_one_process_one_prefixed_and_one_loaded_later() {
+    if !can_trace() {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let (program, archive) = (directory.path().join("several"), prefixed_jemalloc(directory.path()));
+    let mut gcc = Command::new("gcc");
+    gcc.arg(alloctop_tests::program("several.c")).arg(archive).args(C_FLAGS).args(["-lm", "-o"]).arg(&program);
+    assert!(gcc.status().unwrap().success());
+    let mut job = Job::spawn(&mut Command::new(program));
+    job.wait_for("ready");
+    let tracer = Watched::attach(job.pid(), &["--stacks", "all"], "");
+    job.send("go");
+    job.wait_for("loaded");
+    tracer.wait_for_process(job.pid(), "mimalloc", |it| it["allocators"].to_string().contains("mimalloc"));
+    job.send("go");
+    job.wait_for("done");
+    let report = tracer.stop();
+
+    let process = report.process(job.pid());
+    assert_eq!(process["allocators"][0], "glibc");
+    assert_eq!(process["allocators"].as_array().unwrap().len(), 3);
+    for (function, kept) in [("from_glibc", 1000), ("from_jemalloc", 2000), ("from_mimalloc", 3000)] {
+        let sites = report.sites_in(function, "malloc");
+        let figures = ["allocations", "live_bytes"].map(|field| sum(sites.clone(), field));
+        assert_eq!(figures, [200, 100 * kept], "{function}");
+    }
+    assert_eq!(process["exact"], false, "mimalloc could have been called before its probes were set");
+    assert!(report["notices"].to_string().contains("was loaded while traced"), "{:#}", report["notices"]);
+}
+
+#[test]
+fn one_without_symbols_is_explained_by_its_mappings_and_faults() {
+    if !can_trace() {
+        return;
+    }
+    let mut job = Job::spawn(&mut as_cpp(&["-static", "-ljemalloc", "-s"]));
+    job.wait_for("ready");
+    let tracer = Tracer::attach(job.pid(), &[]);
+    job.send("go");
+    let truth = truth(&mut job);
+    let report = tracer.stop();
+    let process = report.process(job.pid());
+    assert!(process["live_bytes"].is_null() && process["allocators"] == json!([]), "{process:#}");
+    let mappings = report.sites_of(job.pid(), "mmap").into_iter().filter(|site| site["allocator_owned"] == false);
+    assert!(sum(mappings, "live_bytes") > number(&truth, "live_bytes") * 9 / 10, "{process:#}");
+    assert!(report["notices"].to_string().contains("with symbols"), "{:#}", report["notices"]);
+}
+
+#[test]
+fn in_windows_there_is_no_live_figure_and_the_leak_shows_in_mappings() {
+    if !can_trace() {
+        return;
+    }
+    let mut job = Job::spawn(Command::new(compile("busy.c", C_FLAGS)).env("LD_PRELOAD", library(JEMALLOC)));
+    job.wait_for("ready");
+    let tracer = Watched::attach(job.pid(), &["--mode", "auto"], "");
+    job.send("go");
+    tracer.wait_until("mappings made between windows", |report| {
+        let mappings = report.sites_in("leak", "mmap").into_iter().filter(|site| site["allocator_owned"] == false);
+        sum(mappings, "live_bytes") > 0
+    });
+    let report = tracer.stop();
+    let process = report.process(job.pid());
+    assert!(process["live_bytes"].is_null() && process["exact"] == false, "{process:#}");
+    assert!(report["notices"].to_string().contains("--mode exact"), "{:#}", report["notices"]);
+    assert!(sum(report.sites_in("churn", "malloc"), "allocations") > 0);
+}

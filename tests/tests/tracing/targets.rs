@@ -1,0 +1,113 @@
+//! Targets that a probe could trip over. Each must finish with the right output.
+
+use std::process::Command;
+
+use alloctop_tests::{Job, Report, Tracer, can_trace, compile, number, program, skip};
+use serde_json::Value;
+
+use crate::{Watched, assert_counts, start, truth};
+
+#[track_caller]
+fn finishes(way: &str, flags: &[&str], without: &str, done: u32) -> (Report, Value) {
+    let mut job = start("awkward.c", &[way]);
+    let tracer = Watched::attach(job.pid(), flags, without);
+    job.send("go");
+    assert_eq!(job.wait_for("done "), format!("done {done}"));
+    let truth = truth(&mut job);
+    let report = tracer.stop();
+    job.close_stdin();
+    assert!(job.wait().success());
+    (report, truth)
+}
+
+fn is_counted_and_unharmed(way: &str) {
+    for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
+        let (report, truth) = finishes(way, &[], without, 200);
+        assert_counts(&report, &truth);
+    }
+}
+
+#[test]
+fn a_longjmp_out_of_the_allocator() {
+    is_counted_and_unharmed("longjmp");
+}
+
+#[test]
+fn handlers_that_allocate_inside_the_allocator_on_either_stack() {
+    is_counted_and_unharmed("handlers");
+}
+
+#[test]
+fn coroutines_on_stacks_of_their_own() {
+    is_counted_and_unharmed("coroutines");
+}
+
+#[test]
+fn a_seccomp_filter_that_kills_for_any_call_it_does_not_list() {
+    if !can_trace() {
+        return;
+    }
+    let (report, truth) = finishes("seccomp", &[], "", 200);
+    // Some kernels cannot probe it safely, and then it must be left alone.
+    if report["notices"].to_string().contains("seccomp") {
+        assert!(report.processes()[0]["allocations"].is_null());
+    } else {
+        assert_counts(&report, &truth);
+    }
+}
+
+#[test]
+fn a_thousand_forks_a_second() {
+    for mode in ["exact", "auto"].into_iter().filter(|_| can_trace()) {
+        let (report, _) = finishes("forks", &["--mode", mode], "", 2000);
+        let exited_well = report.processes().iter().filter(|process| process["exit"]["code"] == 7);
+        assert_eq!(exited_well.count(), 2000, "{mode}");
+    }
+}
+
+#[test]
+fn go_with_cgo() {
+    if !can_trace() {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    let built = directory.path().join("cgo");
+    let mut go = Command::new("go");
+    go.env("GOCACHE", directory.path()).env("GOPATH", directory.path()).env("CGO_ENABLED", "1");
+    assert!(go.args(["build", "-o"]).arg(&built).arg(program("cgo.go")).status().unwrap().success());
+    let mut job = Job::spawn(&mut Command::new(built));
+    job.wait_for("ready");
+    let tracer = Tracer::attach(job.pid(), &[]);
+    job.send("");
+    assert_eq!(job.wait_for("total "), "total 4321000");
+    assert!(job.wait().success());
+    let report = tracer.finish();
+    // Each thread that Go starts allocates a little too.
+    let process = report.process(job.pid());
+    assert!((4_321_000..4_400_000).contains(&number(process, "allocated_bytes")), "{process:#}");
+    assert!(number(process, "frees") >= 1000 && process["exact"] == true, "{process:#}");
+    assert!(!report.sites_in("from_go", "malloc").is_empty());
+}
+
+#[test]
+fn a_32_bit_program_gets_no_probe_and_a_notice() {
+    if !can_trace() {
+        return;
+    }
+    let narrow = compile("narrow.c", &["-m32", "-O1", "-w", "-static", "-nostdlib", "-fno-builtin", "-fno-pie"]);
+    if Command::new(&narrow).stdin(std::process::Stdio::null()).output().is_err() {
+        return skip("this kernel runs no 32-bit programs");
+    }
+    let mut job = Job::spawn(&mut Command::new(&narrow));
+    job.wait_for("ready");
+    let attached = Tracer::attach(job.pid(), &[]);
+    job.send("go");
+    job.wait_for("right");
+    let mut launched = Tracer::launch(&[], [narrow]);
+    launched.job.send("go");
+    launched.job.wait_for("right");
+    for report in [attached.finish(), launched.finish()] {
+        assert!(report.processes()[0]["allocations"].is_null());
+        assert!(report["notices"].to_string().contains("no 64-bit C library"), "{:#}", report["notices"]);
+    }
+}

@@ -1,0 +1,95 @@
+//! Targets choose the files that alloctop reads as root. Damage to one may cost its probes, and nothing else.
+
+use std::array::from_fn;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use alloctop::capture::CopiedStack;
+use alloctop::capture::binary::Binary;
+use alloctop::capture::files::MappedCode;
+use alloctop::capture::frames::FrameEntries;
+use alloctop::snapshot::Update;
+use alloctop::stacks::{CodeMap, PerfMapFile, Stacker};
+use alloctop_ebpf::event::{Registers, Sample};
+use alloctop_tests::{compile, library};
+use object::{Object, ObjectSection};
+
+const ROUNDS: usize = 1500;
+const SECTIONS: [&str; 7] = [".dynsym", ".dynstr", ".rela.plt", ".plt", ".text", ".eh_frame_hdr", ".eh_frame"];
+
+/// The headers and the tables that are parsed, as offset and length.
+fn parsed_parts(bytes: &[u8]) -> Vec<(u64, u64)> {
+    let elf = object::read::elf::ElfFile64::<object::LittleEndian>::parse(bytes).unwrap();
+    let sections = SECTIONS.iter().filter_map(|name| elf.section_by_name(name)?.file_range());
+    let section_headers = elf.elf_header().e_shoff.get(object::LittleEndian);
+    sections.chain([(0, 64), (64, 512), (section_headers, bytes.len() as u64 - section_headers)]).collect()
+}
+
+/// Stacks whose words are the file's own addresses, the stack's, or anything.
+fn unwind_noise(binary: &Arc<Binary>, random: &mut fastrand::Rng) {
+    const STACK: u64 = 0x7000_0000;
+    let (mut stacker, mut code_map, perf_map) = (Stacker::new().unwrap(), CodeMap::default(), PerfMapFile::of(0));
+    let end = binary.image.eh_frame.clone().map_or(0, |frames| frames.start).clamp(1, 1 << 20);
+    stacker.map(&mut code_map, &MappedCode { start: 0, end, file_offset: 0, bias: 0, binary: binary.clone() });
+    for _ in 0..20 {
+        let mut word = || [random.u64(..end), STACK + random.u64(..512) * 8, random.u64(..)][random.usize(..3)];
+        let (words, registers): ([u64; 512], [u64; 21]) = (from_fn(|_| word()), from_fn(|_| word()));
+        let registers = Registers { rip: random.u64(..end), rsp: STACK, ..bytemuck::cast(registers) };
+        let sample = Sample { registers, stack_start: STACK, ..bytemuck::Zeroable::zeroed() };
+        let copy =
+            CopiedStack { sample: &sample, python: &[], bytes: bytemuck::cast_slice(&words), interrupted: false };
+        stacker.take(&code_map, &perf_map, &copy);
+    }
+    let mut update = Update::default();
+    stacker.publish(&mut update, true);
+    assert!(!update.stacks.is_empty());
+}
+
+fn survives_damage(path: &Path) {
+    let (bytes, file) = (std::fs::read(path).unwrap(), tempfile::tempfile().unwrap());
+    let (parts, mut random, mut planned) = (parsed_parts(&bytes), fastrand::Rng::with_seed(1), 0);
+    for round in 0..ROUNDS {
+        file.write_all_at(&bytes, 0).unwrap();
+        for _ in 0..random.usize(1..12) {
+            let (start, length) = parts[random.usize(..parts.len())];
+            let word = [0, u64::MAX, u64::MAX - random.u64(..0x4000), 1 << 63, random.u64(..0x4000), random.u64(..)];
+            let (word, width) = (word[random.usize(..word.len())], 1 << random.u32(0..4));
+            let offset = (start + random.u64(..length)) / width * width;
+            file.write_all_at(&word.to_le_bytes()[..width as usize], offset).unwrap();
+        }
+        let Some(binary) = Binary::read(file.try_clone().unwrap(), "damaged.so".into()) else { continue };
+        let binary = Arc::new(binary);
+        if round % 10 == 0 {
+            unwind_noise(&binary, &mut random);
+        }
+        let (probes, mut frames) = (binary.allocators.iter().flat_map(|it| &it.probes), FrameEntries::default());
+        for probe in probes {
+            assert!(probe.file_offset < bytes.len() as u64, "round {round}: {probe:x?} is outside the file");
+            let function = frames.function(&binary.image, probe.address);
+            assert!(function.is_none_or(|function| function.contains(&probe.address)), "round {round}");
+            planned += 1;
+        }
+    }
+    assert!(planned > ROUNDS, "the damage was too great to test anything");
+}
+
+#[test]
+fn a_library_with_operators_that_jump_about() {
+    survives_damage(&compile("bump.cpp", &["-O2", "-fno-builtin", "-shared", "-fPIC"]));
+}
+
+#[test]
+fn mimalloc() {
+    survives_damage(&library("libmimalloc.so.2"));
+}
+
+#[test]
+fn files_that_are_no_programs() {
+    for bytes in [&b""[..], b"\x7fELF", b"#!/bin/sh\n", &[0x7f; 4096]] {
+        let file: File = tempfile::tempfile().unwrap();
+        file.write_all_at(bytes, 0).unwrap();
+        assert!(Binary::read(file, "other".into()).is_none());
+    }
+}

@@ -19,12 +19,21 @@ NOINLINE static void from_mimalloc(void) {
     asm volatile("");
 }
 
+NOINLINE static void in_a_destroyed_heap(void *library) {
+    void *(*make)(void) = dlsym(library, "mi_heap_new"), (*destroy)(void *) = dlsym(library, "mi_heap_destroy");
+    void *(*take)(void *, size_t) = dlsym(library, "mi_heap_malloc"), *heap = make();
+    CHECK(take(heap, 500000));
+    destroy(heap);
+    asm volatile("");
+}
+
 int main(void) {
     say("ready"), await();
     void *library = dlopen("libmimalloc.so.2", RTLD_NOW);
     CHECK(library);
     mi_malloc = dlsym(library, "mi_malloc"), mi_free = dlsym(library, "mi_free");
     say("loaded"), await();
+    in_a_destroyed_heap(library);
     for (int round = 0; round < 100; round++) from_glibc(), from_jemalloc(), from_mimalloc();
     say("done"), await();
 }

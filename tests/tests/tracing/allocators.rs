@@ -171,7 +171,9 @@ fn three_in_one_process_one_prefixed_and_one_loaded_later() {
         let figures = ["allocations", "live_bytes"].map(|field| sum(sites.clone(), field));
         assert_eq!(figures, [200, 100 * kept], "{function}");
     }
-    assert_eq!(process["exact"], false, "mimalloc could have been called before its probes were set");
+    let destroyed = site_of(&report, 500_000);
+    assert_eq!((number(destroyed, "live_bytes"), number(&report, "lost_events")), (0, 1));
+    assert_eq!(process["exact"], false);
     assert!(report["notices"].to_string().contains("was loaded while traced"), "{:#}", report["notices"]);
 }
 

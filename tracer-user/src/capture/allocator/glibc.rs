@@ -59,7 +59,7 @@ pub fn code(symbols: &Symbols) -> Range<u64> {
 
 /// When a thread ends, glibc passes the blocks in its cache to `free` a second time, from outside any traced call.
 fn own_code(symbols: &Symbols) -> Option<Range<u64>> {
-    let functions: Option<Vec<_>> = MALLOC_C.iter().map(|name| symbols.get(*name)).collect();
+    let functions: Option<Vec<_>> = MALLOC_C.iter().map(|name| symbols.get(name)).collect();
     let span = functions?.into_iter().cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
     (span.end - span.start <= MOST_OWN_CODE_BYTES).then_some(span)
 }

@@ -22,6 +22,7 @@ mod programs;
 mod report;
 mod terminal;
 mod tracer;
+pub mod verdicts;
 
 use std::time::{Duration, Instant};
 

@@ -7,11 +7,13 @@ use crate::shell::{self, say};
 use crate::test::assignment;
 use crate::{environments, tools};
 
+const ON_ML_JOBS: [&str; 5] = ["train", "exact", "left-on", "peers", "verdicts"];
+
 pub fn run(sections: &[String]) -> Result<()> {
     tools::ensure(&tools::FOR_TESTS)?;
     tools::ensure(&tools::FOR_BENCH)?;
-    let needs_torch = sections.is_empty() || sections.iter().any(|section| section == "train" || section == "peers");
-    let environments = if needs_torch { environments::for_bench()? } else { shell::cache()? };
+    let needs_python = sections.is_empty() || sections.iter().any(|section| ON_ML_JOBS.contains(&section.as_str()));
+    let environments = if needs_python { environments::for_bench()? } else { shell::cache()? };
     say("building");
     let release = cargo::build(cargo().args(["build", "--release", "--package", "alloctop", "--bins", "--examples"]))?;
     let driver = cargo::build(cargo().args(["build", "--package", "alloctop-tests", "--bench", "overhead"]))?;

@@ -52,8 +52,9 @@ pub fn for_ml() -> Result<PathBuf> {
     Ok(shell::cache()?.join("envs"))
 }
 
-/// Like [`for_ml`], with only the environment for PyTorch, and memray in it.
+/// Like [`for_ml`], with only the environments for the ML jobs, and memray beside PyTorch.
 pub fn for_bench() -> Result<PathBuf> {
+    FOR_ML[1].ensure()?;
     let python = FOR_ML[0].ensure()?.join("bin/python");
     if !shell::succeeds(shell::command(&python).args(["-c", "import memray"])) {
         say("installing memray with pip");

@@ -46,7 +46,7 @@ enum Task {
     },
     /// Measure what tracing costs, beside bpftrace, heaptrack and memray (about half an hour)
     Bench {
-        /// Only these: pair, others, workers, attach, scale, ledger, train, peers
+        /// Only these: pair, others, workers, attach, scale, ledger, train, exact, left-on, peers, verdicts
         sections: Vec<String>,
     },
     /// Run rustfmt, clippy, tsc, ruff and mypy

@@ -7,6 +7,7 @@ mod loops;
 mod scale;
 mod tools;
 mod train;
+mod verdicts;
 
 use std::fmt::Display;
 
@@ -14,15 +15,18 @@ const INSIDE: &str = "ALLOCTOP_BENCH_ISOLATED";
 
 type Section = (&'static str, fn());
 
-const SECTIONS: [Section; 8] = [
+const SECTIONS: [Section; 11] = [
     ("pair", loops::pair),
     ("others", loops::others),
     ("workers", loops::busy_workers),
     ("attach", scale::attach),
     ("scale", scale::ten_times),
     ("ledger", scale::ledger),
-    ("train", train::attached),
+    ("train", train::cheap_modes),
+    ("exact", train::exact_mode),
+    ("left-on", train::left_on),
     ("peers", train::peers),
+    ("verdicts", verdicts::how_often_right),
 ];
 
 fn main() {

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use alloctop_tests::{Job, case, eventually, number, python};
+use alloctop_tests::{Job, Report, case, eventually, number, python};
 
 use crate::jobs::{cpu_seconds, peak_rss_mb};
 use crate::tools::Tool;
@@ -46,36 +46,69 @@ impl Trainer {
     }
 }
 
+pub fn cheap_modes() {
+    in_turns(&[(Tool::Auto, 20), (Tool::Light, 10)], rounds(5));
+}
+
+pub fn exact_mode() {
+    in_turns(&[(Tool::Floor, 7), (Tool::Exact, 7)], rounds(3));
+}
+
+/// Counted in exact mode.
+fn calls_a_step(trainer: &Trainer) -> f64 {
+    Sitting::take(Tool::Exact, trainer, 4).calls_a_step(trainer)
+}
+
+/// One tool on one trainer for a while.
+struct Sitting {
+    start: Instant,
+    end: Instant,
+    report: Option<Report>,
+    /// Named figures of the tool itself.
+    own: [(&'static str, f64); 3],
+}
+
+impl Sitting {
+    fn take(tool: Tool, trainer: &Trainer, seconds: u64) -> Self {
+        let asked = Instant::now();
+        let attached = tool.attach(trainer.pid);
+        let (start, cpu) = (Instant::now(), cpu_seconds(attached.pid()));
+        std::thread::sleep(Duration::from_secs(seconds));
+        let own = [
+            ("attach, s", (start - asked).as_secs_f64()),
+            ("alloctop's CPU, % of a core", (cpu_seconds(attached.pid()) - cpu) * 100.0 / seconds as f64),
+            ("alloctop's peak RSS, MB", peak_rss_mb(attached.pid())),
+        ];
+        Self { start, end: Instant::now(), own, report: attached.stop() }
+    }
+
+    fn calls_a_step(&self, trainer: &Trainer) -> f64 {
+        let report = self.report.as_ref().unwrap();
+        let calls_a_ns =
+            number(report.process(trainer.pid), "allocations") as f64 / number(report, "duration_ns") as f64;
+        calls_a_ns * (self.end - self.start).as_nanos() as f64 / trainer.steps_between(self.start, self.end)
+    }
+}
+
 /// A virtual machine's speed drifts by far more than what is to be measured. So twins run side by side, each is
 /// traced in turn, and the geometric mean of the two leads cancels whatever sets them apart.
-pub fn attached() {
+fn in_turns(tools: &[(Tool, u64)], rounds: usize) {
     let (mut results, Some(python)) = (Results::default(), python("torch")) else { return };
     let twins = [Trainer::start(&python), Trainer::start(&python)];
-    for _ in 0..rounds(3) {
-        let (mut floor, mut true_calls) = (0.0, 0.0);
-        for (tool, seconds) in [(Tool::Floor, 7), (Tool::Exact, 7), (Tool::Auto, 17), (Tool::Light, 12)] {
+    let true_calls = calls_a_step(&twins[0]);
+    for _ in 0..rounds {
+        let mut floor = 0.0;
+        for &(tool, seconds) in tools {
             let mut lead = |traced: &Trainer, other: &Trainer| {
-                let asked = Instant::now();
-                let attached = tool.attach(traced.pid);
-                let (start, cpu) = (Instant::now(), cpu_seconds(attached.pid()));
-                std::thread::sleep(Duration::from_secs(seconds));
-                let (end, cpu, rss) = (Instant::now(), cpu_seconds(attached.pid()) - cpu, peak_rss_mb(attached.pid()));
-                let report = attached.stop();
-                let steps = traced.steps_between(start, end);
-                if let Some(report) = report {
-                    results.add(format!("{tool:?}: attach, s"), (start - asked).as_secs_f64());
-                    results.add(format!("{tool:?}: alloctop's CPU, % of a core"), cpu * 100.0 / seconds as f64);
-                    results.add(format!("{tool:?}: alloctop's peak RSS, MB"), rss);
-                    results.add(format!("{tool:?}: events lost"), number(&report, "lost_events") as f64);
-                    let calls = report.process(traced.pid)["allocations"].as_f64().unwrap_or(0.0);
-                    let calls = calls * 1e9 / number(&report, "duration_ns") as f64 * seconds as f64 / steps;
-                    match tool {
-                        Tool::Exact => true_calls = calls,
-                        Tool::Auto => results.add("Auto: calls a step / Exact's", calls / true_calls),
-                        _ => {}
-                    }
+                let sitting = Sitting::take(tool, traced, seconds);
+                if let Some(report) = &sitting.report {
+                    sitting.own.iter().for_each(|(name, value)| results.add(format!("{tool:?}: {name}"), *value));
+                    results.add(format!("{tool:?}: events lost"), number(report, "lost_events") as f64);
                 }
-                other.steps_between(start, end) / steps
+                if tool == Tool::Auto {
+                    results.add("Auto: calls a step / Exact's", sitting.calls_a_step(traced) / true_calls);
+                }
+                other.steps_between(sitting.start, sitting.end) / traced.steps_between(sitting.start, sitting.end)
             };
             let ratio = (lead(&twins[0], &twins[1]) * lead(&twins[1], &twins[0])).sqrt();
             results.add(format!("{tool:?}: time / untraced"), ratio);
@@ -85,6 +118,18 @@ pub fn attached() {
                 _ => {}
             }
         }
+    }
+}
+
+/// What alloctop takes once its first symbols and surveys are behind it.
+pub fn left_on() {
+    let (mut results, Some(python)) = (Results::default(), python("torch")) else { return };
+    let trainer = Trainer::start(&python);
+    let attached = Tool::Auto.attach(trainer.pid);
+    for minute in 1..=rounds(3) {
+        let cpu = cpu_seconds(attached.pid());
+        std::thread::sleep(Duration::from_secs(60));
+        results.add(format!("Auto, minute {minute}: CPU, % of a core"), (cpu_seconds(attached.pid()) - cpu) / 0.6);
     }
 }
 

@@ -45,6 +45,6 @@ impl Follower {
         if misses.children > 0 {
             self.notice("some children were not followed: too many processes were alive or born at once".into());
         }
-        self.pacing.prepare(&mut self.kernel, self.processes.len());
+        self.pacing.ration_stacks(&mut self.kernel, self.processes.len());
     }
 }

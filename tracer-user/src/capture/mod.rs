@@ -16,6 +16,7 @@ mod inventory;
 mod kernel;
 pub mod news;
 mod pacing;
+mod price;
 mod probing;
 mod reader;
 pub mod survey;
@@ -27,7 +28,7 @@ use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use anyhow::Result;
@@ -61,6 +62,8 @@ pub struct Settings {
     pub all_stacks: bool,
     pub gapless: bool,
 }
+
+pub static CPUS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 /// How the budget is shared out. A third is left for what the estimates miss.
 pub mod share {

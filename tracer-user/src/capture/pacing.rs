@@ -1,6 +1,6 @@
 //! Keeps allocator probes within the budget: measures what they cost each process, and opens and closes its windows.
 
-use alloctop_ebpf::state::tuning;
+use alloctop_ebpf::state::{CROSSING_SCALE, tuning};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 
@@ -8,15 +8,10 @@ use super::allowance::{Allowance, Income, Reading, Verdict};
 use super::follower::Follower;
 use super::kernel::Kernel;
 use super::news::{Change, News};
-use super::{Settings, luck, now_ns, share, target};
+use super::price::Price;
+use super::{CPUS, Settings, luck, now_ns, share, target};
 use crate::snapshot::Mode;
 
-/// A real call costs this much more than a trial one, for our program. In an interpreter it costs more again, since
-/// the job and the kernel keep driving each other out of the caches. Both are from the benchmarks.
-const COST_OVER_TRIAL: f64 = 1.25;
-const COST_IN_PYTHON: f64 = 1.55;
-/// Each hit walks the probes of every probed process, and each of those adds this share of a hit.
-const COST_OF_EACH_OTHER: f64 = 1.0 / 28.0;
 /// What setting a process's probes and removing them takes from the job.
 const SETTING_NS: f64 = 500_000.0;
 /// Past this many, processes take turns however quiet they are.
@@ -26,15 +21,17 @@ const TURN_NS: u64 = 5_000_000_000;
 const MOST_WAKING: usize = 4;
 const NEW_WINDOW_NS: u64 = 200_000_000;
 const USUAL_BUDGET: f64 = 0.05;
+const FULL_RATE_SECONDS: f64 = 20.0;
+const LEAST_RATE_SHARE: f64 = 0.3;
 const SHORT_TICK_MS: u8 = 5;
 const LONG_TICK_MS: u8 = 50;
 
 pub(super) struct Pacing {
     mode: Mode,
     rate: f64,
-    cpus: f64,
     /// Measured when probes are first needed.
-    hit_ns: Option<f64>,
+    price: Option<Price>,
+    started_ns: u64,
     /// What newborn processes draw their first allowance from, so that a storm of forks cannot multiply the budget.
     nursery_ns: f64,
     ticked_ns: u64,
@@ -81,37 +78,41 @@ fn cpu_ns(clock: Option<ClockId>) -> Option<u64> {
 impl Pacing {
     pub fn new(kernel: &mut Kernel, settings: &Settings) -> Self {
         let (mode, rate) = (settings.mode, settings.budget * share::PROBES);
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from) as f64;
-        let mut pacing =
-            Self { mode, rate, cpus, hit_ns: None, nursery_ns: 0.0, ticked_ns: now_ns(), due_ns: 0, probed: 0 };
+        let (started_ns, ticked_ns) = (now_ns(), now_ns());
+        let mut pacing = Self { mode, rate, price: None, started_ns, nursery_ns: 0.0, ticked_ns, due_ns: 0, probed: 0 };
         pacing.nursery_ns = pacing.nursery_size_ns();
-        pacing.prepare(kernel, 1);
+        pacing.try_probes(kernel);
+        pacing.ration_stacks(kernel, 1);
         pacing
     }
 
-    /// Tries the kernel's probes if the mode needs them, and sets how many stacks each of `processes` may take.
-    pub fn prepare(&mut self, kernel: &mut Kernel, processes: usize) {
-        if self.mode != Mode::Light && self.hit_ns.is_none() {
+    fn try_probes(&mut self, kernel: &mut Kernel) {
+        if self.mode != Mode::Light && self.price.is_none() {
             kernel.choose_links();
-            self.hit_ns = Some(kernel.measure_probe_ns() * COST_OVER_TRIAL);
-            log::info!("a probed call costs about {:.0} ns", self.hit_ns.unwrap_or(0.0));
+            self.price = Some(Price::new(kernel.measure_probe_ns()));
         }
-        // Each stack costs the target some microseconds, and us some more. These are for the default budget.
+    }
+
+    /// Sets how many stacks a second each of `processes` may take. Each costs it some microseconds, and us some more.
+    pub fn ration_stacks(&self, kernel: &mut Kernel, processes: usize) {
+        let age_s = (now_ns() - self.started_ns) as f64 / 1e9;
+        // A long trace gathers enough samples at a lower rate.
+        let ease = (FULL_RATE_SECONDS / age_s).clamp(LEAST_RATE_SHARE, 1.0);
         let (allocations, system_calls, faults) =
-            if self.mode == Mode::Exact { (500, 2000, 300) } else { (150, 150, 200) };
+            if self.mode == Mode::Exact { (500.0, 2000.0, 300.0) } else { (150.0, 100.0 * ease, 120.0 * ease) };
         let scale = self.rate / (USUAL_BUDGET * share::PROBES) * (8.0 / processes.max(1) as f64).clamp(0.04, 1.0);
-        let share = |usual: u32| (f64::from(usual) * scale).ceil() as u64;
+        let share = |usual: f64| (usual * scale).ceil() as u64;
         kernel.tune(tuning::ALLOCATION_STACKS, share(allocations));
         kernel.tune(tuning::SYSTEM_CALL_STACKS, share(system_calls));
         kernel.tune(tuning::FAULT_STACKS, share(faults));
     }
 
     fn income(&self, processes: usize) -> Income {
-        Income { rate: self.rate, fair_share: (self.cpus / processes.max(1) as f64).min(1.0) }
+        Income { rate: self.rate, fair_share: (*CPUS as f64 / processes.max(1) as f64).min(1.0) }
     }
 
     fn nursery_size_ns(&self) -> f64 {
-        self.income(1).savings_ns() * self.cpus * 2.0
+        self.income(1).savings_ns() * *CPUS as f64 * 2.0
     }
 
     /// A short-lived process gives back what it has not spent.
@@ -147,7 +148,8 @@ impl Follower {
             return self.notice("--gapless probes every user of a library at once, so its mode stays exact".into());
         }
         self.pacing.mode = mode;
-        self.pacing.prepare(&mut self.kernel, self.processes.len());
+        self.pacing.try_probes(&mut self.kernel);
+        self.pacing.ration_stacks(&mut self.kernel, self.processes.len());
         self.pacing.due_ns = 0;
         self.news.push(News::Mode(mode));
     }
@@ -160,7 +162,7 @@ impl Follower {
         }
         let pacing = &mut self.pacing;
         let earned_ns =
-            (time_ns - std::mem::replace(&mut pacing.ticked_ns, time_ns)) as f64 * pacing.rate * pacing.cpus / 4.0;
+            (time_ns - std::mem::replace(&mut pacing.ticked_ns, time_ns)) as f64 * pacing.rate * *CPUS as f64 / 4.0;
         pacing.nursery_ns = (pacing.nursery_ns + earned_ns).min(pacing.nursery_size_ns());
         pacing.probed = self.processes.values().filter(|process| !process.probing.is_resting()).count();
 
@@ -217,10 +219,10 @@ impl Follower {
     fn read(&mut self, serial: u32) -> Option<Verdict> {
         let income = self.pacing.income(self.processes.len());
         let others = if self.shared.is_gapless() { 0 } else { self.pacing.probed.saturating_sub(1) };
-        let hit_ns = self.pacing.hit_ns.unwrap_or(0.0) * (1.0 + others as f64 * COST_OF_EACH_OTHER);
         let process = self.processes.get_mut(&serial)?;
-        let hit_ns = if process.python.is_some() { hit_ns * COST_IN_PYTHON } else { hit_ns };
         let (pace, counts) = (&mut process.pace, self.kernel.process(process.key).filter(|it| it.serial == serial)?);
+        let crossing_ns = (counts.crossing / CROSSING_SCALE) as f64;
+        let hit_ns = self.pacing.price.map_or(0.0, |price| price.hit_ns(crossing_ns, others, process.python.is_some()));
         let hits = counts.probe_hits.saturating_sub(std::mem::replace(&mut pace.hits, counts.probe_hits));
         let stack_ns = counts.stack_ns.saturating_sub(std::mem::replace(&mut pace.stack_ns, counts.stack_ns));
         // Stacks of system calls and faults are taken in any mode, and have limits of their own.

@@ -14,7 +14,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 use super::{is_empty, now_ns};
 
-const POLL_MS: u8 = 50;
+const POLL_MS: u8 = 100;
 /// While this much waits for the later stages, events go on without their stacks.
 const BACKLOG_FOR_STACKS: usize = 32 << 20;
 /// Past this the rings are left to fill, and the kernel counts what is lost.

@@ -31,8 +31,7 @@ fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Pile<'
     // What it touches shows at every update; what it only maps, at the surveys.
     let touched = subject.series(|figures| Some(figures.resident?.shared_memory));
     let mapped = subject.surveyed(|figures| figures.shared_segment_bytes);
-    let rising =
-        |series| trend::trend(trend::before_teardown(series, subject.exit_ns()), subject.least_rise()).rising();
+    let rising = |series| trend::trend_until(series, subject.least_rise(), subject.teardown_ns).rising();
     let rise = rising(&touched).or_else(|| rising(&mapped))?;
     let segments = subject.surveyed_rate(&rise.during_ns, |figures| figures.shared_segments)?;
     let filled = subject.surveyed_rate(&rise.during_ns, |figures| figures.shared_segment_bytes)?;

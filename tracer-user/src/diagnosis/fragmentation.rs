@@ -7,6 +7,7 @@ use super::thresholds::*;
 use super::trend;
 use super::words::{number, percent, rate, size};
 use super::{Cause, Finding, Related, Severity};
+use crate::format::duration;
 use crate::snapshot::inspection::{Arena, Inspection, Pins};
 use crate::snapshot::{SiteKind, SiteRole, StackId};
 
@@ -42,14 +43,17 @@ fn sight<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Pinne
     if trend::largest_fall(recent) > bytes * REUSE_SHARE {
         return None;
     }
+    let least_growing = (subject.size * GROWING_PINNED_SHARE).max(LEAST_PINNED_BYTES);
     let per_second = subject.rise().and_then(|rise| {
-        Some(Parts::of(subject, &rise.during_ns)?.free).filter(|free| *free >= rise.per_second * FREE_GROWTH_SHARE)
+        let free = Parts::of(subject, &rise.during_ns)?.free;
+        let matters = free * trend::seconds(rise.length_ns()) >= least_growing / 2.0;
+        (matters && free >= rise.per_second * FREE_GROWTH_SHARE).then_some(free)
     });
     let lasting = recent.iter().map(|point| point.1).fold(bytes, f64::min);
     let steady = lasting / (subject.size * STEADY_PINNED_SHARE).max(LEAST_STEADY_PINNED_BYTES);
     let severity = match per_second {
-        Some(_) if bytes >= (subject.size * GROWING_PINNED_SHARE).max(LEAST_PINNED_BYTES) => Severity::Problem,
-        _ if steady >= 1.0 && (recent.len() >= LEAST_SURVEYS || subject.exit_ns().is_none()) => Severity::Problem,
+        Some(_) if bytes >= least_growing => Severity::Problem,
+        _ if steady >= 1.0 && (recent.len() > 1 || subject.exit_ns().is_none()) => Severity::Problem,
         _ if steady >= 0.5 => Severity::Note,
         _ => return None,
     };
@@ -95,8 +99,14 @@ fn describe(case: &Case, group: &Together<Pinned>) -> Finding {
     finding.summary = format!("No leak: {free} is free inside {heap} of {who}{growing}, and {whose} pin it.");
     finding.evidence = evidence(case, subject, seen, *bytes);
     let pinner = |(_, stack, pins): &(Line, StackId, Pins)| Related { part: pins_in_words(pins), stack: *stack };
-    finding.related =
-        seen.lines.iter().take(MOST_TOLD).skip(1).map(pinner).chain(pushers(case, subject, *bytes)).collect();
+    finding.related = seen
+        .lines
+        .iter()
+        .take(MOST_TOLD)
+        .skip(1)
+        .map(pinner)
+        .chain(pushers(case, subject, seen.inspection.time_ns, *bytes))
+        .collect();
     finding.advice = advice(subject, seen.inspection, in_threads);
     finding.doubt = if finding.stack.is_none() {
         Some("The pinning blocks' allocations were not seen. Start the job under alloctop to get their line.".into())
@@ -116,9 +126,10 @@ fn evidence(case: &Case, subject: &Subject, seen: &Pinned, bytes: f64) -> Vec<St
     let sum = |figure: fn(&Arena) -> u64| size(arenas.iter().map(|arena| figure(arena) as f64).sum());
     let (pid, count) = (case.pid(subject.id), number(arenas.len() as f64, "arena"));
     let (in_use, free) = (sum(|arena| arena.in_use), sum(|arena| arena.resident_free));
+    let (time, pinned) = (duration(seen.inspection.time_ns), percent(bytes, subject.size_at(seen.inspection.time_ns)));
     let mut evidence = vec![format!(
-        "Pid {pid} has {in_use} in use and {free} free but resident in {count}; the pinned part is {} of its memory.",
-        percent(bytes, subject.size)
+        "At {time}, pid {pid} had {in_use} in use and {free} free but resident in {count}; the pinned part was \
+         {pinned} of its memory."
     )];
     evidence.extend(seen.lines.first().map(|(.., pins)| format!("This line {}.", pins_in_words(pins))));
     let sizes = seen.inspection.pins_by_size.iter().take(MOST_TOLD).map(|(class, pins)| {
@@ -128,10 +139,9 @@ fn evidence(case: &Case, subject: &Subject, seen: &Pinned, bytes: f64) -> Vec<St
     evidence
 }
 
-fn pushers(case: &Case, subject: &Subject, pinned: f64) -> Vec<Related> {
+fn pushers(case: &Case, subject: &Subject, end_ns: u64, pinned: f64) -> Vec<Related> {
     let pushed: Measure =
         |site, levels| (site.kind == SiteKind::Brk || site.role == SiteRole::ThreadArena).then_some(levels.live_bytes);
-    let end_ns = subject.during_ns.end;
     let mut courses = case.courses(subject, pushed);
     courses.retain(|course| course.line.known && !course.line.importing && course.at(end_ns) >= pinned / 10.0);
     courses.sort_by(|a, b| b.at(end_ns).total_cmp(&a.at(end_ns)));

@@ -127,8 +127,8 @@ pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
     let measure = Source::Allocations.measure(subject);
     let courses = case.courses(subject, measure);
     let grower = |course: &Course| {
-        let series = trend::before_teardown(course.within(&subject.during_ns), subject.exit_ns());
-        let rise = trend::trend(series, subject.least_rise()).rising()?;
+        let rise = trend::trend_until(course.within(&subject.during_ns), subject.least_rise(), subject.teardown_ns)
+            .rising()?;
         let sites = course.gainers(case.snapshot, &rise.during_ns, measure);
         let shrinking: f64 = courses.iter().map(|other| lasting_fall(other, &rise.during_ns)).sum();
         let older_freed = subject.gain(&rise.during_ns, |figures| Some(figures.calls?.unmatched_frees))?;

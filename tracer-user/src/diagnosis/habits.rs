@@ -27,10 +27,6 @@ const SIGNS: [(Habit, &[&str]); 3] = [
     (Habit::KeepingGraphs, &["torch::autograd::SavedVariable", "torch::autograd::generated::", "collect_next_edges"]),
 ];
 
-/// Libraries that only pass a request on.
-const GO_BETWEENS: [&str; 8] =
-    ["libc.", "libc-", "libstdc++", "libc++", "libc10.", "libjemalloc", "libtcmalloc", "libmimalloc"];
-
 pub struct Character {
     pub habit: Habit,
     /// The library that asked for most of the memory, if it is one and not the user's code.
@@ -67,10 +63,7 @@ fn habit(frames: &[ShownFrame]) -> Habit {
 }
 
 fn library<'a>(frames: &[ShownFrame<'a>]) -> Option<&'a str> {
-    let passes_on = |frame: &&ShownFrame| {
-        frame.module.is_some_and(|module| GO_BETWEENS.iter().any(|name| module.name().starts_with(name)))
-    };
-    let asker = frames.iter().find(|frame| !passes_on(frame)).filter(|frame| frame.origin == Origin::Library)?;
+    let asker = frames.iter().find(|frame| !frame.only_passes_on()).filter(|frame| frame.origin == Origin::Library)?;
     asker.module.filter(|module| !module.interpreter).map(|module| module.name())
 }
 

@@ -53,12 +53,13 @@ pub fn find(case: &Case, explained: &[Line]) -> Vec<Finding> {
         .collect()
 }
 
-/// `None` unless the process grows, and mostly by something else than free memory in its heap.
+/// `None` unless the process grows, and by more than free memory in its heap.
 fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
     let mut rise = subject.rise()?;
     let (parts, whole) = (Parts::of(subject, &rise.during_ns), rise.per_second);
-    let free = parts.map_or(0.0, |parts| parts.free.max(0.0));
-    rise.per_second = Some(whole - free).filter(|kept| *kept >= free)?;
+    let (kept, free) = parts.map_or((1.0, 0.0), |it| ((it.malloc + it.python + it.other).max(0.0), it.free.max(0.0)));
+    rise.per_second *=
+        Some(kept / (kept + free)).filter(|share| *share >= KEPT_SHARE).or((free == 0.0).then_some(1.0))?;
 
     let filling = is_filling(subject, &rise, parts);
     let mut growers = growth::growers(case, subject, &rise, parts);

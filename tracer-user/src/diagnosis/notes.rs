@@ -31,7 +31,7 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Sighting<'a, Holdin
     let late_ns =
         subject.during_ns.start.midpoint(subject.during_ns.end).midpoint(subject.during_ns.end)..subject.during_ns.end;
     let kept = |course: &Course| {
-        let series = trend::before_teardown(course.within(&late_ns), subject.exit_ns());
+        let series = trend::before_teardown(course.within(&late_ns), subject.teardown_ns);
         series.iter().map(|point| point.1).reduce(f64::min).unwrap_or(0.0)
     };
     let [allocated, arenas, touched] = [Source::Allocations, Source::PythonArenas, Source::Faults].map(|source| {
@@ -55,7 +55,7 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Sighting<'a, Holdin
             (_, Some(course)) => (course, Source::PythonArenas),
             _ => (touched?, Source::Faults),
         };
-        let until_ns = 0..trend::before_teardown(course.within(&late_ns), subject.exit_ns()).last()?.0;
+        let until_ns = 0..trend::before_teardown(course.within(&late_ns), subject.teardown_ns).last()?.0;
         let sites = course.gainers(case.snapshot, &until_ns, source.measure(subject));
         let blocks = (source == Source::Allocations).then(|| growth::new_blocks(case, &sites, &until_ns));
         let seen =
@@ -110,7 +110,10 @@ pub fn churn(case: &Case) -> Vec<Finding> {
 fn churner<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Churning>> {
     let courses = case.courses(subject, CALLS);
     let running = courses.iter().filter(|course| !course.line.importing);
-    let rated: Vec<_> = running.map(|course| (course.rate(&subject.during_ns), course)).collect();
+    // What a program did as it started is no churn.
+    let late_ns = subject.during_ns.start.midpoint(subject.during_ns.end)..subject.during_ns.end;
+    let rated: Vec<_> =
+        running.map(|course| (course.rate(&subject.during_ns).min(course.rate(&late_ns)), course)).collect();
     let &(per_second, course) = rated.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let (share, figures) =
         (per_second / rated.iter().map(|(rate, _)| rate).sum::<f64>(), course.figures(case.snapshot));

@@ -30,6 +30,8 @@ pub struct Subject<'a> {
     pub size: f64,
     /// Of its anonymous memory.
     pub trend: Trend,
+    /// From when it may have been tidying up for its exit.
+    pub teardown_ns: Option<u64>,
     sites: Vec<SiteId>,
 }
 
@@ -93,12 +95,17 @@ impl<'a> Subject<'a> {
         });
         // The figures that come with an exit are those of the update before it.
         anonymous.retain(|point| exit_ns.is_none_or(|exit_ns| point.0 < exit_ns));
-        let anonymous = trend::before_teardown(&anonymous, exit_ns);
+        let teardown_ns = teardown_ns(process);
+        // Freeing shows in the census, even where the heap keeps every page.
+        let held = surveyed(process, |figures| Some(figures.census?.held()));
+        let freeing_ns = held.get(trend::before_teardown(&held, teardown_ns).len()).map(|point| point.0);
+        anonymous.retain(|point| freeing_ns.is_none_or(|freeing_ns| point.0 < freeing_ns));
+        let anonymous = trend::before_teardown(&anonymous, teardown_ns);
         let during_ns = anonymous.first()?.0..anonymous.last()?.0;
         let figures = &process.history.at(during_ns.end)?.figures;
         let size = figures.memory.rss? as f64 + figures.resident.map_or(0.0, |resident| resident.swapped as f64);
-        let trend = trend::trend(anonymous, least_rise(size));
-        Some(Self { id, process, during_ns, figures, size, trend, sites })
+        let trend = trend::trend_until(anonymous, least_rise(size), teardown_ns);
+        Some(Self { id, process, during_ns, figures, size, trend, teardown_ns, sites })
     }
 
     pub fn rise(&self) -> Option<Rise> {
@@ -107,6 +114,11 @@ impl<'a> Subject<'a> {
 
     pub fn least_rise(&self) -> f64 {
         least_rise(self.size)
+    }
+
+    pub fn size_at(&self, time_ns: u64) -> f64 {
+        let first_after = self.process.history.points().find(|point| point.time_ns >= time_ns);
+        first_after.and_then(|point| point.figures.memory.rss).map_or(self.size, |rss| rss as f64)
     }
 
     pub fn exit_ns(&self) -> Option<u64> {
@@ -124,9 +136,7 @@ impl<'a> Subject<'a> {
 
     /// A figure at each survey.
     pub fn surveyed(&self, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
-        let point = |figures: &ProcessFigures| Some((figures.surveyed_ns?, figure(figures)? as f64));
-        let mut points: Vec<_> = self.process.history.points().filter_map(|it| point(&it.figures)).collect();
-        points.dedup_by_key(|point| point.0);
+        let mut points = surveyed(self.process, figure);
         points.retain(|point| point.0 <= self.during_ns.end);
         points
     }
@@ -155,6 +165,20 @@ impl<'a> Subject<'a> {
     pub fn inspection(&self) -> Option<&'a Inspection> {
         self.process.inspections.at(self.during_ns.end)
     }
+}
+
+/// A process that was killed had no teardown.
+fn teardown_ns(process: &Process) -> Option<u64> {
+    let exit = process.info.exit.filter(|exit| exit.status.is_none_or(|status| libc::WIFEXITED(status)))?;
+    let life_ns = exit.time_ns.saturating_sub(process.info.started_ns);
+    Some(exit.time_ns - TEARDOWN_NS.max((life_ns as f64 * TEARDOWN_SHARE) as u64).min(life_ns / 4))
+}
+
+fn surveyed(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
+    let point = |figures: &ProcessFigures| Some((figures.surveyed_ns?, figure(figures)? as f64));
+    let mut points: Vec<_> = process.history.points().filter_map(|it| point(&it.figures)).collect();
+    points.dedup_by_key(|point| point.0);
+    points
 }
 
 fn least_rise(size: f64) -> f64 {

@@ -31,6 +31,8 @@ pub const RISE_OVER_FALL: f64 = 1.5;
 pub const TAIL_PAST_FALLS: f64 = 0.7;
 /// A program that exits frees its data in its last seconds, which says nothing about how it ran.
 pub const TEARDOWN_NS: u64 = 4 * SECOND_NS;
+/// A long job has more to free, so its teardown may take this share of its life.
+pub const TEARDOWN_SHARE: f64 = 0.01;
 /// Imports take minutes on a slow file system. Growth that lasts longer is a program that runs inside one.
 pub const LONGEST_IMPORT_NS: u64 = 300 * SECOND_NS;
 /// Growth seen for less time may still be a cache that is filling, and the finding says so.
@@ -38,6 +40,8 @@ pub const CONVINCING_NS: u64 = 60 * SECOND_NS;
 
 // Leaks.
 
+/// Live memory must have this share of the growth. Less may be what was in flight at a survey.
+pub const KEPT_SHARE: f64 = 0.25;
 /// A line with this share of the growth has a finding of its own.
 pub const LINE_SHARE: f64 = 0.2;
 /// Allocations must explain this share of the growth, or else page faults name the lines.
@@ -49,7 +53,7 @@ pub const NEW_SPACE_SHARE: f64 = 0.25;
 
 // Fragmentation. Shares are of free, resident memory that small blocks pin.
 
-/// Pinned memory that keeps growing is a problem from here on.
+/// Pinned memory that keeps growing is a problem from here on, if half of that came during the growth.
 pub const GROWING_PINNED_SHARE: f64 = 0.1;
 pub const LEAST_PINNED_BYTES: f64 = 16.0 * MIB;
 /// Free memory grows with the process if it has this share of the process's growth.
@@ -60,7 +64,7 @@ pub const STEADY_PINNED_SHARE: f64 = 0.4;
 pub const LEAST_STEADY_PINNED_BYTES: f64 = 48.0 * MIB;
 /// Free memory that falls by this share between surveys is being reused.
 pub const REUSE_SHARE: f64 = 0.25;
-/// A verdict of fragmentation rests on this many surveys, so that one moment between two phases does not decide.
+/// A verdict of fragmentation rests on this many surveys if there are, so that one moment between two phases does not decide.
 pub const LEAST_SURVEYS: usize = 3;
 
 // Cycles.

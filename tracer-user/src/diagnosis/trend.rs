@@ -102,12 +102,20 @@ pub fn median_slope(series: &Series) -> Option<f64> {
     (!slopes.is_empty()).then(|| median(&mut slopes))
 }
 
-/// Leaves out the fall at the end of a process that exited at `exit_ns`.
-pub fn before_teardown(series: &Series, exit_ns: Option<u64>) -> &Series {
-    let Some(exit_ns) = exit_ns else { return series };
-    let from = series.partition_point(|point| point.0 < exit_ns.saturating_sub(TEARDOWN_NS)).saturating_sub(1);
+/// Leaves out the fall at the end of a process whose teardown may have begun at `teardown_ns`.
+pub fn before_teardown(series: &Series, teardown_ns: Option<u64>) -> &Series {
+    let Some(teardown_ns) = teardown_ns else { return series };
+    let from = series.partition_point(|point| point.0 < teardown_ns).saturating_sub(1);
     let highest = (from..series.len()).max_by(|&a, &b| series[a].1.total_cmp(&series[b].1));
     highest.map_or(series, |highest| &series[..=highest])
+}
+
+/// Like [`trend`]. A teardown need not lower the series, so a pause that may be one does not count.
+pub fn trend_until(series: &Series, least: f64, teardown_ns: Option<u64>) -> Trend {
+    match (trend(before_teardown(series, teardown_ns), least), teardown_ns) {
+        (Trend::Flat, Some(teardown_ns)) => trend(within(series, &(0..teardown_ns)), least),
+        (found, _) => found,
+    }
 }
 
 pub fn within<'a>(series: &'a Series, during_ns: &Range<u64>) -> &'a Series {

@@ -25,6 +25,7 @@ pub struct Account {
     reallocating: HashMap<u32, (u64, Option<Held>)>,
     pub space: Space,
     released_bytes: u64,
+    copied_bytes: u64,
     /// The most that its blocks and its own mappings have come to at once.
     most_held: u64,
     losses: Losses,
@@ -55,6 +56,7 @@ impl Account {
             reallocating: HashMap::default(),
             space,
             released_bytes: 0,
+            copied_bytes: 0,
             most_held: 0,
             losses: Losses::default(),
             lost_calls: 0,
@@ -114,7 +116,9 @@ impl Account {
                 let site = entry.book.site(entry.sites, (kind, SiteRole::Program, stack), 0);
                 let faults = Tally { count: weight.into(), bytes: bytes * u64::from(weight) };
                 entry.book.add_allocations(entry.sites, site, faults);
-                if !copied {
+                if copied {
+                    self.copied_bytes = self.copied_bytes.saturating_add(faults.bytes);
+                } else {
                     space.touch(entry, address, faults.bytes, site);
                 }
             }
@@ -349,6 +353,7 @@ impl Account {
             mapped_bytes: self.space.mapped_bytes,
             released_bytes: self.released_bytes,
             overhead_ns: self.overhead_ns,
+            copied_bytes: Some(self.copied_bytes),
             ..ProcessFigures::default()
         }
     }

@@ -1,6 +1,7 @@
 //! A live trace: runs capture, stacks and the ledger on threads of their own, and hands out their updates.
 
 mod aggregator;
+mod drift;
 mod inspector;
 mod surveys;
 mod translate;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use crate::capture::survey::{Details, Surveyor, limit};
-use crate::capture::{now_ns, target};
+use crate::capture::{CPUS, now_ns, target};
 use crate::snapshot::ProcessId;
 use crate::snapshot::survey::{Limit, Survey};
 
@@ -17,21 +17,21 @@ const CPU_OVER_BLOCKING: f64 = 2.0;
 /// CPU time that may be spent ahead of earning it, so that a short trace of a small tree has enough surveys.
 const ADVANCE: Duration = Duration::from_millis(900);
 const LEAST_INTERVAL: Duration = Duration::from_secs(1);
-/// A process is surveyed again once it is older by one part in this many: sooner if it has changed, since a verdict
-/// needs several surveys of its growth. One that is cheap to survey waits for neither.
+/// A process that has changed is surveyed again once it is older by one part in this many, since a verdict needs
+/// several surveys of its growth.
 const AGE_OVER_INTERVAL: u32 = 8;
-const AGE_OVER_STEADY_INTERVAL: u32 = 2;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
-const LONGEST_STEADY_INTERVAL: Duration = Duration::from_secs(30);
-/// A process has changed if its private memory has, by one part in this many of its RSS.
-const RSS_OVER_CHANGE: u64 = 200;
-/// Whatever the above, a process may take this part of the surveys' CPU time.
+/// One that has not changed waits until it is twice as old, within these bounds.
+const STEADY_INTERVALS: [Duration; 2] = [Duration::from_secs(12), Duration::from_secs(60)];
+/// Neither waits if it is so cheap to survey that this part of the surveys' CPU time pays for more.
 const PART_FOR_THE_CHEAP: f64 = 0.2;
+const SEGMENTS_IN_FLIGHT: u64 = 8;
 /// A newborn process is left alone this long, since many are gone by then.
 const FIRST_DELAY: Duration = Duration::from_millis(30);
 
 enum Order {
     Watch { process: ProcessId, pid: u32, round: u64 },
+    Hasten(ProcessId),
     Forget(ProcessId),
     SurveyAllAndEnd,
 }
@@ -66,6 +66,11 @@ impl Surveys {
         let _ = self.orders.send(Order::Watch { process, pid, round });
     }
 
+    /// The process has changed since its last survey.
+    pub fn hasten(&self, process: ProcessId) {
+        let _ = self.orders.send(Order::Hasten(process));
+    }
+
     pub fn forget(&self, process: ProcessId) {
         let _ = self.orders.send(Order::Forget(process));
     }
@@ -88,27 +93,26 @@ struct Turn {
     pid: u32,
     round: u64,
     due: Instant,
+    /// When it is due if it changes.
+    earliest: Instant,
     watched_since: Instant,
-    /// Its private and shared memory at the last survey.
-    size: Option<u64>,
+    segments: u64,
     /// Made at the first survey, since most short-lived processes never get one.
     surveyor: Option<Surveyor>,
 }
 
 impl Turn {
-    fn interval(&mut self, survey: &Survey, details: &Details) -> Duration {
-        // Free memory in the heap comes and goes with each step of a healthy job; only what is pinned stays.
-        let breakdown = &survey.breakdown;
-        let pinned: u64 = details.layout.arenas.iter().map(|arena| arena.pinned).sum();
-        let size = breakdown.anonymous_private + details.backed.segment_bytes + pinned / 2;
-        let size = size.saturating_sub(breakdown.malloc_free.map_or(0, |free| free.uss));
-        let changed =
-            self.size.replace(size).is_none_or(|old| old.abs_diff(size) > survey.counters.rss / RSS_OVER_CHANGE);
-        let age = self.watched_since.elapsed();
-        match changed {
-            true => (age / AGE_OVER_INTERVAL).min(LONGEST_INTERVAL),
-            false => (age / AGE_OVER_STEADY_INTERVAL).min(LONGEST_STEADY_INTERVAL),
+    /// `cheaply` is the interval that it can always afford, and `harmlessly` the least that its budget allows.
+    fn plan(&mut self, cheaply: Duration, harmlessly: Duration, details: &Details) {
+        let (age, now) = (self.watched_since.elapsed(), Instant::now());
+        let after = |interval: Duration| now + interval.min(cheaply).max(harmlessly).max(LEAST_INTERVAL);
+        self.earliest = after((age / AGE_OVER_INTERVAL).min(LONGEST_INTERVAL));
+        self.due = after(age.clamp(STEADY_INTERVALS[0], STEADY_INTERVALS[1]));
+        // Segments that it maps and does not touch move none of its counters.
+        if self.segments > 0 && details.backed.segments > self.segments + SEGMENTS_IN_FLIGHT {
+            self.due = self.earliest;
         }
+        self.segments = details.backed.segments.max(1);
     }
 }
 
@@ -131,7 +135,11 @@ impl Rota {
             match orders.recv_timeout(wait) {
                 Ok(Order::Watch { process, pid, round }) => {
                     let (watched_since, due) = (Instant::now(), Instant::now() + FIRST_DELAY);
-                    self.turns.insert(process, Turn { pid, round, due, watched_since, size: None, surveyor: None });
+                    let turn = Turn { pid, round, due, earliest: due, watched_since, segments: 0, surveyor: None };
+                    self.turns.insert(process, turn);
+                }
+                Ok(Order::Hasten(process)) => {
+                    self.turns.get_mut(&process).into_iter().for_each(|it| it.due = it.earliest)
                 }
                 Ok(Order::Forget(process)) => drop(self.turns.remove(&process)),
                 Ok(Order::SurveyAllAndEnd) => {
@@ -149,8 +157,6 @@ impl Rota {
 
     /// Of one core. A large tree on a large machine gets more.
     fn cpu_share(&self) -> f64 {
-        static CPUS: std::sync::LazyLock<usize> =
-            std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
         self.budget * CPU_OVER_BLOCKING * (*CPUS / 2).min(self.turns.len() / 4).max(1) as f64
     }
 
@@ -158,6 +164,7 @@ impl Rota {
         let (cpu_share, processes) = (self.cpu_share(), self.turns.len());
         let turn = self.turns.get_mut(&process)?;
         turn.due = Instant::now() + LEAST_INTERVAL;
+        turn.earliest = turn.due;
         // Until it execs, a vfork child would show its parent's memory as its own.
         if turn.surveyor.is_none() && !target::shares_memory_with_parent(turn.pid) {
             turn.surveyor = Surveyor::new(turn.pid).ok();
@@ -166,7 +173,7 @@ impl Rota {
         let cheaply =
             Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
         let harmlessly = Duration::from_nanos(survey.cost.blocking_ns).div_f64(self.budget);
-        turn.due = Instant::now() + turn.interval(&survey, &details).min(cheaply).max(harmlessly).max(LEAST_INTERVAL);
+        turn.plan(cheaply, harmlessly, &details);
         self.paid_up = self.paid_up.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
         let (command, limit) = (target::command(turn.pid), limit(turn.pid).ok());
         self.found

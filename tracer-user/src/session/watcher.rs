@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
+use super::drift::Drift;
 use super::surveys::{Surveyed, Surveys};
 use crate::capture::survey::{Details, Surveyor};
 use crate::snapshot::survey::{Census, Counters, Limit, NoCensus, Survey};
@@ -28,6 +29,7 @@ struct Watched {
     limit: Option<Limit>,
     command: Option<String>,
     blocked_ns: u64,
+    drift: Drift,
     /// Their number, and their bytes in memory.
     shared_segments: Option<(u64, u64)>,
 }
@@ -90,6 +92,7 @@ impl Watcher {
         if survey.no_census != Some(NoCensus::Unsettled) {
             watched.census.clone_from(&survey.census);
         }
+        watched.drift.note_survey();
         watched.blocked_ns += survey.cost.blocking_ns;
         watched.counters = watched.counters.or(Some(survey.counters));
         (watched.command, watched.limit) = (command, limit);
@@ -106,6 +109,11 @@ impl Watcher {
             let surveyor =
                 watched.surveyor.as_mut().filter(|_| (self.updates + process.0 as usize).is_multiple_of(turns));
             watched.counters = surveyor.and_then(|surveyor| surveyor.quick().ok()).or(watched.counters);
+            if let Some(Counters { rss, anonymous, shared_memory, swap, .. }) = watched.counters
+                && watched.drift.has_changed(anonymous + swap + shared_memory + figures.copied_bytes.unwrap_or(0), rss)
+            {
+                self.surveys.hasten(*process);
+            }
             let (survey, census) = (watched.survey.as_ref(), watched.census.as_ref());
             let surveyed = survey.map(|survey| survey.memory).unwrap_or_default();
             figures.memory = Memory { rss: watched.counters.map(|counters| counters.rss), ..surveyed };

@@ -38,6 +38,8 @@ pub struct ProcessFigures {
     /// The shared memory that it maps, as of the last survey: segments, and how much of them is in memory.
     pub shared_segments: Option<u64>,
     pub shared_segment_bytes: Option<u64>,
+    /// What its own writes have copied since a fork, as estimated from page faults.
+    pub copied_bytes: Option<u64>,
 }
 
 impl ProcessFigures {

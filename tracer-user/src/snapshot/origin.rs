@@ -52,8 +52,16 @@ impl ShownFrame<'_> {
             (Origin::User, _) if self.file.is_some() => 1,
             (Origin::User, _) => 2,
             (Origin::Library, FrameKind::Python) => 3,
-            _ => 4,
+            (_, FrameKind::Native) if !self.only_passes_on() => 4,
+            _ => 5,
         }
+    }
+
+    /// Whether it is in an allocator or a runtime library, which takes memory only because its caller asks.
+    pub fn only_passes_on(&self) -> bool {
+        const GO_BETWEENS: [&str; 9] =
+            ["libc.", "libc-", "ld-", "libstdc++", "libc++", "libc10.", "libjemalloc", "libtcmalloc", "libmimalloc"];
+        self.module.is_some_and(|module| GO_BETWEENS.iter().any(|name| module.name().starts_with(name)))
     }
 
     pub fn is_import_machinery(&self) -> bool {

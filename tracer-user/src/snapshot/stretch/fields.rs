@@ -143,6 +143,7 @@ table! { ProcessFigures:
     field!(60, Level, "writable", resident?.writable),
     field!(61, Level, "shared_segments", shared_segments),
     field!(62, Level, "shared_segment_bytes", shared_segment_bytes),
+    field!(63, Rise, "copied_bytes", copied_bytes),
 }
 
 table! { SiteFigures:

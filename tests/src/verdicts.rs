@@ -1,0 +1,210 @@
+//! The jobs of `tests/cases`, the verdict that each deserves, and a way to try them.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::{Job, Report, Tracer, case, compile, python};
+
+#[derive(Clone, Copy)]
+enum Program {
+    /// A script of its own, and the environment that it needs.
+    Ml(&'static str),
+    Native,
+    Plain,
+}
+
+/// What a finding must blame.
+#[derive(Clone, Copy)]
+enum Blame {
+    /// The line that is marked as the case's culprit.
+    Culprit,
+    /// The same, but only if the job is traced from its start.
+    EarlyCulprit,
+    /// The line that holds this text.
+    Line(&'static str),
+    Anything,
+}
+
+pub struct Case {
+    pub name: &'static str,
+    program: Program,
+    /// The first is the first problem. No problem of another cause may be found.
+    problems: &'static [(&'static str, Blame)],
+    notes: &'static [(&'static str, Blame)],
+}
+
+const fn sick(name: &'static str, program: Program, problems: &'static [(&'static str, Blame)]) -> Case {
+    Case { name, program, problems, notes: &[] }
+}
+
+const fn healthy(name: &'static str, program: Program, notes: &'static [(&'static str, Blame)]) -> Case {
+    Case { name, program, problems: &[], notes }
+}
+
+use Blame::{Anything, Culprit, EarlyCulprit, Line};
+use Program::{Ml, Native, Plain};
+
+pub static ML_CASES: [Case; 8] = [
+    sick("numba_workers", Ml("jit"), &[("leak", Culprit)]),
+    Case { notes: &[("retained", EarlyCulprit)], ..sick("jax_keys", Ml("jit"), &[("leak", Line("keys[touched"))]) },
+    sick("torch_fragmentation", Ml("torch"), &[("fragmentation", Culprit)]),
+    sick("gc_cycles", Ml("torch"), &[("gc_cycles", Line("the held bytes"))]),
+    sick("dataloader_spawn", Ml("torch"), &[("duplicated", EarlyCulprit)]),
+    sick("dataloader_cow", Ml("torch"), &[("copy_on_write", Culprit)]),
+    sick("profiler_left_on", Ml("torch"), &[("leak", Anything)]),
+    healthy("train", Ml("torch"), &[]),
+];
+
+pub static OWN_CASES: [Case; 25] = [
+    sick("hidden_leak", Native, &[("leak", Culprit)]),
+    sick("thread_leak", Native, &[("leak", Culprit)]),
+    sick("mapping_leak", Native, &[("leak", Culprit)]),
+    sick("thread_fragmentation", Native, &[("fragmentation", Culprit)]),
+    sick("old_fragmentation", Native, &[("fragmentation", Anything)]),
+    sick("leak_beside_fragmentation", Native, &[("fragmentation", Line("realloc(last")), ("leak", Culprit)]),
+    sick("segments", Native, &[("shared_memory", Culprit)]),
+    sick("inherited", Native, &[("copy_on_write", Culprit)]),
+    sick("same_tables", Native, &[("duplicated", Anything)]),
+    healthy("different_tables", Native, &[]),
+    healthy("lazy_block", Native, &[("first_touch", Culprit)]),
+    healthy("mapped_file", Native, &[("file_cache", Anything)]),
+    healthy("churn", Native, &[("churn", Culprit)]),
+    healthy("reserved", Native, &[]),
+    healthy("filling_cache", Native, &[]),
+    healthy("memoising", Native, &[]),
+    healthy("full_cache", Native, &[]),
+    sick("objects", Plain, &[("leak", Culprit)]),
+    sick("cycles", Plain, &[("gc_cycles", Culprit)]),
+    sick("busy_cycles", Plain, &[("gc_cycles", Culprit)]),
+    sick("cycles_and_leak", Plain, &[("gc_cycles", Culprit), ("leak", Line("the second cause"))]),
+    sick("kept_segments", Plain, &[("shared_memory", Culprit)]),
+    sick("collector", Plain, &[("copy_on_write", Culprit)]),
+    healthy("cleared_list", Plain, &[]),
+    healthy("steady_dataset", Plain, &[("retained", EarlyCulprit)]),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Launched,
+    /// At the job's `ready` line.
+    Attached,
+}
+
+#[derive(Clone, Copy)]
+pub struct Trial {
+    pub case: &'static Case,
+    pub start: Start,
+    /// A flag of the job's or a `NAME=VALUE` for its environment, with which it must have no problem.
+    pub remedy: Option<&'static str>,
+}
+
+impl Case {
+    pub fn named(name: &str) -> &'static Self {
+        ML_CASES.iter().chain(&OWN_CASES).find(|case| case.name == name).expect("a case of that name")
+    }
+
+    /// The case, and if it is sick its healthy twin.
+    pub fn trials(&'static self, start: Start) -> Vec<Trial> {
+        let twin = (!self.problems.is_empty()).then_some(Some("--fixed"));
+        [None].into_iter().chain(twin).map(|remedy| Trial { case: self, start, remedy }).collect()
+    }
+
+    fn source(&self) -> PathBuf {
+        match self.program {
+            Ml(_) => case(&format!("{}.py", self.name)),
+            Native => case("native.c"),
+            Plain => case("plain.py"),
+        }
+    }
+
+    fn line(&self, blame: Blame) -> Option<u64> {
+        let is_it = |line: &str| match (blame, line.split_once(" culprit")) {
+            (Line(text), _) => line.contains(text),
+            (_, Some((_, names))) => names.is_empty() || names.split(' ').any(|name| name == self.name),
+            _ => false,
+        };
+        let source = std::fs::read_to_string(self.source()).expect("the case's source");
+        let found = || source.lines().position(is_it).expect("the line to blame") as u64 + 1;
+        (!matches!(blame, Anything)).then(found)
+    }
+}
+
+impl fmt::Display for Trial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{:?}", self.case.name, self.remedy.map(|it| format!("{it} ")).unwrap_or_default(), self.start)
+    }
+}
+
+impl Trial {
+    /// Traces the job in the default mode until it ends. Returns the report, or what is wrong with its findings.
+    pub fn run(&self, seconds: u32) -> Result<Report, String> {
+        let (source, name) = (self.case.source().display().to_string(), self.case.name.to_owned());
+        let native = || compile("../cases/native.c", &["-g", "-O1", "-fno-builtin", "-fno-inline", "-pthread"]);
+        let mut command = match self.case.program {
+            Ml(environment) => vec![python(environment).ok_or("no environment")?.display().to_string(), source],
+            Native => vec![native().display().to_string(), name],
+            Plain => vec!["/usr/bin/python3".into(), source, name],
+        };
+        command.extend(["--seconds".into(), seconds.to_string()]);
+        match self.remedy {
+            Some(variable) if variable.contains('=') => drop(command.splice(0..0, ["env".into(), variable.into()])),
+            flag => command.extend(flag.map(String::from)),
+        }
+        let (mut tracer, _job) = match self.start {
+            Start::Launched => (Tracer::launch(&["--mode", "auto"], &command), None),
+            Start::Attached => {
+                let mut job = Job::spawn(Command::new(&command[0]).args(&command[1..]));
+                job.wait_for("ready");
+                (Tracer::attach(job.pid(), &["--mode", "auto"]), Some(job))
+            }
+        };
+        tracer.job.set_patience(Duration::from_secs(600));
+        let report = tracer.finish();
+        self.judge(&report).map(|()| report)
+    }
+
+    fn judge(&self, report: &Report) -> Result<(), String> {
+        let findings = report["findings"].as_array().expect("a list of findings");
+        let problems: Vec<_> = findings.iter().filter(|finding| finding["severity"] == "problem").collect();
+        let (wanted, notes) =
+            if self.remedy.is_some() { (&[][..], &[][..]) } else { (self.case.problems, self.case.notes) };
+        let is_late = |blame| matches!(blame, EarlyCulprit) && self.start == Start::Attached;
+        let fits = |finding: &Value, &(cause, blame): &(&str, Blame)| {
+            let line = self.case.line(blame).filter(|_| !is_late(blame));
+            finding["cause"] == cause && line.is_none_or(|line| self.blames(finding, line))
+        };
+        let is_right = problems.first().zip(wanted.first()).is_none_or(|(first, wanted)| fits(first, wanted))
+            && problems.iter().all(|problem| wanted.iter().any(|(cause, _)| problem["cause"] == *cause))
+            && wanted.iter().all(|wanted| problems.iter().any(|problem| fits(problem, wanted)))
+            && notes.iter().all(|note| is_late(note.1) || findings.iter().any(|finding| fits(finding, note)));
+        let told = findings.iter().map(|it| format!("\n    {} {}: {}", it["severity"], it["cause"], it["summary"]));
+        if is_right {
+            Ok(())
+        } else {
+            Err(format!("{} {}{}", report["verdict"], report["caveats"], told.collect::<String>()))
+        }
+    }
+
+    /// The innermost frame in the case's own file is at that line, or is a helper that the line called.
+    fn blames(&self, finding: &Value, line: u64) -> bool {
+        let file = self.case.source().file_name().expect("a file name").display().to_string();
+        let frames = finding["frames"].as_array().expect("a list of frames").iter();
+        let own = frames.filter(|frame| frame["file"].as_str().is_some_and(|path| path.ends_with(&file)));
+        own.into_iter().find(|frame| frame["function"] != "written").is_some_and(|frame| frame["line"] == line)
+    }
+}
+
+/// Most cases sleep between their steps, so several can run at once.
+pub fn in_parallel<T: Sync>(items: &[T], at_once: usize, work: impl Fn(&T) + Sync) {
+    let next = AtomicUsize::new(0);
+    std::thread::scope(|scope| {
+        for _ in 0..at_once {
+            scope.spawn(|| std::iter::from_fn(|| items.get(next.fetch_add(1, Relaxed))).for_each(&work));
+        }
+    });
+}

@@ -1,0 +1,51 @@
+//! Tells from the kernel's free counters whether a process has changed enough to be worth another survey.
+
+/// The floor is the lowest of this many readings, since a healthy job's size swings with each step.
+const READINGS: usize = 5;
+/// A floor this much of RSS above all earlier surveys is growth.
+const NEW_HIGH: f64 = 0.005;
+/// A move by this much, either way, is a new phase.
+const NEW_PHASE: f64 = 0.1;
+
+#[derive(Default)]
+pub struct Drift {
+    recent: Vec<u64>,
+    /// The floor at the last survey, and the highest at any.
+    surveyed: Option<u64>,
+    highest: u64,
+}
+
+impl Drift {
+    pub fn note_survey(&mut self) {
+        self.surveyed = self.recent.iter().min().copied();
+        self.highest = self.highest.max(self.surveyed.unwrap_or(0));
+    }
+
+    /// `size` is whatever grows when a survey would find more.
+    pub fn has_changed(&mut self, size: u64, rss: u64) -> bool {
+        self.recent.truncate(READINGS - 1);
+        self.recent.insert(0, size);
+        let floor = self.recent.iter().min().copied().unwrap_or(size);
+        let surveyed = *self.surveyed.get_or_insert(floor);
+        let above = floor.saturating_sub(self.highest.max(surveyed));
+        above as f64 > rss as f64 * NEW_HIGH || floor.abs_diff(surveyed) as f64 > rss as f64 * NEW_PHASE
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn surveys(size: impl Fn(u64) -> u64) -> usize {
+        let mut drift = Drift::default();
+        (0..200)
+            .filter(|&tick| drift.has_changed(size(tick), size(tick)).then(|| drift.note_survey()).is_some())
+            .count()
+    }
+
+    #[test]
+    fn a_slow_rise_asks_for_surveys_and_a_steady_swing_does_not() {
+        assert!(surveys(|tick| 10_000 + tick * 7919 % 800) <= 3);
+        assert!(surveys(|tick| 10_000 + tick * 7919 % 800 + tick * 10) >= 15);
+    }
+}

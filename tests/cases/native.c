@@ -139,7 +139,7 @@ static void load_same(int worker) {
 }
 
 static void load_different(int worker) {
-    data = random_data(malloc(TABLE), TABLE, worker);
+    data = random_data(malloc(TABLE), TABLE, 1000 + worker);
     written(malloc(TABLE), TABLE);
 }
 

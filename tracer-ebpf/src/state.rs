@@ -69,6 +69,9 @@ pub struct Process {
     /// A running mean of the time from an allocation's entry probe to its return probe, times [`CROSSING_SCALE`].
     /// That is one trap, as dear as traps are for this process at this moment.
     pub crossing: u64,
+    /// Allocating calls, the allocator's own among them: those that returned to a probe, and those only counted.
+    pub returned_calls: u64,
+    pub counted_calls: u64,
     /// How full its ring was when it last looked, and how many events it has sent.
     pub ring_unread: u64,
     pub sent: u64,

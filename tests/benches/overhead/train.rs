@@ -11,8 +11,12 @@ use crate::jobs::{cpu_seconds, peak_rss_mb};
 use crate::tools::Tool;
 use crate::{Results, rounds};
 
-/// The job prints a line for each.
-const STEPS_A_LINE: f64 = 100.0;
+/// Runs the job unchanged, but with a line for each step.
+const TELLING_STEPS: &str = "import runpy, sys
+from torch.optim.optimizer import register_optimizer_step_post_hook
+register_optimizer_step_post_hook(lambda *_: print('step', flush=True))
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name='__main__')";
 
 struct Trainer {
     pid: u32,
@@ -21,12 +25,14 @@ struct Trainer {
 
 impl Trainer {
     fn start(python: &Path) -> Self {
-        let mut job = Job::spawn(Command::new(python).arg(case("train.py")).args(["--steps", "1000000"]));
+        let mut job = Job::spawn(
+            Command::new(python).args(["-c", TELLING_STEPS]).arg(case("train.py")).args(["--steps", "1000000"]),
+        );
         job.wait_for("ready");
         let trainer = Self { pid: job.pid(), lines: Arc::new(Mutex::new(vec![Instant::now()])) };
         let lines = Arc::downgrade(&trainer.lines);
         std::thread::spawn(move || {
-            while let (_, Some(lines)) = (job.wait_for("t="), lines.upgrade()) {
+            while let (_, Some(lines)) = (job.wait_for("step"), lines.upgrade()) {
                 lines.lock().unwrap().push(Instant::now());
             }
         });
@@ -39,7 +45,7 @@ impl Trainer {
                 let lines = self.lines.lock().unwrap();
                 let next = lines.iter().position(|line| *line > time)?;
                 let part = (time - lines[next - 1]).div_duration_f64(lines[next] - lines[next - 1]);
-                Some((next as f64 + part) * STEPS_A_LINE)
+                Some(next as f64 + part)
             })
         };
         steps_at(end) - steps_at(start)
@@ -56,7 +62,7 @@ pub fn exact_mode() {
 
 /// Counted in exact mode.
 fn calls_a_step(trainer: &Trainer) -> f64 {
-    Sitting::take(Tool::Exact, trainer, 4).calls_a_step(trainer)
+    Sitting::take(Tool::Exact, trainer, 6).calls_a_step(trainer)
 }
 
 /// One tool on one trainer for a while.

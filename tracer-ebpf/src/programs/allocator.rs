@@ -89,6 +89,15 @@ fn allocator_return(context: RetProbeContext) -> u32 {
     0
 }
 
+/// The cheapest way to see how fast a process allocates.
+#[uprobe]
+fn count_call(_context: ProbeContext) -> u32 {
+    if let Some(process) = current_process() {
+        process.counted_calls += 1;
+    }
+    0
+}
+
 /// Does nothing but count: for trying out how this kernel's probes behave.
 #[uprobe]
 fn trial(_context: ProbeContext) -> u32 {
@@ -186,6 +195,7 @@ pub fn leave<const NOT_GLIBC: bool>(registers: &Registers) -> Option<()> {
     let (stack, result) = (registers.stack_at_entry(), registers.result());
     let (tgid, tid) = current_ids();
     let process = value(PROCESSES.get_ptr_mut(tgid))?;
+    process.returned_calls += 1;
     process.probe_hits += 1;
     let Thread { calls: Calls(calls), stopwatch, open, .. } = value(THREADS.get_ptr_mut(tid))?;
     let place = calls.iter_mut().find(|call| call.stack == stack)?;

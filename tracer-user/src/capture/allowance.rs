@@ -3,20 +3,27 @@
 //! The process earns time for probes as it runs, and spends it on each hit. While it has some left it is probed, so
 //! a quiet process always is. A busy one rests until it has earned a window's worth, and if it has calmed down by
 //! then, that window never closes.
+//!
+//! A window slows the process to half its speed and sees less than one training step, so it gives a poor rate. In
+//! every other pause, therefore, the calls are *counted* for a while, with one trap each and nothing else done.
 
 use crate::ledger::SAMPLE_FADE;
 
 /// What a process can save up, as this much time's earnings. It decides how large a burst is still traced whole.
 const SAVINGS_NS: f64 = 4e9;
-/// A window costs about this much time's earnings, within the bounds below. Few long windows give better estimates
-/// than many short ones, each of which cuts a training step somewhere.
-const CYCLE_NS: f64 = 1.6e9;
-/// A window is closed early once it has run up a debt of this many windows.
+/// A window and a count cost about this much time's earnings each, within the bounds below.
+const WINDOW_NS: f64 = 0.9e9;
+const COUNT_NS: f64 = 2.2e9;
+/// Setting and removing probes costs something too, so very short ones are wasteful.
+const LEAST_COST_NS: f64 = 3e6;
+const MOST_COST_NS: f64 = 80e6;
+/// Either is ended early once it has run up a debt of this many times its cost.
 const MOST_DEBT: f64 = 1.5;
-/// Setting and removing probes costs something too, so very short windows are wasteful.
-const LEAST_WINDOW_NS: f64 = 3e6;
-const MOST_WINDOW_NS: f64 = 60e6;
+/// A count of a process that has gone quiet or to sleep ends after this long.
+const LONGEST_COUNT_NS: u64 = 1_000_000_000;
 const LEAST_SAMPLE_NS: u64 = 500_000_000;
+/// The share of the time that it runs is a mean over this long.
+const BUSY_NS: f64 = 1.6e9;
 /// The program's own part of its CPU time is taken to be at least this, since the probes' part is only estimated.
 const LEAST_WORK: f64 = 0.05;
 
@@ -26,6 +33,8 @@ pub struct Reading {
     pub time_ns: u64,
     pub cpu_ns: u64,
     pub probes_ns: f64,
+    /// Allocating calls that a window or a count has seen.
+    pub calls: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -38,11 +47,11 @@ pub struct Income {
 
 impl Income {
     pub fn savings_ns(self) -> f64 {
-        (self.rate * self.fair_share * SAVINGS_NS).max(LEAST_WINDOW_NS * 2.0)
+        (self.rate * self.fair_share * SAVINGS_NS).max(LEAST_COST_NS * 1.5)
     }
 
-    fn window_ns(self) -> f64 {
-        (self.rate * self.fair_share * CYCLE_NS).clamp(LEAST_WINDOW_NS, MOST_WINDOW_NS)
+    fn earned_in(self, time_ns: f64) -> f64 {
+        (self.rate * self.fair_share * time_ns).clamp(LEAST_COST_NS, MOST_COST_NS)
     }
 }
 
@@ -52,40 +61,79 @@ pub enum Verdict {
     /// It is calm, so what it did before is no guide to a pause that may come.
     BeginSample,
     Rest,
+    BeginCount,
+    EndCount,
     Wake,
+}
+
+/// What happened between two readings, or in several such stretches, the older ones faded.
+#[derive(Clone, Copy, Default)]
+struct Stretch {
+    cpu_ns: f64,
+    probes_ns: f64,
+    calls: f64,
+}
+
+impl Stretch {
+    fn between(start: Reading, end: Reading) -> Self {
+        let cpu_ns = end.cpu_ns.saturating_sub(start.cpu_ns) as f64;
+        Self { cpu_ns, probes_ns: end.probes_ns - start.probes_ns, calls: end.calls.saturating_sub(start.calls) as f64 }
+    }
+
+    /// CPU time without what the probes took: a clock that measures the program's progress. The kernel's figure lags
+    /// by up to a tick, so the floor is put under sums only.
+    fn work_ns(self) -> f64 {
+        (self.cpu_ns - self.probes_ns).max(self.cpu_ns.max(self.probes_ns) * LEAST_WORK)
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            cpu_ns: self.cpu_ns + other.cpu_ns,
+            probes_ns: self.probes_ns + other.probes_ns,
+            calls: self.calls + other.calls,
+        }
+    }
+
+    fn faded(self) -> Self {
+        let [cpu_ns, probes_ns, calls] = [self.cpu_ns, self.probes_ns, self.calls].map(|figure| figure * SAMPLE_FADE);
+        Self { cpu_ns, probes_ns, calls }
+    }
 }
 
 #[derive(Default)]
 pub struct Allowance {
     pub balance_ns: f64,
-    last: Reading,
-    /// CPU time without what the probes took: a clock that measures the program's progress.
-    work_ns: f64,
     /// The share of the time that it has run lately.
-    busy: f64,
-    /// Where the present stretch of probing began.
-    start: Mark,
+    pub busy: f64,
+    last: Reading,
+    /// Where the present stretch of probing began, and the balance then.
+    start: (Reading, f64),
     /// A window's length in work is fixed before it opens. If it closed whenever its money ran out, it would always
     /// end in a burst of calls, and the estimates would be too high.
     window_work_ns: Option<f64>,
-    /// Work and cost of the recent windows, the older ones faded.
-    sample: (f64, f64),
+    /// The recent windows, and the recent counts.
+    sample: Stretch,
+    counted: Stretch,
     /// Work done before there was any sample to estimate it from. The next pause takes it on.
     unsampled_ns: f64,
     pause: Option<Pause>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Mark {
-    reading: Reading,
-    work_ns: f64,
-    balance_ns: f64,
+    counted_in_last_pause: bool,
 }
 
 struct Pause {
-    work_ns: f64,
+    start: Reading,
+    earlier_work_ns: f64,
     /// Drawn at random, so that windows do not beat against the program's own rhythm.
-    windows_to_save: f64,
+    share_to_save: f64,
+    count: Count,
+}
+
+#[derive(Clone, Copy)]
+enum Count {
+    Due,
+    /// Since when, and for how much work.
+    Running(Reading, f64),
+    NotDue,
 }
 
 impl Allowance {
@@ -95,60 +143,110 @@ impl Allowance {
 
     pub fn account(&mut self, reading: Reading, income: Income) -> Verdict {
         let elapsed_ns = reading.time_ns.saturating_sub(self.last.time_ns) as f64;
-        let cpu_ns = reading.cpu_ns.saturating_sub(self.last.cpu_ns) as f64;
-        let spent_ns = reading.probes_ns - self.last.probes_ns;
-        self.last = reading;
-        self.work_ns += (cpu_ns - spent_ns).max(cpu_ns * LEAST_WORK);
-        self.busy += (cpu_ns - self.busy * elapsed_ns) / elapsed_ns.max(CYCLE_NS);
+        let step = Stretch::between(std::mem::replace(&mut self.last, reading), reading);
+        self.busy += (step.cpu_ns - self.busy * elapsed_ns) / elapsed_ns.max(BUSY_NS);
         // Threads that run at once earn as one, in case all the calls are on the one that the others wait for.
         let income = Income { fair_share: self.busy.clamp(income.fair_share, 1.0), ..income };
-        let (most_ns, window_ns) = (income.savings_ns(), income.window_ns());
-        self.balance_ns = (self.balance_ns + income.rate * income.fair_share * elapsed_ns - spent_ns).min(most_ns);
-
-        if let Some(pause) = &self.pause {
-            let has_saved = self.balance_ns >= (window_ns * pause.windows_to_save).min(most_ns);
-            return if has_saved { Verdict::Wake } else { Verdict::GoOn };
+        let earned_ns = income.rate * income.fair_share * elapsed_ns;
+        self.balance_ns = (self.balance_ns + earned_ns - step.probes_ns).min(income.savings_ns());
+        match &self.pause {
+            Some(pause) => self.judge_pause(pause, income),
+            None => self.judge_window(income),
         }
-        let is_calm = self.balance_ns >= self.start.balance_ns.min(most_ns);
+    }
+
+    fn judge_pause(&self, pause: &Pause, income: Income) -> Verdict {
+        let has_saved =
+            |time_ns| self.balance_ns >= (income.earned_in(time_ns) * pause.share_to_save).min(income.savings_ns());
+        match pause.count {
+            Count::Due if has_saved(COUNT_NS) => Verdict::BeginCount,
+            Count::NotDue if has_saved(WINDOW_NS) => Verdict::Wake,
+            Count::Running(start, planned_ns)
+                if Stretch::between(start, self.last).work_ns() >= planned_ns
+                    || self.balance_ns < -income.earned_in(COUNT_NS) * MOST_DEBT
+                    || self.last.time_ns >= start.time_ns + LONGEST_COUNT_NS =>
+            {
+                Verdict::EndCount
+            }
+            _ => Verdict::GoOn,
+        }
+    }
+
+    fn judge_window(&self, income: Income) -> Verdict {
+        let (start, balance_ns) = self.start;
+        let is_calm = self.balance_ns >= balance_ns.min(income.savings_ns());
         let is_over = match self.window_work_ns {
-            Some(planned_ns) if self.work_ns - self.start.work_ns >= planned_ns => !is_calm,
-            Some(_) => self.balance_ns < -window_ns * MOST_DEBT,
+            Some(planned_ns) if Stretch::between(start, self.last).work_ns() >= planned_ns => !is_calm,
+            Some(_) => self.balance_ns < -income.earned_in(WINDOW_NS) * MOST_DEBT,
             None => self.balance_ns <= 0.0,
         };
         match is_over {
             true => Verdict::Rest,
-            false if is_calm && reading.time_ns >= self.start.reading.time_ns + LEAST_SAMPLE_NS => Verdict::BeginSample,
+            false if is_calm && self.last.time_ns >= start.time_ns + LEAST_SAMPLE_NS => Verdict::BeginSample,
             false => Verdict::GoOn,
         }
     }
 
     pub fn begin_sample(&mut self) {
-        self.start = Mark { reading: self.last, work_ns: self.work_ns, balance_ns: self.balance_ns };
-        (self.sample, self.unsampled_ns, self.window_work_ns, self.pause) = Default::default();
+        self.start = (self.last, self.balance_ns);
+        (self.sample, self.counted, self.counted_in_last_pause) = Default::default();
+        (self.unsampled_ns, self.window_work_ns, self.pause) = Default::default();
     }
 
     /// Ends a pause.
     pub fn begin_window(&mut self) {
-        let (work_ns, cost_ns) = self.sample;
-        let unsampled_ns = self.pause.as_ref().filter(|_| work_ns == 0.0).map(|pause| self.work_ns - pause.work_ns);
-        self.begin_sample();
-        self.unsampled_ns = unsampled_ns.unwrap_or(0.0);
-        self.sample = (work_ns * SAMPLE_FADE, cost_ns * SAMPLE_FADE);
-        self.window_work_ns = (cost_ns > 0.0).then(|| self.balance_ns.min(MOST_WINDOW_NS) * work_ns / cost_ns);
+        let (sample, unseen_ns) = (self.sample, self.unseen_work_ns().unwrap_or(0.0));
+        self.unsampled_ns = if sample.work_ns() == 0.0 { unseen_ns } else { 0.0 };
+        (self.start, self.sample, self.pause) = ((self.last, self.balance_ns), sample.faded(), None);
+        let affordable_ns = self.balance_ns.min(MOST_COST_NS);
+        self.window_work_ns = (sample.probes_ns > 0.0).then(|| affordable_ns * sample.work_ns() / sample.probes_ns);
     }
 
     /// `luck` lies between 0 and 1.
     pub fn begin_pause(&mut self, luck: f64) {
-        self.sample.0 += self.work_ns - self.start.work_ns;
-        self.sample.1 += self.last.probes_ns - self.start.reading.probes_ns;
-        let work_ns = self.work_ns - std::mem::take(&mut self.unsampled_ns);
-        self.pause = Some(Pause { work_ns, windows_to_save: 0.7 + luck * 0.6 });
+        self.sample = self.sample.plus(Stretch::between(self.start.0, self.last));
+        self.counted_in_last_pause = !self.counted_in_last_pause && self.sample.calls > 0.0;
+        self.pause = Some(Pause {
+            start: self.last,
+            earlier_work_ns: std::mem::take(&mut self.unsampled_ns),
+            share_to_save: 0.7 + luck * 0.6,
+            count: if self.counted_in_last_pause { Count::Due } else { Count::NotDue },
+        });
     }
 
-    /// The work done in the present pause, in thousandths of that in the sample before it.
+    /// `call_ns` is what each counted call will cost.
+    pub fn begin_count(&mut self, call_ns: f64) {
+        let planned_ns = self.balance_ns.min(MOST_COST_NS) / (self.calls_for_work() * call_ns);
+        if let Some(pause) = &mut self.pause {
+            pause.count = Count::Running(self.last, planned_ns);
+        }
+    }
+
+    /// Also for a count that could not be begun.
+    pub fn end_count(&mut self) {
+        let count = self.pause.as_mut().map(|pause| std::mem::replace(&mut pause.count, Count::NotDue));
+        if let Some(Count::Running(start, _)) = count {
+            self.counted = self.counted.faded().faded().plus(Stretch::between(start, self.last));
+        }
+    }
+
+    fn calls_for_work(&self) -> f64 {
+        let best = if self.counted.cpu_ns > 0.0 { self.counted } else { self.sample };
+        best.calls / best.work_ns().max(1.0)
+    }
+
+    fn unseen_work_ns(&self) -> Option<f64> {
+        self.pause.as_ref().map(|pause| pause.earlier_work_ns + Stretch::between(pause.start, self.last).work_ns())
+    }
+
+    /// The calls made in the present pause, in thousandths of those in the sample before it.
     pub fn unseen_thousandths(&self) -> Option<u64> {
-        let pause = self.pause.as_ref().filter(|_| self.sample.0 > 0.0)?;
-        Some(((self.work_ns - pause.work_ns) / self.sample.0 * 1000.0) as u64)
+        let work_ns = self.unseen_work_ns().filter(|_| self.sample.work_ns() > 0.0)?;
+        let times = match self.sample.calls > 0.0 {
+            true => work_ns * self.calls_for_work() / self.sample.calls,
+            false => work_ns / self.sample.work_ns(),
+        };
+        Some((times * 1000.0) as u64)
     }
 }
 
@@ -157,8 +255,9 @@ mod tests {
     use super::*;
 
     const INCOME: Income = Income { rate: 0.02, fair_share: 1.0 };
-    const TICK_NS: f64 = 1e7;
+    const TICK_NS: f64 = 5e6;
     const CALL_NS: f64 = 1000.0;
+    const COUNTED_CALL_NS: f64 = 250.0;
 
     /// A program that always runs, and makes a given number of calls for each second of its own work.
     #[derive(Default)]
@@ -166,6 +265,9 @@ mod tests {
         allowance: Allowance,
         reading: Reading,
         resting: bool,
+        counting: bool,
+        /// By this share, probes cost more than they are thought to.
+        misjudged: f64,
         pauses: u32,
         calls: f64,
         estimate: f64,
@@ -174,16 +276,21 @@ mod tests {
 
     impl Simulation {
         fn run(&mut self, seconds: u32, calls_per_second: f64) {
-            for _ in 0..seconds * 100 {
-                let cost_ns = if self.resting { 0.0 } else { CALL_NS };
-                let calls = TICK_NS / (1e9 / calls_per_second + cost_ns);
+            for _ in 0..seconds * 200 {
+                let cost_ns = match (self.resting, self.counting) {
+                    (false, _) => CALL_NS,
+                    (true, true) => COUNTED_CALL_NS,
+                    (true, false) => 0.0,
+                };
+                let calls = (TICK_NS / (1e9 / calls_per_second + cost_ns * (1.0 + self.misjudged))).round();
                 self.calls += calls;
                 if !self.resting {
                     (self.estimate, self.sample) = (self.estimate + calls, self.sample + calls);
                 }
                 let time_ns = self.reading.time_ns + TICK_NS as u64;
-                self.reading =
-                    Reading { time_ns, cpu_ns: time_ns, probes_ns: self.reading.probes_ns + calls * cost_ns };
+                let (probes_ns, seen) =
+                    (self.reading.probes_ns + calls * cost_ns, if cost_ns > 0.0 { calls } else { 0.0 });
+                self.reading = Reading { time_ns, cpu_ns: time_ns, probes_ns, calls: self.reading.calls + seen as u64 };
                 self.obey();
             }
         }
@@ -199,6 +306,14 @@ mod tests {
                 Verdict::BeginSample => {
                     self.allowance.begin_sample();
                     self.sample = 0.0;
+                }
+                Verdict::BeginCount => {
+                    self.allowance.begin_count(COUNTED_CALL_NS);
+                    self.counting = true;
+                }
+                Verdict::EndCount => {
+                    self.allowance.end_count();
+                    self.counting = false;
                 }
                 Verdict::Wake => {
                     self.estimate += self.sample * self.allowance.unseen_thousandths().unwrap() as f64 / 1000.0;
@@ -239,10 +354,19 @@ mod tests {
     }
 
     #[test]
+    fn a_misjudged_price_hardly_moves_the_estimate() {
+        for misjudged in [-0.2, 0.2] {
+            let mut job = Simulation { misjudged, ..simulation() };
+            job.run(600, 1_000_000.0);
+            assert!((job.estimate / job.calls - 1.0).abs() < 0.06, "{misjudged}: {}", job.estimate / job.calls);
+        }
+    }
+
+    #[test]
     fn after_a_storm_it_is_probed_continuously_again() {
         let mut job = simulation();
         job.run(10, 1_000_000.0);
-        job.run(3, 1000.0);
+        job.run(5, 1000.0);
         let pauses = job.pauses;
         job.run(100, 1000.0);
         assert!(pauses > 0 && job.pauses == pauses && !job.resting);

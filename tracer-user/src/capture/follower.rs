@@ -257,7 +257,7 @@ impl Follower {
         if process.python.is_some() {
             self.kernel.set_python(process.image, None);
         }
-        self.pacing.retire(&process.pace);
+        self.pacing.retire(&mut process.pace, &mut self.kernel);
         // A dead process's probes slow every other user of those probes until they are closed.
         self.kernel.prober.close(process.probing.take_links());
         self.tell(serial, time_ns, Change::Exited { status, oom_killed });

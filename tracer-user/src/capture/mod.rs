@@ -5,6 +5,7 @@ mod allowance;
 mod audit;
 pub mod binary;
 mod crowd;
+
 mod fault_windows;
 pub mod files;
 pub mod floor;
@@ -19,6 +20,7 @@ mod pacing;
 mod price;
 mod probing;
 mod reader;
+mod saturation;
 pub mod survey;
 mod symbols;
 pub mod target;
@@ -65,9 +67,9 @@ pub struct Settings {
 
 pub static CPUS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
-/// How the budget is shared out. A third is left for what the estimates miss.
+/// How the budget is shared out. The rest is for stacks, and for what the estimates miss.
 pub mod share {
-    pub const PROBES: f64 = 0.35;
+    pub const PROBES: f64 = 0.4;
     pub const FAULT_HOOKS: f64 = 0.15;
     pub const SURVEYS: f64 = 0.15;
 }

@@ -6,9 +6,10 @@ use nix::unistd::Pid;
 
 use super::allowance::{Allowance, Income, Reading, Verdict};
 use super::follower::Follower;
-use super::kernel::Kernel;
+use super::kernel::{Kernel, Links};
 use super::news::{Change, News};
 use super::price::Price;
+use super::saturation::Saturation;
 use super::{CPUS, Settings, luck, now_ns, share, target};
 use crate::snapshot::Mode;
 
@@ -22,13 +23,16 @@ const MOST_WAKING: usize = 4;
 const NEW_WINDOW_NS: u64 = 200_000_000;
 const USUAL_BUDGET: f64 = 0.05;
 const FULL_RATE_SECONDS: f64 = 20.0;
-const LEAST_RATE_SHARE: f64 = 0.3;
+const LEAST_RATE_SHARE: f64 = 0.5;
 const SHORT_TICK_MS: u8 = 5;
 const LONG_TICK_MS: u8 = 50;
 
 pub(super) struct Pacing {
     mode: Mode,
+    budget: f64,
+    /// The part of that which probes may take now.
     rate: f64,
+    saturation: Saturation,
     /// Measured when probes are first needed.
     price: Option<Price>,
     started_ns: u64,
@@ -44,7 +48,11 @@ pub(super) struct Pace {
     allowance: Allowance,
     /// What it drew from the nursery.
     loan_ns: f64,
+    /// The probes of a count that is under way.
+    counting: Option<Links>,
     hits: u64,
+    counted: u64,
+    counted_call_ns: f64,
     probes_ns: f64,
     stack_ns: u64,
     idle_stack_ns: u64,
@@ -56,12 +64,15 @@ impl Pace {
     pub fn new(pid: u32, time_ns: u64, forked: bool) -> Self {
         let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).ok();
         let cpu_ns = if forked { 0 } else { cpu_ns(clock).unwrap_or(0) };
-        let allowance = Allowance::new(Reading { time_ns, cpu_ns, probes_ns: 0.0 });
+        let allowance = Allowance::new(Reading { time_ns, cpu_ns, ..Reading::default() });
         Self {
             clock,
             allowance,
             loan_ns: 0.0,
+            counting: None,
             hits: 0,
+            counted: 0,
+            counted_call_ns: 0.0,
             probes_ns: 0.0,
             stack_ns: 0,
             idle_stack_ns: 0,
@@ -79,7 +90,18 @@ impl Pacing {
     pub fn new(kernel: &mut Kernel, settings: &Settings) -> Self {
         let (mode, rate) = (settings.mode, settings.budget * share::PROBES);
         let (started_ns, ticked_ns) = (now_ns(), now_ns());
-        let mut pacing = Self { mode, rate, price: None, started_ns, nursery_ns: 0.0, ticked_ns, due_ns: 0, probed: 0 };
+        let mut pacing = Self {
+            mode,
+            budget: settings.budget,
+            rate,
+            saturation: Saturation::default(),
+            price: None,
+            started_ns,
+            nursery_ns: 0.0,
+            ticked_ns,
+            due_ns: 0,
+            probed: 0,
+        };
         pacing.nursery_ns = pacing.nursery_size_ns();
         pacing.try_probes(kernel);
         pacing.ration_stacks(kernel, 1);
@@ -99,8 +121,8 @@ impl Pacing {
         // A long trace gathers enough samples at a lower rate.
         let ease = (FULL_RATE_SECONDS / age_s).clamp(LEAST_RATE_SHARE, 1.0);
         let (allocations, system_calls, faults) =
-            if self.mode == Mode::Exact { (500.0, 2000.0, 300.0) } else { (150.0, 100.0 * ease, 120.0 * ease) };
-        let scale = self.rate / (USUAL_BUDGET * share::PROBES) * (8.0 / processes.max(1) as f64).clamp(0.04, 1.0);
+            if self.mode == Mode::Exact { (500.0, 2000.0, 300.0) } else { (150.0, 60.0 * ease, 80.0 * ease) };
+        let scale = self.budget / USUAL_BUDGET * (8.0 / processes.max(1) as f64).clamp(0.04, 1.0);
         let share = |usual: f64| (usual * scale).ceil() as u64;
         kernel.tune(tuning::ALLOCATION_STACKS, share(allocations));
         kernel.tune(tuning::SYSTEM_CALL_STACKS, share(system_calls));
@@ -116,7 +138,8 @@ impl Pacing {
     }
 
     /// A short-lived process gives back what it has not spent.
-    pub fn retire(&mut self, pace: &Pace) {
+    pub fn retire(&mut self, pace: &mut Pace, kernel: &mut Kernel) {
+        kernel.prober.close(pace.counting.take().unwrap_or_default());
         self.nursery_ns += pace.allowance.balance_ns.min(pace.loan_ns);
     }
 }
@@ -167,6 +190,8 @@ impl Follower {
         pacing.probed = self.processes.values().filter(|process| !process.probing.is_resting()).count();
 
         let savings_ns = pacing.income(self.processes.len()).savings_ns();
+        let busy = self.processes.values().map(|process| process.pace.allowance.busy);
+        pacing.rate = pacing.saturation.rate_for_probes(pacing.budget, time_ns, busy);
         let (mut waking, mut waiting, mut in_a_hurry) = (0, Vec::new(), false);
         for serial in self.processes.keys().copied().collect::<Vec<_>>() {
             let Some((verdict, was_busy)) = self.judge(serial, time_ns) else { continue };
@@ -181,8 +206,11 @@ impl Follower {
                 Verdict::GoOn => {}
                 Verdict::BeginSample => self.begin_sample(serial, time_ns),
                 Verdict::Rest => self.pause(serial, time_ns).unwrap_or_default(),
+                Verdict::BeginCount => self.begin_count(serial).unwrap_or_default(),
+                Verdict::EndCount => self.end_count(serial).unwrap_or_default(),
                 Verdict::Wake => waiting.push((process.pace.woke_ns, serial)),
             }
+            in_a_hurry |= self.processes.get(&serial).is_some_and(|process| process.pace.counting.is_some());
         }
         in_a_hurry |= self.wake_in_turn(waiting, waking, time_ns);
         let tick_ms = if in_a_hurry && self.pacing.mode == Mode::Auto { SHORT_TICK_MS } else { LONG_TICK_MS };
@@ -196,7 +224,8 @@ impl Follower {
         let rest_ns = self.processes.len() as u64 * 1_000_000 + 40_000_000;
         let process = self.processes.get(&serial)?;
         let resting = process.probing.is_resting();
-        if resting && self.pacing.mode != Mode::Exact && time_ns < process.pace.read_ns + rest_ns {
+        let counting = process.pace.counting.is_some();
+        if resting && !counting && self.pacing.mode != Mode::Exact && time_ns < process.pace.read_ns + rest_ns {
             return None;
         }
         let balance_ns = process.pace.allowance.balance_ns;
@@ -204,6 +233,7 @@ impl Follower {
         let was_busy = self.processes[&serial].pace.allowance.balance_ns < balance_ns;
         Some(match (self.pacing.mode, verdict) {
             (Mode::Auto, _) => (verdict, was_busy),
+            _ if counting => (Verdict::EndCount, false),
             (Mode::Exact, _) if resting => (Verdict::Wake, false),
             (Mode::Light, _) if !resting => (Verdict::Rest, false),
             (Mode::Exact, _) => {
@@ -222,14 +252,23 @@ impl Follower {
         let process = self.processes.get_mut(&serial)?;
         let (pace, counts) = (&mut process.pace, self.kernel.process(process.key).filter(|it| it.serial == serial)?);
         let crossing_ns = (counts.crossing / CROSSING_SCALE) as f64;
-        let hit_ns = self.pacing.price.map_or(0.0, |price| price.hit_ns(crossing_ns, others, process.python.is_some()));
+        let (hit_ns, counted_call_ns) =
+            self.pacing.price.map_or((0.0, 0.0), |price| price.of(crossing_ns, others, process.python.is_some()));
         let hits = counts.probe_hits.saturating_sub(std::mem::replace(&mut pace.hits, counts.probe_hits));
+        let counted = counts.counted_calls.saturating_sub(std::mem::replace(&mut pace.counted, counts.counted_calls));
+        pace.counted_call_ns = counted_call_ns;
+        pace.probes_ns += counted as f64 * counted_call_ns;
         let stack_ns = counts.stack_ns.saturating_sub(std::mem::replace(&mut pace.stack_ns, counts.stack_ns));
         // Stacks of system calls and faults are taken in any mode, and have limits of their own.
         pace.probes_ns += hits as f64 * hit_ns + if hits > 0 { stack_ns as f64 } else { 0.0 };
         pace.idle_stack_ns += if hits > 0 { 0 } else { stack_ns };
         pace.read_ns = now_ns();
-        let reading = Reading { time_ns: pace.read_ns, cpu_ns: cpu_ns(pace.clock)?, probes_ns: pace.probes_ns };
+        let reading = Reading {
+            time_ns: pace.read_ns,
+            cpu_ns: cpu_ns(pace.clock)?,
+            probes_ns: pace.probes_ns,
+            calls: counts.returned_calls + counts.counted_calls,
+        };
         Some(pace.allowance.account(reading, income))
     }
 
@@ -258,6 +297,27 @@ impl Follower {
             }
         }
         !waiting.is_empty()
+    }
+
+    fn begin_count(&mut self, serial: u32) -> Option<()> {
+        let process = self.processes.get_mut(&serial)?;
+        let Some(links) = process.probing.count_calls(&mut self.kernel) else {
+            process.pace.allowance.end_count();
+            return None;
+        };
+        process.pace.counting = Some(links);
+        self.read(serial);
+        let pace = &mut self.processes.get_mut(&serial)?.pace;
+        pace.allowance.balance_ns -= SETTING_NS;
+        pace.allowance.begin_count(pace.counted_call_ns);
+        Some(())
+    }
+
+    fn end_count(&mut self, serial: u32) -> Option<()> {
+        let pace = &mut self.processes.get_mut(&serial)?.pace;
+        pace.allowance.end_count();
+        self.kernel.prober.close(pace.counting.take()?);
+        Some(())
     }
 
     fn begin_sample(&mut self, serial: u32, time_ns: u64) {

@@ -6,7 +6,7 @@
 /// A malloc and a free cross into the kernel three times for two calls, and run our programs besides.
 const HIT_OVER_CROSSING: f64 = 1.78;
 /// An interpreter also runs slower between the traps, which drive it out of the caches and the branch predictor.
-const IN_PYTHON: f64 = 1.25;
+const IN_PYTHON: f64 = 1.15;
 /// For a process that has had no call timed: our programs over the trial's, and each other probed process's share.
 const HIT_OVER_TRIAL: f64 = 1.25;
 const SHARE_OF_EACH_OTHER: f64 = 1.0 / 28.0;
@@ -22,12 +22,13 @@ impl Price {
         Self { trial_ns }
     }
 
-    /// `crossing_ns` is 0 until it is known.
-    pub fn hit_ns(self, crossing_ns: f64, others_probed: usize, is_python: bool) -> f64 {
+    /// The price of a hit in a window, and of a call that is only counted. `crossing_ns` is 0 until it is known.
+    pub fn of(self, crossing_ns: f64, others_probed: usize, is_python: bool) -> (f64, f64) {
         let modelled_ns = self.trial_ns * HIT_OVER_TRIAL * (1.0 + others_probed as f64 * SHARE_OF_EACH_OTHER);
+        let crossing_ns = if crossing_ns > 0.0 { crossing_ns } else { modelled_ns / HIT_OVER_CROSSING };
         // Where an entry probe has to be single-stepped, the crossing holds most of a pair's cost and not a third.
-        let timed_ns = (crossing_ns * HIT_OVER_CROSSING).min(crossing_ns + modelled_ns);
-        let hit_ns = if crossing_ns > 0.0 { timed_ns } else { modelled_ns };
-        if is_python { hit_ns * IN_PYTHON } else { hit_ns }
+        let hit_ns = (crossing_ns * HIT_OVER_CROSSING).min(crossing_ns + modelled_ns);
+        let slower = if is_python { IN_PYTHON } else { 1.0 };
+        (hit_ns * slower, crossing_ns * slower)
     }
 }

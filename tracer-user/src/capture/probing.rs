@@ -150,6 +150,13 @@ impl Probing {
         Ok(())
     }
 
+    /// Has the calls of a resting process counted for as long as the links live.
+    pub fn count_calls(&self, kernel: &mut Kernel) -> Option<Links> {
+        let scope = if self.anchor == self.pid { Scope::Process(self.pid) } else { Scope::ProcessOf(self.anchor) };
+        let mapped = self.libraries.iter().filter(|it| it.mapped_ns.is_some()).map(|it| &it.binary);
+        mapped.map(|binary| kernel.count_calls(&binary.image.open_path(), probes_of(binary), scope).ok()).collect()
+    }
+
     /// When its calls began to be seen, and whether any could have been made before that.
     fn probed_since(&self) -> Option<(u64, bool)> {
         let mapped = || self.libraries.iter().filter(|library| library.mapped_ns.is_some());

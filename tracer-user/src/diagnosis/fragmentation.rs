@@ -96,7 +96,7 @@ fn describe(case: &Case, group: &Together<Pinned>) -> Finding {
         (None, None) => "small blocks".into(),
     };
     let (free, who) = (size(group.bytes()), case.who(&finding.processes));
-    finding.summary = format!("No leak: {free} is free inside {heap} of {who}{growing}, and {whose} pin it.");
+    finding.summary = format!("{free} is free inside {heap} of {who}{growing}, but {whose} pin it.");
     finding.evidence = evidence(case, subject, seen, *bytes);
     let pinner = |(_, stack, pins): &(Line, StackId, Pins)| Related { part: pins_in_words(pins), stack: *stack };
     finding.related = seen

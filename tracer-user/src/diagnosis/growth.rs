@@ -130,10 +130,10 @@ pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
         let rise = trend::trend_until(course.within(&subject.during_ns), subject.least_rise(), subject.teardown_ns)
             .rising()?;
         let sites = course.gainers(case.snapshot, &rise.during_ns, measure);
-        let shrinking: f64 = courses.iter().map(|other| lasting_fall(other, &rise.during_ns)).sum();
+        let shrinking: f64 = courses.iter().map(|other| lasting_fall(other, &rise)).sum();
         let older_freed = subject.gain(&rise.during_ns, |figures| Some(figures.calls?.unmatched_frees))?;
         let is_new = shrinking < rise.per_second / 2.0 && older_freed < new_blocks(case, &sites, &rise.during_ns) / 2.0;
-        (is_new && subject.coverage(&rise.during_ns) >= NEARLY_ALL).then(|| {
+        (is_new && could_hide(subject, &rise) && subject.coverage(&rise.during_ns) >= NEARLY_ALL).then(|| {
             let grower = Grower { line: course.line, per_second: rise.per_second, source: Source::Allocations, sites };
             (rise, grower)
         })
@@ -142,9 +142,18 @@ pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
 }
 
 /// In bytes a second.
-fn lasting_fall(course: &Course, during_ns: &Range<u64>) -> f64 {
-    let series = course.within(during_ns);
-    if series.windows(2).all(|pair| pair[1].1 <= pair[0].1) { -trend::rate(series) } else { 0.0 }
+fn lasting_fall(course: &Course, rise: &Rise) -> f64 {
+    let mirrored: Vec<_> = course.within(&rise.during_ns).iter().map(|&(time_ns, bytes)| (time_ns, -bytes)).collect();
+    trend::trend(&mirrored, rise.bytes() / 20.0).rising().map_or(0.0, |fall| fall.per_second)
+}
+
+/// Whether the process's size or its heap moved enough at all to hold the rise.
+fn could_hide(subject: &Subject, rise: &Rise) -> bool {
+    let sizes = [subject.series(|it| it.memory.rss), subject.surveyed(|it| Some(it.census?.held()))];
+    sizes.iter().any(|series| {
+        let sizes = trend::within(series, &rise.during_ns).iter().skip(1).map(|point| point.1);
+        sizes.clone().fold(0.0, f64::max) - sizes.fold(f64::MAX, f64::min) >= rise.bytes() / 2.0
+    })
 }
 
 /// The rise in the live blocks of some sites.

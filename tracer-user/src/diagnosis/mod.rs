@@ -82,7 +82,6 @@ fn caveats(case: &Case, findings: &[Finding]) -> Vec<String> {
     };
     let levelling =
         told(levelling, "but ever more slowly, like a cache that is filling. Trace for longer to see it stop.");
-    let unexplained =
-        told(unexplained, "in imports or in free space that its heap may yet reuse. Trace for longer to tell.");
+    let unexplained = told(unexplained, "as free space that its heap may yet reuse. Trace for longer to tell.");
     levelling.into_iter().chain(unexplained).collect()
 }

@@ -32,7 +32,10 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Sighting<'a, Holdin
         subject.during_ns.start.midpoint(subject.during_ns.end).midpoint(subject.during_ns.end)..subject.during_ns.end;
     let kept = |course: &Course| {
         let series = trend::before_teardown(course.within(&late_ns), subject.teardown_ns);
-        series.iter().map(|point| point.1).reduce(f64::min).unwrap_or(0.0)
+        let least = series.iter().map(|point| point.1).reduce(f64::min).unwrap_or(0.0);
+        // A line that has given much of it back before is filling and clearing, not keeping.
+        let until_then = course.within(&(0..series.last().map_or(0, |point| point.0)));
+        if trend::largest_fall(until_then) > least / 2.0 { 0.0 } else { least }
     };
     let [allocated, arenas, touched] = [Source::Allocations, Source::PythonArenas, Source::Faults].map(|source| {
         let mut courses = case.courses(subject, source.measure(subject));
@@ -133,6 +136,10 @@ fn describe_churn(case: &Case, group: &Together<Churning>) -> Finding {
     finding.summary = format!("{name} makes ~{} short-lived allocations a second in {who}.", count(calls as u64));
     let (share, pid) = (percent(seen.share, 1.0), case.pid(subject.id));
     finding.evidence.push(format!("That is ~{share} of the calls of pid {pid}, for ~{} on average.", size(seen.each)));
+    finding.doubt = subject.process.is_windowed().then(|| {
+        "In a loop that does little else, the true rate may be many times higher. --mode exact counts every call."
+            .into()
+    });
     finding
         .advice
         .push("This costs time, not memory. If the line is slow, reuse a buffer or work on larger batches.".into());

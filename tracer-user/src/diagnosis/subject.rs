@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::growth::Source;
 use super::lines::{self, Changes, Course, Lines, Measure};
 use super::thresholds::*;
 use super::trend::{self, Rise, Trend};
@@ -28,7 +29,7 @@ pub struct Subject<'a> {
     pub figures: &'a ProcessFigures,
     /// Its RSS and swap then.
     pub size: f64,
-    /// Of its anonymous memory.
+    /// Of its anonymous memory, since Python's last large import.
     pub trend: Trend,
     /// From when it may have been tidying up for its exit.
     pub teardown_ns: Option<u64>,
@@ -41,7 +42,28 @@ impl<'a> Case<'a> {
         snapshot.sites.iter().for_each(|(id, (site, _))| sites[site.process.index()].push(id));
         let subjects = snapshot.processes.iter().zip(sites);
         let subjects = subjects.filter_map(|((id, process), sites)| Subject::new(id, process, sites)).collect();
-        Self { snapshot, lines: Lines::new(&snapshot.stacks), subjects, changes: Changes::new(snapshot) }
+        let mut case =
+            Self { snapshot, lines: Lines::new(&snapshot.stacks), subjects, changes: Changes::new(snapshot) };
+        for index in 0..case.subjects.len() {
+            case.subjects[index].trend = case.trend_after_imports(&case.subjects[index]);
+        }
+        case
+    }
+
+    fn trend_after_imports(&self, subject: &Subject) -> Trend {
+        let anonymous = subject.series(anonymous);
+        let since = |start_ns| {
+            let series = trend::within(&anonymous, &(start_ns..u64::MAX));
+            trend::trend_until(series, subject.least_rise(), subject.teardown_ns)
+        };
+        let (Trend::Rising(rise) | Trend::Levelling(rise)) = since(0) else { return Trend::Flat };
+        let mut touched = self.courses(subject, Source::Faults.measure(subject));
+        touched.retain(|course| course.line.importing);
+        let imported = |time_ns| touched.iter().map(|course| course.at(time_ns)).sum::<f64>();
+        let nearly_all = imported(rise.during_ns.end) - rise.bytes() * IMPORTS_SHARE;
+        let done_ns = self.changes.times.iter().copied().find(|&time_ns| imported(time_ns) >= nearly_all).unwrap_or(0);
+        let importing_ns = done_ns.saturating_sub(rise.during_ns.start);
+        since(if (1..LONGEST_IMPORT_NS).contains(&importing_ns) && nearly_all > 0.0 { done_ns } else { 0 })
     }
 
     pub fn courses(&self, subject: &Subject, measure: Measure) -> Vec<Course> {
@@ -89,10 +111,7 @@ impl<'a> Subject<'a> {
         if exit_ns.is_some_and(|exit_ns| exit_ns.saturating_sub(process.info.started_ns) < LEAST_LIFE_NS) {
             return None;
         }
-        let mut anonymous = series(process, |figures| match figures.resident {
-            Some(resident) => Some(resident.anonymous.saturating_add(resident.swapped)),
-            None => figures.memory.rss,
-        });
+        let mut anonymous = series(process, anonymous);
         // The figures that come with an exit are those of the update before it.
         anonymous.retain(|point| exit_ns.is_none_or(|exit_ns| point.0 < exit_ns));
         let teardown_ns = teardown_ns(process);
@@ -104,8 +123,7 @@ impl<'a> Subject<'a> {
         let during_ns = anonymous.first()?.0..anonymous.last()?.0;
         let figures = &process.history.at(during_ns.end)?.figures;
         let size = figures.memory.rss? as f64 + figures.resident.map_or(0.0, |resident| resident.swapped as f64);
-        let trend = trend::trend_until(anonymous, least_rise(size), teardown_ns);
-        Some(Self { id, process, during_ns, figures, size, trend, teardown_ns, sites })
+        Some(Self { id, process, during_ns, figures, size, trend: Trend::Flat, teardown_ns, sites })
     }
 
     pub fn rise(&self) -> Option<Rise> {
@@ -113,7 +131,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn least_rise(&self) -> f64 {
-        least_rise(self.size)
+        (self.size * LEAST_RISE_SHARE).max(LEAST_RISE_BYTES)
     }
 
     pub fn size_at(&self, time_ns: u64) -> f64 {
@@ -167,6 +185,10 @@ impl<'a> Subject<'a> {
     }
 }
 
+fn anonymous(figures: &ProcessFigures) -> Option<u64> {
+    figures.resident.map(|resident| resident.anonymous.saturating_add(resident.swapped)).or(figures.memory.rss)
+}
+
 /// A process that was killed had no teardown.
 fn teardown_ns(process: &Process) -> Option<u64> {
     let exit = process.info.exit.filter(|exit| exit.status.is_none_or(|status| libc::WIFEXITED(status)))?;
@@ -179,10 +201,6 @@ fn surveyed(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) 
     let mut points: Vec<_> = process.history.points().filter_map(|it| point(&it.figures)).collect();
     points.dedup_by_key(|point| point.0);
     points
-}
-
-fn least_rise(size: f64) -> f64 {
-    (size * LEAST_RISE_SHARE).max(LEAST_RISE_BYTES)
 }
 
 fn series(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {

@@ -33,6 +33,8 @@ pub const TAIL_PAST_FALLS: f64 = 0.7;
 pub const TEARDOWN_NS: u64 = 4 * SECOND_NS;
 /// A long job has more to free, so its teardown may take this share of its life.
 pub const TEARDOWN_SHARE: f64 = 0.01;
+/// Growth is looked for from the time when less than this share of it was still to come from imports.
+pub const IMPORTS_SHARE: f64 = 0.1;
 /// Imports take minutes on a slow file system. Growth that lasts longer is a program that runs inside one.
 pub const LONGEST_IMPORT_NS: u64 = 300 * SECOND_NS;
 /// Growth seen for less time may still be a cache that is filling, and the finding says so.
@@ -97,6 +99,6 @@ pub const LEAST_NEW_SEGMENTS: f64 = 4.0;
 /// What one line or one kind of file must hold to be worth a note.
 pub const NOTE_SHARE: f64 = 0.2;
 pub const LEAST_NOTE_BYTES: f64 = 16.0 * MIB;
-/// One line churns if it makes this share of the process's calls, at a rate where malloc shows in a CPU profile.
+/// One line churns if it makes this share of the process's calls, and this many. Windows understate a tight loop's rate.
 pub const CHURN_SHARE: f64 = 0.5;
-pub const LEAST_CHURN_PER_SECOND: f64 = 20_000.0;
+pub const LEAST_CHURN_PER_SECOND: f64 = 5_000.0;

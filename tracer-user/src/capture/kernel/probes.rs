@@ -37,11 +37,12 @@ pub(super) enum Handler {
     OtherReturn,
     Trial,
     TrialReturn,
+    Count,
 }
 
 impl Handler {
-    const NAMES: [&str; 6] =
-        ["allocator_entry", "allocator_return", "other_entry", "other_return", "trial", "trial_return"];
+    const NAMES: [&str; 7] =
+        ["allocator_entry", "allocator_return", "other_entry", "other_return", "trial", "trial_return", "count_call"];
 
     fn name(self) -> &'static str {
         Self::NAMES[self as usize]
@@ -209,6 +210,16 @@ impl Kernel {
     pub fn measure_probe_ns(&mut self) -> f64 {
         // If the trial cannot be made, assume a slow virtual machine.
         trials::probe_cost_ns(self).unwrap_or(2000.0)
+    }
+
+    /// Probes that only count the calls which would have a return probe.
+    pub fn count_calls(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
+        let places: Vec<_> = probes.iter().filter(|it| it.has_return).map(|it| (it.file_offset, 0)).collect();
+        if places.is_empty() {
+            Ok(Links::default())
+        } else {
+            self.set_probes(file, &[(Handler::Count, &places)], scope)
+        }
     }
 
     /// Probes that do nothing, in the places of the real ones: the least that tracing every call can cost.

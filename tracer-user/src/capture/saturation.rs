@@ -1,0 +1,37 @@
+//! When the job keeps every core busy, alloctop's own CPU time is taken from it too, and leaves less for probes.
+
+use std::time::Duration;
+
+use nix::time::ClockId;
+
+use super::{CPUS, share};
+
+const EVERY_NS: u64 = 1_000_000_000;
+const SATURATED: f64 = 0.85;
+/// The part of the budget for probes and our own time together, and the least that probes keep of their own part.
+const WITH_OWN_TIME: f64 = 0.55;
+const LEAST_KEPT: f64 = 0.4;
+
+#[derive(Default)]
+pub struct Saturation {
+    /// The time and our CPU time at the last look.
+    last: Option<(u64, Duration)>,
+    /// Our share of the machine, while the job could have used it.
+    taken: f64,
+}
+
+impl Saturation {
+    /// `busy` is the share of a core that each traced process uses.
+    pub fn rate_for_probes(&mut self, budget: f64, time_ns: u64, busy: impl Iterator<Item = f64>) -> f64 {
+        if self.last.is_none_or(|(last_ns, _)| time_ns >= last_ns + EVERY_NS) {
+            let cpu = ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Duration::from).unwrap_or_default();
+            if let Some((last_ns, last_cpu)) = self.last.replace((time_ns, cpu)) {
+                let (own, cpus) =
+                    (cpu.saturating_sub(last_cpu).as_nanos() as f64 / (time_ns - last_ns) as f64, *CPUS as f64);
+                self.taken = if busy.sum::<f64>() + own >= cpus * SATURATED { own / cpus } else { 0.0 };
+            }
+        }
+        let usual = budget * share::PROBES;
+        (budget * WITH_OWN_TIME - self.taken).clamp(usual * LEAST_KEPT, usual)
+    }
+}

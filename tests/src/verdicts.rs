@@ -1,14 +1,14 @@
 //! The jobs of `tests/cases`, the verdict that each deserves, and a way to try them.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::{Job, Report, Tracer, case, compile, python};
+use crate::{Job, Report, Tracer, alloctop, case, compile, python};
 
 #[derive(Clone, Copy)]
 enum Program {
@@ -143,6 +143,19 @@ impl fmt::Display for Trial {
 impl Trial {
     /// Traces the job in the default mode until it ends. Returns the report, or what is wrong with its findings.
     pub fn run(&self, seconds: u32) -> Result<Report, String> {
+        self.trace(seconds, &["--mode", "auto"])
+    }
+
+    /// Like [`Self::run`], but judges the recording at that path if there is one, and else leaves one there.
+    pub fn run_once(&self, seconds: u32, recording: &Path) -> Result<Report, String> {
+        if !recording.exists() {
+            return self.trace(seconds, &["--mode", "auto", "-o", &recording.display().to_string()]);
+        }
+        let json = alloctop().arg("report").arg(recording).args(["--format", "json"]).output().expect("a report");
+        self.judged(Report::parse(&json.stdout))
+    }
+
+    fn trace(&self, seconds: u32, flags: &[&str]) -> Result<Report, String> {
         let (source, name) = (self.case.source().display().to_string(), self.case.name.to_owned());
         let native = || compile("../cases/native.c", &["-g", "-O1", "-fno-builtin", "-fno-inline", "-pthread"]);
         let mut command = match self.case.program {
@@ -156,19 +169,18 @@ impl Trial {
             flag => command.extend(flag.map(String::from)),
         }
         let (mut tracer, _job) = match self.start {
-            Start::Launched => (Tracer::launch(&["--mode", "auto"], &command), None),
+            Start::Launched => (Tracer::launch(flags, &command), None),
             Start::Attached => {
                 let mut job = Job::spawn(Command::new(&command[0]).args(&command[1..]));
                 job.wait_for("ready");
-                (Tracer::attach(job.pid(), &["--mode", "auto"]), Some(job))
+                (Tracer::attach(job.pid(), flags), Some(job))
             }
         };
         tracer.job.set_patience(Duration::from_secs(600));
-        let report = tracer.finish();
-        self.judge(&report).map(|()| report)
+        self.judged(tracer.finish())
     }
 
-    fn judge(&self, report: &Report) -> Result<(), String> {
+    fn judged(&self, report: Report) -> Result<Report, String> {
         let findings = report["findings"].as_array().expect("a list of findings");
         let problems: Vec<_> = findings.iter().filter(|finding| finding["severity"] == "problem").collect();
         let (wanted, notes) =
@@ -184,7 +196,7 @@ impl Trial {
             && notes.iter().all(|note| is_late(note.1) || findings.iter().any(|finding| fits(finding, note)));
         let told = findings.iter().map(|it| format!("\n    {} {}: {}", it["severity"], it["cause"], it["summary"]));
         if is_right {
-            Ok(())
+            Ok(report)
         } else {
             Err(format!("{} {}{}", report["verdict"], report["caveats"], told.collect::<String>()))
         }
@@ -197,6 +209,17 @@ impl Trial {
         let own = frames.filter(|frame| frame["file"].as_str().is_some_and(|path| path.ends_with(&file)));
         own.into_iter().find(|frame| frame["function"] != "written").is_some_and(|frame| frame["line"] == line)
     }
+}
+
+/// Runs the trials, and fails with all that went wrong.
+pub fn assert_right(trials: &[Trial], seconds: u32, at_once: usize) {
+    let wrong = std::sync::Mutex::new(Vec::new());
+    in_parallel(trials, at_once, |trial| {
+        let outcome = trial.run(seconds).err().map(|why| format!("{trial}: {why}"));
+        wrong.lock().expect("no other trial to have panicked").extend(outcome);
+    });
+    let wrong = wrong.into_inner().expect("no trial to have panicked");
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
 /// Most cases sleep between their steps, so several can run at once.

@@ -44,9 +44,9 @@ enum Task {
         /// Only tests whose names contain this
         filter: Option<String>,
     },
-    /// Measure what tracing costs, beside bpftrace, heaptrack and memray (about half an hour)
+    /// Measure what tracing costs, beside bpftrace, heaptrack and memray and how often verdicts are right (hours; most of it the verdicts)
     Bench {
-        /// Only these: pair, others, workers, attach, scale, ledger, train, exact, left-on, peers, verdicts
+        /// Only these: pair, others, workers, attach, scale, ledger, train, exact, left-on, peers, verdicts, small-verdicts
         sections: Vec<String>,
     },
     /// Run rustfmt, clippy, tsc, ruff and mypy

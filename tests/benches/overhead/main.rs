@@ -15,7 +15,7 @@ const INSIDE: &str = "ALLOCTOP_BENCH_ISOLATED";
 
 type Section = (&'static str, fn());
 
-const SECTIONS: [Section; 11] = [
+const SECTIONS: [Section; 12] = [
     ("pair", loops::pair),
     ("others", loops::others),
     ("workers", loops::busy_workers),
@@ -26,7 +26,8 @@ const SECTIONS: [Section; 11] = [
     ("exact", train::exact_mode),
     ("left-on", train::left_on),
     ("peers", train::peers),
-    ("verdicts", verdicts::how_often_right),
+    ("verdicts", verdicts::of_ml_jobs),
+    ("small-verdicts", verdicts::of_small_programs),
 ];
 
 fn main() {

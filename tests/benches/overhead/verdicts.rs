@@ -1,29 +1,41 @@
 //! How often each case gets the right verdict in the default mode.
 
 use std::collections::BTreeMap;
+use std::env;
+use std::path::Path;
 use std::sync::Mutex;
 
-use alloctop_tests::verdicts::{ML_CASES, OWN_CASES, Start, Trial, in_parallel};
+use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, in_parallel};
 
 use crate::rounds;
 
-/// `ALLOCTOP_JOBS` sets how many cases run at once, and `ALLOCTOP_CASES` a part of the names to keep.
-pub fn how_often_right() {
-    let jobs = std::env::var("ALLOCTOP_JOBS").ok().and_then(|text| text.parse().ok()).unwrap_or(2);
-    let wanted = std::env::var("ALLOCTOP_CASES").unwrap_or_default();
-    let cases = ML_CASES.iter().chain(&OWN_CASES).filter(|case| case.name.contains(&wanted));
-    let trials: Vec<Trial> =
-        cases.flat_map(|case| [Start::Launched, Start::Attached].map(|it| case.trials(it))).flatten().collect();
+pub fn of_ml_jobs() {
+    how_often_right(&ML_CASES, 25, 1);
+}
+
+pub fn of_small_programs() {
+    how_often_right(&OWN_CASES, 20, 8);
+}
+
+/// `ALLOCTOP_JOBS` overrides how many run at once. With `ALLOCTOP_KEEP=DIRECTORY` the runs are recorded, and those
+/// that already are there are only judged again, which tries a change to the rules in seconds.
+fn how_often_right(cases: &'static [Case], seconds: u32, at_once: usize) {
+    let at_once = env::var("ALLOCTOP_JOBS").ok().and_then(|text| text.parse().ok()).unwrap_or(at_once);
+    let starting = |start| cases.iter().flat_map(move |case| case.trials(start));
+    let trials: Vec<Trial> = starting(Start::Launched).chain(starting(Start::Attached)).collect();
+    let runs: Vec<_> = (1..=rounds(10)).flat_map(|round| trials.iter().map(move |trial| (round, trial))).collect();
     let right = Mutex::new(BTreeMap::<_, usize>::new());
-    for round in 1..=rounds(10) {
-        in_parallel(&trials, jobs, |trial| {
-            let outcome = trial.run(25);
-            if let Err(wrong) = &outcome {
-                println!("round {round}, {trial}: {wrong}");
-            }
-            *right.lock().unwrap().entry(trial.to_string()).or_default() += usize::from(outcome.is_ok());
-        });
-    }
+    in_parallel(&runs, at_once, |(round, trial)| {
+        let name = format!("{}-{round}.alloctop", trial.to_string().replace(' ', "-"));
+        let outcome = match env::var_os("ALLOCTOP_KEEP") {
+            Some(directory) => trial.run_once(seconds, &Path::new(&directory).join(name)),
+            None => trial.run(seconds),
+        };
+        if let Err(wrong) = &outcome {
+            println!("round {round}, {trial}: {wrong}");
+        }
+        *right.lock().unwrap().entry(trial.to_string()).or_default() += usize::from(outcome.is_ok());
+    });
     for (trial, right) in right.into_inner().unwrap() {
         println!("{trial:<64} {right:>3} of {}", rounds(10));
     }

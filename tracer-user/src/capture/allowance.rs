@@ -19,10 +19,11 @@ const LEAST_COST_NS: f64 = 3e6;
 const MOST_COST_NS: f64 = 80e6;
 /// Either is ended early once it has run up a debt of this many times its cost.
 const MOST_DEBT: f64 = 1.5;
-/// A count of a process that has gone quiet or to sleep ends after this long.
+/// A count of a process that seldom runs or calls ends after this long.
 const LONGEST_COUNT_NS: u64 = 1_000_000_000;
 const LEAST_SAMPLE_NS: u64 = 500_000_000;
-/// The share of the time that it runs is a mean over this long.
+/// The share of the time that it runs is a mean over its age, within these bounds.
+const LEAST_BUSY_NS: f64 = 0.3e9;
 const BUSY_NS: f64 = 1.6e9;
 /// The program's own part of its CPU time is taken to be at least this, since the probes' part is only estimated.
 const LEAST_WORK: f64 = 0.05;
@@ -105,6 +106,7 @@ pub struct Allowance {
     pub balance_ns: f64,
     /// The share of the time that it has run lately.
     pub busy: f64,
+    age_ns: f64,
     last: Reading,
     /// Where the present stretch of probing began, and the balance then.
     start: (Reading, f64),
@@ -131,8 +133,8 @@ struct Pause {
 #[derive(Clone, Copy)]
 enum Count {
     Due,
-    /// Since when, and for how much work.
-    Running(Reading, f64),
+    /// Since when, and until what time. Ending it by the lagging CPU clock would favour moments when that is ahead.
+    Running(Reading, u64),
     NotDue,
 }
 
@@ -144,7 +146,8 @@ impl Allowance {
     pub fn account(&mut self, reading: Reading, income: Income) -> Verdict {
         let elapsed_ns = reading.time_ns.saturating_sub(self.last.time_ns) as f64;
         let step = Stretch::between(std::mem::replace(&mut self.last, reading), reading);
-        self.busy += (step.cpu_ns - self.busy * elapsed_ns) / elapsed_ns.max(BUSY_NS);
+        self.age_ns += elapsed_ns;
+        self.busy += (step.cpu_ns - self.busy * elapsed_ns) / elapsed_ns.max(self.age_ns.clamp(LEAST_BUSY_NS, BUSY_NS));
         // Threads that run at once earn as one, in case all the calls are on the one that the others wait for.
         let income = Income { fair_share: self.busy.clamp(income.fair_share, 1.0), ..income };
         let earned_ns = income.rate * income.fair_share * elapsed_ns;
@@ -161,10 +164,8 @@ impl Allowance {
         match pause.count {
             Count::Due if has_saved(COUNT_NS) => Verdict::BeginCount,
             Count::NotDue if has_saved(WINDOW_NS) => Verdict::Wake,
-            Count::Running(start, planned_ns)
-                if Stretch::between(start, self.last).work_ns() >= planned_ns
-                    || self.balance_ns < -income.earned_in(COUNT_NS) * MOST_DEBT
-                    || self.last.time_ns >= start.time_ns + LONGEST_COUNT_NS =>
+            Count::Running(_, end_ns)
+                if self.last.time_ns >= end_ns || self.balance_ns < -income.earned_in(COUNT_NS) * MOST_DEBT =>
             {
                 Verdict::EndCount
             }
@@ -216,9 +217,10 @@ impl Allowance {
 
     /// `call_ns` is what each counted call will cost.
     pub fn begin_count(&mut self, call_ns: f64) {
-        let planned_ns = self.balance_ns.min(MOST_COST_NS) / (self.calls_for_work() * call_ns);
+        let cpu_ns = self.balance_ns.min(MOST_COST_NS) * (1.0 + 1.0 / (self.calls_for_work() * call_ns));
+        let end_ns = self.last.time_ns + ((cpu_ns / self.busy) as u64).min(LONGEST_COUNT_NS);
         if let Some(pause) = &mut self.pause {
-            pause.count = Count::Running(self.last, planned_ns);
+            pause.count = Count::Running(self.last, end_ns);
         }
     }
 

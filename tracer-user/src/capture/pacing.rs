@@ -50,6 +50,7 @@ pub(super) struct Pace {
     loan_ns: f64,
     /// The probes of a count that is under way.
     counting: Option<Links>,
+    has_settled: bool,
     hits: u64,
     counted: u64,
     counted_call_ns: f64,
@@ -70,6 +71,7 @@ impl Pace {
             allowance,
             loan_ns: 0.0,
             counting: None,
+            has_settled: false,
             hits: 0,
             counted: 0,
             counted_call_ns: 0.0,
@@ -230,6 +232,11 @@ impl Follower {
         }
         let balance_ns = process.pace.allowance.balance_ns;
         let verdict = self.read(serial)?;
+        // Until its first probes were in place, it worked without being seen.
+        let process = self.processes.get_mut(&serial)?;
+        if process.probing.is_settled() && !std::mem::replace(&mut process.pace.has_settled, true) && !resting {
+            return Some((Verdict::BeginSample, true));
+        }
         let was_busy = self.processes[&serial].pace.allowance.balance_ns < balance_ns;
         Some(match (self.pacing.mode, verdict) {
             (Mode::Auto, _) => (verdict, was_busy),
@@ -285,11 +292,12 @@ impl Follower {
             had_turn.into_iter().for_each(|serial| self.pause(serial, time_ns).unwrap_or_default());
         }
         for &(_, serial) in &waiting {
-            self.tell_unseen(serial);
+            // Setting the probes can take a tenth of a second, which belongs to the pause.
+            let asked_ns = now_ns();
             self.wake(serial);
             self.catch_up();
-            // Setting the probes takes a moment, and the work done in it belongs to no sample.
             self.read(serial);
+            self.tell_unseen_at(serial, asked_ns);
             if let Some(process) = self.processes.get_mut(&serial) {
                 process.pace.woke_ns = now_ns();
                 process.pace.allowance.balance_ns -= SETTING_NS;
@@ -334,9 +342,13 @@ impl Follower {
 
     /// Tells how much of the process's work its present pause has missed.
     pub(super) fn tell_unseen(&mut self, serial: u32) -> Option<()> {
+        self.tell_unseen_at(serial, self.processes.get(&serial)?.pace.read_ns)
+    }
+
+    fn tell_unseen_at(&mut self, serial: u32, time_ns: u64) -> Option<()> {
         let pace = &self.processes.get(&serial)?.pace;
         let thousandths = pace.allowance.unseen_thousandths().filter(|_| self.pacing.mode != Mode::Light)?;
-        self.tell(serial, pace.read_ns, Change::Unseen { thousandths });
+        self.tell(serial, time_ns, Change::Unseen { thousandths });
         Some(())
     }
 

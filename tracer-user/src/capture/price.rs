@@ -5,6 +5,8 @@
 
 /// A malloc and a free cross into the kernel three times for two calls, and run our programs besides.
 const HIT_OVER_CROSSING: f64 = 1.78;
+/// A counted call is one trap, with a smaller program and no return to prepare.
+const COUNTED_OVER_CROSSING: f64 = 0.95;
 /// An interpreter also runs slower between the traps, which drive it out of the caches and the branch predictor.
 const IN_PYTHON: f64 = 1.15;
 /// For a process that has had no call timed: our programs over the trial's, and each other probed process's share.
@@ -28,7 +30,6 @@ impl Price {
         let crossing_ns = if crossing_ns > 0.0 { crossing_ns } else { modelled_ns / HIT_OVER_CROSSING };
         // Where an entry probe has to be single-stepped, the crossing holds most of a pair's cost and not a third.
         let hit_ns = (crossing_ns * HIT_OVER_CROSSING).min(crossing_ns + modelled_ns);
-        let slower = if is_python { IN_PYTHON } else { 1.0 };
-        (hit_ns * slower, crossing_ns * slower)
+        (if is_python { hit_ns * IN_PYTHON } else { hit_ns }, crossing_ns * COUNTED_OVER_CROSSING)
     }
 }

@@ -9,7 +9,7 @@ use super::{CPUS, share};
 const EVERY_NS: u64 = 1_000_000_000;
 const SATURATED: f64 = 0.85;
 /// The part of the budget for probes and our own time together, and the least that probes keep of their own part.
-const WITH_OWN_TIME: f64 = 0.55;
+const WITH_OWN_TIME: f64 = 0.45;
 const LEAST_KEPT: f64 = 0.4;
 
 #[derive(Default)]

@@ -42,8 +42,9 @@ pub fn find(case: &Case, explained: &[Line]) -> Vec<Finding> {
                 explained.contains(line) || (line.importing && growth.rise.length_ns() < LONGEST_IMPORT_NS)
             })
         };
-        let growths = visible(case, subject).unwrap_or_else(|| hidden(case, subject));
-        let growths = growths.into_iter().filter(|growth| !is_blameless(growth));
+        let blamed = |growths: Vec<Growth>| growths.into_iter().filter(|it| !is_blameless(it)).collect::<Vec<_>>();
+        let visible = blamed(visible(case, subject).unwrap_or_default());
+        let growths = if visible.is_empty() { blamed(hidden(case, subject)) } else { visible }.into_iter();
         sightings.extend(growths.map(|seen| Sighting { subject, bytes: seen.rise.bytes(), seen }));
     }
     let groups = Together::group(sightings, Growth::key);

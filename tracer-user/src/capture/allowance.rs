@@ -25,6 +25,8 @@ const LEAST_SAMPLE_NS: u64 = 500_000_000;
 /// The share of the time that it runs is a mean over its age, within these bounds.
 const LEAST_BUSY_NS: f64 = 0.3e9;
 const BUSY_NS: f64 = 1.6e9;
+const SELDOM_RUNS: f64 = 0.25;
+const MOST_POSTPONED: u8 = 2;
 /// The program's own part of its CPU time is taken to be at least this, since the probes' part is only estimated.
 const LEAST_WORK: f64 = 0.05;
 
@@ -107,6 +109,7 @@ pub struct Allowance {
     /// The share of the time that it has run lately.
     pub busy: f64,
     age_ns: f64,
+    postponed: u8,
     last: Reading,
     /// Where the present stretch of probing began, and the balance then.
     start: (Reading, f64),
@@ -152,10 +155,13 @@ impl Allowance {
         let income = Income { fair_share: self.busy.clamp(income.fair_share, 1.0), ..income };
         let earned_ns = income.rate * income.fair_share * elapsed_ns;
         self.balance_ns = (self.balance_ns + earned_ns - step.probes_ns).min(income.savings_ns());
-        match &self.pause {
-            Some(pause) => self.judge_pause(pause, income),
-            None => self.judge_window(income),
-        }
+        let verdict = self.pause.as_ref().map_or_else(|| self.judge_window(income), |it| self.judge_pause(it, income));
+        // A running process's CPU clock lags by up to a tick, which is as long as a whole window of one that gets
+        // little time. So that window ends once the process has left the CPU.
+        let will_soon_be_exact = self.busy < SELDOM_RUNS && step.calls > 0.0 && self.postponed < MOST_POSTPONED;
+        let postpones = matches!(verdict, Verdict::Rest | Verdict::EndCount) && will_soon_be_exact;
+        self.postponed = if postpones { self.postponed + 1 } else { 0 };
+        if postpones { Verdict::GoOn } else { verdict }
     }
 
     fn judge_pause(&self, pause: &Pause, income: Income) -> Verdict {

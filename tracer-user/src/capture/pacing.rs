@@ -204,10 +204,12 @@ impl Follower {
             let nearly_spent = process.pace.allowance.balance_ns < savings_ns * 0.9;
             in_a_hurry |= !process.probing.is_resting()
                 && (was_busy && nearly_spent || time_ns < process.pace.woke_ns + NEW_WINDOW_NS);
+            // Seeing to the processes before it may have taken a while.
+            let read_ns = process.pace.read_ns;
             match verdict {
                 Verdict::GoOn => {}
-                Verdict::BeginSample => self.begin_sample(serial, time_ns),
-                Verdict::Rest => self.pause(serial, time_ns).unwrap_or_default(),
+                Verdict::BeginSample => self.begin_sample(serial, read_ns),
+                Verdict::Rest => self.pause(serial, read_ns).unwrap_or_default(),
                 Verdict::BeginCount => self.begin_count(serial).unwrap_or_default(),
                 Verdict::EndCount => self.end_count(serial).unwrap_or_default(),
                 Verdict::Wake => waiting.push((process.pace.woke_ns, serial)),

@@ -15,6 +15,8 @@ mod leak;
 mod lines;
 mod notes;
 mod subject;
+#[cfg(test)]
+mod tests;
 mod thresholds;
 mod trend;
 mod words;

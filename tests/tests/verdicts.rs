@@ -1,0 +1,74 @@
+//! Verdicts on real programs, in the default mode. The programs keep their own pace, and each is traced to its end.
+
+use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, assert_right};
+use alloctop_tests::{Report, can_trace, functions, number, python, sum};
+
+const SECONDS: u32 = 16;
+const MIB: f64 = (1 << 20) as f64;
+
+fn trial(name: &str, start: Start, remedy: Option<&'static str>) -> Trial {
+    Trial { case: Case::named(name), start, remedy }
+}
+
+#[track_caller]
+fn assert_near(found: f64, expected: f64, share: f64) {
+    assert!((found / expected - 1.0).abs() <= share, "{found} is not near {expected}");
+}
+
+/// One test, so that the cases, which mostly sleep, share the machine with nothing else.
+#[test]
+fn each_small_program_gets_its_verdict() {
+    if !can_trace() {
+        return;
+    }
+    // `cargo xtask bench small-verdicts` has every case both ways, with its twin.
+    let starts = [Start::Launched, Start::Attached].into_iter().cycle();
+    let trials = OWN_CASES.iter().zip(starts).map(|(case, start)| Trial { case, start, remedy: None });
+    assert_right(&trials.collect::<Vec<_>>(), SECONDS, 9);
+
+    let run = |name| std::thread::spawn(move || trial(name, Start::Attached, None).run(SECONDS).unwrap());
+    let [leak, holes, copies] = ["mapping_leak", "old_fragmentation", "same_tables"].map(run).map(|it| it.join().unwrap());
+    assert_near(leak["findings"][0]["bytes_per_second"].as_f64().unwrap(), 10.0 * MIB, 0.1);
+    assert_near(number(&holes["findings"][0], "bytes") as f64, 2000.0 * 60.0 * 1024.0, 0.02);
+    assert!(holes["findings"][0]["summary"].as_str().unwrap().contains("blocks of about 208 B"));
+    assert_near(number(&copies["findings"][0], "bytes") as f64, 2.0 * 48.0 * MIB, 0.01);
+    assert_eq!(copies["findings"][0]["pids"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+#[ignore = "cargo xtask ml"]
+fn each_ml_job_and_its_twin_get_their_verdicts() {
+    if can_trace() && python("torch").and(python("jit")).is_some() {
+        let trials = ML_CASES.iter().flat_map(|case| [Start::Launched, Start::Attached].map(|start| case.trials(start)));
+        assert_right(&trials.flatten().collect::<Vec<_>>(), 25, 1);
+    }
+}
+
+/// The twins follow each finding's first piece of advice. These are the others.
+#[test]
+#[ignore = "cargo xtask ml"]
+fn the_other_advice_helps_too() {
+    if !can_trace() || python("torch").is_none() {
+        return;
+    }
+    let remedies = [
+        ("torch_fragmentation", "MALLOC_MMAP_THRESHOLD_=131072"),
+        ("thread_fragmentation", "--trim"),
+        ("cycles", "--collect"),
+    ];
+    assert_right(&remedies.map(|(name, remedy)| trial(name, Start::Launched, Some(remedy))), SECONDS, 3);
+}
+
+#[test]
+#[ignore = "cargo xtask ml"]
+fn a_profiler_that_is_left_on_leads_by_count() {
+    if !can_trace() || python("torch").is_none() {
+        return;
+    }
+    let report: Report = trial("profiler_left_on", Start::Attached, None).run(SECONDS).unwrap();
+    let calls = || report.sites().iter().filter(|site| site["kind"] == "malloc");
+    let is_profilers = |name: &&str| name.contains("profiler::") || name.contains("RecordFunction");
+    let profilers = calls().filter(|site| functions(site).iter().any(is_profilers));
+    assert!(sum(profilers, "allocations") * 2 > sum(calls(), "allocations"));
+    assert!(report["verdict"].as_str().unwrap().contains("profiler"));
+}

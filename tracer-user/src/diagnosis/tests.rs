@@ -1,0 +1,116 @@
+//! The rules on scripted traces, for what real programs would take hours to show.
+
+use super::*;
+use crate::snapshot::inspection::{Copies, Inspection};
+use crate::snapshot::script::{Call, Script};
+use crate::snapshot::survey::{Breakdown, Part};
+use crate::snapshot::{CallFigures, Exit, Memory, ProcessFigures, ProcessId, Resident, SiteFigures, SiteKind, SiteRole};
+
+const SECOND_NS: u64 = 1_000_000_000;
+const MIB: u64 = 1 << 20;
+
+/// A process whose heap holds `bytes`, surveyed just now.
+fn holding(second: u64, bytes: u64) -> ProcessFigures {
+    let part = Some(Part { rss: bytes, pss: bytes, uss: bytes });
+    ProcessFigures {
+        calls: Some(CallFigures { live_bytes: bytes, ..CallFigures::default() }),
+        traced_ns: second * SECOND_NS,
+        probed_ns: second * SECOND_NS,
+        memory: Memory { rss: Some(bytes), ..Memory::default() },
+        resident: Some(Resident { anonymous: bytes, writable: bytes, ..Resident::default() }),
+        breakdown: Some(Breakdown { malloc_live: part, ..Breakdown::default() }),
+        surveyed_ns: Some(second * SECOND_NS),
+        ..ProcessFigures::default()
+    }
+}
+
+/// Workers of 500 MiB, in which one line holds `leaked` MiB at each of `seconds`.
+fn job(workers: u32, calls: &[Call], seconds: impl Iterator<Item = u64>, leaked: impl Fn(u64) -> u64) -> Script {
+    let mut script = Script::new();
+    let workers: Vec<_> = (0..workers).map(|pid| script.process(100 + pid, None, "python job.py")).collect();
+    let sites: Vec<_> = workers.iter().map(|&id| script.site(id, SiteKind::Malloc, SiteRole::Program, calls)).collect();
+    for second in seconds {
+        for (&worker, &site) in workers.iter().zip(&sites) {
+            let (live_blocks, live_bytes) = (leaked(second), leaked(second) * MIB);
+            script.figures(worker, holding(second, 500 * MIB + live_bytes));
+            script.site_figures(site, SiteFigures { live_blocks, live_bytes, ..SiteFigures::default() });
+        }
+        script.tick(second * SECOND_NS);
+    }
+    script
+}
+
+const LINE: [Call; 1] = [Call::Python("log", "/job/job.py", 7)];
+
+fn causes(script: &Script) -> Vec<(Cause, Severity)> {
+    diagnose(&script.snapshot).findings.iter().map(|finding| (finding.cause, finding.severity)).collect()
+}
+
+#[test]
+fn the_same_line_in_many_workers_is_one_finding_with_their_summed_rate() {
+    let diagnosis = diagnose(&job(16, &LINE, 0..100, |second| second).snapshot);
+    let [finding] = &diagnosis.findings[..] else { panic!("{diagnosis:#?}") };
+    assert_eq!((finding.processes.len(), finding.bytes_per_second), (16, Some(16.0 * MIB as f64)));
+    assert_eq!(diagnosis.verdict, "Live memory grows by ~960 MiB/min in 16 processes at job.py:7 (log).");
+    assert_eq!(finding.doubt, None);
+}
+
+#[test]
+fn a_leak_that_begins_on_the_third_day_is_found() {
+    const DAY: u64 = 86_400;
+    let script = job(1, &LINE, (0..3 * DAY).step_by(60), |second| second.saturating_sub(5 * DAY / 2) / 60);
+    let finding = &diagnose(&script.snapshot).findings[0];
+    assert_eq!((finding.cause, finding.stack.is_some()), (Cause::Leak, true));
+    assert!(finding.during_ns.start > 2 * DAY * SECOND_NS);
+}
+
+#[test]
+fn a_short_trace_says_that_it_is_short() {
+    assert!(diagnose(&job(1, &LINE, 0..4, |second| 50 * second).snapshot).verdict.starts_with("Too early to tell"));
+    let doubt = diagnose(&job(1, &LINE, 0..12, |second| 50 * second).snapshot).findings[0].doubt.clone();
+    assert!(doubt.unwrap().contains("It was seen for 11.0s"));
+}
+
+#[test]
+fn an_import_is_no_leak_until_it_has_gone_on_for_minutes() {
+    let importing = [Call::Python("<module>", "/job/big.py", 3), Call::Python("_load", "<frozen importlib._bootstrap>", 1)];
+    assert_eq!(causes(&job(1, &importing, 0..60, |second| second)), []);
+    assert_eq!(causes(&job(1, &importing, 0..600, |second| second)), [(Cause::Leak, Severity::Problem)]);
+}
+
+#[test]
+fn a_worker_that_grew_and_left_long_ago_is_a_note_unless_it_was_killed_for_it() {
+    for (oom_killed, severity) in [(false, Severity::Note), (true, Severity::Problem)] {
+        let mut script = job(1, &LINE, 0..20, |second| 10 * second);
+        script.exit(ProcessId(0), Exit { time_ns: 20 * SECOND_NS, status: Some(9), oom_killed });
+        (20..100).for_each(|second| _ = script.tick(second * SECOND_NS));
+        assert_eq!(causes(&script), [(Cause::Leak, severity)]);
+    }
+}
+
+#[test]
+fn workers_that_replace_each_other_do_not_add_up() {
+    let mut script = Script::new();
+    let parent = script.process(1, None, "job");
+    for epoch in 0..5 {
+        let worker = script.process(2 + epoch as u32, Some(parent), "job");
+        for second in epoch * 10 + 1..=epoch * 10 + 10 {
+            [parent, worker].into_iter().for_each(|id| script.figures(id, holding(second, 300 * MIB)));
+            let (stack, original_stack) = (None, None);
+            let copies = Copies { original: parent, blocks: 1, bytes: 200 * MIB, samples: 9, matches: 9, stack, original_stack };
+            let inspection = Inspection { time_ns: second * SECOND_NS, copies: vec![copies], ..Inspection::default() };
+            script.next.inspections.push((worker, inspection));
+            script.tick(second * SECOND_NS);
+        }
+        script.exit(worker, Exit { time_ns: script.snapshot.time_ns, status: Some(0), oom_killed: false });
+    }
+    let finding = &diagnose(script.tick(51 * SECOND_NS)).findings[0];
+    assert_eq!((finding.cause, finding.bytes), (Cause::Duplicated, 200 * MIB));
+}
+
+#[test]
+fn names_from_the_target_stay_text() {
+    let hostile = [Call::Python("\x1b[2Jf", "/job/\x07\u{202e}.py", 7)];
+    let verdict = diagnose(&job(1, &hostile, 0..20, |second| 10 * second).snapshot).verdict;
+    assert!(verdict.ends_with(r"at \u{7}\u{202e}.py:7 (\u{1b}[2Jf)."), "{verdict}");
+}

@@ -27,7 +27,8 @@ fn each_small_program_gets_its_verdict() {
     assert_right(&trials.collect::<Vec<_>>(), SECONDS, 9);
 
     let run = |name| std::thread::spawn(move || trial(name, Start::Attached, None).run(SECONDS).unwrap());
-    let [leak, holes, copies] = ["mapping_leak", "old_fragmentation", "same_tables"].map(run).map(|it| it.join().unwrap());
+    let [leak, holes, copies] =
+        ["mapping_leak", "old_fragmentation", "same_tables"].map(run).map(|it| it.join().unwrap());
     assert_near(leak["findings"][0]["bytes_per_second"].as_f64().unwrap(), 10.0 * MIB, 0.1);
     assert_near(number(&holes["findings"][0], "bytes") as f64, 2000.0 * 60.0 * 1024.0, 0.02);
     assert!(holes["findings"][0]["summary"].as_str().unwrap().contains("blocks of about 208 B"));
@@ -39,7 +40,8 @@ fn each_small_program_gets_its_verdict() {
 #[ignore = "cargo xtask ml"]
 fn each_ml_job_and_its_twin_get_their_verdicts() {
     if can_trace() && python("torch").and(python("jit")).is_some() {
-        let trials = ML_CASES.iter().flat_map(|case| [Start::Launched, Start::Attached].map(|start| case.trials(start)));
+        let trials =
+            ML_CASES.iter().flat_map(|case| [Start::Launched, Start::Attached].map(|start| case.trials(start)));
         assert_right(&trials.flatten().collect::<Vec<_>>(), 25, 1);
     }
 }

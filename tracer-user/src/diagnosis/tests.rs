@@ -4,7 +4,9 @@ use super::*;
 use crate::snapshot::inspection::{Copies, Inspection};
 use crate::snapshot::script::{Call, Script};
 use crate::snapshot::survey::{Breakdown, Part};
-use crate::snapshot::{CallFigures, Exit, Memory, ProcessFigures, ProcessId, Resident, SiteFigures, SiteKind, SiteRole};
+use crate::snapshot::{
+    CallFigures, Exit, Memory, ProcessFigures, ProcessId, Resident, SiteFigures, SiteKind, SiteRole,
+};
 
 const SECOND_NS: u64 = 1_000_000_000;
 const MIB: u64 = 1 << 20;
@@ -73,7 +75,8 @@ fn a_short_trace_says_that_it_is_short() {
 
 #[test]
 fn an_import_is_no_leak_until_it_has_gone_on_for_minutes() {
-    let importing = [Call::Python("<module>", "/job/big.py", 3), Call::Python("_load", "<frozen importlib._bootstrap>", 1)];
+    let importing =
+        [Call::Python("<module>", "/job/big.py", 3), Call::Python("_load", "<frozen importlib._bootstrap>", 1)];
     assert_eq!(causes(&job(1, &importing, 0..60, |second| second)), []);
     assert_eq!(causes(&job(1, &importing, 0..600, |second| second)), [(Cause::Leak, Severity::Problem)]);
 }
@@ -97,7 +100,8 @@ fn workers_that_replace_each_other_do_not_add_up() {
         for second in epoch * 10 + 1..=epoch * 10 + 10 {
             [parent, worker].into_iter().for_each(|id| script.figures(id, holding(second, 300 * MIB)));
             let (stack, original_stack) = (None, None);
-            let copies = Copies { original: parent, blocks: 1, bytes: 200 * MIB, samples: 9, matches: 9, stack, original_stack };
+            let copies =
+                Copies { original: parent, blocks: 1, bytes: 200 * MIB, samples: 9, matches: 9, stack, original_stack };
             let inspection = Inspection { time_ns: second * SECOND_NS, copies: vec![copies], ..Inspection::default() };
             script.next.inspections.push((worker, inspection));
             script.tick(second * SECOND_NS);

@@ -71,7 +71,7 @@ def steady_dataset(step, args):
 
 
 def collector(step, args):
-    if step == 2 * STEPS_PER_SECOND:
+    if step == 6 * STEPS_PER_SECOND:
         gc.collect()  # culprit: collector
 
 

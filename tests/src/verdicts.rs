@@ -149,9 +149,15 @@ impl Trial {
     /// Like [`Self::run`], but judges the recording at that path if there is one, and else leaves one there.
     pub fn run_once(&self, seconds: u32, recording: &Path) -> Result<Report, String> {
         if !recording.exists() {
-            return self.trace(seconds, &["--mode", "auto", "-o", &recording.display().to_string()]);
+            return self
+                .trace(seconds, &["--mode", "auto", "--group-by", "line", "-o", &recording.display().to_string()]);
         }
-        let json = alloctop().arg("report").arg(recording).args(["--format", "json"]).output().expect("a report");
+        let json = alloctop()
+            .arg("report")
+            .arg(recording)
+            .args(["--format", "json", "--group-by", "line"])
+            .output()
+            .expect("a report");
         self.judged(Report::parse(&json.stdout))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, in_parallel};
@@ -24,13 +24,12 @@ fn how_often_right(cases: &'static [Case], seconds: u32, at_once: usize) {
     let starting = |start| cases.iter().flat_map(move |case| case.trials(start));
     let trials: Vec<Trial> = starting(Start::Launched).chain(starting(Start::Attached)).collect();
     let runs: Vec<_> = (1..=rounds(10)).flat_map(|round| trials.iter().map(move |trial| (round, trial))).collect();
+    let scratch = tempfile::tempdir().unwrap();
+    let directory = env::var_os("ALLOCTOP_KEEP").map_or(scratch.path().into(), PathBuf::from);
     let right = Mutex::new(BTreeMap::<_, usize>::new());
     in_parallel(&runs, at_once, |(round, trial)| {
         let name = format!("{}-{round}.alloctop", trial.to_string().replace(' ', "-"));
-        let outcome = match env::var_os("ALLOCTOP_KEEP") {
-            Some(directory) => trial.run_once(seconds, &Path::new(&directory).join(name)),
-            None => trial.run(seconds),
-        };
+        let outcome = trial.run_once(seconds, &directory.join(name));
         if let Err(wrong) = &outcome {
             println!("round {round}, {trial}: {wrong}");
         }

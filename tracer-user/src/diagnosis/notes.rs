@@ -49,10 +49,13 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Sighting<'a, Holdin
         let [allocated, arenas, touched] =
             [&allocated, &arenas, &touched].map(|all| all.iter().find(|it| it.line == line));
         let [in_blocks, python, by_faults] = [allocated, arenas, touched].map(|course| course.map_or(0.0, kept));
-        // Whoever first touched the heap's pages may long have freed them, so faults only confirm or stand in.
-        let is_unprobed =
-            subject.figures.calls.is_none() && subject.figures.resident_free.unwrap_or(0) as f64 <= by_faults / 2.0;
-        let bytes = if is_unprobed { by_faults.max(in_blocks + python) } else { in_blocks + python }.min(subject.size);
+        // Whoever first touched the heap's pages may long have freed them, so faults only stand in for calls that
+        // were not seen, or scale up those that were seen in windows.
+        let is_heap_full = subject.figures.resident_free.unwrap_or(0) as f64 <= by_faults / 2.0;
+        let is_partly_seen = subject.process.is_windowed() && in_blocks + python >= by_faults * EXPLAINED_SHARE;
+        let trusts_faults = is_heap_full && (subject.figures.calls.is_none() || is_partly_seen);
+        let bytes =
+            if trusts_faults { by_faults.max(in_blocks + python) } else { in_blocks + python }.min(subject.size);
         let (course, source) = match (allocated, arenas) {
             (Some(course), _) if in_blocks >= python => (course, Source::Allocations),
             (_, Some(course)) => (course, Source::PythonArenas),
@@ -60,7 +63,8 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Sighting<'a, Holdin
         };
         let until_ns = 0..trend::before_teardown(course.within(&late_ns), subject.teardown_ns).last()?.0;
         let sites = course.gainers(case.snapshot, &until_ns, source.measure(subject));
-        let blocks = (source == Source::Allocations).then(|| growth::new_blocks(case, &sites, &until_ns));
+        let blocks = (source == Source::Allocations)
+            .then(|| growth::new_blocks(case, &sites, &until_ns) * (bytes - python) / in_blocks.max(1.0));
         let seen =
             Holding { line, stack: case.stack(sites[0].0), blocks: blocks.filter(|blocks| *blocks >= 1.0), python };
         (bytes >= (subject.size * NOTE_SHARE).max(LEAST_NOTE_BYTES)).then_some(Sighting { subject, bytes, seen })

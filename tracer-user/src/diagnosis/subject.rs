@@ -114,12 +114,12 @@ impl<'a> Subject<'a> {
         let mut anonymous = series(process, anonymous);
         // The figures that come with an exit are those of the update before it.
         anonymous.retain(|point| exit_ns.is_none_or(|exit_ns| point.0 < exit_ns));
-        let teardown_ns = teardown_ns(process);
+        let (teardown_ns, fall_ns) = (teardown_ns(process, 1), teardown_ns(process, FALL_OVER_TEARDOWN));
         // Freeing shows in the census, even where the heap keeps every page.
         let held = surveyed(process, |figures| Some(figures.census?.held()));
         let freeing_ns = held.get(trend::before_teardown(&held, teardown_ns).len()).map(|point| point.0);
         anonymous.retain(|point| freeing_ns.is_none_or(|freeing_ns| point.0 < freeing_ns));
-        let anonymous = trend::before_teardown(&anonymous, teardown_ns);
+        let anonymous = trend::before_teardown(&anonymous, fall_ns);
         let during_ns = anonymous.first()?.0..anonymous.last()?.0;
         let figures = &process.history.at(during_ns.end)?.figures;
         let size = figures.memory.rss? as f64 + figures.resident.map_or(0.0, |resident| resident.swapped as f64);
@@ -165,7 +165,13 @@ impl<'a> Subject<'a> {
         during_ns: &Range<u64>,
         figure: impl Fn(&ProcessFigures) -> Option<u64>,
     ) -> Option<f64> {
-        trend::median_slope(trend::within(&self.surveyed(figure), during_ns))
+        let surveyed = self.surveyed(figure);
+        let inside = trend::within(&surveyed, during_ns);
+        // An earlier one serves as the start if the process has hardly changed in between.
+        let [start, end] = [during_ns.start, during_ns.end].map(|time_ns| self.size_at(time_ns));
+        let earlier = surveyed.iter().rfind(|point| point.0 < during_ns.start);
+        let earlier = earlier.filter(|point| (start - self.size_at(point.0)).abs() <= (end - start) / 4.0);
+        trend::median_slope(inside).or_else(|| trend::median_slope(&[(during_ns.start, earlier?.1), *inside.last()?]))
     }
 
     /// The rise of a running total.
@@ -190,10 +196,12 @@ fn anonymous(figures: &ProcessFigures) -> Option<u64> {
 }
 
 /// A process that was killed had no teardown.
-fn teardown_ns(process: &Process) -> Option<u64> {
+fn teardown_ns(process: &Process, times: u64) -> Option<u64> {
     let exit = process.info.exit.filter(|exit| exit.status.is_none_or(|status| libc::WIFEXITED(status)))?;
     let life_ns = exit.time_ns.saturating_sub(process.info.started_ns);
-    Some(exit.time_ns - TEARDOWN_NS.max((life_ns as f64 * TEARDOWN_SHARE) as u64).min(life_ns / 4))
+    Some(
+        exit.time_ns - TEARDOWN_NS.max((life_ns as f64 * TEARDOWN_SHARE) as u64).saturating_mul(times).min(life_ns / 4),
+    )
 }
 
 fn surveyed(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {

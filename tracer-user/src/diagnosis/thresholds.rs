@@ -29,10 +29,14 @@ pub const STRAIGHT_SHARE: f64 = 0.04;
 /// After a fall, a rise must be this many times the fall, or else cover `TAIL_PAST_FALLS` of the series.
 pub const RISE_OVER_FALL: f64 = 1.5;
 pub const TAIL_PAST_FALLS: f64 = 0.7;
-/// A program that exits frees its data in its last seconds, which says nothing about how it ran.
+/// A program that exits frees its data first, which says nothing about how it ran. A pause in its growth is put down
+/// to that for this long, or in a long job for this share of its life.
 pub const TEARDOWN_NS: u64 = 4 * SECOND_NS;
-/// A long job has more to free, so its teardown may take this share of its life.
 pub const TEARDOWN_SHARE: f64 = 0.01;
+/// A fall in its size is a surer sign, and may come this many times earlier.
+pub const FALL_OVER_TEARDOWN: u64 = 5;
+/// A smaller fall is no fall.
+pub const LEAST_FALL_SHARE: f64 = 0.005;
 /// Growth is looked for from the time when less than this share of it was still to come from imports.
 pub const IMPORTS_SHARE: f64 = 0.1;
 /// Imports take minutes on a slow file system. Growth that lasts longer is a program that runs inside one.
@@ -47,7 +51,7 @@ pub const KEPT_SHARE: f64 = 0.25;
 /// A line with this share of the growth has a finding of its own.
 pub const LINE_SHARE: f64 = 0.2;
 /// Allocations must explain this share of the growth, or else page faults name the lines.
-pub const EXPLAINED_SHARE: f64 = 0.4;
+pub const EXPLAINED_SHARE: f64 = 0.25;
 /// With fewer new arenas than this, the line that happened to map each says little.
 pub const LEAST_PYTHON_ARENAS: f64 = 8.0;
 /// Memory grows by first touch if the address space and the heap take under this share of its rise.
@@ -85,7 +89,7 @@ pub const COLLECTED_SHARE: f64 = 0.3;
 pub const DUPLICATED_SHARE: f64 = 0.1;
 pub const LEAST_DUPLICATED_BYTES: f64 = 8.0 * MIB;
 /// Copying that goes on is a problem from here. It goes on if `RECENT_COPIES_SHARE` of it is in each recent third.
-pub const COPYING_SHARE: f64 = 0.05;
+pub const COPYING_SHARE: f64 = 0.03;
 pub const LEAST_COPYING_BYTES: f64 = 12.0 * MIB;
 pub const RECENT_COPIES_SHARE: f64 = 0.08;
 /// Any forked interpreter copies some tens of MiB as it starts, so copying that is over must be more than that.

@@ -107,7 +107,8 @@ pub fn before_teardown(series: &Series, teardown_ns: Option<u64>) -> &Series {
     let Some(teardown_ns) = teardown_ns else { return series };
     let from = series.partition_point(|point| point.0 < teardown_ns).saturating_sub(1);
     let highest = (from..series.len()).max_by(|&a, &b| series[a].1.total_cmp(&series[b].1));
-    highest.map_or(series, |highest| &series[..=highest])
+    let has_fallen = |highest: &usize| series[series.len() - 1].1 < series[*highest].1 * (1.0 - LEAST_FALL_SHARE);
+    highest.filter(has_fallen).map_or(series, |highest| &series[..=highest])
 }
 
 /// Like [`trend`]. A teardown need not lower the series, so a pause that may be one does not count.

@@ -298,7 +298,9 @@ impl Account {
         if self.has_exited() || !self.windows.wants_census() {
             return;
         }
-        let seen = Seen { blocks: &self.blocks, era: self.era, space: &self.space, calls: &self.calls };
+        let Coverage { probed_ns, unprobed_ns, .. } = self.coverage;
+        let coverage = probed_ns.max(1) as f64 / (probed_ns + unprobed_ns).max(1) as f64;
+        let seen = Seen { blocks: &self.blocks, era: self.era, space: &self.space, calls: &self.calls, coverage };
         if let Some(Attribution { mut by_site, rest }) =
             self.windows.hold_to_census(census, &seen).filter(|_| self.coverage.ever_probed)
         {

@@ -47,6 +47,8 @@ pub struct Seen<'a> {
     pub era: u32,
     pub space: &'a Space,
     pub calls: &'a CallFigures,
+    /// The share of the time in which calls were probed.
+    pub coverage: f64,
 }
 
 #[derive(Default)]
@@ -150,6 +152,8 @@ impl Windows {
             return None;
         }
         let calls_per_seen = 1.0 + self.unseen.allocations as f64 / seen.calls.allocations.max(1) as f64;
+        // The calls of a tight loop are underestimated, and time then says better how much went unseen.
+        let calls_per_seen = calls_per_seen.max(1.0 / seen.coverage.max(f64::EPSILON));
         let mut attribution = Attribution::default();
         (self.carried, self.mapped) = Default::default();
         for blocks in census {

@@ -64,7 +64,11 @@ impl Settler {
     }
 
     /// Whether the last step should carry the sites, given the time of the next.
-    pub fn is_due(&self, next_ns: u64) -> bool {
+    pub fn is_due(&mut self, next_ns: u64) -> bool {
+        // Checkpoints come ever more rarely, so they are outside the allowance.
+        if checkpoints::between(self.time_ns, next_ns).is_some() {
+            self.repeats = 0;
+        }
         let passes = |seconds: &&u64| {
             let period = **seconds * 1_000_000_000;
             self.time_ns.div_ceil(period) < next_ns.div_ceil(period)
@@ -72,7 +76,6 @@ impl Settler {
         let roundness = ROUND_SECONDS.iter().find(passes).map_or(0.5, |&seconds| seconds as f64);
         let savings = (FIRST_BYTES + self.balance) * (roundness / SPREAD_SECONDS).min(1.0);
         self.repeats == 0
-            || checkpoints::between(self.time_ns, next_ns).is_some()
             || self.repeats as f64 * self.bytes_a_site <= roundness * self.rate() + savings
             || roundness == ROUND_SECONDS[0] as f64
             || self.open.0.len() > MOST_OPEN_BYTES

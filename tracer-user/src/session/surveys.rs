@@ -14,6 +14,8 @@ use crate::snapshot::survey::{Limit, Survey};
 
 /// Surveys run on another core than the job's thread, so they may take this much more CPU than they may block it.
 const CPU_OVER_BLOCKING: f64 = 2.0;
+/// A job that grows is what alloctop is for, and is worth this much more.
+const MORE_WHILE_CHANGING: f64 = 2.5;
 /// CPU time that may be spent ahead of earning it, so that a short trace of a small tree has enough surveys.
 const ADVANCE: Duration = Duration::from_millis(900);
 const LEAST_INTERVAL: Duration = Duration::from_secs(1);
@@ -96,6 +98,7 @@ struct Turn {
     /// When it is due if it changes.
     earliest: Instant,
     watched_since: Instant,
+    has_changed: bool,
     segments: u64,
     /// Made at the first survey, since most short-lived processes never get one.
     surveyor: Option<Surveyor>,
@@ -135,12 +138,23 @@ impl Rota {
             match orders.recv_timeout(wait) {
                 Ok(Order::Watch { process, pid, round }) => {
                     let (watched_since, due) = (Instant::now(), Instant::now() + FIRST_DELAY);
-                    let turn = Turn { pid, round, due, earliest: due, watched_since, segments: 0, surveyor: None };
+                    let turn = Turn {
+                        pid,
+                        round,
+                        due,
+                        earliest: due,
+                        watched_since,
+                        has_changed: false,
+                        segments: 0,
+                        surveyor: None,
+                    };
                     self.turns.insert(process, turn);
                 }
-                Ok(Order::Hasten(process)) => {
-                    self.turns.get_mut(&process).into_iter().for_each(|it| it.due = it.earliest)
-                }
+                Ok(Order::Hasten(process)) => self
+                    .turns
+                    .get_mut(&process)
+                    .into_iter()
+                    .for_each(|it| (it.due, it.has_changed) = (it.earliest, true)),
                 Ok(Order::Forget(process)) => drop(self.turns.remove(&process)),
                 Ok(Order::SurveyAllAndEnd) => {
                     let mut all: Vec<_> = self.turns.keys().copied().collect();
@@ -174,6 +188,7 @@ impl Rota {
             Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
         let harmlessly = Duration::from_nanos(survey.cost.blocking_ns).div_f64(self.budget);
         turn.plan(cheaply, harmlessly, &details);
+        let cpu_share = if std::mem::take(&mut turn.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
         self.paid_up = self.paid_up.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
         let (command, limit) = (target::command(turn.pid), limit(turn.pid).ok());
         self.found

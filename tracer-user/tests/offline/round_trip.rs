@@ -90,7 +90,8 @@ fn a_busy_trace_stays_small_and_is_whole_at_every_moment() {
 
     let bytes = desk.bytes("run");
     assert!(read(&bytes).unwrap().snapshot == live);
-    assert!(bytes.len() as u64 <= 300_000 + SECONDS * 100_000_000 / 86_400, "{} bytes", bytes.len());
+    let for_checkpoints = 120 * 1500 * 8;
+    assert!(bytes.len() as u64 <= 300_000 + for_checkpoints + SECONDS * 100_000_000 / 86_400, "{} bytes", bytes.len());
     assert_eq!(fs::read_dir(desk.path("")).unwrap().count(), 1);
 
     let stretch = Stretch { from_ns: Some(300 * SECOND), to_ns: Some(900 * SECOND) };

@@ -257,8 +257,9 @@ impl Follower {
 
     fn read(&mut self, serial: u32) -> Option<Verdict> {
         let income = self.pacing.income(self.processes.len());
-        let others = if self.shared.is_gapless() { 0 } else { self.pacing.probed.saturating_sub(1) };
         let process = self.processes.get_mut(&serial)?;
+        let others = self.pacing.probed.saturating_sub(usize::from(!process.probing.is_resting()));
+        let others = if self.shared.is_gapless() { 0 } else { others };
         let (pace, counts) = (&mut process.pace, self.kernel.process(process.key).filter(|it| it.serial == serial)?);
         let crossing_ns = (counts.crossing / CROSSING_SCALE) as f64;
         let (hit_ns, counted_call_ns) =

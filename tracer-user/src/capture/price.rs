@@ -7,6 +7,9 @@
 const HIT_OVER_CROSSING: f64 = 1.78;
 /// A counted call is one trap, with a smaller program and no return to prepare.
 const COUNTED_OVER_CROSSING: f64 = 0.95;
+/// While any process has a return probe on a function, the kernel sends every other's probed call of it through a
+/// second trap too.
+const COUNTED_BESIDE_OTHERS: f64 = 1.72;
 /// An interpreter also runs slower between the traps, which drive it out of the caches and the branch predictor.
 const IN_PYTHON: f64 = 1.15;
 /// For a process that has had no call timed: our programs over the trial's, and each other probed process's share.
@@ -30,6 +33,7 @@ impl Price {
         let crossing_ns = if crossing_ns > 0.0 { crossing_ns } else { modelled_ns / HIT_OVER_CROSSING };
         // Where an entry probe has to be single-stepped, the crossing holds most of a pair's cost and not a third.
         let hit_ns = (crossing_ns * HIT_OVER_CROSSING).min(crossing_ns + modelled_ns);
-        (if is_python { hit_ns * IN_PYTHON } else { hit_ns }, crossing_ns * COUNTED_OVER_CROSSING)
+        let counted_ns = crossing_ns * if others_probed > 0 { COUNTED_BESIDE_OTHERS } else { COUNTED_OVER_CROSSING };
+        (if is_python { hit_ns * IN_PYTHON } else { hit_ns }, counted_ns.min(hit_ns))
     }
 }

@@ -139,7 +139,7 @@ fn leak(case: &Case, group: &Together<Growth>) -> Finding {
         |&(stack, per_second): &(StackId, f64)| Related { part: format!("grows by ~{}", rate(per_second)), stack };
     finding.related = seen.others.iter().map(other).collect();
     finding.advice.push(habit.advice().into());
-    if subject.process.info.parent.is_some() {
+    if subject.process.info.parent.is_some() && habit != Habit::Native {
         finding.advice.push("Until then, replace each worker after a number of tasks (`maxtasksperchild`).".into());
     }
     finding.doubt = doubt(case, seen);

@@ -48,7 +48,7 @@ fn a_shortened_stack_keeps_the_users_line_and_the_cut() {
 fn json_has_null_for_what_was_not_measured() {
     let report = as_json(&sample::troubled().snapshot, &ReportOptions::default());
     assert_eq!([&report["schema"], &report["lost_events"]], [1, 1234]);
-    assert_eq!((&report["ending"], &report["findings"]), (&json!("abrupt"), &json!([])));
+    assert_eq!((&report["ending"], &report["findings"][0]["lead"]), (&json!("abrupt"), &json!(null)));
     let [trainer, killed, _, unprobed] = &report["processes"].as_array().unwrap()[..] else { panic!("{report}") };
     assert_eq!([&trainer["live_bytes"], &trainer["unknown_bytes"]], [2 * MIB, 60 * MIB]);
     assert_eq!(killed["exit"], json!({"time_ns": 21 * sample::SECOND, "code": null, "signal": 9, "oom_killed": true}));

@@ -23,7 +23,7 @@ use crate::snapshot::{Ending, LocationId, Snapshot, Update};
 use crate::views::ReportOptions;
 
 /// How long a key waits for its figures. After that the screen answers without them, and they follow.
-const KEY_PATIENCE: Duration = Duration::from_millis(25);
+const KEY_PATIENCE: Duration = Duration::from_millis(15);
 /// A live trace is diagnosed this often at most, and with no more than one part in so many of a core.
 const DIAGNOSIS_INTERVAL: Duration = Duration::from_secs(2);
 const DIAGNOSIS_PARTS: u32 = 20;

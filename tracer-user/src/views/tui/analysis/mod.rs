@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use calls::{CallTree, Direction};
-use course::{Course, Moments, POINTS};
+use course::{Course, Members, Moments, POINTS};
 pub use families::Scope;
 use paths::Paths;
 use ranking::{Ranking, Selection, Weighing};
@@ -128,11 +128,12 @@ impl Analyst {
         let (snapshot, mark) = (&*snapshot, mark.as_deref());
         let summary = self.summary.get(edition, || summarise(snapshot, &whole));
         let roster = self.roster.get((edition, question.scope, question.arrangement.clone()), || {
-            Roster::new(snapshot, mark, &summary.outlook, &question.arrangement, question.scope)
+            Roster::new(snapshot, mark, &summary, &question.arrangement, question.scope)
         });
         let (scope, members) = (roster.scope, &roster.members);
         let course = self.course.get((edition, members.clone()), || {
-            Course::new(snapshot, &whole, (scope != Scope::All).then_some(members), mark.map(|mark| mark.time_ns))
+            let ids = (scope != Scope::All).then_some(&members[..]);
+            Course::new(Members { snapshot, ids }, &whole, mark.map(|mark| mark.time_ns))
         });
 
         self.paths.iter_mut().for_each(|paths| paths.forget(&snapshot.stacks, &renamed));
@@ -157,7 +158,7 @@ fn summarise(snapshot: &Snapshot, whole: &Snapshot) -> Summary {
     let running = snapshot.processes.rows().iter().filter(|process| process.info.exit.is_none()).count();
     let moments = if running > 0 { Moments(vec![snapshot.time_ns]) } else { Moments::new(0, snapshot.time_ns, POINTS) };
     Summary {
-        size: course::sizes(snapshot.processes.rows().iter(), &moments).into_iter().flatten().max(),
+        size: Members::all(snapshot).sizes(&moments).into_iter().flatten().max(),
         outlook: Outlook::of_tree(snapshot),
         running,
         exited: snapshot.processes.len() - running,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::Mark;
-use super::course::{self, Moments};
+use super::course::{Members, Moments};
 use super::families::{self, Families, Group, Scope, Sibling};
-use crate::snapshot::totals::Outlook;
+use super::{Mark, Summary};
+
 use crate::snapshot::{Exit, Process, ProcessId, Snapshot};
 use crate::views::columns::Column::{self, *};
 use crate::views::format::{UNMEASURED, counted};
@@ -83,7 +83,7 @@ pub struct Roster {
 struct Builder<'a> {
     snapshot: &'a Snapshot,
     mark: Option<&'a Mark>,
-    outlook: &'a Outlook,
+    summary: &'a Summary,
     arrangement: &'a Arrangement,
 }
 
@@ -97,8 +97,8 @@ struct Pending {
 }
 
 impl Roster {
-    pub fn new(snapshot: &Snapshot, mark: Option<&Mark>, outlook: &Outlook, how: &Arrangement, wanted: Scope) -> Self {
-        let builder = Builder { snapshot, mark, outlook, arrangement: how };
+    pub fn new(snapshot: &Snapshot, mark: Option<&Mark>, summary: &Summary, how: &Arrangement, wanted: Scope) -> Self {
+        let builder = Builder { snapshot, mark, summary, arrangement: how };
         let mut listed = builder.list(wanted);
         let cut = listed.len() > MOST_ROWS;
         listed.truncate(MOST_ROWS);
@@ -213,9 +213,12 @@ impl Builder<'_> {
         match column {
             // Sums of these would count what forks share many times.
             Pid | HeapTop | Rss | InUse | HeapFree if several => String::new(),
+            Pss if scope == Scope::All && self.mark.is_none() && self.summary.running > 0 => {
+                self.summary.size.map_or(UNMEASURED.into(), |size| Pss.show(size.into(), false, false))
+            }
             Growth => {
                 let rate = match scope {
-                    Scope::All => self.outlook.growth.map(|growth| growth.bytes_per_second as i128),
+                    Scope::All => self.summary.outlook.growth.map(|growth| growth.bytes_per_second as i128),
                     _ => self.sum(Growth, processes).map(|(rate, _)| rate),
                 };
                 rate.map(|rate| Growth.show(rate, false, false)).unwrap_or_default()
@@ -243,7 +246,7 @@ impl Builder<'_> {
         };
         let summed = self.summed(sibling);
         let moments = Moments::new(self.mark.map_or(0, |mark| mark.time_ns), self.snapshot.time_ns, TREND_POINTS);
-        let members = sibling.members.iter().map(|&id| &self.snapshot.processes[id]);
+        let members = Members { snapshot: self.snapshot, ids: Some(&sibling.members) };
         Row {
             scope,
             group,
@@ -252,7 +255,7 @@ impl Builder<'_> {
             exit: first.exit.filter(|_| matches!(scope, Scope::Process(_))),
             outlier: *outlier,
             cells: COLUMNS.iter().map(|&column| self.cell(column, scope, &summed)).collect(),
-            trend: course::sizes(members, &moments),
+            trend: members.sizes(&moments),
         }
     }
 }

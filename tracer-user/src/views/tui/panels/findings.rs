@@ -19,16 +19,23 @@ const WIDEST_TEXT: u16 = 120;
 
 pub fn draw(frame: &mut Frame, area: Rect, state: &mut State) {
     let (findings, plain) = (&state.diagnosis.findings, Style::new());
-    let width = area.width.min(WIDEST_TEXT);
+    let width = if state.is_wide { area.width / 5 * 3 } else { area.width }.min(WIDEST_TEXT);
     let caveats = state.diagnosis.caveats.iter().flat_map(|text| hanging("? ".fg(ORANGE).bold(), text, plain, width));
     let Some(finding) = state.selected_finding() else {
         let lines = paragraph(&state.diagnosis.verdict, plain, width).into_iter().chain(caveats).collect();
         return draw_scrolled(frame, area, "No findings".bold().into(), lines, &mut state.scroll);
     };
     let rows = findings.len().min(usize::from(area.height / 4).max(1)) as u16;
-    let [upper, lower] = Layout::vertical([Length(rows), Fill(1)]).areas(area);
+    let [upper, mut lower] = Layout::vertical([Length(rows), Fill(1)]).areas(area);
     for (index, row) in window(state.finding, findings.len(), rows).zip(upper.rows()) {
         draw_row(frame, row, summary(state, &findings[index]), index == state.finding);
+    }
+
+    if let Some((blamed, &process)) = finding.stack.zip(finding.processes.first()).filter(|_| state.is_wide) {
+        let [left, right] = Layout::horizontal([Length(width), Fill(1)]).spacing(2).areas(lower);
+        let right = titled(frame, right, stack::lead(state, blamed));
+        draw_lines(frame, right, stack::frames(state, blamed, process, "The stack", right.width));
+        lower = left;
     }
     let mut lines = text(state, finding, width, if area.height >= 30 { 2 } else { 0 });
     lines.extend(caveats);

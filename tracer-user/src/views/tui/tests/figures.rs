@@ -7,7 +7,8 @@ use super::*;
 use crate::offline::load::load;
 use crate::snapshot::query::{self, Grouping};
 use crate::snapshot::script::{Call, Script};
-use crate::snapshot::{Ending, Exit, Folding, Metric, Mode, ProcessId};
+use crate::snapshot::survey::{Breakdown, Part};
+use crate::snapshot::{Ending, Exit, Folding, Memory, Metric, Mode, ProcessFigures, ProcessId};
 use crate::views::sample::{self, MIB, SECOND};
 use crate::views::tui::analysis::Scope;
 use crate::views::tui::state::View;
@@ -24,6 +25,30 @@ fn alike_workers_are_one_row_with_the_outlier_and_the_killed_beside_it() {
     assert_eq!(bench.after("↓↓+").matches("worker.py").count(), 1 + 16);
     bench.lacks("↓↓-", "4002");
     bench.lacks("e", "[OOM-killed]");
+}
+
+#[test]
+fn pages_shared_by_a_fork_count_once_before_the_parent_is_surveyed_again() {
+    let figures = |surveyed: u64, pss: u64, uss: u64| {
+        let part = Part { rss: 600 * MIB, pss: pss * MIB, uss: uss * MIB };
+        let breakdown = Some(Breakdown { other_anonymous: part, ..Breakdown::default() });
+        let memory = Memory { rss: Some(part.rss), ..Memory::default() };
+        ProcessFigures { memory, breakdown, surveyed_ns: Some(surveyed * SECOND), ..ProcessFigures::default() }
+    };
+    let mut script = Script::new();
+    let parent = script.process(1, None, "job");
+    script.figures(parent, figures(1, 600, 600));
+    script.tick(2 * SECOND);
+    // The child has copied 100 MiB, and shares the other 500.
+    let child = script.process(2, Some(parent), "job");
+    script.figures(child, figures(3, 350, 100));
+    script.tick(3 * SECOND);
+    let mut bench = Bench::live(&script.updates);
+    bench.shows("", &["Memory ~700 MiB PSS"]);
+    script.figures(parent, figures(4, 350, 100));
+    script.tick(4 * SECOND);
+    bench.app.take(script.updates.pop().unwrap());
+    bench.shows("", &["~700 MiB", "all 2 processes"]);
 }
 
 #[test]

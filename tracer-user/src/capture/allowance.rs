@@ -29,6 +29,10 @@ const SELDOM_RUNS: f64 = 0.25;
 const MOST_POSTPONED: u8 = 2;
 /// The program's own part of its CPU time is taken to be at least this, since the probes' part is only estimated.
 const LEAST_WORK: f64 = 0.05;
+/// Of the CPU clock. Less work than this cannot be told from it.
+const USUAL_LAG_NS: f64 = 2e6;
+/// A window says this much about the rate, against a count with the same work.
+const WORTH_OF_A_WINDOW: f64 = 0.2;
 
 /// Running totals.
 #[derive(Clone, Copy, Default)]
@@ -86,7 +90,8 @@ impl Stretch {
     /// CPU time without what the probes took: a clock that measures the program's progress. The kernel's figure lags
     /// by up to a tick, so the floor is put under sums only.
     fn work_ns(self) -> f64 {
-        (self.cpu_ns - self.probes_ns).max(self.cpu_ns.max(self.probes_ns) * LEAST_WORK)
+        let whole_ns = self.cpu_ns.max(self.probes_ns);
+        (self.cpu_ns - self.probes_ns).max(whole_ns * LEAST_WORK).max((whole_ns / 3.0).min(USUAL_LAG_NS))
     }
 
     fn plus(self, other: Self) -> Self {
@@ -239,8 +244,8 @@ impl Allowance {
     }
 
     fn calls_for_work(&self) -> f64 {
-        let best = if self.counted.cpu_ns > 0.0 { self.counted } else { self.sample };
-        best.calls / best.work_ns().max(1.0)
+        let pooled = |figure: fn(Stretch) -> f64| figure(self.counted) + figure(self.sample) * WORTH_OF_A_WINDOW;
+        pooled(|stretch| stretch.calls) / pooled(Stretch::work_ns).max(1.0)
     }
 
     fn unseen_work_ns(&self) -> Option<f64> {

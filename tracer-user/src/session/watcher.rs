@@ -30,6 +30,9 @@ struct Watched {
     command: Option<String>,
     blocked_ns: u64,
     drift: Drift,
+    /// It came after the trace began, when others may already have been surveyed.
+    is_late: bool,
+    copied_bytes: u64,
     /// Their number, and their bytes in memory.
     shared_segments: Option<(u64, u64)>,
 }
@@ -49,12 +52,14 @@ pub struct Watcher {
     started_ns: u64,
     rounds: u64,
     updates: usize,
+    /// Bytes that have changed their number of sharers. That moves the PSS of processes whose own counters stay.
+    reshared_bytes: u64,
 }
 
 impl Watcher {
     pub fn start(started_ns: u64, budget: f64) -> std::io::Result<Self> {
-        let (watched, dead, rounds, updates) = Default::default();
-        Ok(Self { watched, dead, surveys: Surveys::start(budget)?, started_ns, rounds, updates })
+        let (watched, dead, rounds, updates, reshared_bytes) = Default::default();
+        Ok(Self { watched, dead, surveys: Surveys::start(budget)?, started_ns, rounds, updates, reshared_bytes })
     }
 
     /// Again after an exec, which outdates what was found before it.
@@ -63,13 +68,15 @@ impl Watcher {
         let counters = surveyor.as_mut().and_then(|surveyor| surveyor.quick().ok());
         self.rounds += 1;
         let blocked_ns = self.watched.get(&process).map_or(0, |watched| watched.blocked_ns);
-        self.watched
-            .insert(process, Watched { surveyor, counters, round: self.rounds, blocked_ns, ..Watched::default() });
+        let (round, is_late) = (self.rounds, self.updates > 0);
+        self.watched.insert(process, Watched { surveyor, counters, round, blocked_ns, is_late, ..Watched::default() });
         self.surveys.watch(process, pid, self.rounds);
     }
 
     pub fn forget(&mut self, process: ProcessId) {
-        self.watched.entry(process).or_default().surveyor = None;
+        let watched = self.watched.entry(process).or_default();
+        watched.surveyor = None;
+        self.reshared_bytes += watched.survey.as_deref().map_or(0, shared_bytes);
         self.dead.push(process);
         self.surveys.forget(process);
     }
@@ -92,6 +99,9 @@ impl Watcher {
         if survey.no_census != Some(NoCensus::Unsettled) {
             watched.census.clone_from(&survey.census);
         }
+        if watched.is_late {
+            self.reshared_bytes += shared_bytes(&survey).saturating_sub(watched.survey.as_deref().map_or(0, shared_bytes));
+        }
         watched.drift.note_survey();
         watched.blocked_ns += survey.cost.blocking_ns;
         watched.counters = watched.counters.or(Some(survey.counters));
@@ -104,13 +114,16 @@ impl Watcher {
     pub fn publish(&mut self, update: &mut Update) {
         self.updates += 1;
         let turns = self.watched.len().div_ceil(MOST_COUNTERS).max(1);
+        let reshared_bytes = self.reshared_bytes / self.watched.len().max(1) as u64;
         for (process, figures) in &mut update.process_figures {
             let Some(watched) = self.watched.get_mut(process) else { continue };
             let surveyor =
                 watched.surveyor.as_mut().filter(|_| (self.updates + process.0 as usize).is_multiple_of(turns));
             watched.counters = surveyor.and_then(|surveyor| surveyor.quick().ok()).or(watched.counters);
+            let copied_bytes = figures.copied_bytes.unwrap_or(0);
+            self.reshared_bytes += copied_bytes.saturating_sub(std::mem::replace(&mut watched.copied_bytes, copied_bytes));
             if let Some(Counters { rss, anonymous, shared_memory, swap, .. }) = watched.counters
-                && watched.drift.has_changed(anonymous + swap + shared_memory + figures.copied_bytes.unwrap_or(0), rss)
+                && watched.drift.has_changed(anonymous + swap + shared_memory + reshared_bytes, rss)
             {
                 self.surveys.hasten(*process);
             }
@@ -137,4 +150,9 @@ impl Watcher {
             self.watched.remove(&process);
         }
     }
+}
+
+fn shared_bytes(survey: &Survey) -> u64 {
+    let all = survey.breakdown.explained();
+    all.rss.saturating_sub(all.uss)
 }

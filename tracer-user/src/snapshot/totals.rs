@@ -27,6 +27,8 @@ pub struct Total {
     pub processes: usize,
     /// Those of `processes` that are in the sums.
     pub surveyed: usize,
+    /// Their summed RSS at that moment. A PSS above it comes from a survey of something that has since been freed.
+    pub rss: u64,
     /// The age of the oldest survey.
     pub age_ns: u64,
     /// Among several processes, the parts' `rss` counts shared pages more than once.
@@ -60,6 +62,7 @@ impl Total {
         };
         let surveyed_ns = figures.surveyed_ns.unwrap_or(self.time_ns);
         self.surveyed += 1;
+        self.rss = self.rss.saturating_add(figures.memory.rss.unwrap_or(u64::MAX));
         self.age_ns = self.age_ns.max(self.time_ns.saturating_sub(surveyed_ns));
         self.breakdown = Some(self.breakdown.map_or(breakdown, |sum| summed(sum, breakdown)));
         let parent = process.info.parent.map(|parent| &snapshot.processes[parent].info);
@@ -120,7 +123,7 @@ impl Outlook {
         let members: Vec<_> = snapshot.processes.rows().iter().collect();
         let course = course(snapshot, &members, 0, snapshot.time_ns);
         let running = members.iter().any(|process| process.info.exit.is_none());
-        let total = if running { course.last() } else { course.iter().max_by_key(|total| total.pss()) };
+        let total = if running { course.last() } else { course.iter().max_by_key(|total| total.pss().min(Some(total.rss))) };
         let total = total.copied().unwrap_or_default();
         let growth = lasting_growth(&members, 0, total.time_ns);
         let time_left = growth.zip(total.limit).filter(|_| running).map(|(growth, (limit, found_ns))| {

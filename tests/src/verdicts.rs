@@ -49,7 +49,7 @@ const fn healthy(name: &'static str, program: Program, notes: &'static [(&'stati
 use Blame::{Anything, Culprit, EarlyCulprit, Line};
 use Program::{Ml, Native, Plain};
 
-pub static ML_CASES: [Case; 8] = [
+pub static ML_CASES: [Case; 10] = [
     sick("numba_workers", Ml("jit"), &[("leak", Culprit)]),
     Case { notes: &[("retained", EarlyCulprit)], ..sick("jax_keys", Ml("jit"), &[("leak", Line("keys[touched"))]) },
     sick("torch_fragmentation", Ml("torch"), &[("fragmentation", Culprit)]),
@@ -57,6 +57,8 @@ pub static ML_CASES: [Case; 8] = [
     sick("dataloader_spawn", Ml("torch"), &[("duplicated", EarlyCulprit)]),
     sick("dataloader_cow", Ml("torch"), &[("copy_on_write", Culprit)]),
     sick("profiler_left_on", Ml("torch"), &[("leak", Anything)]),
+    sick("kept_batches", Ml("torch"), &[("shared_memory", Culprit)]),
+    sick("kept_losses", Ml("torch"), &[("leak", Culprit)]),
     healthy("train", Ml("torch"), &[]),
 ];
 

@@ -30,7 +30,7 @@ pub fn find(case: &Case) -> Vec<Finding> {
 fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Pile<'a>>> {
     // What it touches shows at every update; what it only maps, at the surveys.
     let touched = subject.series(|figures| Some(figures.resident?.shared_memory));
-    let mapped = subject.surveyed(|figures| figures.shared_segment_bytes);
+    let mapped = subject.series(|figures| figures.shared_segment_bytes);
     let rising = |series| trend::trend_until(series, subject.least_rise(), subject.teardown_ns).rising();
     let rise = rising(&touched).or_else(|| rising(&mapped))?;
     let segments = subject.surveyed_rate(&rise.during_ns, |figures| figures.shared_segments)?;
@@ -39,8 +39,7 @@ fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Pile<'
     if filled < rise.per_second / 2.0 {
         return None;
     }
-    let (before, now) =
-        (subject.process.inspections.at(rise.during_ns.start), subject.process.inspections.at(rise.during_ns.end)?);
+    let (before, now) = (subject.process.inspections.at(rise.during_ns.start), subject.inspection()?);
     let gain = |mapped: &&Mapped| {
         let then = before.and_then(|before| before.mapped.iter().find(|then| then.name == mapped.name));
         mapped.resident.saturating_sub(then.map_or(0, |then| then.resident))

@@ -11,7 +11,9 @@ pub fn find(case: &Case) -> Vec<Finding> {
     let mut sightings = Vec::new();
     for subject in &case.subjects {
         let copies = subject.inspection().into_iter().flat_map(|inspection| &inspection.copies);
-        let large = copies.filter(|copies| copies.bytes as f64 >= LEAST_DUPLICATED_BYTES);
+        // Pages that were copied on write are mostly alike too, and have a rule of their own.
+        let written = subject.figures.copied_bytes.unwrap_or(0);
+        let large = copies.filter(|copies| copies.bytes as f64 >= LEAST_DUPLICATED_BYTES && copies.bytes / 2 > written);
         sightings.extend(large.map(|&seen| Sighting { subject, bytes: seen.bytes as f64, seen }));
     }
     let groups = Together::group(sightings, |copies| copies.original);

@@ -9,7 +9,7 @@ use super::trend::{self, Rise, Trend};
 use crate::format::counted;
 use crate::snapshot::inspection::Inspection;
 use crate::snapshot::totals::Total;
-use crate::snapshot::{Id, Process, ProcessFigures, ProcessId, SiteId, Snapshot, StackId};
+use crate::snapshot::{Id, Point, Process, ProcessFigures, ProcessId, SiteId, Snapshot, StackId};
 
 /// A process that lived less long has no history to judge.
 const LEAST_LIFE_NS: u64 = 1_000_000_000;
@@ -187,7 +187,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn inspection(&self) -> Option<&'a Inspection> {
-        self.process.inspections.at(self.during_ns.end)
+        self.process.inspections.at(self.exit_ns().map_or(u64::MAX, |_| self.during_ns.end))
     }
 }
 
@@ -205,8 +205,9 @@ fn teardown_ns(process: &Process, times: u64) -> Option<u64> {
 }
 
 fn surveyed(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
-    let point = |figures: &ProcessFigures| Some((figures.surveyed_ns?, figure(figures)? as f64));
-    let mut points: Vec<_> = process.history.points().filter_map(|it| point(&it.figures)).collect();
+    // The last surveys of a trace are made just after its last update.
+    let point = |it: &Point| Some((it.figures.surveyed_ns?.min(it.time_ns), figure(&it.figures)? as f64));
+    let mut points: Vec<_> = process.history.points().filter_map(point).collect();
     points.dedup_by_key(|point| point.0);
     points
 }

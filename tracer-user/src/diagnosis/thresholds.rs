@@ -35,8 +35,9 @@ pub const TEARDOWN_NS: u64 = 4 * SECOND_NS;
 pub const TEARDOWN_SHARE: f64 = 0.01;
 /// A fall in its size is a surer sign, and may come this many times earlier.
 pub const FALL_OVER_TEARDOWN: u64 = 5;
-/// A smaller fall is no fall.
+/// A smaller fall is none, and one that it climbs back from by more than this share of it is a tooth.
 pub const LEAST_FALL_SHARE: f64 = 0.005;
+pub const CLIMB_BACK_SHARE: f64 = 0.1;
 /// Growth is looked for from the time when less than this share of it was still to come from imports.
 pub const IMPORTS_SHARE: f64 = 0.1;
 /// Imports take minutes on a slow file system. Growth that lasts longer is a program that runs inside one.

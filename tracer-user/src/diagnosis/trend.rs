@@ -107,7 +107,11 @@ pub fn before_teardown(series: &Series, teardown_ns: Option<u64>) -> &Series {
     let Some(teardown_ns) = teardown_ns else { return series };
     let from = series.partition_point(|point| point.0 < teardown_ns).saturating_sub(1);
     let highest = (from..series.len()).max_by(|&a, &b| series[a].1.total_cmp(&series[b].1));
-    let has_fallen = |highest: &usize| series[series.len() - 1].1 < series[*highest].1 * (1.0 - LEAST_FALL_SHARE);
+    let has_fallen = |&highest: &usize| {
+        let (top, last) = (series[highest].1, series[series.len() - 1].1);
+        let bottom = series[highest..].iter().map(|point| point.1).fold(top, f64::min);
+        last < top * (1.0 - LEAST_FALL_SHARE) && last - bottom <= (top - bottom) * CLIMB_BACK_SHARE
+    };
     highest.filter(has_fallen).map_or(series, |highest| &series[..=highest])
 }
 

@@ -27,7 +27,6 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const STEADY_INTERVALS: [Duration; 2] = [Duration::from_secs(12), Duration::from_secs(60)];
 /// Neither waits if it is so cheap to survey that this part of the surveys' CPU time pays for more.
 const PART_FOR_THE_CHEAP: f64 = 0.2;
-const SEGMENTS_IN_FLIGHT: u64 = 8;
 /// A newborn process is left alone this long, since many are gone by then.
 const FIRST_DELAY: Duration = Duration::from_millis(30);
 
@@ -99,23 +98,17 @@ struct Turn {
     earliest: Instant,
     watched_since: Instant,
     has_changed: bool,
-    segments: u64,
     /// Made at the first survey, since most short-lived processes never get one.
     surveyor: Option<Surveyor>,
 }
 
 impl Turn {
     /// `cheaply` is the interval that it can always afford, and `harmlessly` the least that its budget allows.
-    fn plan(&mut self, cheaply: Duration, harmlessly: Duration, details: &Details) {
+    fn plan(&mut self, cheaply: Duration, harmlessly: Duration) {
         let (age, now) = (self.watched_since.elapsed(), Instant::now());
         let after = |interval: Duration| now + interval.min(cheaply).max(harmlessly).max(LEAST_INTERVAL);
         self.earliest = after((age / AGE_OVER_INTERVAL).min(LONGEST_INTERVAL));
         self.due = after(age.clamp(STEADY_INTERVALS[0], STEADY_INTERVALS[1]));
-        // Segments that it maps and does not touch move none of its counters.
-        if self.segments > 0 && details.backed.segments > self.segments + SEGMENTS_IN_FLIGHT {
-            self.due = self.earliest;
-        }
-        self.segments = details.backed.segments.max(1);
     }
 }
 
@@ -138,16 +131,8 @@ impl Rota {
             match orders.recv_timeout(wait) {
                 Ok(Order::Watch { process, pid, round }) => {
                     let (watched_since, due) = (Instant::now(), Instant::now() + FIRST_DELAY);
-                    let turn = Turn {
-                        pid,
-                        round,
-                        due,
-                        earliest: due,
-                        watched_since,
-                        has_changed: false,
-                        segments: 0,
-                        surveyor: None,
-                    };
+                    let turn =
+                        Turn { pid, round, due, earliest: due, watched_since, has_changed: false, surveyor: None };
                     self.turns.insert(process, turn);
                 }
                 Ok(Order::Hasten(process)) => self
@@ -187,7 +172,7 @@ impl Rota {
         let cheaply =
             Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
         let harmlessly = Duration::from_nanos(survey.cost.blocking_ns).div_f64(self.budget);
-        turn.plan(cheaply, harmlessly, &details);
+        turn.plan(cheaply, harmlessly);
         let cpu_share = if std::mem::take(&mut turn.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
         self.paid_up = self.paid_up.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
         let (command, limit) = (target::command(turn.pid), limit(turn.pid).ok());

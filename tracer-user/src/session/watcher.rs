@@ -100,7 +100,8 @@ impl Watcher {
             watched.census.clone_from(&survey.census);
         }
         if watched.is_late {
-            self.reshared_bytes += shared_bytes(&survey).saturating_sub(watched.survey.as_deref().map_or(0, shared_bytes));
+            self.reshared_bytes +=
+                shared_bytes(&survey).saturating_sub(watched.survey.as_deref().map_or(0, shared_bytes));
         }
         watched.drift.note_survey();
         watched.blocked_ns += survey.cost.blocking_ns;
@@ -121,9 +122,11 @@ impl Watcher {
                 watched.surveyor.as_mut().filter(|_| (self.updates + process.0 as usize).is_multiple_of(turns));
             watched.counters = surveyor.and_then(|surveyor| surveyor.quick().ok()).or(watched.counters);
             let copied_bytes = figures.copied_bytes.unwrap_or(0);
-            self.reshared_bytes += copied_bytes.saturating_sub(std::mem::replace(&mut watched.copied_bytes, copied_bytes));
-            if let Some(Counters { rss, anonymous, shared_memory, swap, .. }) = watched.counters
-                && watched.drift.has_changed(anonymous + swap + shared_memory + reshared_bytes, rss)
+            self.reshared_bytes +=
+                copied_bytes.saturating_sub(std::mem::replace(&mut watched.copied_bytes, copied_bytes));
+            // Segments that it maps and does not touch show only in its address space.
+            if let Some(Counters { rss, swap, mapped, writable, .. }) = watched.counters
+                && watched.drift.has_changed(rss + swap + mapped.saturating_sub(writable) + reshared_bytes, rss)
             {
                 self.surveys.hasten(*process);
             }

@@ -18,6 +18,8 @@ pub struct Counters {
     pub hugetlb: u64,
     /// Private writable address space, touched or not.
     pub writable: u64,
+    /// All of its address space.
+    pub mapped: u64,
 }
 
 /// One full survey of one process.

@@ -123,7 +123,8 @@ impl Outlook {
         let members: Vec<_> = snapshot.processes.rows().iter().collect();
         let course = course(snapshot, &members, 0, snapshot.time_ns);
         let running = members.iter().any(|process| process.info.exit.is_none());
-        let total = if running { course.last() } else { course.iter().max_by_key(|total| total.pss().min(Some(total.rss))) };
+        let total =
+            if running { course.last() } else { course.iter().max_by_key(|total| total.pss().min(Some(total.rss))) };
         let total = total.copied().unwrap_or_default();
         let growth = lasting_growth(&members, 0, total.time_ns);
         let time_left = growth.zip(total.limit).filter(|_| running).map(|(growth, (limit, found_ns))| {

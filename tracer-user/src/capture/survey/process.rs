@@ -108,6 +108,7 @@ impl Process {
             shared_memory: bytes("RssShmem:").ok_or_else(gone)?,
             swap: bytes("VmSwap:").ok_or_else(gone)?,
             hugetlb: bytes("HugetlbPages:").unwrap_or(0),
+            mapped: bytes("VmSize:").unwrap_or(0),
             writable: bytes("VmData:").unwrap_or(0),
         })
     }

@@ -98,7 +98,7 @@ fn one_failed_output_does_not_cost_the_others() {
     let output = alloctop().current_dir(&directory).args(arguments).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write /dev/full"));
-    assert!(String::from_utf8_lossy(&output.stdout).starts_with("alloctop traced 1 process"));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("\nalloctop traced 1 process"));
     assert!(fs::metadata(directory.path().join("kept.alloctop")).unwrap().len() > 0);
 }
 

@@ -58,7 +58,7 @@ fn the_command_starts_as_it_would_without_alloctop() {
     };
     let (alone, traced) = (run(&[]), run(&[alloctop().get_program(), "--".as_ref()]));
     assert!(alone.contains("777\n"));
-    assert_eq!(traced.split("alloctop traced").next(), Some(&*alone));
+    assert_eq!(traced.split("Verdict: ").next(), Some(&*alone));
 }
 
 #[test]

@@ -31,6 +31,9 @@ const MOST_POSTPONED: u8 = 2;
 const LEAST_WORK: f64 = 0.05;
 /// Of the CPU clock. Less work than this cannot be told from it.
 const USUAL_LAG_NS: f64 = 2e6;
+/// In a tight loop, counting takes this share of the CPU time. Even there an allocation and its free take this long.
+const TIGHT_SHARE: f64 = 0.7;
+const FASTEST_CALL_NS: f64 = 10.0;
 /// A window says this much about the rate, against a count with the same work.
 const WORTH_OF_A_WINDOW: f64 = 0.2;
 
@@ -76,6 +79,7 @@ pub enum Verdict {
 /// What happened between two readings, or in several such stretches, the older ones faded.
 #[derive(Clone, Copy, Default)]
 struct Stretch {
+    time_ns: f64,
     cpu_ns: f64,
     probes_ns: f64,
     calls: f64,
@@ -84,7 +88,12 @@ struct Stretch {
 impl Stretch {
     fn between(start: Reading, end: Reading) -> Self {
         let cpu_ns = end.cpu_ns.saturating_sub(start.cpu_ns) as f64;
-        Self { cpu_ns, probes_ns: end.probes_ns - start.probes_ns, calls: end.calls.saturating_sub(start.calls) as f64 }
+        Self {
+            time_ns: end.time_ns.saturating_sub(start.time_ns) as f64,
+            cpu_ns,
+            probes_ns: end.probes_ns - start.probes_ns,
+            calls: end.calls.saturating_sub(start.calls) as f64,
+        }
     }
 
     /// CPU time without what the probes took: a clock that measures the program's progress. The kernel's figure lags
@@ -96,6 +105,7 @@ impl Stretch {
 
     fn plus(self, other: Self) -> Self {
         Self {
+            time_ns: self.time_ns + other.time_ns,
             cpu_ns: self.cpu_ns + other.cpu_ns,
             probes_ns: self.probes_ns + other.probes_ns,
             calls: self.calls + other.calls,
@@ -103,8 +113,9 @@ impl Stretch {
     }
 
     fn faded(self) -> Self {
-        let [cpu_ns, probes_ns, calls] = [self.cpu_ns, self.probes_ns, self.calls].map(|figure| figure * SAMPLE_FADE);
-        Self { cpu_ns, probes_ns, calls }
+        let [time_ns, cpu_ns, probes_ns, calls] =
+            [self.time_ns, self.cpu_ns, self.probes_ns, self.calls].map(|figure| figure * SAMPLE_FADE);
+        Self { time_ns, cpu_ns, probes_ns, calls }
     }
 }
 
@@ -248,6 +259,15 @@ impl Allowance {
         pooled(|stretch| stretch.calls) / pooled(Stretch::work_ns).max(1.0)
     }
 
+    /// The work of a loop that does little but allocate is lost in the probes' cost. If it sleeps between its bursts,
+    /// though, it keeps its pace while it is counted, and the time of day tells its rate.
+    fn calls_by_the_clock(&self, work_ns: f64) -> f64 {
+        let (counted, is_tight) = (self.counted, self.counted.probes_ns > self.counted.cpu_ns * TIGHT_SHARE);
+        let Some(pause) = self.pause.as_ref().filter(|_| is_tight && counted.time_ns > 0.0) else { return 0.0 };
+        (Stretch::between(pause.start, self.last).time_ns * counted.calls / counted.time_ns)
+            .min(work_ns / FASTEST_CALL_NS)
+    }
+
     fn unseen_work_ns(&self) -> Option<f64> {
         self.pause.as_ref().map(|pause| pause.earlier_work_ns + Stretch::between(pause.start, self.last).work_ns())
     }
@@ -256,7 +276,7 @@ impl Allowance {
     pub fn unseen_thousandths(&self) -> Option<u64> {
         let work_ns = self.unseen_work_ns().filter(|_| self.sample.work_ns() > 0.0)?;
         let times = match self.sample.calls > 0.0 {
-            true => work_ns * self.calls_for_work() / self.sample.calls,
+            true => (work_ns * self.calls_for_work()).max(self.calls_by_the_clock(work_ns)) / self.sample.calls,
             false => work_ns / self.sample.work_ns(),
         };
         Some((times * 1000.0) as u64)

@@ -1,6 +1,6 @@
 //! Memory that is not the process's own: shared segments that pile up, and pages of files.
 
-use super::growth::Source;
+use super::growth::{self, Source};
 use super::subject::{Case, Sighting, Subject, Together};
 use super::thresholds::*;
 use super::trend::{self, Rise};
@@ -45,17 +45,9 @@ fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Pile<'
         mapped.resident.saturating_sub(then.map_or(0, |then| then.resident))
     };
     let mapped = now.mapped.iter().filter(|mapped| mapped.shared_memory).max_by_key(gain)?;
-    let stack = mapped.stack.or_else(|| toucher(case, subject, &rise));
+    let stack = mapped.stack.or_else(|| growth::main_riser(case, subject, &rise, Source::Faults));
     let new_segments = segments * trend::seconds(rise.length_ns());
     Some(Sighting { subject, bytes: rise.bytes(), seen: Pile { rise, new_segments, mapped, stack } })
-}
-
-fn toucher(case: &Case, subject: &Subject, rise: &Rise) -> Option<StackId> {
-    let measure = Source::Faults.measure(subject);
-    let courses = case.courses(subject, measure);
-    let course =
-        courses.iter().find(|course| course.line.known && course.rate(&rise.during_ns) >= rise.per_second / 2.0)?;
-    Some(case.stack(course.gainers(case.snapshot, &rise.during_ns, measure)[0].0))
 }
 
 fn describe_pile(case: &Case, group: &Together<Pile>) -> Finding {

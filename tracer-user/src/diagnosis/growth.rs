@@ -8,7 +8,9 @@ use super::thresholds::*;
 use super::trend::{self, Rise};
 use crate::snapshot::checkpoints::Levels;
 use crate::snapshot::survey::{Breakdown, Part};
-use crate::snapshot::{ProcessFigures, Site, SiteId, SiteKind, SiteRole};
+use crate::snapshot::{ProcessFigures, Site, SiteId, SiteKind, SiteRole, StackId};
+
+const MOST_GROWERS: usize = 8;
 
 /// How a line came to be blamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,9 +89,23 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
 
     let (mut shares, mut by_faults) = (Vec::new(), 0.0);
     for (source, part) in [(Source::Allocations, rise.per_second - python), (Source::PythonArenas, python)] {
-        let rated = rising(source);
-        let arenas = total(&rated) * trend::seconds(rise.length_ns()) / f64::from(1 << 20);
-        if total(&rated) >= part * EXPLAINED_SHARE && (source == Source::Allocations || arenas >= LEAST_PYTHON_ARENAS) {
+        let mut rated = rising(source);
+        if source == Source::Allocations {
+            // Whoever made an allocator reserve a region is not to blame for what others put in it.
+            let mapped = case.courses(subject, live);
+            let takes_more = |line, rate: f64| {
+                mapped.iter().any(|it| it.line == line && it.rate(&rise.during_ns) >= rate * NEW_SPACE_SHARE)
+            };
+            rated.retain(|(rate, course)| takes_more(course.line, *rate));
+        }
+        // In malloc's heap, new pages are touched first by whoever calls most, so little evidence is still better.
+        let is_in_heap = parts.is_some_and(|parts| parts.malloc >= part / 2.0);
+        let is_enough = match source {
+            Source::Allocations if is_in_heap => total(&rated) >= part * EXPLAINED_IN_HEAP_SHARE,
+            Source::Allocations => total(&rated) >= part * EXPLAINED_SHARE,
+            _ => total(&rated) * trend::seconds(rise.length_ns()) >= LEAST_PYTHON_ARENA_BYTES,
+        };
+        if is_enough {
             shares.push((source, part, rated));
         } else {
             by_faults += part;
@@ -116,7 +132,13 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
     lines.into_iter().take(MOST_GROWERS).map(grower).collect()
 }
 
-const MOST_GROWERS: usize = 8;
+/// The stack of a line that has half of `rise` by one source.
+pub fn main_riser(case: &Case, subject: &Subject, rise: &Rise, source: Source) -> Option<StackId> {
+    let measure = source.measure(subject);
+    let courses = case.courses(subject, measure);
+    let course = courses.iter().find(|it| it.line.known && it.rate(&rise.during_ns) >= rise.per_second / 2.0)?;
+    Some(case.stack(course.gainers(case.snapshot, &rise.during_ns, measure)[0].0))
+}
 
 /// Lines that grow though the process's own size hides it, under a saw or beside something that grows faster.
 ///

@@ -9,7 +9,8 @@ use super::trend::{self, Rise};
 use super::words::{number, percent, rate, size, stretch};
 use super::{Cause, Finding, Related, Severity};
 use crate::format::duration;
-use crate::snapshot::{Mode, SiteKind, SiteRole, StackId};
+use crate::snapshot::checkpoints::Levels;
+use crate::snapshot::{Mode, Site, SiteKind, SiteRole, StackId};
 
 struct Growth {
     rise: Rise,
@@ -68,6 +69,12 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
 
     let filling = is_filling(subject, &rise, parts);
     let mut growers = growth::growers(case, subject, &rise, parts);
+    // Under a saw, surveys cannot tell what is kept from what is free, so only the blocks themselves count.
+    let live = subject.surveyed(|figures| Some(figures.breakdown?.malloc_live?.rss));
+    if trend::largest_fall(trend::within(&live, &rise.during_ns)) > rise.bytes() {
+        growers.retain(|grower| grower.source != Source::Faults);
+        growers.first()?;
+    }
     let leaders = growers.iter().filter(|grower| grower.per_second >= rise.per_second * LINE_SHARE).count();
     let others = growers.split_off(leaders.max(1).min(growers.len()));
     let others = others.iter().filter(|grower| grower.per_second >= rise.per_second * LINE_SHARE / 4.0);
@@ -205,16 +212,13 @@ fn doubt(case: &Case, growth: &Growth) -> Option<String> {
 fn first_touch(case: &Case, group: &Together<Growth>) -> Finding {
     let Sighting { subject, seen, .. } = group.first();
     let mut finding = begin(case, group, Cause::FirstTouch, Severity::Note);
-    let touched = case.courses(subject, Source::Faults.measure(subject));
-    let toucher = touched.iter().max_by(|a, b| a.rate(&seen.rise.during_ns).total_cmp(&b.rate(&seen.rise.during_ns)));
-    let toucher =
-        toucher.map(|course| course.gainers(case.snapshot, &seen.rise.during_ns, Source::Faults.measure(subject)));
-    let owner = seen.place.as_ref().filter(|(grower, _)| grower.source == Source::Allocations).and(finding.stack);
-    finding.stack = toucher.map(|sites| case.stack(sites[0].0)).or(finding.stack);
+    let [toucher, owner] =
+        [Source::Faults, Source::Allocations].map(|source| growth::main_riser(case, subject, &seen.rise, source));
+    finding.stack = toucher.or(finding.stack);
     let (who, speed) = (case.who(&finding.processes), rate(finding.bytes_per_second.unwrap_or(0.0)));
     let at = case.at(finding.stack);
     finding.summary = format!("Memory that was allocated earlier is being filled in {who}, by ~{speed}{at}.");
-    let untouched = |site: &crate::snapshot::Site, levels: &crate::snapshot::checkpoints::Levels| {
+    let untouched = |site: &Site, levels: &Levels| {
         let is_block = site.kind == SiteKind::Mmap && site.role != SiteRole::ThreadArena;
         is_block.then_some(levels.live_bytes - levels.resident_bytes)
     };

@@ -52,8 +52,10 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Sighting<'a, Holdin
         // Whoever first touched the heap's pages may long have freed them, so faults only stand in for calls that
         // were not seen, or scale up those that were seen in windows.
         let is_heap_full = subject.figures.resident_free.unwrap_or(0) as f64 <= by_faults / 2.0;
-        let is_partly_seen = subject.process.is_windowed() && in_blocks + python >= by_faults * EXPLAINED_SHARE;
-        let trusts_faults = is_heap_full && (subject.figures.calls.is_none() || is_partly_seen);
+        let is_over =
+            touched.is_some_and(|course| course.at(late_ns.end) - course.at(late_ns.start) < by_faults / 20.0);
+        let trusts_faults =
+            is_heap_full && is_over && (subject.figures.calls.is_none() || subject.process.is_windowed());
         let bytes =
             if trusts_faults { by_faults.max(in_blocks + python) } else { in_blocks + python }.min(subject.size);
         let (course, source) = match (allocated, arenas) {

@@ -53,8 +53,9 @@ pub const KEPT_SHARE: f64 = 0.25;
 pub const LINE_SHARE: f64 = 0.2;
 /// Allocations must explain this share of the growth, or else page faults name the lines.
 pub const EXPLAINED_SHARE: f64 = 0.25;
-/// With fewer new arenas than this, the line that happened to map each says little.
-pub const LEAST_PYTHON_ARENAS: f64 = 8.0;
+pub const EXPLAINED_IN_HEAP_SHARE: f64 = 0.08;
+/// With less than this in new arenas, the line that happened to map each says little.
+pub const LEAST_PYTHON_ARENA_BYTES: f64 = 8.0 * MIB;
 /// Memory grows by first touch if the address space and the heap take under this share of its rise.
 pub const NEW_SPACE_SHARE: f64 = 0.25;
 

@@ -60,7 +60,7 @@ pub fn freshness(total: &Total) -> String {
 }
 
 pub fn rate(outlook: &Outlook) -> Option<String> {
-    outlook.growth.map(|growth| format!("~{}/s", bytes(growth.bytes_per_second as u64)))
+    outlook.growth.map(|growth| format!("~{}/min", bytes((growth.bytes_per_second * 60.0) as u64)))
 }
 
 pub fn time_left(outlook: &Outlook) -> Option<String> {

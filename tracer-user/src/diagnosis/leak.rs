@@ -77,7 +77,7 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
     }
     let leaders = growers.iter().filter(|grower| grower.per_second >= rise.per_second * LINE_SHARE).count();
     let others = growers.split_off(leaders.max(1).min(growers.len()));
-    let others = others.iter().filter(|grower| grower.per_second >= rise.per_second * LINE_SHARE / 4.0);
+    let others = others.iter().filter(|it| !it.line.importing && it.per_second >= rise.per_second * LINE_SHARE / 4.0);
     let others: Vec<_> = others.map(|grower| (case.stack(grower.sites[0].0), grower.per_second)).collect();
     let growth = |rise, place| Growth { rise, parts, whole: Some(whole), place, others: others.clone(), filling };
     if growers.is_empty() {

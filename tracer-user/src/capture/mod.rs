@@ -179,7 +179,7 @@ fn follow(follower: &Mutex<Follower>, wakeups: &Epoll, _ring: OwnedFd, stop: &At
 }
 
 /// A newborn child waits for the one thread and full rings for the other, on a machine whose job takes every core.
-fn hurry() {
+pub fn hurry() {
     // SAFETY: no pointers. On Linux this changes only the calling thread; without the right to, nothing changes.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
 }

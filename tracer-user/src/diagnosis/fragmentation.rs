@@ -9,7 +9,7 @@ use super::words::{number, percent, rate, size};
 use super::{Cause, Finding, Related, Severity};
 use crate::format::duration;
 use crate::snapshot::inspection::{Arena, Inspection, Pins};
-use crate::snapshot::{SiteKind, SiteRole, StackId};
+use crate::snapshot::{ProcessId, SiteKind, SiteRole, StackId};
 
 /// glibc's own starting value of `M_MMAP_THRESHOLD`.
 const MMAP_THRESHOLD: u64 = 128 << 10;
@@ -24,8 +24,9 @@ struct Pinned<'a> {
     lines: Vec<(Line, StackId, Pins)>,
 }
 
-pub fn find(case: &Case) -> Vec<Finding> {
-    let sightings = case.subjects.iter().filter_map(|subject| sight(case, subject)).collect();
+pub fn find(case: &Case, exempt: &[ProcessId]) -> Vec<Finding> {
+    let subjects = case.subjects.iter().filter(|subject| !exempt.contains(&subject.id));
+    let sightings = subjects.filter_map(|subject| sight(case, subject)).collect();
     let groups = Together::group(sightings, |seen| (seen.severity, seen.lines.first().map(|(line, ..)| *line)));
     groups.iter().map(|group| describe(case, group)).collect()
 }

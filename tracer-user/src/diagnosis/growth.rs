@@ -145,17 +145,22 @@ pub fn main_riser(case: &Case, subject: &Subject, rise: &Rise, source: Source) -
 /// Only calls that were all seen can tell that. A line that merely takes the place of others, as in a full cache, is
 /// left out.
 pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
-    const NEARLY_ALL: f64 = 0.95;
+    const NEARLY_ALL: f64 = 0.99;
+    let end_ns = subject.during_ns.end;
+    let mut starts = case.snapshot.checkpoints.all().iter().map(|checkpoint| checkpoint.time_ns);
+    let Some(start_ns) = starts.find(|&start_ns| subject.coverage(&(start_ns..end_ns)) >= NEARLY_ALL) else {
+        return Vec::new();
+    };
+    let seen_ns = start_ns.max(subject.during_ns.start)..end_ns;
     let measure = Source::Allocations.measure(subject);
     let courses = case.courses(subject, measure);
     let grower = |course: &Course| {
-        let rise = trend::trend_until(course.within(&subject.during_ns), subject.least_rise(), subject.teardown_ns)
-            .rising()?;
+        let rise = trend::trend_until(course.within(&seen_ns), subject.least_rise(), subject.teardown_ns).rising()?;
         let sites = course.gainers(case.snapshot, &rise.during_ns, measure);
         let shrinking: f64 = courses.iter().map(|other| lasting_fall(other, &rise)).sum();
         let older_freed = subject.gain(&rise.during_ns, |figures| Some(figures.calls?.unmatched_frees))?;
         let is_new = shrinking < rise.per_second / 2.0 && older_freed < new_blocks(case, &sites, &rise.during_ns) / 2.0;
-        (is_new && could_hide(subject, &rise) && subject.coverage(&rise.during_ns) >= NEARLY_ALL).then(|| {
+        (is_new && could_hide(subject, &rise)).then(|| {
             let grower = Grower { line: course.line, per_second: rise.per_second, source: Source::Allocations, sites };
             (rise, grower)
         })

@@ -59,19 +59,16 @@ pub fn find(case: &Case, explained: &[Line]) -> Vec<Finding> {
 fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
     let mut rise = subject.rise()?;
     let (parts, whole) = (Parts::of(subject, &rise.during_ns), rise.per_second);
-    let could_be_free = subject.figures.resident_free.is_some_and(|free| free as f64 >= rise.bytes() / 2.0);
-    if parts.is_none() && could_be_free && subject.size * GROWING_PINNED_SHARE <= rise.bytes() {
-        return None;
-    }
     let (kept, free) = parts.map_or((1.0, 0.0), |it| ((it.malloc + it.python + it.other).max(0.0), it.free.max(0.0)));
     rise.per_second *=
         Some(kept / (kept + free)).filter(|share| *share >= KEPT_SHARE).or((free == 0.0).then_some(1.0))?;
 
     let filling = is_filling(subject, &rise, parts);
     let mut growers = growth::growers(case, subject, &rise, parts);
-    // Under a saw, surveys cannot tell what is kept from what is free, so only the blocks themselves count.
+    // Under a saw, or without surveys, what is kept cannot be told from what is free. Only blocks count then.
     let live = subject.surveyed(|figures| Some(figures.breakdown?.malloc_live?.rss));
-    if trend::largest_fall(trend::within(&live, &rise.during_ns)) > rise.bytes() {
+    let is_unsurveyed = parts.is_none() && subject.figures.census.is_some();
+    if is_unsurveyed || trend::largest_fall(trend::within(&live, &rise.during_ns)) > rise.bytes() {
         growers.retain(|grower| grower.source != Source::Faults);
         growers.first()?;
     }

@@ -35,8 +35,10 @@ const MOST_FINDINGS: usize = 32;
 pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     let case = Case::new(snapshot);
     let (mut findings, waiting) = cycles::find(&case);
+    // A heap that waits for the collector is half free after each collection.
+    let collecting: Vec<_> = findings.iter().flat_map(|finding| finding.processes.clone()).collect();
     findings.extend(leak::find(&case, &waiting));
-    findings.extend(fragmentation::find(&case));
+    findings.extend(fragmentation::find(&case, &collecting));
     findings.extend(duplicated::find(&case));
     findings.extend(copy_on_write::find(&case));
     findings.extend(backed::find(&case));
@@ -84,6 +86,7 @@ fn caveats(case: &Case, findings: &[Finding]) -> Vec<String> {
     };
     let levelling =
         told(levelling, "but ever more slowly, like a cache that is filling. Trace for longer to see it stop.");
-    let unexplained = told(unexplained, "as free space that its heap may yet reuse. Trace for longer to tell.");
+    let unexplained =
+        told(unexplained, "and that may be free space which its heap will reuse. Trace for longer to tell.");
     levelling.into_iter().chain(unexplained).collect()
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use crate::capture::survey::{Details, Surveyor, limit};
-use crate::capture::{CPUS, now_ns, target};
+use crate::capture::{CPUS, hurry, now_ns, target};
 use crate::snapshot::ProcessId;
 use crate::snapshot::survey::{Limit, Survey};
 
@@ -123,6 +123,8 @@ struct Rota {
 
 impl Rota {
     fn run(mut self, orders: &Receiver<Order>) {
+        // Were this thread preempted while it reads a page table, the target's mmap would wait that much longer.
+        hurry();
         loop {
             let next = self.turns.iter().map(|(&process, turn)| (turn.due, process)).min();
             let affordable = self.paid_up.checked_sub(ADVANCE.div_f64(self.cpu_share())).unwrap_or_else(Instant::now);
@@ -171,7 +173,8 @@ impl Rota {
         let (survey, details) = turn.surveyor.as_mut()?.detailed(&self.cancel, processes > 1).ok()?;
         let cheaply =
             Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
-        let harmlessly = Duration::from_nanos(survey.cost.blocking_ns).div_f64(self.budget);
+        // Time beyond its own CPU time was spent waiting, mostly for the target, and one such wait must not blind us.
+        let harmlessly = Duration::from_nanos(survey.cost.blocking_ns.min(survey.cost.cpu_ns / 2)).div_f64(self.budget);
         turn.plan(cheaply, harmlessly);
         let cpu_share = if std::mem::take(&mut turn.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
         self.paid_up = self.paid_up.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);

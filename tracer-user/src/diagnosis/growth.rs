@@ -145,10 +145,9 @@ pub fn main_riser(case: &Case, subject: &Subject, rise: &Rise, source: Source) -
 /// Only calls that were all seen can tell that. A line that merely takes the place of others, as in a full cache, is
 /// left out.
 pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
-    const NEARLY_ALL: f64 = 0.99;
     let end_ns = subject.during_ns.end;
     let mut starts = case.snapshot.checkpoints.all().iter().map(|checkpoint| checkpoint.time_ns);
-    let Some(start_ns) = starts.find(|&start_ns| subject.coverage(&(start_ns..end_ns)) >= NEARLY_ALL) else {
+    let Some(start_ns) = starts.find(|&start_ns| subject.coverage(&(start_ns..end_ns)) >= ALL_SEEN_SHARE) else {
         return Vec::new();
     };
     let seen_ns = start_ns.max(subject.during_ns.start)..end_ns;

@@ -69,7 +69,11 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
     let live = subject.surveyed(|figures| Some(figures.breakdown?.malloc_live?.rss));
     let is_unsurveyed = parts.is_none() && subject.figures.census.is_some();
     if is_unsurveyed || trend::largest_fall(trend::within(&live, &rise.during_ns)) > rise.bytes() {
-        growers.retain(|grower| grower.source != Source::Faults);
+        // Where every call was seen, the lines' own rates are better than any share of the whole.
+        let is_estimated = subject.coverage(&rise.during_ns) < ALL_SEEN_SHARE;
+        growers.retain(|grower| {
+            grower.source == Source::PythonArenas || (grower.source != Source::Faults && is_estimated)
+        });
         growers.first()?;
     }
     let leaders = growers.iter().filter(|grower| grower.per_second >= rise.per_second * LINE_SHARE).count();
@@ -102,10 +106,10 @@ fn hidden(case: &Case, subject: &Subject) -> Vec<Growth> {
 fn is_filling(subject: &Subject, rise: &Rise, parts: Option<Parts>) -> bool {
     let writable = subject.series(|figures| Some(figures.resident?.writable));
     let writable = trend::within(&writable, &rise.during_ns);
-    let lowest = |points: &[(u64, f64)]| points.iter().map(|point| point.1).reduce(f64::min);
-    let edge = writable.len() / 7 + 1;
-    let mapped =
-        lowest(&writable[writable.len().saturating_sub(edge)..]).zip(lowest(&writable[..edge.min(writable.len())]));
+    // A block that is made as the rise begins is part of what is being filled.
+    let edge = (writable.len() / 7 + 1).min(writable.len());
+    let end = writable[writable.len() - edge..].iter().map(|point| point.1).reduce(f64::min);
+    let mapped = end.zip(writable[..edge].last().map(|point| point.1));
     let held = subject.surveyed_rate(&rise.during_ns, |figures| Some(figures.census?.held())).unwrap_or(0.0);
     let live = subject.series(|figures| Some(figures.calls?.live_bytes));
     let allocated =

@@ -54,6 +54,8 @@ pub const LINE_SHARE: f64 = 0.2;
 /// Allocations must explain this share of the growth, or else page faults name the lines.
 pub const EXPLAINED_SHARE: f64 = 0.25;
 pub const EXPLAINED_IN_HEAP_SHARE: f64 = 0.08;
+/// With this coverage, a line's live bytes are measured and no longer estimated.
+pub const ALL_SEEN_SHARE: f64 = 0.97;
 /// With less than this in new arenas, the line that happened to map each says little.
 pub const LEAST_PYTHON_ARENA_BYTES: f64 = 8.0 * MIB;
 /// Memory grows by first touch if the address space and the heap take under this share of its rise.

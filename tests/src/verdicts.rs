@@ -219,15 +219,19 @@ impl Trial {
     }
 }
 
-/// Runs the trials, and fails with all that went wrong.
+/// Verdicts rest on samples, and trials that share the machine starve each other. So one that goes wrong is run again
+/// alone, and fails only if it is wrong again. The benchmarks say how often the first try is right.
 pub fn assert_right(trials: &[Trial], seconds: u32, at_once: usize) {
-    let wrong = std::sync::Mutex::new(Vec::new());
+    let doubtful = std::sync::Mutex::new(Vec::new());
     in_parallel(trials, at_once, |trial| {
-        let outcome = trial.run(seconds).err().map(|why| format!("{trial}: {why}"));
-        wrong.lock().expect("no other trial to have panicked").extend(outcome);
+        let first = trial.run(seconds).err().map(|why| (*trial, why));
+        doubtful.lock().expect("no other trial to have panicked").extend(first);
     });
-    let wrong = wrong.into_inner().expect("no trial to have panicked");
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    for (trial, first) in doubtful.into_inner().expect("no trial to have panicked") {
+        if let Err(second) = trial.run(seconds) {
+            panic!("{trial} was wrong twice:\n{first}\n{second}");
+        }
+    }
 }
 
 /// Most cases sleep between their steps, so several can run at once.

@@ -54,10 +54,19 @@ fn sight<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Sighting<'a, Copying>
         let goes_on = 3 * third_ns >= LEAST_RISE_NS && gain(1).min(gain(2)) >= bytes * RECENT_COPIES_SHARE;
         let per_second = goes_on.then(|| gain(1) / trend::seconds(third_ns));
         let stack = case.stack(course.gainers(case.snapshot, &during_ns, COPIED)[0].0);
+        let bytes = if goes_on { bytes } else { bytes * missed_by_sampling(subject) };
         let least = if goes_on { LEAST_COPYING_BYTES } else { LEAST_COPIED_BYTES };
         (bytes >= least).then_some(Sighting { subject, bytes, seen: Copying { line: course.line, stack, per_second } })
     };
     courses.iter().filter_map(sighting).collect()
+}
+
+/// Fault hooks that are on only now and then see a short burst badly. The surveys say how much became private.
+fn missed_by_sampling(subject: &Subject) -> f64 {
+    let shared = subject.surveyed(|figures| Some(figures.breakdown?.anonymous_shared));
+    let unshared = shared.first().zip(shared.last()).map_or(0.0, |(first, last)| first.1 - last.1);
+    let factor = unshared / subject.figures.copied_bytes.unwrap_or(0).max(1) as f64;
+    if (1.0..MOST_MISSED_COPIES).contains(&factor) { factor } else { 1.0 }
 }
 
 fn describe(case: &Case, group: &Together<Copying>) -> Option<Finding> {
@@ -79,7 +88,7 @@ fn describe(case: &Case, group: &Together<Copying>) -> Option<Finding> {
     );
     let pid = case.pid(subject.id);
     finding.evidence.push(format!(
-        "Page faults at this line copied ~{} in pid {pid}, which RSS does not show. All copies are {} of the tree's {}.",
+        "This line copied ~{} in pid {pid}, which RSS does not show. All copies are {} of the tree's {}.",
         size(*bytes),
         percent(group.bytes(), tree),
         size(tree)

@@ -126,8 +126,11 @@ fn churner<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Chu
     let &(per_second, course) = rated.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let (share, figures) =
         (per_second / rated.iter().map(|(rate, _)| rate).sum::<f64>(), course.figures(case.snapshot));
+    // Windows can understate a tight loop many times over, but are needed only if it is fast.
+    let is_fast =
+        per_second >= LEAST_CHURN_PER_SECOND || (per_second > 0.0 && subject.coverage(&late_ns) < CHURN_COVERAGE);
     let is_short_lived = figures.live_blocks < figures.allocations / 2;
-    (course.line.known && is_short_lived && share >= CHURN_SHARE && per_second >= LEAST_CHURN_PER_SECOND).then(|| {
+    (course.line.known && is_short_lived && share >= CHURN_SHARE && is_fast).then(|| {
         let stack = case.stack(course.gainers(case.snapshot, &subject.during_ns, CALLS)[0].0);
         let each = figures.allocated_bytes as f64 / figures.allocations as f64;
         Sighting { subject, bytes: 0.0, seen: Churning { line: course.line, stack, per_second, share, each } }
@@ -139,7 +142,8 @@ fn describe_churn(case: &Case, group: &Together<Churning>) -> Finding {
     let mut finding = group.finding(Cause::Churn, Severity::Note);
     finding.stack = Some(seen.stack);
     let (name, who, calls) = (case.name(seen.stack), case.who(&finding.processes), group.sum(|seen| seen.per_second));
-    finding.summary = format!("{name} makes ~{} short-lived allocations a second in {who}.", count(calls as u64));
+    let more = if subject.process.is_windowed() { " or more" } else { "" };
+    finding.summary = format!("{name} makes ~{}{more} short-lived allocations a second in {who}.", count(calls as u64));
     let (share, pid) = (percent(seen.share, 1.0), case.pid(subject.id));
     finding.evidence.push(format!("That is ~{share} of the calls of pid {pid}, for ~{} on average.", size(seen.each)));
     finding.doubt = subject.process.is_windowed().then(|| {

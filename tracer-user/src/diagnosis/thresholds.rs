@@ -99,6 +99,8 @@ pub const RECENT_COPIES_SHARE: f64 = 0.08;
 /// Any forked interpreter copies some tens of MiB as it starts, so copying that is over must be more than that.
 pub const COPIED_SHARE: f64 = 0.15;
 pub const LEAST_COPIED_BYTES: f64 = 64.0 * MIB;
+/// Sampling may miss all but one part in this many of a burst. Beyond that, the other side wrote or left.
+pub const MOST_MISSED_COPIES: f64 = 4.0;
 
 // Shared memory and notes.
 
@@ -107,6 +109,7 @@ pub const LEAST_NEW_SEGMENTS: f64 = 4.0;
 /// What one line or one kind of file must hold to be worth a note.
 pub const NOTE_SHARE: f64 = 0.2;
 pub const LEAST_NOTE_BYTES: f64 = 16.0 * MIB;
-/// One line churns if it makes this share of the process's calls, and this many. Windows understate a tight loop's rate.
+/// One line churns if it makes this share of the process's calls, and this many or too many to probe.
 pub const CHURN_SHARE: f64 = 0.5;
 pub const LEAST_CHURN_PER_SECOND: f64 = 5_000.0;
+pub const CHURN_COVERAGE: f64 = 0.25;

@@ -72,7 +72,18 @@ fn passes(series: &Series, image: &Path, archive: &Path) -> bool {
     say(format!("booting Linux {version}; its console is in {}", log.display()));
     let _ = fs::remove_file(&log);
     let mut qemu = shell::command("timeout");
-    qemu.args(["--foreground", MOST_SECONDS, "qemu-system-x86_64", "-accel", "tcg", "-smp", "2", "-m", "3G"]);
+    // With a thread for each CPU, QEMU can run a stale breakpoint while the kernel patches a tracepoint, which panics it.
+    qemu.args([
+        "--foreground",
+        MOST_SECONDS,
+        "qemu-system-x86_64",
+        "-accel",
+        "tcg,thread=single",
+        "-smp",
+        "2",
+        "-m",
+        "3G",
+    ]);
     qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-serial"]).arg(format!("file:{}", log.display()));
     // The kernel hands init the assignments that it does not know.
     let options =

@@ -1,7 +1,9 @@
 //! Verdicts on real programs, in the default mode. The programs keep their own pace, and each is traced to its end.
 
+use std::collections::BTreeMap;
+
 use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, assert_right};
-use alloctop_tests::{Report, can_trace, functions, number, python, sum};
+use alloctop_tests::{Report, can_trace, functions, number, python};
 
 const SECONDS: u32 = 16;
 const MIB: f64 = (1 << 20) as f64;
@@ -68,9 +70,13 @@ fn a_profiler_that_is_left_on_leads_by_count() {
         return;
     }
     let report: Report = trial("profiler_left_on", Start::Attached, None).run(SECONDS).unwrap();
-    let calls = || report.sites().iter().filter(|site| site["kind"] == "malloc");
-    let is_profilers = |name: &&str| name.contains("profiler::") || name.contains("RecordFunction");
-    let profilers = calls().filter(|site| functions(site).iter().any(is_profilers));
-    assert!(sum(profilers, "allocations") * 2 > sum(calls(), "allocations"));
+    let passes_on = |name: &&str| name.starts_with("operator new") || name.contains("std::") || name.contains("malloc");
+    let mut by_asker = BTreeMap::new();
+    for site in report.sites().iter().filter(|site| site["kind"] == "malloc") {
+        *by_asker.entry(functions(site).into_iter().find(|name| !passes_on(name))).or_insert(0) +=
+            number(site, "allocations");
+    }
+    let leader = by_asker.iter().max_by_key(|(_, calls)| **calls).and_then(|(name, _)| *name).unwrap();
+    assert!(leader.contains("profiler::") || leader.contains("RecordFunction"), "{leader}");
     assert!(report["verdict"].as_str().unwrap().contains("profiler"));
 }

@@ -1,15 +1,15 @@
 //! Empties the event rings into batches, on a thread that does nothing else.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use alloctop_ebpf::event::{Event, Sample, kind};
 use alloctop_ebpf::python::PythonFrame;
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
-use bytemuck::{cast_slice, cast_slice_mut, from_bytes};
+use bytemuck::{cast_slice, from_bytes};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
 use super::{is_empty, now_ns};
@@ -26,7 +26,14 @@ pub struct Batch {
     words: Vec<u64>,
     /// Every event that was complete by this time is in this batch or an earlier one.
     pub complete_until_ns: u64,
-    backlog: Arc<AtomicUsize>,
+    backlog: Arc<Backlog>,
+}
+
+#[derive(Default)]
+struct Backlog {
+    bytes: AtomicUsize,
+    /// A used buffer, since faulting a new one in costs more than filling it.
+    spare: Mutex<Vec<u64>>,
 }
 
 pub struct Record<'a> {
@@ -57,9 +64,13 @@ impl Batch {
 
     fn push(&mut self, record: &[u8]) {
         self.words.push(record.len() as u64);
-        let start = self.words.len();
-        self.words.resize(start + record.len().div_ceil(8), 0);
-        cast_slice_mut(&mut self.words[start..])[..record.len()].copy_from_slice(record);
+        let (whole, rest) = record.as_chunks();
+        self.words.extend(whole.iter().map(|word| u64::from_ne_bytes(*word)));
+        if !rest.is_empty() {
+            let mut last = [0; 8];
+            last[..rest.len()].copy_from_slice(rest);
+            self.words.push(u64::from_ne_bytes(last));
+        }
     }
 
     fn bytes(&self) -> usize {
@@ -69,7 +80,13 @@ impl Batch {
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        self.backlog.fetch_sub(self.bytes(), Relaxed);
+        self.backlog.bytes.fetch_sub(self.bytes(), Relaxed);
+        if let Ok(mut spare) = self.backlog.spare.try_lock()
+            && spare.capacity() < self.words.capacity()
+        {
+            self.words.clear();
+            std::mem::swap(&mut *spare, &mut self.words);
+        }
     }
 }
 
@@ -86,7 +103,7 @@ impl<'a> CopiedStack<'a> {
 pub struct Reader {
     rings: Vec<RingBuf<MapData>>,
     wakeups: Epoll,
-    backlog: Arc<AtomicUsize>,
+    backlog: Arc<Backlog>,
 }
 
 impl Reader {
@@ -102,7 +119,7 @@ impl Reader {
     /// Sends batches, empty ones too, until `stop` is set or nobody takes them.
     pub fn run(mut self, batches: &Sender<Batch>, stop: &AtomicBool) {
         while !stop.load(Relaxed) {
-            if self.backlog.load(Relaxed) > MOST_BACKLOG {
+            if self.backlog.bytes.load(Relaxed) > MOST_BACKLOG {
                 std::thread::sleep(Duration::from_millis(1));
                 continue;
             }
@@ -118,8 +135,9 @@ impl Reader {
 
     /// Also says whether a ring held more than one batch takes.
     fn drain(&mut self) -> (Batch, bool) {
-        let keep = if self.backlog.load(Relaxed) < BACKLOG_FOR_STACKS { usize::MAX } else { size_of::<Event>() };
-        let mut batch = Batch { words: Vec::new(), complete_until_ns: now_ns(), backlog: self.backlog.clone() };
+        let keep = if self.backlog.bytes.load(Relaxed) < BACKLOG_FOR_STACKS { usize::MAX } else { size_of::<Event>() };
+        let words = self.backlog.spare.try_lock().map(|mut spare| std::mem::take(&mut *spare)).unwrap_or_default();
+        let mut batch = Batch { words, complete_until_ns: now_ns(), backlog: self.backlog.clone() };
         let (share, mut more) = (MOST_BATCH_BYTES / self.rings.len(), false);
         for ring in &mut self.rings {
             let (limit, mut last_ns) = (batch.bytes() + share, 0);
@@ -135,7 +153,7 @@ impl Reader {
                 batch.complete_until_ns = last_ns;
             }
         }
-        self.backlog.fetch_add(batch.bytes(), Relaxed);
+        self.backlog.bytes.fetch_add(batch.bytes(), Relaxed);
         (batch, more)
     }
 }

@@ -15,14 +15,15 @@ const INSIDE: &str = "ALLOCTOP_BENCH_ISOLATED";
 
 type Section = (&'static str, fn());
 
-const SECTIONS: [Section; 12] = [
+const SECTIONS: [Section; 13] = [
     ("pair", loops::pair),
     ("others", loops::others),
     ("workers", loops::busy_workers),
     ("attach", scale::attach),
     ("scale", scale::ten_times),
     ("ledger", scale::ledger),
-    ("train", train::cheap_modes),
+    ("train", train::auto_mode),
+    ("light", train::light_mode),
     ("exact", train::exact_mode),
     ("left-on", train::left_on),
     ("peers", train::peers),

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use alloctop_tests::{Job, Report, case, eventually, number, python};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::unistd::Pid;
 
 use crate::jobs::{cpu_seconds, peak_rss_mb};
 use crate::tools::Tool;
@@ -52,8 +55,12 @@ impl Trainer {
     }
 }
 
-pub fn cheap_modes() {
-    in_turns(&[(Tool::Auto, 20), (Tool::Light, 10)], rounds(5));
+pub fn auto_mode() {
+    in_turns(&[(Tool::Auto, 15)], rounds(8));
+}
+
+pub fn light_mode() {
+    in_turns(&[(Tool::Light, 8)], rounds(6));
 }
 
 pub fn exact_mode() {
@@ -96,11 +103,28 @@ impl Sitting {
     }
 }
 
-/// A virtual machine's speed drifts by far more than what is to be measured. So twins run side by side, each is
-/// traced in turn, and the geometric mean of the two leads cancels whatever sets them apart.
+/// Has two processes trade cores many times a second for as long as the result lives.
+fn trade_cores(mut pids: [u32; 2]) -> Sender<()> {
+    let (keep_on, kept_on) = channel();
+    std::thread::spawn(move || {
+        while kept_on.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
+            pids.reverse();
+            for (core, pid) in pids.into_iter().enumerate() {
+                let mut cores = CpuSet::new();
+                cores.set(core).unwrap();
+                sched_setaffinity(Pid::from_raw(pid as i32), &cores).expect("cores 0 and 1");
+            }
+        }
+    });
+    keep_on
+}
+
+/// Each virtual core's speed drifts by far more than what is to be measured. So twins run side by side and trade
+/// cores, each is traced in turn, and the geometric mean of the two leads cancels whatever else sets them apart.
 fn in_turns(tools: &[(Tool, u64)], rounds: usize) {
     let (mut results, Some(python)) = (Results::default(), python("torch")) else { return };
     let twins = [Trainer::start(&python), Trainer::start(&python)];
+    let _trading = trade_cores([twins[0].pid, twins[1].pid]);
     let true_calls = calls_a_step(&twins[0]);
     for _ in 0..rounds {
         let mut floor = 0.0;

@@ -9,6 +9,7 @@ use std::ops::AddAssign;
 use foldhash::HashMap;
 
 use super::blocks::Blocks;
+use super::layers::{Layers, Survivors};
 use super::space::Space;
 use crate::snapshot::survey::{self, SizeClass};
 use crate::snapshot::{CallFigures, SiteId};
@@ -75,6 +76,9 @@ pub struct Windows {
     unseen: CallFigures,
     /// Blocks of each size that are older than the trace.
     older: Option<HashMap<SizeClass, u64>>,
+    /// How the newer ones piled up, until the census in this era.
+    layers: HashMap<SizeClass, Layers>,
+    census_era: u32,
 }
 
 #[derive(Default)]
@@ -82,7 +86,8 @@ struct Class {
     known: u64,
     unknown: u64,
     mapped: Tally,
-    survivors: Vec<(SiteId, Tally)>,
+    /// By site and era.
+    survivors: HashMap<(SiteId, u32), Tally>,
 }
 
 impl Windows {
@@ -125,6 +130,7 @@ impl Windows {
     pub fn start_empty_heap(&mut self) {
         (self.carried, self.mapped, self.older) = (Tally::default(), Tally::default(), Some(HashMap::default()));
         (self.lost_sight, self.beyond_census) = (false, false);
+        self.layers.clear();
     }
 
     /// Nothing tells how many of another allocator's blocks came or went between windows.
@@ -156,15 +162,20 @@ impl Windows {
         let calls_per_seen = calls_per_seen.max(1.0 / seen.coverage.max(f64::EPSILON));
         let mut attribution = Attribution::default();
         (self.carried, self.mapped) = Default::default();
+        let eras = [std::mem::replace(&mut self.census_era, seen.era), seen.era];
+        let mut before = std::mem::take(&mut self.layers);
         for blocks in census {
             let class = classes.remove(&blocks.class).unwrap_or_default();
-            let newer = blocks.count.saturating_sub(older.get(&blocks.class).copied().unwrap_or(0) + class.known);
+            let newer = blocks.count.saturating_sub(older.get(&blocks.class).copied().unwrap_or(0));
+            let layers = self.layers.entry(blocks.class).or_insert(before.remove(&blocks.class).unwrap_or_default());
+            layers.rise_or_fall_to(newer, eras);
+            let newer = newer.saturating_sub(class.known);
             let mapped = newer.min(class.mapped.count);
             self.mapped += class.mapped.times(mapped as f64 / class.mapped.count.max(1) as f64);
             let (count, size) =
                 (newer - mapped, (blocks.bytes / blocks.count.max(1)).saturating_sub(CHUNK_HEADER_BYTES));
             self.carried +=
-                attribute(Tally { count, bytes: count * size }, class.survivors, calls_per_seen, &mut attribution);
+                attribute(Tally { count, bytes: count * size }, layers, &class, calls_per_seen, &mut attribution);
         }
         Some(attribution)
     }
@@ -180,7 +191,8 @@ fn by_class(seen: &Seen) -> HashMap<SizeClass, Class> {
         let class = classes.entry(SizeClass::of_request(block.size)).or_default();
         *if block.era == seen.era { &mut class.known } else { &mut class.unknown } += 1;
         if let Some(share) = block.share.filter(|_| block.era != seen.era) {
-            class.survivors.push((share.site, Tally { count: 1, bytes: block.size }.times(share.weight.into())));
+            *class.survivors.entry((share.site, block.era)).or_default() +=
+                Tally { count: 1, bytes: block.size }.times(share.weight.into());
         }
     }
     for (length, weight) in seen.space.unprobed_blocks() {
@@ -191,19 +203,22 @@ fn by_class(seen: &Seen) -> HashMap<SizeClass, Class> {
 }
 
 /// Shares one size's growth among the sites of its survivors, and returns the total at the sizes that they asked for.
-fn attribute(growth: Tally, survivors: Vec<(SiteId, Tally)>, calls_per_seen: f64, into: &mut Attribution) -> Tally {
+fn attribute(growth: Tally, layers: &Layers, class: &Class, calls_per_seen: f64, into: &mut Attribution) -> Tally {
     let mut by_site: HashMap<SiteId, Tally> = HashMap::default();
-    survivors.into_iter().for_each(|(site, tally)| *by_site.entry(site).or_default() += tally);
-    let seen: u64 = by_site.values().map(|tally| tally.count).sum();
-    let factor = (growth.count as f64 / seen.max(1) as f64).min(calls_per_seen * MOST_EXCESS);
-    let rest = growth.less(growth.times(seen as f64 * factor / growth.count.max(1) as f64));
-    let mut total = rest;
-    for (site, tally) in by_site {
-        let share = tally.times(factor);
+    class.survivors.iter().for_each(|(&(site, _), &tally)| *by_site.entry(site).or_default() += tally);
+    let survivors = class.survivors.iter().map(|(&(site, era), tally)| Survivors { site, era, count: tally.count });
+    let (mut total, mut claimed) = (Tally::default(), 0.0);
+    for (site, count) in layers.share(growth.count, &survivors.collect::<Vec<_>>()) {
+        let seen = by_site[&site];
+        let count = count.min(seen.count as f64 * calls_per_seen * MOST_EXCESS);
+        let share = seen.times(count / seen.count.max(1) as f64);
         // Bytes with no block to hold them would read as a mistake.
         into.by_site.extend((share.bytes > 0).then_some((site, Tally { count: share.count.max(1), ..share })));
         total += share;
+        claimed += count;
     }
+    let rest = growth.less(growth.times(claimed / growth.count.max(1) as f64));
     into.rest += rest;
+    total += rest;
     total
 }

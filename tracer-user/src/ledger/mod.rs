@@ -4,6 +4,7 @@ mod account;
 mod blocks;
 mod coverage;
 mod estimate;
+mod layers;
 mod pages;
 mod ranges;
 mod sites;

@@ -20,8 +20,11 @@ pub const LEAST_RISE_BYTES: f64 = MIB;
 pub const MOST_UNEVENNESS: f64 = 3.0;
 /// A rise is levelling off if each third is slower than the one before, and the last is under this share of the first.
 pub const LEVELLING_SHARE: f64 = 0.6;
-/// The same, if the slowing had already begun before the tail.
-pub const LONG_LEVELLING_SHARE: f64 = 0.85;
+/// The same, if the slowing had already begun before the tail. A shared machine's speed drifts by a quarter, and a
+/// leak's rate with it.
+pub const LONG_LEVELLING_SHARE: f64 = 0.7;
+/// The same, if a longer tail has shown it to slow all along.
+pub const DECAYING_SHARE: f64 = 0.85;
 /// Growth has stopped once it has paused for this share of its length, and for twice as long as it ever did before.
 pub const STALL_SHARE: f64 = 0.1;
 /// A rise smaller than the series' usual swing counts only if its floors lie within this share of a straight line.
@@ -76,6 +79,8 @@ pub const LEAST_STEADY_PINNED_BYTES: f64 = 48.0 * MIB;
 pub const REUSE_SHARE: f64 = 0.25;
 /// A verdict of fragmentation rests on this many surveys if there are, so that one moment between two phases does not decide.
 pub const LEAST_SURVEYS: usize = 3;
+/// Another allocator can be holding only what it has handed out: at least this share of the growth.
+pub const TURNOVER_SHARE: f64 = 0.75;
 
 // Cycles.
 

@@ -47,7 +47,7 @@ pub fn seconds(ns: u64) -> f64 {
 /// The longest tail that rises evenly by at least `least` bytes.
 pub fn trend(series: &Series, least: f64) -> Trend {
     let (Some(&(start_ns, _)), Some(&(end_ns, _))) = (series.first(), series.last()) else { return Trend::Flat };
-    let mut found = Trend::Flat;
+    let (mut found, mut is_decaying) = (Trend::Flat, false);
     for share in TAILS {
         let length_ns = (end_ns.saturating_sub(start_ns) as f64 * share) as u64;
         if length_ns < if share < 0.5 { LEAST_SHORT_TAIL_NS } else { LEAST_RISE_NS } {
@@ -55,20 +55,27 @@ pub fn trend(series: &Series, least: f64) -> Trend {
         }
         let (before, tail) =
             series.split_at(series.partition_point(|point| point.0 < end_ns.saturating_sub(length_ns)));
-        match judge(before, tail, least) {
+        match judge(before, tail, least, is_decaying) {
             Trend::Rising(rise)
                 if share >= TAIL_PAST_FALLS || rise.bytes() >= RISE_OVER_FALL * largest_fall(before) =>
             {
                 return Trend::Rising(rise);
             }
-            levelling @ Trend::Levelling(_) => found = levelling,
+            levelling @ Trend::Levelling(_) => (found, is_decaying) = (levelling, is_decaying || decays(tail)),
             _ => {}
         }
     }
     found
 }
 
-fn judge(before: &Series, tail: &Series, least: f64) -> Trend {
+/// Whether it slows all along, as a filling cache does, and not just once, as after a jump.
+fn decays(tail: &Series) -> bool {
+    let is_smooth =
+        |[first, middle, last]: [f64; 3]| last < first * LEVELLING_SHARE && (last / middle).powi(3) < middle / first;
+    floors(tail).is_some_and(|floors| is_smooth(thirds(&floors)))
+}
+
+fn judge(before: &Series, tail: &Series, least: f64, is_decaying: bool) -> Trend {
     let Some(floors) = floors(tail) else { return Trend::Flat };
     let [first, middle, last] = thirds(&floors);
     let rise = Rise { during_ns: tail[0].0..tail[tail.len() - 1].0, per_second: median(&mut [first, middle, last]) };
@@ -79,7 +86,11 @@ fn judge(before: &Series, tail: &Series, least: f64) -> Trend {
     let earlier = before.iter().find(|point| point.0 >= tail[0].0.saturating_sub(rise.length_ns() / 3));
     let slowed_before =
         earlier.is_some_and(|&earlier| (1.0..MOST_UNEVENNESS).contains(&(slope(earlier, tail[0]) / first)));
-    let levelling_share = if slowed_before { LONG_LEVELLING_SHARE } else { LEVELLING_SHARE };
+    let levelling_share = match (slowed_before, is_decaying) {
+        (true, true) => DECAYING_SHARE,
+        (true, false) => LONG_LEVELLING_SHARE,
+        (false, _) => LEVELLING_SHARE,
+    };
     if first > middle && middle > last && last < first * levelling_share {
         return Trend::Levelling(rise);
     }
@@ -203,6 +214,11 @@ mod tests {
             let found = of(60, shape).rising();
             assert!(found.as_ref().is_some_and(|rise| (rise.per_second - 2.0).abs() < 0.3), "{index}: {found:?}");
         }
+    }
+
+    #[test]
+    fn a_leak_on_a_machine_that_slows_by_a_quarter_is_still_rising() {
+        assert!(of(30, |t| (50.0 * t).min(400.0) + 2.0 * t - t * t / 100.0).rising().is_some());
     }
 
     #[test]

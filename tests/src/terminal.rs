@@ -71,7 +71,11 @@ impl Terminal {
 
     /// Waits until the screen shows `text`, and returns the screen.
     pub fn wait_for(&mut self, text: &str) -> String {
-        self.watch(text, |terminal| Some(terminal.screen()).filter(|screen| screen.contains(text)))
+        self.wait_until(text, |screen| screen.contains(text))
+    }
+
+    pub fn wait_until(&mut self, what: &str, holds: impl Fn(&str) -> bool) -> String {
+        self.watch(what, |terminal| Some(terminal.screen()).filter(|screen| holds(screen)))
     }
 
     pub fn press(&mut self, keys: &str) {

@@ -19,9 +19,9 @@ fn ask(job: &mut Job, order: &str) {
 #[test]
 fn bad_usage_exits_with_2_and_says_what_to_type() {
     for (arguments, advice) in [
-        (&[][..], "sudo alloctop --pid 1234"),
-        (&["--batch"], "alloctop -- python train.py"),
-        (&["--pid", "0"], "--pid"),
+        (&["--pid", "0"][..], "--pid"),
+        (&["--cgroup", "nowhere", "--no-follow"], "needs --pid or a command"),
+        (&["--cgroup", "nowhere", "--pid", "99999999"], "cannot be used with"),
         (&["--pid", "99999999,x"], "--pid"),
         (&["--pid", "99999999", "--", "true"], "cannot be used with"),
         (&["-d", "0s", "--", "true"], "such as 90s"),

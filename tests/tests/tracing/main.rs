@@ -4,6 +4,7 @@ mod allocators;
 mod counting;
 mod following;
 mod glibcs;
+mod membership;
 mod mishaps;
 mod modes;
 mod python;
@@ -54,10 +55,14 @@ impl Watched {
     }
 
     /// `command` runs alloctop.
-    fn attach_with(mut command: Command, pid: u32, flags: &[&str], without: &str) -> Self {
+    fn attach_with(command: Command, pid: u32, flags: &[&str], without: &str) -> Self {
+        Self::start(command, &[&["--pid", &pid.to_string()], flags].concat(), without)
+    }
+
+    fn start(mut command: Command, flags: &[&str], without: &str) -> Self {
         let directory = tempfile::tempdir().unwrap();
         command.env("ALLOCTOP_WITHOUT", without).current_dir(&directory);
-        command.args(["--pid", &pid.to_string(), "--json", "report.json", "-o", "run.alloctop"]).args(flags);
+        command.args(["--json", "report.json", "-o", "run.alloctop"]).args(flags);
         if !flags.contains(&"--mode") {
             command.args(["--mode", "exact"]);
         }

@@ -45,6 +45,7 @@ impl Follower {
         if misses.children > 0 {
             self.notice("some children were not followed: too many processes were alive or born at once".into());
         }
-        self.pacing.ration_stacks(&mut self.kernel, self.processes.len());
+        self.ration_stacks();
+        self.advise_gapless();
     }
 }

@@ -16,10 +16,13 @@ use super::crowd::Crowd;
 use super::files::{Files, MappedCode};
 use super::inventory::Inventory;
 use super::kernel::{Kernel, Misses};
+use super::membership::Membership;
 use super::news::{Birth, Change, News, PythonText};
 use super::pacing::{Pace, Pacing};
 use super::probing::{Probing, SharedProbes};
+use super::steering::Modes;
 use super::{Settings, interpreter, inventory, is_empty, now_ns, target};
+use crate::snapshot::Mode;
 
 pub struct Follower {
     ring: RingBuf<MapData>,
@@ -33,6 +36,11 @@ pub struct Follower {
     pub(super) misses: Misses,
     pub(super) crowd: Crowd,
     pub(super) news: Vec<News>,
+    /// Unless only given trees are traced.
+    pub(super) membership: Option<Membership>,
+    /// The processes that were there at the start have all been taken in.
+    pub(super) has_begun: bool,
+    pub(super) modes: Modes,
     pub(super) pacing: Pacing,
     pub(super) kernel: Kernel,
 }
@@ -42,6 +50,8 @@ pub(super) struct Followed {
     /// In the kernel side's map of processes.
     pub key: u32,
     pub pace: Pace,
+    /// For call tracing, when only some are.
+    pub is_chosen: bool,
     pub image: u32,
     command: String,
     pub python: Option<MappedCode>,
@@ -53,7 +63,23 @@ impl Follower {
     pub fn new(mut kernel: Kernel, ring: RingBuf<MapData>, settings: &Settings, held: Option<u32>) -> Self {
         let (shared, pacing) = (SharedProbes::new(settings.gapless), Pacing::new(&mut kernel, settings));
         let (files, processes, unprobed, misses, crowd, news) = Default::default();
-        Self { ring, files, processes, unprobed, shared, held, misses, crowd, news, pacing, kernel }
+        let (membership, has_begun, modes) = (None, false, Modes::new(settings.mode));
+        Self {
+            ring,
+            files,
+            processes,
+            unprobed,
+            shared,
+            held,
+            misses,
+            crowd,
+            news,
+            membership,
+            has_begun,
+            modes,
+            pacing,
+            kernel,
+        }
     }
 
     /// Traces running processes, and with `follow` their descendants. Parents go first: once one is traced the kernel
@@ -93,7 +119,7 @@ impl Follower {
         !self.processes.is_empty()
     }
 
-    fn read_ring(&mut self) {
+    pub(super) fn read_ring(&mut self) {
         loop {
             match self.ring.next().map(|record| record.to_vec()) {
                 Some(record) => self.handle(&record).unwrap_or_default(),
@@ -154,11 +180,13 @@ impl Follower {
         };
         // A parent that was left out has handed nothing down.
         let forked = forked && self.processes.contains_key(&life.parent);
+        let is_chosen = parent.is_some_and(|(_, parent)| parent.is_chosen);
         let process = match parent.filter(|_| forked) {
             Some((_, parent)) => Followed {
                 pid: life.pid,
                 key,
                 pace,
+                is_chosen,
                 image: life.image,
                 command: parent.command.clone(),
                 python: parent.python.clone(),
@@ -169,6 +197,7 @@ impl Follower {
                 pid: life.pid,
                 key,
                 pace,
+                is_chosen,
                 image: life.image,
                 command: target::command(life.pid).unwrap_or_else(|| name.clone()),
                 python: None,
@@ -183,6 +212,7 @@ impl Follower {
             parent: parent.map(|(serial, _)| *serial),
             forked,
             launched: self.held == Some(pid),
+            joined: !forked && self.has_begun && self.membership.is_some(),
             name,
             command,
             heap_top,
@@ -257,6 +287,7 @@ impl Follower {
         if process.python.is_some() {
             self.kernel.set_python(process.image, None);
         }
+        self.membership.iter_mut().for_each(|membership| membership.note_exit(process.pid));
         self.pacing.retire(&mut process.pace, &mut self.kernel);
         // A dead process's probes slow every other user of those probes until they are closed.
         self.kernel.prober.close(process.probing.take_links());
@@ -307,6 +338,10 @@ impl Follower {
     fn notice_no_libc(&mut self, serial: u32) {
         let Some(process) = self.processes.get_mut(&serial) else { return };
         process.probing.give_up();
+        // Among all of a machine's processes, many are like that, and in light mode it changes nothing.
+        if self.membership.is_some() && self.modes.of(process) == Mode::Light {
+            return;
+        }
         let program = process.command.split(' ').next().unwrap_or_default().to_owned();
         self.notice(format!(
             "{program} has no 64-bit C library with symbols, so its allocator calls are not traced; only mappings are"

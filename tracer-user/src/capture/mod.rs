@@ -1,11 +1,9 @@
 //! Everything that touches the kernel or a target, and so the only part that needs privileges.
 
 pub mod allocator;
-mod allowance;
 mod audit;
 pub mod binary;
 mod crowd;
-
 mod fault_windows;
 pub mod files;
 pub mod floor;
@@ -15,12 +13,12 @@ mod hold;
 pub mod interpreter;
 mod inventory;
 mod kernel;
+mod membership;
 pub mod news;
 mod pacing;
-mod price;
 mod probing;
 mod reader;
-mod saturation;
+mod steering;
 pub mod survey;
 mod symbols;
 pub mod target;
@@ -28,6 +26,7 @@ mod truncation;
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
@@ -37,6 +36,7 @@ use anyhow::Result;
 use follower::Follower;
 use kernel::Kernel;
 pub use kernel::is_privileged;
+use membership::{Cgroup, Membership};
 use news::News;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
@@ -46,7 +46,7 @@ use reader::Reader;
 pub use reader::{Batch, CopiedStack, Record};
 
 use crate::error::problem;
-use crate::snapshot::Mode;
+use crate::snapshot::{Mode, Reach, Steering};
 
 pub enum Target {
     /// Running processes.
@@ -54,6 +54,10 @@ pub enum Target {
     /// A process that waits to exec its command. It does so on reading one byte from the pipe whose other end is
     /// `release`, and exits if that end is closed instead.
     Held { pid: u32, release: File },
+    /// Whatever is in this cgroup or below it, for as long as it is.
+    Cgroup(PathBuf),
+    /// Every process that is visible, but for alloctop itself.
+    Everyone,
 }
 
 pub struct Settings {
@@ -77,6 +81,7 @@ pub mod share {
 /// Tracing goes on as long as this lives.
 pub struct Capture {
     pub started_ns: u64,
+    pub reach: Reach,
     follower: Arc<Mutex<Follower>>,
     batches: Receiver<Batch>,
     stop: Arc<AtomicBool>,
@@ -87,32 +92,35 @@ impl Capture {
     /// Returns once the probes are in place.
     pub fn start(target: Target, settings: &Settings) -> Result<Self> {
         kernel::check_requirements()?;
-        let (pids, release) = match target {
-            Target::Pids(pids) => (pids, None),
-            Target::Held { pid, release } => (vec![pid], Some(release)),
+        let (pids, release, membership) = match target {
+            Target::Pids(pids) => (pids, None, None),
+            Target::Held { pid, release } => (vec![pid], Some(release), None),
+            Target::Cgroup(path) => (Vec::new(), None, Some(Membership::new(Some(Cgroup::find(&path)?)))),
+            Target::Everyone => (Vec::new(), None, Some(Membership::new(None))),
         };
         pids.iter().try_for_each(|&pid| target::check(pid))?;
         raise_file_limit();
         let (kernel, rings) = Kernel::load(settings.follow, settings.all_stacks)?;
         let news_ring = rings.news.as_fd().try_clone_to_owned()?;
         let held = release.as_ref().map(|_| pids[0]);
-        let follower = Arc::new(Mutex::new(Follower::new(kernel, rings.news, settings, held)));
+        let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        for bell in membership.iter().filter_map(Membership::bell).chain([news_ring.as_fd()]) {
+            wakeups.add(bell, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
+        }
+        let reach = membership.as_ref().map_or(Reach::Trees, Membership::reach);
+        let mut follower = Follower::new(kernel, rings.news, settings, held);
+        follower.membership = membership;
 
-        let (sender, batches) = channel();
-        let mut capture = Self { started_ns: now_ns(), follower, batches, stop: Arc::default(), threads: Vec::new() };
+        let (follower, (sender, batches)) = (Arc::new(Mutex::new(follower)), channel());
+        let (started_ns, stop, threads) = (now_ns(), Arc::default(), Vec::new());
+        let mut capture = Self { started_ns, reach, follower, batches, stop, threads };
         let (reader, stop) = (Reader::new(rings.events)?, capture.stop.clone());
         capture.spawn("read", move || reader.run(&sender, &stop))?;
         let (stop, budget) = (capture.stop.clone(), settings.budget * share::FAULT_HOOKS);
         let mut hooks = rings.fault_hooks;
         hooks.open(1)?;
         capture.spawn("faults", move || fault_windows::run(hooks, budget, &stop))?;
-        lock(&capture.follower).adopt(&pids, settings.follow)?;
-        if !lock(&capture.follower).is_tracing_anything() {
-            return Err(problem(
-                "the process exited before tracing began",
-                "Start it under alloctop: alloctop -- COMMAND",
-            ));
-        }
+        take_in(&mut lock(&capture.follower), &pids, settings.follow)?;
         if let Some(release) = release {
             hold::run_until_probed(pids[0], release, || {
                 let mut follower = lock(&capture.follower);
@@ -122,8 +130,6 @@ impl Capture {
             lock(&capture.follower).held = None;
         }
         let (follower, stop) = (capture.follower.clone(), capture.stop.clone());
-        let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        wakeups.add(&news_ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
         capture.spawn("follow", move || follow(&follower, &wakeups, news_ring, &stop))?;
         Ok(capture)
     }
@@ -133,7 +139,14 @@ impl Capture {
         let batch = self.batches.recv().ok()?;
         let mut follower = lock(&self.follower);
         follower.catch_up();
+        follower.look_for_last_members();
         Some((follower.take_news(), batch))
+    }
+
+    /// Whether more processes may come, even if none is traced now.
+    pub fn expects_members(&self) -> bool {
+        let follower = lock(&self.follower);
+        follower.expects_members() || (follower.membership.is_some() && follower.is_tracing_anything())
     }
 
     /// Looks for losses that no later event has told of. They come as news.
@@ -142,7 +155,11 @@ impl Capture {
     }
 
     pub fn set_mode(&self, mode: Mode) {
-        lock(&self.follower).set_mode(mode);
+        self.steer(Steering::Mode(mode));
+    }
+
+    pub fn steer(&self, steering: Steering) {
+        lock(&self.follower).steer(steering);
     }
 
     fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -167,10 +184,23 @@ fn lock(follower: &Mutex<Follower>) -> MutexGuard<'_, Follower> {
     follower.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn take_in(follower: &mut Follower, pids: &[u32], follow: bool) -> Result<()> {
+    follower.adopt(pids, follow)?;
+    // The second finds those that were forked while the first was at work.
+    follower.take_roll()?;
+    follower.take_roll()?;
+    follower.has_begun = true;
+    if follower.is_tracing_anything() || follower.expects_members() {
+        return Ok(());
+    }
+    Err(problem("the process exited before tracing began", "Start it under alloctop: alloctop -- COMMAND"))
+}
+
 fn follow(follower: &Mutex<Follower>, wakeups: &Epoll, _ring: OwnedFd, stop: &AtomicBool) {
     while !stop.load(Relaxed) {
         let mut follower = lock(follower);
         follower.catch_up();
+        follower.take_roll_if_due();
         let until_due_ms = follower.pace();
         let wait_ms = if follower.unprobed.is_empty() { until_due_ms } else { 0 };
         drop(follower);

@@ -34,6 +34,8 @@ pub struct Birth {
     pub forked: bool,
     /// A command that we started: adopted like an older process, but with no memory older than the trace.
     pub launched: bool,
+    /// It came into the cgroup, or into sight, after the trace began.
+    pub joined: bool,
     pub name: String,
     pub command: String,
     pub heap_top: u64,

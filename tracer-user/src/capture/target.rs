@@ -1,6 +1,7 @@
 //! Asks `/proc` about processes.
 
 use anyhow::Result;
+use foldhash::{HashMap, HashSet};
 use procfs::process::{Process, Stat, StatFlags, all_processes};
 
 use crate::error::problem;
@@ -53,6 +54,30 @@ pub fn children_of(parents: &[u32]) -> Vec<u32> {
     let processes = all_processes().into_iter().flatten().flatten().filter_map(|process| process.stat().ok());
     let children = processes.filter(|stat| parents.contains(&(stat.ppid as u32))).map(|stat| stat.pid as u32);
     children.filter(|&pid| pid != std::process::id()).collect()
+}
+
+pub fn with_descendants(pid: u32) -> HashSet<u32> {
+    let (mut tree, mut generation) = (HashSet::from_iter([pid]), vec![pid]);
+    while !generation.is_empty() {
+        generation = children_of(&generation);
+        generation.retain(|&child| tree.insert(child));
+    }
+    tree
+}
+
+/// Those of `pids` that can be traced, parents before their children. alloctop's own children are its trials.
+pub fn by_generation(pids: &[u32]) -> Vec<Vec<u32>> {
+    const DEEPEST: usize = 32;
+    let with_parent = |&pid: &u32| Some((pid, check(pid).ok().and(stat(pid))?.ppid as u32));
+    let parents: HashMap<u32, u32> =
+        pids.iter().filter_map(with_parent).filter(|&(_, ppid)| ppid != std::process::id()).collect();
+    let mut generations = vec![Vec::new(); DEEPEST];
+    for (&pid, ppid) in &parents {
+        let elders = std::iter::successors(parents.get(ppid), |elder| parents.get(elder));
+        generations[elders.take(DEEPEST - 1).count()].push(pid);
+    }
+    generations.retain(|generation| !generation.is_empty());
+    generations
 }
 
 pub fn command(pid: u32) -> Option<String> {

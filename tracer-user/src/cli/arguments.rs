@@ -1,5 +1,6 @@
 //! Flags and their help.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::launch::{elevated, relay};
 use crate::offline;
-use crate::session::Settings;
+use crate::session::{Settings, Target};
 use crate::snapshot::Mode;
 use crate::views::ReportOptions;
 use crate::views::tui::Look;
@@ -17,12 +18,15 @@ use crate::views::tui::Look;
 const USAGE: &str = "\
 alloctop [OPTIONS] --pid PID[,PID…]
        alloctop [OPTIONS] -- COMMAND [ARG…]
+       alloctop [OPTIONS] --cgroup PATH
+       alloctop [OPTIONS] [--all]
        alloctop <SUBCOMMAND>";
 
 const EXAMPLES: &str = "\
 Examples:
   sudo alloctop --pid 1234                 watch a running job and its workers
   alloctop -- python train.py              start one; only the tracer goes through sudo
+  sudo alloctop                            find out which process of the machine grows
   sudo alloctop -p 1234 -d 90s --json r.json
 
 Exit status: 0; 1 for a failure; 2 for bad usage. With a command, the command's own (128 + N for signal N).";
@@ -49,14 +53,20 @@ pub(super) enum Subcommand {
 #[derive(Debug, clap::Args)]
 pub(super) struct TraceArguments {
     /// Trace running processes, with their present and future descendants
-    #[arg(short, long = "pid", value_name = "PID[,PID…]", value_delimiter = ',', conflicts_with = "command")]
+    #[arg(short, long = "pid", value_name = "PID[,PID…]", value_delimiter = ',', group = "target")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pub pids: Vec<u32>,
     /// Start this command, and trace it from its first allocation
-    #[arg(last = true)]
+    #[arg(last = true, group = "target")]
     pub command: Vec<OsString>,
+    /// Trace every process in a cgroup and below it: a container, a Slurm job, a systemd unit
+    #[arg(long, value_name = "PATH", group = "target")]
+    cgroup: Option<PathBuf>,
+    /// Trace every visible process, in light mode unless --mode says otherwise (the default)
+    #[arg(long, group = "target")]
+    all: bool,
     #[command(flatten)]
-    pub tracing: TracingArguments,
+    tracing: TracingArguments,
     /// Stop by itself after this long: 90s, 10m, 2h
     #[arg(short, long, value_name = "TIME", value_parser = duration)]
     pub duration: Option<Duration>,
@@ -79,13 +89,13 @@ pub(super) struct TraceArguments {
 
 /// The flags that become a session's [`Settings`].
 #[derive(Debug, clap::Args)]
-pub(super) struct TracingArguments {
+struct TracingArguments {
     /// Leave descendants alone
     #[arg(long)]
     no_follow: bool,
-    /// How allocator calls are traced
-    #[arg(long, value_enum, default_value_t)]
-    mode: ModeFlag,
+    /// How allocator calls are traced [default: auto; light with --all]
+    #[arg(long, value_enum)]
+    mode: Option<ModeFlag>,
     /// The slowdown that tracing may cause; exact mode's probes are outside it
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
     budget: f64,
@@ -97,10 +107,9 @@ pub(super) struct TracingArguments {
     gapless: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum ModeFlag {
     /// Every call while that fits the budget, and calls in windows when it does not
-    #[default]
     Auto,
     /// Every call, whatever it costs
     Exact,
@@ -134,15 +143,40 @@ impl TraceArguments {
         [&self.json, &self.output].into_iter().flatten().any(|path| is_stdout(path))
     }
 
+    /// A command has no pid yet.
+    pub fn target(&self) -> Target {
+        let is_named = !self.pids.is_empty() || !self.command.is_empty() || self.tracer_for.is_some();
+        match &self.cgroup {
+            Some(path) => Target::Cgroup(path.clone()),
+            None if is_named && !self.all => Target::Pids(BTreeSet::from_iter(self.pids.clone()).into_iter().collect()),
+            None => Target::Everyone,
+        }
+    }
+
+    /// The target in words.
+    pub fn whom(&self, launched: Option<u32>) -> String {
+        match self.target() {
+            Target::Cgroup(path) => format!("cgroup {}", path.display()),
+            Target::Pids(pids) => {
+                format!("pid {}", pids.iter().chain(&launched).map(u32::to_string).collect::<Vec<_>>().join(", "))
+            }
+            _ => "every process".into(),
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        let is_everyone = matches!(self.target(), Target::Everyone);
+        self.tracing.settings(if is_everyone { Mode::Light } else { Mode::Auto })
+    }
+
     fn misuse(&self) -> Option<(ErrorKind, &'static str)> {
         let outputs = self.json.as_deref().zip(self.output.as_deref());
-        if self.pids.is_empty() && self.command.is_empty() && self.tracer_for.is_none() {
-            let advice = "nothing to trace: give a running process, as in `sudo alloctop --pid 1234`, or a command, \
-                          as in `alloctop -- python train.py`";
-            Some((ErrorKind::MissingRequiredArgument, advice))
+        if self.tracing.no_follow && !matches!(self.target(), Target::Pids(_)) {
+            let advice = "--no-follow needs --pid or a command: --all and --cgroup take in every new process";
+            Some((ErrorKind::ArgumentConflict, advice))
         } else if outputs.is_some_and(|(json, recording)| is_same_output(json, recording)) {
             Some((ErrorKind::ArgumentConflict, "--json and --output name the same file: give each its own"))
-        } else if self.tracing.gapless && matches!(self.tracing.mode, ModeFlag::Light) {
+        } else if self.tracing.gapless && matches!(self.tracing.mode, Some(ModeFlag::Light)) {
             Some((
                 ErrorKind::ArgumentConflict,
                 "--gapless sets probes and --mode light sets none: leave one of them out",
@@ -154,11 +188,13 @@ impl TraceArguments {
 }
 
 impl TracingArguments {
-    pub fn settings(&self) -> Settings {
+    fn settings(&self, usual: Mode) -> Settings {
         let mode = match self.mode {
-            ModeFlag::Light => Mode::Light,
-            ModeFlag::Auto if !self.gapless => Mode::Auto,
-            ModeFlag::Auto | ModeFlag::Exact => Mode::Exact,
+            _ if self.gapless => Mode::Exact,
+            Some(ModeFlag::Light) => Mode::Light,
+            Some(ModeFlag::Auto) => Mode::Auto,
+            Some(ModeFlag::Exact) => Mode::Exact,
+            None => usual,
         };
         Settings {
             mode,

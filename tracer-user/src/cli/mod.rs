@@ -36,7 +36,7 @@ pub fn main() -> ExitCode {
 fn run(arguments: Arguments) -> Result<u8> {
     match (arguments.subcommand, &arguments.trace.tracer_for) {
         (None, None) => return trace::run(&arguments.trace),
-        (None, Some(link)) => elevated::serve(link, &arguments.trace.tracing.settings())?,
+        (None, Some(link)) => elevated::serve(link, &arguments.trace.settings())?,
         (Some(Subcommand::Offline(command)), _) => offline::run(command)?,
         (Some(Subcommand::Relay(arguments)), _) => relay::run(arguments)?,
     }

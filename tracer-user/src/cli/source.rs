@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::launch::elevated::Elevated;
 use crate::session::{self, Session, Settings, Target};
-use crate::snapshot::{Ending, Mode, Update};
+use crate::snapshot::{Ending, Steering, Update};
 
 pub enum Source {
     Own(Session),
@@ -15,8 +15,8 @@ pub enum Source {
 }
 
 impl Source {
-    pub fn attach(pids: Vec<u32>, settings: &Settings) -> Result<Self> {
-        Session::start(Target::Pids(pids), settings).map(Self::Own)
+    pub fn attach(target: Target, settings: &Settings) -> Result<Self> {
+        Session::start(target, settings).map(Self::Own)
     }
 
     pub async fn launch(pid: u32, release: File, settings: &Settings) -> Result<Self> {
@@ -36,10 +36,10 @@ impl Source {
         }
     }
 
-    pub fn set_mode(&self, mode: Mode) {
+    pub fn steer(&self, steering: Steering) {
         match self {
-            Self::Own(session) => session.set_mode(mode),
-            Self::Elevated(tracer, _) => tracer.set_mode(mode),
+            Self::Own(session) => session.steer(steering),
+            Self::Elevated(tracer, _) => tracer.steer(steering),
         }
     }
 

@@ -14,7 +14,7 @@ use super::{FAILURE, complain, say};
 use crate::error::problem;
 use crate::launch::Program;
 use crate::output::is_closed_pipe;
-use crate::snapshot::{Ending, Mode, Snapshot, Update};
+use crate::snapshot::{Ending, Snapshot, Steering, Update};
 use crate::views::format::safe;
 use crate::views::labels;
 use crate::views::tui::{self, Screen};
@@ -51,13 +51,10 @@ impl<'a> Trace<'a> {
         // Forked first, so that it inherits none of the handlers and limits that tracing sets.
         let (launched, release) = program.map(|program| Launched::hold(program, beside)).transpose()?.unzip();
         let signals = Signals::catch()?;
-        let mut pids = launched.as_ref().map_or_else(|| arguments.pids.clone(), |launched| vec![launched.pid()]);
-        pids.sort_unstable();
-        pids.dedup();
-        let settings = arguments.tracing.settings();
-        let source = match release {
-            None => Source::attach(pids.clone(), &settings)?,
-            Some(release) => Source::launch(pids[0], release, &settings).await?,
+        let (whom, settings) = (arguments.whom(launched.as_ref().map(Launched::pid)), arguments.settings());
+        let source = match launched.as_ref().zip(release) {
+            None => Source::attach(arguments.target(), &settings)?,
+            Some((launched, release)) => Source::launch(launched.pid(), release, &settings).await?,
         };
         let mut trace =
             Self { arguments, source, snapshot: Snapshot::default(), outputs, signals, screen: None, launched };
@@ -65,8 +62,7 @@ impl<'a> Trace<'a> {
             trace.open_screen();
         }
         if trace.screen.is_none() {
-            let pids = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
-            say(&format!("tracing pid {pids} in {} mode; Ctrl-C ends it", labels::mode(settings.mode)));
+            say(&format!("tracing {} in {} mode; Ctrl-C ends it", safe(&whom), labels::mode(settings.mode)));
         }
         Ok(trace)
     }
@@ -92,9 +88,9 @@ impl<'a> Trace<'a> {
                     Ending::Signal(caught.signal as i32)
                 }
                 () = &mut time_up, if asked.is_none() => Ending::DurationReached,
-                mode = asked_mode(&mut self.screen), if asked.is_none() => {
-                    if let Some(mode) = mode {
-                        self.source.set_mode(mode);
+                steering = steering_from(&mut self.screen), if asked.is_none() => {
+                    if let Some(steering) = steering {
+                        self.source.steer(steering);
                         continue;
                     }
                     Ending::Quit
@@ -163,9 +159,9 @@ impl<'a> Trace<'a> {
     }
 }
 
-async fn asked_mode(screen: &mut Option<Screen>) -> Option<Mode> {
+async fn steering_from(screen: &mut Option<Screen>) -> Option<Steering> {
     match screen {
-        Some(screen) => screen.asked_mode().await,
+        Some(screen) => screen.steering().await,
         None => std::future::pending().await,
     }
 }

@@ -71,7 +71,7 @@ fn missed_by_sampling(subject: &Subject) -> f64 {
 
 fn describe(case: &Case, group: &Together<Copying>) -> Option<Finding> {
     let Sighting { subject, bytes, seen } = group.first();
-    let tree = case.tree_size(group.moment_ns());
+    let tree = case.tree_size(&group.processes(), group.moment_ns());
     if group.bytes() < tree * if seen.per_second.is_some() { COPYING_SHARE } else { COPIED_SHARE } {
         return None;
     }

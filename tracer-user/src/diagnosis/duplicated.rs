@@ -21,7 +21,7 @@ pub fn find(case: &Case) -> Vec<Finding> {
 }
 
 fn describe(case: &Case, group: &Together<Copies>) -> Option<Finding> {
-    let tree = case.tree_size(group.moment_ns());
+    let tree = case.tree_size(&group.processes(), group.moment_ns());
     if group.bytes() < tree * DUPLICATED_SHARE {
         return None;
     }

@@ -9,7 +9,7 @@ use super::trend::{self, Rise, Trend};
 use crate::format::counted;
 use crate::snapshot::inspection::Inspection;
 use crate::snapshot::totals::Total;
-use crate::snapshot::{Id, Point, Process, ProcessFigures, ProcessId, SiteId, Snapshot, StackId};
+use crate::snapshot::{Id, Point, Process, ProcessFigures, ProcessId, Reach, SiteId, Snapshot, StackId};
 
 /// A process that lived less long has no history to judge.
 const LEAST_LIFE_NS: u64 = 1_000_000_000;
@@ -95,9 +95,13 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The PSS of all that ran at a time, or for want of surveys their RSS.
-    pub fn tree_size(&self, time_ns: u64) -> f64 {
-        let running = self.subjects.iter().filter(|subject| subject.lives_at(time_ns));
+    /// The PSS of all that ran at a time, or for want of surveys their RSS. A whole machine is no one job, so there
+    /// only the `concerned` processes and their parents count.
+    pub fn tree_size(&self, concerned: &[ProcessId], time_ns: u64) -> f64 {
+        let parents = concerned.iter().filter_map(|&id| self.snapshot.processes[id].info.parent);
+        let family: foldhash::HashSet<_> = parents.chain(concerned.iter().copied()).collect();
+        let is_in_job = |id| self.snapshot.trace.reach != Reach::Everyone || family.contains(&id);
+        let running = self.subjects.iter().filter(|subject| subject.lives_at(time_ns) && is_in_job(subject.id));
         let size = |subject: &Subject| {
             Total::at(self.snapshot, &[subject.process], time_ns).pss().map_or(subject.size, |pss| pss as f64)
         };

@@ -20,7 +20,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use crate::error::problem;
 use crate::recording::{Reader, Recorder};
 use crate::session::{Session, Settings, Target};
-use crate::snapshot::{Ending, Mode, Update};
+use crate::snapshot::{Ending, Mode, Steering, Update};
 
 /// The hidden flag that makes alloctop the tracer, and whose value is a [`Link`].
 pub const FLAG: &str = "internal-tracer-for";
@@ -62,11 +62,15 @@ impl Elevated {
     }
 
     pub fn set_mode(&self, mode: Mode) {
-        self.ask(Request::Switch(mode));
+        self.steer(Steering::Mode(mode));
+    }
+
+    pub fn steer(&self, steering: Steering) {
+        self.ask(Request::Steer(steering));
     }
 
     fn ask(&self, request: Request) {
-        let _ = (&self.requests).write_all(&[request.encode()]);
+        let _ = (&self.requests).write_all(&request.encode());
     }
 
     /// Waits for the tracer to exit, and returns what it wrote to its stderr.
@@ -104,29 +108,37 @@ fn read_updates(stream: PipeReader) -> UnboundedReceiver<Update> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Request {
     Stop(Ending),
-    Switch(Mode),
+    Steer(Steering),
 }
 
 impl Request {
-    /// A signal is sent as its number, and these count down from 255.
-    const OTHERS: [Self; 6] = [
-        Self::Stop(Ending::Quit),
-        Self::Stop(Ending::AllExited),
-        Self::Stop(Ending::DurationReached),
-        Self::Switch(Mode::Exact),
-        Self::Switch(Mode::Auto),
-        Self::Switch(Mode::Light),
-    ];
-
-    fn encode(self) -> u8 {
-        match self {
-            Self::Stop(Ending::Signal(number)) => number as u8,
-            _ => u8::MAX - Self::OTHERS.iter().position(|&other| other == self).unwrap_or(0) as u8,
-        }
+    /// Each is sent as its place in this list, and the number that it may carry.
+    fn kinds(number: u32) -> [Self; 9] {
+        [
+            Self::Stop(Ending::Quit),
+            Self::Stop(Ending::AllExited),
+            Self::Stop(Ending::DurationReached),
+            Self::Stop(Ending::Signal(number.cast_signed())),
+            Self::Steer(Steering::Mode(Mode::Exact)),
+            Self::Steer(Steering::Mode(Mode::Auto)),
+            Self::Steer(Steering::Mode(Mode::Light)),
+            Self::Steer(Steering::Calls { pid: number, on: true }),
+            Self::Steer(Steering::Calls { pid: number, on: false }),
+        ]
     }
 
-    fn decode(byte: u8) -> Self {
-        Self::OTHERS.get(usize::from(u8::MAX - byte)).copied().unwrap_or(Self::Stop(Ending::Signal(byte.into())))
+    fn encode(self) -> [u8; 8] {
+        let number = match self {
+            Self::Stop(Ending::Signal(signal)) => signal.cast_unsigned(),
+            Self::Steer(Steering::Calls { pid, .. }) => pid,
+            _ => 0,
+        };
+        bytemuck::cast([Self::kinds(number).iter().position(|&kind| kind == self).unwrap_or(0) as u32, number])
+    }
+
+    fn decode(bytes: [u8; 8]) -> Self {
+        let [kind, number]: [u32; 2] = bytemuck::cast(bytes);
+        Self::kinds(number).get(kind as usize).copied().unwrap_or(Self::Stop(Ending::Quit))
     }
 }
 
@@ -171,9 +183,9 @@ pub fn serve(link: &Link, settings: &Settings) -> Result<()> {
 
     let (asking, mut asked) = unbounded_channel();
     thread::spawn(move || {
-        let mut byte = [0];
-        while requests.read_exact(&mut byte).is_ok() {
-            let _ = asking.send(Request::decode(byte[0]));
+        let mut bytes = [0; 8];
+        while requests.read_exact(&mut bytes).is_ok() {
+            let _ = asking.send(Request::decode(bytes));
         }
         // Tracing never outlives the process that asked for it.
         asking.send(Request::Stop(Ending::Quit))
@@ -189,7 +201,7 @@ pub fn serve(link: &Link, settings: &Settings) -> Result<()> {
                 },
                 Some(request) = asked.recv() => match request {
                     Request::Stop(ending) => session.stop(ending),
-                    Request::Switch(mode) => session.set_mode(mode),
+                    Request::Steer(steering) => session.steer(steering),
                 },
             }
         }

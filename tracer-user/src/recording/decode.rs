@@ -9,7 +9,7 @@ use super::{Fault, Step, inspections};
 use crate::snapshot::inspection::Inspection;
 use crate::snapshot::{
     Ending, Exit, Frame, Id, Location, LocationId, Mapping, Module, Notice, Point, Process, ProcessFigures, ProcessId,
-    ProcessInfo, Site, SiteFigures, SiteId, StackId, StackNode, TraceInfo,
+    ProcessInfo, Reach, Site, SiteFigures, SiteId, StackId, StackNode, TraceInfo,
 };
 
 /// About as many as a process's history keeps.
@@ -241,6 +241,15 @@ fn read_trace(input: &mut In) -> Result<TraceInfo, Fault> {
         host: input.text(limits::TEXT_BYTES)?.into(),
         kernel: input.text(limits::TEXT_BYTES)?.into(),
         mode: input.coded()?,
+        reach: if input.is_empty() { Reach::Trees } else { read_reach(input)? },
+    })
+}
+
+fn read_reach(input: &mut In) -> Result<Reach, Fault> {
+    Ok(match (input.number::<u64>()?, input.text(limits::TEXT_BYTES)?) {
+        (1, path) => Reach::Cgroup(path.into()),
+        (2, _) => Reach::Everyone,
+        _ => Reach::Trees,
     })
 }
 

@@ -8,7 +8,7 @@ use super::deltas::Deltas;
 use super::limits;
 use super::wire::{Coded, Out, section};
 use crate::snapshot::{
-    Ending, Frame, Id, Location, LocationId, Mapping, Module, ProcessFigures, ProcessId, ProcessInfo, Site,
+    Ending, Frame, Id, Location, LocationId, Mapping, Module, ProcessFigures, ProcessId, ProcessInfo, Reach, Site,
     SiteFigures, SiteId, StackNode, TraceInfo, Update,
 };
 
@@ -129,11 +129,18 @@ pub fn site_figures(out: &mut Out, deltas: &mut Deltas<SiteFigures>, rows: &[(Si
     });
 }
 
-fn write_trace(out: &mut Out, TraceInfo { started_unix_ns, host, kernel, mode }: &TraceInfo) {
+fn write_trace(out: &mut Out, TraceInfo { started_unix_ns, host, kernel, mode, reach }: &TraceInfo) {
     out.number(*started_unix_ns);
     out.text(host);
     out.text(kernel);
     out.number(mode.code());
+    let (code, path): (u8, &str) = match reach {
+        Reach::Trees => (0, ""),
+        Reach::Cgroup(path) => (1, path),
+        Reach::Everyone => (2, ""),
+    };
+    out.number(code);
+    out.text(path);
 }
 
 fn write_module(out: &mut Out, Module { path, build_id, interpreter }: &Module) {

@@ -15,7 +15,7 @@ use crate::capture::news::{Birth, Change, News};
 use crate::capture::{Batch, Record, Settings, now_ns, share};
 use crate::ledger::{Event, Ledger, Losses, Sample};
 use crate::snapshot::survey::NoCensus;
-use crate::snapshot::{Ending, Exit, Mapping, Notice, ProcessId, ProcessInfo, TraceInfo, Update};
+use crate::snapshot::{Ending, Exit, Mapping, Notice, ProcessId, ProcessInfo, Reach, TraceInfo, Update};
 use crate::stacks::{CodeMap, Maker, Mark, PerfMapFile, Stacker};
 
 pub struct Aggregator {
@@ -54,7 +54,7 @@ struct Process {
 }
 
 impl Aggregator {
-    pub fn new(started_ns: u64, settings: &Settings) -> Result<Self> {
+    pub fn new(started_ns: u64, reach: Reach, settings: &Settings) -> Result<Self> {
         let names = nix::sys::utsname::uname()?;
         let unix_ns = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
         let trace = TraceInfo {
@@ -62,6 +62,7 @@ impl Aggregator {
             host: names.nodename().to_string_lossy().into_owned(),
             kernel: names.release().to_string_lossy().into_owned(),
             mode: settings.mode,
+            reach,
         };
         let mut stacker = Stacker::new()?;
         let books = Books {
@@ -110,7 +111,7 @@ impl Aggregator {
     }
 
     fn born(&mut self, serial: u32, time_ns: u64, birth: Birth) {
-        let Birth { pid, ppid, parent, forked, launched, name, command, heap_top, allocators } = birth;
+        let Birth { pid, ppid, parent, forked, launched, joined, name, command, heap_top, allocators } = birth;
         let parent = parent.and_then(|parent| self.living.get(&parent));
         let mut code_map = CodeMap::default();
         if let Some(parent) = parent.filter(|_| forked) {
@@ -128,7 +129,7 @@ impl Aggregator {
         if let Some(parent) = parent.filter(|_| forked) {
             self.books.ledger.inherit(id, parent.id);
         }
-        let started_ns = if forked || launched { self.books.since_start(time_ns).max(1) } else { 0 };
+        let started_ns = if forked || launched || joined { self.books.since_start(time_ns).max(1) } else { 0 };
         let (parent, allocators) = (parent.map(|it| it.id), allocators.into_iter().map(String::from).collect());
         let info = ProcessInfo { pid, ppid, parent, name, command, started_ns, exit: None, allocators };
         self.books.update.processes.push((id, info.clone()));

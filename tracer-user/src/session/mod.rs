@@ -16,7 +16,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::capture::{Capture, now_ns};
 pub use crate::capture::{Settings, Target, is_privileged};
-use crate::snapshot::{Ending, Mode, Update};
+use crate::snapshot::{Ending, Mode, Steering, Update};
 
 const UPDATE_EVERY_NS: u64 = 500_000_000;
 
@@ -24,20 +24,20 @@ pub struct Session {
     updates: UnboundedReceiver<Update>,
     /// Why tracing is to end, and when that was asked.
     stop: Arc<OnceLock<(Ending, u64)>>,
-    modes: Sender<Mode>,
+    steerings: Sender<Steering>,
 }
 
 impl Session {
     /// Returns once the probes are in place. A held process has been released by then, and is never reaped here.
     pub fn start(target: Target, settings: &Settings) -> Result<Self> {
         let capture = Capture::start(target, settings)?;
-        let aggregator = Aggregator::new(capture.started_ns, settings)?;
+        let aggregator = Aggregator::new(capture.started_ns, capture.reach.clone(), settings)?;
         let (sender, updates) = unbounded_channel();
-        let (modes, asked_modes) = channel();
-        let session = Self { updates, stop: Arc::default(), modes };
+        let (steerings, asked) = channel();
+        let session = Self { updates, stop: Arc::default(), steerings };
         let stop = session.stop.clone();
         std::thread::Builder::new().name("aggregate".into()).spawn(move || {
-            run(&capture, aggregator, &sender, &stop, &asked_modes);
+            run(&capture, aggregator, &sender, &stop, &asked);
             // The channel closes only when the probes are gone.
             drop(capture);
         })?;
@@ -50,9 +50,13 @@ impl Session {
         self.updates.recv().await
     }
 
-    /// An update tells when the mode has changed.
     pub fn set_mode(&self, mode: Mode) {
-        let _ = self.modes.send(mode);
+        self.steer(Steering::Mode(mode));
+    }
+
+    /// An update tells when the mode has changed.
+    pub fn steer(&self, steering: Steering) {
+        let _ = self.steerings.send(steering);
     }
 
     /// Asks for the last update. Tracing also ends by itself when the last traced process exits.
@@ -66,11 +70,11 @@ fn run(
     mut aggregator: Aggregator,
     updates: &UnboundedSender<Update>,
     stop: &OnceLock<(Ending, u64)>,
-    modes: &Receiver<Mode>,
+    steerings: &Receiver<Steering>,
 ) {
     let (mut due_ns, mut last_ns) = (0, None);
     while let Some((news, batch)) = capture.next() {
-        modes.try_iter().for_each(|mode| capture.set_mode(mode));
+        steerings.try_iter().for_each(|steering| capture.steer(steering));
         aggregator.hear(news);
         aggregator.fold(&batch);
         let time_ns = batch.complete_until_ns;
@@ -80,7 +84,7 @@ fn run(
             last_ns = Some(now_ns());
         }
         let ending = match stop.get() {
-            _ if aggregator.all_exited() => Some(Ending::AllExited),
+            _ if aggregator.all_exited() && !capture.expects_members() => Some(Ending::AllExited),
             Some(&(ending, _)) if last_ns.is_some_and(|last_ns| last_ns <= time_ns) => Some(ending),
             _ => None,
         };

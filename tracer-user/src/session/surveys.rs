@@ -58,7 +58,14 @@ impl Surveys {
     pub fn start(budget: f64) -> std::io::Result<Self> {
         let ((orders, ordered), (found, done)) = (channel(), channel());
         let cancel = Arc::<AtomicBool>::default();
-        let rota = Rota { turns: HashMap::default(), budget, paid_up: Instant::now(), found, cancel: cancel.clone() };
+        let rota = Rota {
+            turns: HashMap::default(),
+            budget,
+            paid_up: Instant::now(),
+            surveys: 0,
+            found,
+            cancel: cancel.clone(),
+        };
         std::thread::Builder::new().name("survey".into()).spawn(move || rota.run(&ordered))?;
         Ok(Self { orders, done, cancel })
     }
@@ -117,6 +124,7 @@ struct Rota {
     budget: f64,
     /// When the CPU time spent so far will have been earned.
     paid_up: Instant,
+    surveys: u64,
     found: Sender<Surveyed>,
     cancel: Arc<AtomicBool>,
 }
@@ -126,7 +134,7 @@ impl Rota {
         // Were this thread preempted while it reads a page table, the target's mmap would wait that much longer.
         hurry();
         loop {
-            let next = self.turns.iter().map(|(&process, turn)| (turn.due, process)).min();
+            let next = self.next_turn();
             let affordable = self.paid_up.checked_sub(ADVANCE.div_f64(self.cpu_share())).unwrap_or_else(Instant::now);
             let wait =
                 next.map_or(Duration::MAX, |(due, _)| due.max(affordable).saturating_duration_since(Instant::now()));
@@ -156,6 +164,14 @@ impl Rota {
         }
     }
 
+    /// Behind a queue of hundreds that are due, one that changes would never be surveyed twice. So three turns in four
+    /// go to those.
+    fn next_turn(&self) -> Option<(Instant, ProcessId)> {
+        let (now, may_jump) = (Instant::now(), !self.surveys.is_multiple_of(4));
+        let place = |turn: &Turn| (!(may_jump && turn.has_changed && turn.due <= now), turn.due);
+        self.turns.iter().min_by_key(|&(&process, turn)| (place(turn), process)).map(|(&id, turn)| (turn.due, id))
+    }
+
     /// Of one core. A large tree on a large machine gets more.
     fn cpu_share(&self) -> f64 {
         self.budget * CPU_OVER_BLOCKING * (*CPUS / 2).min(self.turns.len() / 4).max(1) as f64
@@ -164,6 +180,7 @@ impl Rota {
     fn survey(&mut self, process: ProcessId) -> Option<()> {
         let (cpu_share, processes) = (self.cpu_share(), self.turns.len());
         let turn = self.turns.get_mut(&process)?;
+        self.surveys += 1;
         turn.due = Instant::now() + LEAST_INTERVAL;
         turn.earliest = turn.due;
         // Until it execs, a vfork child would show its parent's memory as its own.

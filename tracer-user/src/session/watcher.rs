@@ -14,7 +14,7 @@ use crate::snapshot::{Memory, ProcessId, ProcessInfo, Resident, Update};
 /// How long the end of a trace waits for a last survey of everything.
 const LAST_SURVEYS: Duration = Duration::from_millis(700);
 /// Counters of this many processes are read for one update; with more, they take turns.
-const MOST_COUNTERS: usize = 64;
+const MOST_COUNTERS: usize = 128;
 
 #[derive(Default)]
 struct Watched {

@@ -30,7 +30,8 @@ pub use origin::{Folding, Origin, ShownFrame, ShownStack};
 pub use stack::{Frame, FrameKind, Location, LocationId, Module, ModuleId, StackId, StackNode, Stacks};
 pub use table::{Id, Table};
 pub use update::{
-    Ending, Exit, Mapping, Mode, Notice, ProcessId, ProcessInfo, Site, SiteId, SiteKind, SiteRole, TraceInfo, Update,
+    Ending, Exit, Mapping, Mode, Notice, ProcessId, ProcessInfo, Reach, Site, SiteId, SiteKind, SiteRole, Steering,
+    TraceInfo, Update,
 };
 
 /// One traced process, living or not.

@@ -33,6 +33,7 @@ pub struct Script {
 impl Script {
     pub fn new() -> Self {
         let trace = TraceInfo {
+            reach: super::Reach::Trees,
             started_unix_ns: 1_700_000_000_000_000_000,
             host: "node1".into(),
             kernel: "6.1.0".into(),

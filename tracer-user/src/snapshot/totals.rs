@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::growth::{Growth, growth};
-use super::survey::{Breakdown, Limit, Part};
-use super::{CensusFigures, Point, Process, ProcessFigures, Snapshot};
+use super::survey::{Breakdown, Limit, LimitKind, Part};
+use super::{CensusFigures, Point, Process, ProcessFigures, Reach, Snapshot};
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// A course has at most this many steps, and none is shorter than the time between two updates.
@@ -69,7 +69,9 @@ impl Total {
         if breakdown.anonymous_shared > 0 && parent.is_some_and(|parent| parent.command == process.info.command) {
             self.copied = Some(self.copied.unwrap_or(0).saturating_add(breakdown.anonymous_private));
         }
-        let limit = figures.limit.map(|limit| (limit, surveyed_ns));
+        // One container's limit says nothing about the growth of a whole machine.
+        let applies = |limit: &Limit| snapshot.trace.reach != Reach::Everyone || limit.kind == LimitKind::Machine;
+        let limit = figures.limit.filter(applies).map(|limit| (limit, surveyed_ns));
         self.limit = self.limit.into_iter().chain(limit).min_by_key(|(limit, _)| limit.room);
     }
 

@@ -41,6 +41,19 @@ pub struct TraceInfo {
     pub host: String,
     pub kernel: String,
     pub mode: Mode,
+    pub reach: Reach,
+}
+
+/// Which processes were asked for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Reach {
+    /// Some that were named or started, and their descendants.
+    #[default]
+    Trees,
+    /// Those in this directory of a cgroup hierarchy, and below it.
+    Cgroup(String),
+    /// All that were visible, which are not one job.
+    Everyone,
 }
 
 /// How allocator calls are traced.
@@ -50,6 +63,17 @@ pub enum Mode {
     Exact,
     Auto,
     Light,
+}
+
+/// What the user can change while tracing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Steering {
+    Mode(Mode),
+    /// Starts or stops tracing the allocator calls of one process and its descendants.
+    Calls {
+        pid: u32,
+        on: bool,
+    },
 }
 
 /// Why tracing ended.
@@ -74,7 +98,7 @@ pub struct ProcessInfo {
     /// The kernel's short name for it. Like `command`, the target controls this text.
     pub name: String,
     pub command: String,
-    /// 0 for a process that is older than the trace.
+    /// 0 for a process that is older than the trace. For one that joined it later, the time of that.
     pub started_ns: u64,
     pub exit: Option<Exit>,
     /// Those that it has mapped: "glibc", "musl", "jemalloc", "tcmalloc", "mimalloc" or "unknown". The one that
@@ -88,6 +112,15 @@ pub struct Exit {
     /// As `wait` reports it; `None` if the exit itself went unseen.
     pub status: Option<i32>,
     pub oom_killed: bool,
+}
+
+impl Exit {
+    /// The status of a process that left the traced cgroup and runs on. To `wait` it means "continued".
+    pub const LEFT: i32 = 0xffff;
+
+    pub fn has_only_left(self) -> bool {
+        self.status == Some(Self::LEFT)
+    }
 }
 
 /// Code of a module in a process's address space.

@@ -14,7 +14,7 @@ use super::{ReportOptions, labels};
 use crate::diagnosis::diagnose;
 use crate::snapshot::query::{self, Grouping, Place};
 use crate::snapshot::totals::Total;
-use crate::snapshot::{self, Ending, FrameKind, Metric, Origin, ShownFrame, SiteRole, Snapshot};
+use crate::snapshot::{self, Ending, FrameKind, Metric, Origin, Reach, ShownFrame, SiteRole, Snapshot};
 
 const SCHEMA: u32 = 1;
 
@@ -28,6 +28,8 @@ pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) 
         host: &snapshot.trace.host,
         kernel: &snapshot.trace.kernel,
         mode: labels::mode(snapshot.trace.mode),
+        all: snapshot.trace.reach == Reach::Everyone,
+        cgroup: if let Reach::Cgroup(path) = &snapshot.trace.reach { Some(path) } else { None },
         started_unix_ns: snapshot.trace.started_unix_ns,
         duration_ns: snapshot.time_ns,
         ending: ending(snapshot.ending),
@@ -74,6 +76,8 @@ struct Report<'a, Processes, Sites> {
     host: &'a str,
     kernel: &'a str,
     mode: &'static str,
+    all: bool,
+    cgroup: Option<&'a str>,
     started_unix_ns: u64,
     duration_ns: u64,
     ending: &'static str,
@@ -103,6 +107,7 @@ struct Process<'a> {
     command: &'a str,
     allocators: &'a [String],
     started_ns: u64,
+    left_ns: Option<u64>,
     exited: bool,
     exit: Option<Exit>,
     exact: bool,
@@ -135,7 +140,7 @@ struct Process<'a> {
 impl<'a> Process<'a> {
     fn new(snapshot: &Snapshot, id: usize, process: &'a snapshot::Process) -> Self {
         let snapshot::Process { info, figures, .. } = process;
-        let calls = figures.calls;
+        let (calls, exit) = (figures.calls, info.exit.filter(|exit| !exit.has_only_left()));
         let snapshot::Memory { rss, pss, uss } = figures.memory;
         Self {
             id,
@@ -145,8 +150,9 @@ impl<'a> Process<'a> {
             command: &info.command,
             allocators: &info.allocators,
             started_ns: info.started_ns,
-            exited: info.exit.is_some(),
-            exit: info.exit.map(|exit| {
+            left_ns: info.exit.filter(|exit| exit.has_only_left()).map(|exit| exit.time_ns),
+            exited: exit.is_some(),
+            exit: exit.map(|exit| {
                 let (code, signal) = labels::exit_cause(&exit);
                 Exit { time_ns: exit.time_ns, code, signal, oom_killed: exit.oom_killed }
             }),

@@ -61,6 +61,7 @@ pub(super) fn exit_cause(exit: &Exit) -> (Option<i32>, Option<i32>) {
 pub fn exit(exit: &Exit) -> String {
     match exit_cause(exit) {
         _ if exit.oom_killed => "OOM-killed".into(),
+        _ if exit.has_only_left() => "left".into(),
         (Some(code), _) => format!("exit {code}"),
         (_, Some(number)) => signal(number),
         _ => "exited".into(),

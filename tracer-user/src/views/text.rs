@@ -1,8 +1,8 @@
 //! The plain-text report.
 
 mod findings;
+mod roll;
 
-use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
 
 use super::columns::{Column, align, lay_out};
@@ -11,9 +11,10 @@ use super::{ReportOptions, labels, memory};
 use crate::diagnosis::diagnose;
 use crate::snapshot::query::{self, Branch, Grouping, Place, SharedPlace};
 use crate::snapshot::totals::{Outlook, Total};
-use crate::snapshot::{FrameKind, Id, Metric, Origin, Process, ProcessId, ShownStack, Snapshot};
+use crate::snapshot::{FrameKind, Metric, Origin, Process, ProcessId, Reach, ShownStack, Snapshot};
 
-const MOST_PROCESSES: usize = 100;
+/// Of a whole machine's processes, only the first get a row in the breakdown.
+const MOST_BROKEN_DOWN: usize = 10;
 const MOST_PIDS: usize = 6;
 pub const WIDEST_NAME: usize = 100;
 
@@ -21,8 +22,7 @@ pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) 
     let mut report = Report { snapshot, options, out: BufWriter::new(out) };
     let places = query::places(snapshot, options.folding, options.grouping);
     let outlook = Outlook::of_tree(snapshot);
-    let (diagnosis, listed) = (diagnose(snapshot), largest_processes(snapshot));
-    let tree = query::tree(snapshot, |id| listed[id.index()]);
+    let (diagnosis, tree) = (diagnose(snapshot), roll::listed(snapshot));
     let rows: Vec<_> = tree.iter().map(|branch| &snapshot.processes[branch.process]).collect();
     findings::write_verdict(&diagnosis, &mut report.out)?;
     report.summary(&places, &outlook)?;
@@ -42,7 +42,10 @@ struct Report<'a> {
 impl Report<'_> {
     fn summary(&mut self, places: &[Place], outlook: &Outlook) -> io::Result<()> {
         let Snapshot { trace, processes, .. } = self.snapshot;
-        let traced = counted(processes.len() as u64, "process");
+        let mut traced = counted(processes.len() as u64, "process");
+        if let Reach::Cgroup(path) = &trace.reach {
+            traced = format!("{traced} of {}", safe(path));
+        }
         let (time, mode) = (duration(self.snapshot.time_ns), labels::mode(trace.mode));
         writeln!(self.out, "alloctop traced {traced} on {} for {time} in {mode} mode.", safe(&trace.host))?;
         let lost = counted(self.snapshot.lost_events, "event");
@@ -71,6 +74,8 @@ impl Report<'_> {
         } else {
             lay_out([Pid, InUse, HeapFree, HeapMoved, Mapped, Rss], rows, "  ")
         };
+        let growths = roll::growth_column(self.snapshot, rows);
+        let lines: Vec<_> = lines.into_iter().zip(growths).map(|(line, growth)| line + &growth).collect();
         writeln!(self.out, "\n{}COMMAND", lines[0])?;
         for (line, branch) in lines[1..].iter().zip(tree) {
             let info = &processes[branch.process].info;
@@ -86,14 +91,18 @@ impl Report<'_> {
     }
 
     fn breakdown(&mut self, processes: &[&Process], tree: &Outlook) -> io::Result<()> {
-        let surveyed = processes.iter().filter(|process| process.figures.breakdown.is_some());
+        let (most, whole, name) = match self.snapshot.trace.reach {
+            Reach::Everyone => (MOST_BROKEN_DOWN, "all", "all processes"),
+            _ => (usize::MAX, "tree", "the tree"),
+        };
+        let surveyed = processes.iter().filter(|process| process.figures.breakdown.is_some()).take(most);
         let mut rows: Vec<_> =
             surveyed.map(|it| (it.info.pid.to_string(), memory::cells(&Total::of(self.snapshot, it)))).collect();
         if rows.is_empty() {
             return writeln!(self.out, "\nNo process was surveyed, so there is no breakdown of memory.");
         }
         if self.snapshot.processes.len() > 1 {
-            rows.push(("tree".into(), memory::cells(&tree.total)));
+            rows.push((whole.into(), memory::cells(&tree.total)));
         }
         let names = std::iter::once("PID".into()).chain(rows.iter().map(|(name, _)| name.clone())).collect();
         let titles = memory::KINDS.iter().map(|kind| kind.title).chain(memory::REST.map(|(_, title)| title));
@@ -110,7 +119,7 @@ impl Report<'_> {
             "After"
         };
         let (time, size) = (duration(tree.total.time_ns), memory::size(&tree.total));
-        writeln!(self.out, "\n{when} {time}, the tree: {size}. {}", memory::freshness(&tree.total))?;
+        writeln!(self.out, "\n{when} {time}, {name}: {size}. {}", memory::freshness(&tree.total))?;
         writeln!(self.out, "{}", memory::prospect(tree))?;
         memory::older_heap(self.snapshot.processes.rows()).iter().try_for_each(|older| writeln!(self.out, "{older}"))
     }
@@ -190,17 +199,6 @@ pub fn write_frames(stack: &ShownStack, options: &ReportOptions, out: &mut dyn W
 
 fn write_gap(frames: usize, out: &mut dyn Write) -> io::Result<()> {
     if frames == 0 { Ok(()) } else { writeln!(out, "       … {}", counted(frames as u64, "frame")) }
-}
-
-/// For each process, whether it is among those that the report has room for.
-fn largest_processes(snapshot: &Snapshot) -> Vec<bool> {
-    let mut by_size: Vec<_> = snapshot.processes.iter().collect();
-    by_size.sort_by_key(|(_, process)| {
-        Reverse(Column::Peak.measure(&process.figures).max(Column::Rss.measure(&process.figures)))
-    });
-    let mut listed = vec![false; by_size.len()];
-    by_size.iter().take(MOST_PROCESSES).for_each(|(id, _)| listed[id.index()] = true);
-    listed
 }
 
 /// The depths of the frames that say most about a stack, innermost first.

@@ -13,7 +13,7 @@ use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd};
 
 use alloctop_ebpf::python::PythonLayout;
-use alloctop_ebpf::state::{MOST_RINGS, Options, Process, counter, tuning};
+use alloctop_ebpf::state::{MOST_PROCESSES, MOST_RINGS, Options, Process, counter, tuning};
 use anyhow::{Context, Result};
 use aya::maps::{Array, ArrayOfMaps, HashMap, Map, MapData, RingBuf};
 use aya::programs::links::FdLink;
@@ -122,6 +122,10 @@ impl Kernel {
 
     /// Starts tracing these processes. Each that is alive and not traced yet is reported as born.
     pub fn adopt(&mut self, pids: &[u32]) -> Result<()> {
+        pids.chunks(MOST_PROCESSES).try_for_each(|pids| self.adopt_some(pids))
+    }
+
+    fn adopt_some(&mut self, pids: &[u32]) -> Result<()> {
         for &pid in pids {
             self.wanted.insert(pid, 0, 0).context("too many processes to trace")?;
         }

@@ -14,7 +14,7 @@ use super::save::Form;
 use super::state::{Layout, Page, Scroll, State, View};
 
 use crate::snapshot::query::Grouping;
-use crate::snapshot::{Folding, Metric};
+use crate::snapshot::{Folding, Metric, Steering};
 use crate::views::format::{bytes, counted};
 
 const FOLDINGS: [Folding; 3] = [Folding::Plumbing, Folding::Libraries, Folding::None];
@@ -89,7 +89,11 @@ impl State {
             Action::Help => self.toggle(Page::Help),
             Action::Notices => self.toggle(Page::Notices),
             Action::Modes if !self.is_over() => self.toggle(Page::Modes),
-            Action::Switch(mode) if self.page == Some(Page::Modes) => (self.asked_mode, self.page) = (Some(mode), None),
+            Action::Switch(mode) if self.page == Some(Page::Modes) => {
+                self.steerings.push(Steering::Mode(mode));
+                self.page = None;
+            }
+            Action::TraceCalls(on) => self.trace_calls(on),
             Action::Modes | Action::Switch(_) | Action::Sort(_) | Action::Reverse | Action::Layout => {}
         }
         ControlFlow::Continue(())
@@ -97,6 +101,21 @@ impl State {
 
     fn say(&mut self, text: &str) {
         self.message = Some(text.into());
+    }
+
+    fn trace_calls(&mut self, on: bool) {
+        let roster = Arc::clone(&self.analysis.roster);
+        let infos = roster.members.iter().map(|&id| &self.latest.processes[id].info);
+        let pids: Vec<u32> = infos.filter(|info| info.exit.is_none()).map(|info| info.pid).collect();
+        if self.is_over() || pids.is_empty() {
+            self.say("Only a process that is being traced has calls to trace.");
+        } else if roster.scope == Scope::All && pids.len() > 1 {
+            self.say("Select a process first. m switches the mode of all.");
+        } else {
+            self.steerings.extend(pids.into_iter().map(|pid| Steering::Calls { pid, on }));
+            let (verb, whom) = (if on { "Tracing" } else { "No longer tracing" }, &roster.title);
+            self.say(&format!("{verb} the allocator calls of {whom}, with all descendants."));
+        }
     }
 
     pub fn filter(&mut self) -> &mut String {

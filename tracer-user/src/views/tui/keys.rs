@@ -26,6 +26,8 @@ pub enum Action {
     Modes,
     /// Only on the page of modes.
     Switch(Mode),
+    /// Of the selected process and its descendants.
+    TraceCalls(bool),
     Group,
     Fold,
     Imports,
@@ -98,7 +100,7 @@ const fn bind(name: &'static str, help: &'static str, keys: &'static [(KeyCode, 
 }
 
 #[rustfmt::skip]
-pub const BINDINGS: [Binding; 25] = {
+pub const BINDINGS: [Binding; 26] = {
     use Action::*;
     [
         bind("Tab, Shift-Tab", "Next and previous view", &[
@@ -150,6 +152,9 @@ pub const BINDINGS: [Binding; 25] = {
         bind("m, then l a X", "Switch to light, auto or exact mode", &[
             (Char('m'), Modes), (Char('l'), Switch(Mode::Light)), (Char('a'), Switch(Mode::Auto)),
             (Char('X'), Switch(Mode::Exact)),
+        ]),
+        bind("c, C", "Trace the selected tree's allocator calls; stop that", &[
+            (Char('c'), TraceCalls(true)), (Char('C'), TraceCalls(false)),
         ]),
         bind("n", "Read all the notices", &[(Char('n'), Notices)]),
         bind("?, F1", "This help", &[(Char('?'), Help), (Char('h'), Help), (KeyCode::F(1), Help)]),

@@ -39,7 +39,7 @@ pub use terminal::is_available;
 
 use super::ReportOptions;
 use crate::error::problem;
-use crate::snapshot::{Mode, Update};
+use crate::snapshot::{Mode, Steering, Update};
 
 /// How long a key is waited for before updates are looked at, and the same while a worker's answer is due.
 const TICK: Duration = Duration::from_millis(50);
@@ -55,7 +55,7 @@ pub struct Screen {
     messages: Sender<Message>,
     thread: JoinHandle<Result<()>>,
     /// The thread drops the other end as it ends.
-    modes: UnboundedReceiver<Mode>,
+    steerings: UnboundedReceiver<Steering>,
 }
 
 impl Screen {
@@ -69,9 +69,9 @@ impl Screen {
     fn show(app: App) -> Result<Self> {
         let terminal = Terminal::take().context("cannot set up the terminal (--batch needs none)")?;
         let (messages, inbox) = mpsc::channel();
-        let (asking, modes) = unbounded_channel();
+        let (asking, steerings) = unbounded_channel();
         let thread = thread::Builder::new().name("tui".into()).spawn(move || run(app, terminal, &inbox, &asking))?;
-        Ok(Self { messages, thread, modes })
+        Ok(Self { messages, thread, steerings })
     }
 
     pub fn update(&self, update: Update) {
@@ -90,7 +90,16 @@ impl Screen {
 
     /// The next mode that the user asks for; `None` once they have left.
     pub async fn asked_mode(&mut self) -> Option<Mode> {
-        self.modes.recv().await
+        loop {
+            if let Steering::Mode(mode) = self.steering().await? {
+                return Some(mode);
+            }
+        }
+    }
+
+    /// Like [`Self::asked_mode`], for all that the user can ask.
+    pub async fn steering(&mut self) -> Option<Steering> {
+        self.steerings.recv().await
     }
 
     /// Returns with the terminal as it was, and whatever was being saved on the disk.
@@ -120,8 +129,13 @@ pub fn browse(recording: Recording, options: &ReportOptions, look: Look) -> Resu
     })
 }
 
-fn run(mut app: App, mut terminal: Terminal, inbox: &Receiver<Message>, modes: &UnboundedSender<Mode>) -> Result<()> {
-    let result = match interact(&mut app, &mut terminal, inbox, modes) {
+fn run(
+    mut app: App,
+    mut terminal: Terminal,
+    inbox: &Receiver<Message>,
+    steerings: &UnboundedSender<Steering>,
+) -> Result<()> {
+    let result = match interact(&mut app, &mut terminal, inbox, steerings) {
         _ if terminal.was_taken_by_a_panic() => Err(anyhow!("the TUI crashed")),
         Err(error) if !terminal.is_lost() => Err(error).context("cannot use the terminal"),
         _ => Ok(()),
@@ -134,7 +148,7 @@ fn interact(
     app: &mut App,
     terminal: &mut Terminal,
     inbox: &Receiver<Message>,
-    modes: &UnboundedSender<Mode>,
+    steerings: &UnboundedSender<Steering>,
 ) -> std::io::Result<()> {
     let mut changed = true;
     while !terminal.is_lost() {
@@ -155,8 +169,8 @@ fn interact(
             if app.press(key).is_break() {
                 return Ok(());
             }
-            if let Some(mode) = app.state.asked_mode.take() {
-                let _ = modes.send(mode);
+            for steering in app.state.steerings.drain(..) {
+                let _ = steerings.send(steering);
             }
         }
     }

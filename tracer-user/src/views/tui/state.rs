@@ -14,7 +14,7 @@ use super::save::{Form, Order};
 use super::source::Excerpts;
 use crate::diagnosis::{Diagnosis, Finding};
 use crate::snapshot::query::Grouping;
-use crate::snapshot::{LocationId, Metric, Mode, ProcessId, Snapshot, StackId, Update};
+use crate::snapshot::{LocationId, Metric, Mode, ProcessId, Reach, Snapshot, StackId, Steering, Update};
 use crate::views::ReportOptions;
 use crate::views::columns::Column;
 use crate::views::format::safe;
@@ -121,7 +121,7 @@ pub struct State {
     pub is_wide: bool,
 
     /// Chosen by the user, and not yet passed on.
-    pub asked_mode: Option<Mode>,
+    pub steerings: Vec<Steering>,
     pub order: Option<Order>,
 }
 
@@ -129,7 +129,8 @@ impl State {
     pub fn new(latest: Arc<Snapshot>, replay: Option<Replay>, options: &ReportOptions, look: Look) -> Self {
         let (folding, grouping, weighing) = (options.folding, options.grouping, usual_weighing(latest.trace.mode));
         let selection = Selection { folding, grouping, weighing, ..Selection::default() };
-        Self { look, options: options.clone(), latest, replay, selection, ..Self::default() }
+        let arrangement = Arrangement::usual(&latest.trace.reach);
+        Self { look, options: options.clone(), latest, replay, selection, arrangement, ..Self::default() }
     }
 
     pub fn snapshot(&self) -> &Arc<Snapshot> {
@@ -210,6 +211,11 @@ impl State {
 
     pub fn take(&mut self, update: &Update) {
         let was = usual_weighing(self.latest.trace.mode);
+        if let Some(trace) =
+            update.trace.as_ref().filter(|it| it.reach == Reach::Everyone && it.reach != self.latest.trace.reach)
+        {
+            self.arrangement = Arrangement::usual(&trace.reach);
+        }
         Arc::make_mut(&mut self.latest).apply(update);
         self.edition += u64::from(self.held.is_none());
         if was != usual_weighing(self.latest.trace.mode) {

@@ -1,12 +1,13 @@
 //! The rows of the table of processes.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::course::{Members, Moments};
 use super::families::{self, Families, Group, Scope, Sibling};
 use super::{Mark, Summary};
 
-use crate::snapshot::{Exit, Process, ProcessId, Snapshot};
+use crate::snapshot::{Exit, Process, ProcessId, Reach, Snapshot};
 use crate::views::columns::Column::{self, *};
 use crate::views::format::{UNMEASURED, counted};
 use crate::views::labels;
@@ -49,6 +50,16 @@ impl Default for Arrangement {
     fn default() -> Self {
         let (filter, unfolded) = Default::default();
         Self { sort: Pid, reversed: false, flat: false, filter, hide_exited: false, unfolded }
+    }
+}
+
+impl Arrangement {
+    /// On a whole machine, the question is who grows.
+    pub fn usual(reach: &Reach) -> Self {
+        match reach {
+            Reach::Everyone => Self { sort: Growth, flat: true, hide_exited: true, ..Self::default() },
+            _ => Self::default(),
+        }
     }
 }
 
@@ -176,7 +187,9 @@ impl Builder<'_> {
             let has_exited = matches!(sibling.scope, Scope::Group(group) if group.has_exited());
             let age = i128::from(sibling.members[0].0);
             let value = if sort == Pid { Some(-age) } else { self.sum(sort, &self.summed(sibling)).map(|sum| sum.0) };
-            (has_exited, value.is_none(), value.map(|value| if reversed { value } else { -value }), age)
+            // Most do not grow, and are then listed by size.
+            let size = (sort == Growth).then(|| self.sum(Rss, &self.summed(sibling)).map(|sum| sum.0)).flatten();
+            (has_exited, value.is_none(), value.map(|value| if reversed { value } else { -value }), Reverse(size), age)
         });
         siblings
     }

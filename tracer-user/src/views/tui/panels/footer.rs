@@ -7,6 +7,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{Clear, Paragraph};
 
 use super::parts::{clipped, key, wrap};
+use crate::snapshot::{Mode, Reach};
 use crate::views::format::safe;
 use crate::views::tui::state::{Layout, Page, State, View};
 
@@ -67,12 +68,15 @@ fn hints(state: &State) -> Vec<Hint> {
     };
     let has_problem = state.view == View::Processes && state.page.is_none() && state.diagnosis.problems().count() > 0;
     let why = has_problem.then_some(("5", "why"));
+    let is_light = state.latest.trace.mode == Mode::Light || state.latest.trace.reach == Reach::Everyone;
+    let calls = (is_light && !state.is_over() && state.page.is_none()).then_some(("c", "trace calls"));
     let mark = state.mark.is_none().then_some(("z", "mark"));
     let live: &[Hint] = if state.is_over() || state.is_paused() { &[] } else { &[("Space", "pause"), ("m", "mode")] };
     let unmark = state.mark.is_some().then_some(("z", "unmark"));
     [
         &[("q", "quit"), ("?", "help")],
         why.as_slice(),
+        calls.as_slice(),
         time,
         unmark.as_slice(),
         own,

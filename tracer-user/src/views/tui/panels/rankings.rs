@@ -120,7 +120,7 @@ fn why_empty(state: &State, ranking: &Ranking) -> &'static str {
         Metric::Faults => "No page fault has been sampled.",
         Metric::Cow => "No copied page has been sampled.",
         Metric::HeapGrowth => "No heap has been seen to grow.",
-        _ if is_light => "Light mode traces no calls of malloc. p ranks page faults.",
+        _ if is_light => "Light mode traces no calls of malloc. c does; p ranks page faults.",
         _ if ranking.weighing == Weighing::Growth => "No place holds more than it did then.",
         Metric::Live | Metric::Peak => "No block with a stack is live. The timeline has what is older than the trace.",
         Metric::Count | Metric::Allocated => "No stack has been taken yet.",

@@ -257,10 +257,13 @@ fn what_is_saved_reads_back_as_the_same_trace_and_replaces_nothing() {
 fn no_single_key_switches_the_mode() {
     let mut bench = Bench::live(&sample::training().updates);
     bench.after("Xmmm\nX");
-    assert_eq!(bench.app.state.asked_mode, None);
+    assert_eq!(bench.app.state.steerings, []);
     bench.shows("m", &["can slow the job"]);
     bench.after("X");
-    assert_eq!((bench.app.state.asked_mode, &bench.app.state.page), (Some(Mode::Exact), &None));
+    assert_eq!(
+        (&bench.app.state.steerings[..], &bench.app.state.page),
+        (&[crate::snapshot::Steering::Mode(Mode::Exact)][..], &None)
+    );
 }
 
 #[test]

@@ -1,15 +1,20 @@
 //! Keeps allocator probes within the budget: measures what they cost each process, and opens and closes its windows.
 
-use alloctop_ebpf::state::{CROSSING_SCALE, tuning};
-use nix::time::ClockId;
-use nix::unistd::Pid;
+mod allowance;
+mod meter;
+mod price;
+mod rations;
+mod saturation;
 
-use super::allowance::{Allowance, Income, Reading, Verdict};
-use super::follower::Follower;
+use alloctop_ebpf::state::CROSSING_SCALE;
+use allowance::{Allowance, Income, Reading, Verdict};
+use meter::Meter;
+use price::Price;
+use saturation::Saturation;
+
+use super::follower::{Followed, Follower};
 use super::kernel::{Kernel, Links};
-use super::news::{Change, News};
-use super::price::Price;
-use super::saturation::Saturation;
+use super::news::Change;
 use super::{CPUS, Settings, luck, now_ns, share, target};
 use crate::snapshot::Mode;
 
@@ -17,18 +22,17 @@ use crate::snapshot::Mode;
 const SETTING_NS: f64 = 500_000.0;
 /// Past this many, processes take turns however quiet they are.
 const MOST_PROBED: usize = 128;
+const MANY_PROBED: usize = 64;
+/// Of a core.
+const LEAST_BUSY: f64 = 0.001;
 const TURN_NS: u64 = 5_000_000_000;
 /// Processes that ran out of budget wake only while fewer than this many others are in a window that they just began.
 const MOST_WAKING: usize = 4;
 const NEW_WINDOW_NS: u64 = 200_000_000;
-const USUAL_BUDGET: f64 = 0.05;
-const FULL_RATE_SECONDS: f64 = 20.0;
-const LEAST_RATE_SHARE: f64 = 0.5;
 const SHORT_TICK_MS: u8 = 5;
 const LONG_TICK_MS: u8 = 50;
 
 pub(super) struct Pacing {
-    mode: Mode,
     budget: f64,
     /// The part of that which probes may take now.
     rate: f64,
@@ -44,56 +48,30 @@ pub(super) struct Pacing {
 }
 
 pub(super) struct Pace {
-    clock: Option<ClockId>,
+    meter: Meter,
     allowance: Allowance,
     /// What it drew from the nursery.
     loan_ns: f64,
     /// The probes of a count that is under way.
     counting: Option<Links>,
     has_settled: bool,
-    hits: u64,
-    counted: u64,
-    counted_call_ns: f64,
-    probes_ns: f64,
-    stack_ns: u64,
-    idle_stack_ns: u64,
     woke_ns: u64,
-    read_ns: u64,
 }
 
 impl Pace {
     pub fn new(pid: u32, time_ns: u64, forked: bool) -> Self {
-        let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).ok();
-        let cpu_ns = if forked { 0 } else { cpu_ns(clock).unwrap_or(0) };
+        let meter = Meter::new(pid, time_ns);
+        let cpu_ns = if forked { 0 } else { meter.cpu_ns().unwrap_or(0) };
         let allowance = Allowance::new(Reading { time_ns, cpu_ns, ..Reading::default() });
-        Self {
-            clock,
-            allowance,
-            loan_ns: 0.0,
-            counting: None,
-            has_settled: false,
-            hits: 0,
-            counted: 0,
-            counted_call_ns: 0.0,
-            probes_ns: 0.0,
-            stack_ns: 0,
-            idle_stack_ns: 0,
-            woke_ns: time_ns,
-            read_ns: time_ns,
-        }
+        Self { meter, allowance, loan_ns: 0.0, counting: None, has_settled: false, woke_ns: time_ns }
     }
-}
-
-fn cpu_ns(clock: Option<ClockId>) -> Option<u64> {
-    Some(std::time::Duration::from(clock?.now().ok()?).as_nanos() as u64)
 }
 
 impl Pacing {
     pub fn new(kernel: &mut Kernel, settings: &Settings) -> Self {
-        let (mode, rate) = (settings.mode, settings.budget * share::PROBES);
+        let rate = settings.budget * share::PROBES;
         let (started_ns, ticked_ns) = (now_ns(), now_ns());
         let mut pacing = Self {
-            mode,
             budget: settings.budget,
             rate,
             saturation: Saturation::default(),
@@ -105,30 +83,17 @@ impl Pacing {
             probed: 0,
         };
         pacing.nursery_ns = pacing.nursery_size_ns();
-        pacing.try_probes(kernel);
-        pacing.ration_stacks(kernel, 1);
+        pacing.take_up(settings.mode, kernel);
+        rations::set(kernel, settings.mode, settings.budget, 0, 1);
         pacing
     }
 
-    fn try_probes(&mut self, kernel: &mut Kernel) {
-        if self.mode != Mode::Light && self.price.is_none() {
+    pub fn take_up(&mut self, mode: Mode, kernel: &mut Kernel) {
+        self.due_ns = 0;
+        if mode != Mode::Light && self.price.is_none() {
             kernel.choose_links();
             self.price = Some(Price::new(kernel.measure_probe_ns()));
         }
-    }
-
-    /// Sets how many stacks a second each of `processes` may take. Each costs it some microseconds, and us some more.
-    pub fn ration_stacks(&self, kernel: &mut Kernel, processes: usize) {
-        let age_s = (now_ns() - self.started_ns) as f64 / 1e9;
-        // A long trace gathers enough samples at a lower rate.
-        let ease = (FULL_RATE_SECONDS / age_s).clamp(LEAST_RATE_SHARE, 1.0);
-        let (allocations, system_calls, faults) =
-            if self.mode == Mode::Exact { (500.0, 2000.0, 300.0) } else { (150.0, 60.0 * ease, 80.0 * ease) };
-        let scale = self.budget / USUAL_BUDGET * (8.0 / processes.max(1) as f64).clamp(0.04, 1.0);
-        let share = |usual: f64| (usual * scale).ceil() as u64;
-        kernel.tune(tuning::ALLOCATION_STACKS, share(allocations));
-        kernel.tune(tuning::SYSTEM_CALL_STACKS, share(system_calls));
-        kernel.tune(tuning::FAULT_STACKS, share(faults));
     }
 
     fn income(&self, processes: usize) -> Income {
@@ -151,8 +116,9 @@ impl Follower {
     pub(super) fn admit(&mut self, serial: u32, time_ns: u64, forked: bool) -> Option<()> {
         let savings_ns = self.pacing.income(self.processes.len()).savings_ns();
         let is_running = !forked && target::is_running(self.processes.get(&serial)?.pid);
+        let mode = self.modes.of(self.processes.get(&serial)?);
         let (pacing, pace) = (&mut self.pacing, &mut self.processes.get_mut(&serial)?.pace);
-        if forked && pacing.mode == Mode::Auto {
+        if forked && mode == Mode::Auto {
             pace.loan_ns = savings_ns.min(pacing.nursery_ns / 2.0 - SETTING_NS).max(0.0);
             pacing.nursery_ns -= if pace.loan_ns > 0.0 { pace.loan_ns + SETTING_NS } else { 0.0 };
         }
@@ -161,22 +127,33 @@ impl Follower {
         // Probed all at once, a large tree's busy workers would spend their savings on each other's probes.
         let can_pay =
             pace.allowance.balance_ns > 0.0 && pacing.probed < if is_running { MOST_WAKING } else { MOST_PROBED };
-        if pacing.mode == Mode::Exact || (pacing.mode == Mode::Auto && can_pay) {
+        if mode == Mode::Exact || (mode == Mode::Auto && can_pay) {
             pacing.probed += 1;
             return Some(());
         }
         self.pause(serial, time_ns)
     }
 
-    pub fn set_mode(&mut self, mode: Mode) {
-        if self.shared.is_gapless() {
-            return self.notice("--gapless probes every user of a library at once, so its mode stays exact".into());
+    /// On a whole machine most processes sleep, and the stacks are shared among those that run.
+    pub(super) fn ration_stacks(&mut self) {
+        let takes_stacks = |it: &&Followed| self.membership.is_none() || it.pace.allowance.busy > LEAST_BUSY;
+        let processes = self.processes.values().filter(takes_stacks).count();
+        rations::set(
+            &mut self.kernel,
+            self.modes.overall,
+            self.pacing.budget,
+            now_ns() - self.pacing.started_ns,
+            processes,
+        );
+    }
+
+    pub(super) fn advise_gapless(&mut self) {
+        if self.modes.overall == Mode::Exact && self.pacing.probed > MANY_PROBED && !self.shared.is_gapless() {
+            self.notice(format!(
+                "with over {MANY_PROBED} processes probed, each call costs several times as much; --gapless keeps \
+                 the price flat"
+            ));
         }
-        self.pacing.mode = mode;
-        self.pacing.try_probes(&mut self.kernel);
-        self.pacing.ration_stacks(&mut self.kernel, self.processes.len());
-        self.pacing.due_ns = 0;
-        self.news.push(News::Mode(mode));
     }
 
     /// Opens and closes windows if it is time to. Returns the milliseconds until it should be called again.
@@ -205,7 +182,7 @@ impl Follower {
             in_a_hurry |= !process.probing.is_resting()
                 && (was_busy && nearly_spent || time_ns < process.pace.woke_ns + NEW_WINDOW_NS);
             // Seeing to the processes before it may have taken a while.
-            let read_ns = process.pace.read_ns;
+            let read_ns = process.pace.meter.read_ns;
             match verdict {
                 Verdict::GoOn => {}
                 Verdict::BeginSample => self.begin_sample(serial, read_ns),
@@ -217,7 +194,7 @@ impl Follower {
             in_a_hurry |= self.processes.get(&serial).is_some_and(|process| process.pace.counting.is_some());
         }
         in_a_hurry |= self.wake_in_turn(waiting, waking, time_ns);
-        let tick_ms = if in_a_hurry && self.pacing.mode == Mode::Auto { SHORT_TICK_MS } else { LONG_TICK_MS };
+        let tick_ms = if in_a_hurry && self.modes.overall == Mode::Auto { SHORT_TICK_MS } else { LONG_TICK_MS };
         self.pacing.due_ns = time_ns + u64::from(tick_ms) * 1_000_000;
         tick_ms
     }
@@ -227,9 +204,9 @@ impl Follower {
         // With hundreds of processes, reading the resting ones at every tick would be a cost of its own.
         let rest_ns = self.processes.len() as u64 * 1_000_000 + 40_000_000;
         let process = self.processes.get(&serial)?;
-        let resting = process.probing.is_resting();
+        let (mode, resting) = (self.modes.of(process), process.probing.is_resting());
         let counting = process.pace.counting.is_some();
-        if resting && !counting && self.pacing.mode != Mode::Exact && time_ns < process.pace.read_ns + rest_ns {
+        if resting && !counting && mode != Mode::Exact && time_ns < process.pace.meter.read_ns + rest_ns {
             return None;
         }
         let balance_ns = process.pace.allowance.balance_ns;
@@ -240,7 +217,7 @@ impl Follower {
             return Some((Verdict::BeginSample, true));
         }
         let was_busy = self.processes[&serial].pace.allowance.balance_ns < balance_ns;
-        Some(match (self.pacing.mode, verdict) {
+        Some(match (mode, verdict) {
             (Mode::Auto, _) => (verdict, was_busy),
             _ if counting => (Verdict::EndCount, false),
             (Mode::Exact, _) if resting => (Verdict::Wake, false),
@@ -262,30 +239,15 @@ impl Follower {
         let others = if self.shared.is_gapless() { 0 } else { others };
         let (pace, counts) = (&mut process.pace, self.kernel.process(process.key).filter(|it| it.serial == serial)?);
         let crossing_ns = (counts.crossing / CROSSING_SCALE) as f64;
-        let (hit_ns, counted_call_ns) =
-            self.pacing.price.map_or((0.0, 0.0), |price| price.of(crossing_ns, others, process.python.is_some()));
-        let hits = counts.probe_hits.saturating_sub(std::mem::replace(&mut pace.hits, counts.probe_hits));
-        let counted = counts.counted_calls.saturating_sub(std::mem::replace(&mut pace.counted, counts.counted_calls));
-        pace.counted_call_ns = counted_call_ns;
-        pace.probes_ns += counted as f64 * counted_call_ns;
-        let stack_ns = counts.stack_ns.saturating_sub(std::mem::replace(&mut pace.stack_ns, counts.stack_ns));
-        // Stacks of system calls and faults are taken in any mode, and have limits of their own.
-        pace.probes_ns += hits as f64 * hit_ns + if hits > 0 { stack_ns as f64 } else { 0.0 };
-        pace.idle_stack_ns += if hits > 0 { 0 } else { stack_ns };
-        pace.read_ns = now_ns();
-        let reading = Reading {
-            time_ns: pace.read_ns,
-            cpu_ns: cpu_ns(pace.clock)?,
-            probes_ns: pace.probes_ns,
-            calls: counts.returned_calls + counts.counted_calls,
-        };
+        let prices = self.pacing.price.map_or((0.0, 0.0), |it| it.of(crossing_ns, others, process.python.is_some()));
+        let reading = pace.meter.read(now_ns(), &counts, prices)?;
         Some(pace.allowance.account(reading, income))
     }
 
     /// Those that have waited longest go first. Says whether any was woken.
     fn wake_in_turn(&mut self, mut waiting: Vec<(u64, u32)>, waking: usize, time_ns: u64) -> bool {
         waiting.sort_unstable();
-        if self.pacing.mode == Mode::Auto {
+        if self.modes.overall == Mode::Auto {
             waiting.truncate(MOST_WAKING.saturating_sub(waking));
             let crowd = (self.pacing.probed + waiting.len()).saturating_sub(MOST_PROBED);
             let had_turn =
@@ -320,7 +282,7 @@ impl Follower {
         self.read(serial);
         let pace = &mut self.processes.get_mut(&serial)?.pace;
         pace.allowance.balance_ns -= SETTING_NS;
-        pace.allowance.begin_count(pace.counted_call_ns);
+        pace.allowance.begin_count(pace.meter.counted_call_ns);
         Some(())
     }
 
@@ -345,19 +307,19 @@ impl Follower {
 
     /// Tells how much of the process's work its present pause has missed.
     pub(super) fn tell_unseen(&mut self, serial: u32) -> Option<()> {
-        self.tell_unseen_at(serial, self.processes.get(&serial)?.pace.read_ns)
+        self.tell_unseen_at(serial, self.processes.get(&serial)?.pace.meter.read_ns)
     }
 
     fn tell_unseen_at(&mut self, serial: u32, time_ns: u64) -> Option<()> {
-        let pace = &self.processes.get(&serial)?.pace;
-        let thousandths = pace.allowance.unseen_thousandths().filter(|_| self.pacing.mode != Mode::Light)?;
+        let process = self.processes.get(&serial).filter(|process| self.modes.of(process) != Mode::Light)?;
+        let thousandths = process.pace.allowance.unseen_thousandths()?;
         self.tell(serial, time_ns, Change::Unseen { thousandths });
         Some(())
     }
 
     pub(super) fn tell_overhead(&mut self, serial: u32) -> Option<()> {
         let pace = &self.processes.get(&serial)?.pace;
-        self.tell(serial, pace.read_ns, Change::Overhead { total_ns: pace.probes_ns as u64 + pace.idle_stack_ns });
+        self.tell(serial, pace.meter.read_ns, Change::Overhead { total_ns: pace.meter.total_ns() });
         Some(())
     }
 }

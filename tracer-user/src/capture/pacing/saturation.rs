@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
-use super::{CPUS, share};
+use crate::capture::{CPUS, share};
 
 const EVERY_NS: u64 = 1_000_000_000;
 const SATURATED: f64 = 0.85;

@@ -1,0 +1,64 @@
+//! Turns the kernel side's counters for one process into what tracing has cost it.
+
+use std::mem::replace;
+use std::time::Duration;
+
+use alloctop_ebpf::state::Process;
+use nix::time::ClockId;
+use nix::unistd::Pid;
+
+use super::allowance::Reading;
+
+pub struct Meter {
+    clock: Option<ClockId>,
+    hits: u64,
+    counted: u64,
+    stack_ns: u64,
+    probes_ns: f64,
+    idle_stack_ns: u64,
+    /// As of the last reading.
+    pub counted_call_ns: f64,
+    pub read_ns: u64,
+}
+
+impl Meter {
+    pub fn new(pid: u32, read_ns: u64) -> Self {
+        let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).ok();
+        Self {
+            clock,
+            hits: 0,
+            counted: 0,
+            stack_ns: 0,
+            probes_ns: 0.0,
+            idle_stack_ns: 0,
+            counted_call_ns: 0.0,
+            read_ns,
+        }
+    }
+
+    /// `None` once the process is gone.
+    pub fn cpu_ns(&self) -> Option<u64> {
+        Some(Duration::from(self.clock?.now().ok()?).as_nanos() as u64)
+    }
+
+    /// The prices are of a hit in a window, and of a call that is only counted.
+    pub fn read(&mut self, time_ns: u64, counts: &Process, (hit_ns, counted_call_ns): (f64, f64)) -> Option<Reading> {
+        let hits = counts.probe_hits.saturating_sub(replace(&mut self.hits, counts.probe_hits));
+        let counted = counts.counted_calls.saturating_sub(replace(&mut self.counted, counts.counted_calls));
+        let stack_ns = counts.stack_ns.saturating_sub(replace(&mut self.stack_ns, counts.stack_ns));
+        self.probes_ns += hits as f64 * hit_ns + counted as f64 * counted_call_ns;
+        // Stacks of system calls and faults are taken in any mode, and have limits of their own.
+        if hits > 0 {
+            self.probes_ns += stack_ns as f64;
+        } else {
+            self.idle_stack_ns += stack_ns;
+        }
+        (self.counted_call_ns, self.read_ns) = (counted_call_ns, time_ns);
+        let calls = counts.returned_calls + counts.counted_calls;
+        Some(Reading { time_ns, cpu_ns: self.cpu_ns()?, probes_ns: self.probes_ns, calls })
+    }
+
+    pub fn total_ns(&self) -> u64 {
+        self.probes_ns as u64 + self.idle_stack_ns
+    }
+}

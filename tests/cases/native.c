@@ -105,6 +105,17 @@ static void two_causes(long index) {
     if (index % 4 == 0) sink = fixed ? NULL : written(malloc(120 * KIB), 120 * KIB); // culprit: leak_beside_fragmentation
 }
 
+// Each second's blocks have a size of their own, and one in twenty outlives that second.
+static void sparse_survivors(long index) {
+    static char *blocks[8 * MIB / 48];
+    static int count;
+    size_t size = 48;
+    for (long second = 0; second < index / STEPS_A_SECOND % 24; second++) size += size < 128 ? 16 : size < 256 ? 32 : size / 4;
+    for (size_t bytes = 0; bytes < 30 * KIB; bytes += size) blocks[count++] = written(malloc(size), size); // culprit: sparse_survivors
+    if ((index + 1) % STEPS_A_SECOND) return;
+    for (; count; count--) if (fixed || count % 20) free(blocks[count - 1]);
+}
+
 static void leave_holes(void) {
     static char *buffers[2000];
     for (int index = 0; index < 2000; index++) {
@@ -176,6 +187,7 @@ int main(int count, char **arguments) {
     else if (IS("thread_fragmentation")) ready(), in_threads((void (*[])(long)){shrink, shrink, idle});
     else if (IS("old_fragmentation")) leave_holes(), ready(), repeat(idle);
     else if (IS("leak_beside_fragmentation")) ready(), repeat(two_causes);
+    else if (IS("sparse_survivors")) ready(), repeat(sparse_survivors);
     else if (IS("segments")) ready(), repeat(segments);
     else if (IS("inherited")) {
         data = mmap(NULL, DATA, PROT_READ | PROT_WRITE, (fixed ? MAP_SHARED : MAP_PRIVATE) | MAP_ANONYMOUS, -1, 0);

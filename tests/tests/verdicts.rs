@@ -1,9 +1,10 @@
 //! Verdicts on real programs, in the default mode. The programs keep their own pace, and each is traced to its end.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 
-use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, assert_right};
-use alloctop_tests::{Report, can_trace, functions, number, python};
+use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, assert_right, in_parallel};
+use alloctop_tests::{Report, Tracer, can_trace, case, compile, functions, library, number, python};
 
 const SECONDS: u32 = 16;
 const MIB: f64 = (1 << 20) as f64;
@@ -79,4 +80,63 @@ fn a_profiler_that_is_left_on_leads_by_count() {
     let leader = by_asker.iter().max_by_key(|(_, calls)| **calls).and_then(|(name, _)| *name).unwrap();
     assert!(leader.contains("profiler::") || leader.contains("RecordFunction"), "{leader}");
     assert!(report["verdict"].as_str().unwrap().contains("profiler"));
+}
+
+#[test]
+#[ignore = "cargo xtask ml"]
+fn advice_fits_the_allocator() {
+    if !can_trace() {
+        return;
+    }
+    let allocators = [
+        ("jemalloc", "libjemalloc.so.2", "MALLOC_CONF="),
+        ("tcmalloc", "libtcmalloc_minimal.so.4", "TCMALLOC_"),
+        ("mimalloc", "libmimalloc.so.2", "MIMALLOC_"),
+    ];
+    let program = compile("../cases/native.c", &["-g", "-O1", "-fno-builtin", "-fno-inline", "-pthread"]);
+    let runs = allocators.into_iter().flat_map(|allocator| {
+        [
+            ("sparse_survivors", "exact", "fragmentation", true),
+            ("sparse_survivors", "light", "leak", true),
+            ("thread_leak", "exact", "leak", false),
+        ]
+        .map(|run| (allocator, run))
+    });
+    in_parallel(&runs.collect::<Vec<_>>(), 3, |&((name, file, setting), (case, mode, cause, may_be_freed))| {
+        let preload = format!("LD_PRELOAD={}", library(file).display());
+        let command = ["env", &preload, program.to_str().unwrap(), case, "--seconds", "12"];
+        let finding = Tracer::launch(&["--mode", mode], command).finish()["findings"][0].clone();
+        let advice = finding["advice"].as_str().unwrap_or_default();
+        assert_eq!(
+            (&finding["cause"], advice.contains(setting)),
+            (&cause.into(), may_be_freed),
+            "{name}, {mode}: {finding:#}"
+        );
+        assert!(!advice.contains("malloc_trim") && !advice.contains("MALLOC_ARENA_MAX"), "{advice}");
+    });
+}
+
+#[test]
+#[ignore = "cargo xtask ml"]
+fn each_further_remedy_halves_the_memory_of_its_case() {
+    let Some(python) = python("torch") else { return };
+    let remedies = [
+        ("recycled_workers", None, "--fixed"),
+        ("mapped_dataset", None, "--fixed"),
+        ("dropped_file_pages", None, "--fixed"),
+        ("found_cycles", None, "--fixed"),
+        ("one_arena", None, "MALLOC_ARENA_MAX=1"),
+        ("returned_pages", Some("libjemalloc.so.2"), "MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0"),
+        ("returned_pages", Some("libtcmalloc_minimal.so.4"), "TCMALLOC_AGGRESSIVE_DECOMMIT=true"),
+        ("returned_pages", Some("libmimalloc.so.2"), "MIMALLOC_DECOMMIT_DELAY=0"),
+    ];
+    for (name, allocator, remedy) in remedies {
+        let [without, with] = ["", remedy].map(|remedy| {
+            let mut job = Command::new(&python);
+            job.arg(case("remedies.py")).args([name, remedy]).envs(remedy.split_once('='));
+            let printed = job.envs(allocator.map(|file| ("LD_PRELOAD", library(file)))).output().unwrap().stdout;
+            String::from_utf8(printed).unwrap().trim().parse::<u64>().unwrap()
+        });
+        assert!(with < without / 2, "{name} with {remedy}: {with} bytes against {without}");
+    }
 }

@@ -1,8 +1,9 @@
 //! Resident memory that keeps growing: a leak at some line, or a block that is only being filled.
 
+use super::allocators;
 use super::growth::{self, Grower, Parts, Source};
 use super::habits::{self, Character, Habit};
-use super::lines::Line;
+use super::lines::{Line, Measure};
 use super::subject::{Case, Sighting, Subject, Together};
 use super::thresholds::*;
 use super::trend::{self, Rise};
@@ -20,17 +21,25 @@ struct Growth {
     place: Option<(Grower, Character)>,
     /// Lines with a smaller share, and their rates.
     others: Vec<(StackId, f64)>,
-    filling: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Leak,
+    Filling,
+    /// The program has freed it, and an allocator other than glibc keeps it.
+    Freed,
 }
 
 impl Growth {
     /// A profiler's events come from every line, and are still one leak.
-    fn key(&self) -> (bool, Option<Result<Line, Habit>>) {
+    fn key(&self) -> (Kind, Option<Result<Line, Habit>>) {
         let place = |(grower, character): &(Grower, Character)| match character.habit {
             Habit::Profiling => Err(Habit::Profiling),
             _ => Ok(grower.line),
         };
-        (self.filling, self.place.as_ref().map(place))
+        (self.kind, self.place.as_ref().map(place))
     }
 }
 
@@ -51,7 +60,11 @@ pub fn find(case: &Case, explained: &[Line]) -> Vec<Finding> {
     let groups = Together::group(sightings, Growth::key);
     groups
         .iter()
-        .map(|group| if group.first().seen.filling { first_touch(case, group) } else { leak(case, group) })
+        .map(|group| match group.first().seen.kind {
+            Kind::Leak => leak(case, group),
+            Kind::Filling => first_touch(case, group),
+            Kind::Freed => freed(case, group),
+        })
         .collect()
 }
 
@@ -63,8 +76,16 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
     rise.per_second *=
         Some(kept / (kept + free)).filter(|share| *share >= KEPT_SHARE).or((free == 0.0).then_some(1.0))?;
 
-    let filling = is_filling(subject, &rise, parts);
     let mut growers = growth::growers(case, subject, &rise, parts);
+    let is_by_faults = growers.first().is_none_or(|grower| grower.source == Source::Faults);
+    let kind = match allocators::lagging_live_rate(subject, &rise, parts) {
+        // A line that fills an old block touches pages too, but allocates none.
+        Some(_) if is_by_faults && growers.first().is_none_or(|it| allocates(case, subject, &rise, it.line)) => {
+            Kind::Freed
+        }
+        _ if is_filling(subject, &rise, parts) => Kind::Filling,
+        _ => Kind::Leak,
+    };
     // Under a saw, or without surveys, what is kept cannot be told from what is free. Only blocks count then.
     let live = subject.surveyed(|figures| Some(figures.breakdown?.malloc_live?.rss));
     let is_unsurveyed = parts.is_none() && subject.figures.census.is_some();
@@ -80,7 +101,7 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
     let others = growers.split_off(leaders.max(1).min(growers.len()));
     let others = others.iter().filter(|it| !it.line.importing && it.per_second >= rise.per_second * LINE_SHARE / 4.0);
     let others: Vec<_> = others.map(|grower| (case.stack(grower.sites[0].0), grower.per_second)).collect();
-    let growth = |rise, place| Growth { rise, parts, whole: Some(whole), place, others: others.clone(), filling };
+    let growth = |rise, place| Growth { rise, parts, whole: Some(whole), place, others: others.clone(), kind };
     if growers.is_empty() {
         return Some(vec![growth(rise, None)]);
     }
@@ -97,9 +118,15 @@ fn hidden(case: &Case, subject: &Subject) -> Vec<Growth> {
     let growth = |(rise, grower): (Rise, Grower)| {
         let place =
             Some((habits::character(case, &grower.sites)?, grower)).map(|(character, grower)| (grower, character));
-        Some(Growth { rise, parts: None, whole: None, place, others: Vec::new(), filling: false })
+        Some(Growth { rise, parts: None, whole: None, place, others: Vec::new(), kind: Kind::Leak })
     };
     growth::hidden_growers(case, subject).into_iter().filter_map(growth).collect()
+}
+
+/// Whether the line called the allocator during the rise.
+fn allocates(case: &Case, subject: &Subject, rise: &Rise, line: Line) -> bool {
+    let calls: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.allocations);
+    case.courses(subject, calls).iter().any(|course| course.line == line && course.rate(&rise.during_ns) > 0.0)
 }
 
 /// Whether pages come into memory though nothing new is allocated or mapped.
@@ -140,7 +167,11 @@ fn leak(case: &Case, group: &Together<Growth>) -> Finding {
     let habit = character.map_or(Habit::Native, |character| character.habit);
     let library = character.and_then(|it| it.library.as_ref()).map(|name| format!(", mostly in {name}"));
     let (at, doing) = (case.at(finding.stack), habit.doing());
-    finding.summary = format!("Live memory grows by ~{speed} in {who}{at}{doing}{}.", library.unwrap_or_default());
+    // Its heap is opaque, so only blocks that were seen show that memory is live.
+    let is_blocks = seen.place.as_ref().is_some_and(|(grower, _)| grower.source != Source::Faults);
+    let keeper = allocators::of(subject).filter(|_| !is_blocks);
+    let memory = if keeper.is_some() { "Memory" } else { "Live memory" };
+    finding.summary = format!("{memory} grows by ~{speed} in {who}{at}{doing}{}.", library.unwrap_or_default());
     finding.evidence.extend(seen.parts.map(describe_parts));
     finding.evidence.extend(seen.place.as_ref().map(|(grower, _)| describe_line(case, seen, grower)));
     let other =
@@ -151,14 +182,44 @@ fn leak(case: &Case, group: &Together<Growth>) -> Finding {
         finding.advice.push("Until then, replace each worker after a number of tasks (`maxtasksperchild`).".into());
     }
     finding.doubt = doubt(case, seen);
+    if let Some(allocators::Allocator { name, release }) = keeper {
+        let rest = finding.doubt.take().unwrap_or_default();
+        finding.doubt =
+            Some(format!("It may be memory that {name} keeps once it is freed; --mode exact tells. {rest}"));
+        finding.advice.push(release.into());
+    }
     let has_moved_on = |it: &Sighting<Growth>| {
-        let exit = it.subject.process.info.exit.filter(|exit| !exit.oom_killed);
+        let exit = it.subject.process.info.exit.filter(|exit| !exit.oom_killed && !exit.has_only_left());
         exit.is_some_and(|exit| case.snapshot.time_ns.saturating_sub(exit.time_ns) > it.seen.rise.length_ns())
     };
     if group.0.iter().all(has_moved_on) {
         finding.severity = Severity::Note;
         finding.evidence.push("It has long since exited, which gave the memory back.".into());
     }
+    finding
+}
+
+fn freed(case: &Case, group: &Together<Growth>) -> Finding {
+    let Sighting { subject, seen, .. } = group.first();
+    let mut finding = begin(case, group, Cause::Fragmentation, Severity::Problem);
+    let (who, speed) = (case.who(&finding.processes), rate(finding.bytes_per_second.unwrap_or(0.0)));
+    let (allocator, at) = (allocators::of(subject), case.at(finding.stack));
+    let name = allocator.map_or("the allocator", |allocator| allocator.name);
+    finding.summary = format!("{name} keeps freed memory in {who}, growing by ~{speed}; it was first used{at}.");
+    if finding.stack.is_none() {
+        finding.summary = format!("{name} keeps freed memory in {who}, growing by ~{speed}.");
+    }
+    let live = allocators::lagging_live_rate(subject, &seen.rise, seen.parts);
+    finding
+        .evidence
+        .extend(live.map(|live| format!("Every call was seen, and live bytes rose by only ~{}.", rate(live))));
+    finding.advice.extend(allocator.map(|allocator| allocator.release.to_owned()));
+    finding.advice.push(
+        "If that changes little, a few survivors hold each page. Copy what you keep into one buffer, and free the rest."
+            .into(),
+    );
+    finding.doubt =
+        Some(format!("alloctop cannot read {name}'s heap, so it does not know which blocks hold the pages."));
     finding
 }
 

@@ -3,6 +3,7 @@
 //! Each rule looks at one process at a time, and what it sees at the same place in several becomes one finding.
 //! `thresholds` holds every number that decides a verdict.
 
+mod allocators;
 mod backed;
 mod copy_on_write;
 mod cycles;

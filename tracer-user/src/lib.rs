@@ -11,6 +11,7 @@ pub mod export;
 pub mod format;
 pub mod launch;
 pub mod ledger;
+pub mod listen;
 pub mod offline;
 pub mod output;
 pub mod recording;

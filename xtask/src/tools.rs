@@ -1,5 +1,6 @@
 //! The system's programs that the chores need, and installing the missing ones.
 
+use std::path::Path;
 use std::sync::Once;
 
 use anyhow::{Result, ensure};
@@ -14,7 +15,7 @@ pub struct Tool {
 }
 
 /// All that the tests run. Nothing here may bring in libc6-dbg, since the tests need a libc without symbols.
-pub const FOR_TESTS: [Tool; 13] = [
+pub const FOR_TESTS: [Tool; 15] = [
     Tool { package: "gcc", check: "command -v gcc" },
     Tool { package: "g++", check: "command -v g++" },
     Tool { package: "binutils", check: "command -v strip" },
@@ -22,6 +23,8 @@ pub const FOR_TESTS: [Tool; 13] = [
     Tool { package: "util-linux", check: "command -v unshare && command -v setpriv" },
     Tool { package: "sudo", check: "command -v sudo" },
     Tool { package: "linux-perf", check: "perf --version" },
+    Tool { package: "prometheus", check: "command -v prometheus && command -v promtool" },
+    Tool { package: "systemd", check: "command -v systemd-analyze" },
     Tool { package: "golang-go", check: "go version" },
     Tool { package: "libjemalloc-dev", check: "test -f $(gcc -print-file-name=libjemalloc.a)" },
     Tool { package: "libgoogle-perftools-dev", check: "test -f $(gcc -print-file-name=libtcmalloc_minimal.a)" },
@@ -66,6 +69,10 @@ pub fn ensure(tools: &[Tool]) -> Result<()> {
             _ => package.into(),
         };
         apt_get(&["install", "--no-install-recommends", "--no-upgrade", &package])?;
+        // Debian starts it as a service on every address, and the tests start their own.
+        if package == "prometheus" && Path::new("/run/systemd/system").exists() {
+            shell::run(shell::env_as_root().args(["systemctl", "disable", "--now", "prometheus"]))?;
+        }
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -79,6 +80,9 @@ pub(super) struct TraceArguments {
     /// Record to FILE (.alloctop by convention)
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     pub output: Option<PathBuf>,
+    /// Serve metrics, heap profiles and the JSON report over HTTP. A bare port means loopback
+    #[arg(long, value_name = "ADDR", value_parser = crate::listen::parse, help_heading = "Output")]
+    pub listen: Option<SocketAddr>,
     #[arg(long = elevated::FLAG, hide = true)]
     pub tracer_for: Option<elevated::Link>,
     #[command(flatten)]

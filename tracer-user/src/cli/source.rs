@@ -36,6 +36,14 @@ impl Source {
         }
     }
 
+    /// The pid of the process that traces, if it is not ours.
+    pub fn tracer(&self) -> Option<u32> {
+        match self {
+            Self::Own(_) => None,
+            Self::Elevated(tracer, _) => Some(tracer.pid),
+        }
+    }
+
     pub fn steer(&self, steering: Steering) {
         match self {
             Self::Own(session) => session.steer(steering),

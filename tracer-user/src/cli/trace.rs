@@ -13,6 +13,7 @@ use super::source::Source;
 use super::{FAILURE, complain, say};
 use crate::error::problem;
 use crate::launch::Program;
+use crate::listen::{Port, Server};
 use crate::output::is_closed_pipe;
 use crate::snapshot::{Ending, Snapshot, Steering, Update};
 use crate::views::format::safe;
@@ -36,11 +37,13 @@ struct Trace<'a> {
     signals: Signals,
     screen: Option<Screen>,
     launched: Option<Launched>,
+    server: Option<Server>,
 }
 
 impl<'a> Trace<'a> {
     async fn start(arguments: &'a TraceArguments) -> Result<Self> {
         let program = (!arguments.command.is_empty()).then(|| Program::find(&arguments.command)).transpose()?;
+        let port = arguments.listen.map(Port::bind).transpose()?;
         let outputs = Outputs::open(arguments)?;
         let interactive = !arguments.batch && !arguments.data_on_stdout() && tui::is_available();
         let beside = match (interactive, arguments.data_on_stdout()) {
@@ -56,15 +59,31 @@ impl<'a> Trace<'a> {
             None => Source::attach(arguments.target(), &settings)?,
             Some((launched, release)) => Source::launch(launched.pid(), release, &settings).await?,
         };
+        // A command may be running by now, so the trace goes on without the server if it must.
+        let server = port.and_then(|port| port.serve(&arguments.report, source.tracer()).inspect_err(complain).ok());
         let mut trace =
-            Self { arguments, source, snapshot: Snapshot::default(), outputs, signals, screen: None, launched };
+            Self { arguments, source, snapshot: Snapshot::default(), outputs, signals, screen: None, launched, server };
         if interactive {
             trace.open_screen();
         }
         if trace.screen.is_none() {
             say(&format!("tracing {} in {} mode; Ctrl-C ends it", safe(&whom), labels::mode(settings.mode)));
         }
+        trace.announce_server();
         Ok(trace)
+    }
+
+    fn announce_server(&self) {
+        let Some(server) = &self.server else { return };
+        match &self.screen {
+            Some(screen) => screen.tell(server.announcement()),
+            None => say(&server.announcement()),
+        }
+        match (server.warning(), &self.screen) {
+            (Some(warning), Some(screen)) => screen.warn(warning),
+            (Some(warning), None) => say(&format!("alloctop: {warning}")),
+            (None, _) => {}
+        }
     }
 
     /// A command may be running by now, so the trace goes on without the screen if it must.
@@ -111,6 +130,7 @@ impl<'a> Trace<'a> {
     fn take(&mut self, update: Update) {
         self.snapshot.apply(&update);
         let failure = self.outputs.record(&update);
+        self.server.iter().for_each(|server| server.update(&update));
         if let Some(screen) = &self.screen {
             failure.into_iter().for_each(|failure| screen.warn(failure));
             return screen.update(update);
@@ -121,7 +141,9 @@ impl<'a> Trace<'a> {
     }
 
     async fn finish(self, asked: Option<Ending>) -> Result<u8> {
-        let Self { arguments, source, snapshot, outputs, signals, screen, mut launched } = self;
+        let Self { arguments, source, snapshot, outputs, signals, screen, mut launched, server } = self;
+        // Figures that no longer change must not be scraped as though they did.
+        drop(server);
         let mut results = Vec::from(outputs.finish(&snapshot, &arguments.report));
         if snapshot.ending.is_none() {
             let remedy = "The outputs hold what was seen until then. ALLOCTOP_LOG=debug tells more.";

@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::{Numbered, Profile, metric_name};
 use crate::snapshot::query::Place;
-use crate::snapshot::{Metric, Module, ShownFrame};
+use crate::snapshot::{Metric, Module, ProcessInfo, ShownFrame};
 use crate::views::format::safe;
 use crate::views::labels;
 
@@ -117,14 +117,25 @@ const HEAP: [Column; 4] = [
 ];
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    compress(&build(profile, |_| true), out)
+}
+
+/// Like a Go program's own: of the processes that still run, and stamped with this moment and no duration.
+pub fn write_present(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let whole = build(profile, |process| process.exit.is_none());
+    compress(&Proto { time_ns: whole.time_ns.saturating_add(whole.duration_ns), duration_ns: 0, ..whole }, out)
+}
+
+fn build(profile: &Profile, wanted: fn(&ProcessInfo) -> bool) -> Proto {
     let own: [Column; 1] = [(metric_name(profile.metric), "bytes", Place::weight)];
     let heap = |default| (&HEAP[..], default, profile.places(|site, _| site.counts_as_allocation()));
-    let (columns, default, places) = match profile.metric {
+    let (columns, default, mut places) = match profile.metric {
         Metric::Count => heap(0),
         Metric::Allocated => heap(1),
         Metric::Live => heap(3),
         Metric::Peak | Metric::HeapGrowth | Metric::Faults | Metric::Cow => (&own[..], 0, profile.weighty_places()),
     };
+    places.retain(|place| wanted(profile.process(&place.site)));
     let mut tables = Tables::default();
     tables.string("");
     // pprof takes the first mapping for the program. It also gets the frames that have no module.
@@ -141,6 +152,10 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         ..Proto::default()
     };
     tables.fill(&mut proto);
+    proto
+}
+
+fn compress(proto: &Proto, out: &mut dyn Write) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::default());
     gzip.write_all(&proto.encode_to_vec())?;
     gzip.finish().map(drop)

@@ -27,6 +27,7 @@ pub const FLAG: &str = "internal-tracer-for";
 
 /// The user's side: like a [`Session`], which another process runs.
 pub struct Elevated {
+    pub pid: u32,
     requests: PipeWriter,
     updates: UnboundedReceiver<Update>,
     complaints: JoinHandle<String>,
@@ -36,17 +37,18 @@ impl Elevated {
     /// `flags` are those of our own command line. The held process is released only if tracing starts.
     pub async fn start(held: u32, release: File, flags: impl Iterator<Item = OsString>) -> Result<(Self, Update)> {
         let (their_requests, mut requests) = io::pipe()?;
-        let (stream, their_stream) = io::pipe()?;
+        let (mut stream, their_stream) = io::pipe()?;
         let (errors, their_errors) = io::pipe()?;
         let pipes =
             [release.as_raw_fd(), their_requests.as_raw_fd(), their_stream.as_raw_fd(), their_errors.as_raw_fd()];
         run_sudo(&Link { owner: std::process::id(), held, pipes }, flags)?;
         drop((release, their_requests, their_stream, their_errors));
         // If the tracer is gone already, its complaint says why.
-        let _ = requests.write_all(&[0]);
+        let mut pid = [0; 4];
+        let _ = stream.read_exact(&mut pid).and_then(|()| requests.write_all(&[0]));
 
         let complaints = thread::spawn(move || io::read_to_string(errors).unwrap_or_default());
-        let mut tracer = Self { requests, updates: read_updates(stream), complaints };
+        let mut tracer = Self { pid: u32::from_ne_bytes(pid), requests, updates: read_updates(stream), complaints };
         match tracer.next().await {
             Some(first) => Ok((tracer, first)),
             None => Err(tracer.complaint().unwrap_or_else(|| anyhow!("the tracer ended without a word"))),
@@ -174,11 +176,12 @@ impl Link {
 pub fn serve(link: &Link, settings: &Settings) -> Result<()> {
     let [release, requests, stream, errors] = link.pipes;
     let (release, mut requests) = (link.open(release, true)?, link.open(requests, false)?);
-    let (stream, errors) = (link.open(stream, true)?, link.open(errors, true)?);
+    let (mut stream, errors) = (link.open(stream, true)?, link.open(errors, true)?);
     // SAFETY: ignoring runs no code. sudo's terminal may hang up before we have left it.
     unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
     nix::unistd::daemon(true, false)?;
     nix::unistd::dup2_stderr(errors)?;
+    stream.write_all(&std::process::id().to_ne_bytes())?;
     requests.read_exact(&mut [0])?;
 
     let (asking, mut asked) = unbounded_channel();

@@ -18,8 +18,17 @@ use crate::snapshot::{self, Ending, FrameKind, Metric, Origin, Reach, ShownFrame
 
 const SCHEMA: u32 = 1;
 
-/// Sites are written as they are made, so the memory needed does not grow with the depth of their stacks.
 pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
+    write_as(ending(snapshot.ending), snapshot, options, out)
+}
+
+/// For a live trace, where the lack of an ending is no mishap.
+pub fn write_so_far(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
+    write_as(snapshot.ending.map_or("running", |_| ending(snapshot.ending)), snapshot, options, out)
+}
+
+/// Sites are written as they are made, so the memory needed does not grow with the depth of their stacks.
+fn write_as(ending: &'static str, snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
     let mut places = query::places(snapshot, options.folding, options.grouping);
     places.sort_by_cached_key(|place| Reverse((place.weight(Metric::Live), place.figures.allocated_bytes)));
     let diagnosis = diagnose(snapshot);
@@ -32,7 +41,7 @@ pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) 
         cgroup: if let Reach::Cgroup(path) = &snapshot.trace.reach { Some(path) } else { None },
         started_unix_ns: snapshot.trace.started_unix_ns,
         duration_ns: snapshot.time_ns,
-        ending: ending(snapshot.ending),
+        ending,
         ending_signal: if let Some(Ending::Signal(number)) = snapshot.ending { Some(number) } else { None },
         lost_events: snapshot.lost_events,
         notices: snapshot.notices.iter().map(|notice| Notice { time_ns: notice.time_ns, text: &notice.text }).collect(),

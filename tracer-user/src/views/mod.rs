@@ -4,7 +4,7 @@ mod columns;
 pub mod html;
 pub mod json;
 pub mod labels;
-mod memory;
+pub(crate) mod memory;
 #[cfg(test)]
 mod sample;
 #[cfg(test)]

@@ -48,6 +48,7 @@ const BUSY_TICK: Duration = Duration::from_millis(4);
 enum Message {
     Update(Box<Update>),
     Warning(String),
+    Note(String),
 }
 
 /// The TUI, while it has the terminal.
@@ -81,6 +82,11 @@ impl Screen {
     /// Adds a line to the trace's own warnings.
     pub fn warn(&self, warning: String) {
         let _ = self.messages.send(Message::Warning(warning));
+    }
+
+    /// Shows a line until the next key.
+    pub fn tell(&self, note: String) {
+        let _ = self.messages.send(Message::Note(note));
     }
 
     /// Returns once the user has quit or the terminal is gone.
@@ -156,6 +162,7 @@ fn interact(
             match inbox.try_recv() {
                 Ok(Message::Update(update)) => app.take(*update),
                 Ok(Message::Warning(warning)) => app.state.warn(&warning),
+                Ok(Message::Note(note)) => app.state.tell(Ok(note)),
                 Err(TryRecvError::Empty) => break,
                 Err(TryRecvError::Disconnected) => return Ok(()),
             }

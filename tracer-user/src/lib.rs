@@ -18,4 +18,5 @@ pub mod recording;
 pub mod session;
 pub mod snapshot;
 pub mod stacks;
+mod status;
 pub mod views;

@@ -15,8 +15,7 @@ fn stat(pid: u32) -> Option<Stat> {
 /// Refuses a pid that cannot be traced.
 pub fn check(pid: u32) -> Result<()> {
     let find = "Find the job's pid with `pgrep -af NAME`; it must be the pid that alloctop's own container sees.";
-    let process = i32::try_from(pid).ok().and_then(|pid| Process::new(pid).ok());
-    let Some((stat, status)) = process.and_then(|process| Some((process.stat().ok()?, process.status().ok()?))) else {
+    let Some((stat, status)) = stat(pid).zip(crate::status::of(pid)) else {
         return Err(problem(format!("there is no process with pid {pid}"), find));
     };
     let (cause, remedy) = if status.tgid as u32 == std::process::id() {
@@ -105,5 +104,5 @@ pub fn shares_memory_with_parent(pid: u32) -> bool {
 }
 
 pub fn has_seccomp_filter(pid: u32) -> bool {
-    Process::new(pid as i32).and_then(|process| process.status()).is_ok_and(|status| status.seccomp != Some(0))
+    crate::status::of(pid).is_some_and(|status| status.seccomp != Some(0))
 }

@@ -8,7 +8,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
-use procfs::process::Process;
 
 use crate::capture::files::{in_root_of, open_plain_file};
 
@@ -40,8 +39,7 @@ impl PerfMapFile {
 
     fn open(&self) -> Option<File> {
         let path = |pid| PathBuf::from(format!("/tmp/perf-{pid}.map"));
-        let status = Process::new(self.pid as i32).and_then(|process| process.status());
-        let Some(status) = status.ok().filter(|status| status.vmsize.is_some()) else {
+        let Some(status) = crate::status::of(self.pid).filter(|status| status.vmsize.is_some()) else {
             // It has exited. An older file is that of another process with the same pid, and one with a second
             // name may be somebody else's.
             return open_plain_file(&path(self.pid as i32), |file| {

@@ -73,7 +73,7 @@ pub struct Origin {
 
 impl Origin {
     pub fn of(pid: u32) -> Option<Self> {
-        let status = procfs::process::Process::new(pid.try_into().ok()?).ok()?.status().ok()?;
+        let status = crate::status::of(pid)?;
         let identity = |path: String| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
         let mut elsewhere = false;
         for link in ["root", "ns/mnt"] {

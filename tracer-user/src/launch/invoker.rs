@@ -1,10 +1,12 @@
 //! The user who ran `sudo alloctop`.
 
 use std::env;
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 
 use anyhow::{Context, Result};
-use nix::unistd::{Gid, Uid, User, geteuid, getgrouplist, setgroups, setresgid, setresuid};
+use nix::unistd::{Gid, Uid, geteuid, setgroups, setresgid, setresuid};
+
+use super::account::Account;
 
 pub struct Invoker {
     pub user: Uid,
@@ -21,15 +23,16 @@ impl Invoker {
         let user = id("SUDO_UID").filter(|_| geteuid().is_root()).transpose()?;
         let Some(user) = user.map(Uid::from_raw).filter(|user| !user.is_root()) else { return Ok(None) };
         // A container may have no entry for the user.
-        let account = User::from_uid(user).ok().flatten();
-        let group = id("SUDO_GID").transpose()?.map(Gid::from_raw).or(account.as_ref().map(|account| account.gid));
+        let account = Account::of(user.as_raw());
+        let group = id("SUDO_GID").transpose()?.or(account.as_ref().map(|account| account.group)).map(Gid::from_raw);
         let group = group.with_context(|| format!("SUDO_GID is not set, and user {user} has no account"))?;
         let mut invoker = Self { user, group, groups: vec![group], variables: Vec::new() };
-        if let Some(User { name, dir, shell, .. }) = account {
-            invoker.groups = getgrouplist(&CString::new(&*name)?, group).context("cannot list the user's groups")?;
+        if let Some(account) = account {
+            invoker.groups.extend(account.groups().into_iter().map(Gid::from_raw).filter(|&other| other != group));
+            let Account { name, home, shell, .. } = account;
             let name = OsString::from(name);
             invoker.variables =
-                vec![("HOME", dir.into()), ("SHELL", shell.into()), ("USER", name.clone()), ("LOGNAME", name)];
+                vec![("HOME", home.into()), ("SHELL", shell.into()), ("USER", name.clone()), ("LOGNAME", name)];
         }
         Ok(Some(invoker))
     }

@@ -1,5 +1,6 @@
 //! Starting the command of `alloctop -- COMMAND`, so that it runs as it would have without alloctop.
 
+mod account;
 mod child;
 mod console;
 pub mod elevated;

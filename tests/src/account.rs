@@ -8,6 +8,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::output_of;
+
 /// What the sudoers file says about the user.
 #[derive(Clone, Copy)]
 pub enum Sudo {
@@ -88,10 +90,4 @@ impl Account {
         command.env_clear().env("PATH", format!("{}/bin:/usr/bin:/bin", home.display())).env("HOME", home);
         command
     }
-}
-
-fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).into()
 }

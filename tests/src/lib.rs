@@ -30,7 +30,7 @@ pub use account::{Account, Sudo};
 pub use isolation::{again_in_isolation, isolated, isolated_with};
 pub use job::Job;
 pub use nix::sys::signal::Signal;
-pub use programs::{alloctop, alloctop_path, case, compile, compile_with, library, program, python};
+pub use programs::{alloctop, alloctop_path, case, compile, compile_with, has, library, output_of, program, python};
 pub use report::{Report, functions, number, sum};
 pub use terminal::Terminal;
 pub use tracer::Tracer;

@@ -87,3 +87,20 @@ fn fingerprint(source: &Path, flags: &[&str]) -> u64 {
     inputs.iter().for_each(|path| fs::read(path).expect("a readable source").hash(&mut hasher));
     hasher.finish()
 }
+
+/// Whether a program is on the PATH. If not, the test has been reported as skipped.
+pub fn has(program: &str) -> bool {
+    let found = Command::new("sh").args(["-c", "command -v $0", program]).output().is_ok_and(|it| it.status.success());
+    if !found {
+        crate::skip(&format!("it needs {program}; `cargo xtask test` installs it"));
+    }
+    found
+}
+
+/// What it prints on both streams, if it succeeds.
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{command:?}: {said}");
+    said
+}

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use alloctop_tests::{
     Account, Job, PATIENCE, Report, Sudo, Terminal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually,
-    number, skip,
+    has, number, output_of,
 };
 use serde_json::Value;
 
@@ -17,22 +17,6 @@ const ANNOUNCEMENT: &str = "listening on http://";
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
-}
-
-fn has(program: &str) -> bool {
-    let found = Command::new("sh").args(["-c", "command -v $0", program]).output().unwrap().status.success();
-    if !found {
-        skip(&format!("it needs {program}; `cargo xtask test` installs it"));
-    }
-    found
-}
-
-/// What it prints on both streams, if it succeeds.
-fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success(), "{command:?}: {said}");
-    said
 }
 
 /// Where a server listens.
@@ -185,7 +169,7 @@ fn a_leak_is_a_finding_and_promtool_and_the_docs_know_every_metric() {
     if !can_trace() || !has("promtool") {
         return;
     }
-    let native = compile("../cases/native.c", &["-g", "-O1", "-pthread"]);
+    let native = compile("../cases/native.c", &["-g", "-O1", "-fno-builtin", "-fno-inline", "-pthread"]);
     let mut tracer = Tracer::launch(&["--listen", "0"], [native.to_str().unwrap(), "thread_leak", "--seconds", "120"]);
     let site = Site::of(&mut tracer.job);
     let metrics = eventually("a leak, and the time left", || {

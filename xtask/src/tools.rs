@@ -15,7 +15,7 @@ pub struct Tool {
 }
 
 /// All that the tests run. Nothing here may bring in libc6-dbg, since the tests need a libc without symbols.
-pub const FOR_TESTS: [Tool; 15] = [
+pub const FOR_TESTS: [Tool; 18] = [
     Tool { package: "gcc", check: "command -v gcc" },
     Tool { package: "g++", check: "command -v g++" },
     Tool { package: "binutils", check: "command -v strip" },
@@ -29,6 +29,9 @@ pub const FOR_TESTS: [Tool; 15] = [
     Tool { package: "libjemalloc-dev", check: "test -f $(gcc -print-file-name=libjemalloc.a)" },
     Tool { package: "libgoogle-perftools-dev", check: "test -f $(gcc -print-file-name=libtcmalloc_minimal.a)" },
     Tool { package: "libmimalloc-dev", check: "test -f $(gcc -print-file-name=libmimalloc.so)" },
+    Tool { package: "man-db", check: "command -v mandb" },
+    Tool { package: "zsh", check: "command -v zsh" },
+    Tool { package: "fish", check: "command -v fish" },
     Tool { package: "musl-tools", check: "command -v musl-gcc" },
     Tool {
         package: "chromium",

@@ -47,6 +47,8 @@ pub struct Arguments {
 pub(super) enum Subcommand {
     #[command(flatten)]
     Offline(offline::Command),
+    #[command(flatten)]
+    Manuals(super::manuals::Command),
     #[command(name = relay::SUBCOMMAND, hide = true)]
     Relay(relay::Arguments),
 }

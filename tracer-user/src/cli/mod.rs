@@ -2,6 +2,7 @@
 
 mod arguments;
 mod launched;
+mod manuals;
 mod outputs;
 mod signals;
 mod source;
@@ -38,6 +39,7 @@ fn run(arguments: Arguments) -> Result<u8> {
         (None, None) => return trace::run(&arguments.trace),
         (None, Some(link)) => elevated::serve(link, &arguments.trace.settings())?,
         (Some(Subcommand::Offline(command)), _) => offline::run(command)?,
+        (Some(Subcommand::Manuals(command)), _) => manuals::run(command)?,
         (Some(Subcommand::Relay(arguments)), _) => relay::run(arguments)?,
     }
     Ok(0)

@@ -33,8 +33,8 @@ fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Pile<'
     let mapped = subject.series(|figures| figures.shared_segment_bytes);
     let rising = |series| trend::trend_until(series, subject.least_rise(), subject.teardown_ns).rising();
     let rise = rising(&touched).or_else(|| rising(&mapped))?;
-    let segments = subject.surveyed_rate(&rise.during_ns, |figures| figures.shared_segments)?;
-    let filled = subject.surveyed_rate(&rise.during_ns, |figures| figures.shared_segment_bytes)?;
+    let segments = subject.lasting_rate(&rise.during_ns, |figures| figures.shared_segments)?;
+    let filled = subject.lasting_rate(&rise.during_ns, |figures| figures.shared_segment_bytes)?;
     // A worker that reads its way through a shared dataset adds nothing to it.
     if filled < rise.per_second / 2.0 {
         return None;
@@ -45,8 +45,11 @@ fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Pile<'
         mapped.resident.saturating_sub(then.map_or(0, |then| then.resident))
     };
     let mapped = now.mapped.iter().filter(|mapped| mapped.shared_memory).max_by_key(gain)?;
-    let stack = mapped.stack.or_else(|| growth::main_riser(case, subject, &rise, Source::Faults));
-    let new_segments = segments * trend::seconds(rise.length_ns());
+    // By the time that the last survey is looked into, a process that is exiting has unmapped them.
+    let midway = subject.process.inspections.at(rise.during_ns.start.midpoint(rise.during_ns.end));
+    let earlier = midway.and_then(|midway| midway.mapped.iter().find(|then| then.name == mapped.name)?.stack);
+    let stack = mapped.stack.or(earlier).or_else(|| growth::main_riser(case, subject, &rise, Source::Faults));
+    let new_segments = (segments * trend::seconds(rise.length_ns())).min(mapped.count as f64);
     Some(Sighting { subject, bytes: rise.bytes(), seen: Pile { rise, new_segments, mapped, stack } })
 }
 

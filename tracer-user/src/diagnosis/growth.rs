@@ -96,7 +96,12 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
             let takes_more = |line, rate: f64| {
                 mapped.iter().any(|it| it.line == line && it.rate(&rise.during_ns) >= rate * NEW_SPACE_SHARE)
             };
-            rated.retain(|(rate, course)| takes_more(course.line, *rate));
+            let is_estimated = subject.coverage(&rise.during_ns) < ALL_SEEN_SHARE;
+            let only_drifts = |course: &Course, rate: f64| {
+                is_estimated
+                    && rate * trend::seconds(rise.length_ns()) < course.at(rise.during_ns.end) * ESTIMATE_DRIFT_SHARE
+            };
+            rated.retain(|(rate, course)| takes_more(course.line, *rate) && !only_drifts(course, *rate));
         }
         // In malloc's heap, new pages are touched first by whoever calls most, so little evidence is still better.
         let is_in_heap = parts.is_some_and(|parts| parts.malloc >= part / 2.0);

@@ -76,7 +76,7 @@ fn caveats(case: &Case, findings: &[Finding]) -> Vec<String> {
     for subject in case.subjects.iter().filter(|subject| !is_told(&subject.id)) {
         match &subject.trend {
             Trend::Flat => {}
-            Trend::Levelling(rise) => levelling.push((subject.id, rise.per_second)),
+            Trend::Levelling(rise) => levelling.push((subject.id, subject.latest_rate(rise))),
             Trend::Rising(rise) => unexplained.push((subject.id, rise.per_second)),
         }
     }

@@ -134,6 +134,12 @@ impl<'a> Subject<'a> {
         self.trend.clone().rising()
     }
 
+    /// Over the last third of a rise.
+    pub fn latest_rate(&self, rise: &Rise) -> f64 {
+        let late_ns = rise.during_ns.end - rise.length_ns() / 3..rise.during_ns.end;
+        trend::rate(trend::within(&self.series(anonymous), &late_ns)).max(0.0)
+    }
+
     pub fn least_rise(&self) -> f64 {
         (self.size * LEAST_RISE_SHARE).max(LEAST_RISE_BYTES)
     }
@@ -176,6 +182,14 @@ impl<'a> Subject<'a> {
         let earlier = surveyed.iter().rfind(|point| point.0 < during_ns.start);
         let earlier = earlier.filter(|point| (start - self.size_at(point.0)).abs() <= (end - start) / 4.0);
         trend::median_slope(inside).or_else(|| trend::median_slope(&[(during_ns.start, earlier?.1), *inside.last()?]))
+    }
+
+    /// The same, but no more than in the later half, so that one early jump is no rate.
+    pub fn lasting_rate(&self, during_ns: &Range<u64>, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Option<f64> {
+        let surveyed = self.surveyed(&figure);
+        let inside = trend::within(&surveyed, during_ns);
+        let late = trend::median_slope(&inside[inside.len().saturating_sub(1) / 2..]);
+        self.surveyed_rate(during_ns, figure).map(|whole| late.map_or(whole, |late| late.min(whole)))
     }
 
     /// The rise of a running total.

@@ -10,12 +10,16 @@ const MIB: f64 = (1 << 20) as f64;
 /// Over less time, any job that is starting seems to leak.
 pub const LEAST_RISE_NS: u64 = 6 * SECOND_NS;
 /// The tails of a series that are tried, longest first, so that start-up and a late onset can be left out.
-pub const TAILS: [f64; 9] = [1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.25, 0.1];
+pub const TAILS: [f64; 11] = [1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.45, 0.4, 0.33, 0.25, 0.1];
 /// A short tail is the likelier to be one tooth of a saw, so under half of the series it must last this long.
 pub const LEAST_SHORT_TAIL_NS: u64 = 10 * SECOND_NS;
 /// Healthy trainers creep by about this share as their free lists and caches settle.
 pub const LEAST_RISE_SHARE: f64 = 0.01;
 pub const LEAST_RISE_BYTES: f64 = MIB;
+/// That creep comes in steps and swings. A rise with neither counts from this share of the above, if no one update
+/// has more than the second share of it.
+pub const RELENTLESS_SHARE: f64 = 0.4;
+pub const RELENTLESS_STEP_SHARE: f64 = 0.15;
 /// The fastest third of a rise may be this many times the slowest. More is a jump or a plateau.
 pub const MOST_UNEVENNESS: f64 = 3.0;
 /// A rise is levelling off if each third is slower than the one before, and the last is under this share of the first.
@@ -29,7 +33,7 @@ pub const DECAYING_SHARE: f64 = 0.85;
 pub const STALL_SHARE: f64 = 0.1;
 /// A rise smaller than the series' usual swing counts only if its floors lie within this share of a straight line.
 pub const STRAIGHT_SHARE: f64 = 0.04;
-/// After a fall, a rise must be this many times the fall, or else cover `TAIL_PAST_FALLS` of the series.
+/// After a fall, a rise must be this many times the fall, begin well above it, or cover `TAIL_PAST_FALLS` of the series.
 pub const RISE_OVER_FALL: f64 = 1.5;
 pub const TAIL_PAST_FALLS: f64 = 0.7;
 /// A program that exits frees its data first, which says nothing about how it ran. A pause in its growth is put down
@@ -59,6 +63,8 @@ pub const EXPLAINED_SHARE: f64 = 0.25;
 pub const EXPLAINED_IN_HEAP_SHARE: f64 = 0.08;
 /// With this coverage, a line's live bytes are measured and no longer estimated.
 pub const ALL_SEEN_SHARE: f64 = 0.97;
+/// An estimate of a line's live bytes moves by up to this share of itself from one census to the next.
+pub const ESTIMATE_DRIFT_SHARE: f64 = 0.05;
 /// With less than this in new arenas, the line that happened to map each says little.
 pub const LEAST_PYTHON_ARENA_BYTES: f64 = 8.0 * MIB;
 /// Memory grows by first touch if the address space and the heap take under this share of its rise.

@@ -56,9 +56,7 @@ pub fn trend(series: &Series, least: f64) -> Trend {
         let (before, tail) =
             series.split_at(series.partition_point(|point| point.0 < end_ns.saturating_sub(length_ns)));
         match judge(before, tail, least, is_decaying) {
-            Trend::Rising(rise)
-                if share >= TAIL_PAST_FALLS || rise.bytes() >= RISE_OVER_FALL * largest_fall(before) =>
-            {
+            Trend::Rising(rise) if share >= TAIL_PAST_FALLS || !may_be_a_tooth(before, tail, &rise) => {
                 return Trend::Rising(rise);
             }
             levelling @ Trend::Levelling(_) => (found, is_decaying) = (levelling, is_decaying || decays(tail)),
@@ -66,6 +64,18 @@ pub fn trend(series: &Series, least: f64) -> Trend {
         }
     }
     found
+}
+
+/// Whether it has fallen about as far before, and is not yet well above where it fell from.
+fn may_be_a_tooth(before: &Series, tail: &Series, rise: &Rise) -> bool {
+    let (mut peak, mut fell_from) = (f64::MIN, f64::MIN);
+    for &(_, bytes) in before {
+        peak = peak.max(bytes);
+        if (peak - bytes) * RISE_OVER_FALL > rise.bytes() {
+            fell_from = peak;
+        }
+    }
+    tail[0].1 < fell_from + rise.bytes()
 }
 
 /// Whether it slows all along, as a filling cache does, and not just once, as after a jump.
@@ -80,6 +90,8 @@ fn judge(before: &Series, tail: &Series, least: f64, is_decaying: bool) -> Trend
     let [first, middle, last] = thirds(&floors);
     let rise = Rise { during_ns: tail[0].0..tail[tail.len() - 1].0, per_second: median(&mut [first, middle, last]) };
     let never_falls_back = floors.windows(2).all(|pair| pair[1].1 - pair[0].1 > -rise.bytes() / 10.0);
+    let least =
+        if is_relentless(tail, &rise) { (least * RELENTLESS_SHARE).max(least.min(LEAST_RISE_BYTES)) } else { least };
     if rise.bytes() < least || !never_falls_back || has_stalled(tail, &rise) || is_noise(tail, &floors, &rise) {
         return Trend::Flat;
     }
@@ -96,6 +108,14 @@ fn judge(before: &Series, tail: &Series, least: f64, is_decaying: bool) -> Trend
     }
     let is_even = first.max(middle).max(last) <= first.min(middle).min(last) * MOST_UNEVENNESS;
     if is_even { Trend::Rising(rise) } else { Trend::Flat }
+}
+
+/// Whether it has long risen in small steps only, and never fallen.
+fn is_relentless(tail: &Series, rise: &Rise) -> bool {
+    let largest_step = tail.windows(2).map(|pair| pair[1].1 - pair[0].1).fold(0.0, f64::max);
+    rise.length_ns() >= LEAST_SHORT_TAIL_NS
+        && largest_step <= rise.bytes() * RELENTLESS_STEP_SHARE
+        && largest_fall(tail) <= rise.bytes() * STRAIGHT_SHARE
 }
 
 /// How fast its floor rises, whatever spikes and a single jump it has.
@@ -128,8 +148,10 @@ pub fn before_teardown(series: &Series, teardown_ns: Option<u64>) -> &Series {
 
 /// Like [`trend`]. A teardown need not lower the series, so a pause that may be one does not count.
 pub fn trend_until(series: &Series, least: f64, teardown_ns: Option<u64>) -> Trend {
-    match (trend(before_teardown(series, teardown_ns), least), teardown_ns) {
-        (Trend::Flat, Some(teardown_ns)) => trend(within(series, &(0..teardown_ns)), least),
+    let found = trend(before_teardown(series, teardown_ns), least);
+    let until_then = teardown_ns.map(|teardown_ns| trend(within(series, &(0..teardown_ns)), least));
+    match (found, until_then) {
+        (Trend::Flat, Some(earlier)) | (Trend::Levelling(_), Some(earlier @ Trend::Rising(_))) => earlier,
         (found, _) => found,
     }
 }
@@ -219,6 +241,19 @@ mod tests {
     #[test]
     fn a_leak_on_a_machine_that_slows_by_a_quarter_is_still_rising() {
         assert!(of(30, |t| (50.0 * t).min(400.0) + 2.0 * t - t * t / 100.0).rising().is_some());
+    }
+
+    #[test]
+    fn a_small_rise_counts_only_if_it_is_relentless() {
+        let small = |size: fn(f64) -> f64| {
+            let series: Vec<_> = (0..40).map(|half| (half * 500_000_000, size(half as f64 / 2.0) * 1e6)).collect();
+            trend(&series, 10e6).rising()
+        };
+        assert!(small(|t| t / 4.0).is_some());
+        assert_eq!(
+            [small(|t| t / 10.0), small(|t| (t / 4.0).floor()), small(|t| t / 4.0 + t % 1.0)],
+            [None, None, None]
+        );
     }
 
     #[test]

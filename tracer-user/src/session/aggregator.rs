@@ -18,6 +18,9 @@ use crate::snapshot::survey::NoCensus;
 use crate::snapshot::{Ending, Exit, Mapping, Notice, ProcessId, ProcessInfo, Reach, TraceInfo, Update};
 use crate::stacks::{CodeMap, Maker, Mark, PerfMapFile, Stacker};
 
+const SETTLING_NS: u64 = 20_000_000_000;
+const TAKEN_FOR_EACH_DROPPED: u64 = 10;
+
 pub struct Aggregator {
     /// By the kernel side's serial.
     living: HashMap<u32, Process>,
@@ -37,7 +40,8 @@ struct Books {
     inspector: Inspector,
     update: Update,
     told: HashSet<String>,
-    dropped_stacks: bool,
+    taken_stacks: u64,
+    dropped_stacks: u64,
 }
 
 struct Process {
@@ -73,7 +77,8 @@ impl Aggregator {
             inspector: Inspector::default(),
             update: Update { trace: Some(trace.clone()), ..Update::default() },
             told: HashSet::default(),
-            dropped_stacks: false,
+            taken_stacks: 0,
+            dropped_stacks: 0,
         };
         Ok(Self {
             living: HashMap::default(),
@@ -170,7 +175,9 @@ impl Aggregator {
                 "there are more distinct stacks than alloctop keeps, so new ones are merged".into(),
             );
         }
-        if books.dropped_stacks {
+        // A launch drops some in its first burst, and those have a site of their own that says so.
+        let has_settled = last || books.since_start(self.time_ns) > SETTLING_NS;
+        if has_settled && books.dropped_stacks > books.taken_stacks / TAKEN_FOR_EACH_DROPPED {
             let text = "stacks came faster than they could be read, so some allocations are counted without one";
             books.notice(self.time_ns, text.into());
         }
@@ -225,13 +232,14 @@ impl Process {
         }
         let (mut sample, mut maker) = (None, Maker::default());
         if let Some(copy) = stack {
+            books.taken_stacks += 1;
             let taken = books.stacker.take(&self.code_map, &self.perf_map, &copy);
             sample = Some(Sample { stack: taken.stack, weight: raw.weight, taken: true });
             // While its blocks are not being counted, its mappings are all that shows of them.
             maker = Maker { other_allocator: taken.maker.other_allocator && !self.is_resting, ..taken.maker };
         } else if raw.weight != 0 {
             sample = Some(Sample { stack: books.stacker.mark(Mark::NotTaken), weight: raw.weight, taken: false });
-            books.dropped_stacks = true;
+            books.dropped_stacks += 1;
         }
         // Libraries that come to lie there are news of their own; this is for generated code in an old one's place.
         if raw.kind == kind::MAPPED && raw.flags & flag::ANONYMOUS != 0 {

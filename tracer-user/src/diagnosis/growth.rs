@@ -80,9 +80,16 @@ pub struct Grower {
 /// The lines that `rise` is due to, fastest first. Their rates add up to at most its own.
 pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>) -> Vec<Grower> {
     let python = parts.map_or(0.0, |parts| parts.python.clamp(0.0, rise.per_second));
+    let is_estimated = subject.coverage(&rise.during_ns) < ALL_SEEN_SHARE;
+    // The first census in the rise also hands out what came before it.
+    let first_census = subject.process.history.points().find(|it| it.figures.surveyed_ns > Some(rise.during_ns.start));
+    let is_early = |time_ns: &u64| *time_ns < rise.during_ns.start + rise.length_ns() / 2;
+    let settled_ns = first_census.map(|it| it.time_ns).filter(|time_ns| is_estimated && is_early(time_ns));
+    let settled_ns = settled_ns.unwrap_or(rise.during_ns.start)..rise.during_ns.end;
     let rising = |source: Source| {
         let courses = case.courses(subject, source.measure(subject)).into_iter().filter(|course| course.line.known);
-        let rated = courses.map(|course| (course.rate(&rise.during_ns), course));
+        let during_ns = if source == Source::Allocations { &settled_ns } else { &rise.during_ns };
+        let rated = courses.map(|course| (course.rate(during_ns), course));
         rated.filter(|(rate, _)| *rate > 0.0).collect::<Vec<(f64, Course)>>()
     };
     let total = |rated: &[(f64, Course)]| rated.iter().map(|(rate, _)| rate).sum::<f64>();
@@ -96,7 +103,6 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
             let takes_more = |line, rate: f64| {
                 mapped.iter().any(|it| it.line == line && it.rate(&rise.during_ns) >= rate * NEW_SPACE_SHARE)
             };
-            let is_estimated = subject.coverage(&rise.during_ns) < ALL_SEEN_SHARE;
             let only_drifts = |course: &Course, rate: f64| {
                 is_estimated
                     && rate * trend::seconds(rise.length_ns()) < course.at(rise.during_ns.end) * ESTIMATE_DRIFT_SHARE

@@ -40,6 +40,8 @@ pub const TAIL_PAST_FALLS: f64 = 0.7;
 /// to that for this long, or in a long job for this share of its life.
 pub const TEARDOWN_NS: u64 = 4 * SECOND_NS;
 pub const TEARDOWN_SHARE: f64 = 0.01;
+/// A pause of up to this share of the rise is put down to it even if that makes the rise seem to level off.
+pub const SHORT_TEARDOWN_SHARE: f64 = 0.2;
 /// A fall in its size is a surer sign, and may come this many times earlier.
 pub const FALL_OVER_TEARDOWN: u64 = 5;
 /// A smaller fall is none, and one that it climbs back from by more than this share of it is a tooth.

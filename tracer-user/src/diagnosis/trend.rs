@@ -149,10 +149,15 @@ pub fn before_teardown(series: &Series, teardown_ns: Option<u64>) -> &Series {
 /// Like [`trend`]. A teardown need not lower the series, so a pause that may be one does not count.
 pub fn trend_until(series: &Series, least: f64, teardown_ns: Option<u64>) -> Trend {
     let found = trend(before_teardown(series, teardown_ns), least);
-    let until_then = teardown_ns.map(|teardown_ns| trend(within(series, &(0..teardown_ns)), least));
-    match (found, until_then) {
-        (Trend::Flat, Some(earlier)) | (Trend::Levelling(_), Some(earlier @ Trend::Rising(_))) => earlier,
-        (found, _) => found,
+    let (Some(teardown_ns), Some(&(end_ns, _))) = (teardown_ns, series.last()) else { return found };
+    let until = |time_ns| trend(within(series, &(0..time_ns)), least);
+    let highest = within(series, &(teardown_ns..end_ns)).iter().rev().max_by(|a, b| a.1.total_cmp(&b.1));
+    let is_short = |rise: &Rise| (end_ns - rise.during_ns.end) as f64 <= rise.length_ns() as f64 * SHORT_TEARDOWN_SHARE;
+    match (found, highest.and_then(|&(time_ns, _)| until(time_ns).rising()).filter(is_short)) {
+        (found @ Trend::Rising(_), _) => found,
+        (_, Some(rise)) => Trend::Rising(rise),
+        (Trend::Flat, None) => until(teardown_ns),
+        (levelling, None) => levelling,
     }
 }
 

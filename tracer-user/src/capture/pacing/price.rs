@@ -6,7 +6,7 @@
 /// A malloc and a free cross into the kernel three times for two calls, and run our programs besides.
 const HIT_OVER_CROSSING: f64 = 1.78;
 /// A counted call is one trap, with a smaller program and no return to prepare.
-const COUNTED_OVER_CROSSING: f64 = 0.95;
+const COUNTED_OVER_CROSSING: f64 = 0.87;
 /// While any process has a return probe on a function, the kernel sends every other's probed call of it through a
 /// second trap too.
 const COUNTED_BESIDE_OTHERS: f64 = 1.64;

@@ -22,6 +22,11 @@ pub fn signed_bytes(change: i128) -> String {
     }
 }
 
+/// A rate of growth, which is always an estimate: `~120 MiB/min`.
+pub fn per_minute(bytes_per_second: f64) -> String {
+    format!("~{}/min", bytes((bytes_per_second * 60.0) as u64))
+}
+
 /// Whole up to 99999, then three digits: `313k`, `1.20M`.
 pub fn count(count: u64) -> String {
     if count < 100_000 { count.to_string() } else { scaled(count, 1000.0, ["", "k", "M", "G", "T", "P", "E"]) }

@@ -8,6 +8,7 @@ mod figures;
 pub mod growth;
 mod history;
 pub mod inspection;
+pub mod members;
 mod origin;
 pub mod query;
 pub mod retell;

@@ -174,6 +174,12 @@ impl Breakdown {
         let malloc = self.malloc_live.unwrap_or_default() + self.malloc_free.unwrap_or_default();
         malloc + self.python_arenas + self.other_anonymous + self.shared_memory + self.file
     }
+
+    /// PSS as this survey found it, and changed since by as much as RSS.
+    pub fn carried_pss(&self, rss_now: u64) -> u64 {
+        let surveyed = self.explained();
+        rss_now.saturating_sub(surveyed.rss.saturating_sub(surveyed.pss))
+    }
 }
 
 /// What a survey cost, in nanoseconds.

@@ -1,10 +1,12 @@
 //! The memory of a set of processes: their total by PSS, its course over time, and when it will meet a limit.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::growth::{Growth, growth};
+use super::members::Members;
 use super::survey::{Breakdown, Limit, LimitKind, Part};
-use super::{CensusFigures, Point, Process, ProcessFigures, Reach, Snapshot};
+use super::{CensusFigures, Process, ProcessFigures, Reach, Snapshot};
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// A course has at most this many steps, and none is shorter than the time between two updates.
@@ -41,36 +43,33 @@ pub struct Total {
 
 impl Total {
     pub fn at(snapshot: &Snapshot, members: &[&Process], time_ns: u64) -> Self {
-        let mut total = Self { time_ns, ..Self::default() };
-        for process in members.iter().filter(|process| process.runs_at(time_ns)) {
-            total.add(snapshot, process, process.history.at(time_ns).map(|point| &point.figures));
-        }
-        total
+        Members::new(snapshot, members.iter().copied()).totals(&[time_ns])[0]
     }
 
     /// One process as of its last survey, whether or not it still runs.
     pub fn of(snapshot: &Snapshot, process: &Process) -> Self {
         let mut total = Self { time_ns: process.last_seen_ns(snapshot), ..Self::default() };
-        total.add(snapshot, process, Some(&process.figures));
+        total.add(&Members::new(snapshot, [process]), process, Some(&process.figures));
         total
     }
 
-    fn add(&mut self, snapshot: &Snapshot, process: &Process, figures: Option<&ProcessFigures>) {
+    fn add(&mut self, members: &Members, process: &Process, figures: Option<&ProcessFigures>) {
         self.processes += 1;
         let Some((figures, breakdown)) = figures.and_then(|figures| Some((figures, figures.breakdown?))) else {
             return;
         };
+        let breakdown = members.share(process, breakdown, self.time_ns);
         let surveyed_ns = figures.surveyed_ns.unwrap_or(self.time_ns);
         self.surveyed += 1;
         self.rss = self.rss.saturating_add(figures.memory.rss.unwrap_or(u64::MAX));
         self.age_ns = self.age_ns.max(self.time_ns.saturating_sub(surveyed_ns));
         self.breakdown = Some(self.breakdown.map_or(breakdown, |sum| summed(sum, breakdown)));
-        let parent = process.info.parent.map(|parent| &snapshot.processes[parent].info);
+        let parent = process.info.parent.map(|parent| &members.snapshot.processes[parent].info);
         if breakdown.anonymous_shared > 0 && parent.is_some_and(|parent| parent.command == process.info.command) {
             self.copied = Some(self.copied.unwrap_or(0).saturating_add(breakdown.anonymous_private));
         }
         // One container's limit says nothing about the growth of a whole machine.
-        let applies = |limit: &Limit| snapshot.trace.reach != Reach::Everyone || limit.kind == LimitKind::Machine;
+        let applies = |limit: &Limit| members.snapshot.trace.reach != Reach::Everyone || limit.kind == LimitKind::Machine;
         let limit = figures.limit.filter(applies).map(|limit| (limit, surveyed_ns));
         self.limit = self.limit.into_iter().chain(limit).min_by_key(|(limit, _)| limit.room);
     }
@@ -78,6 +77,12 @@ impl Total {
     /// Of the surveyed processes only.
     pub fn pss(&self) -> Option<u64> {
         self.breakdown.map(|breakdown| breakdown.explained().pss)
+    }
+
+    /// Until the limit is met, from the time of this total.
+    pub fn time_left(&self, growth: Growth) -> Option<Duration> {
+        let (limit, found_ns) = self.limit?;
+        Some(growth.time_left(limit.room).saturating_sub(Duration::from_nanos(self.time_ns.saturating_sub(found_ns))))
     }
 
     pub fn is_whole(&self) -> bool {
@@ -115,6 +120,8 @@ pub struct Outlook {
     pub course: Vec<Total>,
     /// Up to the time of `total`.
     pub growth: Option<Growth>,
+    /// The stretch that `growth` is of. That of a finding is often another, and its rate then too.
+    pub growth_during_ns: Range<u64>,
     /// Only for a tree that still runs, since a process shares its limit with the others.
     pub time_left: Option<Duration>,
 }
@@ -122,38 +129,49 @@ pub struct Outlook {
 impl Outlook {
     /// The total is that of now or, once every process has exited, the largest that there was.
     pub fn of_tree(snapshot: &Snapshot) -> Self {
-        let members: Vec<_> = snapshot.processes.rows().iter().collect();
-        let course = course(snapshot, &members, 0, snapshot.time_ns);
-        let running = members.iter().any(|process| process.info.exit.is_none());
+        let members = Members::all(snapshot);
+        let course = members.totals(&moments(0, snapshot.time_ns));
+        let running = members.processes().iter().any(|process| process.info.exit.is_none());
         let total =
             if running { course.last() } else { course.iter().max_by_key(|total| total.pss().min(Some(total.rss))) };
         let total = total.copied().unwrap_or_default();
-        let growth = lasting_growth(&members, 0, total.time_ns);
-        let time_left = growth.zip(total.limit).filter(|_| running).map(|(growth, (limit, found_ns))| {
-            growth.time_left(limit.room).saturating_sub(Duration::from_nanos(total.time_ns.saturating_sub(found_ns)))
-        });
-        Self { total, course, growth, time_left }
+        let (growth, during_ns) = members.lasting_growth(0, total.time_ns).unzip();
+        let time_left = growth.filter(|_| running).and_then(|growth| total.time_left(growth));
+        Self { total, course, growth, growth_during_ns: during_ns.unwrap_or_default(), time_left }
     }
 
     pub fn of_process(snapshot: &Snapshot, process: &Process) -> Self {
-        let course = course(snapshot, &[process], process.info.started_ns, process.last_seen_ns(snapshot));
-        Self { total: Total::of(snapshot, process), course, growth: process.growth(snapshot), time_left: None }
+        let members = Members::new(snapshot, [process]);
+        let (start_ns, end_ns) = (process.info.started_ns, process.last_seen_ns(snapshot));
+        let (growth, during_ns) = members.lasting_growth(start_ns, end_ns).unzip();
+        let (total, course) = (Total::of(snapshot, process), members.totals(&moments(start_ns, end_ns)));
+        Self { total, course, growth, growth_during_ns: during_ns.unwrap_or_default(), time_left: None }
     }
 }
 
-fn course(snapshot: &Snapshot, members: &[&Process], start_ns: u64, end_ns: u64) -> Vec<Total> {
-    let moments = moments(start_ns, end_ns);
-    let members = running_at_any(members, &moments);
-    moments.into_iter().map(|time_ns| Total::at(snapshot, &members, time_ns)).collect()
-}
+impl Members<'_> {
+    /// At each of some moments, given in order.
+    pub fn totals(&self, moments: &[u64]) -> Vec<Total> {
+        let mut totals: Vec<_> = moments.iter().map(|&time_ns| Total { time_ns, ..Total::default() }).collect();
+        for process in self.processes() {
+            for index in process.runs_during(moments) {
+                totals[index].add(self, process, process.history.at(moments[index]).map(|point| &point.figures));
+            }
+        }
+        totals
+    }
 
-/// Most short-lived processes fall between two moments, and are then looked at only once.
-fn running_at_any<'a>(members: &[&'a Process], moments: &[u64]) -> Vec<&'a Process> {
-    let runs = |process: &&Process| {
-        let first = moments.partition_point(|&time_ns| time_ns < process.info.started_ns);
-        moments.get(first).is_some_and(|&time_ns| process.runs_at(time_ns))
-    };
-    members.iter().copied().filter(runs).collect()
+    /// Their steady growth between two times or at the end of that, and the stretch that it is of.
+    pub fn lasting_growth(&self, start_ns: u64, end_ns: u64) -> Option<(Growth, Range<u64>)> {
+        let length_ns = end_ns.checked_sub(start_ns).filter(|&length_ns| length_ns >= LEAST_GROWTH_NS)?;
+        let over_last = |length_ns: u64| {
+            let points = self.series(&moments(end_ns - length_ns, end_ns));
+            let least_rise = if length_ns < SETTLING_NS { points.last()?.1 as f64 * SETTLING_SHARE } else { 0.0 };
+            let growth = growth(&points).filter(|it| it.bytes_per_second * length_ns as f64 / 1e9 >= least_rise)?;
+            Some((growth, end_ns - length_ns..end_ns))
+        };
+        over_last(length_ns).or_else(|| Some(length_ns / 4).filter(|&ns| ns >= LEAST_QUARTER_NS).and_then(over_last))
+    }
 }
 
 /// Evenly spaced, and the last is `end_ns`.
@@ -161,26 +179,6 @@ fn moments(start_ns: u64, end_ns: u64) -> Vec<u64> {
     let length_ns = end_ns.saturating_sub(start_ns);
     let step_ns = length_ns.div_ceil(MOST_STEPS).max(LEAST_STEP_NS);
     (0..=length_ns / step_ns).rev().map(|back| end_ns - back * step_ns).collect()
-}
-
-fn lasting_growth(members: &[&Process], start_ns: u64, end_ns: u64) -> Option<Growth> {
-    let length_ns = end_ns.checked_sub(start_ns).filter(|&length_ns| length_ns >= LEAST_GROWTH_NS)?;
-    let over_last = |length_ns: u64| {
-        let moments = moments(end_ns - length_ns, end_ns);
-        let members = running_at_any(members, &moments);
-        // A point has the time of its newest reading, since the moment that was asked for would bend the slope.
-        let point = |time_ns| {
-            let running = members.iter().filter(|process| process.runs_at(time_ns));
-            let readings = running.filter_map(|process| process.fresh_size(time_ns));
-            readings.reduce(|sum, (read_ns, size)| (sum.0.max(read_ns), sum.1.saturating_add(size)))
-        };
-        let mut points: Vec<_> = moments.into_iter().filter_map(point).collect();
-        points.sort_by_key(|&(time_ns, _)| time_ns);
-        points.dedup();
-        let least_rise = if length_ns < SETTLING_NS { points.last()?.1 as f64 * SETTLING_SHARE } else { 0.0 };
-        growth(&points).filter(|growth| growth.bytes_per_second * length_ns as f64 / 1e9 >= least_rise)
-    };
-    over_last(length_ns).or_else(|| Some(length_ns / 4).filter(|&ns| ns >= LEAST_QUARTER_NS).and_then(over_last))
 }
 
 /// The share of its recent time that tracing took from the running process that it cost most.
@@ -202,7 +200,7 @@ impl CensusFigures {
 
 impl Process {
     pub fn growth(&self, snapshot: &Snapshot) -> Option<Growth> {
-        lasting_growth(&[self], self.info.started_ns, self.last_seen_ns(snapshot))
+        Some(Members::new(snapshot, [self]).lasting_growth(self.info.started_ns, self.last_seen_ns(snapshot))?.0)
     }
 
     /// What malloc held before tracing began: the first census, less what had been allocated by then and was live.
@@ -216,23 +214,8 @@ impl Process {
         self.figures.calls.is_some() && self.figures.coverage() < 1.0
     }
 
-    fn runs_at(&self, time_ns: u64) -> bool {
-        self.info.started_ns <= time_ns && self.info.exit.is_none_or(|exit| time_ns < exit.time_ns)
-    }
-
-    fn last_seen_ns(&self, snapshot: &Snapshot) -> u64 {
+    pub fn last_seen_ns(&self, snapshot: &Snapshot) -> u64 {
         self.info.exit.map_or(snapshot.time_ns, |exit| exit.time_ns.saturating_sub(1))
-    }
-
-    /// The time of a reading, and PSS carried on to it by the change in RSS since its survey. Before the first survey
-    /// it is carried back, and without any only the rise counts, so surveys that come one by one are not growth.
-    fn fresh_size(&self, time_ns: u64) -> Option<(u64, u64)> {
-        let Point { time_ns: read_ns, figures } = self.history.at(time_ns)?;
-        let others_share = match figures.breakdown.or_else(|| self.history.first_survey()?.figures.breakdown) {
-            Some(breakdown) => breakdown.explained().rss.saturating_sub(breakdown.explained().pss),
-            None => self.history.points().find_map(|point| point.figures.memory.rss)?,
-        };
-        Some((*read_ns, figures.memory.rss?.saturating_sub(others_share)))
     }
 }
 
@@ -307,7 +290,41 @@ mod tests {
     #[test]
     fn growth_that_begins_late_is_found() {
         let script = tree(400, |_, second| figures(1000 + second.saturating_sub(300), Some((0, 1000, 100))));
-        assert_eq!(rate(&Outlook::of_tree(&script.snapshot)), Some(10.0));
+        let outlook = Outlook::of_tree(&script.snapshot);
+        assert_eq!((rate(&outlook), outlook.growth_during_ns), (Some(10.0), 300 * SECOND_NS..400 * SECOND_NS));
+    }
+
+    #[test]
+    fn pages_that_a_fork_shares_count_once_before_the_parent_is_surveyed_again() {
+        let mut script = Script::new();
+        let parent = script.process(1, None, "job");
+        script.figures(parent, figures(900, Some((0, 900, 900))));
+        script.tick(SECOND_NS);
+        let children = [2, 3].map(|pid| script.process(pid, Some(parent), "job"));
+        children.into_iter().for_each(|child| script.figures(child, figures(900, Some((2, 900, 300)))));
+        script.tick(2 * SECOND_NS);
+        script.figures(parent, figures(900, Some((3, 900, 300))));
+        let snapshot = script.tick(3 * SECOND_NS);
+
+        let moments = [1, 2, 3].map(|second| second * SECOND_NS);
+        let (all, forked) = (Members::all(snapshot), Members::with_ids(snapshot, &children));
+        assert_eq!(all.totals(&moments).iter().map(Total::pss).collect::<Vec<_>>(), [Some(900 * MIB); 3]);
+        assert_eq!(all.sizes(&moments), [Some(900 * MIB); 3]);
+        assert_eq!(forked.sizes(&moments), [None, Some(600 * MIB), Some(600 * MIB)]);
+    }
+
+    #[test]
+    fn a_small_parent_does_not_hide_what_its_children_share_with_each_other() {
+        let mut script = Script::new();
+        let shell = script.process(1, None, "sh");
+        script.figures(shell, figures(2, Some((0, 2, 2))));
+        script.tick(SECOND_NS);
+        for pid in [2, 3] {
+            let child = script.process(pid, Some(shell), "python");
+            script.figures(child, figures(900, Some((2, 900, 450))));
+        }
+        let total = Outlook::of_tree(script.tick(2 * SECOND_NS)).total.pss().unwrap();
+        assert!((898 * MIB..=902 * MIB).contains(&total), "{total}");
     }
 
     #[test]

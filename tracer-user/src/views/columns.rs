@@ -1,7 +1,6 @@
 //! The figures that a table of processes can show.
 
 use super::format::{UNMEASURED, bytes, count, marked, signed_bytes};
-use crate::snapshot::survey::Breakdown;
 use crate::snapshot::{CallFigures, CensusFigures, Process, ProcessFigures};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +66,7 @@ impl Column {
             Self::InUse => figures.census.map(CensusFigures::held),
             Self::HeapFree => figures.census.map(|census| census.free),
             Self::Rss => figures.memory.rss,
-            Self::Pss => carried_pss(figures.breakdown.as_ref()?, figures),
+            Self::Pss => figures.breakdown.zip(figures.memory.rss).map(|(survey, rss)| survey.carried_pss(rss)),
         };
         value.map(i128::from)
     }
@@ -86,7 +85,6 @@ impl Column {
     pub fn is_exact(self, figures: &ProcessFigures) -> bool {
         match self {
             Self::Pid | Self::HeapTop | Self::InUse | Self::HeapFree | Self::Rss => true,
-
             Self::HeapMoved | Self::Mapped => figures.lost_events == 0,
             Self::Pss | Self::Growth => false,
             _ => figures.exact,
@@ -128,18 +126,13 @@ impl Column {
     /// What its usual figures take, so that a live table keeps still.
     pub fn least_width(self) -> usize {
         match self {
-            Self::Live | Self::Peak | Self::Unknown | Self::Mapped | Self::InUse | Self::Rss => "0.00 MiB".len(),
-            Self::Pss => "0.00 MiB".len(),
+            Self::Live | Self::Peak | Self::Unknown | Self::Mapped | Self::InUse | Self::Rss | Self::Pss => {
+                "0.00 MiB".len()
+            }
             Self::Growth => "0.00 MiB/min".len(),
             _ => 0,
         }
     }
-}
-
-/// PSS as a survey found it, and changed since by as much as RSS.
-pub fn carried_pss(surveyed: &Breakdown, now: &ProcessFigures) -> Option<u64> {
-    let others_share = surveyed.explained().rss.saturating_sub(surveyed.explained().pss);
-    Some(now.memory.rss?.saturating_sub(others_share))
 }
 
 /// A line of titles and one for each process, with `gap` after every column. Bytes of unknown fate take a column only

@@ -1,6 +1,7 @@
 //! The breakdown of memory, in the words that the text report and the TUI share.
 
-use super::format::{UNMEASURED, bytes, counted, duration, marked, signed_bytes};
+use super::format::{UNMEASURED, bytes, counted, duration, marked, per_minute, signed_bytes};
+use crate::diagnosis::Diagnosis;
 use crate::snapshot::survey::{Breakdown, LimitKind, Part};
 use crate::snapshot::totals::{Outlook, Total};
 use crate::snapshot::{Process, Snapshot};
@@ -60,7 +61,7 @@ pub fn freshness(total: &Total) -> String {
 }
 
 pub fn rate(outlook: &Outlook) -> Option<String> {
-    outlook.growth.map(|growth| format!("~{}/min", bytes((growth.bytes_per_second * 60.0) as u64)))
+    outlook.growth.map(|growth| per_minute(growth.bytes_per_second))
 }
 
 pub fn time_left(outlook: &Outlook) -> Option<String> {
@@ -75,8 +76,13 @@ pub fn limit_name(kind: LimitKind) -> &'static str {
 }
 
 /// The growth of the tree, and the limit that it is heading for.
-pub fn prospect(tree: &Outlook) -> String {
-    let growth = rate(tree).map_or("No steady growth was seen.".into(), |rate| format!("It grew by {rate}."));
+pub fn prospect(tree: &Outlook, diagnosis: &Diagnosis) -> String {
+    let growth = rate(tree).map_or("No steady growth was seen.".into(), |rate| {
+        let [from, to] = [tree.growth_during_ns.start, tree.growth_during_ns.end].map(duration);
+        let has_other_rate = diagnosis.findings.iter().any(|finding| finding.bytes_per_second.is_some());
+        let other = if has_other_rate { "; a finding's rate is that of its own place and stretch" } else { "" };
+        format!("It grew by {rate} from {from} to {to}{other}.")
+    });
     let Some((limit, _)) = tree.total.limit else { return growth };
     let (room, name, size) = (bytes(limit.room), limit_name(limit.kind), bytes(limit.bytes));
     let lasting = time_left(tree).map(|left| format!(", enough for {left}")).unwrap_or_default();

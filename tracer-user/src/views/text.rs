@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 use super::columns::{Column, align, lay_out};
 use super::format::{bytes, counted, duration, fit, marked, safe};
 use super::{ReportOptions, labels, memory};
-use crate::diagnosis::diagnose;
+use crate::diagnosis::{Diagnosis, diagnose};
 use crate::snapshot::query::{self, Branch, Grouping, Place, SharedPlace};
 use crate::snapshot::totals::{Outlook, Total};
 use crate::snapshot::{FrameKind, Metric, Origin, Process, ProcessId, Reach, ShownStack, Snapshot};
@@ -27,7 +27,7 @@ pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) 
     findings::write_verdict(&diagnosis, &mut report.out)?;
     report.summary(&places, &outlook)?;
     findings::write(snapshot, &diagnosis, options, &mut report.out)?;
-    report.breakdown(&rows, &outlook)?;
+    report.breakdown(&rows, &outlook, &diagnosis)?;
     report.processes(&tree, &rows)?;
     report.places(&places)?;
     report.out.flush()
@@ -90,7 +90,7 @@ impl Report<'_> {
         Ok(())
     }
 
-    fn breakdown(&mut self, processes: &[&Process], tree: &Outlook) -> io::Result<()> {
+    fn breakdown(&mut self, processes: &[&Process], tree: &Outlook, diagnosis: &Diagnosis) -> io::Result<()> {
         let (most, whole, name) = match self.snapshot.trace.reach {
             Reach::Everyone => (MOST_BROKEN_DOWN, "all", "all processes"),
             _ => (usize::MAX, "tree", "the tree"),
@@ -120,7 +120,7 @@ impl Report<'_> {
         };
         let (time, size) = (duration(tree.total.time_ns), memory::size(&tree.total));
         writeln!(self.out, "\n{when} {time}, {name}: {size}. {}", memory::freshness(&tree.total))?;
-        writeln!(self.out, "{}", memory::prospect(tree))?;
+        findings::wrap("", &memory::prospect(tree, diagnosis), &mut self.out)?;
         memory::older_heap(self.snapshot.processes.rows()).iter().try_for_each(|older| writeln!(self.out, "{older}"))
     }
 

@@ -3,6 +3,8 @@
 use serde::Serialize;
 
 use super::processes::Roster;
+use crate::snapshot::members::Members;
+use crate::snapshot::survey::Breakdown;
 use crate::snapshot::{Process, ProcessFigures, Snapshot};
 use crate::views::{labels, memory};
 
@@ -32,12 +34,13 @@ pub struct Point {
 }
 
 impl Point {
-    fn new<'a>(time: u64, members: impl IntoIterator<Item = &'a ProcessFigures>) -> Self {
+    /// Each member comes with its share of the sum's breakdown.
+    fn new<'a>(time: u64, members: impl IntoIterator<Item = (&'a ProcessFigures, Option<Breakdown>)>) -> Self {
         let add = |sum: &mut Option<u64>, part: Option<u64>| {
             *sum = sum.iter().copied().chain(part).reduce(u64::saturating_add);
         };
         let mut point = Self { time, pss_exact: true, calls_exact: true, heap_top_exact: true, ..Self::default() };
-        for figures in members {
+        for (figures, share) in members {
             point.processes += 1;
             add(&mut point.rss, figures.memory.rss);
             add(&mut point.live, figures.calls.map(|calls| calls.live_bytes));
@@ -45,7 +48,7 @@ impl Point {
             if let Some(top) = figures.heap_top {
                 *point.heap_top.get_or_insert(0) += i128::from(top.last) - i128::from(top.first);
             }
-            if let Some(breakdown) = &figures.breakdown {
+            if let Some(breakdown) = &share {
                 point.surveyed += 1;
                 point.surveyed_at = point.surveyed_at.into_iter().chain(figures.surveyed_ns).min();
                 for (sum, kind) in point.kinds.iter_mut().zip(&memory::KINDS) {
@@ -64,20 +67,26 @@ impl Point {
 }
 
 pub fn of_process(process: &Process) -> Vec<Point> {
-    process.history.points().map(|point| Point::new(point.time_ns, [&point.figures])).collect()
+    process
+        .history
+        .points()
+        .map(|point| Point::new(point.time_ns, [(&point.figures, point.figures.breakdown)]))
+        .collect()
 }
 
 pub fn of_tree(snapshot: &Snapshot) -> Vec<Point> {
     let times = reading_times(snapshot);
-    let mut members = vec![Vec::new(); times.len()];
-    for Process { info, history, .. } in snapshot.processes.rows() {
-        let index_of = |time_ns| times.partition_point(|&earlier| earlier < time_ns);
-        let running = index_of(info.started_ns)..info.exit.map_or(times.len(), |exit| index_of(exit.time_ns));
-        for index in running {
-            members[index].extend(history.at(times[index]).map(|point| &point.figures));
+    let (members, mut readings) = (Members::all(snapshot), vec![Vec::new(); times.len()]);
+    for &process in members.processes() {
+        for index in process.runs_during(&times) {
+            readings[index].extend(process.history.at(times[index]).map(|point| (process, &point.figures)));
         }
     }
-    times.into_iter().zip(members).map(|(time, members)| Point::new(time, members)).collect()
+    let point = |(time, readings): (u64, Vec<(&Process, &ProcessFigures)>)| {
+        let share = |process, figures: &ProcessFigures| Some(members.share(process, figures.breakdown?, time));
+        Point::new(time, readings.into_iter().map(|(process, figures)| (figures, share(process, figures))))
+    };
+    times.into_iter().zip(readings).map(point).collect()
 }
 
 /// Times at which figures were read, thinned evenly, and the end of the trace.

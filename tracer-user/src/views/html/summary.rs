@@ -60,7 +60,7 @@ impl Summary {
             command: processes.rows().first().map(|root| text(&labels::command(&root.info))).unwrap_or_default(),
             traced: format!("{traced} on {host}, traced for {time} in {mode} mode from {started}"),
             verdict: diagnosis.verdict.clone(),
-            outlook: outlook(snapshot),
+            outlook: outlook(snapshot, diagnosis),
             warnings,
             caveats: diagnosis.caveats.clone(),
             about: about.into_iter().flatten().collect(),
@@ -74,14 +74,14 @@ impl Summary {
     }
 }
 
-fn outlook(snapshot: &Snapshot) -> String {
+fn outlook(snapshot: &Snapshot, diagnosis: &Diagnosis) -> String {
     let tree = Outlook::of_tree(snapshot);
     if tree.total.pss().is_none() {
-        return format!("{} {}", memory::freshness(&tree.total), memory::prospect(&tree));
+        return format!("{} {}", memory::freshness(&tree.total), memory::prospect(&tree, diagnosis));
     }
     let when = if memory::is_past(snapshot) { "At its largest, after" } else { "After" };
     let (time, size) = (duration(tree.total.time_ns), memory::size(&tree.total));
-    format!("{when} {time}, the job held {size}. {}", memory::prospect(&tree))
+    format!("{when} {time}, the job held {size}. {}", memory::prospect(&tree, diagnosis))
 }
 
 #[derive(Serialize)]

@@ -17,6 +17,8 @@ pub struct Tree {
     breakdown: Option<Breakdown<u64>>,
     copied_since_fork: Option<u64>,
     growth_bytes_per_second: Option<f64>,
+    growth_from_ns: Option<u64>,
+    growth_to_ns: Option<u64>,
     limit: Option<Limit>,
     time_left_ns: Option<u64>,
     history: Vec<Moment>,
@@ -33,7 +35,7 @@ struct Moment {
 
 impl Tree {
     pub fn new(snapshot: &Snapshot) -> Self {
-        let Outlook { total, course, growth, time_left } = Outlook::of_tree(snapshot);
+        let Outlook { total, course, growth, growth_during_ns, time_left } = Outlook::of_tree(snapshot);
         let by_pss = |all: Option<survey::Breakdown>| all.map(|all| Breakdown::new(all, |part| part.pss));
         let history = course.iter().map(|then| Moment {
             time_ns: then.time_ns,
@@ -52,6 +54,8 @@ impl Tree {
             breakdown: by_pss(total.breakdown),
             copied_since_fork: total.copied,
             growth_bytes_per_second: growth.map(|growth| growth.bytes_per_second),
+            growth_from_ns: growth.map(|_| growth_during_ns.start),
+            growth_to_ns: growth.map(|_| growth_during_ns.end),
             limit: total.limit.map(|(limit, _)| limit.into()),
             time_left_ns: time_left.map(|left| u64::try_from(left.as_nanos()).unwrap_or(u64::MAX)),
             history: history.collect(),

@@ -45,7 +45,7 @@ pub fn write(
 }
 
 /// Later lines are indented as far as `head` reaches.
-fn wrap(head: &str, text: &str, out: &mut dyn Write) -> io::Result<()> {
+pub fn wrap(head: &str, text: &str, out: &mut dyn Write) -> io::Result<()> {
     let mut line = head.to_owned();
     for word in text.split(' ') {
         if line.len() > head.len() && line.width() + word.width() > WIDTH {

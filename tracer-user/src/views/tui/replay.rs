@@ -7,8 +7,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
-use super::analysis::course::{Members, Moments};
 use crate::snapshot::Snapshot;
+use crate::snapshot::members::{Members, evenly};
 
 /// A job that has exited is taken to have spent no more than this on freeing its memory.
 const TEARDOWN_NS: u64 = 5_000_000_000;
@@ -111,10 +111,10 @@ impl Replay {
 fn before_teardown(whole: &Snapshot) -> Option<u64> {
     let processes = || whole.processes.rows().iter();
     let end_ns = processes().try_fold(0, |last: u64, process| Some(last.max(process.info.exit?.time_ns)))?;
-    let moments = Moments::new(end_ns.saturating_sub(TEARDOWN_NS), end_ns, 50);
+    let moments = evenly(end_ns.saturating_sub(TEARDOWN_NS), end_ns, 50);
     let sizes = Members::all(whole).sizes(&moments);
     let most = sizes.iter().flatten().max()?;
-    let time_ns = moments.0[sizes.iter().rposition(|size| *size >= Some(most - most / 20))?];
+    let time_ns = moments[sizes.iter().rposition(|size| *size >= Some(most - most / 20))?];
     processes().filter_map(|process| Some(process.history.at(time_ns)?.time_ns)).max()
 }
 

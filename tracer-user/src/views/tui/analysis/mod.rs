@@ -12,12 +12,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use calls::{CallTree, Direction};
-use course::{Course, Members, Moments, POINTS};
+use course::{Course, POINTS};
 pub use families::Scope;
 use paths::Paths;
 use ranking::{Ranking, Selection, Weighing};
 use roster::{Arrangement, Roster};
 
+use crate::snapshot::members::{Members, evenly};
 use crate::snapshot::totals::{Outlook, worst_cost};
 use crate::snapshot::{Id, LocationId, Metric, ProcessFigures, ProcessId, SiteFigures, SiteId, Snapshot};
 use crate::views::labels;
@@ -133,7 +134,7 @@ impl Analyst {
         let (scope, members) = (roster.scope, &roster.members);
         let course = self.course.get((edition, members.clone()), || {
             let ids = (scope != Scope::All).then_some(&members[..]);
-            Course::new(Members { snapshot, ids }, &whole, mark.map(|mark| mark.time_ns))
+            Course::new(ids, snapshot, &whole, mark.map(|mark| mark.time_ns))
         });
 
         self.paths.iter_mut().for_each(|paths| paths.forget(&snapshot.stacks, &renamed));
@@ -156,7 +157,7 @@ impl Analyst {
 
 fn summarise(snapshot: &Snapshot, whole: &Snapshot) -> Summary {
     let running = snapshot.processes.rows().iter().filter(|process| process.info.exit.is_none()).count();
-    let moments = if running > 0 { Moments(vec![snapshot.time_ns]) } else { Moments::new(0, snapshot.time_ns, POINTS) };
+    let moments = if running > 0 { vec![snapshot.time_ns] } else { evenly(0, snapshot.time_ns, POINTS) };
     Summary {
         size: Members::all(snapshot).sizes(&moments).into_iter().flatten().max(),
         outlook: Outlook::of_tree(snapshot),

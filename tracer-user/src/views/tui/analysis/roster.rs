@@ -3,10 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::course::{Members, Moments};
 use super::families::{self, Families, Group, Scope, Sibling};
 use super::{Mark, Summary};
-
+use crate::snapshot::members::{Members, evenly};
 use crate::snapshot::{Exit, Process, ProcessId, Reach, Snapshot};
 use crate::views::columns::Column::{self, *};
 use crate::views::format::{UNMEASURED, counted};
@@ -258,8 +257,8 @@ impl Builder<'_> {
             (false, false) => "  ",
         };
         let summed = self.summed(sibling);
-        let moments = Moments::new(self.mark.map_or(0, |mark| mark.time_ns), self.snapshot.time_ns, TREND_POINTS);
-        let members = Members { snapshot: self.snapshot, ids: Some(&sibling.members) };
+        let moments = evenly(self.mark.map_or(0, |mark| mark.time_ns), self.snapshot.time_ns, TREND_POINTS);
+        let members = Members::with_ids(self.snapshot, &sibling.members);
         Row {
             scope,
             group,

@@ -5,7 +5,6 @@ use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 
 use super::parts::{badge, clipped, key, wrap};
-use crate::views::columns::Column;
 use crate::views::format::{bytes, counted, duration, fit};
 use crate::views::tui::look::{BLUE, ORANGE, RED};
 use crate::views::tui::replay::Replay;
@@ -75,9 +74,13 @@ fn tree(state: &State) -> Line<'static> {
     if summary.size.is_some() && !outlook.total.is_whole() {
         line.push_span(format!(" in {} of {}", outlook.total.surveyed, outlook.total.processes));
     }
-    let rate = outlook.growth.map(|growth| Column::Growth.show(growth.bytes_per_second as i128, false, false));
-    let rate = rate.map(|rate| format!("  up {rate}").fg(ORANGE).bold());
-    line.push_span(rate.unwrap_or("  no steady growth".dim()));
+    match memory::rate(outlook) {
+        Some(rate) => {
+            let length = duration(outlook.growth_during_ns.end - outlook.growth_during_ns.start);
+            line.extend([format!("  up {rate}").fg(ORANGE).bold(), format!(" over {length}").into()]);
+        }
+        None => line.push_span("  no steady growth".dim()),
+    }
     if let Some((limit, _)) = outlook.total.limit {
         let name = memory::limit_name(limit.kind);
         line.push_span(match memory::time_left(outlook) {

@@ -11,7 +11,6 @@ use super::plot::{self, Paint};
 use crate::views::columns::Column;
 use crate::views::format::{bytes, duration, signed_bytes};
 use crate::views::memory::{self, KINDS, REST};
-
 use crate::views::tui::analysis::course::{Course, Event, LINES, Sample};
 use crate::views::tui::look::{BLUE, GOLD, GREEN, GREY, MIST, ORANGE, PURPLE, RED, TEAL};
 use crate::views::tui::state::State;
@@ -164,7 +163,7 @@ fn draw_scale(frame: &mut Frame, area: Rect, low: f64, high: f64) {
 /// The events along a rule, with the times at its ends or, if there is a second row, under it.
 fn draw_axis(frame: &mut Frame, area: Rect, state: &State) {
     let course = &state.analysis.course;
-    let (Some(&start_ns), Some(&end_ns)) = (course.moments.0.first(), course.moments.0.last()) else { return };
+    let (Some(&start_ns), Some(&end_ns)) = (course.moments.first(), course.moments.last()) else { return };
     let [scale, chart, legend] = columns(area);
     if chart.is_empty() {
         return;

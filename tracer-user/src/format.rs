@@ -42,6 +42,16 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", count(number))
 }
 
+/// `a, b and 3 more`.
+pub fn listed(items: impl IntoIterator<Item: ToString>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let named = items.by_ref().take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
 fn scaled(number: u64, step: f64, units: [&str; 7]) -> String {
     let (mut value, mut unit) = (number as f64, 0);
     while value >= 999.5 {

@@ -1,6 +1,6 @@
 //! alloctop shows why a running job's memory grows.
 //!
-//! Data flows one way: `capture` → `stacks` → `ledger` → [`snapshot`] → [`diagnosis`], views and recordings.
+//! Data flows one way: `capture` → `stacks` → `ledger` → [`snapshot`] → [`diagnosis`] → [`merge`], views and recordings.
 
 pub mod arch;
 pub mod capture;
@@ -12,6 +12,7 @@ pub mod format;
 pub mod launch;
 pub mod ledger;
 pub mod listen;
+pub mod merge;
 pub mod offline;
 pub mod output;
 pub mod recording;

@@ -1,6 +1,7 @@
 //! Output files that are safe to write as root, and that replace an older file only once they are whole.
 
 mod place;
+mod spool;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -9,6 +10,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use place::{Destination, Place, Staged};
+pub use spool::Spool;
 
 use crate::error::problem;
 

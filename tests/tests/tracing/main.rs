@@ -8,6 +8,7 @@ mod membership;
 mod mishaps;
 mod modes;
 mod python;
+mod ranks;
 mod refusals;
 mod stacks;
 mod targets;

@@ -21,8 +21,9 @@ use super::news::{Birth, Change, News, PythonText};
 use super::pacing::{Pace, Pacing};
 use super::probing::{Probing, SharedProbes};
 use super::steering::Modes;
-use super::{Settings, interpreter, inventory, is_empty, now_ns, target};
+use super::{Settings, environment, interpreter, inventory, is_empty, now_ns, target};
 use crate::snapshot::Mode;
+use crate::snapshot::rank::RankVariables;
 
 pub struct Follower {
     ring: RingBuf<MapData>,
@@ -54,6 +55,7 @@ pub(super) struct Followed {
     pub is_chosen: bool,
     pub image: u32,
     command: String,
+    rank_variables: RankVariables,
     pub python: Option<MappedCode>,
     pub inventory: Inventory,
     pub probing: Probing,
@@ -189,6 +191,7 @@ impl Follower {
                 is_chosen,
                 image: life.image,
                 command: parent.command.clone(),
+                rank_variables: parent.rank_variables,
                 python: parent.python.clone(),
                 inventory: parent.inventory.clone(),
                 probing: parent.probing.inherited(life.pid, life.time_ns),
@@ -200,6 +203,7 @@ impl Follower {
                 is_chosen,
                 image: life.image,
                 command: target::command(life.pid).unwrap_or_else(|| name.clone()),
+                rank_variables: environment::rank_variables(life.pid),
                 python: None,
                 inventory: Inventory::default(),
                 probing: Probing::adopted(life.pid),
@@ -215,6 +219,7 @@ impl Follower {
             joined: !forked && self.has_begun && self.membership.is_some(),
             name,
             command,
+            rank_variables: process.rank_variables,
             heap_top,
             allocators: process.inventory.names(),
         };
@@ -265,6 +270,7 @@ impl Follower {
         let process = self.processes.get_mut(&life.process)?;
         let old_image = std::mem::replace(&mut process.image, life.image);
         process.command = target::command(process.pid).unwrap_or_else(|| name_of(life));
+        process.rank_variables = environment::rank_variables(process.pid);
         process.inventory = Inventory::default();
         if process.python.take().is_some() {
             self.kernel.set_python(old_image, None);
@@ -275,8 +281,12 @@ impl Follower {
         if target::gained_privileges(process.pid) {
             self.kernel.prober.close(process.probing.take_links());
         }
-        let change =
-            Change::Executed { name: name_of(life), command: process.command.clone(), heap_top: life.heap_top };
+        let change = Change::Executed {
+            name: name_of(life),
+            command: process.command.clone(),
+            rank_variables: process.rank_variables,
+            heap_top: life.heap_top,
+        };
         self.tell(life.process, life.time_ns, change);
         Some(())
     }

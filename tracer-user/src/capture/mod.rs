@@ -4,6 +4,7 @@ pub mod allocator;
 mod audit;
 pub mod binary;
 mod crowd;
+mod environment;
 mod fault_windows;
 pub mod files;
 pub mod floor;

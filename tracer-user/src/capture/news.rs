@@ -3,6 +3,7 @@
 use alloctop_ebpf::event::Losses;
 
 use super::files::MappedCode;
+use crate::snapshot::rank::RankVariables;
 
 pub enum News {
     /// Known before any event of that process.
@@ -38,6 +39,7 @@ pub struct Birth {
     pub joined: bool,
     pub name: String,
     pub command: String,
+    pub rank_variables: RankVariables,
     pub heap_top: u64,
     /// Those that it inherits.
     pub allocators: Vec<&'static str>,
@@ -48,6 +50,7 @@ pub enum Change {
     Executed {
         name: String,
         command: String,
+        rank_variables: RankVariables,
         heap_top: u64,
     },
     Mapped(MappedCode),

@@ -25,6 +25,7 @@ mod words;
 use std::cmp::Reverse;
 
 pub use finding::{Cause, Diagnosis, Finding, Related, Severity};
+pub use lines::name as place_name;
 use subject::Case;
 use trend::Trend;
 

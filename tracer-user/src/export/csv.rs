@@ -2,16 +2,22 @@
 
 use std::io::{self, Write};
 
-use crate::snapshot::stretch::fields::Figures;
+use crate::snapshot::rank::{Rank, RankVariables};
+use crate::snapshot::stretch::fields::{Field, Figures};
 use crate::snapshot::{ProcessFigures, Snapshot, Update};
 use crate::views::format::{fit, safe};
 
 /// The command is in every row, and may be megabytes long.
 const WIDEST_COMMAND: usize = 200;
+/// No column ever moves, so the host and the ranks follow the figures that are older than they are.
+const OLDER_FIGURES: usize = 64;
 
 pub fn write_header(out: &mut dyn Write) -> io::Result<()> {
     write!(out, "time_s,unix_time_s,pid,ppid,name,command")?;
-    ProcessFigures::fields().iter().try_for_each(|field| write!(out, ",{}", field.name))?;
+    let (older, newer) = ProcessFigures::fields().split_at(OLDER_FIGURES);
+    older.iter().try_for_each(|field| write!(out, ",{}", field.name))?;
+    write!(out, ",host,rank,local_rank,slurm_procid")?;
+    newer.iter().try_for_each(|field| write!(out, ",{}", field.name))?;
     writeln!(out)
 }
 
@@ -29,22 +35,31 @@ pub fn write_rows(
         format!("{}.{:03}", ms / 1000, ms % 1000)
     };
     let times = format!("{},{}", seconds(start_ns), seconds(snapshot.trace.started_unix_ns));
+    let ((older, newer), host) = (ProcessFigures::fields().split_at(OLDER_FIGURES), cell(&snapshot.trace.host));
     for (id, figures) in &update.process_figures {
         let info = &snapshot.processes[*id].info;
         if !pids.is_empty() && !pids.contains(&info.pid) {
             continue;
         }
         write!(out, "{times},{},{},{},{}", info.pid, info.ppid, cell(&info.name), cell(&info.command))?;
-        for field in ProcessFigures::fields() {
-            match field.get(figures) {
-                Some(value) if field.signed => write!(out, ",{}", value.cast_signed())?,
-                Some(value) => write!(out, ",{value}")?,
-                None => write!(out, ",")?,
-            }
+        write_figures(older, figures, out)?;
+        write!(out, ",{host}")?;
+        let RankVariables { local_rank, slurm_procid, .. } = info.rank_variables;
+        for number in [snapshot.rank(info).and_then(Rank::global), local_rank, slurm_procid] {
+            write!(out, ",{}", number.map(|number| number.to_string()).unwrap_or_default())?;
         }
+        write_figures(newer, figures, out)?;
         writeln!(out)?;
     }
     Ok(())
+}
+
+fn write_figures(fields: &[Field<ProcessFigures>], figures: &ProcessFigures, out: &mut dyn Write) -> io::Result<()> {
+    fields.iter().try_for_each(|field| match field.get(figures) {
+        Some(value) if field.signed => write!(out, ",{}", value.cast_signed()),
+        Some(value) => write!(out, ",{value}"),
+        None => write!(out, ","),
+    })
 }
 
 /// Quotes do not stop a spreadsheet from running a formula; a leading apostrophe does.

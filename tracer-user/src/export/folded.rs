@@ -2,11 +2,17 @@
 
 use std::io::{self, Write};
 
-use super::{Profile, frame_label, process_label};
+use super::{Profile, frame_label};
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    write_node(profile, None, out)
+}
+
+/// `node` names the recording if there are several, and is then the outermost frame.
+pub fn write_node(profile: &Profile, node: Option<&str>, out: &mut dyn Write) -> io::Result<()> {
+    let root = node.map(|node| field(node.into()) + ";").unwrap_or_default();
     for place in profile.weighty_places() {
-        let mut line = field(process_label(profile.process(&place.site)));
+        let mut line = root.clone() + &field(profile.process_label(&place.site));
         for frame in profile.frames(&place.site).iter().rev() {
             line.push(';');
             line += &field(frame_label(frame));

@@ -6,11 +6,8 @@ pub mod perf;
 pub mod pprof;
 pub mod speedscope;
 
-use std::hash::Hash;
-
-use foldhash::HashMap;
-
 use crate::snapshot::query::{Grouping, Merger, Place};
+pub use crate::snapshot::short_path;
 use crate::snapshot::{Folding, FrameKind, Metric, ProcessInfo, ShownFrame, Site, SiteFigures, Snapshot};
 use crate::views::format::safe;
 use crate::views::labels;
@@ -82,6 +79,12 @@ impl<'a> Profile<'a> {
     fn process(&self, site: &Site) -> &'a ProcessInfo {
         &self.snapshot.processes[site.process].info
     }
+
+    fn process_label(&self, site: &Site) -> String {
+        let process = self.process(site);
+        let rank = self.snapshot.rank(process).map(|rank| format!(", {rank}")).unwrap_or_default();
+        format!("pid {} ({}{rank})", process.pid, safe(&process.name))
+    }
 }
 
 /// The metric with its unit, as an identifier.
@@ -108,40 +111,7 @@ fn frame_label(frame: &ShownFrame) -> String {
     safe(&label).into()
 }
 
-/// The part of a source path that is the same wherever the code is installed.
-pub fn short_path(path: &str) -> &str {
-    match path.rsplit_once("-packages/") {
-        Some((_, inside)) => inside,
-        None => path.rsplit('/').next().unwrap_or(path),
-    }
-}
-
 /// What follows a title if the weights under it are estimates.
 fn estimate_mark(estimated: bool) -> &'static str {
     if estimated { " (estimated)" } else { "" }
-}
-
-fn process_label(process: &ProcessInfo) -> String {
-    format!("pid {} ({})", process.pid, safe(&process.name))
-}
-
-/// Numbers things from 0 in the order of their first use.
-struct Numbered<T> {
-    numbers: HashMap<T, usize>,
-    items: Vec<T>,
-}
-
-impl<T> Default for Numbered<T> {
-    fn default() -> Self {
-        Self { numbers: HashMap::default(), items: Vec::new() }
-    }
-}
-
-impl<T: Clone + Eq + Hash> Numbered<T> {
-    fn number(&mut self, item: T) -> usize {
-        *self.numbers.entry(item).or_insert_with_key(|item| {
-            self.items.push(item.clone());
-            self.items.len() - 1
-        })
-    }
 }

@@ -6,9 +6,10 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::{Numbered, Profile, metric_name};
+use super::{Profile, metric_name};
 use crate::snapshot::query::Place;
-use crate::snapshot::{Metric, Module, ProcessInfo, ShownFrame};
+use crate::snapshot::rank::Rank;
+use crate::snapshot::{Metric, Module, Numbered, ProcessInfo, ShownFrame};
 use crate::views::format::safe;
 use crate::views::labels;
 
@@ -117,103 +118,150 @@ const HEAP: [Column; 4] = [
 ];
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    compress(&build(profile, |_| true), out)
+    let mut writer = Writer::new(profile.metric);
+    writer.add(profile, out)?;
+    writer.finish(&profile.warnings(), out)
 }
 
 /// Like a Go program's own: of the processes that still run, and stamped with this moment and no duration.
 pub fn write_present(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let whole = build(profile, |process| process.exit.is_none());
-    compress(&Proto { time_ns: whole.time_ns.saturating_add(whole.duration_ns), duration_ns: 0, ..whole }, out)
+    let mut writer = Writer::new(profile.metric);
+    writer.add_of(profile, |process| process.exit.is_none(), out)?;
+    writer.span = writer.span.map(|(_, end)| (end, end));
+    writer.finish(&profile.warnings(), out)
 }
 
-fn build(profile: &Profile, wanted: fn(&ProcessInfo) -> bool) -> Proto {
-    let own: [Column; 1] = [(metric_name(profile.metric), "bytes", Place::weight)];
-    let heap = |default| (&HEAP[..], default, profile.places(|site, _| site.counts_as_allocation()));
-    let (columns, default, mut places) = match profile.metric {
-        Metric::Count => heap(0),
-        Metric::Allocated => heap(1),
-        Metric::Live => heap(3),
-        Metric::Peak | Metric::HeapGrowth | Metric::Faults | Metric::Cow => (&own[..], 0, profile.weighty_places()),
-    };
-    places.retain(|place| wanted(profile.process(&place.site)));
-    let mut tables = Tables::default();
-    tables.string("");
-    // pprof takes the first mapping for the program. It also gets the frames that have no module.
-    let program = places.first().map(|place| &*profile.process(&place.site).name).filter(|name| !name.is_empty());
-    tables.modules.number((program.unwrap_or("[unknown]"), &[]));
-    let mut proto = Proto {
-        sample_types: columns.iter().map(|(name, unit, _)| tables.value_type(name, unit)).collect(),
-        default_sample_type: tables.string(columns[default].0),
-        period_type: Some(tables.value_type("space", "bytes")),
-        time_ns: signed(profile.snapshot.trace.started_unix_ns),
-        duration_ns: signed(profile.snapshot.time_ns),
-        comments: profile.warnings().iter().map(|warning| tables.string(warning)).collect(),
-        samples: places.iter().map(|place| tables.sample(profile, place, columns)).collect(),
-        ..Proto::default()
-    };
-    tables.fill(&mut proto);
-    proto
+/// Writes each profile's samples at once, and what they refer to at the end. Messages that follow each other are one.
+pub struct Writer {
+    metric: Metric,
+    gzip: GzEncoder<Vec<u8>>,
+    tables: Tables,
+    /// The earliest start and the latest end, in Unix time.
+    span: Option<(u64, u64)>,
 }
 
-fn compress(proto: &Proto, out: &mut dyn Write) -> io::Result<()> {
-    let mut gzip = GzEncoder::new(out, Compression::default());
-    gzip.write_all(&proto.encode_to_vec())?;
-    gzip.finish().map(drop)
+impl Writer {
+    pub fn new(metric: Metric) -> Self {
+        let mut tables = Tables::default();
+        tables.string("");
+        Self { metric, gzip: GzEncoder::new(Vec::new(), Compression::default()), tables, span: None }
+    }
+
+    /// The sample types, and the index of the default one.
+    fn columns(&self) -> (Vec<Column>, usize) {
+        match self.metric {
+            Metric::Count => (HEAP.into(), 0),
+            Metric::Allocated => (HEAP.into(), 1),
+            Metric::Live => (HEAP.into(), 3),
+            Metric::Peak | Metric::HeapGrowth | Metric::Faults | Metric::Cow => {
+                (vec![(metric_name(self.metric), "bytes", Place::weight)], 0)
+            }
+        }
+    }
+
+    pub fn add(&mut self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+        self.add_of(profile, |_| true, out)
+    }
+
+    fn add_of(&mut self, profile: &Profile, wanted: fn(&ProcessInfo) -> bool, out: &mut dyn Write) -> io::Result<()> {
+        let (columns, _) = self.columns();
+        let mut places = match columns.len() {
+            1 => profile.weighty_places(),
+            _ => profile.places(|site, _| site.counts_as_allocation()),
+        };
+        places.retain(|place| wanted(profile.process(&place.site)));
+        // pprof takes the first mapping for the program. It also gets the frames that have no module.
+        if let Some(first) = places.first().filter(|_| self.tables.modules.is_empty()) {
+            let program = Some(&*profile.process(&first.site).name).filter(|name| !name.is_empty());
+            self.tables.modules.insert(Module { path: program.unwrap_or("[unknown]").into(), ..Module::default() });
+        }
+        let start = profile.snapshot.trace.started_unix_ns;
+        let own = (start, start.saturating_add(profile.snapshot.time_ns));
+        self.span = Some(self.span.map_or(own, |span| (span.0.min(own.0), span.1.max(own.1))));
+        let samples = places.iter().map(|place| self.tables.sample(profile, place, &columns)).collect();
+        self.gzip.write_all(&Proto { samples, ..Proto::default() }.encode_to_vec())?;
+        out.write_all(&std::mem::take(self.gzip.get_mut()))
+    }
+
+    pub fn finish(mut self, comments: &[String], out: &mut dyn Write) -> io::Result<()> {
+        let ((columns, default), (start, end)) = (self.columns(), self.span.unwrap_or_default());
+        let tables = &mut self.tables;
+        let mut proto = Proto {
+            sample_types: columns.iter().map(|(name, unit, _)| tables.value_type(name, unit)).collect(),
+            default_sample_type: tables.string(columns[default].0),
+            period_type: Some(tables.value_type("space", "bytes")),
+            time_ns: signed(start),
+            duration_ns: signed(end - start),
+            comments: comments.iter().map(|comment| tables.string(comment)).collect(),
+            ..Proto::default()
+        };
+        self.tables.fill(&mut proto);
+        self.gzip.write_all(&proto.encode_to_vec())?;
+        out.write_all(&self.gzip.finish()?)
+    }
 }
 
 /// Ids are one more than the numbers here, since 0 means none.
 #[derive(Default)]
-struct Tables<'a> {
+struct Tables {
     strings: Numbered<String>,
-    modules: Numbered<(&'a str, &'a [u8])>,
+    modules: Numbered<Module>,
     /// Name and file.
     functions: Numbered<(u64, u64)>,
     /// Mapping, function and line.
     locations: Numbered<(u64, u64, u32)>,
 }
 
-impl<'a> Tables<'a> {
+impl Tables {
     fn string(&mut self, text: &str) -> u64 {
-        self.strings.number(safe(text).into()) as u64
+        let text = safe(text);
+        self.strings.get_index_of(&*text).unwrap_or_else(|| self.strings.insert_full(text.into()).0) as u64
     }
 
     fn value_type(&mut self, name: &str, unit: &str) -> ValueType {
         ValueType { name: self.string(name), unit: self.string(unit) }
     }
 
-    fn sample(&mut self, profile: &Profile<'a>, place: &Place, columns: &[Column]) -> Sample {
-        let process = profile.process(&place.site);
-        let labels =
-            [("pid", &*process.pid.to_string()), ("process", &process.name), ("kind", labels::kind(place.site.kind))]
-                .map(|(key, text)| Label { key: self.string(key), text: self.string(text) });
+    fn sample(&mut self, profile: &Profile, place: &Place, columns: &[Column]) -> Sample {
+        let (snapshot, process) = (profile.snapshot, profile.process(&place.site));
+        let texts =
+            [("process", &*process.name), ("kind", labels::kind(place.site.kind)), ("host", &snapshot.trace.host)];
+        let numbers = [
+            ("pid", Some(process.pid)),
+            ("rank", snapshot.rank(process).and_then(Rank::global)),
+            ("local_rank", process.rank_variables.local_rank),
+        ];
+        let numbers = numbers.into_iter().filter_map(|(key, number)| Some((key, number?.to_string())));
+        let labels = numbers.chain(texts.map(|(key, text)| (key, text.to_owned())));
         Sample {
+            labels: labels.map(|(key, text)| Label { key: self.string(key), text: self.string(&text) }).collect(),
             locations: profile.frames(&place.site).iter().map(|frame| self.location(frame)).collect(),
             values: columns.iter().map(|(_, _, value)| signed(value(place, profile.metric))).collect(),
-            labels: labels.into(),
         }
     }
 
-    fn location(&mut self, frame: &ShownFrame<'a>) -> u64 {
-        let mapping = |Module { path, build_id, .. }: &'a Module| self.modules.number((path, build_id)) as u64 + 1;
-        let mapping = frame.module.map_or(1, mapping);
+    fn location(&mut self, frame: &ShownFrame) -> u64 {
+        let number =
+            |it: &Module| self.modules.get_index_of(it).unwrap_or_else(|| self.modules.insert_full(it.clone()).0);
+        let mapping = frame.module.map_or(0, number) as u64 + 1;
         let function = (self.string(&frame.function), self.string(frame.file.unwrap_or("")));
-        let function = self.functions.number(function) as u64 + 1;
-        self.locations.number((mapping, function, frame.line.unwrap_or(0))) as u64 + 1
+        let function = self.functions.insert_full(function).0 as u64 + 1;
+        self.locations.insert_full((mapping, function, frame.line.unwrap_or(0))).0 as u64 + 1
     }
 
     fn fill(mut self, proto: &mut Proto) {
-        for (id, (path, build_id)) in (1..).zip(std::mem::take(&mut self.modules.items)) {
+        for (id, Module { path, build_id, .. }) in (1..).zip(std::mem::take(&mut self.modules)) {
             let build_id: String = build_id.iter().map(|byte| format!("{byte:02x}")).collect();
-            let (file, build_id) = (self.string(path), self.string(&build_id));
+            let (file, build_id) = (self.string(&path), self.string(&build_id));
             proto.mappings.push(Mapping { id, file, build_id, has_functions: true });
         }
-        for (id, (name, file)) in (1..).zip(self.functions.items) {
+        for (id, (name, file)) in (1..).zip(self.functions) {
             proto.functions.push(Function { id, name, file });
         }
-        for (id, (mapping, function, line)) in (1..).zip(self.locations.items) {
+        for (id, (mapping, function, line)) in (1..).zip(self.locations) {
             proto.locations.push(Location { id, mapping, line: Some(Line { function, line }) });
         }
-        proto.strings = self.strings.items;
+        proto.strings = self.strings.into_iter().collect();
     }
 }
 

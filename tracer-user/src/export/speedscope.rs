@@ -1,38 +1,22 @@
 //! speedscope's JSON, with one sampled profile for each process.
 
-use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use serde::Serialize;
+use serde_json::json;
 
-use super::{Numbered, Profile, estimate_mark, frame_label, metric_name, process_label};
-use crate::snapshot::Metric;
+use super::{Profile, estimate_mark, frame_label, metric_name};
+use crate::format::safe;
 use crate::snapshot::query::Place;
-use crate::views::format::safe;
+use crate::snapshot::{Metric, Numbered};
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct File<'a> {
-    #[serde(rename = "$schema")]
-    schema: &'static str,
-    name: String,
-    exporter: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    active_profile_index: Option<usize>,
-    profiles: Vec<Sampled>,
-    shared: Shared<'a>,
-}
+const OPENING: &str = r#"{"$schema":"https://www.speedscope.app/file-format-schema.json","profiles":["#;
 
-#[derive(Serialize)]
-struct Shared<'a> {
-    frames: Vec<Frame<'a>>,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
-struct Frame<'a> {
+#[derive(PartialEq, Eq, Hash, Serialize)]
+struct Frame {
     name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    file: Option<&'a str>,
+    file: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     line: Option<u32>,
 }
@@ -50,40 +34,66 @@ struct Sampled {
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let mut frames = Numbered::default();
-    let places = profile.weighty_places();
-    let by_process = places.chunk_by(|a, b| a.site.process == b.site.process);
-    let profiles: Vec<_> = by_process.map(|places| sampled(profile, places, &mut frames)).collect();
-    let file = File {
-        schema: "https://www.speedscope.app/file-format-schema.json",
-        name: format!("{} on {}", metric_name(profile.metric), safe(&profile.snapshot.trace.host)),
-        exporter: concat!("alloctop@", env!("CARGO_PKG_VERSION")),
-        active_profile_index: (0..profiles.len()).min_by_key(|&index| Reverse(profiles[index].end_value)),
-        profiles,
-        shared: Shared { frames: frames.items },
-    };
-    serde_json::to_writer(&mut *out, &file)?;
-    writeln!(out)
+    let mut writer = Writer::default();
+    writer.add(profile, None, out)?;
+    writer.finish(profile.metric, &safe(&profile.snapshot.trace.host), out)
 }
 
-fn sampled<'a>(profile: &Profile<'a>, places: &[Place], frames: &mut Numbered<Frame<'a>>) -> Sampled {
-    let stack = |place: &Place| {
-        let shown = profile.frames(&place.site).into_iter().rev();
-        let described = shown.map(|frame| Frame {
-            name: frame_label(&frame),
-            file: frame.file.or(frame.module.map(|module| &*module.path)),
-            line: frame.line,
-        });
-        described.map(|frame| frames.number(frame)).collect()
-    };
-    let weights: Vec<u64> = places.iter().map(|place| place.weight(profile.metric)).collect();
-    Sampled {
-        name: process_label(profile.process(&places[0].site))
-            + estimate_mark(places.iter().any(|place| !place.figures.exact)),
-        unit: if profile.metric == Metric::Count { "none" } else { "bytes" },
-        start_value: 0,
-        end_value: weights.iter().fold(0, |sum, &weight| weight.saturating_add(sum)),
-        samples: places.iter().map(stack).collect(),
-        weights,
+/// Writes each profile at once, and the frames that they share at the end.
+#[derive(Default)]
+pub struct Writer {
+    frames: Numbered<Frame>,
+    profiles: usize,
+    /// Its weight and its index.
+    heaviest: (u64, usize),
+}
+
+impl Writer {
+    /// `node` names the recording, if there are several.
+    pub fn add(&mut self, profile: &Profile, node: Option<&str>, out: &mut dyn Write) -> io::Result<()> {
+        for places in profile.weighty_places().chunk_by(|a, b| a.site.process == b.site.process) {
+            let sampled = self.sampled(profile, node, places);
+            out.write_all(if self.profiles == 0 { OPENING } else { "," }.as_bytes())?;
+            serde_json::to_writer(&mut *out, &sampled)?;
+            if sampled.end_value > self.heaviest.0 {
+                self.heaviest = (sampled.end_value, self.profiles);
+            }
+            self.profiles += 1;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, metric: Metric, hosts: &str, out: &mut dyn Write) -> io::Result<()> {
+        match self.profiles {
+            0 => write!(out, "{OPENING}]")?,
+            _ => write!(out, r#"],"activeProfileIndex":{}"#, self.heaviest.1)?,
+        }
+        let name = json!(format!("{} on {hosts}", metric_name(metric)));
+        write!(out, r#","name":{name},"exporter":"alloctop@{}","shared":{{"frames":"#, env!("CARGO_PKG_VERSION"))?;
+        serde_json::to_writer(&mut *out, &self.frames.iter().collect::<Vec<_>>())?;
+        writeln!(out, "}}}}")
+    }
+
+    fn sampled(&mut self, profile: &Profile, node: Option<&str>, places: &[Place]) -> Sampled {
+        let stack = |place: &Place| {
+            let shown = profile.frames(&place.site).into_iter().rev();
+            let described = shown.map(|frame| Frame {
+                name: frame_label(&frame),
+                file: frame.file.or(frame.module.map(|module| &*module.path)).map(String::from),
+                line: frame.line,
+            });
+            described.map(|frame| self.frames.insert_full(frame).0).collect()
+        };
+        let weights: Vec<u64> = places.iter().map(|place| place.weight(profile.metric)).collect();
+        let node = node.map(|node| format!("{node}: ")).unwrap_or_default();
+        let mark = estimate_mark(places.iter().any(|place| !place.figures.exact));
+        Sampled {
+            name: format!("{node}{}{mark}", profile.process_label(&places[0].site)),
+            unit: if profile.metric == Metric::Count { "none" } else { "bytes" },
+            start_value: 0,
+            end_value: weights.iter().fold(0, |sum, &weight| weight.saturating_add(sum)),
+            samples: places.iter().map(stack).collect(),
+            weights,
+        }
     }
 }

@@ -14,19 +14,19 @@ use crate::views::tui::Look;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Print the report of a recording
+    /// Print the report of a recording, or of many nodes together
     Report(Report),
     /// Browse a recording in the TUI
     View(View),
     /// Compare two recordings, stack by stack
     Diff(Diff),
-    /// Convert a recording for perf, pprof, flame graphs or a spreadsheet
+    /// Convert recordings for perf, pprof, flame graphs or a spreadsheet
     Export(Export),
 }
 
 #[derive(Debug, Args)]
 pub struct Report {
-    /// A recording made with `alloctop -o` (- for stdin)
+    /// A recording made with `alloctop -o` (- for stdin), or those of many nodes of one job
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// The report's format
@@ -80,7 +80,7 @@ pub struct Reporting {
 
 #[derive(Debug, Args)]
 pub struct Export {
-    /// A recording made with `alloctop -o` (- for stdin)
+    /// A recording made with `alloctop -o` (- for stdin), or those of many nodes of one job
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// The format to write
@@ -89,7 +89,7 @@ pub struct Export {
     /// What stacks are weighed by
     #[arg(long, value_enum, default_value_t)]
     pub metric: Metric,
-    /// Only these processes
+    /// Only these processes, on whatever host
     #[arg(short, long = "pid", value_delimiter = ',', value_name = "PID")]
     pub pids: Vec<u32>,
     /// Where to write it (- for stdout)

@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
-use crate::export::{metric_name, short_path};
+use crate::export::metric_name;
 use crate::snapshot::query::Grouping;
-use crate::snapshot::{FrameKind, Metric, Module, Origin, ShownFrame, ShownStack, Site, Snapshot};
+use crate::snapshot::{FrameKind, Metric, Origin, ShownFrame, ShownStack, Site, Snapshot};
 use crate::views::format::{bytes, count, counted, duration, fit, marked, safe};
 use crate::views::text::{WIDEST_NAME, write_frames};
 use crate::views::{ReportOptions, labels};
@@ -181,10 +181,8 @@ fn compared<'s, 'a>(stack: &'s ShownStack<'a>, grouping: Grouping) -> &'s [Shown
 fn digest(stack: &ShownStack, grouping: Grouping, ignore_lines: bool) -> u64 {
     let mut hasher = foldhash::quality::FixedState::with_seed(0).build_hasher();
     for frame in compared(stack, grouping) {
-        // Code outside any module is named by its address, which is new in every run.
-        let function = if frame.function.starts_with("[unknown]+") { "" } else { &frame.function };
-        let (file, line) = (frame.file.map(short_path), frame.line.filter(|_| !ignore_lines));
-        (frame.kind, function, file, line, frame.module.map(Module::name)).hash(&mut hasher);
+        let (kind, function, file, line, module) = frame.likeness();
+        (kind, function, file, line.filter(|_| !ignore_lines), module).hash(&mut hasher);
     }
     hasher.finish()
 }

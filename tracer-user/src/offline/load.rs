@@ -1,19 +1,15 @@
 //! Folds a recording, or a stretch of it, into a snapshot.
 
-use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-use crate::recording::{Fault, Reader};
+use super::input::{Input, Progress, name_of};
+use crate::recording::Reader;
+use crate::snapshot::sieve::Sieve;
 use crate::snapshot::stretch::{Cutter, Stretch};
 use crate::snapshot::{Notice, Snapshot, Update};
-
-/// A shorter read shows no progress bar.
-const QUIET: Duration = Duration::from_millis(300);
 
 pub struct Loaded {
     pub snapshot: Snapshot,
@@ -28,24 +24,29 @@ pub type Observer<'a> = &'a mut dyn FnMut(&Snapshot, &Update, u64) -> io::Result
 
 /// `-` is stdin. A long read shows its progress if stderr is a terminal.
 pub fn load(path: &Path, stretch: Stretch, observe: Observer) -> Result<Loaded> {
-    if path == Path::new("-") {
-        return read(io::stdin().lock(), "stdin", stretch, observe);
-    }
-    let name = path.display().to_string();
-    let file = File::open(path).map_err(|error| Fault::Io(error).explain(&name, None))?;
-    let style = ProgressStyle::with_template("reading {wide_bar} {percent}%, {eta} left")?;
-    let bar = ProgressBar::with_draw_target(Some(file.metadata()?.len()), ProgressDrawTarget::hidden());
-    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-    let mut shown_from = Some(Instant::now() + QUIET);
-    read(BufReader::new(bar.wrap_read(file)), &name, stretch, &mut |snapshot, update, start_ns| {
-        if shown_from.take_if(|from| *from <= Instant::now()).is_some() {
-            bar.set_draw_target(ProgressDrawTarget::stderr());
-        }
+    let name = name_of(path);
+    let file = match Input::open(path)? {
+        Input::Stream(stream) => return read(BufReader::new(stream), &name, stretch, observe),
+        Input::File(file) => file,
+    };
+    let mut progress = Progress::new("reading", file.metadata()?.len())?;
+    read(BufReader::new(progress.bar.wrap_read(file)), &name, stretch, &mut |snapshot, update, start_ns| {
+        progress.advance(0);
         observe(snapshot, update, start_ns)
     })
 }
 
 pub fn read(input: impl Read, name: &str, stretch: Stretch, observe: Observer) -> Result<Loaded> {
+    read_part(input, name, Sieve::default(), stretch, observe)
+}
+
+pub(super) fn read_part(
+    input: impl Read,
+    name: &str,
+    mut sieve: Sieve,
+    stretch: Stretch,
+    observe: Observer,
+) -> Result<Loaded> {
     let mut reader = Reader::new(input).map_err(|fault| fault.explain(name, None))?;
     let mut cutter = (stretch != Stretch::default()).then(|| Cutter::new(stretch));
     let mut snapshot = Snapshot::default();
@@ -57,10 +58,11 @@ pub fn read(input: impl Read, name: &str, stretch: Stretch, observe: Observer) -
     };
     let mut shortfall = None;
     while !cutter.as_ref().is_some_and(Cutter::is_done) {
-        let Some(step) = reader.step().map_err(|fault| fault.explain(name, reader.time_ns()))? else {
+        let Some(mut step) = reader.step().map_err(|fault| fault.explain(name, reader.time_ns()))? else {
             shortfall = reader.shortfall();
             break;
         };
+        sieve.sift(&mut step.update);
         match &mut cutter {
             Some(cutter) => {
                 let updates = cutter.take(&step.update, step.sites_current);

@@ -7,6 +7,7 @@ use super::limits::{self, Allowance};
 use super::wire::{In, known, section};
 use super::{Fault, Step, inspections};
 use crate::snapshot::inspection::Inspection;
+use crate::snapshot::rank::RankVariables;
 use crate::snapshot::{
     Ending, Exit, Frame, Id, Location, LocationId, Mapping, Module, Notice, Point, Process, ProcessFigures, ProcessId,
     ProcessInfo, Reach, Site, SiteFigures, SiteId, StackId, StackNode, TraceInfo,
@@ -194,6 +195,7 @@ impl Decoder {
             started_ns: row.number()?,
             exit: row.flag()?.then(|| read_exit(&mut row)).transpose()?,
             allocators: read_allocators(&mut row)?,
+            rank_variables: read_rank_variables(&mut row)?,
         };
         Ok((id, info))
     }
@@ -256,7 +258,20 @@ fn read_reach(input: &mut In) -> Result<Reach, Fault> {
 /// The first recordings end the record before them.
 fn read_allocators(row: &mut In) -> Result<Vec<String>, Fault> {
     let count: usize = if row.is_empty() { 0 } else { row.number()? };
-    (0..count.min(limits::ALLOCATORS)).map(|_| Ok(row.text(limits::ALLOCATOR_NAME_BYTES)?.into())).collect()
+    let mut names = Vec::new();
+    for index in 0..count {
+        let name = row.text(limits::ALLOCATOR_NAME_BYTES)?;
+        names.extend((index < limits::ALLOCATORS).then(|| name.into()));
+    }
+    Ok(names)
+}
+
+/// Earlier recordings end the record before them.
+fn read_rank_variables(row: &mut In) -> Result<RankVariables, Fault> {
+    if row.is_empty() {
+        return Ok(RankVariables::default());
+    }
+    Ok(RankVariables { rank: row.optional()?, local_rank: row.optional()?, slurm_procid: row.optional()? })
 }
 
 fn read_exit(input: &mut In) -> Result<Exit, Fault> {

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::deltas::Deltas;
 use super::limits;
 use super::wire::{Coded, Out, section};
+use crate::snapshot::rank::RankVariables;
 use crate::snapshot::{
     Ending, Frame, Id, Location, LocationId, Mapping, Module, ProcessFigures, ProcessId, ProcessInfo, Reach, Site,
     SiteFigures, SiteId, StackNode, TraceInfo, Update,
@@ -152,7 +153,8 @@ fn write_module(out: &mut Out, Module { path, build_id, interpreter }: &Module) 
 }
 
 fn write_process(out: &mut Out, (id, info): &(ProcessId, ProcessInfo)) {
-    let ProcessInfo { pid, ppid, parent, name, command, started_ns, exit, allocators } = info;
+    let ProcessInfo { pid, ppid, parent, name, command, started_ns, exit, allocators, rank_variables } = info;
+    let RankVariables { rank, local_rank, slurm_procid } = *rank_variables;
     out.record(|out| {
         out.number(id.0);
         out.number(*pid);
@@ -169,6 +171,7 @@ fn write_process(out: &mut Out, (id, info): &(ProcessId, ProcessInfo)) {
         }
         out.number(allocators.len() as u64);
         allocators.iter().for_each(|name| out.text(name));
+        [rank, local_rank, slurm_procid].into_iter().for_each(|number| out.optional(number));
     });
 }
 

@@ -116,7 +116,8 @@ impl Aggregator {
     }
 
     fn born(&mut self, serial: u32, time_ns: u64, birth: Birth) {
-        let Birth { pid, ppid, parent, forked, launched, joined, name, command, heap_top, allocators } = birth;
+        let Birth { pid, ppid, parent, forked, launched, joined, name, command, rank_variables, heap_top, allocators } =
+            birth;
         let parent = parent.and_then(|parent| self.living.get(&parent));
         let mut code_map = CodeMap::default();
         if let Some(parent) = parent.filter(|_| forked) {
@@ -136,7 +137,7 @@ impl Aggregator {
         }
         let started_ns = if forked || launched || joined { self.books.since_start(time_ns).max(1) } else { 0 };
         let (parent, allocators) = (parent.map(|it| it.id), allocators.into_iter().map(String::from).collect());
-        let info = ProcessInfo { pid, ppid, parent, name, command, started_ns, exit: None, allocators };
+        let info = ProcessInfo { pid, ppid, parent, name, command, started_ns, exit: None, allocators, rank_variables };
         self.books.update.processes.push((id, info.clone()));
         self.books.watcher.watch(id, pid);
         let (perf_map, losses, ahead) = (PerfMapFile::of(pid), Losses::default(), VecDeque::new());
@@ -289,7 +290,8 @@ impl Process {
                 self.check_allocators(books, time_ns);
                 return books.update.processes.push((self.id, self.info.clone()));
             }
-            Change::Executed { name, command, heap_top } => {
+            Change::Executed { name, command, rank_variables, heap_top } => {
+                self.info.rank_variables = rank_variables;
                 (self.info.name, self.info.command, self.info.allocators) = (name, command, Vec::new());
                 (self.code_map, self.perf_map) = (CodeMap::default(), PerfMapFile::of(self.info.pid));
                 books.update.processes.push((self.id, self.info.clone()));

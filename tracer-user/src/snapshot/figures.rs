@@ -164,6 +164,9 @@ pub enum Metric {
 }
 
 impl Metric {
+    pub const ALL: [Self; 7] =
+        [Self::Live, Self::Peak, Self::Allocated, Self::Count, Self::HeapGrowth, Self::Faults, Self::Cow];
+
     /// The site's weight; 0 if it does not count towards this metric.
     pub fn weigh(self, site: &Site, figures: &SiteFigures) -> u64 {
         let (counts, weight) = match self {

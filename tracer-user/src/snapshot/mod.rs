@@ -11,8 +11,10 @@ pub mod inspection;
 pub mod members;
 mod origin;
 pub mod query;
+pub mod rank;
 pub mod retell;
 pub mod script;
+pub mod sieve;
 mod stack;
 pub mod stretch;
 pub mod survey;
@@ -27,9 +29,10 @@ pub use figures::{
 };
 pub use history::{History, Point};
 use inspection::Inspections;
-pub use origin::{Folding, Origin, ShownFrame, ShownStack};
+pub use origin::{Folding, Origin, ShownFrame, ShownStack, short_path};
+use rank::SlurmTasks;
 pub use stack::{Frame, FrameKind, Location, LocationId, Module, ModuleId, StackId, StackNode, Stacks};
-pub use table::{Id, Table};
+pub use table::{Id, Numbered, Table};
 pub use update::{
     Ending, Exit, Mapping, Mode, Notice, ProcessId, ProcessInfo, Reach, Site, SiteId, SiteKind, SiteRole, Steering,
     TraceInfo, Update,
@@ -54,6 +57,7 @@ pub struct Snapshot {
     pub lost_events: u64,
     pub stacks: Stacks,
     pub processes: Table<ProcessId, Process>,
+    pub slurm_tasks: SlurmTasks,
     pub sites: Table<SiteId, (Site, SiteFigures)>,
     pub checkpoints: Checkpoints,
     pub notices: Vec<Notice>,
@@ -101,6 +105,7 @@ impl Snapshot {
     }
 
     fn describe_process(&mut self, id: ProcessId, info: ProcessInfo) {
+        self.slurm_tasks.note(info.rank_variables);
         if id == self.processes.next_id() {
             let (figures, mappings, history, inspections) = Default::default();
             self.processes.push(Process { info, figures, mappings, history, inspections });

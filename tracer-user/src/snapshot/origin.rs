@@ -64,6 +64,13 @@ impl ShownFrame<'_> {
         self.module.is_some_and(|module| GO_BETWEENS.iter().any(|name| module.name().starts_with(name)))
     }
 
+    /// Its kind, function, file, line and module as they are in any run, wherever the code is installed.
+    pub fn likeness(&self) -> (FrameKind, &str, Option<&str>, Option<u32>, Option<&str>) {
+        // Code outside any module is named by its address, which is new in every run.
+        let function = if self.function.starts_with("[unknown]+") { "" } else { &self.function };
+        (self.kind, function, self.file.map(short_path), self.line, self.module.map(Module::name))
+    }
+
     pub fn is_import_machinery(&self) -> bool {
         self.file.is_some_and(|file| file.starts_with("<frozen importlib._bootstrap"))
     }
@@ -122,6 +129,14 @@ impl Stacks {
         for frame in &location.frames {
             push(frame.kind, Cow::Borrowed(&*frame.function), frame.file.as_deref(), frame.line);
         }
+    }
+}
+
+/// The part of a source path that is the same wherever the code is installed.
+pub fn short_path(path: &str) -> &str {
+    match path.rsplit_once("-packages/") {
+        Some((_, inside)) => inside,
+        None => path.rsplit('/').next().unwrap_or(path),
     }
 }
 

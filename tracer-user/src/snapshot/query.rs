@@ -8,7 +8,8 @@ use std::ops::AddAssign;
 use foldhash::HashMap;
 
 use super::{
-    Folding, Frees, Id, LocationId, Metric, ProcessId, ShownFrame, Site, SiteFigures, Snapshot, StackId, Stacks,
+    Folding, Frees, Id, LocationId, Metric, Process, ProcessId, ShownFrame, Site, SiteFigures, SiteKind, Snapshot,
+    StackId, Stacks,
 };
 
 /// What makes two sites one place.
@@ -36,6 +37,11 @@ pub struct Place {
 impl Place {
     pub fn weight(&self, metric: Metric) -> u64 {
         metric.weigh(&self.site, &self.figures)
+    }
+
+    /// Its bytes of unknown fate, unless its live bytes are estimated from them, as they are between windows.
+    pub fn unknown_beside_live(&self, process: &Process) -> u64 {
+        if self.site.kind == SiteKind::Malloc && process.is_windowed() { 0 } else { self.figures.unknown_bytes }
     }
 }
 
@@ -147,6 +153,16 @@ pub fn rank<'a>(places: impl IntoIterator<Item = &'a Place>, metric: Metric) -> 
     let mut ranked: Vec<Place> = places.into_iter().filter(|place| place.weight(metric) > 0).copied().collect();
     ranked.sort_by_cached_key(|place| Reverse(place.weight(metric)));
     ranked
+}
+
+/// By the largest share that a place has of any metric, so that each flame graph keeps its wide parts.
+pub fn sort_by_share(places: &mut [Place]) {
+    let totals = Metric::ALL.map(|metric| places.iter().map(|place| place.weight(metric) as f64).sum::<f64>().max(1.0));
+    places.sort_by_cached_key(|place| {
+        let shares = Metric::ALL.iter().zip(totals).map(|(&metric, total)| place.weight(metric) as f64 / total);
+        // The bits of numbers that are not negative are ordered like the numbers.
+        Reverse(shares.fold(0.0, f64::max).to_bits())
+    });
 }
 
 /// Like [`rank`], with the same place in several processes as one.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::rank::RankVariables;
 use super::{
     Exit, Frame, FrameKind, Id, Location, LocationId, Mapping, Module, ModuleId, ProcessFigures, ProcessId,
     ProcessInfo, Site, SiteFigures, SiteId, SiteKind, SiteRole, Snapshot, StackId, StackNode, TraceInfo, Update,
@@ -53,6 +54,7 @@ impl Script {
             started_ns: self.snapshot.time_ns,
             exit: None,
             allocators: vec!["glibc".into()],
+            rank_variables: parent.map(|parent| self.processes[parent.index()].rank_variables).unwrap_or_default(),
         };
         self.processes.push(info.clone());
         self.next.processes.push((id, info));
@@ -62,6 +64,13 @@ impl Script {
     pub fn exit(&mut self, process: ProcessId, exit: Exit) {
         let info = &mut self.processes[process.index()];
         info.exit = Some(exit);
+        self.next.processes.push((process, info.clone()));
+    }
+
+    /// Those that it forks from now on inherit them.
+    pub fn rank(&mut self, process: ProcessId, variables: RankVariables) {
+        let info = &mut self.processes[process.index()];
+        info.rank_variables = variables;
         self.next.processes.push((process, info.clone()));
     }
 

@@ -10,7 +10,7 @@ id_type!(LocationId);
 id_type!(StackId);
 
 /// An executable or a shared library.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Module {
     /// As the target sees it.
     pub path: String,

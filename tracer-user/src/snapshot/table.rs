@@ -3,6 +3,9 @@
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
+/// Numbers distinct things from 0, in the order of their first use.
+pub type Numbered<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
+
 /// A position in one kind of [`Table`].
 pub trait Id: Copy {
     fn new(index: usize) -> Self;

@@ -69,7 +69,8 @@ impl Total {
             self.copied = Some(self.copied.unwrap_or(0).saturating_add(breakdown.anonymous_private));
         }
         // One container's limit says nothing about the growth of a whole machine.
-        let applies = |limit: &Limit| members.snapshot.trace.reach != Reach::Everyone || limit.kind == LimitKind::Machine;
+        let applies =
+            |limit: &Limit| members.snapshot.trace.reach != Reach::Everyone || limit.kind == LimitKind::Machine;
         let limit = figures.limit.filter(applies).map(|limit| (limit, surveyed_ns));
         self.limit = self.limit.into_iter().chain(limit).min_by_key(|(limit, _)| limit.room);
     }

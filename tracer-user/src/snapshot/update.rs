@@ -1,6 +1,7 @@
 //! One step of a trace: what is new and what has changed since the step before.
 
 use super::inspection::Inspection;
+use super::rank::RankVariables;
 use super::table::id_type;
 use super::{Frame, Location, LocationId, Module, ModuleId, ProcessFigures, SiteFigures, StackId, StackNode};
 
@@ -104,6 +105,8 @@ pub struct ProcessInfo {
     /// Those that it has mapped: "glibc", "musl", "jemalloc", "tcmalloc", "mimalloc" or "unknown". The one that
     /// serves `malloc` comes first. Empty if none was recognised, and in older recordings.
     pub allocators: Vec<String>,
+    /// Older recordings have none. [`Snapshot::rank`](super::Snapshot::rank) says what they come to.
+    pub rank_variables: RankVariables,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,20 +1,26 @@
 //! The JSON report. Its fields are a public interface: add to them, and never change one.
 
 mod findings;
+mod job;
 mod memory;
+mod ranks;
 
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
 
 use serde::{Serialize, Serializer};
 
-use self::findings::Finding;
+use self::findings::{Concerned, Finding};
+pub use self::job::JobWriter;
 use self::memory::{Breakdown, Limit, Part, Tree};
+use self::ranks::Ranks;
 use super::{ReportOptions, labels};
-use crate::diagnosis::diagnose;
+use crate::diagnosis::{Diagnosis, diagnose};
+use crate::merge::Comparison;
 use crate::snapshot::query::{self, Grouping, Place};
+use crate::snapshot::rank::Rank;
 use crate::snapshot::totals::Total;
-use crate::snapshot::{self, Ending, FrameKind, Metric, Origin, Reach, ShownFrame, SiteRole, Snapshot};
+use crate::snapshot::{self, Ending, FrameKind, Id, Metric, Origin, ProcessId, Reach, ShownFrame, SiteRole, Snapshot};
 
 const SCHEMA: u32 = 1;
 
@@ -29,35 +35,66 @@ pub fn write_so_far(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn 
 
 /// Sites are written as they are made, so the memory needed does not grow with the depth of their stacks.
 fn write_as(ending: &'static str, snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
-    let mut places = query::places(snapshot, options.folding, options.grouping);
-    places.sort_by_cached_key(|place| Reverse((place.weight(Metric::Live), place.figures.allocated_bytes)));
-    let diagnosis = diagnose(snapshot);
+    let (places, diagnosis) = (sorted_places(snapshot, options), diagnose(snapshot));
+    let (comparison, ranks) = (Comparison::of(snapshot, &diagnosis), snapshot.working_ranks());
+    let source = Source { recording: 0, host: &snapshot.trace.host, first_id: 0 };
+    let process = |&id: &ProcessId| (source, (id, snapshot.processes[id].info.pid, ranks[id.index()]));
+    let findings = diagnosis.findings.iter().map(|finding| {
+        Finding::new(&snapshot.stacks, finding, Concerned::new(finding.processes.iter().map(process)), options)
+    });
     let report = Report {
         schema: SCHEMA,
-        host: &snapshot.trace.host,
-        kernel: &snapshot.trace.kernel,
-        mode: labels::mode(snapshot.trace.mode),
-        all: snapshot.trace.reach == Reach::Everyone,
-        cgroup: if let Reach::Cgroup(path) = &snapshot.trace.reach { Some(path) } else { None },
-        started_unix_ns: snapshot.trace.started_unix_ns,
-        duration_ns: snapshot.time_ns,
-        ending,
-        ending_signal: if let Some(Ending::Signal(number)) = snapshot.ending { Some(number) } else { None },
-        lost_events: snapshot.lost_events,
-        notices: snapshot.notices.iter().map(|notice| Notice { time_ns: notice.time_ns, text: &notice.text }).collect(),
-        tree: Tree::new(snapshot),
-        processes: Streamed(
-            snapshot.processes.rows().iter().enumerate().map(|(id, row)| Process::new(snapshot, id, row)),
-        ),
-        sites: Streamed(places.iter().map(|place| Site::new(snapshot, place, options))),
-        verdict: &diagnosis.verdict,
-        caveats: &diagnosis.caveats,
-        findings: diagnosis.findings.iter().map(|finding| Finding::new(snapshot, finding, options)).collect(),
+        recording: Recording { ending, ..Recording::new(snapshot, &diagnosis) },
+        processes: Streamed(processes(snapshot, source)),
+        sites: Streamed(sites(snapshot, source, &places, options)),
+        findings: findings.collect(),
+        ranks: Ranks::new(&comparison, &[source]),
     };
     let mut out = BufWriter::with_capacity(1 << 16, out);
     serde_json::to_writer(&mut out, &report)?;
     writeln!(out)?;
     out.flush()
+}
+
+/// Where a recording's processes stand among those of all that the report has.
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    recording: usize,
+    host: &'a str,
+    first_id: usize,
+}
+
+impl Source<'_> {
+    fn id(self, process: ProcessId) -> usize {
+        self.first_id + process.index()
+    }
+}
+
+fn sorted_places(snapshot: &Snapshot, options: &ReportOptions) -> Vec<Place> {
+    let mut places = query::places(snapshot, options.folding, options.grouping);
+    places.sort_by_cached_key(|place| Reverse((place.weight(Metric::Live), place.figures.allocated_bytes)));
+    places
+}
+
+fn processes<'a>(snapshot: &'a Snapshot, source: Source<'a>) -> impl Iterator<Item = Process<'a>> + Clone {
+    (0..snapshot.processes.len()).map(move |index| Process::new(snapshot, source, ProcessId::new(index)))
+}
+
+fn sites<'a>(
+    snapshot: &'a Snapshot,
+    source: Source<'a>,
+    places: &[Place],
+    options: &ReportOptions,
+) -> impl Iterator<Item = Site<'a>> + Clone {
+    places.iter().map(move |place| Site::new(snapshot, source, place, options))
+}
+
+fn cgroup(reach: &Reach) -> Option<&str> {
+    if let Reach::Cgroup(path) = reach { Some(path) } else { None }
+}
+
+fn ending_signal(ending: Option<Ending>) -> Option<i32> {
+    if let Some(Ending::Signal(number)) = ending { Some(number) } else { None }
 }
 
 fn ending(ending: Option<Ending>) -> &'static str {
@@ -82,6 +119,18 @@ impl<I: Iterator<Item: Serialize> + Clone> Serialize for Streamed<I> {
 #[derive(Serialize)]
 struct Report<'a, Processes, Sites> {
     schema: u32,
+    #[serde(flatten)]
+    recording: Recording<'a>,
+    processes: Processes,
+    sites: Sites,
+    findings: Vec<Finding<'a>>,
+    #[serde(flatten)]
+    ranks: Ranks<'a>,
+}
+
+/// What belongs to one trace on one host.
+#[derive(Serialize)]
+struct Recording<'a> {
     host: &'a str,
     kernel: &'a str,
     mode: &'static str,
@@ -94,11 +143,33 @@ struct Report<'a, Processes, Sites> {
     lost_events: u64,
     notices: Vec<Notice<'a>>,
     tree: Tree,
-    processes: Processes,
-    sites: Sites,
     verdict: &'a str,
     caveats: &'a [String],
-    findings: Vec<Finding<'a>>,
+}
+
+impl<'a> Recording<'a> {
+    fn new(snapshot: &'a Snapshot, diagnosis: &'a Diagnosis) -> Self {
+        Self {
+            host: &snapshot.trace.host,
+            kernel: &snapshot.trace.kernel,
+            mode: labels::mode(snapshot.trace.mode),
+            all: snapshot.trace.reach == Reach::Everyone,
+            cgroup: cgroup(&snapshot.trace.reach),
+            started_unix_ns: snapshot.trace.started_unix_ns,
+            duration_ns: snapshot.time_ns,
+            ending: ending(snapshot.ending),
+            ending_signal: ending_signal(snapshot.ending),
+            lost_events: snapshot.lost_events,
+            notices: snapshot
+                .notices
+                .iter()
+                .map(|notice| Notice { time_ns: notice.time_ns, text: &notice.text })
+                .collect(),
+            tree: Tree::new(snapshot),
+            verdict: &diagnosis.verdict,
+            caveats: &diagnosis.caveats,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -112,6 +183,11 @@ struct Process<'a> {
     id: usize,
     pid: u32,
     ppid: u32,
+    recording: usize,
+    host: &'a str,
+    rank: Option<u32>,
+    local_rank: Option<u32>,
+    slurm_procid: Option<u32>,
     name: &'a str,
     command: &'a str,
     allocators: &'a [String],
@@ -147,14 +223,20 @@ struct Process<'a> {
 }
 
 impl<'a> Process<'a> {
-    fn new(snapshot: &Snapshot, id: usize, process: &'a snapshot::Process) -> Self {
+    fn new(snapshot: &'a Snapshot, source: Source<'a>, id: ProcessId) -> Self {
+        let process = &snapshot.processes[id];
         let snapshot::Process { info, figures, .. } = process;
         let (calls, exit) = (figures.calls, info.exit.filter(|exit| !exit.has_only_left()));
         let snapshot::Memory { rss, pss, uss } = figures.memory;
         Self {
-            id,
+            id: source.id(id),
             pid: info.pid,
             ppid: info.ppid,
+            recording: source.recording,
+            host: source.host,
+            rank: snapshot.rank(info).and_then(Rank::global),
+            local_rank: info.rank_variables.local_rank,
+            slurm_procid: info.rank_variables.slurm_procid,
             name: &info.name,
             command: &info.command,
             allocators: &info.allocators,
@@ -241,6 +323,8 @@ struct Census {
 struct Site<'a> {
     pid: u32,
     process_id: usize,
+    host: &'a str,
+    rank: Option<u32>,
     kind: &'static str,
     exact: bool,
     allocator_owned: bool,
@@ -262,12 +346,20 @@ struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    fn new(snapshot: &'a Snapshot, Place { site, figures, importing, .. }: &Place, options: &ReportOptions) -> Self {
+    fn new(
+        snapshot: &'a Snapshot,
+        source: Source<'a>,
+        Place { site, figures, importing, .. }: &Place,
+        options: &ReportOptions,
+    ) -> Self {
         let stack = snapshot.stacks.show(site.stack, options.folding);
         let lead = Frame::from(stack.lead().clone());
+        let process = &snapshot.processes[site.process].info;
         Self {
-            pid: snapshot.processes[site.process].info.pid,
-            process_id: snapshot::Id::index(site.process),
+            pid: process.pid,
+            process_id: source.id(site.process),
+            host: source.host,
+            rank: snapshot.rank(process).and_then(Rank::global),
             kind: labels::kind(site.kind),
             exact: figures.exact,
             allocator_owned: site.role.allocator_owned(),

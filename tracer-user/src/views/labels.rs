@@ -2,8 +2,9 @@
 
 use nix::sys::signal::Signal;
 
-use super::format::{bytes, counted, duration, marked, safe};
+use super::format::{bytes, counted, duration, listed, marked, safe};
 use crate::snapshot::query::{Branch, Place};
+use crate::snapshot::rank::Rank;
 use crate::snapshot::{
     Ending, Exit, Mode, ProcessId, ProcessInfo, ShownFrame, ShownStack, Site, SiteKind, SiteRole, Snapshot,
 };
@@ -86,6 +87,15 @@ pub fn branch(branch: &Branch, info: &ProcessInfo) -> String {
     format!("{twig}{state}{}", command(info))
 }
 
+/// `pid 7`, or `pids 7, 8 (ranks 0-1)`.
+pub fn pids(snapshot: &Snapshot, processes: &[ProcessId]) -> String {
+    const MOST_PIDS: usize = 6;
+    let infos = || processes.iter().map(|&id| &snapshot.processes[id].info);
+    let ranks = Rank::describe(infos().filter_map(|info| snapshot.rank(info))).map(|ranks| format!(" ({ranks})"));
+    let noun = if processes.len() == 1 { "pid" } else { "pids" };
+    format!("{noun} {}{}", listed(infos().map(|info| info.pid), MOST_PIDS), ranks.unwrap_or_default())
+}
+
 /// What the reader must know before trusting the figures, most pressing first.
 pub fn warnings(snapshot: &Snapshot) -> Vec<String> {
     let lost = (snapshot.lost_events > 0).then(|| {
@@ -94,7 +104,8 @@ pub fn warnings(snapshot: &Snapshot) -> Vec<String> {
     });
     let killed = snapshot.processes.rows().iter().filter_map(|process| {
         let time = duration(process.info.exit.filter(|exit| exit.oom_killed)?.time_ns);
-        Some(format!("the OOM killer ended pid {} ({}) at {time}", process.info.pid, safe(&process.info.name)))
+        let rank = snapshot.rank(&process.info).map(|rank| format!(", {rank}")).unwrap_or_default();
+        Some(format!("the OOM killer ended pid {} ({}{rank}) at {time}", process.info.pid, safe(&process.info.name)))
     });
     let notices = snapshot.notices.iter().map(|notice| safe(&notice.text).into_owned());
     killed.chain(lost).chain(notices).collect()
@@ -139,6 +150,10 @@ fn at_line(file: &str, line: Option<u32>) -> String {
 
 /// A place's figures in a sentence. `processes` are those that it sums.
 pub fn figures(snapshot: &Snapshot, place: &Place, processes: &[ProcessId]) -> String {
+    amounts(place, processes.iter().all(|&id| place.unknown_beside_live(&snapshot.processes[id]) > 0))
+}
+
+pub(super) fn amounts(place: &Place, with_unknown: bool) -> String {
     let figures = &place.figures;
     let size = |size| marked(bytes(size), figures.exact);
     let number = |number, noun| marked(counted(number, noun), figures.exact);
@@ -152,10 +167,7 @@ pub fn figures(snapshot: &Snapshot, place: &Place, processes: &[ProcessId]) -> S
     }
     let block = if place.site.role == SiteRole::PythonObjects { "arena" } else { "block" };
     let mut sentence = format!("{} live in {}", size(figures.live_bytes), number(figures.live_blocks, block));
-    // Between windows, blocks of unknown fate are what the live estimate is made from.
-    let overlaps =
-        place.site.kind == SiteKind::Malloc && processes.iter().any(|&id| snapshot.processes[id].is_windowed());
-    if figures.unknown_bytes > 0 && !overlaps {
+    if figures.unknown_bytes > 0 && with_unknown {
         sentence += &format!(", {} of unknown fate", size(figures.unknown_bytes));
     }
     sentence + &format!("; {} in {}", size(figures.allocated_bytes), number(figures.allocations, "allocation"))

@@ -1,5 +1,7 @@
 //! The breakdown of memory, in the words that the text report and the TUI share.
 
+use std::time::Duration;
+
 use super::format::{UNMEASURED, bytes, counted, duration, marked, per_minute, signed_bytes};
 use crate::diagnosis::Diagnosis;
 use crate::snapshot::survey::{Breakdown, LimitKind, Part};
@@ -65,7 +67,11 @@ pub fn rate(outlook: &Outlook) -> Option<String> {
 }
 
 pub fn time_left(outlook: &Outlook) -> Option<String> {
-    outlook.time_left.map(|left| format!("~{}", duration(u64::try_from(left.as_nanos()).unwrap_or(u64::MAX))))
+    outlook.time_left.map(roughly)
+}
+
+pub fn roughly(time: Duration) -> String {
+    format!("~{}", duration(u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)))
 }
 
 pub fn limit_name(kind: LimitKind) -> &'static str {

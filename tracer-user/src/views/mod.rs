@@ -5,6 +5,7 @@ pub mod html;
 pub mod json;
 pub mod labels;
 pub(crate) mod memory;
+mod ranks;
 #[cfg(test)]
 mod sample;
 #[cfg(test)]

@@ -1,41 +1,50 @@
 //! The plain-text report.
 
 mod findings;
+mod job;
+mod places;
+mod ranks;
 mod roll;
 
 use std::io::{self, BufWriter, Write};
 
+pub use self::job::write as write_job;
 use super::columns::{Column, align, lay_out};
-use super::format::{bytes, counted, duration, fit, marked, safe};
+use super::format::{counted, duration, fit, safe};
 use super::{ReportOptions, labels, memory};
 use crate::diagnosis::{Diagnosis, diagnose};
+use crate::merge::Comparison;
 use crate::snapshot::query::{self, Branch, Grouping, Place, SharedPlace};
 use crate::snapshot::totals::{Outlook, Total};
-use crate::snapshot::{FrameKind, Metric, Origin, Process, ProcessId, Reach, ShownStack, Snapshot};
+use crate::snapshot::{FrameKind, Origin, Process, Reach, ShownStack, Snapshot};
 
 /// Of a whole machine's processes, only the first get a row in the breakdown.
 const MOST_BROKEN_DOWN: usize = 10;
-const MOST_PIDS: usize = 6;
 pub const WIDEST_NAME: usize = 100;
 
 pub fn write(snapshot: &Snapshot, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
-    let mut report = Report { snapshot, options, out: BufWriter::new(out) };
+    let mut report = Report { snapshot, out: BufWriter::new(out) };
     let places = query::places(snapshot, options.folding, options.grouping);
     let outlook = Outlook::of_tree(snapshot);
     let (diagnosis, tree) = (diagnose(snapshot), roll::listed(snapshot));
     let rows: Vec<_> = tree.iter().map(|branch| &snapshot.processes[branch.process]).collect();
-    findings::write_verdict(&diagnosis, &mut report.out)?;
+    let comparison = Comparison::of(snapshot, &diagnosis);
+    findings::write_verdict(&diagnosis.verdict, &diagnosis.caveats, &comparison, &mut report.out)?;
     report.summary(&places, &outlook)?;
-    findings::write(snapshot, &diagnosis, options, &mut report.out)?;
+    let told = diagnosis.findings.iter().map(|finding| (finding, labels::pids(snapshot, &finding.processes)));
+    findings::write(&snapshot.stacks, told, options, &mut report.out)?;
+    ranks::write_ranks(&comparison, &[], options, &mut report.out)?;
     report.breakdown(&rows, &outlook, &diagnosis)?;
     report.processes(&tree, &rows)?;
-    report.places(&places)?;
+    let describe = |SharedPlace { place, processes }: &SharedPlace| {
+        format!("{}; {}", labels::figures(snapshot, place, processes), labels::pids(snapshot, processes))
+    };
+    places::write(&snapshot.stacks, &places, &describe, options, &mut report.out)?;
     report.out.flush()
 }
 
 struct Report<'a> {
     snapshot: &'a Snapshot,
-    options: &'a ReportOptions,
     out: BufWriter<&'a mut dyn Write>,
 }
 
@@ -82,7 +91,8 @@ impl Report<'_> {
             // The usual one goes without saying.
             let is_usual = info.allocators.iter().all(|name| name == "glibc");
             let allocators = if is_usual { String::new() } else { format!("  [{}]", info.allocators.join(", ")) };
-            writeln!(self.out, "{line}{}{}", fit(&labels::branch(branch, info), WIDEST_NAME), safe(&allocators))?;
+            let rank = self.snapshot.rank(info).map(|rank| format!("  [{rank}]")).unwrap_or_default();
+            writeln!(self.out, "{line}{}{rank}{}", fit(&labels::branch(branch, info), WIDEST_NAME), safe(&allocators))?;
         }
         if let more @ 1.. = processes.len() - tree.len() {
             writeln!(self.out, "… and {more} smaller ones, which the JSON report lists")?;
@@ -122,61 +132,6 @@ impl Report<'_> {
         writeln!(self.out, "\n{when} {time}, {name}: {size}. {}", memory::freshness(&tree.total))?;
         findings::wrap("", &memory::prospect(tree, diagnosis), &mut self.out)?;
         memory::older_heap(self.snapshot.processes.rows()).iter().try_for_each(|older| writeln!(self.out, "{older}"))
-    }
-
-    fn places(&mut self, places: &[Place]) -> io::Result<()> {
-        if places.is_empty() {
-            return writeln!(self.out, "\nNo stacks were taken. Memory that is older than the trace has none.");
-        }
-        let (imports, running): (Vec<&Place>, Vec<&Place>) = places.iter().partition(|place| place.importing);
-        let top = self.options.top;
-        self.list("Top by live bytes", &running, Metric::Live, top)?;
-        self.list("Top by number of allocations", &running, Metric::Count, top)?;
-        self.list("Top by heap growth", &running, Metric::HeapGrowth, top.div_ceil(2))?;
-        self.list("Top by bytes first touched", &running, Metric::Faults, top.div_ceil(2))?;
-        self.list("Top by bytes copied on write", &running, Metric::Cow, top.div_ceil(2))?;
-        let (mut live, mut calls, mut exact) = (0_u64, 0_u64, true);
-        for place in imports.iter().filter(|place| place.site.counts_as_allocation()) {
-            live = live.saturating_add(place.figures.live_bytes);
-            calls = calls.saturating_add(place.figures.allocations);
-            exact &= place.figures.exact;
-        }
-        if calls > 0 {
-            let (live, calls) = (marked(bytes(live), exact), marked(counted(calls, "allocation"), exact));
-            writeln!(self.out, "\nSet apart: Python's imports made {calls}, and hold {live}, mappings included.")?;
-        }
-        self.list("Top by live bytes, during imports", &imports, Metric::Live, top.div_ceil(2))
-    }
-
-    fn list(&mut self, title: &str, places: &[&Place], metric: Metric, most: usize) -> io::Result<()> {
-        let ranked = query::rank_shared(places.iter().copied(), metric);
-        if !ranked.is_empty() && most > 0 {
-            writeln!(self.out, "\n{title} ({} of {})", most.min(ranked.len()), ranked.len())?;
-        }
-        ranked.iter().take(most).zip(1..).try_for_each(|(shared, rank)| self.entry(rank, shared))
-    }
-
-    fn entry(&mut self, rank: usize, SharedPlace { place, processes }: &SharedPlace) -> io::Result<()> {
-        let stack = self.snapshot.stacks.show(place.site.stack, self.options.folding);
-        let lead = labels::short_frame(stack.lead());
-        writeln!(self.out, "\n{rank:>3}. {}  [{}]", fit(&lead, WIDEST_NAME), labels::source(&place.site))?;
-        writeln!(
-            self.out,
-            "     {}; {}",
-            labels::figures(self.snapshot, place, processes),
-            pids(self.snapshot, processes)
-        )?;
-        write_frames(&stack, self.options, &mut self.out)
-    }
-}
-
-fn pids(snapshot: &Snapshot, processes: &[ProcessId]) -> String {
-    let pid = |&id: &ProcessId| snapshot.processes[id].info.pid.to_string();
-    let named = processes.iter().take(MOST_PIDS).map(pid).collect::<Vec<_>>().join(", ");
-    match processes.len() {
-        1 => format!("pid {named}"),
-        all if all > MOST_PIDS => format!("pids {named} and {} more", all - MOST_PIDS),
-        _ => format!("pids {named}"),
     }
 }
 

@@ -3,9 +3,12 @@
 use std::io::sink;
 use std::panic::catch_unwind;
 
+use alloctop::diagnosis::diagnose;
 use alloctop::export::{Profile, csv, folded, perf, pprof, speedscope};
+use alloctop::merge::{Merging, Places};
 use alloctop::offline::diff::Comparison;
 use alloctop::offline::load;
+use alloctop::snapshot::Snapshot;
 use alloctop::snapshot::stretch::Stretch;
 use alloctop::snapshot::{Folding, Metric};
 use alloctop::views::{ReportOptions, json, text};
@@ -223,12 +226,27 @@ fn use_fully(file: &[u8], random: &mut Rng) -> bool {
     let (other, options) = (job().snapshot, ReportOptions::default());
     let comparison = Comparison::new([&other, &snapshot], metric, &options, false);
     comparison.write_text(&mut sink()).and_then(|()| comparison.write_json(&mut sink())).unwrap();
+    report_together([&other, &snapshot]).unwrap();
     let profile = Profile { snapshot: &snapshot, metric, folding, pids: &[] };
     for write in [folded::write, pprof::write, speedscope::write] {
         write(&profile, &mut sink()).unwrap();
     }
     perf::write(&profile, timeline, *random.choice(perf::Native::value_variants()).unwrap(), &mut sink()).unwrap();
     true
+}
+
+fn report_together(snapshots: [&Snapshot; 2]) -> std::io::Result<()> {
+    let (options, mut merging, mut places) = (ReportOptions::default(), Merging::default(), Places::default());
+    let mut document = json::JobWriter::new(&options);
+    for snapshot in snapshots {
+        let diagnosis = diagnose(snapshot);
+        merging.add("node", snapshot, &diagnosis, &[]);
+        places.add(snapshot, options.folding, options.grouping);
+        document.add("file", snapshot, &diagnosis, &mut sink())?;
+    }
+    let job = merging.finish(Vec::new());
+    document.finish(&job, &mut sink())?;
+    text::write_job(&job, &places, &options, &mut sink())
 }
 
 /// Mutates inside the checksums, where random bytes would never get. `ALLOCTOP_FUZZ_CASES` makes it run longer.

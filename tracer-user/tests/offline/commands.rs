@@ -45,7 +45,6 @@ fn the_report_of_a_killed_run_says_how_it_ended() {
 #[test]
 fn what_cannot_be_done_is_refused_with_a_reason() {
     let desk = Desk::with(&job().updates);
-    assert!(desk.error("report run.alloctop run.alloctop").contains("one recording at a time"));
     assert!(desk.error("report missing").contains("cannot read missing: No such file"));
     assert!(desk.error("view .").contains("Is a directory"));
     assert!(desk.error("report run.alloctop -o ./run.alloctop").contains("is the recording itself"));

@@ -6,6 +6,7 @@ mod commands;
 mod exports;
 mod fixtures;
 mod html;
+mod nodes;
 mod perf;
 mod round_trip;
 mod support;

@@ -168,13 +168,13 @@ fn attribute() -> Vec<u8> {
     bytes
 }
 
-/// The header states the size of the data and the output may be a pipe, so `records` is walked twice.
+/// The header states the size of the records, and the output may be a pipe, so that must be known beforehand.
 pub fn write(
-    records: impl Iterator<Item = Vec<u8>> + Clone,
+    data_bytes: u64,
+    write_records: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     features: &[(Feature, Bytes)],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let data_bytes: u64 = records.clone().map(|record| record.len() as u64).sum();
     let (ids_at, attribute_at, attribute_bytes) = (HEADER_BYTES, HEADER_BYTES + 8, u64::from(ATTRIBUTE_BYTES) + 16);
     let data_at = attribute_at + attribute_bytes;
     let feature_bits = features.iter().map(|(feature, _)| 1_u64 << *feature as u32).sum();
@@ -186,7 +186,7 @@ pub fn write(
         .raw(&attribute())
         .u64s(&[ids_at, 8]);
     out.write_all(&start.0)?;
-    records.into_iter().try_for_each(|record| out.write_all(&record))?;
+    write_records(out)?;
     let mut offset = data_at + data_bytes + 16 * features.len() as u64;
     for (_, bytes) in features {
         out.write_all(&Bytes::default().u64s(&[offset, bytes.0.len() as u64]).0)?;

@@ -3,18 +3,22 @@
 //! perf looks names up in the binaries, which Python frames lack and another machine may too. The one kind of name
 //! that the file can hold is that of kernel code made at run time, so a named frame poses as such code.
 
+mod about;
 mod file;
+mod job;
 mod timeline;
 
 use std::io::{self, Write};
 
 use foldhash::HashMap;
 
+pub use job::JobWriter;
 pub use timeline::Timeline;
 
-use self::file::{Bytes, CONTEXT_KERNEL, CONTEXT_USER, Feature, Kind, Stamp};
-use super::{Numbered, Profile, estimate_mark, frame_label, metric_name};
-use crate::snapshot::{FrameKind, Mapping, Process, ProcessId, ShownFrame, Site, SiteId};
+use self::about::About;
+use self::file::{CONTEXT_KERNEL, CONTEXT_USER, Kind, Stamp};
+use super::{Profile, frame_label};
+use crate::snapshot::{FrameKind, Mapping, Numbered, Process, ProcessId, ProcessInfo, ShownFrame, Site, SiteId};
 use crate::views::format::safe;
 
 /// At a hundred frames each, this many make a file of 85 MB.
@@ -45,39 +49,97 @@ enum Event<'a> {
 
 /// `timeline` has followed the updates that made the profile's snapshot.
 pub fn write(profile: &Profile, timeline: Timeline, native: Native, out: &mut dyn Write) -> io::Result<()> {
-    let snapshot = profile.snapshot;
-    let events = events(profile, timeline);
     let mut symbols = Numbered::default();
-    let mut chains = HashMap::default();
-    for (time_ns, _, event) in &events {
-        if let Event::Sample(id, _) = event {
-            let site = &snapshot.sites[*id].0;
-            chains.entry(*id).or_insert_with(|| chain(profile, site, *time_ns, native, &mut symbols));
+    let placing = Placing { node: None, pids: HashMap::default(), offset_ns: 0, most_samples: MOST_SAMPLES };
+    let (records, mut about) = (Records::new(profile, timeline, native, placing, &mut symbols), About::default());
+    about.add(&records);
+    let rounds = records.events.chunks(RECORDS_A_ROUND);
+    let rounds = rounds.flat_map(|round| round.iter().map(|it| records.record(it)).chain([file::finished_round()]));
+    let all = symbol_records(&symbols, records.first_pid()).chain(rounds);
+    let data_bytes = all.clone().map(|record| record.len() as u64).sum();
+    let write_records = |out: &mut dyn Write| all.into_iter().try_for_each(|record| out.write_all(&record));
+    file::write(data_bytes, write_records, &about.features(profile.metric), out)
+}
+
+/// How one recording fits into a file that may hold others.
+struct Placing<'a> {
+    node: Option<&'a str>,
+    /// What stands for each pid; one that is not here stands for itself.
+    pids: HashMap<u32, u32>,
+    offset_ns: u64,
+    most_samples: usize,
+}
+
+/// What one recording adds to the file.
+struct Records<'a> {
+    profile: &'a Profile<'a>,
+    placing: Placing<'a>,
+    events: Vec<(u64, ProcessId, Event<'a>)>,
+    chains: HashMap<SiteId, Vec<u64>>,
+}
+
+impl<'a> Records<'a> {
+    fn new(
+        profile: &'a Profile<'a>,
+        timeline: Timeline,
+        native: Native,
+        placing: Placing<'a>,
+        symbols: &mut Numbered<String>,
+    ) -> Self {
+        let (events, mut chains) = (events(profile, timeline, placing.most_samples), HashMap::default());
+        for (time_ns, _, event) in &events {
+            if let Event::Sample(id, _) = event {
+                let site = &profile.snapshot.sites[*id].0;
+                chains.entry(*id).or_insert_with(|| chain(profile, site, *time_ns, native, symbols));
+            }
         }
+        Self { profile, placing, events, chains }
     }
-    let record = |&(time_ns, process, event): &(u64, ProcessId, Event)| {
+
+    fn record(&self, &(time_ns, process, event): &(u64, ProcessId, Event)) -> Vec<u8> {
+        let snapshot = self.profile.snapshot;
         let info = &snapshot.processes[process].info;
-        let stamp = Stamp { pid: info.pid, time_ns };
+        let stamp = Stamp { pid: self.pid(info.pid), time_ns: self.time(time_ns) };
         match event {
-            Event::Fork => file::task(Kind::Fork, stamp, info.ppid),
-            Event::Comm => file::comm(stamp, &safe(&info.name)),
+            Event::Fork => file::task(Kind::Fork, stamp, self.pid(info.ppid)),
+            Event::Comm => file::comm(stamp, &self.name(info)),
             Event::Mmap(mapping) => {
                 let module = &snapshot.stacks.modules[mapping.module];
                 file::mmap(stamp, mapping, &safe(&module.path), module)
             }
-            Event::Sample(site, period) => file::sample(stamp, period, &chains[&site]),
-            Event::Exit => file::task(Kind::Exit, stamp, info.ppid),
+            Event::Sample(site, period) => file::sample(stamp, period, &self.chains[&site]),
+            Event::Exit => file::task(Kind::Exit, stamp, self.pid(info.ppid)),
         }
-    };
-    let stamp = Stamp { pid: events.first().map_or(0, |event| snapshot.processes[event.1].info.pid), time_ns: 1 };
-    let names = symbols.items.iter().enumerate().map(|(number, name)| file::symbol(stamp, address_of(number), name));
-    let rounds =
-        events.chunks(RECORDS_A_ROUND).flat_map(|round| round.iter().map(record).chain([file::finished_round()]));
-    file::write(names.chain(rounds), &features(profile, &events), out)
+    }
+
+    /// `python`, `python:rank3`, or among other nodes `python:rank3@node1/4242`.
+    fn name(&self, info: &ProcessInfo) -> String {
+        let rank = self.profile.snapshot.rank(info).map(|rank| format!(":{rank}").replace(' ', ""));
+        let node = self.placing.node.map(|node| format!("@{node}/{}", info.pid));
+        format!("{}{}{}", safe(&info.name), rank.unwrap_or_default(), node.unwrap_or_default())
+    }
+
+    fn pid(&self, own: u32) -> u32 {
+        self.placing.pids.get(&own).copied().unwrap_or(own)
+    }
+
+    fn time(&self, own_ns: u64) -> u64 {
+        own_ns.saturating_add(self.placing.offset_ns)
+    }
+
+    fn first_pid(&self) -> Option<u32> {
+        Some(self.pid(self.profile.snapshot.processes[self.events.first()?.1].info.pid))
+    }
+}
+
+/// `pid` is of any process in the file.
+fn symbol_records(symbols: &Numbered<String>, pid: Option<u32>) -> impl Iterator<Item = Vec<u8>> + Clone {
+    let stamp = Stamp { pid: pid.unwrap_or(0), time_ns: 1 };
+    symbols.iter().enumerate().map(move |(number, name)| file::symbol(stamp, address_of(number), name))
 }
 
 /// In the order of time, and never outside their process's life, after which its pid may be another's.
-fn events<'a>(profile: &Profile<'a>, timeline: Timeline) -> Vec<(u64, ProcessId, Event<'a>)> {
+fn events<'a>(profile: &Profile<'a>, timeline: Timeline, most_samples: usize) -> Vec<(u64, ProcessId, Event<'a>)> {
     let snapshot = profile.snapshot;
     let mut events = Vec::new();
     let included = || snapshot.processes.iter().filter(|(_, process)| profile.includes(&process.info));
@@ -87,7 +149,7 @@ fn events<'a>(profile: &Profile<'a>, timeline: Timeline) -> Vec<(u64, ProcessId,
         events.push((0, id, Event::Comm));
         events.extend(mappings.iter().map(|mapping| (mapping.time_ns, id, Event::Mmap(mapping))));
     }
-    let gains = timeline.gains(|site| profile.includes(profile.process(&snapshot.sites[site].0)), MOST_SAMPLES);
+    let gains = timeline.gains(|site| profile.includes(profile.process(&snapshot.sites[site].0)), most_samples);
     for (time_ns, site, gain) in gains {
         events.push((time_ns, snapshot.sites[site].0.process, Event::Sample(site, gain)));
     }
@@ -110,7 +172,7 @@ fn events<'a>(profile: &Profile<'a>, timeline: Timeline) -> Vec<(u64, ProcessId,
 fn chain(profile: &Profile, site: &Site, time_ns: u64, native: Native, symbols: &mut Numbered<String>) -> Vec<u64> {
     // Each frame may need a mark of its own.
     const MOST_FRAMES: usize = file::LONGEST_CHAIN / 2;
-    let mut named = |label| (CONTEXT_KERNEL, address_of(symbols.number(label)));
+    let mut named = |label| (CONTEXT_KERNEL, address_of(symbols.insert_full(label).0));
     let frames = profile.frames(site);
     let mut entries = Vec::new();
     for (depth, frame) in frames.iter().enumerate() {
@@ -144,27 +206,4 @@ fn address(profile: &Profile, site: &Site, frame: &ShownFrame, time_ns: u64) -> 
 
 fn address_of(symbol: usize) -> u64 {
     FIRST_SYMBOL + symbol as u64 * u64::from(file::SYMBOL_BYTES)
-}
-
-fn features(profile: &Profile, events: &[(u64, ProcessId, Event)]) -> Vec<(Feature, Bytes)> {
-    let modules = profile.snapshot.stacks.modules.rows().iter().filter(|module| !module.build_id.is_empty());
-    let build_ids = Bytes(modules.flat_map(|module| file::build_id_entry(&safe(&module.path), module)).collect());
-    let times = || events.iter().filter(|(.., event)| matches!(event, Event::Sample(..))).map(|event| event.0);
-    let times = [times().next(), times().next_back()].map(Option::unwrap_or_default);
-    let (trace, string) = (&profile.snapshot.trace, |text: &str| Bytes::default().string(&safe(text)));
-    let mut features = vec![
-        (Feature::BuildIds, build_ids),
-        (Feature::Host, string(&trace.host)),
-        (Feature::Kernel, string(&trace.kernel)),
-        (
-            Feature::Version,
-            string(&format!("alloctop {}{}", env!("CARGO_PKG_VERSION"), estimate_mark(profile.is_estimated()))),
-        ),
-        (Feature::Architecture, string(std::env::consts::ARCH)),
-        (Feature::Cpus, Bytes::default().u32s(&[1, 1])),
-        (Feature::Events, file::event_description(&format!("alloctop:{}", metric_name(profile.metric)))),
-        (Feature::SampleTimes, Bytes::default().u64s(&times)),
-    ];
-    features.retain(|(_, bytes)| !bytes.0.is_empty());
-    features
 }

@@ -100,7 +100,7 @@ fn reading_times(snapshot: &Snapshot) -> Vec<u64> {
     times
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Marks {
     /// In the order of time.
     shown: Vec<Mark>,

@@ -6,6 +6,7 @@
 mod course;
 mod heap;
 mod processes;
+mod ranks;
 mod sites;
 mod stacks;
 mod summary;
@@ -19,10 +20,12 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use self::processes::Roster;
+use self::ranks::Ranks;
 use self::stacks::Stacks;
 use super::ReportOptions;
 use super::format::{fit, safe};
 use crate::diagnosis::Diagnosis;
+use crate::merge::{Comparison, Job, Places};
 use crate::snapshot::Snapshot;
 
 const BODY: &str = include_str!("page/body.html");
@@ -40,6 +43,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/chart.js"),
     include_str!("page/timeline.js"),
     include_str!("page/processes.js"),
+    include_str!("page/ranks.js"),
     include_str!("page/weights.js"),
     include_str!("page/flame.js"),
     include_str!("page/sites.js"),
@@ -54,6 +58,9 @@ const LONGEST_TEXT: usize = 500;
 struct Page {
     summary: summary::Summary,
     findings: Vec<summary::Finding>,
+    ranks: Ranks,
+    /// Only the page of many recordings has these, and it has none of the next three.
+    hosts: Vec<ranks::Host>,
     tree: Vec<course::Point>,
     marks: course::Marks,
     processes: Vec<processes::Process>,
@@ -75,14 +82,40 @@ pub fn write(
     let page = Page {
         summary: summary::Summary::new(snapshot, diagnosis, &roster),
         findings: summary::findings(snapshot, diagnosis, &roster, &mut stacks),
+        ranks: Ranks::new(&Comparison::of(snapshot, diagnosis), &[], |id| roster.row(id)),
+        hosts: Vec::new(),
         tree: course::of_tree(snapshot),
         marks: course::marks(snapshot, &roster),
         processes: processes::list(snapshot, &roster, &mut stacks),
         sites: sites::list(snapshot, options, sites_stored_ns, &roster, &mut stacks),
         stacks: stacks.finish(),
     };
+    write_page(&page, out)
+}
+
+/// The page of many recordings.
+pub fn write_job(job: &Job, places: &Places, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
+    let mut stacks = Stacks::new(&job.stacks, options);
+    let findings =
+        job.findings.iter().map(|it| summary::Finding::new(&it.finding, it.who.clone(), &mut stacks)).collect();
+    stacks.turn_to(places.stacks());
+    let page = Page {
+        summary: summary::Summary::of_job(job),
+        findings,
+        ranks: Ranks::new(&job.comparison, &job.nodes, |_| None),
+        hosts: ranks::hosts(job),
+        tree: Vec::new(),
+        marks: course::Marks::default(),
+        processes: Vec::new(),
+        sites: sites::of_job(job, places, &mut stacks),
+        stacks: stacks.finish(),
+    };
+    write_page(&page, out)
+}
+
+fn write_page(page: &Page, out: &mut dyn Write) -> io::Result<()> {
     let mut packer = BufWriter::with_capacity(1 << 16, GzEncoder::new(Vec::new(), Compression::default()));
-    serde_json::to_writer(&mut packer, &page)?;
+    serde_json::to_writer(&mut packer, page)?;
     let data = BASE64_STANDARD.encode(packer.into_inner()?.finish()?);
 
     let [script_hash, style_hash] = [SCRIPT, STYLE].map(|text| BASE64_STANDARD.encode(Sha256::digest(text)));

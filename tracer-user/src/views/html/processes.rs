@@ -21,7 +21,7 @@ pub struct Roster {
     pub branches: Vec<Branch>,
     /// These two are indexed by process id.
     rows: Vec<Option<usize>>,
-    ranks: Vec<usize>,
+    standings: Vec<usize>,
 }
 
 impl Roster {
@@ -34,12 +34,12 @@ impl Roster {
             let rss = process.history.points().filter_map(|point| point.figures.memory.rss).max();
             Reverse((killed || blamed.contains(&id), rss.max(process.figures.calls.map(|calls| calls.peak_live_bytes))))
         });
-        let mut ranks = vec![0; ranked.len()];
-        ranked.iter().enumerate().for_each(|(rank, (id, _))| ranks[id.index()] = rank);
-        let branches = query::tree(snapshot, |id| ranks[id.index()] < MOST_PROCESSES);
-        let mut rows = vec![None; ranks.len()];
+        let mut standings = vec![0; ranked.len()];
+        ranked.iter().enumerate().for_each(|(standing, (id, _))| standings[id.index()] = standing);
+        let branches = query::tree(snapshot, |id| standings[id.index()] < MOST_PROCESSES);
+        let mut rows = vec![None; standings.len()];
         branches.iter().enumerate().for_each(|(row, branch)| rows[branch.process.index()] = Some(row));
-        Self { branches, rows, ranks }
+        Self { branches, rows, standings }
     }
 
     /// Its place in the page's list, if it has one.
@@ -52,6 +52,7 @@ impl Roster {
 #[serde(rename_all = "camelCase")]
 pub struct Process {
     pid: u32,
+    rank: Option<String>,
     command: String,
     allocators: Vec<String>,
     depth: usize,
@@ -70,10 +71,11 @@ pub fn list(snapshot: &Snapshot, roster: &Roster, stacks: &mut Stacks) -> Vec<Pr
     let listed = roster.branches.iter().map(|branch| {
         let process = &snapshot.processes[branch.process];
         let (info, inspections) = (&process.info, process.inspections.all());
-        let keeps_every_map = roster.ranks[branch.process.index()] < MOST_WITH_EVERY_MAP;
+        let keeps_every_map = roster.standings[branch.process.index()] < MOST_WITH_EVERY_MAP;
         let first_map = if keeps_every_map { 0 } else { inspections.len().saturating_sub(1) };
         Process {
             pid: info.pid,
+            rank: snapshot.rank(info).map(|rank| rank.to_string()),
             command: text(&labels::command(info)),
             allocators: info.allocators.iter().map(|name| text(name)).collect(),
             depth: branch.depth,

@@ -5,18 +5,16 @@ use serde::Serialize;
 
 use super::processes::Roster;
 use super::stacks::{Stack, Stacks};
+use crate::merge::{Job, Places};
 use crate::snapshot::checkpoints::Levels;
-use crate::snapshot::query::{Merger, Place};
-use crate::snapshot::{Id, Metric, Site, SiteFigures, SiteKind, Snapshot, Tallies};
-use crate::views::{ReportOptions, labels};
+use crate::snapshot::query::{Merger, Place, sort_by_share};
+use crate::snapshot::{Id, Metric, Site, SiteFigures, Snapshot, Tallies};
+use crate::views::{ReportOptions, labels, ranks};
 
 /// Past either limit the lightest sites are merged, so that the totals stay right.
 const MOST_SITES: usize = 25_000;
 const MOST_NODES: usize = 250_000;
 const MERGED: &str = "[smaller sites, merged]";
-
-const METRICS: [Metric; 7] =
-    [Metric::Live, Metric::Peak, Metric::Allocated, Metric::Count, Metric::HeapGrowth, Metric::Faults, Metric::Cow];
 
 #[derive(Serialize)]
 pub struct Sites {
@@ -27,9 +25,10 @@ pub struct Sites {
 }
 
 /// Which metrics a site counts towards.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Family {
+    #[default]
     Allocation,
     HeapGrowth,
     Faults,
@@ -49,10 +48,13 @@ impl Family {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Row {
     /// `None` for a process that the page does not list.
     process: Option<usize>,
+    /// Who has it, on the page of many recordings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holders: Option<String>,
     stack: Stack,
     family: Family,
     /// Empty for merged sites.
@@ -73,43 +75,60 @@ struct Row {
 }
 
 impl Row {
-    fn new(process: Option<usize>, stack: Stack, family: Family, source: &'static str, importing: bool) -> Self {
-        let (count, allocated, blocks, live, peak, unknown, sizes, lifetimes, levels) = Default::default();
-        let exact = true;
-        Self {
-            process,
-            stack,
-            family,
-            source,
-            importing,
-            exact,
-            count,
-            allocated,
-            blocks,
-            live,
-            peak,
-            unknown,
-            sizes,
-            lifetimes,
-            levels,
-        }
-    }
-
-    fn add(&mut self, snapshot: &Snapshot, Place { site, figures, .. }: &Place) {
-        // Between windows, blocks of unknown fate are what the live estimate is made from.
-        let overlaps = site.kind == SiteKind::Malloc && snapshot.processes[site.process].is_windowed();
+    fn add(&mut self, figures: &SiteFigures) {
         let figures_and_parts = [
             (&mut self.count, figures.allocations),
             (&mut self.allocated, figures.allocated_bytes),
             (&mut self.blocks, figures.live_blocks),
             (&mut self.live, figures.live_bytes),
             (&mut self.peak, figures.peak_bytes),
-            (&mut self.unknown, if overlaps { 0 } else { figures.unknown_bytes }),
+            (&mut self.unknown, figures.unknown_bytes),
         ];
         let tallies = self.sizes.iter_mut().zip(figures.sizes).chain(self.lifetimes.iter_mut().zip(figures.lifetimes));
         figures_and_parts.into_iter().chain(tallies).for_each(|(sum, part)| *sum = sum.saturating_add(part));
         self.exact &= figures.exact;
     }
+}
+
+#[derive(Default)]
+struct Rows {
+    rows: Vec<Row>,
+    merged: usize,
+    /// The rows that take what is merged.
+    rests: HashMap<(Option<usize>, Family, bool), usize>,
+}
+
+impl Rows {
+    /// Returns the row that has taken the place in. Those with the largest share must come first.
+    fn add(&mut self, place: &Place, process: Option<usize>, stacks: &mut Stacks) -> Option<usize> {
+        let (family, importing) = (Family::of(&place.site)?, place.importing);
+        let has_room = self.rows.len() < MOST_SITES && stacks.node_count() < MOST_NODES;
+        let mut push = |stack, source| {
+            self.rows.push(Row { process, stack, family, source, importing, exact: true, ..Row::default() });
+            self.rows.len() - 1
+        };
+        let index = if has_room {
+            push(stacks.add(place.site.stack), labels::source(&place.site))
+        } else {
+            self.merged += 1;
+            *self.rests.entry((process, family, importing)).or_insert_with(|| push(stacks.placeholder(MERGED), ""))
+        };
+        self.rows[index].add(&place.figures);
+        Some(index)
+    }
+}
+
+/// They are known only for the whole of each recording.
+pub fn of_job(job: &Job, summed: &Places, stacks: &mut Stacks) -> Sites {
+    let mut places: Vec<_> = summed.rows().iter().map(|row| row.place).collect();
+    sort_by_share(&mut places);
+    let mut rows = Rows::default();
+    for place in &places {
+        if let Some(index) = rows.add(place, None, stacks).filter(|_| rows.merged == 0) {
+            rows.rows[index].holders = Some(ranks::holders(job, summed.of(place)));
+        }
+    }
+    Sites { rows: rows.rows, moments: vec![0, job.duration_ns], merged: rows.merged + summed.merged }
 }
 
 pub fn list(
@@ -124,24 +143,11 @@ pub fn list(
     let mut places = merger.merge(snapshot.sites.rows(), options.grouping);
     sort_by_share(&mut places);
 
-    let (mut rows, mut merged) = (Vec::new(), 0);
-    let (mut rests, mut rows_of_places) = (HashMap::default(), HashMap::default());
-    for place in &places {
-        let Some(family) = Family::of(&place.site) else { continue };
-        let process = roster.row(place.site.process);
-        let index = if rows.len() < MOST_SITES && stacks.node_count() < MOST_NODES {
-            let (stack, source) = (stacks.add(place.site.stack), labels::source(&place.site));
-            rows.push(Row::new(process, stack, family, source, place.importing));
-            rows.len() - 1
-        } else {
-            merged += 1;
-            *rests.entry((process, family, place.importing)).or_insert_with(|| {
-                rows.push(Row::new(process, stacks.placeholder(MERGED), family, "", place.importing));
-                rows.len() - 1
-            })
-        };
-        rows[index].add(snapshot, place);
-        rows_of_places.insert((place.site.process, place.key), index);
+    let (mut rows, mut rows_of_places) = (Rows::default(), HashMap::default());
+    for place in &mut places {
+        let process = place.site.process;
+        place.figures.unknown_bytes = place.unknown_beside_live(&snapshot.processes[process]);
+        rows_of_places.extend(rows.add(place, roster.row(process), stacks).map(|row| ((process, place.key), row)));
     }
 
     let row_of = |row: &(Site, SiteFigures)| {
@@ -149,18 +155,8 @@ pub fn list(
         rows_of_places.get(&(place.site.process, place.key)).copied()
     };
     let rows_of_sites: Vec<_> = snapshot.sites.rows().iter().map(row_of).collect();
-    let moments = add_levels(snapshot, stored_ns, &rows_of_sites, &mut rows);
-    Sites { rows, moments, merged }
-}
-
-/// By the largest share that a place has of any metric, so that each flame graph keeps its wide parts.
-fn sort_by_share(places: &mut [Place]) {
-    let totals = METRICS.map(|metric| places.iter().map(|place| place.weight(metric) as f64).sum::<f64>().max(1.0));
-    places.sort_by_cached_key(|place| {
-        let shares = METRICS.iter().zip(totals).map(|(&metric, total)| place.weight(metric) as f64 / total);
-        // The bits of numbers that are not negative are ordered like the numbers.
-        std::cmp::Reverse(shares.fold(0.0, f64::max).to_bits())
-    });
+    let moments = add_levels(snapshot, stored_ns, &rows_of_sites, &mut rows.rows);
+    Sites { rows: rows.rows, moments, merged: rows.merged }
 }
 
 /// Returns the moments.

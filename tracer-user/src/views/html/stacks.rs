@@ -5,17 +5,17 @@ use serde::Serialize;
 
 use super::text;
 use crate::snapshot::query::Grouping;
-use crate::snapshot::{self, FrameKind, Origin, ShownFrame, StackId};
+use crate::snapshot::{self, FrameKind, Numbered, Origin, ShownFrame, StackId};
 use crate::views::{ReportOptions, labels};
 
 /// Its innermost node, and the frame to blame.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Default, Serialize)]
 pub struct Stack {
     node: usize,
     lead: usize,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(PartialEq, Eq, Hash, Serialize)]
 struct Frame {
     name: String,
     place: String,
@@ -23,7 +23,7 @@ struct Frame {
     kind: &'static str,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct Tables {
     frames: Vec<Frame>,
     /// Each is its caller's node and its own frame.
@@ -36,17 +36,21 @@ type Source<'a> = (snapshot::LocationId, std::borrow::Cow<'a, str>, Option<&'a s
 pub struct Stacks<'a> {
     of: &'a snapshot::Stacks,
     options: &'a ReportOptions,
-    tables: Tables,
     stacks: HashMap<StackId, Stack>,
     sources: HashMap<Source<'a>, usize>,
-    frames: HashMap<Frame, usize>,
-    nodes: HashMap<(Option<usize>, usize), usize>,
+    frames: Numbered<Frame>,
+    nodes: Numbered<(Option<usize>, usize)>,
 }
 
 impl<'a> Stacks<'a> {
     pub fn new(of: &'a snapshot::Stacks, options: &'a ReportOptions) -> Self {
-        let (tables, stacks, sources, frames, nodes) = Default::default();
-        Self { of, options, tables, stacks, sources, frames, nodes }
+        let (stacks, sources, frames, nodes) = Default::default();
+        Self { of, options, stacks, sources, frames, nodes }
+    }
+
+    /// Later ids are those of other stacks.
+    pub fn turn_to(&mut self, of: &'a snapshot::Stacks) {
+        (self.of, self.stacks, self.sources) = (of, HashMap::default(), HashMap::default());
     }
 
     pub fn add(&mut self, id: StackId) -> Stack {
@@ -61,7 +65,7 @@ impl<'a> Stacks<'a> {
         let mut caller = None;
         for frame in frames.iter().rev() {
             let frame = self.shown_frame(frame);
-            caller = Some(self.node(caller, frame));
+            caller = Some(self.nodes.insert_full((caller, frame)).0);
         }
         let stack = Stack { node: caller.expect("a shown stack has a frame"), lead: self.shown_frame(shown.lead()) };
         self.stacks.insert(id, stack);
@@ -70,16 +74,17 @@ impl<'a> Stacks<'a> {
 
     /// A stack of one frame that stands for frames which are left out.
     pub fn placeholder(&mut self, name: &str) -> Stack {
-        let lead = self.frame(Frame { name: name.into(), place: String::new(), label: name.into(), kind: "cut" });
-        Stack { node: self.node(None, lead), lead }
+        let (lead, _) =
+            self.frames.insert_full(Frame { name: name.into(), place: String::new(), label: name.into(), kind: "cut" });
+        Stack { node: self.nodes.insert_full((None, lead)).0, lead }
     }
 
     pub fn node_count(&self) -> usize {
-        self.tables.nodes.len()
+        self.nodes.len()
     }
 
     pub fn finish(self) -> Tables {
-        self.tables
+        Tables { frames: self.frames.into_iter().collect(), nodes: self.nodes.into_iter().collect() }
     }
 
     fn shown_frame(&mut self, shown: &ShownFrame<'a>) -> usize {
@@ -88,7 +93,7 @@ impl<'a> Stacks<'a> {
         if let Some(known) = self.sources.get(&source) {
             return *known;
         }
-        let index = self.frame(Frame {
+        let (index, _) = self.frames.insert_full(Frame {
             name: text(&shown.function),
             place: text(&labels::whereabouts(shown)),
             label: text(&labels::short_frame(shown)),
@@ -101,19 +106,5 @@ impl<'a> Stacks<'a> {
         });
         self.sources.insert(source, index);
         index
-    }
-
-    fn frame(&mut self, frame: Frame) -> usize {
-        *self.frames.entry(frame).or_insert_with_key(|frame| {
-            self.tables.frames.push(frame.clone());
-            self.tables.frames.len() - 1
-        })
-    }
-
-    fn node(&mut self, caller: Option<usize>, frame: usize) -> usize {
-        *self.nodes.entry((caller, frame)).or_insert_with(|| {
-            self.tables.nodes.push((caller, frame));
-            self.tables.nodes.len() - 1
-        })
     }
 }

@@ -7,11 +7,12 @@ use serde::Serialize;
 use super::processes::Roster;
 use super::stacks::{Stack, Stacks};
 use super::text;
-use crate::diagnosis::Diagnosis;
+use crate::diagnosis::{self, Diagnosis};
+use crate::merge::Job;
 use crate::snapshot::totals::Outlook;
 use crate::snapshot::{LIFETIME_BOUNDS_NS, SIZE_BOUNDS, Snapshot};
 use crate::views::format::{counted, duration};
-use crate::views::{labels, memory};
+use crate::views::{labels, memory, ranks};
 
 const MOST_WARNINGS: usize = 100;
 
@@ -36,8 +37,7 @@ pub struct Summary {
 impl Summary {
     pub fn new(snapshot: &Snapshot, diagnosis: &Diagnosis, roster: &Roster) -> Self {
         let Snapshot { trace, processes, .. } = snapshot;
-        let started = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(trace.started_unix_ns));
-        let started = started.to_string().replace('T', " ").replace('Z', " UTC");
+        let started = date(trace.started_unix_ns);
         let (traced, host) = (counted(processes.len() as u64, "process"), text(&trace.host));
         let (time, mode) = (duration(snapshot.time_ns), labels::mode(trace.mode));
 
@@ -72,6 +72,34 @@ impl Summary {
             lifetime_bounds: LIFETIME_BOUNDS_NS,
         }
     }
+
+    pub fn of_job(job: &Job) -> Self {
+        let about = [
+            format!("{} lost.", counted(job.lost_events(), "event")),
+            "The report of one recording alone has its timeline, its processes and its heap map.".into(),
+            format!("alloctop {} wrote this page.", env!("CARGO_PKG_VERSION")),
+        ];
+        Self {
+            command: job.root.as_ref().map(|root| text(&labels::command(root))).unwrap_or_default(),
+            traced: format!("{}, from {}", ranks::traced(job), date(job.started_unix_ns)),
+            verdict: job.verdict.clone(),
+            outlook: ranks::prospect(job).unwrap_or_default(),
+            warnings: job.warnings.clone(),
+            caveats: job.caveats.clone(),
+            about: about.into(),
+            duration: job.duration_ns,
+            process_count: job.processes(),
+            unlisted: job.processes(),
+            kinds: memory::KINDS.map(|kind| kind.name),
+            size_bounds: SIZE_BOUNDS,
+            lifetime_bounds: LIFETIME_BOUNDS_NS,
+        }
+    }
+}
+
+fn date(unix_ns: u64) -> String {
+    let date = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(unix_ns));
+    date.to_string().replace('T', " ").replace('Z', " UTC")
 }
 
 fn outlook(snapshot: &Snapshot, diagnosis: &Diagnosis) -> String {
@@ -93,6 +121,7 @@ pub struct Finding {
     evidence: Vec<String>,
     advice: Vec<String>,
     doubt: Option<String>,
+    who: String,
     pids: Vec<u32>,
     /// Those of them that the page lists.
     processes: Vec<usize>,
@@ -101,20 +130,32 @@ pub struct Finding {
     related: Vec<(String, Stack)>,
 }
 
+impl Finding {
+    /// With no processes yet.
+    pub fn new(finding: &diagnosis::Finding, who: String, stacks: &mut Stacks) -> Self {
+        Self {
+            cause: finding.cause.name(),
+            title: finding.cause.title(),
+            severity: finding.severity.name(),
+            summary: finding.summary.clone(),
+            evidence: finding.evidence.clone(),
+            advice: finding.advice.clone(),
+            doubt: finding.doubt.clone(),
+            who,
+            pids: Vec::new(),
+            processes: Vec::new(),
+            during: [finding.during_ns.start, finding.during_ns.end],
+            stack: finding.stack.map(|stack| stacks.add(stack)),
+            related: finding.related.iter().map(|related| (related.part.clone(), stacks.add(related.stack))).collect(),
+        }
+    }
+}
+
 pub fn findings(snapshot: &Snapshot, diagnosis: &Diagnosis, roster: &Roster, stacks: &mut Stacks) -> Vec<Finding> {
     let findings = diagnosis.findings.iter().map(|finding| Finding {
-        cause: finding.cause.name(),
-        title: finding.cause.title(),
-        severity: finding.severity.name(),
-        summary: finding.summary.clone(),
-        evidence: finding.evidence.clone(),
-        advice: finding.advice.clone(),
-        doubt: finding.doubt.clone(),
         pids: finding.processes.iter().map(|&id| snapshot.processes[id].info.pid).collect(),
         processes: finding.processes.iter().filter_map(|&id| roster.row(id)).collect(),
-        during: [finding.during_ns.start, finding.during_ns.end],
-        stack: finding.stack.map(|stack| stacks.add(stack)),
-        related: finding.related.iter().map(|related| (related.part.clone(), stacks.add(related.stack))).collect(),
+        ..Finding::new(finding, labels::pids(snapshot, &finding.processes), stacks)
     });
     findings.collect()
 }

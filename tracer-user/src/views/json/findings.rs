@@ -1,17 +1,21 @@
 //! The findings of the JSON report.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
-use super::Frame;
+use super::{Frame, Source};
 use crate::diagnosis;
-use crate::snapshot::{Snapshot, StackId};
+use crate::snapshot::rank::Rank;
+use crate::snapshot::{Numbered, ProcessId, StackId, Stacks};
 use crate::views::ReportOptions;
 
 #[derive(Serialize)]
 pub struct Finding<'a> {
     cause: &'static str,
     severity: &'static str,
-    pids: Vec<u32>,
+    #[serde(flatten)]
+    concerned: Concerned<'a>,
     bytes: u64,
     bytes_per_second: Option<f64>,
     from_ns: u64,
@@ -23,6 +27,34 @@ pub struct Finding<'a> {
     related: Vec<Related<'a>>,
     advice: String,
     doubt: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct Concerned<'a> {
+    pids: Vec<u32>,
+    process_ids: Vec<usize>,
+    hosts: Vec<&'a str>,
+    ranks: Option<Vec<u32>>,
+}
+
+impl<'a> Concerned<'a> {
+    /// Each process comes with its pid, and the rank that it works for.
+    pub(super) fn new(processes: impl IntoIterator<Item = (Source<'a>, (ProcessId, u32, Option<Rank>))>) -> Self {
+        let (mut pids, mut ids, mut hosts, mut ranks) =
+            (Vec::new(), Numbered::default(), Numbered::default(), Vec::new());
+        for (source, (id, pid, rank)) in processes {
+            pids.extend(ids.insert(source.id(id)).then_some(pid));
+            hosts.insert(source.host);
+            ranks.extend(rank);
+        }
+        Self { pids, process_ids: ids.into_iter().collect(), hosts: hosts.into_iter().collect(), ranks: numbers(ranks) }
+    }
+}
+
+/// In order; `None` if none is known.
+pub fn numbers(ranks: impl IntoIterator<Item = Rank>) -> Option<Vec<u32>> {
+    let numbers: BTreeSet<_> = ranks.into_iter().filter_map(Rank::global).collect();
+    (!numbers.is_empty()).then(|| numbers.into_iter().collect())
 }
 
 #[derive(Serialize)]
@@ -39,9 +71,14 @@ struct Place<'a> {
 }
 
 impl<'a> Finding<'a> {
-    pub fn new(snapshot: &'a Snapshot, finding: &'a diagnosis::Finding, options: &ReportOptions) -> Self {
+    pub fn new(
+        stacks: &'a Stacks,
+        finding: &'a diagnosis::Finding,
+        concerned: Concerned<'a>,
+        options: &ReportOptions,
+    ) -> Self {
         let place = |stack: StackId| {
-            let stack = snapshot.stacks.show(stack, options.folding);
+            let stack = stacks.show(stack, options.folding);
             Place {
                 lead: Some(stack.lead().clone().into()),
                 frames: stack.frames.into_iter().map(Frame::from).collect(),
@@ -50,7 +87,7 @@ impl<'a> Finding<'a> {
         Self {
             cause: finding.cause.name(),
             severity: finding.severity.name(),
-            pids: finding.processes.iter().map(|&id| snapshot.processes[id].info.pid).collect(),
+            concerned,
             bytes: finding.bytes,
             bytes_per_second: finding.bytes_per_second,
             from_ns: finding.during_ns.start,

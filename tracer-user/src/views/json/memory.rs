@@ -1,5 +1,7 @@
 //! The JSON report's breakdowns and its total of the tree.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use crate::snapshot::totals::Outlook;
@@ -57,10 +59,14 @@ impl Tree {
             growth_from_ns: growth.map(|_| growth_during_ns.start),
             growth_to_ns: growth.map(|_| growth_during_ns.end),
             limit: total.limit.map(|(limit, _)| limit.into()),
-            time_left_ns: time_left.map(|left| u64::try_from(left.as_nanos()).unwrap_or(u64::MAX)),
+            time_left_ns: time_left.map(nanoseconds),
             history: history.collect(),
         }
     }
+}
+
+pub fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 #[derive(Serialize)]

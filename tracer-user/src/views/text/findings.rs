@@ -4,41 +4,54 @@ use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{WIDEST_NAME, pids, write_frames};
-use crate::diagnosis::{Diagnosis, Finding, Severity};
+use super::{WIDEST_NAME, write_frames};
+use crate::diagnosis::{Finding, Severity};
 use crate::format::fit;
-use crate::snapshot::Snapshot;
+use crate::merge::Comparison;
+use crate::snapshot::Stacks;
 use crate::views::{ReportOptions, labels};
 
 const WIDTH: usize = 100;
 const INDENT: &str = "     ";
 
-pub fn write_verdict(diagnosis: &Diagnosis, out: &mut dyn Write) -> io::Result<()> {
-    wrap("Verdict: ", &diagnosis.verdict, out)?;
-    diagnosis.caveats.iter().try_for_each(|caveat| wrap("         ", caveat, out))?;
+pub fn write_verdict(
+    verdict: &str,
+    caveats: &[String],
+    comparison: &Comparison,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    const MOST_DIFFERENCES: usize = 8;
+    wrap("Verdict: ", verdict, out)?;
+    let mut of_ranks = comparison.sentences();
+    if let more @ 2.. = comparison.differences.len().saturating_sub(MOST_DIFFERENCES) {
+        let rest = format!("The JSON report has {more} more differences.");
+        of_ranks.splice(MOST_DIFFERENCES..MOST_DIFFERENCES + more, [rest]);
+    }
+    of_ranks.iter().chain(caveats).try_for_each(|sentence| wrap("         ", sentence, out))?;
     writeln!(out)
 }
 
-pub fn write(
-    snapshot: &Snapshot,
-    diagnosis: &Diagnosis,
+/// Each finding comes with who has it.
+pub fn write<'a>(
+    stacks: &Stacks,
+    findings: impl IntoIterator<Item = (&'a Finding, String)>,
     options: &ReportOptions,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    for (finding, rank) in diagnosis.findings.iter().zip(1..) {
-        let Finding { cause, severity, processes, stack, summary, evidence, related, advice, doubt, .. } = finding;
+    for ((finding, who), number) in findings.into_iter().zip(1..) {
+        let Finding { cause, severity, stack, summary, evidence, related, advice, doubt, .. } = finding;
         let kind = if *severity == Severity::Problem { "PROBLEM" } else { "Note" };
-        writeln!(out, "\n{rank:>3}. {kind}: {}; {}", cause.title(), pids(snapshot, processes))?;
+        writeln!(out, "\n{number:>3}. {kind}: {}; {who}", cause.title())?;
         wrap(INDENT, summary, out)?;
         evidence.iter().try_for_each(|fact| wrap("     - ", fact, out))?;
         for related in related {
-            let lead = labels::short_frame(snapshot.stacks.show(related.stack, options.folding).lead());
+            let lead = labels::short_frame(stacks.show(related.stack, options.folding).lead());
             wrap("     - ", &format!("{} {}.", fit(&lead, WIDEST_NAME), related.part), out)?;
         }
         advice.iter().try_for_each(|advice| wrap("     Try: ", advice, out))?;
         doubt.iter().try_for_each(|doubt| wrap("     Mind: ", doubt, out))?;
         if let Some(stack) = stack.filter(|_| *severity == Severity::Problem) {
-            write_frames(&snapshot.stacks.show(stack, options.folding), options, out)?;
+            write_frames(&stacks.show(stack, options.folding), options, out)?;
         }
     }
     Ok(())

@@ -19,6 +19,7 @@ use super::state::{State, View};
 use super::worker::Worker;
 use super::{Look, panels, save};
 use crate::diagnosis::{Diagnosis, diagnose};
+use crate::merge::Comparison;
 use crate::snapshot::{Ending, LocationId, Snapshot, Update};
 use crate::views::ReportOptions;
 
@@ -35,7 +36,7 @@ pub struct App {
     analyst: Worker<Job, Analysis>,
     /// The last question and edition that the analyst was given.
     asked: Option<(Question, u64)>,
-    doctor: Worker<Arc<Snapshot>, (Diagnosis, Duration)>,
+    doctor: Worker<Arc<Snapshot>, (Diagnosis, Comparison, Duration)>,
     /// The time and the ending of the last snapshot that the doctor was given.
     diagnosed: Option<(u64, Option<Ending>)>,
     next_diagnosis: Instant,
@@ -64,7 +65,9 @@ impl App {
             doctor: Worker::start("tui-diagnosis", move |snapshot: Arc<Snapshot>| {
                 let cpu_time = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default();
                 let start = cpu_time();
-                (diagnose(&snapshot), cpu_time().saturating_sub(start))
+                let diagnosis = diagnose(&snapshot);
+                let comparison = Comparison::of(&snapshot, &diagnosis);
+                (diagnosis, comparison, cpu_time().saturating_sub(start))
             })?,
             diagnosed: None,
             next_diagnosis: Instant::now(),
@@ -163,9 +166,9 @@ impl App {
     fn collect(&mut self) -> bool {
         let state = &mut self.state;
         let moment = state.replay.as_mut().and_then(|replay| replay.take(Duration::ZERO)).map(|it| state.arrive(it));
-        let diagnosis = self.doctor.take(Duration::ZERO).map(|(diagnosis, took)| {
+        let diagnosis = self.doctor.take(Duration::ZERO).map(|(diagnosis, comparison, took)| {
             self.next_diagnosis = Instant::now() + DIAGNOSIS_INTERVAL.max(took * DIAGNOSIS_PARTS);
-            state.learn(diagnosis);
+            state.learn(diagnosis, comparison);
         });
         let excerpts = self.librarian.take(Duration::ZERO).filter(|found| !found.is_empty());
         let excerpts = excerpts.map(|found| state.excerpts.take(found));

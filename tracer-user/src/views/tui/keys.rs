@@ -123,7 +123,7 @@ pub const BINDINGS: [Binding; 26] = {
         bind("w, W", "Next and previous process, from any view", &[
             (Char('w'), Process(Way::On)), (Char('W'), Process(Way::Back)),
         ]),
-        bind("/", "Filter processes by pid or command, or stacks by a frame", &[
+        bind("/", "Filter processes by pid, rank or command; stacks by a frame", &[
             (Char('/'), Filter), (KeyCode::F(3), Filter), (KeyCode::F(4), Filter),
         ]),
         bind("s or >, <", "Sort processes by the next column; rank stacks otherwise", &[

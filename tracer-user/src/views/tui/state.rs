@@ -13,6 +13,7 @@ use super::replay::Replay;
 use super::save::{Form, Order};
 use super::source::Excerpts;
 use crate::diagnosis::{Diagnosis, Finding};
+use crate::merge::Comparison;
 use crate::snapshot::query::Grouping;
 use crate::snapshot::{LocationId, Metric, Mode, ProcessId, Reach, Snapshot, StackId, Steering, Update};
 use crate::views::ReportOptions;
@@ -89,6 +90,7 @@ pub struct State {
     /// A key has asked for figures that `analysis` does not have yet.
     pub awaiting: bool,
     pub diagnosis: Diagnosis,
+    pub comparison: Comparison,
     pub excerpts: Excerpts,
     pub output: Option<Output>,
     pub own_warnings: Vec<String>,
@@ -257,7 +259,7 @@ impl State {
         self.analysis = analysis;
     }
 
-    pub fn learn(&mut self, diagnosis: Diagnosis) {
+    pub fn learn(&mut self, diagnosis: Diagnosis, comparison: Comparison) {
         let followed = self.selected_finding().filter(|_| self.finding > 0).and_then(|known| {
             diagnosis.findings.iter().position(|new| (new.cause, new.stack) == (known.cause, known.stack))
         });
@@ -266,7 +268,8 @@ impl State {
         if let Some(weighing) = telling.filter(|_| !self.has_chosen_weighing && self.view != View::Stacks) {
             self.selection.weighing = weighing;
         }
-        self.diagnosis = diagnosis;
+        self.arrangement.odd = comparison.odd_processes().collect();
+        (self.diagnosis, self.comparison) = (diagnosis, comparison);
     }
 
     /// It follows the end, unless the user has scrolled away from there.

@@ -3,6 +3,7 @@
 mod browser;
 mod job;
 mod limits;
+mod nodes;
 mod using;
 
 use std::collections::HashMap;

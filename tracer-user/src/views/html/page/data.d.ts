@@ -4,6 +4,9 @@
 interface Page {
   summary: Summary;
   findings: Finding[];
+  ranks: { sentences: string[]; differ: boolean; rows: Rank[]; omitted: number };
+  /** Only the page of many recordings has these, and it has none of the next three. */
+  hosts: Host[];
   tree: Point[];
   marks: { shown: Mark[]; omitted: number };
   processes: Process[];
@@ -37,11 +40,38 @@ interface Finding {
   evidence: string[];
   advice: string[];
   doubt: string | null;
+  who: string;
   pids: number[];
   processes: number[];
   during: Span;
   stack: Stack | null;
   related: [part: string, stack: Stack][];
+}
+
+interface Rank {
+  number: number | null;
+  name: string | null;
+  host: string | null;
+  pid: number;
+  process: number | null;
+  processes: number;
+  size: number | null;
+  growth: number | null;
+  differs: boolean;
+  oddity: string;
+  course: [time: number, size: number][];
+}
+
+interface Host {
+  name: string;
+  ranks: string | null;
+  modes: string;
+  started: number | null;
+  pss: number | null;
+  growth: number | null;
+  limit: string | null;
+  room: number | null;
+  timeLeft: number | null;
 }
 
 interface Point {
@@ -70,6 +100,7 @@ interface Mark {
 
 interface Process {
   pid: number;
+  rank: string | null;
   command: string;
   allocators: string[];
   depth: number;
@@ -97,6 +128,7 @@ interface Figures {
 
 interface Site extends Figures {
   process: number | null;
+  holders?: string;
   stack: Stack;
   family: Family;
   source: string;

@@ -30,7 +30,7 @@ function showSummary({ summary, sites, marks }) {
 /** @type {(view: View) => void} */
 function showFindings(view) {
   const { findings } = view.page;
-  const cards = findings.map((finding) => findingCard(view, finding));
+  const cards = findings.map((finding, index) => findingCard(view, finding, index));
   fill(byId('findings'), cards.length > 0 ? cards : [html('p', { class: 'quiet' }, 'There are none.')]);
   // They fade and do not go, since the timeline below must not move under the pointer.
   view.watch(['process', 'stretch'], () => {
@@ -43,12 +43,14 @@ function showFindings(view) {
   });
 }
 
-/** @type {(view: View, finding: Finding) => HTMLElement} */
-function findingCard(view, finding) {
+/** @type {(view: View, finding: Finding, index: number) => HTMLElement} */
+function findingCard(view, finding, index) {
   const { page } = view;
   const { title, severity, summary, evidence, advice, doubt, stack, related } = finding;
   /** @type {(heading: string, ...content: Child[]) => HTMLElement} */
   const part = (heading, ...content) => html('div', {}, html('h4', {}, heading), ...content);
+  // The table of ranks refers to findings by their numbers.
+  const number = page.ranks.differ && `${index + 1}. `;
   const places = [
     ...(stack ? [stackDetails(page, stack)] : []),
     ...related.map(([role, stack]) => stackDetails(page, stack, role)),
@@ -56,7 +58,7 @@ function findingCard(view, finding) {
   return html(
     'details',
     { class: `finding ${severity}`, open: severity === 'problem' ? '' : null },
-    html('summary', {}, html('b', {}, severity === 'problem' ? `${title}. ` : `Note: ${title}. `), summary),
+    html('summary', {}, number, html('b', {}, severity === 'problem' ? `${title}. ` : `Note: ${title}. `), summary),
     html(
       'div',
       { class: 'columns' },
@@ -74,7 +76,7 @@ function findingCard(view, finding) {
 }
 
 /** @type {(view: View, finding: Finding) => HTMLElement} */
-function evidenceLinks(view, { cause, pids, processes, during, stack, related }) {
+function evidenceLinks(view, { cause, who, pids, processes, during, stack, related }) {
   const [first, only] = [processes[0] ?? null, pids.length === 1 ? (processes[0] ?? null) : null];
   /** @type {(label: string, part: string, focus: string, choices: Partial<Choices>) => HTMLElement} */
   const link = (label, part, focus, choices) => {
@@ -97,10 +99,12 @@ function evidenceLinks(view, { cause, pids, processes, during, stack, related })
   return html(
     'div',
     { class: 'controls' },
-    link('Show in the timeline', 'timeline-part', 'chart', { process: only, stretch: view.stretchOf(...during) }),
+    !view.isOfMany &&
+      link('Show in the timeline', 'timeline-part', 'chart', { process: only, stretch: view.stretchOf(...during) }),
     shown && link('Show in the flame graph', 'sites-part', 'search', { ...shown, process: only, stretch: null }),
-    MAPPED_CAUSES.includes(cause) &&
+    !view.isOfMany &&
+      MAPPED_CAUSES.includes(cause) &&
       link('Show in the heap map', 'heap-part', 'heap-time', { process: first, stretch: null }),
-    html('span', { class: 'quiet' }, `${pidsText(pids)}, ${spanText(during)}`),
+    html('span', { class: 'quiet' }, `${who}, ${spanText(during)}`),
   );
 }

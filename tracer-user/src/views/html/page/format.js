@@ -23,6 +23,11 @@ function signedBytes(change) {
   return (change > 0 ? '+' : '') + bytes(change);
 }
 
+/** @type {(bytesPerSecond: number) => string} */
+function perMinute(bytesPerSecond) {
+  return `${bytes(bytesPerSecond * 60)}/min`;
+}
+
 /** @type {(number: number) => string} */
 function count(number) {
   return number < 100_000 ? String(number) : scaled(number, 1000, ['', 'k', 'M', 'G', 'T', 'P', 'E']);

@@ -19,13 +19,19 @@ function unpack() {
 async function start() {
   const view = new View(await unpack());
   byId('page').hidden = false;
+  for (const part of document.querySelectorAll(view.isOfMany ? '.of-one' : '.of-many')) part.toggleAttribute('hidden');
   showSummary(view.page);
   showFindings(view);
+  showRanks(view);
   showScope(view);
-  new Timeline(view);
-  showProcesses(view);
   showSites(view);
-  showHeap(view);
+  if (view.isOfMany) {
+    showHosts(view.page);
+  } else {
+    new Timeline(view);
+    showProcesses(view);
+    showHeap(view);
+  }
   byId('status').hidden = true;
 }
 

@@ -105,7 +105,7 @@ function processColumns(view, rows, table) {
         'Steady growth, if it has any',
         ({ process }) => process.growth,
         () => false,
-        (rate) => `${bytes(rate)}/s`,
+        perMinute,
       ),
     figureColumn(
       'RSS',
@@ -140,7 +140,7 @@ function processColumns(view, rows, table) {
 }
 
 /** @type {(process: Process, indented: boolean, until: number) => HTMLElement} */
-function commandCell({ command, allocators, depth, exit, ended, oomKilled, coverage }, indented, until) {
+function commandCell({ command, rank, allocators, depth, exit, ended, oomKilled, coverage }, indented, until) {
   const twig = indented && depth > 0 && `${'\u2003'.repeat(Math.min(depth, 8) - 1)}└ `;
   // The usual one goes without saying.
   const allocator =
@@ -151,6 +151,7 @@ function commandCell({ command, allocators, depth, exit, ended, oomKilled, cover
     { title: `${command}\nIts calls were probed ${percent(coverage, 1)} of the time.` },
     twig,
     fate,
+    rank && html('b', {}, `${rank} `),
     briefCommand(command),
     allocator,
   );

@@ -6,8 +6,8 @@ function showScope(view) {
   const [process, from, to, hint] = [field('process'), field('from'), field('to'), byId('time-hint')];
   fill(process, [
     html('option', { value: '' }, `all (${count(summary.processCount)})`),
-    ...processes.map(({ pid, command }, index) =>
-      html('option', { value: index }, `${pid}  ${briefCommand(command).slice(0, 80)}`),
+    ...processes.map(({ pid, rank, command }, index) =>
+      html('option', { value: index }, `${pid}  ${rank ? `${rank}  ` : ''}${briefCommand(command).slice(0, 80)}`),
     ),
   ]);
   process.addEventListener('change', () => view.choose({ process: process.value ? Number(process.value) : null }));

@@ -160,6 +160,8 @@ function siteDetail({ page }, { members, heaviest, exact }) {
     ...(pids.length > 0 ? [pidsText(pids)] : []),
     ...(listed.includes(null) ? ['unlisted processes'] : []),
   ];
+  const { holders } = heaviest.site;
+  const which = stacks > 1 ? `The heaviest of ${count(stacks)} stacks` : 'Its stack';
   const unknown = sum(sites.map(({ unknown }) => unknown));
   const { sizeBounds, lifetimeBounds } = page.summary;
   const lifetime = (/** @type {number} */ ns) => (ns < SECOND ? `${ns / 1e6} ms` : `${ns / SECOND} s`);
@@ -181,7 +183,8 @@ function siteDetail({ page }, { members, heaviest, exact }) {
     html(
       'p',
       { class: 'quiet' },
-      `In ${owners.join(' and ')}. ${stacks > 1 ? `The heaviest of ${count(stacks)} stacks` : 'Its stack'}, innermost call first:`,
+      holders ? `${which}, in ${holders}` : `In ${owners.join(' and ')}. ${which}`,
+      ', innermost call first:',
     ),
     stackList(page, heaviest.site.stack),
     unknown > 0 && html('p', {}, `Over the whole trace, ${marked(unknown, exact)} more is of unknown fate.`),

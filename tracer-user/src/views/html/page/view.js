@@ -54,6 +54,11 @@ class View {
     return this.chosen.stretch ?? [0, this.page.summary.duration];
   }
 
+  /** Whether the page is of many recordings, and so has no processes or times to choose. */
+  get isOfMany() {
+    return this.page.hosts.length > 0;
+  }
+
   get process() {
     return this.chosen.process === null ? null : this.page.processes[this.chosen.process];
   }
@@ -62,7 +67,7 @@ class View {
   get subject() {
     const { processes, summary } = this.page;
     const only = this.process ?? (summary.processCount === 1 ? processes[0] : null);
-    return only ? `pid ${only.pid}` : `all ${counted(summary.processCount, 'process')}`;
+    return only ? `pid ${only.pid}${only.rank ? ` (${only.rank})` : ''}` : `all ${counted(summary.processCount, 'process')}`;
   }
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use super::families::{self, Families, Group, Scope, Sibling};
 use super::{Mark, Summary};
 use crate::snapshot::members::{Members, evenly};
+use crate::snapshot::rank::Rank;
 use crate::snapshot::{Exit, Process, ProcessId, Reach, Snapshot};
 use crate::views::columns::Column::{self, *};
 use crate::views::format::{UNMEASURED, counted};
@@ -43,12 +44,14 @@ pub struct Arrangement {
     pub filter: String,
     pub hide_exited: bool,
     pub unfolded: BTreeSet<Group>,
+    /// The oldest process of each rank that differs from the others.
+    pub odd: BTreeSet<ProcessId>,
 }
 
 impl Default for Arrangement {
     fn default() -> Self {
-        let (filter, unfolded) = Default::default();
-        Self { sort: Pid, reversed: false, flat: false, filter, hide_exited: false, unfolded }
+        let (filter, unfolded, odd) = Default::default();
+        Self { sort: Pid, reversed: false, flat: false, filter, hide_exited: false, unfolded, odd }
     }
 }
 
@@ -69,6 +72,8 @@ pub struct Row {
     /// The lines of the tree that lead to it.
     pub twig: String,
     pub label: String,
+    /// As in "rank 3", or of a group "ranks 0-7".
+    pub ranks: Option<String>,
     pub exit: Option<Exit>,
     pub outlier: bool,
     /// One for each of [`COLUMNS`].
@@ -120,7 +125,7 @@ impl Roster {
             _ => (Scope::All, snapshot.processes.iter().map(|(id, _)| id).collect()),
         };
         let title = match (scope, &members[..]) {
-            (_, [id]) => format!("pid {}", snapshot.processes[*id].info.pid),
+            (_, [_]) => labels::pids(snapshot, &members),
             (Scope::Group(group), _) if group.has_exited() => format!("{} exited processes", members.len()),
             (Scope::Group(_), _) => format!("{} alike processes", members.len()),
             _ => "all processes".into(),
@@ -141,7 +146,10 @@ impl Builder<'_> {
         let keep = |id| {
             let info = &snapshot.processes[id].info;
             let matches = || {
-                [&info.command, &info.name, &info.pid.to_string()].iter().any(|it| it.to_lowercase().contains(&filter))
+                let rank = snapshot.rank(info).map(|rank| rank.to_string()).unwrap_or_default();
+                [&info.command, &info.name, &info.pid.to_string(), &rank]
+                    .iter()
+                    .any(|it| it.to_lowercase().contains(&filter))
             };
             !(how.hide_exited && info.exit.is_some()) && (filter.is_empty() || matches())
         };
@@ -164,7 +172,8 @@ impl Builder<'_> {
                     let members = &next.sibling.members;
                     let outliers = if group.has_exited() { Vec::new() } else { families::outliers(snapshot, members) };
                     let shown = |id: &ProcessId| {
-                        how.unfolded.contains(&group) || outliers.contains(id) || wanted == Scope::Process(*id)
+                        let stands_out = outliers.contains(id) || how.odd.contains(id);
+                        how.unfolded.contains(&group) || stands_out || wanted == Scope::Process(*id)
                     };
                     (members.iter().copied().filter(shown).map(Sibling::one).collect(), Some(group), outliers)
                 }
@@ -259,13 +268,15 @@ impl Builder<'_> {
         let summed = self.summed(sibling);
         let moments = evenly(self.mark.map_or(0, |mark| mark.time_ns), self.snapshot.time_ns, TREND_POINTS);
         let members = Members::with_ids(self.snapshot, &sibling.members);
+        let ranks = members.processes().iter().filter_map(|process| self.snapshot.rank(&process.info));
         Row {
             scope,
             group,
             twig: lines.iter().enumerate().map(line).collect(),
             label,
             exit: first.exit.filter(|_| matches!(scope, Scope::Process(_))),
-            outlier: *outlier,
+            outlier: *outlier || matches!(scope, Scope::Process(id) if self.arrangement.odd.contains(&id)),
+            ranks: Rank::describe(ranks).filter(|_| scope != Scope::All),
             cells: COLUMNS.iter().map(|&column| self.cell(column, scope, &summed)).collect(),
             trend: members.sizes(&moments),
         }

@@ -21,6 +21,8 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &mut State) {
     let (findings, plain) = (&state.diagnosis.findings, Style::new());
     let width = if state.is_wide { area.width / 5 * 3 } else { area.width }.min(WIDEST_TEXT);
     let caveats = state.diagnosis.caveats.iter().flat_map(|text| hanging("? ".fg(ORANGE).bold(), text, plain, width));
+    let of_ranks = state.comparison.sentences();
+    let caveats = of_ranks.iter().flat_map(|text| hanging("· ".into(), text, plain, width)).chain(caveats);
     let Some(finding) = state.selected_finding() else {
         let lines = paragraph(&state.diagnosis.verdict, plain, width).into_iter().chain(caveats).collect();
         return draw_scrolled(frame, area, "No findings".bold().into(), lines, &mut state.scroll);

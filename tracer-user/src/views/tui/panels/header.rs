@@ -17,6 +17,7 @@ pub fn lines(state: &State, screen: Rect) -> Vec<Line<'static>> {
         lines.push(format!("Tracing {}.", labels::ending(state.latest.ending)).bold().into());
     }
     lines.extend(verdict(state, screen.width, if screen.height >= 24 && screen.width < 200 { 2 } else { 1 }));
+    lines.extend(state.comparison.differences.first().map(|first| first.summary.clone().fg(ORANGE).bold().into()));
     let (room, count) = (usize::from(screen.height / 24), state.warnings().count());
     for (warning, number) in state.warnings().take(room.max(1)).zip(1..) {
         let more = if number >= room { count - number } else { 0 };

@@ -31,7 +31,7 @@ const TERMS: [(&str, &str); 19] = [
     ("touch", "Of stacks: memory that they made resident by touching it first"),
     ("cow", "Of stacks: pages shared since a fork, which they copied by writing to them"),
     ("pins", "Small blocks in use that keep the free memory below them from going back to the kernel"),
-    ("outlier", "Far larger than the workers like it, or growing far faster"),
+    ("outlier", "Far larger than the workers like it, or growing far faster; or a rank that differs"),
     ("cost", "Share of time that tracing takes from the worst-hit process"),
     ("~", "An estimate"),
     ("-", "Not measured"),

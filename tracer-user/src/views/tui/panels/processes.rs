@@ -12,7 +12,7 @@ use crate::views::format::safe;
 use crate::views::labels;
 use crate::views::tui::analysis::Scope;
 use crate::views::tui::analysis::roster::{COLUMNS, Row};
-use crate::views::tui::look::{BLUE, ORANGE, RED};
+use crate::views::tui::look::{BLUE, ORANGE, PURPLE, RED};
 use crate::views::tui::state::State;
 
 /// Columns are taken in this order while the command has room.
@@ -135,6 +135,7 @@ fn command(state: &State, row: &Row, room: usize) -> Vec<Span<'static>> {
     if row.outlier {
         spans.push("outlier ".fg(RED).bold());
     }
+    spans.extend(row.ranks.as_ref().map(|ranks| format!("{ranks} ").fg(PURPLE)));
     let style = match (row.scope, row.exit) {
         (Scope::All, _) => Style::new().bold(),
         (Scope::Group(group), _) if group.has_exited() => Style::new().dim(),

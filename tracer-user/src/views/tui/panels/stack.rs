@@ -23,7 +23,7 @@ const MOST_FRAMES: usize = 1000;
 pub fn title(state: &State, entry: &Entry) -> Line<'static> {
     let site = &entry.place.site;
     let who = match entry.processes.len() {
-        0 | 1 => format!("pid {}", state.latest.processes[site.process].info.pid),
+        0 | 1 => labels::pids(&state.latest, &[site.process]),
         several => format!("{several} processes"),
     };
     let when = if entry.place.importing { ", during an import" } else { "" };

@@ -6,6 +6,7 @@ use super::fleet::{self, LEAKER, SECONDS};
 use super::*;
 use crate::offline::load::load;
 use crate::snapshot::query::{self, Grouping};
+use crate::snapshot::rank::RankVariables;
 use crate::snapshot::script::{Call, Script};
 use crate::snapshot::survey::{Breakdown, Part};
 use crate::snapshot::{Ending, Exit, Folding, Memory, Metric, Mode, ProcessFigures, ProcessId};
@@ -281,4 +282,24 @@ fn a_name_that_comes_late_replaces_the_address() {
         ..Update::default()
     });
     bench.shows("", &["grow (a.out)  1.00 MiB"]);
+}
+
+#[test]
+fn the_rank_that_differs_is_named_and_shown_under_its_group() {
+    let mut script = Script::new();
+    let launcher = script.process(100, None, "torchrun");
+    let ranks = [0, 1, 2, 3, 4].map(|rank| (rank, script.process(101 + rank, Some(launcher), "python train.py")));
+    ranks.iter().for_each(|&(rank, id)| script.rank(id, RankVariables { rank: Some(rank), ..Default::default() }));
+    for second in 1..=20 {
+        for (rank, id) in ranks {
+            script.figures(id, sample::figures(second, 1000, if rank == 3 { MIB } else { second * 5 * MIB }));
+        }
+        script.tick(second * SECOND);
+    }
+    let mut bench = Bench::live(&script.updates);
+    bench.size = (140, 30);
+    bench.shows("", &["Rank 3 grows far more slowly than 4 other ranks"]);
+    bench.shows("", &["ranks 0-4", "5× python train.py"]);
+    bench.shows("", &["104", "outlier rank 3 python train.py"]);
+    bench.shows("/rank 1\n", &["102", "rank 1 python train.py"]);
 }

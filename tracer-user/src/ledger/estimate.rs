@@ -8,7 +8,7 @@ use std::ops::AddAssign;
 
 use foldhash::HashMap;
 
-use super::blocks::Blocks;
+use super::calls::Calls;
 use super::layers::{Layers, Survivors};
 use super::space::Space;
 use crate::snapshot::survey::{self, SizeClass};
@@ -44,10 +44,8 @@ impl Tally {
 
 /// What the probes and hooks have seen of a process.
 pub struct Seen<'a> {
-    pub blocks: &'a Blocks,
-    pub era: u32,
     pub space: &'a Space,
-    pub calls: &'a CallFigures,
+    pub calls: &'a Calls,
     /// The share of the time in which calls were probed.
     pub coverage: f64,
 }
@@ -157,12 +155,12 @@ impl Windows {
         if !self.any_closed {
             return None;
         }
-        let calls_per_seen = 1.0 + self.unseen.allocations as f64 / seen.calls.allocations.max(1) as f64;
+        let calls_per_seen = 1.0 + self.unseen.allocations as f64 / seen.calls.figures.allocations.max(1) as f64;
         // The calls of a tight loop are underestimated, and time then says better how much went unseen.
         let calls_per_seen = calls_per_seen.max(1.0 / seen.coverage.max(f64::EPSILON));
         let mut attribution = Attribution::default();
         (self.carried, self.mapped) = Default::default();
-        let eras = [std::mem::replace(&mut self.census_era, seen.era), seen.era];
+        let eras = [std::mem::replace(&mut self.census_era, seen.calls.era), seen.calls.era];
         let mut before = std::mem::take(&mut self.layers);
         for blocks in census {
             let class = classes.remove(&blocks.class).unwrap_or_default();
@@ -187,10 +185,10 @@ fn totals(calls: &CallFigures) -> [u64; 4] {
 
 fn by_class(seen: &Seen) -> HashMap<SizeClass, Class> {
     let mut classes: HashMap<SizeClass, Class> = HashMap::default();
-    for block in seen.blocks.iter() {
+    for block in seen.calls.blocks.iter() {
         let class = classes.entry(SizeClass::of_request(block.size)).or_default();
-        *if block.era == seen.era { &mut class.known } else { &mut class.unknown } += 1;
-        if let Some(share) = block.share.filter(|_| block.era != seen.era) {
+        *if block.era == seen.calls.era { &mut class.known } else { &mut class.unknown } += 1;
+        if let Some(share) = block.share.filter(|_| block.era != seen.calls.era) {
             *class.survivors.entry((share.site, block.era)).or_default() +=
                 Tally { count: 1, bytes: block.size }.times(share.weight.into());
         }

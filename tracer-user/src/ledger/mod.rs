@@ -2,9 +2,11 @@
 
 mod account;
 mod blocks;
+mod calls;
 mod coverage;
 mod estimate;
 mod layers;
+mod lost;
 mod pages;
 mod ranges;
 mod sites;
@@ -203,7 +205,7 @@ impl Ledger {
 
     /// The stack and weight of a block that is still there, as far as its size can tell.
     pub fn block_at(&self, process: ProcessId, address: u64, chunk_bytes: u64) -> Option<(StackId, u32)> {
-        let share = self.accounts[process].block_at(address, chunk_bytes)?;
+        let share = self.accounts[process].calls.block_at(address, chunk_bytes)?;
         Some((self.sites.stack(share.site), share.weight))
     }
 

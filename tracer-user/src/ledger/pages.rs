@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::space::Entry;
+use super::sites::Entry;
 use crate::snapshot::SiteId;
 
 /// Past this many, every other page is forgotten and the rest count twice.

@@ -59,6 +59,13 @@ impl Sites {
     }
 }
 
+/// Where the sites' figures are kept, and the time of the event at hand.
+pub struct Entry<'a> {
+    pub book: &'a mut Book,
+    pub sites: &'a mut Sites,
+    pub time_ns: u64,
+}
+
 /// One process's sites. Each list spares a walk over all of them.
 pub struct Book {
     process: ProcessId,

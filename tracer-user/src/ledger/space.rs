@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::pages::{Page, Pages};
 use super::ranges::{Range, Ranges};
-use super::sites::{Book, Share, Sites};
+use super::sites::{Entry, Share, Sites};
 use super::{Cause, MapKind, Outcome, Remap};
 use crate::snapshot::{HeapTop, SiteId, SiteKind, SiteRole, StackId};
 
@@ -29,13 +29,6 @@ struct Unmapping {
     pieces: Vec<Range<Use>>,
     pages: Vec<(u64, Page)>,
     collecting: bool,
-}
-
-/// Where the sites' figures are kept, and the time of the event at hand.
-pub struct Entry<'a> {
-    pub book: &'a mut Book,
-    pub sites: &'a mut Sites,
-    pub time_ns: u64,
 }
 
 #[derive(Default)]

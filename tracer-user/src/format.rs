@@ -108,6 +108,27 @@ pub fn fit(text: &str, columns: usize) -> Cow<'_, str> {
     kept.chain((columns > 0).then_some('…')).collect()
 }
 
+/// Breaks text at spaces, and inside a word only if that is longer than a line.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let (mut lines, mut line, mut used) = (Vec::new(), String::new(), 0);
+    for word in text.split(' ') {
+        if used > 0 && used + 1 + word.width() > width {
+            lines.push(std::mem::take(&mut line));
+            used = 0;
+        }
+        for c in (used > 0).then_some(' ').into_iter().chain(word.chars()) {
+            if used > 0 && used + c.width().unwrap_or(0) > width {
+                lines.push(std::mem::take(&mut line));
+                used = 0;
+            }
+            line.push(c);
+            used += c.width().unwrap_or(0);
+        }
+    }
+    lines.push(line);
+    lines
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
+use crate::format::{fit, safe};
+use crate::snapshot::fields::{Field, Figures};
 use crate::snapshot::rank::{Rank, RankVariables};
-use crate::snapshot::stretch::fields::{Field, Figures};
 use crate::snapshot::{ProcessFigures, Snapshot, Update};
-use crate::views::format::{fit, safe};
 
 /// The command is in every row, and may be megabytes long.
 const WIDEST_COMMAND: usize = 200;

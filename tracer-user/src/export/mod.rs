@@ -6,11 +6,11 @@ pub mod perf;
 pub mod pprof;
 pub mod speedscope;
 
+use crate::format::safe;
 use crate::snapshot::query::{Grouping, Merger, Place};
 pub use crate::snapshot::short_path;
+use crate::snapshot::warnings::warnings;
 use crate::snapshot::{Folding, FrameKind, Metric, ProcessInfo, ShownFrame, Site, SiteFigures, Snapshot};
-use crate::views::format::safe;
-use crate::views::labels;
 
 /// The stacks to export, and what to weigh them by.
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ impl<'a> Profile<'a> {
     /// What the reader must know before trusting the weights.
     pub fn warnings(&self) -> Vec<String> {
         let estimated = self.is_estimated().then(|| "weights are estimates, scaled up from samples or windows".into());
-        labels::warnings(self.snapshot).into_iter().chain(estimated).collect()
+        warnings(self.snapshot).into_iter().chain(estimated).collect()
     }
 
     fn sites(&self) -> impl Iterator<Item = &'a (Site, SiteFigures)> {

@@ -7,11 +7,10 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::{Profile, metric_name};
+use crate::format::safe;
 use crate::snapshot::query::Place;
 use crate::snapshot::rank::Rank;
 use crate::snapshot::{Metric, Module, Numbered, ProcessInfo, ShownFrame};
-use crate::views::format::safe;
-use crate::views::labels;
 
 #[derive(Clone, PartialEq, Message)]
 struct Proto {
@@ -224,8 +223,7 @@ impl Tables {
 
     fn sample(&mut self, profile: &Profile, place: &Place, columns: &[Column]) -> Sample {
         let (snapshot, process) = (profile.snapshot, profile.process(&place.site));
-        let texts =
-            [("process", &*process.name), ("kind", labels::kind(place.site.kind)), ("host", &snapshot.trace.host)];
+        let texts = [("process", &*process.name), ("kind", place.site.kind.name()), ("host", &snapshot.trace.host)];
         let numbers = [
             ("pid", Some(process.pid)),
             ("rank", snapshot.rank(process).and_then(Rank::global)),

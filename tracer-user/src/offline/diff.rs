@@ -8,9 +8,10 @@ use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use crate::export::metric_name;
+use crate::format::{bytes, count, counted, duration, fit, marked, safe};
 use crate::snapshot::query::Grouping;
-use crate::snapshot::{FrameKind, Metric, Origin, ShownFrame, ShownStack, Site, Snapshot};
-use crate::views::format::{bytes, count, counted, duration, fit, marked, safe};
+use crate::snapshot::{Metric, ShownStack, Site, Snapshot};
+use crate::views::json::Frame;
 use crate::views::text::{WIDEST_NAME, write_frames};
 use crate::views::{ReportOptions, labels};
 
@@ -153,34 +154,20 @@ impl<'a> Comparison<'a> {
 
     fn entry_json(&self, entry: &Entry) -> Value {
         let stack = self.stack(entry);
-        let frame = |frame: &ShownFrame| {
-            json!({
-                "function": frame.function, "file": frame.file, "line": frame.line,
-                "module": frame.module.map(|module| &module.path),
-                "language": if frame.kind == FrameKind::Python { "python" } else { "native" },
-                "user": frame.origin == Origin::User,
-            })
-        };
-        let frames: Vec<_> = compared(&stack, self.options.grouping).iter().map(frame).collect();
+        let frames: Vec<_> = stack.grouped(self.options.grouping).iter().cloned().map(Frame::from).collect();
         let change = entry.weights.change().clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         let [before, after] = entry.weights.of_runs;
         json!({
             "kind": labels::kind(entry.shown.1.kind), "exact": entry.weights.is_exact(),
-            "before": before, "after": after, "change": change, "lead": frame(stack.lead()), "frames": frames,
+            "before": before, "after": after, "change": change, "lead": Frame::from(stack.lead().clone()),
+            "frames": frames,
         })
-    }
-}
-
-fn compared<'s, 'a>(stack: &'s ShownStack<'a>, grouping: Grouping) -> &'s [ShownFrame<'a>] {
-    match grouping {
-        Grouping::Stack => &stack.frames,
-        Grouping::Line => std::slice::from_ref(stack.lead()),
     }
 }
 
 fn digest(stack: &ShownStack, grouping: Grouping, ignore_lines: bool) -> u64 {
     let mut hasher = foldhash::quality::FixedState::with_seed(0).build_hasher();
-    for frame in compared(stack, grouping) {
+    for frame in stack.grouped(grouping) {
         let (kind, function, file, line, module) = frame.likeness();
         (kind, function, file, line.filter(|_| !ignore_lines), module).hash(&mut hasher);
     }

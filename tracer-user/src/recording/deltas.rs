@@ -2,7 +2,7 @@
 
 use super::wire::{In, OUT_OF_RANGE, Out, unzigzag, zigzag};
 use super::{Fault, limits};
-use crate::snapshot::stretch::fields::Figures;
+use crate::snapshot::fields::Figures;
 
 /// In place of a change: the field is no longer measured.
 const ABSENT: u128 = 0;

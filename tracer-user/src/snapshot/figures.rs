@@ -1,5 +1,7 @@
 //! The numbers of a process and of a site. Sizes are bytes, and `None` means not measured.
 
+use std::ops::AddAssign;
+
 use super::survey::{Breakdown, Limit};
 use super::{Site, SiteKind, SiteRole};
 
@@ -141,6 +143,40 @@ pub struct Frees {
     pub bytes: u64,
     /// The sum of the blocks' lifetimes.
     pub lifetime_us: u64,
+}
+
+/// Sums saturate, since a recording can hold any number.
+impl AddAssign for SiteFigures {
+    fn add_assign(&mut self, other: Self) {
+        self.exact &= other.exact;
+        for (sum, part) in [
+            (&mut self.allocations, other.allocations),
+            (&mut self.allocated_bytes, other.allocated_bytes),
+            (&mut self.live_blocks, other.live_blocks),
+            (&mut self.live_bytes, other.live_bytes),
+            (&mut self.peak_bytes, other.peak_bytes),
+            (&mut self.unknown_blocks, other.unknown_blocks),
+            (&mut self.unknown_bytes, other.unknown_bytes),
+            (&mut self.resident_bytes, other.resident_bytes),
+            (&mut self.copied_bytes, other.copied_bytes),
+        ] {
+            *sum = sum.saturating_add(part);
+        }
+        for (sum, part) in self.sizes.iter_mut().zip(other.sizes).chain(self.lifetimes.iter_mut().zip(other.lifetimes))
+        {
+            *sum = sum.saturating_add(part);
+        }
+        self.large_frees += other.large_frees;
+        self.collected += other.collected;
+    }
+}
+
+impl AddAssign for Frees {
+    fn add_assign(&mut self, other: Self) {
+        self.blocks = self.blocks.saturating_add(other.blocks);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.lifetime_us = self.lifetime_us.saturating_add(other.lifetime_us);
+    }
 }
 
 /// What a stack is weighed by.

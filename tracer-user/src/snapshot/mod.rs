@@ -4,6 +4,8 @@
 //! view reads only that, so the report of a recording equals the report of the run that made it.
 
 pub mod checkpoints;
+mod family;
+pub mod fields;
 mod figures;
 pub mod growth;
 mod history;
@@ -21,6 +23,7 @@ pub mod survey;
 mod table;
 pub mod totals;
 mod update;
+pub mod warnings;
 
 use checkpoints::Checkpoints;
 pub use figures::{

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::query::Grouping;
 use super::{FrameKind, LocationId, Module, StackId, Stacks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +82,14 @@ impl<'a> ShownStack<'a> {
     /// thing to those.
     pub fn lead(&self) -> &ShownFrame<'a> {
         self.frames.iter().min_by_key(|frame| frame.blame_rank()).unwrap_or(&self.frames[0])
+    }
+
+    /// The frames that tell one entry from another.
+    pub fn grouped(&self, grouping: Grouping) -> &[ShownFrame<'a>] {
+        match grouping {
+            Grouping::Stack => &self.frames,
+            Grouping::Line => std::slice::from_ref(self.lead()),
+        }
     }
 
     /// Why frames are missing, if any are.

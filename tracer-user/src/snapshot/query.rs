@@ -1,15 +1,15 @@
-//! The questions that views ask of a snapshot: which places hold the memory, and how the processes are related.
+//! Which places hold the memory: sites merged by what they show, and ranked.
 
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::ops::AddAssign;
 
 use foldhash::HashMap;
 
+pub use super::family::{Branch, tree};
 use super::{
-    Folding, Frees, Id, LocationId, Metric, Process, ProcessId, ShownFrame, Site, SiteFigures, SiteKind, Snapshot,
-    StackId, Stacks,
+    Folding, Id, LocationId, Metric, Process, ProcessId, ShownFrame, Site, SiteFigures, SiteKind, Snapshot, StackId,
+    Stacks,
 };
 
 /// What makes two sites one place.
@@ -85,14 +85,7 @@ impl Merger {
 
     /// Forgets the stacks that pass through locations whose names have changed.
     pub fn forget(&mut self, stacks: &Stacks, renamed: impl IntoIterator<Item = LocationId>) {
-        let mut is_renamed = vec![false; stacks.locations.len()];
-        for location in renamed {
-            is_renamed[location.index()] = true;
-        }
-        let mut stale = Vec::with_capacity(stacks.nodes.len());
-        for node in stacks.nodes.rows() {
-            stale.push(is_renamed[node.location.index()] || node.caller.is_some_and(|caller| stale[caller.index()]));
-        }
+        let stale = stacks.passing_through(renamed);
         self.shapes.retain(|stack, _| !stale[stack.index()]);
     }
 
@@ -180,73 +173,4 @@ pub fn rank_shared<'a>(places: impl IntoIterator<Item = &'a Place>, metric: Metr
     }
     shared.sort_by_key(|shared| Reverse(shared.place.weight(metric)));
     shared
-}
-
-/// A process's position in the family tree.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Branch {
-    pub process: ProcessId,
-    pub depth: usize,
-    /// No sibling follows it.
-    pub last: bool,
-}
-
-/// The processes that `keep` accepts, each followed by its descendants. One whose parent is left out moves up.
-pub fn tree(snapshot: &Snapshot, keep: impl Fn(ProcessId) -> bool) -> Vec<Branch> {
-    let mut roots = Vec::new();
-    let mut children = vec![Vec::new(); snapshot.processes.len()];
-    let mut nearest_kept: Vec<Option<ProcessId>> = Vec::with_capacity(children.len());
-    for (id, process) in snapshot.processes.iter() {
-        let above = process.info.parent.and_then(|parent| *nearest_kept.get(parent.index())?);
-        if keep(id) {
-            above.map_or(&mut roots, |above| &mut children[above.index()]).push(id);
-            nearest_kept.push(Some(id));
-        } else {
-            nearest_kept.push(above);
-        }
-    }
-    let last_first = |siblings: &[ProcessId], depth| -> Vec<Branch> {
-        siblings.iter().rev().enumerate().map(|(n, &process)| Branch { process, depth, last: n == 0 }).collect()
-    };
-    let mut pending = last_first(&roots, 0);
-    let mut branches = Vec::new();
-    while let Some(branch) = pending.pop() {
-        pending.extend(last_first(&children[branch.process.index()], branch.depth + 1));
-        branches.push(branch);
-    }
-    branches
-}
-
-/// Sums saturate, since a recording can hold any number.
-impl AddAssign for SiteFigures {
-    fn add_assign(&mut self, other: Self) {
-        self.exact &= other.exact;
-        for (sum, part) in [
-            (&mut self.allocations, other.allocations),
-            (&mut self.allocated_bytes, other.allocated_bytes),
-            (&mut self.live_blocks, other.live_blocks),
-            (&mut self.live_bytes, other.live_bytes),
-            (&mut self.peak_bytes, other.peak_bytes),
-            (&mut self.unknown_blocks, other.unknown_blocks),
-            (&mut self.unknown_bytes, other.unknown_bytes),
-            (&mut self.resident_bytes, other.resident_bytes),
-            (&mut self.copied_bytes, other.copied_bytes),
-        ] {
-            *sum = sum.saturating_add(part);
-        }
-        for (sum, part) in self.sizes.iter_mut().zip(other.sizes).chain(self.lifetimes.iter_mut().zip(other.lifetimes))
-        {
-            *sum = sum.saturating_add(part);
-        }
-        self.large_frees += other.large_frees;
-        self.collected += other.collected;
-    }
-}
-
-impl AddAssign for Frees {
-    fn add_assign(&mut self, other: Self) {
-        self.blocks = self.blocks.saturating_add(other.blocks);
-        self.bytes = self.bytes.saturating_add(other.bytes);
-        self.lifetime_us = self.lifetime_us.saturating_add(other.lifetime_us);
-    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::table::id_type;
-use super::{Table, Update};
+use super::{Id, Table, Update};
 
 id_type!(ModuleId);
 id_type!(LocationId);
@@ -74,6 +74,19 @@ impl Stacks {
             self.locations[*location].frames.clone_from(frames);
         }
         self.nodes.extend(update.stacks.iter().copied());
+    }
+
+    /// For each stack, whether it has a call at one of some locations.
+    pub fn passing_through(&self, locations: impl IntoIterator<Item = LocationId>) -> Vec<bool> {
+        let mut is_one = vec![false; self.locations.len()];
+        for location in locations {
+            is_one[location.index()] = true;
+        }
+        let mut passes = Vec::with_capacity(self.nodes.len());
+        for node in self.nodes.rows() {
+            passes.push(is_one[node.location.index()] || node.caller.is_some_and(|caller| passes[caller.index()]));
+        }
+        passes
     }
 
     /// The locations of a stack, innermost first.

@@ -3,13 +3,13 @@
 //! [`Cutter`] turns the updates of the whole trace into those of the stretch, so whatever reads a trace reads a
 //! stretch too.
 
-pub mod fields;
 mod peaks;
 
 use anyhow::Result;
 
-use self::fields::Figures;
 use self::peaks::Peaks;
+pub use super::fields;
+use super::fields::Figures;
 use super::inspection::{Copies, Inspection};
 use super::{
     Ending, Exit, Id, Mapping, Notice, ProcessFigures, ProcessId, ProcessInfo, Site, SiteFigures, SiteId, Snapshot,

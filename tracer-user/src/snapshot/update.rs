@@ -161,6 +161,18 @@ pub enum SiteKind {
     Cow,
 }
 
+impl SiteKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Malloc => "malloc",
+            Self::Mmap => "mmap",
+            Self::Brk => "brk",
+            Self::Fault => "fault",
+            Self::Cow => "cow",
+        }
+    }
+}
+
 /// For whom the memory was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SiteRole {

@@ -1,6 +1,6 @@
 //! The figures that a table of processes can show.
 
-use super::format::{UNMEASURED, bytes, count, marked, signed_bytes};
+use crate::format::{UNMEASURED, bytes, count, marked, signed_bytes};
 use crate::snapshot::{CallFigures, CensusFigures, Process, ProcessFigures};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

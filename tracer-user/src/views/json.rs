@@ -399,7 +399,7 @@ impl From<snapshot::Frees> for Frees {
 }
 
 #[derive(Clone, Serialize)]
-struct Frame<'a> {
+pub(crate) struct Frame<'a> {
     function: std::borrow::Cow<'a, str>,
     file: Option<&'a str>,
     line: Option<u32>,

@@ -2,9 +2,10 @@
 
 use nix::sys::signal::Signal;
 
-use super::format::{bytes, counted, duration, listed, marked, safe};
+use crate::format::{bytes, counted, listed, marked, safe};
 use crate::snapshot::query::{Branch, Place};
 use crate::snapshot::rank::Rank;
+pub use crate::snapshot::warnings::warnings;
 use crate::snapshot::{
     Ending, Exit, Mode, ProcessId, ProcessInfo, ShownFrame, ShownStack, Site, SiteKind, SiteRole, Snapshot,
 };
@@ -18,13 +19,7 @@ pub fn mode(mode: Mode) -> &'static str {
 }
 
 pub fn kind(kind: SiteKind) -> &'static str {
-    match kind {
-        SiteKind::Malloc => "malloc",
-        SiteKind::Mmap => "mmap",
-        SiteKind::Brk => "brk",
-        SiteKind::Fault => "fault",
-        SiteKind::Cow => "cow",
-    }
+    kind.name()
 }
 
 /// What sort of memory a site takes.
@@ -94,21 +89,6 @@ pub fn pids(snapshot: &Snapshot, processes: &[ProcessId]) -> String {
     let ranks = Rank::describe(infos().filter_map(|info| snapshot.rank(info))).map(|ranks| format!(" ({ranks})"));
     let noun = if processes.len() == 1 { "pid" } else { "pids" };
     format!("{noun} {}{}", listed(infos().map(|info| info.pid), MOST_PIDS), ranks.unwrap_or_default())
-}
-
-/// What the reader must know before trusting the figures, most pressing first.
-pub fn warnings(snapshot: &Snapshot) -> Vec<String> {
-    let lost = (snapshot.lost_events > 0).then(|| {
-        let events = counted(snapshot.lost_events, "event");
-        format!("{events} lost: blocks that were live then are of unknown fate, and do not count as live")
-    });
-    let killed = snapshot.processes.rows().iter().filter_map(|process| {
-        let time = duration(process.info.exit.filter(|exit| exit.oom_killed)?.time_ns);
-        let rank = snapshot.rank(&process.info).map(|rank| format!(", {rank}")).unwrap_or_default();
-        Some(format!("the OOM killer ended pid {} ({}{rank}) at {time}", process.info.pid, safe(&process.info.name)))
-    });
-    let notices = snapshot.notices.iter().map(|notice| safe(&notice.text).into_owned());
-    killed.chain(lost).chain(notices).collect()
 }
 
 /// How many frames lie inside the one to blame.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::format::{UNMEASURED, bytes, counted, duration, marked, per_minute, signed_bytes};
 use crate::diagnosis::Diagnosis;
+use crate::format::{UNMEASURED, bytes, counted, duration, marked, per_minute, signed_bytes};
 use crate::snapshot::survey::{Breakdown, LimitKind, Part};
 use crate::snapshot::totals::{Outlook, Total};
 use crate::snapshot::{Process, Snapshot};

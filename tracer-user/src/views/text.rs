@@ -10,9 +10,9 @@ use std::io::{self, BufWriter, Write};
 
 pub use self::job::write as write_job;
 use super::columns::{Column, align, lay_out};
-use super::format::{counted, duration, fit, safe};
 use super::{ReportOptions, labels, memory};
 use crate::diagnosis::{Diagnosis, diagnose};
+use crate::format::{counted, duration, fit, safe};
 use crate::merge::Comparison;
 use crate::snapshot::query::{self, Branch, Grouping, Place, SharedPlace};
 use crate::snapshot::totals::{Outlook, Total};

@@ -1,6 +1,6 @@
 //! A real recording of each version of the format. These files are never made again.
 
-use alloctop::snapshot::stretch::fields::Figures;
+use alloctop::snapshot::fields::Figures;
 use alloctop::snapshot::{ProcessFigures, SiteFigures};
 use alloctop_tests::{Report, number, sum};
 use serde_json::json;

@@ -6,9 +6,9 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use alloctop::recording::{Reader, Recorder};
+use alloctop::snapshot::fields::Figures;
 use alloctop::snapshot::script::{Call, Script};
 use alloctop::snapshot::stretch::Stretch;
-use alloctop::snapshot::stretch::fields::Figures;
 use alloctop::snapshot::{Frame, FrameKind, LocationId, SiteKind, SiteRole, Snapshot, Update};
 use proptest::collection::vec;
 use proptest::prelude::*;

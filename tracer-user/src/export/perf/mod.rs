@@ -18,8 +18,8 @@ pub use timeline::Timeline;
 use self::about::About;
 use self::file::{CONTEXT_KERNEL, CONTEXT_USER, Kind, Stamp};
 use super::{Profile, frame_label};
+use crate::format::safe;
 use crate::snapshot::{FrameKind, Mapping, Numbered, Process, ProcessId, ProcessInfo, ShownFrame, Site, SiteId};
-use crate::views::format::safe;
 
 /// At a hundred frames each, this many make a file of 85 MB.
 const MOST_SAMPLES: usize = 100_000;

@@ -5,9 +5,9 @@ use serde::Serialize;
 
 use super::stacks::{Stack, Stacks};
 use super::text;
+use crate::format::bytes;
 use crate::snapshot::Snapshot;
 use crate::snapshot::inspection::{self, Inspection};
-use crate::views::format::bytes;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -23,8 +23,8 @@ use self::processes::Roster;
 use self::ranks::Ranks;
 use self::stacks::Stacks;
 use super::ReportOptions;
-use super::format::{fit, safe};
 use crate::diagnosis::Diagnosis;
+use crate::format::{fit, safe};
 use crate::merge::{Comparison, Job, Places};
 use crate::snapshot::Snapshot;
 

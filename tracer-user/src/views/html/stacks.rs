@@ -4,7 +4,6 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::text;
-use crate::snapshot::query::Grouping;
 use crate::snapshot::{self, FrameKind, Numbered, Origin, ShownFrame, StackId};
 use crate::views::{ReportOptions, labels};
 
@@ -58,12 +57,8 @@ impl<'a> Stacks<'a> {
             return *known;
         }
         let shown = self.of.show(id, self.options.folding);
-        let frames = match self.options.grouping {
-            Grouping::Stack => &shown.frames,
-            Grouping::Line => std::slice::from_ref(shown.lead()),
-        };
         let mut caller = None;
-        for frame in frames.iter().rev() {
+        for frame in shown.grouped(self.options.grouping).iter().rev() {
             let frame = self.shown_frame(frame);
             caller = Some(self.nodes.insert_full((caller, frame)).0);
         }

@@ -8,10 +8,10 @@ use super::processes::Roster;
 use super::stacks::{Stack, Stacks};
 use super::text;
 use crate::diagnosis::{self, Diagnosis};
+use crate::format::{counted, duration};
 use crate::merge::Job;
 use crate::snapshot::totals::Outlook;
 use crate::snapshot::{LIFETIME_BOUNDS_NS, SIZE_BOUNDS, Snapshot};
-use crate::views::format::{counted, duration};
 use crate::views::{labels, memory, ranks};
 
 const MOST_WARNINGS: usize = 100;

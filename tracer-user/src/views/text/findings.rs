@@ -2,11 +2,9 @@
 
 use std::io::{self, Write};
 
-use unicode_width::UnicodeWidthStr;
-
 use super::{WIDEST_NAME, write_frames};
 use crate::diagnosis::{Finding, Severity};
-use crate::format::fit;
+use crate::format::{self, fit};
 use crate::merge::Comparison;
 use crate::snapshot::Stacks;
 use crate::views::{ReportOptions, labels};
@@ -59,13 +57,8 @@ pub fn write<'a>(
 
 /// Later lines are indented as far as `head` reaches.
 pub fn wrap(head: &str, text: &str, out: &mut dyn Write) -> io::Result<()> {
-    let mut line = head.to_owned();
-    for word in text.split(' ') {
-        if line.len() > head.len() && line.width() + word.width() > WIDTH {
-            writeln!(out, "{}", line.trim_end())?;
-            line = " ".repeat(head.len());
-        }
-        line.extend([word, " "]);
-    }
-    writeln!(out, "{}", line.trim_end())
+    let indent = " ".repeat(head.len());
+    let heads = std::iter::once(head).chain(std::iter::repeat(&*indent));
+    let lines = format::wrap(text, WIDTH - head.len());
+    heads.zip(lines).try_for_each(|(head, line)| writeln!(out, "{}", format!("{head}{line}").trim_end()))
 }

@@ -13,9 +13,9 @@ use super::replay::Replay;
 use super::save::Form;
 use super::state::{Layout, Page, Scroll, State, View};
 
+use crate::format::{bytes, counted};
 use crate::snapshot::query::Grouping;
 use crate::snapshot::{Folding, Metric, Steering};
-use crate::views::format::{bytes, counted};
 
 const FOLDINGS: [Folding; 3] = [Folding::Plumbing, Folding::Libraries, Folding::None];
 

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::views::format::safe;
+use crate::format::safe;
 
 const MOST_BYTES: u64 = 256 << 10;
 const TAB_STOP: usize = 8;

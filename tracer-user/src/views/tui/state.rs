@@ -13,12 +13,12 @@ use super::replay::Replay;
 use super::save::{Form, Order};
 use super::source::Excerpts;
 use crate::diagnosis::{Diagnosis, Finding};
+use crate::format::safe;
 use crate::merge::Comparison;
 use crate::snapshot::query::Grouping;
 use crate::snapshot::{LocationId, Metric, Mode, ProcessId, Reach, Snapshot, StackId, Steering, Update};
 use crate::views::ReportOptions;
 use crate::views::columns::Column;
-use crate::views::format::safe;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum View {

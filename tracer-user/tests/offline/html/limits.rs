@@ -1,8 +1,8 @@
 //! Traces that are too large to show whole, stored coarsely, empty or absurd.
 
 use alloctop::format::{count, marked};
+use alloctop::snapshot::fields::Figures;
 use alloctop::snapshot::script::{Call, Script};
-use alloctop::snapshot::stretch::fields::Figures;
 use alloctop::snapshot::{Exit, Memory, ProcessFigures, SiteFigures, SiteKind, SiteRole};
 
 use super::browser::Browser;

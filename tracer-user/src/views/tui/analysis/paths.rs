@@ -7,8 +7,8 @@ use std::time::Instant;
 use foldhash::HashMap;
 
 use super::ranking::Selection;
+use crate::format::safe;
 use crate::snapshot::{FrameKind, Id, LocationId, ModuleId, Origin, ShownFrame, SiteId, Snapshot, StackId, Stacks};
-use crate::views::format::safe;
 use crate::views::labels;
 
 /// However late it is, so that there is always progress.
@@ -145,15 +145,8 @@ impl Paths {
         if renamed.is_empty() || self.shapes.is_empty() {
             return;
         }
-        let mut is_renamed = vec![false; stacks.locations.len()];
-        for location in renamed {
-            is_renamed[location.index()] = true;
-            self.frames_at.remove(location);
-        }
-        let mut stale = Vec::with_capacity(stacks.nodes.len());
-        for node in stacks.nodes.rows() {
-            stale.push(is_renamed[node.location.index()] || node.caller.is_some_and(|caller| stale[caller.index()]));
-        }
+        renamed.iter().for_each(|location| drop(self.frames_at.remove(location)));
+        let stale = stacks.passing_through(renamed.iter().copied());
         self.shapes.retain(|stack, _| !stale[stack.index()]);
     }
 

@@ -6,11 +6,11 @@ use foldhash::HashMap;
 
 use super::Mark;
 use super::paths::{PathId, Paths};
+use crate::format::{bytes, count, marked};
 use crate::snapshot::checkpoints::Levels;
+use crate::snapshot::fields::Figures;
 use crate::snapshot::query::{Grouping, Place};
-use crate::snapshot::stretch::fields::Figures;
 use crate::snapshot::{Folding, Id, LocationId, Metric, ProcessId, SiteFigures, SiteId, Snapshot};
-use crate::views::format::{bytes, count, marked};
 
 /// Nobody pages through more; a filter finds the rest.
 const MOST_ENTRIES: usize = 1000;

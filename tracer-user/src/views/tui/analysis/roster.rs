@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use super::families::{self, Families, Group, Scope, Sibling};
 use super::{Mark, Summary};
+use crate::format::{UNMEASURED, counted};
 use crate::snapshot::members::{Members, evenly};
 use crate::snapshot::rank::Rank;
 use crate::snapshot::{Exit, Process, ProcessId, Reach, Snapshot};
 use crate::views::columns::Column::{self, *};
-use crate::views::format::{UNMEASURED, counted};
 use crate::views::labels;
 
 /// In the order in which they are shown.

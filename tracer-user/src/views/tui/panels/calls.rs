@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 
 use super::parts::{bar, draw_lines, draw_row, frame_style, percent, titled, window};
 use super::stack;
-use crate::views::format::safe;
+use crate::format::safe;
 use crate::views::tui::analysis::calls::{CallTree, Direction};
 use crate::views::tui::look::BLUE;
 use crate::views::tui::state::State;

@@ -9,8 +9,8 @@ use ratatui::text::{Line, Span};
 use super::parts::{draw_lines, draw_row, draw_scrolled, hanging, paragraph, titled, window};
 use super::stack;
 use crate::diagnosis::{Finding, Severity};
+use crate::format::{bytes, duration};
 use crate::snapshot::StackId;
-use crate::views::format::{bytes, duration};
 use crate::views::tui::look::{GREEN, ORANGE, RED};
 use crate::views::tui::state::State;
 

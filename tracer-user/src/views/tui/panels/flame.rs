@@ -5,8 +5,8 @@ use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
 use unicode_width::UnicodeWidthStr;
 
+use crate::format::fit;
 use crate::snapshot::{FrameKind, Origin};
-use crate::views::format::fit;
 use crate::views::tui::analysis::calls::CallTree;
 use crate::views::tui::look::{CHALK, INK};
 use crate::views::tui::state::State;

@@ -6,9 +6,9 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Clear, Paragraph};
 
-use super::parts::{clipped, key, wrap};
+use super::parts::{clipped, key};
+use crate::format::{safe, wrap};
 use crate::snapshot::{Mode, Reach};
-use crate::views::format::safe;
 use crate::views::tui::state::{Layout, Page, State, View};
 
 type Hint = (&'static str, &'static str);

@@ -4,8 +4,8 @@ use ratatui::layout::Rect;
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 
-use super::parts::{badge, clipped, key, wrap};
-use crate::views::format::{bytes, counted, duration, fit};
+use super::parts::{badge, clipped, key};
+use crate::format::{bytes, counted, duration, fit, wrap};
 use crate::views::tui::look::{BLUE, ORANGE, RED};
 use crate::views::tui::replay::Replay;
 use crate::views::tui::state::{State, View};

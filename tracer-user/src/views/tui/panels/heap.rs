@@ -9,9 +9,9 @@ use ratatui::text::Line;
 use super::parts::{below, draw_lines, draw_row, explain, titled, window};
 use super::plot::{self, Paint};
 use super::stack;
+use crate::format::{bytes, counted, duration, safe};
 use crate::snapshot::ProcessId;
 use crate::snapshot::inspection::{Arena, Cell, Inspection, Pins};
-use crate::views::format::{bytes, counted, duration, safe};
 use crate::views::tui::look::{BLUE, GREY, ORANGE, RED};
 use crate::views::tui::state::State;
 

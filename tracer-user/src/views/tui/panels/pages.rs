@@ -7,7 +7,7 @@ use ratatui::text::Line;
 
 use super::parts::{draw_scrolled, hanging, key, paragraph};
 use super::{rankings, stack};
-use crate::views::format::{duration, safe};
+use crate::format::{duration, safe};
 use crate::views::labels;
 use crate::views::tui::analysis::ranking::Weighing;
 use crate::views::tui::keys::BINDINGS;

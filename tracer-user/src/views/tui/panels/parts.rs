@@ -7,10 +7,9 @@ use ratatui::layout::Rect;
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Wrap};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use crate::format::{fit, wrap};
 use crate::snapshot::{FrameKind, Origin};
-use crate::views::format::fit;
 use crate::views::tui::look::{BLUE, CHALK, GOLD, GREEN};
 use crate::views::tui::state::Scroll;
 
@@ -82,27 +81,6 @@ pub fn clipped(mut line: Line<'_>, width: u16) -> Line<'_> {
         had_room
     });
     line
-}
-
-/// Breaks text at spaces, and inside a word only if that is longer than a line.
-pub fn wrap(text: &str, width: usize) -> Vec<String> {
-    let (mut lines, mut line, mut used) = (Vec::new(), String::new(), 0);
-    for word in text.split(' ') {
-        if used > 0 && used + 1 + word.width() > width {
-            lines.push(std::mem::take(&mut line));
-            used = 0;
-        }
-        for c in (used > 0).then_some(' ').into_iter().chain(word.chars()) {
-            if used > 0 && used + c.width().unwrap_or(0) > width {
-                lines.push(std::mem::take(&mut line));
-                used = 0;
-            }
-            line.push(c);
-            used += c.width().unwrap_or(0);
-        }
-    }
-    lines.push(line);
-    lines
 }
 
 /// A paragraph that hangs from a bullet or a term.

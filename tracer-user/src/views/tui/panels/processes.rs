@@ -6,9 +6,9 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
 use super::parts::{below, draw_row, explain, window};
+use crate::format::safe;
 use crate::snapshot::Mode;
 use crate::views::columns::Column::{self, *};
-use crate::views::format::safe;
 use crate::views::labels;
 use crate::views::tui::analysis::Scope;
 use crate::views::tui::analysis::roster::{COLUMNS, Row};

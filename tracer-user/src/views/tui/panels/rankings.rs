@@ -8,9 +8,9 @@ use ratatui::text::{Line, Span};
 
 use super::parts::{bar, below, draw_lines, draw_row, explain, frame_style, key, percent, titled, window};
 use super::{calls, flame, stack};
+use crate::format::{duration, safe};
 use crate::snapshot::query::Grouping;
 use crate::snapshot::{Folding, FrameKind, Metric, Mode, SiteKind};
-use crate::views::format::{duration, safe};
 use crate::views::labels;
 use crate::views::tui::analysis::ranking::{Entry, Ranking, Weighing};
 use crate::views::tui::look::{BLUE, ORANGE, PURPLE};

@@ -6,9 +6,9 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::parts::{bar, frame_style, paragraph, percent};
+use crate::format::{bytes, counted, duration, fit, marked, safe};
 use crate::snapshot::query::Grouping;
 use crate::snapshot::{Origin, ProcessId, ShownFrame, SiteFigures, StackId, Tallies};
-use crate::views::format::{bytes, counted, duration, fit, marked, safe};
 use crate::views::labels;
 use crate::views::tui::analysis::ranking::Entry;
 use crate::views::tui::look::{BLUE, ORANGE};

@@ -8,8 +8,8 @@ use ratatui::text::Line;
 
 use super::parts::{draw_lines, explain, paragraph, titled};
 use super::plot::{self, Paint};
+use crate::format::{bytes, duration, signed_bytes};
 use crate::views::columns::Column;
-use crate::views::format::{bytes, duration, signed_bytes};
 use crate::views::memory::{self, KINDS, REST};
 use crate::views::tui::analysis::course::{Course, Event, LINES, Sample};
 use crate::views::tui::look::{BLUE, GOLD, GREEN, GREY, MIST, ORANGE, PURPLE, RED, TEAL};

@@ -11,8 +11,8 @@ use std::time::{Duration, SystemTime};
 use foldhash::HashMap;
 
 use self::access::{Origin, Refusal, User};
+use crate::format::{fit, safe};
 use crate::snapshot::{ProcessId, Snapshot};
-use crate::views::format::{fit, safe};
 
 /// Lines before and after the one that is asked for.
 const CONTEXT: u32 = 3;

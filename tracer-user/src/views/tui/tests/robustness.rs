@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use ratatui::style::{Color, Modifier};
 
 use super::*;
+use crate::format::safe;
+use crate::snapshot::fields::Figures;
 use crate::snapshot::script::{Call, Script};
-use crate::snapshot::stretch::fields::Figures;
 use crate::snapshot::{Ending, ProcessFigures, SiteFigures};
-use crate::views::format::safe;
 use crate::views::sample::{self, MIB, SECOND};
 use crate::views::tui::keys::{Action, BINDINGS};
 

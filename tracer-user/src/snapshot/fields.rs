@@ -6,8 +6,8 @@
 
 use std::sync::LazyLock;
 
-use crate::snapshot::survey::{LimitKind, Part};
-use crate::snapshot::{ProcessFigures, SiteFigures};
+use super::survey::{LimitKind, Part};
+use super::{ProcessFigures, SiteFigures};
 
 /// What a stretch makes of a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

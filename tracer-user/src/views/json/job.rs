@@ -124,8 +124,8 @@ impl<'a> JobWriter<'a> {
         }
         self.first_ids.push(first_id);
         let source = Source { recording: id, host: &snapshot.trace.host, first_id };
-        self.sites.extend(sites(snapshot, source, &sorted_places(snapshot, self.options), self.options), out)?;
-        self.processes.0.extend(processes(snapshot, source), &mut self.processes.1)?;
+        self.sites.extend(sites::list(snapshot, source, &sorted_places(snapshot, self.options), self.options), out)?;
+        self.processes.0.extend(processes::list(snapshot, source), &mut self.processes.1)?;
         let listed = Listed { id, file, recording: Recording::new(snapshot, diagnosis) };
         self.recordings.0.extend([listed], &mut self.recordings.1)
     }

@@ -1,0 +1,155 @@
+//! The processes of the JSON report.
+
+use serde::Serialize;
+
+use super::Source;
+use super::memory::{Breakdown, Limit, Part};
+use crate::snapshot::rank::Rank;
+use crate::snapshot::totals::Total;
+use crate::snapshot::{self, Id, ProcessId, Snapshot};
+use crate::views::labels;
+
+pub(super) fn list<'a>(snapshot: &'a Snapshot, source: Source<'a>) -> impl Iterator<Item = Process<'a>> + Clone {
+    (0..snapshot.processes.len()).map(move |index| Process::new(snapshot, source, ProcessId::new(index)))
+}
+
+#[derive(Serialize)]
+pub struct Process<'a> {
+    id: usize,
+    pid: u32,
+    ppid: u32,
+    recording: usize,
+    host: &'a str,
+    rank: Option<u32>,
+    local_rank: Option<u32>,
+    slurm_procid: Option<u32>,
+    name: &'a str,
+    command: &'a str,
+    allocators: &'a [String],
+    started_ns: u64,
+    left_ns: Option<u64>,
+    exited: bool,
+    exit: Option<Exit>,
+    exact: bool,
+    gap_ns: Option<u64>,
+    coverage: f64,
+    lost_events: u64,
+    allocations: Option<u64>,
+    frees: Option<u64>,
+    unmatched_frees: Option<u64>,
+    allocated_bytes: Option<u64>,
+    live_blocks: Option<u64>,
+    live_bytes: Option<u64>,
+    peak_live_bytes: Option<u64>,
+    unknown_blocks: Option<u64>,
+    unknown_bytes: Option<u64>,
+    heap_top: Option<HeapTop>,
+    mapped_bytes: u64,
+    released_bytes: u64,
+    memory: Memory,
+    census: Option<Census>,
+    older_heap_bytes: Option<u64>,
+    surveyed_ns: Option<u64>,
+    breakdown: Option<Breakdown<Part>>,
+    copied_since_fork: Option<u64>,
+    growth_bytes_per_second: Option<f64>,
+    limit: Option<Limit>,
+    overhead_ns: u64,
+}
+
+impl<'a> Process<'a> {
+    fn new(snapshot: &'a Snapshot, source: Source<'a>, id: ProcessId) -> Self {
+        let process = &snapshot.processes[id];
+        let snapshot::Process { info, figures, .. } = process;
+        let (calls, exit) = (figures.calls, info.exit.filter(|exit| !exit.has_only_left()));
+        let snapshot::Memory { rss, pss, uss } = figures.memory;
+        Self {
+            id: source.id(id),
+            pid: info.pid,
+            ppid: info.ppid,
+            recording: source.recording,
+            host: source.host,
+            rank: snapshot.rank(info).and_then(Rank::global),
+            local_rank: info.rank_variables.local_rank,
+            slurm_procid: info.rank_variables.slurm_procid,
+            name: &info.name,
+            command: &info.command,
+            allocators: &info.allocators,
+            started_ns: info.started_ns,
+            left_ns: info.exit.filter(|exit| exit.has_only_left()).map(|exit| exit.time_ns),
+            exited: exit.is_some(),
+            exit: exit.map(|exit| {
+                let (code, signal) = labels::exit_cause(&exit);
+                Exit { time_ns: exit.time_ns, code, signal, oom_killed: exit.oom_killed }
+            }),
+            exact: figures.exact,
+            gap_ns: figures.gap_ns,
+            coverage: figures.coverage(),
+            lost_events: figures.lost_events,
+            allocations: calls.map(|calls| calls.allocations),
+            frees: calls.map(|calls| calls.frees),
+            unmatched_frees: calls.map(|calls| calls.unmatched_frees),
+            allocated_bytes: calls.map(|calls| calls.allocated_bytes),
+            live_blocks: calls.map(|calls| calls.live_blocks),
+            live_bytes: calls.map(|calls| calls.live_bytes),
+            peak_live_bytes: calls.map(|calls| calls.peak_live_bytes),
+            unknown_blocks: calls.map(|calls| calls.unknown_blocks),
+            unknown_bytes: calls.map(|calls| calls.unknown_bytes),
+            heap_top: figures.heap_top.map(|snapshot::HeapTop { first, last, grown, shrunk }| HeapTop {
+                first,
+                last,
+                grown,
+                shrunk,
+            }),
+            mapped_bytes: figures.mapped_bytes,
+            released_bytes: figures.released_bytes,
+            memory: Memory { rss, pss, uss },
+            census: figures.census.map(|heap| Census {
+                in_use: heap.in_use,
+                free: heap.free,
+                mmapped: heap.mmapped,
+                resident_free: figures.resident_free,
+                trimmable: figures.trimmable,
+            }),
+            older_heap_bytes: process.older_heap(),
+            surveyed_ns: figures.surveyed_ns,
+            breakdown: figures.breakdown.map(|all| Breakdown::new(all, Part::from)),
+            copied_since_fork: Total::of(snapshot, process).copied,
+            growth_bytes_per_second: process.growth(snapshot).map(|growth| growth.bytes_per_second),
+            limit: figures.limit.map(Limit::from),
+            overhead_ns: figures.overhead_ns,
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Exit {
+    time_ns: u64,
+    code: Option<i32>,
+    signal: Option<i32>,
+    oom_killed: bool,
+}
+
+#[derive(Serialize)]
+struct HeapTop {
+    first: u64,
+    last: u64,
+    grown: u64,
+    shrunk: u64,
+}
+
+#[derive(Serialize)]
+struct Memory {
+    rss: Option<u64>,
+    pss: Option<u64>,
+    uss: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Census {
+    in_use: u64,
+    free: u64,
+    mmapped: u64,
+    resident_free: Option<u64>,
+    trimmable: Option<u64>,
+}

@@ -1,0 +1,125 @@
+//! The sites of the JSON report, and their frames.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+
+use super::Source;
+use crate::snapshot::query::{self, Place};
+use crate::snapshot::rank::Rank;
+use crate::snapshot::{self, FrameKind, Metric, Origin, ShownFrame, SiteRole, Snapshot};
+use crate::views::{ReportOptions, labels};
+
+pub fn sorted_places(snapshot: &Snapshot, options: &ReportOptions) -> Vec<Place> {
+    let mut places = query::places(snapshot, options.folding, options.grouping);
+    places.sort_by_cached_key(|place| Reverse((place.weight(Metric::Live), place.figures.allocated_bytes)));
+    places
+}
+
+pub(super) fn list<'a>(
+    snapshot: &'a Snapshot,
+    source: Source<'a>,
+    places: &[Place],
+    options: &ReportOptions,
+) -> impl Iterator<Item = Site<'a>> + Clone {
+    places.iter().map(move |place| Site::new(snapshot, source, place, options))
+}
+
+#[derive(Serialize)]
+pub struct Site<'a> {
+    pid: u32,
+    process_id: usize,
+    host: &'a str,
+    rank: Option<u32>,
+    kind: &'static str,
+    exact: bool,
+    allocator_owned: bool,
+    thread_arena: bool,
+    python_objects: bool,
+    importing: bool,
+    cut: Option<String>,
+    allocations: u64,
+    allocated_bytes: u64,
+    live_blocks: u64,
+    live_bytes: u64,
+    peak_bytes: u64,
+    unknown_blocks: u64,
+    unknown_bytes: u64,
+    large_frees: Frees,
+    collected: Frees,
+    lead: Frame<'a>,
+    frames: Vec<Frame<'a>>,
+}
+
+impl<'a> Site<'a> {
+    fn new(
+        snapshot: &'a Snapshot,
+        source: Source<'a>,
+        Place { site, figures, importing, .. }: &Place,
+        options: &ReportOptions,
+    ) -> Self {
+        let stack = snapshot.stacks.show(site.stack, options.folding);
+        let lead = Frame::from(stack.lead().clone());
+        let process = &snapshot.processes[site.process].info;
+        Self {
+            pid: process.pid,
+            process_id: source.id(site.process),
+            host: source.host,
+            rank: snapshot.rank(process).and_then(Rank::global),
+            kind: labels::kind(site.kind),
+            exact: figures.exact,
+            allocator_owned: site.role.allocator_owned(),
+            thread_arena: site.role == SiteRole::ThreadArena,
+            python_objects: site.role == SiteRole::PythonObjects,
+            importing: *importing,
+            cut: stack.cut().map(String::from),
+            allocations: figures.allocations,
+            allocated_bytes: figures.allocated_bytes,
+            live_blocks: figures.live_blocks,
+            live_bytes: figures.live_bytes,
+            peak_bytes: figures.peak_bytes,
+            unknown_blocks: figures.unknown_blocks,
+            unknown_bytes: figures.unknown_bytes,
+            large_frees: figures.large_frees.into(),
+            collected: figures.collected.into(),
+            frames: stack.grouped(options.grouping).iter().cloned().map(Frame::from).collect(),
+            lead,
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Frees {
+    blocks: u64,
+    bytes: u64,
+    lifetime_us: u64,
+}
+
+impl From<snapshot::Frees> for Frees {
+    fn from(snapshot::Frees { blocks, bytes, lifetime_us }: snapshot::Frees) -> Self {
+        Self { blocks, bytes, lifetime_us }
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct Frame<'a> {
+    function: std::borrow::Cow<'a, str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    module: Option<&'a str>,
+    language: &'static str,
+    user: bool,
+}
+
+impl<'a> From<ShownFrame<'a>> for Frame<'a> {
+    fn from(frame: ShownFrame<'a>) -> Self {
+        Self {
+            function: frame.function,
+            file: frame.file,
+            line: frame.line,
+            module: frame.module.map(|module| &*module.path),
+            language: if frame.kind == FrameKind::Python { "python" } else { "native" },
+            user: frame.origin == Origin::User,
+        }
+    }
+}

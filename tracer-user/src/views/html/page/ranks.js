@@ -64,7 +64,8 @@ function rankLine({ course, differs }, duration, highest) {
   const points = course.map(
     ([time, size]) => `${((time / Math.max(duration, 1)) * 120).toFixed(1)} ${(21 - (size / highest) * 20).toFixed(1)}`,
   );
-  const line = points.length > 0 && svg('path', { class: `line ${differs ? 'pin' : 'rss'}`, d: `M${points.join('L')}` });
+  const style = differs ? 'line pin' : 'line rss';
+  const line = points.length > 0 && svg('path', { class: style, d: `M${points.join('L')}` });
   return svg('svg', { class: 'spark', 'aria-hidden': true }, line);
 }
 

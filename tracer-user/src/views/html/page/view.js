@@ -67,7 +67,8 @@ class View {
   get subject() {
     const { processes, summary } = this.page;
     const only = this.process ?? (summary.processCount === 1 ? processes[0] : null);
-    return only ? `pid ${only.pid}${only.rank ? ` (${only.rank})` : ''}` : `all ${counted(summary.processCount, 'process')}`;
+    if (!only) return `all ${counted(summary.processCount, 'process')}`;
+    return only.rank ? `pid ${only.pid} (${only.rank})` : `pid ${only.pid}`;
   }
 }
 

@@ -11,8 +11,11 @@ use crate::views::tui::replay::Replay;
 use crate::views::tui::state::{State, View};
 use crate::views::{labels, memory};
 
+/// Before the length of the stretch that the rate is of, which gives way to the time left.
+const OVER: &str = " over ";
+
 pub fn lines(state: &State, screen: Rect) -> Vec<Line<'static>> {
-    let mut lines = vec![summary(state, screen.width.into()), tree(state)];
+    let mut lines = vec![summary(state, screen.width.into()), tree(state, screen.width.into())];
     if state.replay.is_none() && state.is_over() && !state.is_paused() {
         lines.push(format!("Tracing {}.", labels::ending(state.latest.ending)).bold().into());
     }
@@ -66,7 +69,7 @@ fn slider(replay: &Replay, width: usize) -> [Span<'static>; 3] {
     [now.bold(), format!("{}●", "━".repeat(behind)).fg(BLUE), ahead.dim()]
 }
 
-fn tree(state: &State) -> Line<'static> {
+fn tree(state: &State, width: usize) -> Line<'static> {
     let summary = &state.analysis.summary;
     let outlook = &summary.outlook;
     let name = if outlook.total.processes > 0 && summary.running == 0 { "Memory at most " } else { "Memory " };
@@ -78,7 +81,7 @@ fn tree(state: &State) -> Line<'static> {
     match memory::rate(outlook) {
         Some(rate) => {
             let length = duration(outlook.growth_during_ns.end - outlook.growth_during_ns.start);
-            line.extend([format!("  up {rate}").fg(ORANGE).bold(), format!(" over {length}").into()]);
+            line.extend([format!("  up {rate}").fg(ORANGE).bold(), format!("{OVER}{length}").into()]);
         }
         None => line.push_span("  no steady growth".dim()),
     }
@@ -88,6 +91,9 @@ fn tree(state: &State) -> Line<'static> {
             Some(left) => format!("  {name} full in {left}").fg(ORANGE).bold(),
             None => format!("  {name} has {} left", bytes(limit.room)).into(),
         });
+    }
+    if line.width() > width {
+        line.spans.retain(|span| !span.content.starts_with(OVER));
     }
     line
 }

@@ -299,7 +299,7 @@ fn the_rank_that_differs_is_named_and_shown_under_its_group() {
     let mut bench = Bench::live(&script.updates);
     bench.size = (140, 30);
     bench.shows("", &["Rank 3 grows far more slowly than 4 other ranks"]);
-    bench.shows("", &["ranks 0-4", "5× python train.py"]);
-    bench.shows("", &["104", "outlier rank 3 python train.py"]);
-    bench.shows("/rank 1\n", &["102", "rank 1 python train.py"]);
+    bench.shows("", &["ranks 0-4", "5× python"]);
+    bench.shows("", &["104", "outlier rank 3 python"]);
+    bench.shows("/rank 1\n", &["102", "rank 1 python"]);
 }

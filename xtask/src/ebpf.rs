@@ -4,9 +4,9 @@
 #[path = "../../tracer-ebpf/source_hash.rs"]
 mod source_hash;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -44,15 +44,13 @@ pub fn run(check: bool) -> Result<()> {
 /// A cargo subcommand on the programs, for their own target.
 pub fn cargo_for_programs(subcommand: &str) -> Result<Command> {
     let library = standard_library()?;
-    let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
     let mut flags =
         [r#"--cfg=bpf_target_arch="x86_64""#, "-Cdebuginfo=2", "-Clink-arg=--btf"].map(String::from).to_vec();
     // The object names its source files, and should not tell where it was built.
     let mut remap = |from: &Path, to| flags.push(format!("--remap-path-prefix={}={to}", from.display()));
     remap(shell::workspace(), "/alloctop");
     remap(&library, "/rust/library");
-    let registries = cargo_home.and_then(|home| fs::read_dir(home.join("registry/src")).ok());
-    registries.into_iter().flatten().flatten().for_each(|registry| remap(&registry.path(), "/crates"));
+    cargo::registries().for_each(|registry| remap(&registry, "/crates"));
 
     let mut cargo = cargo();
     cargo.args([subcommand, "--package=alloctop-ebpf", "--features=programs", "--bin=programs", "--profile=ebpf"]);

@@ -46,6 +46,9 @@ const GLIBC_VERSIONS: [&str; 5] = ["2.12", "2.17", "2.28", "2.34", "2.39"];
 const FOR_LINT: Environment =
     Environment { name: "lint", packages: Packages::Pip(&["ruff==0.17.8", "mypy"]), proof: "ruff, mypy" };
 
+const MATURIN: Environment =
+    Environment { name: "maturin", packages: Packages::Pip(&["maturin>=1.9,<2"]), proof: "maturin" };
+
 /// The directory that holds them all.
 pub fn for_ml() -> Result<PathBuf> {
     FOR_ML.iter().try_for_each(|environment| environment.ensure().map(drop))?;
@@ -78,6 +81,10 @@ pub fn glibcs() -> Result<PathBuf> {
 /// The directory that holds `ruff` and `mypy`.
 pub fn for_lint() -> Result<PathBuf> {
     Ok(FOR_LINT.ensure()?.join("bin"))
+}
+
+pub fn maturin() -> Result<PathBuf> {
+    Ok(MATURIN.ensure()?.join("bin/maturin"))
 }
 
 impl Environment {

@@ -3,8 +3,10 @@
 mod bench;
 mod cargo;
 mod demo;
+mod dist;
 mod ebpf;
 mod environments;
+mod installs;
 mod kernels;
 mod lint;
 mod shell;
@@ -49,6 +51,13 @@ enum Task {
         /// Only these: pair, others, workers, attach, scale, ledger, train, light, exact, left-on, peers, verdicts, small-verdicts
         sections: Vec<String>,
     },
+    /// Build a static binary, and pack it as a tarball, a .deb and a wheel in target/dist
+    Dist,
+    /// Install alloctop in each way that users do, in a temporary directory, and trace a leak with each copy
+    Installs {
+        /// Only these
+        ways: Vec<installs::Way>,
+    },
     /// Run rustfmt, clippy, tsc, ruff and mypy
     Lint,
     /// Rebuild the eBPF object that is kept in the repository
@@ -66,6 +75,8 @@ fn main() -> ExitCode {
         Task::Kernels { only, filters } => kernels::run(only.as_deref(), &filters),
         Task::Ml { filter } => test::ml(filter.as_deref()),
         Task::Bench { sections } => bench::run(&sections),
+        Task::Dist => dist::run().map(drop),
+        Task::Installs { ways } => installs::run(&ways),
         Task::Lint => lint::run(),
         Task::Ebpf { check } => ebpf::run(check),
     };

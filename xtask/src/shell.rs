@@ -54,6 +54,18 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// Runs lines of `sh` in a directory, up to the first that fails.
+pub fn script(lines: &str, directory: &Path, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
+    run(command("sh").args(["-euc", lines, "sh"]).args(arguments).current_dir(directory))
+}
+
+/// Makes the directory anew.
+pub fn emptied(directory: PathBuf) -> Result<PathBuf> {
+    let _ = std::fs::remove_dir_all(&directory);
+    std::fs::create_dir_all(&directory).with_context(|| format!("cannot make {}", directory.display()))?;
+    Ok(directory)
+}
+
 /// What it prints on stdout.
 pub fn read(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output();

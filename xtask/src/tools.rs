@@ -50,6 +50,19 @@ pub const FOR_BENCH: [Tool; 2] = [
     Tool { package: "heaptrack", check: "command -v heaptrack" },
 ];
 
+pub const FOR_DIST: [Tool; 2] = [
+    Tool { package: "libc6-dev", check: "test -f $(cc -print-file-name=libc.a)" },
+    Tool { package: "dpkg", check: "command -v dpkg-deb" },
+];
+
+pub const FOR_INSTALLS: [Tool; 5] = [
+    Tool { package: "gcc", check: "command -v gcc" },
+    Tool { package: "git", check: "command -v git" },
+    Tool { package: "binutils", check: "command -v readelf" },
+    Tool { package: "util-linux", check: "command -v unshare" },
+    VENV,
+];
+
 pub const TYPESCRIPT: Tool = Tool { package: "node-typescript", check: "tsc --version" };
 
 pub const VENV: Tool = Tool { package: "python3-venv", check: "python3 -c 'import ensurepip'" };

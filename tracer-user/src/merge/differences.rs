@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use super::findings::Key;
 use super::peers::{self, Peer, Share, median};
-use super::{Node, who};
+use super::{Node, leading, who};
 use crate::diagnosis::{Diagnosis, Finding, Severity, place_name};
 use crate::format::{counted, per_minute};
 use crate::snapshot::{ProcessId, Snapshot, Stacks};
@@ -225,9 +225,7 @@ impl Judge<'_> {
 
     fn tell(&self, way: Way, mut peers: Vec<usize>, verbs: [&str; 2], rest: &str) -> Option<Difference> {
         peers.sort_unstable();
-        let (who, verb) = (self.who(&peers), verbs[usize::from(peers.len() > 1)]);
-        // A host's name keeps its case.
-        let who = if self.noun == "rank" { capitalised(&who) } else { who };
+        let (who, verb) = (leading(self.who(&peers)), verbs[usize::from(peers.len() > 1)]);
         (!peers.is_empty()).then(|| Difference { way, peers, summary: format!("{who} {verb} {rest}.") })
     }
 
@@ -267,9 +265,4 @@ fn lacks(peer: &Peer, holder: &Peer, share: &Share) -> bool {
         Some(_) if is_measured => true,
         _ => holder.most() - peer.most() >= share.bytes / 2.0,
     }
-}
-
-fn capitalised(text: &str) -> String {
-    let mut letters = text.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use indexmap::IndexMap;
 
 use super::stacks::Store;
-use super::{Node, who};
+use super::{Node, leading, who};
 use crate::diagnosis::{Cause, Diagnosis, Finding, Related, Severity, place_name};
 use crate::format::{bytes, per_minute};
 use crate::snapshot::rank::Rank;
@@ -114,7 +114,7 @@ impl Merged {
         finding.bytes = parts.iter().map(|part| part.bytes).fold(0, u64::saturating_add);
         finding.bytes_per_second = parts.iter().filter_map(|part| part.bytes_per_second).reduce(|a, b| a + b);
         if parts.len() == 1 {
-            finding.summary = format!("{first}: {}", finding.summary);
+            finding.summary = format!("{}: {}", leading(first), finding.summary);
         } else {
             let rate = finding.bytes_per_second.map(|rate| format!(", growing by {}", per_minute(rate)));
             let size =

@@ -38,7 +38,7 @@ pub struct Node {
     pub lost_events: u64,
     pub processes: usize,
     pub ranks: BTreeSet<Rank>,
-    /// As in [`Outlook`].
+    /// As in [`Outlook`], but with no growth once nothing runs.
     pub total: Total,
     pub growth: Option<Growth>,
     pub is_running: bool,
@@ -120,6 +120,7 @@ impl Merging {
         let processes = snapshot.processes.rows();
         self.root = self.root.take().or_else(|| Some(processes.first()?.info.clone()));
         let Outlook { total, growth, .. } = Outlook::of_tree(snapshot);
+        let is_running = processes.iter().any(|process| process.info.exit.is_none());
         self.nodes.push(Node {
             name: name.into(),
             trace: snapshot.trace.clone(),
@@ -129,8 +130,9 @@ impl Merging {
             processes: processes.len(),
             ranks: ranks.into_iter().flatten().collect(),
             total,
-            growth,
-            is_running: processes.iter().any(|process| process.info.exit.is_none()),
+            // That of a tree that has exited is its climb to its largest, which is often only its start-up.
+            growth: growth.filter(|_| is_running),
+            is_running,
         });
     }
 
@@ -206,4 +208,10 @@ fn who(places: impl IntoIterator<Item = (usize, Option<Rank>)>, nodes: &[Node]) 
     let ranked =
         Rank::describe(ranks).map(|ranks| on(with_ranks).map_or(ranks.clone(), |on| format!("{ranks} on {on}")));
     ranked.into_iter().chain(rest).collect::<Vec<_>>().join(", and ")
+}
+
+/// What [`who`] gave, at the start of a sentence. A host's name keeps its case.
+fn leading(who: String) -> String {
+    let capital = [("rank ", "Rank "), ("ranks ", "Ranks "), ("local rank", "Local rank")];
+    capital.into_iter().find_map(|(small, large)| Some(format!("{large}{}", who.strip_prefix(small)?))).unwrap_or(who)
 }

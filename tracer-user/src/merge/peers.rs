@@ -9,6 +9,9 @@ use crate::snapshot::rank::Rank;
 use crate::snapshot::{Id, ProcessId, Snapshot};
 
 const MOMENTS: usize = 64;
+/// Growth is taken over at least this long, and until an exiting rank has freed one part in so many.
+const LEAST_GROWTH_NS: u64 = 10_000_000_000;
+const TEARDOWN_PARTS: u64 = 50;
 /// With this coverage, the line that a finding blames is measured and no longer a guess.
 const ALL_SEEN: f64 = 0.97;
 
@@ -21,11 +24,13 @@ pub struct Peer {
     pub processes: Vec<(ProcessId, u32)>,
     /// Its largest PSS.
     pub size: Option<u64>,
-    /// Its steady growth.
+    /// Its steady growth over the later half of its time.
     pub bytes_per_second: Option<f64>,
     /// Times in its recording, and its sizes then.
     pub course: Vec<(u64, u64)>,
     pub watched_ns: u64,
+    /// Its end, or the start of its teardown.
+    until_ns: u64,
     pub(super) all_seen: bool,
     pub(super) shares: Vec<Share>,
 }
@@ -37,7 +42,7 @@ pub struct Share {
     pub severity: Severity,
     pub bytes: f64,
     pub bytes_per_second: Option<f64>,
-    /// How long before the peer's end its evidence begins.
+    /// How long before the peer's teardown or end its evidence begins.
     pub lookback_ns: u64,
 }
 
@@ -66,7 +71,7 @@ pub fn of(node: usize, snapshot: &Snapshot, diagnosis: &Diagnosis, ranks: &[Opti
                 severity: finding.severity,
                 bytes: finding.bytes as f64 * part,
                 bytes_per_second: finding.bytes_per_second.map(|rate| rate * part),
-                lookback_ns: peer.end_ns().saturating_sub(finding.during_ns.start),
+                lookback_ns: peer.until_ns.saturating_sub(finding.during_ns.start),
             });
         }
     }
@@ -81,10 +86,13 @@ impl Peer {
         let end_ns = processes().map(|process| process.last_seen_ns(snapshot)).max().unwrap_or(0).max(start_ns);
         let moments = evenly(start_ns, end_ns, MOMENTS);
         let course = members.series(&moments);
-        // A job frees its memory as it exits, which says nothing about how it ran.
+        // Its start-up and the freeing before its exit say nothing about how it ran.
         let has_exited = processes().all(|process| process.info.exit.is_some());
-        let fullest = course[course.len() / 2..].iter().max_by_key(|(_, size)| *size).filter(|_| has_exited);
-        let growth = members.lasting_growth(start_ns, fullest.map_or(end_ns, |(time_ns, _)| *time_ns));
+        let most = course[course.len() * 3 / 4..].iter().map(|(_, size)| *size).max().unwrap_or(0);
+        let last_full = course.iter().rfind(|(_, size)| *size >= most - most / TEARDOWN_PARTS).filter(|_| has_exited);
+        let until_ns = last_full.map_or(end_ns, |(time_ns, _)| *time_ns);
+        let length_ns = (until_ns.saturating_sub(start_ns) / 2).max(LEAST_GROWTH_NS);
+        let growth = members.lasting_growth(until_ns.saturating_sub(length_ns).max(start_ns), until_ns);
         let lasting = processes().filter(|process| !process.runs_during(&moments).is_empty());
         Self {
             node,
@@ -95,13 +103,10 @@ impl Peer {
             bytes_per_second: growth.map(|(growth, _)| growth.bytes_per_second),
             course,
             watched_ns: end_ns - start_ns,
+            until_ns,
             all_seen: lasting.into_iter().all(|process| process.figures.coverage() >= ALL_SEEN),
             shares: Vec::new(),
         }
-    }
-
-    fn end_ns(&self) -> u64 {
-        self.course.last().map_or(0, |(time_ns, _)| *time_ns)
     }
 
     /// Its size, or for want of a survey how far that has risen.
@@ -109,10 +114,10 @@ impl Peer {
         self.course.iter().map(|(_, size)| *size).max().unwrap_or(0) as f64
     }
 
-    /// How fast it rose over its last so long, steadily or not. As a median it ignores a jump or an exit.
+    /// How fast it rose over its last so long, steadily or not. As a median it ignores a jump.
     pub(super) fn pace(&self, length_ns: u64) -> f64 {
-        let from_ns = self.end_ns().saturating_sub(length_ns);
-        let points = &self.course[self.course.partition_point(|(time_ns, _)| *time_ns < from_ns)..];
+        let during_ns = self.until_ns.saturating_sub(length_ns)..=self.until_ns;
+        let points: Vec<_> = self.course.iter().filter(|(time_ns, _)| during_ns.contains(time_ns)).collect();
         let pairs = points.iter().zip(points.iter().skip(points.len().div_ceil(4))).filter(|(a, b)| a.0 < b.0);
         median(pairs.map(|(a, b)| (b.1 as f64 - a.1 as f64) * 1e9 / (b.0 - a.0) as f64)).unwrap_or(0.0)
     }

@@ -3,7 +3,7 @@
 use alloctop::snapshot::Mode;
 use serde_json::{Value, json};
 
-use super::plan::{Node, Rank};
+use super::plan::{MIB, Node, Rank};
 use super::{one_each, report, table};
 
 /// Each outlier's rank, or else its host, with its reasons.
@@ -60,6 +60,16 @@ fn alike_ranks_yield_no_outlier() {
         }
         assert_eq!(outliers(&report(nodes)), json!([]), "{rates:?}");
     }
+}
+
+#[test]
+fn a_slow_start_up_is_not_a_ranks_growth() {
+    let mut nodes = one_each(3, |rank| if rank == 2 { vec![(7, 4.0)] } else { vec![] });
+    nodes.iter_mut().for_each(|node| (node.start_up, node.seconds, node.noise_mib) = (Some(35), 80, 1));
+    let report = report(nodes);
+    let rates = [0, 1, 2].map(|rank| report["ranks"][rank]["growth_bytes_per_second"].as_f64());
+    assert_eq!(rates.map(|rate| rate.map(|rate| (rate / MIB as f64).round())), [None, None, Some(4.0)]);
+    assert_eq!(outliers(&report), json!([[2, ["has_finding", "grows_faster"]]]));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use alloctop::snapshot::rank::RankVariables;
 use alloctop::snapshot::script::{Call, Script};
 use alloctop::snapshot::survey::{Breakdown, Limit, LimitKind, Part};
 use alloctop::snapshot::{
-    CallFigures, Ending, Memory, Mode, ProcessFigures, Resident, SiteFigures, SiteKind, SiteRole, Update,
+    CallFigures, Ending, Exit, Memory, Mode, ProcessFigures, Resident, SiteFigures, SiteKind, SiteRole, Update,
 };
 use fastrand::Rng;
 
@@ -32,6 +32,8 @@ pub struct Node {
     pub room_mib: u64,
     /// Each reading is up to this much too high.
     pub noise_mib: u64,
+    /// Its ranks take this long to reach their size, and exit at the end.
+    pub start_up: Option<u64>,
     /// Where the dynamic loader lies.
     pub loader: u64,
 }
@@ -45,7 +47,17 @@ impl Rank {
 impl Node {
     pub fn new(number: u32, ranks: impl IntoIterator<Item = Rank>) -> Self {
         let (host, ranks) = (format!("node{number}"), ranks.into_iter().collect());
-        Self { host, ranks, late: 0, seconds: 40, mode: Mode::Exact, room_mib: 8000, noise_mib: 0, loader: 1 << 40 }
+        Self {
+            host,
+            ranks,
+            late: 0,
+            seconds: 40,
+            mode: Mode::Exact,
+            room_mib: 8000,
+            noise_mib: 0,
+            start_up: None,
+            loader: 1 << 40,
+        }
     }
 
     pub fn updates(&self) -> Vec<Update> {
@@ -85,7 +97,11 @@ impl Node {
                     script.site_figures(site, SiteFigures { exact: kind == SiteKind::Malloc, ..figures });
                     live += bytes;
                 }
-                script.figures(*id, self.figures(second, RANK_MIB * MIB + random.u64(..=self.noise_mib * MIB), live));
+                let loaded = self.start_up.map_or(RANK_MIB, |seconds| RANK_MIB * second.min(seconds) / seconds);
+                if self.start_up.is_some() && second == self.seconds {
+                    script.exit(*id, Exit { time_ns: second * SECOND, status: Some(0), oom_killed: false });
+                }
+                script.figures(*id, self.figures(second, loaded * MIB + random.u64(..=self.noise_mib * MIB), live));
             }
             script.next.ending = (second == self.seconds).then_some(Ending::DurationReached);
             script.tick(second * SECOND);

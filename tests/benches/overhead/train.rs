@@ -155,6 +155,10 @@ fn in_turns(tools: &[(Tool, u64)], rounds: usize) {
 pub fn left_on() {
     let (mut results, Some(python)) = (Results::default(), python("torch")) else { return };
     let trainer = Trainer::start(&python);
+    for _ in 0..5 {
+        let (name, seconds) = Sitting::take(Tool::Auto, &trainer, 1).own[0];
+        results.add(name, seconds);
+    }
     let attached = Tool::Auto.attach(trainer.pid);
     for minute in 1..=rounds(3) {
         let cpu = cpu_seconds(attached.pid());

@@ -16,6 +16,7 @@
 //! ```
 
 mod account;
+mod fuzzing;
 mod isolation;
 mod job;
 mod programs;
@@ -27,6 +28,7 @@ pub mod verdicts;
 use std::time::{Duration, Instant};
 
 pub use account::{Account, Sudo};
+pub use fuzzing::{for_each_seed, fuzz_cases};
 pub use isolation::{again_in_isolation, isolated, isolated_with};
 pub use job::Job;
 pub use nix::sys::signal::Signal;

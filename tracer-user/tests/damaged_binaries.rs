@@ -10,13 +10,18 @@ use alloctop::capture::CopiedStack;
 use alloctop::capture::binary::Binary;
 use alloctop::capture::files::MappedCode;
 use alloctop::capture::frames::FrameEntries;
+use alloctop::capture::interpreter::static_text;
 use alloctop::snapshot::Update;
 use alloctop::stacks::{CodeMap, PerfMapFile, Stacker};
 use alloctop_ebpf::event::{Registers, Sample};
-use alloctop_tests::{compile, library};
-use object::{Object, ObjectSection};
+use alloctop_ebpf::python::MOST_TEXT_BYTES;
+use alloctop_tests::{compile, for_each_seed, library};
+use object::{Object, ObjectSection, ObjectSymbol};
 
-const ROUNDS: usize = 1500;
+const ROUNDS: u64 = 1500;
+/// Damage at random would seldom hit these among thousands.
+const SYMBOLS: [&str; 8] =
+    ["malloc", "free", "realloc", "malloc_trim", "_Znwm", "_PyRuntime", "Py_Version", "_PyEval_EvalFrameDefault"];
 const SECTIONS: [&str; 7] = [".dynsym", ".dynstr", ".rela.plt", ".plt", ".text", ".eh_frame_hdr", ".eh_frame"];
 
 /// The headers and the tables that are parsed, as offset and length.
@@ -24,7 +29,16 @@ fn parsed_parts(bytes: &[u8]) -> Vec<(u64, u64)> {
     let elf = object::read::elf::ElfFile64::<object::LittleEndian>::parse(bytes).unwrap();
     let sections = SECTIONS.iter().filter_map(|name| elf.section_by_name(name)?.file_range());
     let section_headers = elf.elf_header().e_shoff.get(object::LittleEndian);
-    sections.chain([(0, 64), (64, 512), (section_headers, bytes.len() as u64 - section_headers)]).collect()
+    let (table, _) = elf.section_by_name(".dynsym").and_then(|it| it.file_range()).unwrap();
+    let symbols = elf.dynamic_symbols().filter(|it| SYMBOLS.contains(&it.name().unwrap())).filter_map(|symbol| {
+        let section = elf.section_by_index(symbol.section_index()?).unwrap();
+        let contents = section.file_range()?.0 + symbol.address() - section.address();
+        Some([(table + symbol.index().0 as u64 * 24, 24), (contents, 32)])
+    });
+    sections
+        .chain(symbols.flatten())
+        .chain([(0, 64), (64, 512), (section_headers, bytes.len() as u64 - section_headers)])
+        .collect()
 }
 
 /// Stacks whose words are the file's own addresses, the stack's, or anything.
@@ -47,19 +61,22 @@ fn unwind_noise(binary: &Arc<Binary>, random: &mut fastrand::Rng) {
     assert!(!update.stacks.is_empty());
 }
 
-fn survives_damage(path: &Path) {
+fn survives_damage(path: &Path, rounds: u64) {
     let (bytes, file) = (std::fs::read(path).unwrap(), tempfile::tempfile().unwrap());
-    let (parts, mut random, mut planned) = (parsed_parts(&bytes), fastrand::Rng::with_seed(1), 0);
-    for round in 0..ROUNDS {
-        file.write_all_at(&bytes, 0).unwrap();
+    let (parts, mut damaged, mut understood) = (parsed_parts(&bytes), Vec::new(), 0);
+    damaged.push(0..bytes.len());
+    for_each_seed(rounds, |round| {
+        let mut random = fastrand::Rng::with_seed(round);
+        damaged.drain(..).for_each(|part| file.write_all_at(&bytes[part.clone()], part.start as u64).unwrap());
         for _ in 0..random.usize(1..12) {
             let (start, length) = parts[random.usize(..parts.len())];
             let word = [0, u64::MAX, u64::MAX - random.u64(..0x4000), 1 << 63, random.u64(..0x4000), random.u64(..)];
             let (word, width) = (word[random.usize(..word.len())], 1 << random.u32(0..4));
             let offset = (start + random.u64(..length)) / width * width;
             file.write_all_at(&word.to_le_bytes()[..width as usize], offset).unwrap();
+            damaged.push(offset as usize..bytes.len().min((offset + width) as usize));
         }
-        let Some(binary) = Binary::read(file.try_clone().unwrap(), "damaged.so".into()) else { continue };
+        let Some(binary) = Binary::read(file.try_clone().unwrap(), "damaged.so".into()) else { return };
         let binary = Arc::new(binary);
         if round % 10 == 0 {
             unwind_noise(&binary, &mut random);
@@ -69,20 +86,53 @@ fn survives_damage(path: &Path) {
             assert!(probe.file_offset < bytes.len() as u64, "round {round}: {probe:x?} is outside the file");
             let function = frames.function(&binary.image, probe.address);
             assert!(function.is_none_or(|function| function.contains(&probe.address)), "round {round}");
-            planned += 1;
+            understood += 1;
         }
-    }
-    assert!(planned > ROUNDS, "the damage was too great to test anything");
+        for layout in binary.interpreter.iter().flat_map(|it| &it.layout) {
+            for object in (0..2000).map(|word| layout.runtime.wrapping_add(word * 8)) {
+                let text = static_text(&binary.image, layout, random.u32(..3), object);
+                assert!(text.is_none_or(|(text, _)| text.len() <= MOST_TEXT_BYTES));
+            }
+            understood += 10;
+        }
+    });
+    assert!(understood > rounds, "the damage was too great to test anything");
 }
 
 #[test]
 fn a_library_with_operators_that_jump_about() {
-    survives_damage(&compile("bump.cpp", &["-O2", "-fno-builtin", "-shared", "-fPIC"]));
+    survives_damage(&compile("bump.cpp", &["-O2", "-fno-builtin", "-shared", "-fPIC"]), ROUNDS);
 }
 
 #[test]
 fn mimalloc() {
-    survives_damage(&library("libmimalloc.so.2"));
+    survives_damage(&library("libmimalloc.so.2"), ROUNDS);
+}
+
+#[test]
+fn glibc() {
+    survives_damage(&library("libc.so.6"), ROUNDS / 3);
+}
+
+#[test]
+fn python() {
+    let script =
+        "import sys; print(next((l.split()[-1] for l in open('/proc/self/maps') if 'libpython' in l), sys.executable))";
+    let path = std::process::Command::new("python3").args(["-c", script]).output().unwrap().stdout;
+    survives_damage(Path::new(String::from_utf8(path).unwrap().trim()), ROUNDS / 10);
+}
+
+#[test]
+fn a_sparse_file_with_a_terabyte_of_symbols_is_refused() {
+    let (bytes, file) = (std::fs::read(library("libmimalloc.so.2")).unwrap(), tempfile::tempfile().unwrap());
+    let elf = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*bytes).unwrap();
+    let index = elf.section_by_name(".dynsym").unwrap().index().0 as u64;
+    let size_at = elf.elf_header().e_shoff.get(object::LittleEndian) + index * 64 + 32;
+    file.write_all_at(&bytes, 0).and_then(|()| file.set_len(1 << 40)).unwrap();
+    let is_read = || Binary::read(file.try_clone().unwrap(), "sparse.so".into()).is_some();
+    assert!(is_read());
+    file.write_all_at(&(24_u64 << 35).to_le_bytes(), size_at).unwrap();
+    assert!(!is_read());
 }
 
 #[test]

@@ -13,7 +13,7 @@ use object::{LittleEndian as LE, Object, ObjectSection};
 use super::allocator::Allocators;
 use super::interpreter::{self, Interpreter};
 pub use super::symbols::Symbols;
-use super::{symbols, truncation};
+use super::{elf_limits, symbols, truncation};
 use crate::arch;
 
 pub struct Binary {
@@ -49,16 +49,18 @@ pub struct Segment {
 }
 
 impl Binary {
-    /// `None` unless it is an ELF file for this processor.
+    /// `None` unless it is an ELF file for this processor, and within the limits.
     pub fn read(file: File, path: String) -> Option<Self> {
         truncation::survive();
         // SAFETY: the bytes are only ever parsed with bounds checks, so a change to the file gives nonsense at worst.
         let bytes = unsafe { Mmap::map(&file) }.ok()?;
+        elf_limits::check(&bytes)?;
         let elf =
             ElfFile64::<LE>::parse(&*bytes).ok().filter(|elf| elf.elf_header().e_machine(LE) == arch::ELF_MACHINE)?;
         let section = |name| elf.section_by_name(name).map(|it| it.address()..it.address().saturating_add(it.size()));
         let (eh_frame, eh_frame_hdr, python_runtime) =
             (section(".eh_frame"), section(".eh_frame_hdr"), section(".PyRuntime"));
+        let eh_frame = eh_frame.filter(|frames| frames.end - frames.start <= elf_limits::MOST_TABLE_BYTES);
         let loader = loader_of(&elf);
         let is_program = loader.is_some() || elf.elf_header().e_type(LE) == ET_EXEC || !path.contains(".so");
         let mut symbols = Symbols::find(&elf, is_program);
@@ -133,5 +135,6 @@ fn segments_of(elf: &ElfFile64<LE>) -> Vec<Segment> {
 
 fn loader_of(elf: &ElfFile64<LE>) -> Option<String> {
     let header = elf.elf_program_headers().iter().find(|header| header.p_type(LE) == PT_INTERP)?;
+    (header.p_filesz(LE) <= libc::PATH_MAX as u64).then_some(())?;
     Some(String::from_utf8_lossy(header.interpreter(LE, elf.data()).ok()??).into_owned())
 }

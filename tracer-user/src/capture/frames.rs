@@ -3,13 +3,17 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    UnwindSection,
+    BaseAddresses, CieOrFde, CommonInformationEntry, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice,
+    FrameDescriptionEntry, LittleEndian, Reader, Section, UnwindSection,
 };
 
 use super::binary::Image;
 
 pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+/// An entry is gone through again for each address in it, and a common one for each entry that uses it.
+const MOST_ENTRY_BYTES: usize = 256 << 10;
+const MOST_COMMON_BYTES: u32 = 256;
 
 /// For one image.
 #[derive(Default)]
@@ -43,17 +47,29 @@ impl FrameEntries {
                 index[index.partition_point(|&(start, _)| start <= address).checked_sub(1)?].1
             }
         };
-        let entry = section.fde_from_offset(&bases, EhFrameOffset(offset), EhFrame::cie_from_offset).ok()?;
-        entry.contains(address).then_some((section, bases, entry))
+        let entry = section.fde_from_offset(&bases, EhFrameOffset(offset), short_cie).ok()?;
+        (entry.contains(address) && entry.entry_len() <= MOST_ENTRY_BYTES).then_some((section, bases, entry))
     }
+}
+
+fn short_cie<'a>(
+    section: &EhFrame<Bytes<'a>>,
+    bases: &BaseAddresses,
+    offset: EhFrameOffset,
+) -> gimli::Result<CommonInformationEntry<Bytes<'a>>> {
+    let mut length = *section.reader();
+    length.skip(offset.0)?;
+    if length.read_u32()? > MOST_COMMON_BYTES {
+        return Err(gimli::Error::UnsupportedOffset);
+    }
+    section.cie_from_offset(bases, offset)
 }
 
 fn index(section: &EhFrame<Bytes>, bases: &BaseAddresses) -> Vec<(u64, usize)> {
     let (mut entries, mut index) = (section.entries(bases), Vec::new());
     while let Ok(Some(entry)) = entries.next() {
         if let CieOrFde::Fde(partial) = entry {
-            index
-                .extend(partial.parse(EhFrame::cie_from_offset).map(|entry| (entry.initial_address(), entry.offset())));
+            index.extend(partial.parse(short_cie).map(|entry| (entry.initial_address(), entry.offset())));
         }
     }
     index.sort_unstable();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use alloctop_ebpf::python::{
-    BYTES_DATA_OFFSET, Contents, LENGTH_OFFSET, OBJECT_BYTES, PythonLayout, STRING_STATE_OFFSET,
+    BYTES_DATA_OFFSET, Contents, LENGTH_OFFSET, MOST_TEXT_BYTES, OBJECT_BYTES, PythonLayout, STRING_STATE_OFFSET,
 };
 
 use super::binary::{Image, Symbols};
@@ -41,7 +41,7 @@ impl Interpreter {
 /// Their pages may never have been read in, and the kernel side cannot wait for that.
 pub fn static_text<'a>(image: &'a Image, layout: &PythonLayout, part: u32, object: u64) -> Option<(&'a [u8], u32)> {
     let Contents { address, bytes, width } = layout.contents(part, object, &image.read(object)?);
-    Some((image.get(address..address.checked_add(bytes)?)?, width as u32))
+    Some((image.get(address..address.checked_add(bytes.min(MOST_TEXT_BYTES as u64))?)?, width as u32))
 }
 
 fn layout(image: &Image, symbols: &Symbols) -> Result<PythonLayout, String> {
@@ -136,4 +136,29 @@ fn published_layout(minor: u32, word: impl Fn(u64) -> Option<u64>) -> Option<Pyt
     let fields_are_read = is_last(layout.code_lines, &[layout.code_name, layout.code_file, layout.code_first_line])
         && is_last(layout.frame_entry, &[layout.frame_previous, layout.frame_code, layout.frame_instruction]);
     (objects_are_as_known && fields_are_read).then_some(layout)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn published_offsets_are_taken_only_if_they_lie_in_what_is_read() {
+        let mut taken = 0;
+        alloctop_tests::for_each_seed(5000, |seed| {
+            let (mut random, mut words) = (fastrand::Rng::with_seed(seed), [8; 73]);
+            for (place, offset) in [(264, 70), (304, 136), (528, 32), (544, 32), (552, 16)] {
+                words[place / 8] = offset;
+            }
+            for _ in 0..random.usize(..8) {
+                words[random.usize(..words.len())] = u64::MAX >> [0, 32, 56, 57, 60][random.usize(..5)];
+            }
+            let Some(it) = published_layout(13, |place| words.get(place as usize / 8).copied()) else { return };
+            let fields =
+                [it.frame_previous, it.frame_code, it.frame_instruction, it.code_name, it.code_file, it.code_lines];
+            assert!(fields.iter().all(|&offset| (offset as usize) < OBJECT_BYTES), "{it:?}");
+            taken += 1;
+        });
+        assert!(taken > 0);
+    }
 }

@@ -4,6 +4,7 @@ pub mod allocator;
 mod audit;
 pub mod binary;
 mod crowd;
+mod elf_limits;
 mod environment;
 mod fault_windows;
 pub mod files;
@@ -153,6 +154,12 @@ impl Capture {
     /// Looks for losses that no later event has told of. They come as news.
     pub fn audit(&self) {
         lock(&self.follower).audit();
+    }
+
+    /// Like [`Self::audit`], for when no batch will follow to bring the news.
+    pub fn last_audit(&self) -> Vec<News> {
+        self.audit();
+        lock(&self.follower).take_news()
     }
 
     pub fn set_mode(&self, mode: Mode) {

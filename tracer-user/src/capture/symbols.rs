@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use object::LittleEndian as LE;
-use object::elf::{STT_FUNC, STT_OBJECT, Sym64};
+use object::elf::{SHF_ALLOC, STT_FUNC, STT_OBJECT, Sym64};
 use object::read::elf::{ElfFile64, Rela, SectionHeader, Sym};
 
 use super::{allocator, interpreter};
@@ -101,7 +101,8 @@ pub fn slot_of(elf: &ElfFile64<LE>, function: &Range<u64>) -> Option<u64> {
 
 fn relocations<'a>(elf: &'a ElfFile64<LE>) -> impl Iterator<Item = (u64, &'a Sym64<LE>)> + 'a {
     let table = elf.elf_dynamic_symbol_table();
-    let sections = elf.elf_section_table().iter().filter_map(|section| section.rela(LE, elf.data()).ok()?);
+    let loaded = elf.elf_section_table().iter().filter(|section| section.sh_flags(LE) & u64::from(SHF_ALLOC) != 0);
+    let sections = loaded.filter_map(|section| section.rela(LE, elf.data()).ok()?);
     let dynamic = sections.filter(move |&(_, link)| link == table.section()).take(4).flat_map(|(entries, _)| entries);
     let of_slots = dynamic.filter(|entry| arch::SLOT_RELOCATIONS.contains(&entry.r_type(LE, false)));
     of_slots.filter_map(move |entry| Some((entry.r_offset(LE), table.symbol(entry.symbol(LE, false)?).ok()?)))

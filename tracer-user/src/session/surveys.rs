@@ -187,6 +187,8 @@ impl Rota {
         if turn.surveyor.is_none() && !target::shares_memory_with_parent(turn.pid) {
             turn.surveyor = Surveyor::new(turn.pid).ok();
         }
+        // Read first, so that the survey's success shows that they are not those of a dead process.
+        let (command, limit) = (target::command(turn.pid), limit(turn.pid).ok());
         let (survey, details) = turn.surveyor.as_mut()?.detailed(&self.cancel, processes > 1).ok()?;
         let cheaply =
             Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
@@ -195,7 +197,6 @@ impl Rota {
         turn.plan(cheaply, harmlessly);
         let cpu_share = if std::mem::take(&mut turn.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
         self.paid_up = self.paid_up.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
-        let (command, limit) = (target::command(turn.pid), limit(turn.pid).ok());
         self.found
             .send(Surveyed { process, round: turn.round, time_ns: now_ns(), survey, details, command, limit })
             .ok()

@@ -68,9 +68,10 @@ impl Modules {
 
 /// For 3.9. A stripped file has no name for the loop's cold part; it is the function into whose middle the loop jumps.
 fn evaluation_loop(binary: &Binary, tables: &mut Tables) -> Option<Vec<Range<u64>>> {
+    const LONGEST_LOOP: usize = 1 << 20;
     let interpreter = binary.interpreter.as_ref().filter(|it| it.layout.as_ref().is_ok_and(|it| it.minor == 9))?;
     let hot = interpreter.evaluation_loop.clone()?;
-    let jumps = arch::jumps_out_of(binary.image.get(hot.clone())?, hot.start);
+    let jumps = arch::jumps_out_of(binary.image.get(hot.clone()).filter(|code| code.len() <= LONGEST_LOOP)?, hot.start);
     let cold = jumps.into_iter().find_map(|target| tables.function(target).filter(|function| function.start != target));
     Some([hot].into_iter().chain(cold).collect())
 }

@@ -16,6 +16,8 @@ const MOST_FILE_BYTES: u64 = 256 << 20;
 const MOST_KEPT_BYTES: usize = 256 << 20;
 const ENTRY_BYTES: usize = 80;
 const READ_BYTES: usize = 1 << 20;
+/// An unfinished line is read again for each new address, unless it is longer than this.
+const MOST_LINE_BYTES: usize = 16 << 10;
 
 /// A process's map, opened the first time that its generated code is met.
 pub struct PerfMapFile {
@@ -60,6 +62,7 @@ pub struct PerfMaps {
 #[derive(Default)]
 struct Parsed {
     bytes_read: u64,
+    kept_bytes: usize,
     /// By start: the end and the name.
     functions: BTreeMap<u64, (u64, Box<str>)>,
 }
@@ -67,8 +70,13 @@ struct Parsed {
 impl PerfMaps {
     pub fn name(&mut self, map: &Arc<PerfMapFile>, address: u64) -> Option<&str> {
         let file = map.try_open()?;
-        let (_, parsed) =
-            self.maps.entry(Arc::as_ptr(map) as usize).or_insert_with(|| (map.clone(), Parsed::default()));
+        let key = Arc::as_ptr(map) as usize;
+        if !self.maps.contains_key(&key) {
+            // Each holds a descriptor, and nobody can ask about a process that is gone.
+            let gone = self.maps.extract_if(|_, (map, _)| Arc::strong_count(map) == 1);
+            self.kept_bytes -= gone.map(|(_, (_, parsed))| parsed.kept_bytes).sum::<usize>();
+        }
+        let (_, parsed) = self.maps.entry(key).or_insert_with(|| (map.clone(), Parsed::default()));
         parsed.read_on(file, &mut self.kept_bytes);
         parsed.name(address)
     }
@@ -82,10 +90,12 @@ impl Parsed {
             let mut buffer = vec![0; READ_BYTES.min((size - self.bytes_read) as usize)];
             let length = file.read_at(&mut buffer, self.bytes_read).unwrap_or(0);
             let whole_lines = buffer[..length].iter().rposition(|&byte| byte == b'\n').map(|last| last + 1);
-            let Some(used) = whole_lines.or((length == READ_BYTES).then_some(length)) else { return };
+            let Some(used) = whole_lines.or((length > MOST_LINE_BYTES).then_some(length)) else { return };
             let (lines, before) = (String::from_utf8_lossy(&buffer[..used]), self.functions.len());
             self.add(&lines);
-            *kept_bytes += lines.len() + (self.functions.len() - before) * ENTRY_BYTES;
+            let added = lines.len() + (self.functions.len() - before) * ENTRY_BYTES;
+            self.kept_bytes += added;
+            *kept_bytes += added;
             self.bytes_read += used as u64;
         }
     }
@@ -117,6 +127,57 @@ mod tests {
         let (mut parsed, mut kept_bytes) = (Parsed::default(), MOST_KEPT_BYTES - 1);
         parsed.read_on(&file, &mut kept_bytes);
         assert_eq!((parsed.name(0), parsed.name(199_999)), (Some("f"), None));
+    }
+
+    fn opened(text: &[u8]) -> Arc<PerfMapFile> {
+        let map = PerfMapFile::of(0);
+        map.file.get_or_init(|| tempfile::tempfile().unwrap()).write_all_at(text, 0).unwrap();
+        map
+    }
+
+    #[test]
+    fn the_maps_of_processes_that_are_gone_are_let_go() {
+        let mut maps = PerfMaps::default();
+        (0..10).for_each(|_| assert_eq!(maps.name(&opened(b"10 1 f\n"), 16), Some("f")));
+        assert_eq!((maps.maps.len(), maps.kept_bytes), (1, 7 + ENTRY_BYTES));
+    }
+
+    #[test]
+    fn a_line_that_never_ends_is_not_read_again_and_again() {
+        let (map, mut parsed) = (opened(&[b'x'; 500_000]), Parsed::default());
+        parsed.read_on(map.try_open().unwrap(), &mut 0);
+        assert_eq!(parsed.bytes_read, 500_000);
+    }
+
+    #[test]
+    fn any_text_names_the_same_however_it_is_cut_into_writes() {
+        let pieces: [&[u8]; 12] = [
+            b"10 8 f\n",
+            b"14",
+            b" ",
+            b"\n",
+            b"0x",
+            b"ffffffffffffffff",
+            b"\xff",
+            b"\xe2\x80\x83",
+            b"\r",
+            b"\0",
+            b"g",
+            b"8",
+        ];
+        alloctop_tests::for_each_seed(500, |seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let text: Vec<u8> =
+                (0..random.usize(..60)).flat_map(|_| pieces[random.usize(..pieces.len())]).copied().collect();
+            let (mut maps, whole, growing) = (PerfMaps::default(), opened(&text), opened(b""));
+            for part in text.chunks(random.usize(1..40)) {
+                std::io::Write::write_all(&mut growing.try_open().unwrap(), part).unwrap();
+                maps.name(&growing, 0);
+            }
+            for address in [8, 0x10, 0x15, 0x20, u64::MAX] {
+                assert_eq!(maps.name(&growing, address).map(String::from).as_deref(), maps.name(&whole, address));
+            }
+        });
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! Files that are cut, damaged, foreign, newer or hostile. They are built here from the format's description.
 
 use std::io::sink;
-use std::panic::catch_unwind;
 
 use alloctop::diagnosis::diagnose;
 use alloctop::export::{Profile, csv, folded, perf, pprof, speedscope};
@@ -12,6 +11,7 @@ use alloctop::snapshot::Snapshot;
 use alloctop::snapshot::stretch::Stretch;
 use alloctop::snapshot::{Folding, Metric};
 use alloctop::views::{ReportOptions, json, text};
+use alloctop_tests::{for_each_seed, fuzz_cases};
 use clap::ValueEnum;
 use fastrand::Rng;
 
@@ -249,19 +249,16 @@ fn report_together(snapshots: [&Snapshot; 2]) -> std::io::Result<()> {
     text::write_job(&job, &places, &options, &mut sink())
 }
 
-/// Mutates inside the checksums, where random bytes would never get. `ALLOCTOP_FUZZ_CASES` makes it run longer.
+/// Mutates inside the checksums, where random bytes would never get.
 #[test]
 fn no_mutation_causes_a_panic() {
-    let cases = std::env::var("ALLOCTOP_FUZZ_CASES").map_or(4000, |cases| cases.parse().unwrap());
-    let (good, mut opened) = (sections_of(&finished()), 0);
-    for seed in 0..cases {
-        let outcome = catch_unwind(|| {
-            let (mut sections, mut random) = (good.clone(), Rng::with_seed(seed));
-            (0..random.u8(1..5)).for_each(|_| mutate(&mut sections, &mut random));
-            use_fully(&joined(&sections), &mut random)
-        });
-        opened += u64::from(outcome.unwrap_or_else(|_| panic!("seed {seed} caused a panic")));
-    }
+    const USUAL: u64 = 4000;
+    let (good, cases, mut opened) = (sections_of(&finished()), fuzz_cases(USUAL), 0);
+    for_each_seed(USUAL, |seed| {
+        let (mut sections, mut random) = (good.clone(), Rng::with_seed(seed));
+        (0..random.u8(1..5)).for_each(|_| mutate(&mut sections, &mut random));
+        opened += u64::from(use_fully(&joined(&sections), &mut random));
+    });
     println!("{opened} of {cases} opened");
     assert!(opened > cases / 20 && opened < cases, "{opened} of {cases} opened");
 }

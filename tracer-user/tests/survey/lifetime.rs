@@ -6,6 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use alloctop::capture::survey::heap::{Chunk, Visitor};
 use alloctop::capture::survey::{Surveyor, limit};
+use nix::sys::ptrace;
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::Pid;
 
 use crate::target::{MIB, Program, Target, assert_near, rollup};
 
@@ -31,6 +34,24 @@ fn an_exit_midway_fails_the_survey() {
     let error = interrupted_by(|target, _| {
         target.job.close_stdin();
         target.job.wait();
+    });
+    assert_eq!(error.raw_os_error(), Some(libc::ESRCH));
+}
+
+/// As the OOM killer's reaper does, to a process that is slow to exit.
+#[test]
+fn a_process_that_is_killed_and_emptied_midway_gives_no_figures() {
+    let error = interrupted_by(|target, _| {
+        let pid = Pid::from_raw(target.job.pid() as i32);
+        let mut surveyor = Surveyor::new(target.job.pid()).unwrap();
+        ptrace::seize(pid, ptrace::Options::PTRACE_O_TRACEEXIT).unwrap();
+        target.job.signal(alloctop_tests::Signal::SIGKILL);
+        assert!(matches!(waitpid(pid, None), Ok(WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_EXIT))));
+        // SAFETY: neither call takes a pointer.
+        unsafe { libc::syscall(libc::SYS_process_mrelease, libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0), 0) };
+        let counters = surveyor.quick();
+        ptrace::detach(pid, None).unwrap();
+        assert_eq!(counters.unwrap_err().raw_os_error(), Some(libc::ESRCH));
     });
     assert_eq!(error.raw_os_error(), Some(libc::ESRCH));
 }

@@ -2,5 +2,6 @@
 
 mod breakdown;
 mod census;
+mod damage;
 mod lifetime;
 mod target;

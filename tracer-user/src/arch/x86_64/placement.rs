@@ -168,6 +168,32 @@ mod tests {
     }
 
     #[test]
+    fn in_any_code_a_probe_is_on_the_symbol_or_on_an_instruction_that_straight_code_leads_to() {
+        let known = [ENDBR64, PUSH_RBP, TEST_RDI, JE_NEXT, SUB_24_RSP, XOR_ESI, RET, &[0x48, 0x89, 0xfe]];
+        let mut moved = 0;
+        alloctop_tests::for_each_seed(20_000, |seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut code: Vec<u8> =
+                (0..random.usize(..12)).flat_map(|_| known[random.usize(..known.len())]).copied().collect();
+            for _ in 0..random.usize(..4) {
+                code.insert(random.usize(..=code.len()), random.u8(..));
+            }
+            let needs = Needs { arguments: random.u8(..64), may_move: random.bool(), return_probe: random.bool() };
+            let Placement { offset, stack_words, stepped, .. } = place_probe(&code, needs);
+            if let Some(flow) = super::super::flow_of(&code, 0) {
+                assert!(offset == 0 || flow.instructions.contains(&offset), "{code:x?}");
+            }
+            if offset != 0 {
+                let skipped = super::super::flow_of(&code[..offset as usize], 0).unwrap();
+                assert!(skipped.returns.is_empty() && skipped.jumps_out.is_empty() && !skipped.has_other_branches);
+                assert!(!stepped && (stack_words == 0 || !needs.return_probe), "{code:x?}");
+                moved += 1;
+            }
+        });
+        assert!(moved > 0);
+    }
+
+    #[test]
     fn avoids_loops_early_returns_and_undecodable_code() {
         let back_to_the_test: &[u8] = &[0xeb, 0xf9];
         assert_eq!(place(&[ENDBR64, TEST_RDI, JE_NEXT, back_to_the_test], FREE), (0, 0));

@@ -7,7 +7,7 @@ use super::heap::{Chunk, Heap, State, Visitor};
 use super::page_size;
 use super::residency::Residency;
 use crate::snapshot::CensusFigures;
-use crate::snapshot::survey::{Blocks, Census, NoCensus, Part, SizeClass};
+use crate::snapshot::survey::{Blocks, Census, Counters, NoCensus, Part, SizeClass};
 
 /// A census is withheld if more than one part in this many of the heap went unread.
 const TOLERATED_UNREAD: u64 = 50;
@@ -59,7 +59,11 @@ impl<'a> Tally<'a> {
         self.free
     }
 
-    pub fn into_census(self, heap: &Heap, swap: u64) -> Result<Census, NoCensus> {
+    pub fn into_census(self, heap: &Heap, &Counters { swap, mapped, .. }: &Counters) -> Result<Census, NoCensus> {
+        // glibc's totals are the target's to write. A sound heap may have grown since the address space was measured.
+        if heap.arena_bytes.saturating_add(heap.mmapped) / 2 > mapped {
+            return Err(NoCensus::Unsettled);
+        }
         if heap.unread > heap.arena_bytes / TOLERATED_UNREAD {
             return Err(if swap > 0 { NoCensus::Swapped } else { NoCensus::Unsettled });
         }

@@ -45,7 +45,7 @@ pub struct Draughtsman<'a> {
     layout: Layout,
     arena: Arena,
     cells: Cells,
-    /// The present arena's segments, each with its offset in the drawing.
+    /// The present arena's segments in address order, each with its offset in the drawing.
     segments: Vec<(Range<u64>, u64)>,
     /// Neighbouring chunks in use that are not drawn yet.
     run: Range<u64>,
@@ -70,8 +70,8 @@ impl<'a> Draughtsman<'a> {
     }
 
     fn offset(&self, address: u64) -> Option<u64> {
-        let (range, offset) = self.segments.iter().rfind(|(range, _)| range.contains(&address))?;
-        Some(offset + (address - range.start))
+        let (range, offset) = self.segments.get(self.segments.partition_point(|(range, _)| range.end <= address))?;
+        Some(offset + address.checked_sub(range.start)?)
     }
 
     fn draw(&mut self, range: Range<u64>, layer: usize, sign: i64) {

@@ -162,6 +162,21 @@ mod tests {
     }
 
     #[test]
+    fn no_name_changes_what_the_rest_of_its_line_says() {
+        let pieces =
+            [" ", "/", "[heap]", "[anon:", "[vdso]", "libc.so.6", " (deleted)", "\r", "\\012", "é", "0-1 rw-p"];
+        alloctop_tests::for_each_seed(2000, |seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let name: String = (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let line = format!("1000-3000 r-xs 00000000 fe:01 7    /{name}");
+            let mapping = parse(&line, |_| Backing::File).unwrap();
+            assert_eq!((mapping.range, mapping.backing, mapping.role), (0x1000..0x3000, Backing::File, Role::Other));
+            let cut = parse(&line[..line.floor_char_boundary(random.usize(..line.len()))], |_| Backing::File);
+            assert!(cut.is_none_or(|mapping| mapping.range == (0x1000..0x3000)));
+        });
+    }
+
+    #[test]
     fn only_tmpfs_mounts_are_shared_memory() {
         let mounts = "30 25 0:26 / /dev/shm rw shared:3 - tmpfs shm rw\n31 25 0:27 / / rw - overlay tmpfs rw\n";
         assert_eq!(mounted((0, 26), mounts), Backing::SharedMemory);

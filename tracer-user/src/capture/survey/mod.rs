@@ -156,7 +156,7 @@ impl Surveyor {
         self.process.check_unchanged(&pages.image, &pages.mem)?;
 
         let breakdown = break_down(&pages, &contents, &tally);
-        let census = contents.heap.and_then(|heap| tally.into_census(&heap, pages.counters.swap));
+        let census = contents.heap.and_then(|heap| tally.into_census(&heap, &pages.counters));
         if census.is_err() {
             details.layout = Layout::default();
         }

@@ -16,6 +16,8 @@ use crate::snapshot::survey::{Cost, Counters};
 
 /// The task flag that a fork sets and an exec clears.
 const PF_FORKNOEXEC: u64 = 0x40;
+/// A million mappings with usual paths. It costs a target nothing to map a file with a long one again and again.
+const MOST_TEXT_BYTES: usize = 128 << 20;
 
 fn gone() -> io::Error {
     io::Error::from_raw_os_error(libc::ESRCH)
@@ -68,6 +70,7 @@ impl Process {
         loop {
             match meter.blocking(|| file.read(&mut slice))? {
                 0 => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
+                _ if bytes.len() > MOST_TEXT_BYTES => return Err(io::ErrorKind::FileTooLarge.into()),
                 length => bytes.extend_from_slice(&slice[..length]),
             }
         }
@@ -100,6 +103,12 @@ impl Process {
 
     fn thread_counters(&self) -> io::Result<Counters> {
         let status = self.text("status")?;
+        // The OOM killer's reaper empties a process that it has killed, which may take a while yet to exit.
+        let pending =
+            status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok());
+        if pending.is_some_and(|signals| signals >> (libc::SIGKILL - 1) & 1 != 0) {
+            return Err(gone());
+        }
         let bytes = |key| field(&status, key).map(|kib| kib * 1024);
         Ok(Counters {
             rss: bytes("VmRSS:").ok_or_else(gone)?,
@@ -126,8 +135,9 @@ impl Process {
         })
     }
 
-    /// Fails if the process has exited or execed since `image` was read and `mem` opened.
+    /// Fails if the process has been killed, exited or execed since `image` was read and `mem` opened.
     pub fn check_unchanged(&self, image: &Image, mem: &File) -> io::Result<()> {
+        self.thread_counters()?;
         // An unmapped address is an error while the address space lives, and the end of the file afterwards. The
         // image tells of a vfork child's exec, whose old address space lives on in the parent.
         let released = matches!(mem.read_at(&mut [0], 1 << 62), Ok(0));

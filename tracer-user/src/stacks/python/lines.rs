@@ -1,11 +1,13 @@
 //! CPython's three formats for the table from instructions to lines.
 
+use alloctop_ebpf::python::MOST_TEXT_BYTES;
+
 /// `instruction` is as in [`alloctop_ebpf::python::PythonFrame`]. `None` if the table gives it no line.
 pub fn line_at(minor: u32, table: &[u8], first_line: i32, instruction: i64) -> Option<u32> {
     let offset = match minor {
         // The frame has not begun to run.
         _ if instruction < 0 => return u32::try_from(first_line).ok(),
-        9 => Some(line_3_9(table, instruction)),
+        9 => line_3_9(table, instruction),
         10 => line_3_10(table, instruction.saturating_mul(2)),
         _ => line_3_11(table, instruction / 2),
     };
@@ -13,16 +15,17 @@ pub fn line_at(minor: u32, table: &[u8], first_line: i32, instruction: i64) -> O
 }
 
 /// Pairs of steps, in bytes of code and in lines, from one line's start to the next one's.
-fn line_3_9(table: &[u8], byte: i64) -> i64 {
+fn line_3_9(table: &[u8], byte: i64) -> Option<i64> {
     let (mut start, mut line) = (0, 0);
     for &[bytes, lines] in table.as_chunks().0 {
         start += i64::from(bytes);
         if start > byte {
-            break;
+            return Some(line);
         }
         line += i64::from(lines as i8);
     }
-    line
+    // The last line has no end, unless the table was cut short.
+    (table.len() < MOST_TEXT_BYTES).then_some(line)
 }
 
 /// Pairs of a length in bytes of code and the step to its line.
@@ -70,6 +73,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_table_that_was_cut_short_gives_no_line_past_its_end() {
+        let table = [2, 1].repeat(MOST_TEXT_BYTES / 2);
+        assert_eq!([10, 1 << 20].map(|byte| line_at(9, &table, 1, byte)), [Some(6), None]);
+        assert_eq!(line_at(9, &table[..10], 1, 1 << 20), Some(6));
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]

@@ -35,6 +35,10 @@ pub fn merge(native: &[NativeFrame], cut: Option<LocationId>, mut python: &[Loca
     // Without a cut, frames are left over only if they run on another C stack, as a greenlet's callers do.
     let rest_at = after_python.filter(|_| cut.is_none()).unwrap_or(merged.len());
     merged.splice(rest_at..rest_at, shown(python));
+    // Frames that are not shown may have taken the place of all the native ones.
+    if merged.is_empty() {
+        merged.extend(native.iter().map(|frame| frame.place.location));
+    }
 }
 
 /// How many frames the next call of the evaluation loop runs, and its anchor.

@@ -2,6 +2,8 @@
 
 mod lines;
 mod merge;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -17,6 +19,8 @@ use crate::snapshot::{Frame, FrameKind, LocationId};
 const UNREADABLE: &str = "[Python frame that could not be read]";
 /// A program that compiles code without end must not make us grow without end.
 const MOST_TEXT_BYTES: usize = 48 << 20;
+/// Many can share a line, so the table's own limit does not bound them.
+const MOST_INSTRUCTIONS: usize = 1 << 20;
 const MOST_NAME_CHARACTERS: usize = 4096;
 
 #[derive(Default)]
@@ -70,7 +74,7 @@ impl Codes {
         if let Some(&known) = self.locations.get(&(frame.code, frame.instruction)) {
             return known;
         }
-        if table.is_full() {
+        if table.is_full() || self.locations.len() >= MOST_INSTRUCTIONS {
             return Some(table.cut(UNREADABLE));
         }
         let Some(Code { name: Some(name), file: Some(file), lines, first_line, minor }) = self.by_hash.get(&frame.code)

@@ -16,6 +16,8 @@ const NONCONTIGUOUS: u64 = 2 << 32;
 const HEAP_ALIGNMENTS: [u64; 3] = [64 << 20, 8 << 20, 4 << 30];
 const MOST_ARENAS: usize = 1 << 14;
 const MOST_HEAPS: usize = 1 << 18;
+/// A process has one glibc, or a few with `dlmopen`, but can map files of that name without end.
+const MOST_PLACES: usize = 16;
 const MOST_STATIC_DATA: u64 = 16 << 20;
 /// The smallest page of any system, to which the ends of all heaps are aligned.
 const PAGE: u64 = 4096;
@@ -189,7 +191,7 @@ pub fn locate(memory: &Rationed, outline: &Outline) -> Result<Malloc, NoCensus> 
     let linked_statically = outline.glibc_data.is_empty();
     let places = if linked_statically { std::slice::from_ref(&outline.program_data) } else { &outline.glibc_data };
     let mut result = Err(if linked_statically { NoCensus::NoGlibc } else { NoCensus::UnknownLayout });
-    for place in places {
+    for place in places.iter().take(MOST_PLACES) {
         // A pointer read in mid-update fails validation, and is right a moment later.
         for _ in 0..3 {
             let data = Data::read(memory, place);

@@ -5,7 +5,12 @@ use std::cell::Cell;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
+use super::super::census::Tally;
+use super::super::content;
+use super::super::layout::Draughtsman;
+use super::super::residency::{Kind, Residency, Run, Weight};
 use super::*;
+use crate::snapshot::survey::Counters;
 
 const PAGE: u64 = 4096;
 const THREAD_HEAP: u64 = 64 << 20;
@@ -66,10 +71,28 @@ impl Space {
     }
 
     fn survey(&self) -> (Contents, Vec<Chunk>) {
-        let (glibc_data, anonymous) = (vec![DATA..HEAP.start; 1], vec![HEAP.start..END; 1]);
         let mut chunks = Vec::new();
-        (read(self, &Outline { glibc_data, anonymous, brk: HEAP, program_data: 0..0 }, &mut chunks), chunks)
+        (read(self, &outline(), &mut chunks), chunks)
     }
+
+    /// Through all that a survey does with the chunks: the bytes in use, free and directly mapped.
+    fn census(&self) -> Result<[u64; 3], NoCensus> {
+        let mut residency = Residency::default();
+        for range in std::iter::successors(self.resident_from(0), |last| self.resident_from(last.end)) {
+            residency.push(Run { range, kind: Kind::Anonymous, weight: Weight::PRIVATE });
+        }
+        let (mut tally, mut draughtsman) = (Tally::new(&residency), Draughtsman::new(&residency));
+        let contents = read(self, &outline(), &mut (&mut tally, &mut draughtsman));
+        content::sample(self, &residency, draughtsman.finish().large_blocks);
+        let figures =
+            tally.into_census(&contents.heap?, &Counters { mapped: END - DATA, ..Counters::default() })?.figures;
+        Ok([figures.in_use, figures.free, figures.mmapped])
+    }
+}
+
+fn outline() -> Outline {
+    let (glibc_data, anonymous) = (vec![DATA..HEAP.start; 1], vec![HEAP.start..END; 1]);
+    Outline { glibc_data, anonymous, brk: HEAP, program_data: 0..0 }
 }
 
 impl Reader for Space {
@@ -154,6 +177,21 @@ fn a_malloc_that_was_never_called_is_empty() {
     assert_eq!(space.survey().0.heap, Ok(Heap::default()));
 }
 
+#[test]
+fn totals_beyond_the_address_space_are_no_census() {
+    let mut space = Space::sound();
+    assert_eq!(space.census(), Ok([1347 * CHUNK, 32 * PAGE - 1347 * CHUNK, 8 * PAGE]));
+    space.put(DATA + 16, &[1 << 56; 2]);
+    assert_eq!(space.census(), Err(NoCensus::Unsettled));
+}
+
+#[test]
+fn only_so_many_glibcs_are_searched() {
+    let space = Space::sound();
+    let glibc_data = [vec![MAPPED; 1000], outline().glibc_data].concat();
+    assert_eq!(read(&space, &Outline { glibc_data, ..outline() }, &mut ()).heap, Err(NoCensus::UnknownLayout));
+}
+
 /// A run of one value, mostly where the reader looks and mostly of a kind that it might believe.
 fn damage() -> impl Strategy<Value = (u64, u64, usize)> {
     let place = prop_oneof![
@@ -175,7 +213,7 @@ fn damage() -> impl Strategy<Value = (u64, u64, usize)> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: alloctop_tests::fuzz_cases(4000) as u32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn damage_never_yields_chunks_that_overlap_or_endless_reads(
@@ -184,6 +222,8 @@ proptest! {
         noncontiguous: bool,
     ) {
         let mut space = Space { absent_page: absent_page * PAGE, ..Space::sound().with_thread_arena() };
+        // One of Python's pools, of 32-byte blocks.
+        space.put(MAPPED.end, &[3, 0, 0, 0, 1 << 32, (PAGE - 32) << 32 | (48 + 3 * 32)]);
         space.put(ARENA, &[u64::from(noncontiguous) << 33]);
         for (address, value, length) in damages {
             space.words[(address - DATA) as usize / 8..].iter_mut().take(length).for_each(|word| *word = value);
@@ -195,5 +235,6 @@ proptest! {
         chunks.sort_unstable_by_key(|chunk| chunk.address);
         prop_assert!(chunks.is_sorted_by(|low, high| low.address + low.size <= high.address));
         prop_assert!(chunks.iter().all(|chunk| chunk.size > 0 && chunk.address + chunk.size <= ADDRESS_LIMIT));
+        prop_assert!(space.census().iter().flatten().all(|bytes| *bytes <= 2 * (END - DATA) + 1));
     }
 }

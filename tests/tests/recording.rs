@@ -30,7 +30,7 @@ impl Night {
     fn start_in(directory: TempDir, recording: &str) -> Self {
         let program = directory.path().join("recorded");
         // A file that this process has open for writing could not be run while another test forks.
-        text(Command::new("cp").arg(compile("recorded.c", &["-O1", "-g"])).arg(&program).output().unwrap());
+        text(Command::new("cp").arg(compile("recorded.c", &["-O1", "-g", "-pthread"])).arg(&program).output().unwrap());
         let mut job = Job::spawn(&mut Command::new(program));
         job.wait_for("ready");
         let recording = directory.path().join(recording);
@@ -140,7 +140,8 @@ impl Cgroup {
             Some((own.lines().find_map(|line| line.split_once(start))?.1, root, limit))
         })?;
         Path::new(own).ancestors().find_map(|parent| {
-            let cgroup = Self(Path::new(root).join(parent).join(format!("alloctop-recording-{}", std::process::id())));
+            let cgroup =
+                Self(Path::new(root).join(parent).join(format!("alloctop-recording-{}", nix::unistd::gettid())));
             fs::create_dir(&cgroup.0).ok()?;
             let _ = cgroup.set("memory.swap.max", 0).or_else(|_| cgroup.set("memory.swappiness", 0));
             cgroup.set(limit, bytes).ok().map(|()| cgroup)
@@ -175,6 +176,34 @@ fn an_oom_kill_is_recorded_with_the_memory_that_caused_it() {
     let held = sum(report.sites_in("take_megabytes", "malloc"), "live_bytes") >> 20;
     assert!((55..=66).contains(&held), "{held} MiB");
     assert!(text(night.run("report run.alloctop")).contains("the OOM killer ended"));
+}
+
+#[test]
+fn every_report_of_an_oom_kill_shows_the_moment_before_it() {
+    if !can_trace() {
+        return;
+    }
+    let Some(cgroup) = Cgroup::limited_to(64 << 20) else { return skip("it needs to make a memory cgroup") };
+    let mut night = Night::start();
+    cgroup.set("cgroup.procs", night.job.pid().into()).unwrap();
+    night.job.send("leak");
+    let (_, report) = night.tracer.wait();
+
+    let process = report.process(night.job.pid());
+    assert_eq!((&process["exit"]["oom_killed"], &process["limit"]["bytes"]), (&true.into(), &(64 << 20).into()));
+    let census = number(&process["census"], "in_use");
+    let leaked = sum(report.sites_in("leak_slowly", "malloc"), "live_bytes");
+    for bytes in [number(&process["memory"], "rss"), number(&process["memory"], "pss"), census, leaked] {
+        assert!((40..=70).contains(&(bytes >> 20)), "{process:#}");
+    }
+    let finding = &report["findings"][0];
+    assert_eq!((&finding["cause"], &finding["severity"]), (&"leak".into(), &"problem".into()), "{finding:#}");
+    text(night.run("report run.alloctop --format html -o run.html"));
+    let unpack = r#"sed -n 's/.*<script id="data"[^>]*>\([^<]*\).*/\1/p' run.html | base64 -d | gunzip"#;
+    let html_data = text(Command::new("sh").args(["-c", unpack]).current_dir(&night.directory).output().unwrap());
+    for page in [night.tracer.job.stdout(), html_data] {
+        assert!(page.contains("the OOM killer ended") && page.contains("leak_slowly"), "{page}");
+    }
 }
 
 #[test]

@@ -32,7 +32,9 @@ pub mod counter {
     /// Hits of the program that only counts.
     pub const TRIAL_HITS: u32 = 4;
     pub const LOST_FAULTS: u32 = 5;
-    pub const COUNT: usize = 6;
+    /// Times that the map of threads had no room for one.
+    pub const LOST_THREADS: u32 = 6;
+    pub const COUNT: usize = 7;
 }
 
 /// Indices of the `TUNING` array, which alloctop writes while tracing.
@@ -62,6 +64,7 @@ pub struct Process {
     pub lost_system_calls: u64,
     pub heap_top: u64,
     pub first_thread_gone: u64,
+    pub warned_of_signal_stack: u64,
     /// Allocator probes that it has hit, and time spent on its stacks. Threads race on these, which is good enough
     /// for estimating a cost.
     pub probe_hits: u64,

@@ -83,6 +83,21 @@ fn mappings_that_overlap_split_and_move_and_the_heap_top() {
 }
 
 #[test]
+fn a_threads_stack_is_no_mapping_of_the_programs_and_its_own_stack_is() {
+    if !can_trace() {
+        return;
+    }
+    let mut job = start("recorded.c", &[]);
+    let tracer = Watched::attach(job.pid(), &[], "");
+    job.send("stacks");
+    // Linux 5.18 brought that kind of release.
+    let released = if job.wait_for("re") == "released" { 4096 } else { 0 };
+    let report = tracer.stop();
+    let process = report.process(job.pid());
+    assert_eq!([number(process, "mapped_bytes"), number(process, "released_bytes")], [1 << 20, released]);
+}
+
+#[test]
 fn lost_events_are_counted_and_a_lost_free_is_no_leak() {
     if !can_trace() {
         return;

@@ -3,6 +3,7 @@
 mod allocators;
 mod counting;
 mod following;
+mod full_maps;
 mod glibcs;
 mod membership;
 mod mishaps;
@@ -10,6 +11,8 @@ mod modes;
 mod python;
 mod ranks;
 mod refusals;
+mod scribbles;
+mod signal_stacks;
 mod stacks;
 mod targets;
 

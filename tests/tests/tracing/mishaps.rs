@@ -14,7 +14,7 @@ use crate::{C_FLAGS, Watched, assert_counts, start, truth};
 
 /// The commands of `bpf` that open an object by its id.
 const OPEN_PROGRAM: i32 = 13;
-const OPEN_MAP: i32 = 14;
+pub const OPEN_MAP: i32 = 14;
 const OPEN_LINK: i32 = 30;
 
 /// Whether any of the code that it has mapped differs from its file, as under a breakpoint.
@@ -41,7 +41,7 @@ fn assert_unharmed(mut job: Job) {
 }
 
 /// The programs, maps and links that a process holds, each as the command that opens it by its id, and that id.
-fn kernel_objects(pid: u32) -> Vec<(i32, u32)> {
+pub fn kernel_objects(pid: u32) -> Vec<(i32, u32)> {
     let files = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
     let text: String = files.filter_map(|file| fs::read_to_string(file.path()).ok()).collect();
     let ids = |(label, command)| {

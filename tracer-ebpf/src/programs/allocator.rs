@@ -1,5 +1,7 @@
 //! The probes on glibc's malloc family, and the calls that any allocator's return probes follow.
 
+use core::ffi::c_void;
+
 use alloctop_ebpf::event::{Event, Registers, flag, kind};
 use alloctop_ebpf::probe::{Cookie, signature};
 use alloctop_ebpf::state::{Process, counter};
@@ -10,12 +12,14 @@ use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use bytemuck::Zeroable;
 
 use crate::arch::{Convention, PAGE, SIGNAL_FRAME_BYTES};
-use crate::bpf::{at_most, current_ids, read_user};
+use crate::bpf::{at_most, current_ids, current_task, read_user};
 use crate::maps::{PROCESSES, THREADS, Thread, count, current_process, current_thread, known_thread, value};
-use crate::{other_allocators, python, report, sampling};
+use crate::{other_allocators, python, report, returns, sampling};
 
 /// A signal handler can call the allocator while the thread is inside it, and a longjmp can abandon a call.
 const MOST_CALLS: usize = 3;
+/// A thread's signal stack is looked at in its first call, and then in one of this many.
+const CALLS_BETWEEN_CHECKS: u64 = 32;
 
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
@@ -55,6 +59,20 @@ impl Calls {
     pub fn is_inside_call(&self, stack: u64, within: u64) -> bool {
         self.0.iter().any(|call| call.encloses(stack, within))
     }
+
+    /// Whether a return probe with this stack pointer would make the kernel forget one that is still needed.
+    #[inline(always)]
+    fn are_endangered_by(&mut self, stack: u64) -> bool {
+        if !self.0.iter().any(|call| call.stack != 0 && call.stack < stack) {
+            return false;
+        }
+        let pending = returns::innermost_pending();
+        if pending == 0 {
+            // They were abandoned, or returned after the probes were removed.
+            self.0.iter_mut().for_each(|call| call.stack = 0);
+        }
+        pending != 0 && returns::would_forget(pending, stack)
+    }
 }
 
 /// Whether a system call with this stack pointer is the allocator's own.
@@ -89,6 +107,16 @@ fn allocator_return(context: RetProbeContext) -> u32 {
     0
 }
 
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe")]
+extern "C" fn allocator_session(context: *mut c_void) -> u32 {
+    let context = ProbeContext::new(context);
+    // SAFETY: the helper gets this program's own context.
+    let signature = || Cookie::unpack(unsafe { bpf_get_attach_cookie(context.as_ptr()) }).signature;
+    let registers = registers(&context);
+    returns::session(&context, || enter_allocation(registers, signature()), || leave::<false>(registers))
+}
+
 /// The cheapest way to see how fast a process allocates.
 #[uprobe]
 fn count_call(_context: ProbeContext) -> u32 {
@@ -108,6 +136,13 @@ fn trial(_context: ProbeContext) -> u32 {
 #[uretprobe]
 fn trial_return(_context: RetProbeContext) -> u32 {
     0
+}
+
+/// Declines its return probe.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe")]
+extern "C" fn trial_session(_context: *mut c_void) -> u32 {
+    1
 }
 
 // Every helper call costs some tens of nanoseconds, so the paths below make as few as they can.
@@ -143,13 +178,21 @@ fn enter_allocation(registers: &Registers, signature: u8) -> Option<()> {
     begin(thread?, registers.stack(), signature, request(signature, registers.call_arguments()), true)
 }
 
-/// Notes a call whose return probe is pending, unless it is the allocator's own.
+/// Notes a call that is to have a return probe, unless it is the allocator's own. `None` if it is better without.
 #[inline(always)]
 pub fn begin(thread: &mut Thread, stack: u64, signature: u8, (size, pointer): (u64, u64), timed: bool) -> Option<()> {
-    let Thread { calls: Calls(calls), stopwatch, .. } = thread;
-    if calls.iter().any(|call| call.encloses(stack, SIGNAL_FRAME_BYTES)) {
-        return None;
+    if thread.entered.is_multiple_of(CALLS_BETWEEN_CHECKS) {
+        returns::check_signal_stack(current_task(), stack);
     }
+    thread.entered += 1;
+    if thread.calls.is_inside_call(stack, SIGNAL_FRAME_BYTES) {
+        return Some(());
+    }
+    if thread.calls.are_endangered_by(stack) {
+        returns::warn_of_signal_stack(current_task());
+        return report::lose_call(current_process()?);
+    }
+    let Thread { calls: Calls(calls), stopwatch, .. } = thread;
     // A call that is just returning looks abandoned too, so taking its place is the last resort.
     let vacant = calls.iter().position(|place| place.stack == 0 || place.stack == stack);
     let Some(index) = vacant.or_else(|| calls.iter().position(|place| !place.is_running())) else {
@@ -211,7 +254,12 @@ pub fn leave<const NOT_GLIBC: bool>(registers: &Registers) -> Option<()> {
         _ if !NOT_GLIBC => {}
         signature::REALLOC_OR_FREE if result == 0 => size = 0,
         signature::RESIZE => address = if result >= size { pointer } else { 0 },
-        signature::COPY_TEXT if result != 0 => size = other_allocators::text_bytes(result),
+        signature::COPY_TEXT if result != 0 => {
+            size = other_allocators::text_bytes(result);
+            if size == 0 {
+                return report::lose_call(process);
+            }
+        }
         _ => {}
     }
     if kind == kind::ALLOCATED && address == 0 {

@@ -27,6 +27,9 @@ pub const FAULT_ON_WRITE: u64 = 2;
 
 /// The least that the kernel puts on the stack to run a signal handler.
 pub const SIGNAL_FRAME_BYTES: u64 = 1024;
+/// The kernel's `k_sigaction`, which begins with the handler and the flags.
+pub const SIGNAL_ACTION_BYTES: u64 = 32;
+pub const STACK_POINTER: u64 = offset_of!(Registers, rsp) as u64;
 
 pub trait Convention {
     fn call_arguments(&self) -> [u64; 3];

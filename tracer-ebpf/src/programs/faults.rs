@@ -4,13 +4,14 @@
 //! bring in a huge page. So the fault is only noted, and the event comes when the kernel allocates a page for it.
 
 use alloctop_ebpf::event::{Event, kind};
+use alloctop_ebpf::state::counter;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
 
 use crate::arch::{FAULT_ON_PRESENT_PAGE, FAULT_ON_WRITE, NOT_A_SYSTEM_CALL, PAGE, SYSTEM_CALL_NUMBER};
 use crate::bpf::{argument, now_ns, read_kernel, saved_registers};
-use crate::maps::{FAULT_HOOK_RUNS, current_process, current_thread, known_thread, value};
+use crate::maps::{FAULT_HOOK_RUNS, count, current_process, current_thread, known_thread, value};
 use crate::{report, sampling};
 
 /// Pages for user space are movable, and the kernel's own are not.
@@ -66,7 +67,11 @@ fn note(context: &RawTracePointContext, in_kernel: bool) -> Option<()> {
     let (address, error) = (argument::<0>(context), argument::<2>(context));
     if error & FAULT_ON_WRITE != 0 {
         let in_kernel_ns = if in_kernel { now_ns() } else { 0 };
-        current_thread()?.fault = Fault { address, in_kernel_ns, was_present: error & FAULT_ON_PRESENT_PAGE };
+        let Some(thread) = current_thread() else {
+            count(counter::LOST_FAULTS);
+            return None;
+        };
+        thread.fault = Fault { address, in_kernel_ns, was_present: error & FAULT_ON_PRESENT_PAGE };
     } else if !in_kernel {
         known_thread()?.fault.address = 0;
     }

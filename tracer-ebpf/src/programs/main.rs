@@ -19,6 +19,7 @@ mod maps;
 mod other_allocators;
 mod python;
 mod report;
+mod returns;
 mod sampling;
 mod scratch;
 mod stack;

@@ -21,6 +21,8 @@ pub struct Thread {
     pub fault: Fault,
     pub stopwatch: Stopwatch,
     pub open: OpenCalls,
+    /// Allocating calls that it has entered.
+    pub entered: u64,
 }
 
 #[btf_map]
@@ -77,7 +79,9 @@ pub fn known_thread() -> Option<&'static mut Thread> {
 #[inline(always)]
 pub fn current_thread() -> Option<&'static mut Thread> {
     known_thread().or_else(|| {
-        THREADS.insert(current_ids().1, BLANK_THREAD.get(0)?, BPF_NOEXIST.into()).ok()?;
+        if THREADS.insert(current_ids().1, BLANK_THREAD.get(0)?, BPF_NOEXIST.into()).is_err() {
+            count(counter::LOST_THREADS);
+        }
         known_thread()
     })
 }

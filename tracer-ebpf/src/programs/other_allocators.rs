@@ -15,7 +15,7 @@ use crate::arch::{Convention, SIGNAL_FRAME_BYTES};
 use crate::bpf::{at_most, read_user};
 use crate::maps::{Thread, current_process, current_thread, tuned};
 use crate::scratch::{slot, with_scratch};
-use crate::{python, report};
+use crate::{python, report, returns};
 
 /// A thread's calls that have no return probe, and so are never known for sure to have ended.
 #[repr(C)]
@@ -63,6 +63,18 @@ fn other_entry(context: ProbeContext) -> u32 {
 fn other_return(context: RetProbeContext) -> u32 {
     allocator::leave::<true>(registers(&context));
     0
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe")]
+extern "C" fn other_session(context: *mut core::ffi::c_void) -> u32 {
+    let context = ProbeContext::new(context);
+    // SAFETY: the helper gets this program's own context.
+    let shape = || Shape::unpack(unsafe { bpf_get_attach_cookie(context.as_ptr()) });
+    let registers = registers(&context);
+    // Only these have sessions, and the rest of `enter` need not be verified for them.
+    let with_return = || Some(shape()).filter(|shape| signature::has_return_probe(shape.signature));
+    returns::session(&context, || enter(registers, with_return()?), || allocator::leave::<true>(registers))
 }
 
 #[inline(always)]
@@ -130,7 +142,7 @@ fn leave_new(process: &mut Process, thread: &mut Thread, frame: Frame, block: u6
     Some(())
 }
 
-/// With its terminator. One that is longer than a scratch slot counts as that long.
+/// With its terminator. One that is longer than a scratch slot counts as that long. 0 if no slot is free.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn text_bytes(address: u64) -> u64 {
@@ -139,5 +151,5 @@ pub extern "C" fn text_bytes(address: u64) -> u64 {
         // SAFETY: the helper writes no more than the bytes of `room`.
         Some(unsafe { bpf_probe_read_user_str(room.as_mut_ptr().cast(), room.len() as u32, address as _) })
     });
-    length.unwrap_or(0).max(1) as u64
+    length.map_or(0, |length| length.max(1) as u64)
 }

@@ -22,6 +22,7 @@ const MREMAP_DONTUNMAP: u64 = 4;
 const MADV_DONTNEED: u64 = 4;
 const MADV_FREE: u64 = 8;
 const MADV_REMOVE: u64 = 9;
+const MADV_DONTNEED_LOCKED: u64 = 24;
 /// A private mapping of a file gets a stack from this size on.
 const LARGE_FILE: u64 = 16 << 20;
 
@@ -135,7 +136,9 @@ fn describe(process: &mut Process, number: u64, arguments: [u64; 6], result: u64
         }
         arch::MPROTECT if inaccessible => (kind::PROTECTED, address, length, flag::INACCESSIBLE, 0),
         arch::MPROTECT => (kind::PROTECTED, address, length, 0, length),
-        arch::MADVISE if matches!(third & 0xffff_ffff, MADV_DONTNEED | MADV_FREE | MADV_REMOVE) => {
+        arch::MADVISE
+            if matches!(third & 0xffff_ffff, MADV_DONTNEED | MADV_FREE | MADV_REMOVE | MADV_DONTNEED_LOCKED) =>
+        {
             (kind::RELEASED, address, length, 0, 0)
         }
         _ => return None,

@@ -3,6 +3,7 @@
 
 use alloctop_ebpf::news::Life;
 use bytemuck::Zeroable;
+use foldhash::HashMap;
 
 use super::follower::Follower;
 use super::news::{Change, News};
@@ -45,7 +46,38 @@ impl Follower {
         if misses.children > 0 {
             self.notice("some children were not followed: too many processes were alive or born at once".into());
         }
+        if misses.threads > 0 {
+            self.notice("some calls and faults were lost: too many threads were alive at once".into());
+        }
+        if misses.pythons > 0 {
+            self.notice("some stacks lack their Python frames: too many interpreters were alive at once".into());
+        }
+        self.kernel.retry_pythons();
+        self.find_lost_children();
         self.ration_stacks();
         self.advise_gapless();
+    }
+
+    /// Takes them in once there is room, as though they were older than the trace.
+    fn find_lost_children(&mut self) {
+        if !self.kernel.may_find_children(self.misses.children) {
+            return;
+        }
+        if let Some(membership) = &mut self.membership {
+            return membership.forget_listing();
+        }
+        let known: HashMap<u32, u32> = self.processes.iter().map(|(&serial, process)| (serial, process.pid)).collect();
+        if let Err(error) = self.adopt(&known.values().copied().collect::<Vec<_>>(), true) {
+            log::info!("cannot look for lost children: {error:#}");
+        }
+        let found = self.news.iter().filter_map(|news| match news {
+            News::Born { process, time_ns, birth } if !birth.forked && !known.contains_key(process) => {
+                Some((*process, *time_ns))
+            }
+            _ => None,
+        });
+        for (serial, time_ns) in found.collect::<Vec<_>>() {
+            self.tell(serial, time_ns, Change::Incomplete);
+        }
     }
 }

@@ -168,6 +168,7 @@ impl Follower {
                 self.shared.note_inherited(&parent.probing);
                 Some(())
             }
+            kind::HIGH_SIGNAL_STACK => self.high_signal_stack(split::<Life>(record)?.0.process),
             kind::PYTHON_TEXT => split(record).map(|(header, bytes)| self.python_text(header, bytes)),
             _ => split(record).and_then(|(code, path)| self.loaded(&code, &path_from_components(path))),
         }

@@ -91,6 +91,9 @@ fn run(
         if ending.is_none() && time_ns < due_ns {
             continue;
         }
+        if ending == Some(Ending::AllExited) {
+            aggregator.hear(capture.last_audit());
+        }
         if updates.send(aggregator.publish(ending)).is_err() || ending.is_some() {
             return;
         }

@@ -30,6 +30,8 @@ pub fn translate(raw: &Raw, sample: Option<Sample>, maker: Maker) -> Option<Even
         kind::BREAK_MOVED => Event::BreakMoved { old: size, new: address, collecting, cause },
         kind::MAPPED => {
             let kind = match (has(flag::ANONYMOUS), has(flag::INACCESSIBLE), has(flag::THREAD_STACK)) {
+                // From 2.42 on, glibc maps a thread's stack writable at once.
+                (true, false, true) if maker.libc => MapKind::Other,
                 (true, false, _) => MapKind::Anonymous,
                 (true, true, false) => MapKind::Reserved,
                 _ => MapKind::Other,

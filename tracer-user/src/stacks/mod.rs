@@ -58,6 +58,8 @@ pub struct Maker {
     /// glibc's.
     pub malloc: bool,
     pub other_allocator: bool,
+    /// The C library, for its own ends.
+    pub libc: bool,
     /// If Python itself made the system call: the size of its arenas.
     pub python_arena_bytes: Option<u64>,
 }
@@ -109,6 +111,7 @@ impl Stacker {
             // brk is three calls below malloc's own code, and mmap one.
             malloc: self.native.iter().take(4).any(|frame| frame.place.in_malloc),
             other_allocator: caller.and_then(|it| it.allocators.as_ref()).is_some_and(|it| it.maps_for_itself),
+            libc: caller.and_then(|it| it.allocators.as_ref()).is_some_and(|it| it.has_libc),
             python_arena_bytes: python.and_then(|python| python.arena_bytes()),
         };
         Taken { stack: self.table.stack(&self.merged).unwrap_or_else(|| self.mark(Mark::Merged)), maker }

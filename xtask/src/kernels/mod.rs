@@ -24,7 +24,7 @@ const SERIES: [Series; 2] =
     [Series { version: "6.1", features: &["fexit"] }, Series { version: "6.12", features: &["fexit", "multi-uprobe"] }];
 
 /// Between them they run every program and each way of attaching it. Emulation is too slow for the whole suite.
-const CHOSEN: [&str; 9] = [
+const CHOSEN: [&str; 10] = [
     "allocators::jemalloc_preloaded",
     "counting::every_function_with_nested",
     "counting::a_launched_program",
@@ -32,6 +32,7 @@ const CHOSEN: [&str; 9] = [
     "following::exec_drops",
     "following::a_child_that_is_not_followed",
     "modes::faults_tell_first_touch",
+    "signal_stacks::one_that_is_set_up_already",
     "stacks::stacks_are_whole",
     "targets::a_seccomp_filter",
 ];

@@ -8,6 +8,8 @@ pub use placement::{Needs, Placement, jumps_out_of, place_probe};
 pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
 /// Those by which the loader writes a function's address into a slot.
 pub const SLOT_RELOCATIONS: [u32; 2] = [object::elf::R_X86_64_JUMP_SLOT, object::elf::R_X86_64_GLOB_DAT];
+/// The first byte of a call that the kernel emulates.
+pub const RELATIVE_CALL: u8 = 0xe8;
 pub const PAGE_BYTES: u64 = 4096;
 /// The kernel's function for a system call is this prefix and the call's name.
 pub const SYSTEM_CALL_PREFIX: &str = "__x64_sys_";

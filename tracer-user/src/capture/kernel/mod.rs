@@ -9,6 +9,7 @@ mod requirements;
 mod stepping;
 mod trials;
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -27,7 +28,7 @@ pub use requirements::{check_requirements, is_privileged};
 
 use crate::arch;
 
-/// Set to a comma-separated list of `multi` and `fexit` to do without those kernel features.
+/// Set to a comma-separated list of `multi`, `session` and `fexit` to do without those kernel features.
 const WITHOUT_VARIABLE: &str = "ALLOCTOP_WITHOUT";
 const SYSTEM_CALLS_BEFORE: [&str; 2] = ["munmap", "mremap"];
 const SYSTEM_CALLS_AFTER: [&str; 6] = ["mmap", "mprotect", "munmap", "brk", "mremap", "madvise"];
@@ -51,6 +52,11 @@ pub struct Kernel {
     wanted: HashMap<MapData, u32, u8>,
     pythons: HashMap<MapData, u32, Plain<PythonLayout>>,
     any_python: bool,
+    /// By image: those that the map had no room for.
+    waiting_pythons: BTreeMap<u32, PythonLayout>,
+    missed_pythons: u64,
+    /// `None` if children are not followed.
+    sought_children: Option<u64>,
     counters: Array<MapData, u64>,
     tuning: Array<MapData, u64>,
 }
@@ -68,6 +74,10 @@ pub struct Misses {
     pub news: u64,
     pub children: u64,
     pub faults: u64,
+    /// Times that a thread found no room. What it did then is counted among the lost calls and faults.
+    pub threads: u64,
+    /// Times that an interpreter found no room.
+    pub pythons: u64,
     /// The kernel skips a hook that is already running on that CPU, as a preempted one is.
     pub hooks: u64,
 }
@@ -113,6 +123,9 @@ impl Kernel {
             wanted: take(&mut ebpf, "WANTED")?,
             pythons: take(&mut ebpf, "PYTHONS")?,
             any_python: false,
+            waiting_pythons: BTreeMap::new(),
+            missed_pythons: 0,
+            sought_children: follow.then_some(0),
             counters: take(&mut ebpf, "COUNTERS")?,
             tuning: take(&mut ebpf, "TUNING")?,
             ebpf,
@@ -152,11 +165,31 @@ impl Kernel {
         if layout.is_some() && !std::mem::replace(&mut self.any_python, true) {
             self.tune(tuning::ANY_PYTHON, 1);
         }
-        // Either fails only when the map is full or the entry gone, and then stacks are merely native.
-        let _ = match layout {
-            Some(layout) => self.pythons.insert(image, Plain(layout), 0),
-            None => self.pythons.remove(&image),
-        };
+        self.waiting_pythons.remove(&image);
+        match layout {
+            Some(layout) if self.pythons.insert(image, Plain(layout), 0).is_ok() => {}
+            Some(layout) => {
+                self.waiting_pythons.insert(image, layout);
+                self.missed_pythons += 1;
+            }
+            None => _ = self.pythons.remove(&image),
+        }
+    }
+
+    pub fn retry_pythons(&mut self) {
+        self.waiting_pythons.retain(|&image, &mut layout| self.pythons.insert(image, Plain(layout), 0).is_err());
+    }
+
+    /// Whether more children have been `lost` since this was last true, and the map has room again.
+    pub fn may_find_children(&mut self, lost: u64) -> bool {
+        const NO_PID: u32 = u32::MAX;
+        let is_due = self.sought_children.is_some_and(|sought| sought < lost)
+            && self.processes.insert(NO_PID, Plain(bytemuck::Zeroable::zeroed()), 0).is_ok();
+        if is_due {
+            self.forget(NO_PID);
+            self.sought_children = Some(lost);
+        }
+        is_due
     }
 
     /// `index` is one of [`alloctop_ebpf::state::tuning`].
@@ -172,6 +205,8 @@ impl Kernel {
             news: count(counter::LOST_NEWS),
             children: count(counter::LOST_CHILDREN),
             faults: count(counter::LOST_FAULTS),
+            threads: count(counter::LOST_THREADS),
+            pythons: self.missed_pythons,
             hooks,
         }
     }

@@ -14,6 +14,7 @@ use aya::programs::UProbe;
 use aya::programs::links::FdLink;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 
+use super::multi::When;
 use super::{Kernel, descriptors, is_switched_off, multi, program, refused, stepping, trials};
 use crate::capture::allocator::{Probe, Program};
 
@@ -38,18 +39,35 @@ pub(super) enum Handler {
     Trial,
     TrialReturn,
     Count,
+    Session,
+    OtherSession,
+    TrialSession,
 }
 
 impl Handler {
-    const NAMES: [&str; 7] =
-        ["allocator_entry", "allocator_return", "other_entry", "other_return", "trial", "trial_return", "count_call"];
+    const NAMES: [&str; 10] = [
+        "allocator_entry",
+        "allocator_return",
+        "other_entry",
+        "other_return",
+        "trial",
+        "trial_return",
+        "count_call",
+        "allocator_session",
+        "other_session",
+        "trial_session",
+    ];
 
     fn name(self) -> &'static str {
         Self::NAMES[self as usize]
     }
 
-    fn on_return(self) -> bool {
-        matches!(self, Self::Return | Self::OtherReturn | Self::TrialReturn)
+    fn when(self) -> When {
+        match self {
+            Self::Return | Self::OtherReturn | Self::TrialReturn => When::Return,
+            Self::Session | Self::OtherSession | Self::TrialSession => When::Session,
+            Self::Entry | Self::OtherEntry | Self::Trial | Self::Count => When::Entry,
+        }
     }
 }
 
@@ -67,6 +85,7 @@ pub struct Prober {
     multi: Option<multi::Loader>,
     /// By handler. Each is loaded when it is first needed, since verifying them is much of alloctop's start.
     for_multi: [Option<OwnedFd>; Handler::NAMES.len()],
+    has_sessions: bool,
     has_timed_steps: bool,
     closing: Arc<Mutex<Closing>>,
     closers: Vec<JoinHandle<()>>,
@@ -87,18 +106,30 @@ impl Prober {
             loader.inspect_err(|error| log::info!("using perf events, for want of multi-uprobe links: {error:#}")).ok()
         });
         let (for_multi, closing, closers) = Default::default();
-        Self { multi, for_multi, has_timed_steps: false, closing, closers, safe_under_seccomp: None }
+        Self {
+            multi,
+            for_multi,
+            has_sessions: false,
+            has_timed_steps: false,
+            closing,
+            closers,
+            safe_under_seccomp: None,
+        }
     }
 
     fn program_for_multi(&mut self, handler: Handler) -> Result<BorrowedFd<'_>> {
         let (loader, place) =
             (self.multi.as_ref().context("no multi-uprobe links")?, &mut self.for_multi[handler as usize]);
-        let program = place.take().map_or_else(|| loader.load(handler.name()), Ok)?;
+        let program = place.take().map_or_else(|| loader.load(handler.name(), handler.when()), Ok)?;
         Ok(OwnedFd::as_fd(place.insert(program)))
     }
 
     pub(super) fn has_multi(&self) -> bool {
         self.multi.is_some()
+    }
+
+    pub fn has_sessions(&self) -> bool {
+        self.has_sessions
     }
 
     pub(super) fn give_up_multi(&mut self) {
@@ -149,7 +180,10 @@ impl Kernel {
             let hits = stepping::hits_in_a_step(self);
             self.tune(tuning::HITS_IN_A_STEP, hits);
         }
+        let has_sessions = self.prober.has_sessions && !matches!(scope, Scope::ProcessOf(_));
         self.probe_with(file, probes, scope, |program| match program {
+            Program::Glibc if has_sessions => [Handler::Session, Handler::Entry],
+            Program::Others if has_sessions => [Handler::OtherSession, Handler::OtherEntry],
             Program::Glibc => [Handler::Return, Handler::Entry],
             Program::Others => [Handler::OtherReturn, Handler::OtherEntry],
         })
@@ -165,8 +199,13 @@ impl Kernel {
     ) -> Result<Links> {
         let mut places = Vec::new();
         for program in [Program::Glibc, Program::Others] {
-            for handler in handlers(program) {
-                let its = probes.iter().filter(|it| it.program == program && (it.has_return || !handler.on_return()));
+            let [for_returns, for_entries] = handlers(program);
+            for handler in [for_returns, for_entries] {
+                let serves = |probe: &&Probe| match handler.when() {
+                    When::Entry => !probe.has_return || for_returns.when() != When::Session,
+                    When::Return | When::Session => probe.has_return,
+                };
+                let its = probes.iter().filter(|probe| probe.program == program).filter(serves);
                 places.push((handler, its.map(|probe| (probe.file_offset, probe.cookie)).collect::<Vec<_>>()));
             }
         }
@@ -189,8 +228,12 @@ impl Kernel {
             log::info!("using perf events, since multi-uprobe links are missing or unsound here");
             self.prober.give_up_multi();
         }
+        self.prober.has_sessions = self.prober.has_multi() && !is_switched_off("session") && trials::has_sessions(self);
+        if !self.prober.has_sessions {
+            log::info!("no return probe can be declined, for want of session links");
+        }
         // Now, so that no newborn waits for the verifier. A refusal is told when a probe is to be set.
-        for handler in [Handler::Entry, Handler::Return] {
+        for handler in [Handler::Entry, if self.prober.has_sessions { Handler::Session } else { Handler::Return }] {
             let _ = match self.prober.has_multi() {
                 true => self.prober.program_for_multi(handler).map(drop),
                 false => self.program_for_perf(handler).map(drop),
@@ -260,7 +303,7 @@ impl Kernel {
         if self.prober.has_multi() && !matches!(scope, Scope::ProcessOf(_)) {
             descriptors::check_room()?;
             let program = self.prober.program_for_multi(handler)?;
-            let link = multi::attach(program, file, places, handler.on_return(), pid.map_or(0, NonZeroU32::get))?;
+            let link = multi::attach(program, file, places, handler.when(), pid.map_or(0, NonZeroU32::get))?;
             links.0.push(Box::new(link));
             return Ok(());
         }

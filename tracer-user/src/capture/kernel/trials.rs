@@ -38,6 +38,12 @@ pub fn multi_links_see_all_threads(kernel: &mut Kernel) -> bool {
     hits(kernel) > before
 }
 
+pub fn has_sessions(kernel: &mut Kernel) -> bool {
+    probe_own_function(kernel, Handler::TrialSession, std::process::id())
+        .map(|links| kernel.prober.close(links))
+        .is_some()
+}
+
 /// What the kernel's traps cost for one call, on average over malloc's two and free's one.
 pub fn probe_cost_ns(kernel: &mut Kernel) -> Option<f64> {
     const CALLS: u32 = 200;

@@ -48,6 +48,11 @@ impl Membership {
         self.cgroup.as_ref()?.bell()
     }
 
+    /// Has the next roll try every member that is not traced, and not only newcomers.
+    pub fn forget_listing(&mut self) {
+        self.listed.clear();
+    }
+
     pub fn note_exit(&mut self, pid: u32) {
         // Its pid may be another's by the next listing.
         self.listed.remove(&pid);

@@ -40,7 +40,8 @@ fn over_its_frames(python: &Path) {
     job.wait_for("done");
     let report = tracer.stop();
     assert!(report.sites_in("allocate_while_damaged", "malloc").len() > 10, "the damage did not show");
-    assert!(sum(report.sites_in("sound_again", "malloc"), "live_bytes") > 3_000_000);
+    let large: Vec<_> = report.sites().iter().filter(|site| number(site, "live_bytes") > 3_000_000).collect();
+    assert!(sum(report.sites_in("sound_again", "malloc"), "live_bytes") > 3_000_000, "{python:?}: {large:?}");
     job.send("go");
     assert!(job.wait().success());
 }

@@ -61,7 +61,7 @@ impl<'a> Tally<'a> {
 
     pub fn into_census(self, heap: &Heap, &Counters { swap, mapped, .. }: &Counters) -> Result<Census, NoCensus> {
         // glibc's totals are the target's to write. A sound heap may have grown since the address space was measured.
-        if heap.arena_bytes.saturating_add(heap.mmapped) / 2 > mapped {
+        if heap.arena_bytes.max(self.free_bytes).saturating_add(heap.mmapped) / 2 > mapped {
             return Err(NoCensus::Unsettled);
         }
         if heap.unread > heap.arena_bytes / TOLERATED_UNREAD {

@@ -19,6 +19,8 @@ use crate::snapshot::{Frame, FrameKind, LocationId};
 const UNREADABLE: &str = "[Python frame that could not be read]";
 /// A program that compiles code without end must not make us grow without end.
 const MOST_TEXT_BYTES: usize = 48 << 20;
+/// Longer ones get only half of that, so that one process's damaged lengths do not crowd out everyone's names.
+const USUAL_TEXT_BYTES: usize = 1024;
 /// Many can share a line, so the table's own limit does not bound them.
 const MOST_INSTRUCTIONS: usize = 1 << 20;
 const MOST_NAME_CHARACTERS: usize = 4096;
@@ -45,10 +47,11 @@ pub struct Codes {
 impl Codes {
     pub fn learn(&mut self, PythonText { header, bytes }: PythonText) {
         let Text { code, part, width, first_line, minor, .. } = header;
-        self.text_bytes += bytes.len() + size_of::<Code>();
-        if self.text_bytes > MOST_TEXT_BYTES {
+        let text_bytes = self.text_bytes + bytes.len() + size_of::<Code>();
+        if text_bytes > if bytes.len() > USUAL_TEXT_BYTES { MOST_TEXT_BYTES / 2 } else { MOST_TEXT_BYTES } {
             return;
         }
+        self.text_bytes = text_bytes;
         let code = self.by_hash.entry(code).or_default();
         (code.first_line, code.minor) = (first_line, minor);
         match part {

@@ -62,3 +62,12 @@ fn a_frame_that_points_at_ever_new_instructions_fills_only_so_much() {
     assert_eq!(codes.locations.len(), MOST_INSTRUCTIONS);
     assert_eq!(located[MOST_INSTRUCTIONS].location, Some(table.cut(UNREADABLE)));
 }
+
+#[test]
+fn a_flood_of_long_texts_leaves_room_for_usual_ones() {
+    let (mut codes, mut table) = (Codes::default(), StackTable::default());
+    (3..3000).for_each(|code| codes.learn(text(code, part::LINES, 1, 12, &[0; 32 << 10])));
+    (0..part::COUNT).for_each(|part| codes.learn(text(2, part, 1, 12, b"f")));
+    let located = locate(&mut codes, &mut table, &[PythonFrame { code: 2, instruction: 0, anchor: 0 }]);
+    assert!(codes.text_bytes <= MOST_TEXT_BYTES && located[0].location != Some(table.cut(UNREADABLE)));
+}

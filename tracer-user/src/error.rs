@@ -5,8 +5,8 @@ use std::fmt;
 /// A failure that the user can mend. Return it inside an [`anyhow::Error`]; `main` prints both parts.
 #[derive(Debug)]
 pub struct Problem {
-    cause: String,
-    remedy: String,
+    pub cause: String,
+    pub remedy: String,
 }
 
 /// Builds an error from what went wrong and what to do about it.

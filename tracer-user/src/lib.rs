@@ -2,6 +2,7 @@
 //!
 //! Data flows one way: `capture` → `stacks` → `ledger` → [`snapshot`] → [`diagnosis`] → [`merge`], views and recordings.
 
+pub mod access;
 pub mod arch;
 pub mod capture;
 pub mod cli;

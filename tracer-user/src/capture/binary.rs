@@ -1,9 +1,10 @@
 //! An ELF file that a target has mapped, and what capture needs to know of it.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use memmap2::{Mmap, UncheckedAdvice};
 use object::elf::{ET_EXEC, PF_X, PT_INTERP, PT_LOAD};
@@ -12,13 +13,17 @@ use object::{LittleEndian as LE, Object, ObjectSection};
 
 use super::allocator::Allocators;
 use super::interpreter::{self, Interpreter};
+use super::overlay::{self, Page};
 pub use super::symbols::Symbols;
 use super::{elf_limits, symbols, truncation};
+use crate::access::{Root, name_of};
 use crate::arch;
 
 pub struct Binary {
     /// As the first target that mapped it sees it.
     pub path: String,
+    /// That target's, under which its debug files are looked for.
+    pub root: Option<Arc<Root>>,
     pub build_id: Vec<u8>,
     pub image: Image,
     pub allocators: Option<Allocators>,
@@ -31,6 +36,9 @@ pub struct Binary {
 pub struct Image {
     file: File,
     bytes: Mmap,
+    /// As it was when it was mapped, and whether it is on an overlay.
+    status: Metadata,
+    is_on_overlay: bool,
     pub segments: Vec<Segment>,
     pub entry: u64,
     pub is_program: bool,
@@ -52,6 +60,7 @@ impl Binary {
     /// `None` unless it is an ELF file for this processor, and within the limits.
     pub fn read(file: File, path: String) -> Option<Self> {
         truncation::survive();
+        let (status, is_on_overlay) = (file.metadata().ok()?, overlay::holds(&file));
         // SAFETY: the bytes are only ever parsed with bounds checks, so a change to the file gives nonsense at worst.
         let bytes = unsafe { Mmap::map(&file) }.ok()?;
         elf_limits::check(&bytes)?;
@@ -69,18 +78,43 @@ impl Binary {
         let (segments, entry) = (segments_of(&elf), elf.entry());
         let build_id = elf.build_id().ok().flatten().unwrap_or_default().iter().copied().take(64).collect();
 
-        let image = Image { file, bytes, segments, entry, is_program, loader, eh_frame, eh_frame_hdr };
+        let image =
+            Image { file, bytes, status, is_on_overlay, segments, entry, is_program, loader, eh_frame, eh_frame_hdr };
         let (allocators, interpreter) = (Allocators::find(&image, &symbols), Interpreter::find(&image, &symbols));
         // SAFETY: the mapping is read-only and shared, so its pages come back from the file when needed.
         let _ = unsafe { image.bytes.unchecked_advise(UncheckedAdvice::DontNeed) };
-        Some(Self { path, build_id, image, allocators, malloc_slot, interpreter })
+        Some(Self { path, root: None, build_id, image, allocators, malloc_slot, interpreter })
     }
 }
 
 impl Image {
-    /// A path that opens this very file, wherever it is mounted and even if it has been deleted.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
     pub fn open_path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+        name_of(&self.file)
+    }
+
+    pub(super) fn first_page(&self) -> Option<Page> {
+        Page::at_start_of(&self.bytes, 0)
+    }
+
+    /// Whether [`Self::open_path`] may lead to a copy by now, whose probes would see nothing of this file's users.
+    pub(super) fn may_be_copied_up(&self) -> bool {
+        let has_changed = |now: Metadata| overlay::changed_ns(&now) != overlay::changed_ns(&self.status);
+        self.is_on_overlay
+            && self.file.metadata().is_ok_and(has_changed)
+            && !self.first_page().is_some_and(|page| page.is_of(&self.file))
+    }
+
+    /// Whether both may be one file that an overlay shows, so that probes on both would count each call twice.
+    pub(super) fn may_be_same_as(&self, other: &Self) -> bool {
+        // An overlay may put the layer's number into the inode's upper bits.
+        let looks = |it: &Metadata| (it.ino() as u32, it.size(), it.mtime(), it.mtime_nsec());
+        (self.is_on_overlay || other.is_on_overlay)
+            && looks(&self.status) == looks(&other.status)
+            && self.first_page().zip(other.first_page()).is_none_or(|(one, other)| one == other)
     }
 
     pub fn segment_at(&self, address: u64) -> Option<&Segment> {

@@ -1,10 +1,10 @@
 //! Finds and opens the files that targets map, once each.
 
-use std::fs::{File, Metadata, OpenOptions};
+use std::collections::VecDeque;
+use std::fs::{self, File, Metadata};
 use std::io::{self, BufRead, BufReader};
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,7 +12,12 @@ use alloctop_ebpf::news::Code;
 use foldhash::HashMap;
 
 use super::binary::Binary;
+use super::overlay::{self, Page};
+use super::target;
+use crate::access::{Root, handle, name_of, reopen};
 use crate::arch::PAGE_BYTES;
+
+const MOST_ROOTS: usize = 8;
 
 /// Code of one file in one address space.
 #[derive(Clone)]
@@ -25,102 +30,203 @@ pub struct MappedCode {
     pub binary: Arc<Binary>,
 }
 
-/// Device, inode, size and time of the last change.
-type Identity = (u64, u64, u64, i64, i64);
+/// Why a file of a living process is not known.
+pub enum Trouble {
+    OutOfDescriptors,
+    ProcessDenied,
+    FileDenied(PathBuf),
+    /// The process may have kept a lower layer's file, which is out of our reach.
+    CopiedUp(PathBuf),
+}
+
+/// Device, inode, size, the time of the last write, and on an overlay that of the last change of any kind.
+type Identity = (u64, u64, u64, i64, i64, Option<i64>);
 
 #[derive(Default)]
 pub struct Files {
     known: HashMap<Identity, Option<Arc<Binary>>>,
-    /// For a process that is gone before its own root can be entered.
+    /// These two are for a process that is gone before its own root can be entered. The latest root is first.
     last_seen_at: HashMap<(PathBuf, u64), Arc<Binary>>,
-    /// Some file could not be opened for want of descriptors, since this was last cleared.
-    pub ran_short: bool,
+    roots: VecDeque<Arc<Root>>,
+    /// The first since this was last cleared.
+    pub trouble: Option<Trouble>,
 }
 
 impl Files {
     /// The code that a running process has mapped. `None` if the process is gone.
     pub fn scan(&mut self, pid: u32) -> Option<Vec<MappedCode>> {
-        let maps = BufReader::new(self.opened(File::open(format!("/proc/{pid}/maps")))?);
-        let lines: Vec<_> = maps.split(b'\n').map_while(Result::ok).collect();
-        let code = lines.iter().filter_map(|line| parse_code_line(line));
-        let found = code.filter_map(|(code, path)| self.mapped(pid, &code, path)).collect();
-        (!lines.is_empty()).then_some(found)
+        self.root_of(pid);
+        Some(self.list(pid)?.iter().filter_map(|(code, path)| placed(code, self.older(pid, code, path)?)).collect())
     }
 
+    /// Code that the kernel has just reported.
     pub fn mapped(&mut self, pid: u32, code: &Code, path: &Path) -> Option<MappedCode> {
-        let exact = format!("/proc/{pid}/map_files/{:x}-{:x}", code.start, code.end);
-        let binary = self.open(pid, exact.into(), path, code.inode)?;
-        let bias = binary.image.bias(code.start, code.file_offset, code.end.checked_sub(code.start)?)?;
-        Some(MappedCode { start: code.start, end: code.end, file_offset: code.file_offset, bias, binary })
+        placed(code, self.reported(pid, mapping_of(pid, code), path, code.inode)?)
     }
 
     /// The program and its dynamic loader, which the kernel maps without a system call.
     pub fn program(&mut self, pid: u32, code: &Code, path: &Path) -> Vec<MappedCode> {
-        let Some(program) = self.open(pid, format!("/proc/{pid}/exe").into(), path, code.inode) else {
+        let root = self.root_of(pid);
+        let Some(program) = self.reported(pid, handle(format!("/proc/{pid}/exe")), path, code.inode) else {
             return Vec::new();
         };
         let first_code = program.image.segments.iter().filter(|it| it.executable).map(|it| it.address).min();
         let mut mapped = code_segments(&program, code.start.wrapping_sub(first_code.unwrap_or(0)));
-        if let Some(loader) = program.image.loader.as_ref().and_then(|path| self.loader(pid, Path::new(path))) {
+        if let Some(path) = &program.image.loader
+            && let Some(loader) = self.loader(pid, code.end, Path::new(path), root.or(program.root.clone()))
+        {
             mapped.extend(code_segments(&loader, code.end.wrapping_sub(loader.image.entry)));
         }
         mapped
     }
 
-    /// Its path is usually a link to an absolute one, so the process's own list of mappings is asked first.
-    fn loader(&mut self, pid: u32, path: &Path) -> Option<Arc<Binary>> {
-        let is_loader = |binary: &Arc<Binary>| Path::new(&binary.path).file_name() == path.file_name();
-        let listed = self.scan(pid).into_iter().flatten().map(|code| code.binary).find(is_loader);
-        listed.or_else(|| {
-            let ours = path.canonicalize().ok()?;
-            self.open(pid, ours.clone(), &ours, ours.metadata().ok()?.ino())
+    /// Its path is usually a link, so the process's own list of mappings is asked first.
+    fn loader(&mut self, pid: u32, entry: u64, path: &Path, root: Option<Arc<Root>>) -> Option<Arc<Binary>> {
+        let listed = self.list(pid).into_iter().flatten().find(|(code, _)| (code.start..code.end).contains(&entry));
+        let found = listed.and_then(|(code, path)| {
+            let file = self.listed(pid, &code, &path)?;
+            self.binary_of(pid, &file, &path, None)
+        });
+        found.or_else(|| self.binary_of(pid, &root.as_ref()?.find_as_owner(path)?.0, path, root))
+    }
+
+    /// The executable mappings of files, with their paths as the process sees them.
+    fn list(&mut self, pid: u32) -> Option<Vec<(Code, PathBuf)>> {
+        let maps = File::open(format!("/proc/{pid}/maps"));
+        if is_denied(&maps) {
+            self.note(pid, Trouble::ProcessDenied);
+        }
+        let lines: Vec<_> = BufReader::new(self.opened(maps)?).split(b'\n').map_while(Result::ok).collect();
+        // After a chroot, the list has the way to the process's root before each path.
+        let root = fs::read_link(format!("/proc/{pid}/root")).unwrap_or_default();
+        let inside = |path: &Path| Path::new("/").join(path.strip_prefix(&root).unwrap_or(path));
+        let code = lines.iter().filter_map(|line| parse_code_line(line)).map(|(code, path)| (code, inside(path)));
+        (!lines.is_empty()).then(|| code.collect())
+    }
+
+    /// A file that was mapped before we looked, and that an overlay may have copied up since.
+    fn older(&mut self, pid: u32, code: &Code, path: &Path) -> Option<Arc<Binary>> {
+        let file = self.listed(pid, code, path)?;
+        let changed_ns = overlay::changed_ns(&file.metadata().ok()?);
+        if !overlay::holds(&file) || target::executed_after_ns(pid).is_some_and(|time_ns| changed_ns <= time_ns) {
+            return self.binary_of(pid, &file, path, None);
+        }
+        let binary = match Page::mapped_by(pid, code) {
+            Some(page) if page.is_of(&self.opened(reopen(&file))?) => return self.binary_of(pid, &file, path, None),
+            Some(page) => overlay::layer_file(pid, path, page).and_then(|it| self.binary_of(pid, &it, path, None)),
+            // Most such files are ones that the job has compiled. Only an allocator is too important for a guess.
+            None => Some(self.binary_of(pid, &file, path, None)?).filter(|binary| binary.allocators.is_none()),
+        };
+        if binary.is_none() {
+            self.note(pid, Trouble::CopiedUp(path.into()));
+        }
+        binary
+    }
+
+    /// Before Linux 6.8 the list has the inode of an overlay's layer, which need not be the one that the overlay shows.
+    fn listed(&mut self, pid: u32, code: &Code, path: &Path) -> Option<File> {
+        let exact = mapping_of(pid, code);
+        let on_overlay = exact.as_ref().ok().filter(|file| overlay::holds(file)).and_then(|it| it.metadata().ok());
+        self.find(pid, exact, path, on_overlay.map_or(code.inode, |status| status.ino()))
+    }
+
+    fn reported(&mut self, pid: u32, exact: io::Result<File>, path: &Path, inode: u64) -> Option<Arc<Binary>> {
+        if let Some(file) = self.find(pid, exact, path, inode) {
+            return self.binary_of(pid, &file, path, None);
+        }
+        self.last_seen_at.get(&(path.to_owned(), inode)).cloned().or_else(|| {
+            let (file, root) = self.roots.iter().find_map(|root| {
+                root.find_as_owner(path).filter(|(_, status)| status.ino() == inode).map(|it| (it.0, root.clone()))
+            })?;
+            self.binary_of(pid, &file, path, Some(root))
         })
     }
 
-    fn open(&mut self, pid: u32, exact: PathBuf, path: &Path, inode: u64) -> Option<Arc<Binary>> {
-        let key = (path.to_owned(), inode);
-        let handle = [exact, in_root_of(pid, path), path.to_owned()].into_iter().find_map(|candidate| {
-            let handle = self.opened(path_handle(&candidate))?;
-            let metadata = handle.metadata().ok().filter(|it| it.is_file() && it.ino() == inode)?;
-            Some((handle, (metadata.dev(), inode, metadata.size(), metadata.mtime(), metadata.mtime_nsec())))
+    /// `exact` is the kernel's own link to the file, which takes privileges and is gone with the mapping.
+    fn find(&mut self, pid: u32, exact: io::Result<File>, path: &Path, inode: u64) -> Option<File> {
+        let was_denied = is_denied(&exact);
+        let is_it = |file: &File| file.metadata().is_ok_and(|status| status.is_file() && status.ino() == inode);
+        let found = self.opened(exact).filter(is_it).or_else(|| {
+            // The kernel's paths have no links in them, so one that is there now was put there for us.
+            let is_direct = |file: &File| {
+                fs::read_link(name_of(file)).is_ok_and(|real| real.ends_with(path.strip_prefix("/").unwrap_or(path)))
+            };
+            Some(self.root_of(pid)?.find(path, &[]).ok()?.0).filter(is_it).filter(is_direct)
         });
-        let Some((handle, identity)) = handle else { return self.last_seen_at.get(&key).cloned() };
+        if found.is_none() && was_denied {
+            let trouble =
+                if Root::of(pid).is_some() { Trouble::FileDenied(path.into()) } else { Trouble::ProcessDenied };
+            self.note(pid, trouble);
+        }
+        found
+    }
+
+    /// `root` is where the file was found, if not under the process's own.
+    fn binary_of(&mut self, pid: u32, file: &File, path: &Path, root: Option<Arc<Root>>) -> Option<Arc<Binary>> {
+        let (status, is_on_overlay) = (file.metadata().ok()?, overlay::holds(file));
+        let identity = identity(&status, is_on_overlay);
         let binary = match self.known.get(&identity) {
             Some(known) => known.clone(),
             None => {
-                let file = self.opened(reopen(&handle))?;
-                let binary = Binary::read(file, path.to_string_lossy().into_owned()).map(Arc::new);
+                let opened = reopen(file);
+                if is_denied(&opened) {
+                    self.note(pid, Trouble::FileDenied(path.into()));
+                }
+                let binary = Binary::read(self.opened(opened)?, path.to_string_lossy().into_owned());
+                let root = root.or_else(|| self.root_of(pid));
+                // The layer's own file stays what it is, and is the same for every container of the image.
+                let is_probed = is_on_overlay && binary.as_ref().is_some_and(|it| it.allocators.is_some());
+                let page = binary.as_ref().filter(|_| is_probed).and_then(|it| it.image.first_page());
+                let binary = match page.and_then(|page| overlay::layer_file(pid, path, page)) {
+                    Some(layer) => self.binary_of(pid, &layer, path, root),
+                    None => binary.map(|binary| Arc::new(Binary { root, ..binary })),
+                };
                 self.known.entry(identity).or_insert(binary).clone()
             }
         }?;
-        self.last_seen_at.insert(key, binary.clone());
+        self.last_seen_at.insert((path.to_owned(), status.ino()), binary.clone());
         Some(binary)
     }
 
+    fn root_of(&mut self, pid: u32) -> Option<Arc<Root>> {
+        let root = Root::of(pid)?;
+        self.roots.retain(|other| !Arc::ptr_eq(other, &root));
+        self.roots.push_front(root.clone());
+        self.roots.truncate(MOST_ROOTS);
+        Some(root)
+    }
+
     fn opened(&mut self, file: io::Result<File>) -> Option<File> {
-        file.inspect_err(|error| self.ran_short |= matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)))
-            .ok()
+        if file.as_ref().is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))) {
+            self.trouble = Some(Trouble::OutOfDescriptors);
+        }
+        file.ok()
+    }
+
+    /// What is left in `/proc` of a process that has exited is closed to everyone but root.
+    fn note(&mut self, pid: u32, trouble: Trouble) {
+        if self.trouble.is_none() && target::living_thread(pid).is_some() {
+            self.trouble = Some(trouble);
+        }
     }
 }
 
-pub fn in_root_of(pid: u32, path: &Path) -> PathBuf {
-    Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path))
+fn identity(status: &Metadata, is_on_overlay: bool) -> Identity {
+    let changed_ns = is_on_overlay.then(|| overlay::changed_ns(status));
+    (status.dev(), status.ino(), status.size(), status.mtime(), status.mtime_nsec(), changed_ns)
 }
 
-/// Opens nothing yet: a target's path may lead to a device or a pipe, so its kind is checked first.
-fn path_handle(path: &Path) -> io::Result<File> {
-    OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)
+fn mapping_of(pid: u32, code: &Code) -> io::Result<File> {
+    handle(format!("/proc/{pid}/map_files/{:x}-{:x}", code.start, code.end))
 }
 
-fn reopen(handle: &File) -> io::Result<File> {
-    File::open(format!("/proc/self/fd/{}", handle.as_raw_fd()))
+fn is_denied(file: &io::Result<File>) -> bool {
+    file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
-/// Opens a file that a target wrote, if it is a regular one, no link, and acceptable.
-pub fn open_plain_file(path: &Path, accept: impl Fn(&Metadata) -> bool) -> Option<File> {
-    let handle = OpenOptions::new().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path).ok()?;
-    handle.metadata().ok().filter(|metadata| metadata.is_file() && accept(metadata))?;
-    reopen(&handle).ok()
+fn placed(code: &Code, binary: Arc<Binary>) -> Option<MappedCode> {
+    let bias = binary.image.bias(code.start, code.file_offset, code.end.checked_sub(code.start)?)?;
+    Some(MappedCode { start: code.start, end: code.end, file_offset: code.file_offset, bias, binary })
 }
 
 fn code_segments(binary: &Arc<Binary>, bias: u64) -> Vec<MappedCode> {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use super::allocator::{Allocators, Family};
 use super::binary::Binary;
-use super::files::MappedCode;
+use super::files::{MappedCode, Trouble};
 use super::follower::Follower;
 use super::news::Change;
+use super::privileges::{CHECKPOINT_RESTORE, SYS_PTRACE};
 
 /// A process can map one file after another without end.
 const MOST_FILES: usize = 32;
@@ -53,16 +54,41 @@ pub(super) fn sort_by_precedence(thread: u32, mapped: &mut [MappedCode]) {
     mapped.sort_by_key(|code| code.binary.allocators.as_ref().map(|_| (!serves(code), Reverse(code.start))));
 }
 
+fn explain(trouble: &Trouble) -> String {
+    match trouble {
+        Trouble::OutOfDescriptors => {
+            "too many open files, so some calls and names are missing; raise `ulimit -Hn`".into()
+        }
+        Trouble::ProcessDenied => format!(
+            "alloctop may not look into some processes, so their calls and names are missing; {}",
+            if SYS_PTRACE.is_held() { "a security module forbids it" } else { "it needs CAP_SYS_PTRACE" }
+        ),
+        Trouble::FileDenied(path) => format!(
+            "{} is deleted or closed to alloctop, so its calls and names are missing; it needs CAP_DAC_READ_SEARCH{}",
+            path.display(),
+            if CHECKPOINT_RESTORE.is_held() { "" } else { " and CAP_CHECKPOINT_RESTORE" }
+        ),
+        Trouble::CopiedUp(path) => copied_up(&path.to_string_lossy()) + ", or restart the job",
+    }
+}
+
+pub(super) fn copied_up(path: &str) -> String {
+    format!(
+        "{path} was changed on an overlay while in use, and the old file cannot be reached for its calls and names; \
+         run alloctop as root on the host"
+    )
+}
+
 impl Follower {
     /// Whether all its files could be opened just now. One that could not may hold an allocator.
     pub(super) fn check_files(&mut self, serial: u32, time_ns: u64) -> bool {
-        let ran_short = std::mem::take(&mut self.files.ran_short);
-        if let Some(process) = self.processes.get_mut(&serial).filter(|_| ran_short) {
+        let Some(trouble) = self.files.trouble.take() else { return true };
+        if let Some(process) = self.processes.get_mut(&serial) {
             process.inventory.is_incomplete = true;
             self.tell(serial, time_ns, Change::Incomplete);
-            self.notice("too many open files, so some calls and names are missing; raise `ulimit -Hn`".into());
+            self.notice(explain(&trouble));
         }
-        !ran_short
+        false
     }
 
     pub(super) fn allocators_mapped(&mut self, serial: u32, time_ns: u64, code: &MappedCode) -> Option<()> {

@@ -17,10 +17,13 @@ mod inventory;
 mod kernel;
 mod membership;
 pub mod news;
+mod overlay;
 mod pacing;
+pub mod privileges;
 mod probing;
 mod reader;
 mod steering;
+mod surroundings;
 pub mod survey;
 mod symbols;
 pub mod target;
@@ -37,13 +40,14 @@ use std::thread::JoinHandle;
 use anyhow::Result;
 use follower::Follower;
 use kernel::Kernel;
-pub use kernel::is_privileged;
+pub use kernel::checkup;
 use membership::{Cgroup, Membership};
 use news::News;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
+pub use privileges::is_privileged;
 use reader::Reader;
 pub use reader::{Batch, CopiedStack, Record};
 
@@ -100,7 +104,7 @@ impl Capture {
             Target::Cgroup(path) => (Vec::new(), None, Some(Membership::new(Some(Cgroup::find(&path)?)))),
             Target::Everyone => (Vec::new(), None, Some(Membership::new(None))),
         };
-        pids.iter().try_for_each(|&pid| target::check(pid))?;
+        pids.iter().try_for_each(|&pid| target::check(pid).and_then(|()| target::check_access(pid)))?;
         raise_file_limit();
         let (kernel, rings) = Kernel::load(settings.follow, settings.all_stacks)?;
         let news_ring = rings.news.as_fd().try_clone_to_owned()?;
@@ -231,7 +235,8 @@ fn raise_file_limit() {
 
 /// The clock of the kernel's records.
 pub fn now_ns() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
+    let ns = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| std::time::Duration::from(time).as_nanos());
+    (ns as u64).wrapping_sub(surroundings::clock_offset_ns() as u64)
 }
 
 /// A random number between 0 and 1.

@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::allocator::Probe;
 use super::binary::Binary;
 use super::follower::Follower;
+use super::inventory::copied_up;
 use super::kernel::{Kernel, Links, Scope};
 use super::news::Change;
 use super::{now_ns, target};
@@ -142,6 +143,7 @@ impl Probing {
             None if self.anchor == self.pid => Scope::Process(self.pid),
             None => Scope::ProcessOf(self.anchor),
         };
+        self.drop_doubles();
         for library in self.libraries.iter_mut().filter(|library| library.probed.is_none()) {
             ensure!(!self.has_high_signal_stack || scope == Scope::Everyone, HIGH_SIGNAL_STACK);
             // Return probes keep a shadow stack in step from Linux 6.11 on. An emulated call may not.
@@ -151,6 +153,13 @@ impl Probing {
                 !(upsets_shadow && target::has_shadow_stack(self.anchor)),
                 "a probe can crash a process that has a shadow stack"
             );
+            let Binary { path, image, .. } = &*library.binary;
+            if image.may_be_copied_up() {
+                bail!("{}", copied_up(path));
+            }
+            if shared.everyone.iter().flatten().any(|(other, ..)| other.image.may_be_same_as(image)) {
+                bail!("several overlays may share {path}; leave out --gapless, or run alloctop as root on the host");
+            }
             let may_meet_filter = scope == Scope::Everyone || target::has_seccomp_filter(self.anchor);
             if may_meet_filter && !kernel.is_safe_under_seccomp() {
                 bail!("on this kernel a probe can crash a process under a seccomp filter; use a newer kernel");
@@ -165,11 +174,27 @@ impl Probing {
         Ok(())
     }
 
+    /// Forgets a file from before the exec that may be one that it maps now, or that can no longer be probed. Its
+    /// probes are closed here and now, since they must be gone before the others are set.
+    fn drop_doubles(&mut self) {
+        let mapped: Vec<_> =
+            self.libraries.iter().filter(|it| it.mapped_ns.is_some()).map(|it| it.binary.clone()).collect();
+        self.libraries.retain(|library| {
+            let image = &library.binary.image;
+            library.mapped_ns.is_some()
+                || !(image.may_be_copied_up() || mapped.iter().any(|other| other.image.may_be_same_as(image)))
+        });
+    }
+
     /// Has the calls of a resting process counted for as long as the links live.
     pub fn count_calls(&self, kernel: &mut Kernel) -> Option<Links> {
         let scope = if self.anchor == self.pid { Scope::Process(self.pid) } else { Scope::ProcessOf(self.anchor) };
         let mapped = self.libraries.iter().filter(|it| it.mapped_ns.is_some()).map(|it| &it.binary);
-        mapped.map(|binary| kernel.count_calls(&binary.image.open_path(), probes_of(binary), scope).ok()).collect()
+        let mut count = |binary: &Binary| kernel.count_calls(&binary.image.open_path(), probes_of(binary), scope).ok();
+        mapped
+            .map(|binary| Some(&**binary).filter(|it| !it.image.may_be_copied_up()))
+            .map(|it| it.and_then(&mut count))
+            .collect()
     }
 
     /// When its calls began to be seen, and whether any could have been made before that.

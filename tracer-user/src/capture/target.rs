@@ -1,9 +1,13 @@
 //! Asks `/proc` about processes.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
+use nix::time::ClockId;
 use procfs::process::{Process, Stat, StatFlags, all_processes};
 
+use super::privileges::SYS_PTRACE;
 use crate::error::problem;
 
 const MOST_COMMAND_BYTES: u64 = 4096;
@@ -33,6 +37,25 @@ pub fn check(pid: u32) -> Result<()> {
         return Ok(());
     };
     Err(problem(cause, remedy))
+}
+
+/// Refuses a process that the kernel does not let us look into.
+pub fn check_access(pid: u32) -> Result<()> {
+    let root = std::fs::read_link(format!("/proc/{}/root", living_thread(pid).unwrap_or(pid)));
+    if !root.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied) {
+        return Ok(());
+    }
+    Err(if SYS_PTRACE.is_held() {
+        problem(
+            format!("a security module does not let alloctop look into process {pid}"),
+            "In Docker, add --security-opt apparmor=unconfined, or label=disable for SELinux.",
+        )
+    } else {
+        problem(
+            format!("process {pid} is another user's or has privileges of its own, and alloctop lacks CAP_SYS_PTRACE"),
+            "Run it with sudo, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH.",
+        )
+    })
 }
 
 /// The first thread if it lives, else another.
@@ -80,11 +103,25 @@ pub fn by_generation(pids: &[u32]) -> Vec<Vec<u32>> {
 }
 
 pub fn command(pid: u32) -> Option<String> {
+    command_of_thread(pid).or_else(|| command_of_thread(living_thread(pid)?))
+}
+
+fn command_of_thread(pid: u32) -> Option<String> {
     use std::io::Read;
     let mut bytes = Vec::new();
     std::fs::File::open(format!("/proc/{pid}/cmdline")).ok()?.take(MOST_COMMAND_BYTES).read_to_end(&mut bytes).ok()?;
     let command = String::from_utf8_lossy(&bytes).trim_end_matches('\0').replace('\0', " ");
     (!command.is_empty()).then_some(command)
+}
+
+/// A time since 1970 before which it had mapped nothing: the birth of the process that ran its program.
+pub fn executed_after_ns(pid: u32) -> Option<i64> {
+    let elders = std::iter::successors(stat(pid), |child| stat(child.ppid as u32));
+    let ran_it = elders.take(1024).find(|stat| stat.flags & StatFlags::PF_FORKNOEXEC.bits() == 0)?;
+    let now_ns = |clock: ClockId| clock.now().ok().map(|time| Duration::from(time).as_nanos() as i64);
+    // The clock that stamps files may lag by a tick.
+    let born_ns = ran_it.starttime.saturating_sub(1) * (1_000_000_000 / procfs::ticks_per_second());
+    Some(now_ns(ClockId::CLOCK_REALTIME)? - now_ns(ClockId::CLOCK_BOOTTIME)? + born_ns as i64)
 }
 
 /// Whether it is using a CPU, or waiting for one, just now.

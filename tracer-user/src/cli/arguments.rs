@@ -49,6 +49,8 @@ pub(super) enum Subcommand {
     Offline(offline::Command),
     #[command(flatten)]
     Manuals(super::manuals::Command),
+    /// Say what this kernel and these privileges allow, and how to get the rest
+    Doctor,
     #[command(name = relay::SUBCOMMAND, hide = true)]
     Relay(relay::Arguments),
 }

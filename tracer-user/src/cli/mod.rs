@@ -1,6 +1,7 @@
 //! The command line: what was asked for, and how the run ends.
 
 mod arguments;
+mod doctor;
 mod launched;
 mod manuals;
 mod outputs;
@@ -40,6 +41,7 @@ fn run(arguments: Arguments) -> Result<u8> {
         (None, Some(link)) => elevated::serve(link, &arguments.trace.settings())?,
         (Some(Subcommand::Offline(command)), _) => offline::run(command)?,
         (Some(Subcommand::Manuals(command)), _) => manuals::run(command)?,
+        (Some(Subcommand::Doctor), _) => return doctor::run(),
         (Some(Subcommand::Relay(arguments)), _) => relay::run(arguments)?,
     }
     Ok(0)

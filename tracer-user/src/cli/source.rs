@@ -20,7 +20,8 @@ impl Source {
     }
 
     pub async fn launch(pid: u32, release: File, settings: &Settings) -> Result<Self> {
-        if session::is_privileged() {
+        // sudo has nothing to give to a container's root.
+        if session::is_privileged() || nix::unistd::geteuid().is_root() {
             return Session::start(Target::Held { pid, release }, settings).map(Self::Own);
         }
         let flags = std::env::args_os().skip(1).take_while(|word| word != "--");

@@ -31,13 +31,21 @@ impl Program {
     /// Forks a process that execs the program on reading a byte from the returned pipe, and exits if that is closed.
     pub fn hold(self, streams: Streams) -> Result<(Child, File)> {
         let (released, release) = io::pipe()?;
+        let (mut ready, unready) = io::pipe()?;
         let (arguments, environment) = (pointers(&self.arguments), pointers(&self.environment));
         // SAFETY: the child allocates nothing and takes no lock before it execs or exits.
         match unsafe { fork() }.context("cannot fork")? {
-            ForkResult::Parent { child } => Ok((Child(child), OwnedFd::from(release).into())),
+            ForkResult::Parent { child } => {
+                // Until it has become its user, what we may see of it is not what we will see of the command.
+                drop(unready);
+                ready.read_to_end(&mut Vec::new())?;
+                Ok((Child(child), OwnedFd::from(release).into()))
+            }
             ForkResult::Child => {
                 drop(release);
-                let status = match self.exec_when(released, &streams, &arguments, &environment) {
+                let assumed = self.invoker.as_ref().map_or_else(|| self.kept.assume(), |invoker| invoker.assume());
+                drop(unready);
+                let status = match self.exec_when(released, assumed, &streams, &arguments, &environment) {
                     Some(cause) => self.explain(cause),
                     None => 1,
                 };
@@ -51,6 +59,7 @@ impl Program {
     fn exec_when(
         &self,
         mut released: PipeReader,
+        assumed: nix::Result<()>,
         streams: &Streams,
         arguments: &[*const c_char],
         environment: &[*const c_char],
@@ -63,7 +72,6 @@ impl Program {
         }
         // SAFETY: the default runs no code of ours. Rust ignores this signal, and exec would hand that down.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
-        let assumed = self.invoker.as_ref().map_or(Ok(()), |invoker| invoker.assume());
         released.read_exact(&mut [0]).ok()?;
         if assumed.is_ok() {
             // SAFETY: both lists end with a null, and point into strings that `self` owns.

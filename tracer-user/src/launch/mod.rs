@@ -1,6 +1,7 @@
 //! Starting the command of `alloctop -- COMMAND`, so that it runs as it would have without alloctop.
 
 mod account;
+mod capabilities;
 mod child;
 mod console;
 pub mod elevated;

@@ -9,6 +9,7 @@ use anyhow::Result;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
+use super::capabilities::{self, Kept};
 use super::invoker::Invoker;
 
 /// Everything that its process needs between fork and exec, where nothing may be allocated.
@@ -17,6 +18,7 @@ pub struct Program {
     pub(super) arguments: Vec<CString>,
     pub(super) environment: Vec<CString>,
     pub(super) invoker: Option<Invoker>,
+    pub(super) kept: Kept,
 }
 
 impl Program {
@@ -29,7 +31,9 @@ impl Program {
             under_sudo: invoker.is_some(),
         })?;
         let replaced = invoker.as_ref().map_or(&[][..], |invoker| &invoker.variables);
-        let kept = env::vars_os().filter(|(name, _)| replaced.iter().all(|(other, _)| name != other));
+        let kept = capabilities::given_environment()
+            .into_iter()
+            .filter(|(name, _)| replaced.iter().all(|(other, _)| name != other));
         let variables = kept.chain(replaced.iter().map(|(name, value)| (name.into(), value.clone())));
         let entries = variables.map(|(name, value)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'=')));
         Ok(Self {
@@ -37,6 +41,7 @@ impl Program {
             arguments: command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?,
             environment: entries.collect::<Result<_, _>>()?,
             invoker,
+            kept: Kept::find(),
         })
     }
 }

@@ -19,8 +19,8 @@ use nix::sys::stat::{FileStat, Mode, fchmod, fstat, fstatat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use nix::unistd::{UnlinkatFlags, geteuid, linkat, unlinkat};
 
-/// As many as the kernel follows in one path.
-const MOST_LINKS: usize = 40;
+use crate::access::{MOST_LINKS, name_of};
+
 const PRIVATE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 
 pub enum Destination {
@@ -78,7 +78,7 @@ impl Place {
         let access = OFlag::O_RDWR | OFlag::O_CLOEXEC;
         // A nameless file can only be named through /proc, and NFS has none at all.
         let nameless = openat(&self.directory, ".", access | OFlag::O_TMPFILE, PRIVATE).ok();
-        let (file, temporary) = match nameless.filter(|file| Path::new(&proc_path(file)).exists()) {
+        let (file, temporary) = match nameless.filter(|file| name_of(file).exists()) {
             Some(file) => (file, None),
             None => {
                 let name = temporary_name();
@@ -132,7 +132,7 @@ impl Staged {
             Some(name) => name,
             None => {
                 let name = temporary_name();
-                linkat(AT_FDCWD, &*proc_path(file), directory, &*name, AtFlags::AT_SYMLINK_FOLLOW)?;
+                linkat(AT_FDCWD, &name_of(file), directory, &*name, AtFlags::AT_SYMLINK_FOLLOW)?;
                 self.temporary.insert(name)
             }
         };
@@ -208,10 +208,6 @@ fn open_path(directory: impl AsFd, name: &OsStr, flags: OFlag) -> nix::Result<Ow
 
 fn is_same(status: &FileStat, file: &File) -> bool {
     file.metadata().is_ok_and(|file| (file.dev(), file.ino()) == (status.st_dev, status.st_ino))
-}
-
-fn proc_path(file: &impl AsRawFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 fn temporary_name() -> OsString {

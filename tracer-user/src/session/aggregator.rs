@@ -12,7 +12,8 @@ use super::inspector::Inspector;
 use super::translate::translate;
 use super::watcher::{Fresh, Watcher};
 use crate::capture::news::{Birth, Change, News};
-use crate::capture::{Batch, Record, Settings, now_ns, share};
+use crate::capture::survey::is_limit_hidden;
+use crate::capture::{Batch, Record, Settings, now_ns, privileges, share};
 use crate::ledger::{Event, Ledger, Losses, Sample};
 use crate::snapshot::survey::NoCensus;
 use crate::snapshot::{Ending, Exit, Mapping, Notice, ProcessId, ProcessInfo, Reach, TraceInfo, Update};
@@ -69,7 +70,7 @@ impl Aggregator {
             reach,
         };
         let mut stacker = Stacker::new()?;
-        let books = Books {
+        let mut books = Books {
             started_ns,
             ledger: Ledger::new(stacker.mark(Mark::Merged)),
             stacker,
@@ -80,6 +81,7 @@ impl Aggregator {
             taken_stacks: 0,
             dropped_stacks: 0,
         };
+        privileges::losses().for_each(|text| books.notice(started_ns, text));
         Ok(Self {
             living: HashMap::default(),
             books,
@@ -140,6 +142,11 @@ impl Aggregator {
         let info = ProcessInfo { pid, ppid, parent, name, command, started_ns, exit: None, allocators, rank_variables };
         self.books.update.processes.push((id, info.clone()));
         self.books.watcher.watch(id, pid);
+        if !forked && is_limit_hidden(pid) {
+            let text = "the job's memory cgroup cannot be seen from here, so the limit and the time left are the \
+                        machine's; run alloctop on the host, or with the host's cgroups mounted";
+            self.books.notice(time_ns, text.into());
+        }
         let (perf_map, losses, ahead) = (PerfMapFile::of(pid), Losses::default(), VecDeque::new());
         let mut process =
             Process { id, info, code_map, perf_map, losses, is_resting: false, beyond_census: false, ahead };

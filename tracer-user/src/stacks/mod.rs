@@ -1,6 +1,8 @@
 //! Turns a copied stack into a stack id: unwinds it, merges the Python frames in, and has the addresses named.
 
 mod code_map;
+mod debug_files;
+mod dwarf;
 mod module;
 mod perf_map;
 mod python;

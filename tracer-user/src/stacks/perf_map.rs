@@ -1,15 +1,15 @@
 //! Names for generated code, from the `/tmp/perf-PID.map` that JIT compilers write on request.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 
-use crate::capture::files::{in_root_of, open_plain_file};
+use crate::access::{Root, reopen};
 
 const MOST_FILE_BYTES: u64 = 256 << 20;
 /// Of all maps together, each function counted with its place in the table.
@@ -23,13 +23,41 @@ const MOST_LINE_BYTES: usize = 16 << 10;
 pub struct PerfMapFile {
     pid: u32,
     since: SystemTime,
+    /// Where a process in a container keeps it, which cannot be asked once it has exited.
+    contained: Option<Home>,
     file: OnceLock<File>,
+}
+
+struct Home {
+    root: Arc<Root>,
+    /// As its own pid namespace sees it.
+    pid: i32,
+    user: u32,
+}
+
+impl Home {
+    fn of(pid: u32) -> Option<Self> {
+        let (status, root) = (crate::status::of(pid)?, Root::of(pid)?);
+        let pid = status.nspid.and_then(|pids| pids.last().copied()).unwrap_or(status.tgid);
+        Some(Self { root, pid, user: status.fuid })
+    }
+
+    fn open(&self) -> Option<File> {
+        open_under(&self.root, self.pid, |file| file.uid() == self.user)
+    }
+}
+
+/// `/tmp` may be a link, but the map may not.
+fn open_under(root: &Root, pid: i32, accept: impl Fn(&Metadata) -> bool) -> Option<File> {
+    let (handle, status) = root.find_in(Path::new("/tmp"), &format!("perf-{pid}.map"))?;
+    accept(&status).then(|| reopen(&handle).ok())?
 }
 
 impl PerfMapFile {
     pub fn of(pid: u32) -> Arc<Self> {
+        let contained = Home::of(pid).filter(|home| home.pid as u32 != pid || home.root.is_elsewhere());
         // We hear of a process a little late, and file times are coarse.
-        Arc::new(Self { pid, since: SystemTime::now() - Duration::from_secs(2), file: OnceLock::new() })
+        Arc::new(Self { pid, since: SystemTime::now() - Duration::from_secs(2), contained, file: OnceLock::new() })
     }
 
     pub(super) fn try_open(&self) -> Option<&File> {
@@ -40,16 +68,14 @@ impl PerfMapFile {
     }
 
     fn open(&self) -> Option<File> {
-        let path = |pid| PathBuf::from(format!("/tmp/perf-{pid}.map"));
-        let Some(status) = crate::status::of(self.pid).filter(|status| status.vmsize.is_some()) else {
-            // It has exited. An older file is that of another process with the same pid, and one with a second
-            // name may be somebody else's.
-            return open_plain_file(&path(self.pid as i32), |file| {
-                file.nlink() == 1 && file.modified().is_ok_and(|time| time >= self.since)
-            });
-        };
-        let own_pid = status.nspid.and_then(|pids| pids.last().copied()).unwrap_or(status.tgid);
-        open_plain_file(&in_root_of(self.pid, &path(own_pid)), |file| file.uid() == status.fuid)
+        if let Some(home) = Home::of(self.pid).as_ref().or(self.contained.as_ref()) {
+            return home.open();
+        }
+        // It has exited. An older file is that of another process with the same pid, and one with a second name may
+        // be somebody else's.
+        open_under(&*Root::ours()?, self.pid as i32, |file| {
+            file.nlink() == 1 && file.modified().is_ok_and(|time| time >= self.since)
+        })
     }
 }
 

@@ -1,11 +1,13 @@
 //! Loads the eBPF programs, and owns them and their maps.
 
 mod btf;
+pub mod checkup;
 mod descriptors;
 mod fault_hooks;
 mod multi;
 mod probes;
 mod requirements;
+mod shortfalls;
 mod stepping;
 mod trials;
 
@@ -24,7 +26,7 @@ use aya_log::EbpfLogger;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 pub use fault_hooks::FaultHooks;
 pub use probes::{Links, Prober, Scope};
-pub use requirements::{check_requirements, is_privileged};
+pub use requirements::check_requirements;
 
 use crate::arch;
 
@@ -57,6 +59,7 @@ pub struct Kernel {
     missed_pythons: u64,
     /// `None` if children are not followed.
     sought_children: Option<u64>,
+    loaded: std::time::Instant,
     counters: Array<MapData, u64>,
     tuning: Array<MapData, u64>,
 }
@@ -126,6 +129,7 @@ impl Kernel {
             waiting_pythons: BTreeMap::new(),
             missed_pythons: 0,
             sought_children: follow.then_some(0),
+            loaded: std::time::Instant::now(),
             counters: take(&mut ebpf, "COUNTERS")?,
             tuning: take(&mut ebpf, "TUNING")?,
             ebpf,

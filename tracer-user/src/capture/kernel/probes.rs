@@ -1,6 +1,7 @@
 //! Sets and removes uprobes, with multi-uprobe links where those are sound and with perf events elsewhere.
 
 use std::collections::VecDeque;
+use std::io::ErrorKind;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
@@ -8,15 +9,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 use alloctop_ebpf::state::tuning;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aya::Ebpf;
-use aya::programs::UProbe;
 use aya::programs::links::FdLink;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
+use aya::programs::{ProgramError, UProbe};
 
 use super::multi::When;
 use super::{Kernel, descriptors, is_switched_off, multi, program, refused, stepping, trials};
 use crate::capture::allocator::{Probe, Program};
+use crate::capture::privileges::SYS_ADMIN;
 
 /// Closing a link waits for the kernel's grace periods, tens of milliseconds, so many are closed at once.
 const MOST_CLOSERS: usize = 128;
@@ -224,7 +226,7 @@ impl Kernel {
     }
 
     pub fn choose_links(&mut self) {
-        if self.prober.has_multi() && !trials::multi_links_see_all_threads(self) {
+        if self.prober.has_multi() && trials::probes_see_all_threads(self).is_err() {
             log::info!("using perf events, since multi-uprobe links are missing or unsound here");
             self.prober.give_up_multi();
         }
@@ -233,12 +235,15 @@ impl Kernel {
             log::info!("no return probe can be declined, for want of session links");
         }
         // Now, so that no newborn waits for the verifier. A refusal is told when a probe is to be set.
-        for handler in [Handler::Entry, if self.prober.has_sessions { Handler::Session } else { Handler::Return }] {
-            let _ = match self.prober.has_multi() {
-                true => self.prober.program_for_multi(handler).map(drop),
-                false => self.program_for_perf(handler).map(drop),
-            };
-        }
+        let _ = self.load_allocator_programs();
+    }
+
+    pub(super) fn load_allocator_programs(&mut self) -> Result<()> {
+        let second = if self.prober.has_sessions { Handler::Session } else { Handler::Return };
+        [Handler::Entry, second].into_iter().try_for_each(|handler| match self.prober.has_multi() {
+            true => self.prober.program_for_multi(handler).map(drop),
+            false => self.program_for_perf(handler).map(drop),
+        })
     }
 
     fn program_for_perf(&mut self, handler: Handler) -> Result<&mut UProbe> {
@@ -307,11 +312,22 @@ impl Kernel {
             links.0.push(Box::new(link));
             return Ok(());
         }
+        let has_multi = self.prober.has_multi();
         let program = self.program_for_perf(handler)?;
         for &(offset, cookie) in places {
             descriptors::check_room()?;
             let point = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
-            let link = program.attach(point, file, pid.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess))?;
+            let link = match program.attach(point, file, pid.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess))
+            {
+                Err(ProgramError::SyscallError(refusal))
+                    if refusal.io_error.kind() == ErrorKind::PermissionDenied && !SYS_ADMIN.is_held() =>
+                {
+                    let why =
+                        if has_multi { "a process's main thread has exited" } else { "multi-uprobe links are missing" };
+                    bail!("probes need CAP_SYS_ADMIN where {why}")
+                }
+                link => link?,
+            };
             links.0.push(Box::new(program.take_link(link)?));
         }
         Ok(())

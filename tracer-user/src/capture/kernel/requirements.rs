@@ -7,21 +7,17 @@ use procfs::KernelVersion;
 use procfs::process::Process;
 
 use crate::arch;
+use crate::capture::privileges::{self, FOR_EVERYTHING};
+use crate::capture::surroundings;
 use crate::error::problem;
 
-const CAP_SYS_PTRACE: u64 = 1 << 19;
-const CAP_SYS_ADMIN: u64 = 1 << 21;
 const OLDEST_KERNEL: KernelVersion = KernelVersion { major: 5, minor: 15, patch: 0 };
-const GET_PRIVILEGES: &str =
-    "Run it with sudo. In a container, add the capabilities SYS_ADMIN and SYS_PTRACE, or use --privileged.";
-
-/// Whether this process holds the capabilities that tracing needs.
-pub fn is_privileged() -> bool {
-    let needed = CAP_SYS_ADMIN | CAP_SYS_PTRACE;
-    Process::myself().and_then(|me| me.status()).is_ok_and(|status| status.capeff & needed == needed)
-}
 
 pub fn check_requirements() -> Result<()> {
+    check_machine().and_then(|()| check_namespaces()).and_then(|()| check_privileges())
+}
+
+pub(super) fn check_machine() -> Result<()> {
     let machine = uname()?.machine().to_string_lossy().into_owned();
     if machine != arch::NAME || std::env::consts::ARCH != arch::NAME {
         return Err(problem(
@@ -29,16 +25,46 @@ pub fn check_requirements() -> Result<()> {
             "Trace on an x86-64 machine. Recordings can be read anywhere.",
         ));
     }
+    Ok(())
+}
+
+pub(super) fn check_namespaces() -> Result<()> {
     if Process::myself().map(|me| me.pid as u32).ok() != Some(std::process::id()) {
         return Err(problem(
             "/proc is missing, or belongs to another pid namespace",
             "Mount this namespace's own: mount -t proc proc /proc",
         ));
     }
-    if !is_privileged() {
-        return Err(problem("tracing needs root's privileges (CAP_SYS_ADMIN and CAP_SYS_PTRACE)", GET_PRIVILEGES));
+    if surroundings::is_in_user_namespace() {
+        return Err(problem(
+            "alloctop is in a user namespace, where the kernel does not permit tracing even to root",
+            "Run it with sudo on the host, from where it sees into rootless containers. If Docker remaps users, start \
+             the container with --userns=host.",
+        ));
     }
     Ok(())
+}
+
+pub(super) fn check_privileges() -> Result<()> {
+    let missing: Vec<_> = privileges::missing().filter(|it| it.without.is_none()).map(|it| it.name).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(problem(format!("tracing needs privileges, and alloctop lacks {}", missing.join(" and ")), get_privileges()))
+}
+
+pub(super) fn get_privileges() -> String {
+    format!(
+        "Run it with sudo, or after `setcap {FOR_EVERYTHING}=ep` on its file. Start a container with --cap-add for \
+         SYS_ADMIN, SYS_PTRACE and SYS_NICE."
+    )
+}
+
+pub(super) fn locked_down() -> anyhow::Error {
+    problem(
+        "kernel lockdown is at 'confidentiality', which forbids the reading of kernel memory that tracing needs",
+        "Boot with lockdown=integrity, which allows it.",
+    )
 }
 
 /// The version is consulted only after a refusal, since distributions add new features to old kernels.
@@ -50,6 +76,9 @@ pub(super) fn explain(task: &str, error: anyhow::Error) -> anyhow::Error {
     let cause = error.root_cause();
     let forbidden = cause.downcast_ref::<std::io::Error>().and_then(std::io::Error::raw_os_error) == Some(libc::EPERM);
     log::debug!("{error:?}");
+    if surroundings::lockdown().is_some_and(|level| level == "confidentiality") {
+        return locked_down();
+    }
     describe(task, KernelVersion::current().ok(), log.as_deref().unwrap_or(""), forbidden, &cause.to_string())
 }
 
@@ -58,6 +87,7 @@ fn describe(task: &str, kernel: Option<KernelVersion>, log: &str, forbidden: boo
         !line.is_empty() && !["processed ", "verification ", "stack depth"].iter().any(|it| line.starts_with(it))
     });
     match (kernel, verdict) {
+        (Some(new), Some(verdict)) if new >= OLDEST_KERNEL && lacks_memory_helper(verdict) => locked_down(),
         (Some(old @ KernelVersion { major, minor, .. }), _) if old < OLDEST_KERNEL && !forbidden => {
             problem(format!("Linux {major}.{minor} is too old: alloctop could not {task}"), "Use Linux 5.15 or later.")
         }
@@ -67,15 +97,19 @@ fn describe(task: &str, kernel: Option<KernelVersion>, log: &str, forbidden: boo
         ),
         _ if forbidden => problem(
             format!("the kernel does not permit alloctop to {task}"),
-            format!(
-                "{GET_PRIVILEGES} Root in a user namespace is not enough, and kernel lockdown must not be 'confidentiality'."
-            ),
+            "It has the capabilities, so a seccomp filter or a security module refuses. Run it with sudo on the host, \
+             or start the container with --privileged.",
         ),
         _ => problem(
             format!("alloctop could not {task}: {cause}"),
             "It needs a kernel built with CONFIG_BPF_EVENTS and CONFIG_UPROBE_EVENTS, and about 100 MB of memory.",
         ),
     }
+}
+
+/// Every kernel that is new enough has these helpers, unless lockdown has taken them away.
+fn lacks_memory_helper(verdict: &str) -> bool {
+    ["unknown func bpf_probe_read", "cannot use helper bpf_probe_read"].iter().any(|words| verdict.contains(words))
 }
 
 #[cfg(test)]
@@ -98,6 +132,14 @@ mod tests {
         let message = message((6, 8), "0: (bf) r6 = r1\nR2 unbounded memory access\nprocessed 9 insns\n", false);
         assert!(message.contains("verifier refused") && message.contains("R2 unbounded memory access"), "{message}");
         assert!(message.contains("report it"), "{message}");
+    }
+
+    #[test]
+    fn a_missing_helper_for_kernel_memory_is_lockdown() {
+        for log in ["unknown func bpf_probe_read#4", "program of this type cannot use helper bpf_probe_read_kernel#113"]
+        {
+            assert!(message((6, 1), log, false).contains("lockdown=integrity"));
+        }
     }
 
     #[test]

@@ -1,13 +1,11 @@
 //! Times the kernel's single-stepping, which is several times dearer in a virtual machine than on hardware.
 
 use std::hint::black_box;
-use std::path::Path;
 use std::time::Instant;
 
-use procfs::process::Process;
-
+use super::Kernel;
 use super::probes::Handler;
-use super::{Kernel, Scope};
+use super::trials::probe_own;
 use crate::arch::{empty_function, stepped_function};
 
 /// If the trial cannot be made, as in a slow virtual machine.
@@ -21,12 +19,7 @@ pub fn hits_in_a_step(kernel: &mut Kernel) -> u64 {
 
 fn least_ns(kernel: &mut Kernel, function: extern "C" fn()) -> Option<u64> {
     const CALLS: usize = 16;
-    let (address, maps) = (function as usize as u64, Process::myself().ok()?.maps().ok()?);
-    let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address))?;
-    let file = format!("/proc/self/map_files/{:x}-{:x}", map.address.0, map.address.1);
-    let place = [(address - map.address.0 + map.offset, 0)];
-    let scope = Scope::Process(std::process::id());
-    let links = kernel.set_probes(Path::new(&file), &[(Handler::Trial, &place)], scope).ok()?;
+    let links = probe_own(kernel, function, Handler::Trial, std::process::id()).ok()?;
     let time_call = |_| {
         let start = Instant::now();
         black_box(function)();

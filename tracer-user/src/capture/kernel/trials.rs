@@ -1,41 +1,55 @@
 //! Tries the kernel's probes on alloctop itself, since its version does not tell which fixes it has.
 
+use std::fs;
 use std::hint::black_box;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use alloctop_ebpf::state::counter;
+use anyhow::{Context, Result, ensure};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::time::ClockId;
 use nix::unistd::{ForkResult, fork};
-use procfs::process::Process;
+use procfs::process::{MMapPath, Process};
 
 use super::probes::Handler;
 use super::{Kernel, Links, Scope};
 use crate::arch::{RETURN_PROBE_SYSTEM_CALL, empty_function};
+use crate::capture::target::has_seccomp_filter;
 
 fn call_probed() {
     black_box(empty_function as extern "C" fn())();
 }
 
-fn probe_own_function(kernel: &mut Kernel, handler: Handler, pid: u32) -> Option<Links> {
-    let address = empty_function as extern "C" fn() as usize as u64;
-    let maps = Process::myself().ok()?.maps().ok()?;
-    let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address))?;
-    let file = format!("/proc/self/map_files/{:x}-{:x}", map.address.0, map.address.1);
+/// Sets a probe on one of alloctop's own functions, in alloctop or a child that it has forked.
+pub fn probe_own(kernel: &mut Kernel, function: extern "C" fn(), handler: Handler, pid: u32) -> Result<Links> {
+    let (address, maps) = (function as usize as u64, Process::myself()?.maps()?);
+    let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address)).context("it is not mapped")?;
+    // The first takes privileges. The second is another file if the loader was run by name, so it is checked.
+    let files = [format!("/proc/self/map_files/{:x}-{:x}", map.address.0, map.address.1), "/proc/self/exe".into()];
+    let is_ours = |file: &&String| match fs::metadata(file) {
+        Ok(_) if file.ends_with("exe") => fs::read_link(file).is_ok_and(|path| map.pathname == MMapPath::Path(path)),
+        status => status.is_ok(),
+    };
+    let file = files.iter().find(is_ours).context("alloctop cannot open its own file")?;
     let place = [(address - map.address.0 + map.offset, 0)];
-    kernel.set_probes(Path::new(&file), &[(handler, &place)], Scope::Process(pid)).ok()
+    kernel.set_probes(Path::new(file), &[(handler, &place)], Scope::Process(pid))
 }
 
-/// In their first kernels, a link set for a process misses the calls of all its threads but the first.
-pub fn multi_links_see_all_threads(kernel: &mut Kernel) -> bool {
+fn probe_own_function(kernel: &mut Kernel, handler: Handler, pid: u32) -> Option<Links> {
+    probe_own(kernel, empty_function, handler, pid).ok()
+}
+
+/// In their first kernels, a multi-uprobe link set for a process misses the calls of all its threads but the first.
+pub fn probes_see_all_threads(kernel: &mut Kernel) -> Result<()> {
     let hits = |kernel: &Kernel| kernel.counters.get(&counter::TRIAL_HITS, 0).unwrap_or(0);
     let before = hits(kernel);
-    let Some(links) = probe_own_function(kernel, Handler::Trial, std::process::id()) else { return false };
+    let links = probe_own(kernel, empty_function, Handler::Trial, std::process::id())?;
     let _ = std::thread::spawn(call_probed).join();
     kernel.prober.close(links);
-    hits(kernel) > before
+    ensure!(hits(kernel) > before, "a probe was set, and missed a call");
+    Ok(())
 }
 
 pub fn has_sessions(kernel: &mut Kernel) -> bool {
@@ -57,6 +71,10 @@ pub fn probe_cost_ns(kernel: &mut Kernel) -> Option<f64> {
         batches.sort();
         batches[batches.len() / 2].as_nanos() as f64 / f64::from(CALLS)
     };
+    // A container's filter would let the return probe crash alloctop itself.
+    if has_seccomp_filter(std::process::id()) && !kernel.is_safe_under_seccomp() {
+        return None;
+    }
     let entry = probe_own_function(kernel, Handler::Trial, std::process::id())?;
     let like_free = time_calls();
     let exit = probe_own_function(kernel, Handler::TrialReturn, std::process::id());
@@ -99,6 +117,8 @@ fn call_under_filter(wait: i32, release: i32) -> ! {
         libc::read(wait, (&raw mut byte).cast(), 1);
         // Being killed by the filter must leave no core file.
         libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        // Without CAP_SYS_ADMIN, a filter takes this first.
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
         let failed = libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const filter);
         call_probed();
         libc::_exit(failed)

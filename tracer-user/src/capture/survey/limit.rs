@@ -5,6 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::process::{Process, field};
+use crate::capture::surroundings::is_in_cgroup_namespace;
+use crate::capture::target::living_thread;
 use crate::snapshot::survey::{Limit, LimitKind};
 
 /// The names that a version of cgroups gives to the same things.
@@ -36,9 +38,30 @@ const HIERARCHIES: [Hierarchy; 2] = [
 
 /// Of the machine and the process's cgroups, ancestors included, the limit with the least room. Swap is not room.
 pub fn limit(pid: u32) -> io::Result<Limit> {
-    let cgroups = Process::open(pid)?.text("cgroup")?;
-    let read = |path: &Path| fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    tightest(&cgroups, &read).ok_or_else(|| io::Error::other("/proc/meminfo does not give the machine's memory"))
+    tightest(&cgroups_of(pid)?, &read)
+        .ok_or_else(|| io::Error::other("/proc/meminfo does not give the machine's memory"))
+}
+
+/// Whether the process may have a limit that cannot be read from here: its cgroup is outside what is mounted.
+pub fn is_limit_hidden(pid: u32) -> bool {
+    let mounts = read(Path::new("/proc/self/mountinfo")).unwrap_or_default();
+    cgroups_of(pid).is_ok_and(|cgroups| {
+        // Version 2 has the memory controller only where version 1 does not.
+        let Some((hierarchy, path)) = HIERARCHIES.iter().find_map(|it| Some((it, it.membership(&cgroups)?))) else {
+            return false;
+        };
+        let is_top = path == "/" && !is_in_cgroup_namespace();
+        !is_top && hierarchy.directory(&cgroups, &mounts).is_none_or(|(_, own)| !own.exists())
+    })
+}
+
+/// A first thread that has exited is listed in no cgroup of version 1.
+fn cgroups_of(pid: u32) -> io::Result<String> {
+    Process::open(living_thread(pid).unwrap_or(pid))?.text("cgroup")
+}
+
+fn read(path: &Path) -> Option<String> {
+    fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn tightest(cgroups: &str, read: &dyn Fn(&Path) -> Option<String>) -> Option<Limit> {
@@ -55,16 +78,23 @@ fn tightest(cgroups: &str, read: &dyn Fn(&Path) -> Option<String>) -> Option<Lim
 }
 
 impl Hierarchy {
+    fn is_among(&self, controllers: &str) -> bool {
+        controllers.split(',').any(|name| name == self.controller)
+    }
+
+    fn membership<'a>(&self, cgroups: &'a str) -> Option<&'a str> {
+        let mut memberships = cgroups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        memberships.find(|(controllers, _)| self.is_among(controllers)).map(|(_, path)| path)
+    }
+
     /// The mount point, and the process's cgroup under it. A container's mount starts part-way down the tree.
     fn directory(&self, cgroups: &str, mounts: &str) -> Option<(PathBuf, PathBuf)> {
-        let lists_controller = |list: &str| list.split(',').any(|name| name == self.controller);
-        let mut memberships = cgroups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let (_, path) = memberships.find(|(controllers, _)| lists_controller(controllers))?;
+        let path = self.membership(cgroups)?;
         let found = mounts.lines().filter_map(|line| {
             let (mount, source) = line.split_once(" - ")?;
             let mut source = source.split(' ');
             let ours = source.next()? == self.filesystem;
-            if !ours || !(self.controller.is_empty() || lists_controller(source.nth(1)?)) {
+            if !ours || !(self.controller.is_empty() || self.is_among(source.nth(1)?)) {
                 return None;
             }
             let mut places = mount.split(' ').skip(3).map(|path| path.replace("\\040", " ").replace("\\134", "\\"));

@@ -24,11 +24,11 @@ const MOST_EMPTY_SLICES: u64 = 1 << 17;
 pub struct Entry(pub u64);
 
 impl Entry {
-    fn present(self) -> bool {
+    pub fn present(self) -> bool {
         self.0 >> 63 != 0
     }
 
-    fn anonymous(self) -> bool {
+    pub fn anonymous(self) -> bool {
         self.0 >> 61 & 1 == 0
     }
 

@@ -76,9 +76,11 @@ impl Process {
         }
     }
 
-    /// The size of the file behind a mapping, and the room that it takes. This needs `CAP_SYS_ADMIN`.
+    /// The size of the file behind a mapping, and the room that it takes. This needs `CAP_CHECKPOINT_RESTORE`.
     pub fn mapped_file(&self, mapping: &std::ops::Range<u64>) -> Option<(u64, u64)> {
-        let path = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
+        // A thread has these only under its id at the top of `/proc`.
+        let thread = self.thread.replace("task/", "../");
+        let path = format!("{thread}map_files/{:x}-{:x}", mapping.start, mapping.end);
         let file = fstatat(&self.directory, path.as_str(), AtFlags::empty()).ok()?;
         Some((file.st_size as u64, file.st_blocks as u64 * 512))
     }

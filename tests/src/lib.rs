@@ -16,6 +16,8 @@
 //! ```
 
 mod account;
+mod cgroup;
+mod container;
 mod fuzzing;
 mod isolation;
 mod job;
@@ -28,6 +30,8 @@ pub mod verdicts;
 use std::time::{Duration, Instant};
 
 pub use account::{Account, Sudo};
+pub use cgroup::Cgroup;
+pub use container::{Image, Isolation, youngest};
 pub use fuzzing::{for_each_seed, fuzz_cases};
 pub use isolation::{again_in_isolation, isolated, isolated_with};
 pub use job::Job;

@@ -55,7 +55,8 @@ fn each_alloctop_command_works_in_a_terminal() {
             }
             let mut shell = Command::new("sh");
             shell.args(["-c", &line]).current_dir(&directory);
-            let mut terminal = Terminal::spawn(shell.env("PATH", format!("{}:/usr/bin:/bin", directory.path().display())));
+            let mut terminal =
+                Terminal::spawn(shell.env("PATH", format!("{}:/usr/bin:/bin", directory.path().display())));
             if line.contains(" view ") {
                 terminal.wait_for("Processes");
                 terminal.press("q");
@@ -63,7 +64,9 @@ fn each_alloctop_command_works_in_a_terminal() {
             assert!(terminal.wait().success(), "`{command}`:\n{}", terminal.transcript());
             match line.split_once(" -o ") {
                 Some((_, rest)) => assert!(fs::metadata(path(rest.split(' ').next().unwrap())).unwrap().len() > 0),
-                None => assert!(["Verdict: ", "Change in ", "Processes"].iter().any(|it| terminal.transcript().contains(it))),
+                None => assert!(
+                    ["Verdict: ", "Change in ", "Processes"].iter().any(|it| terminal.transcript().contains(it))
+                ),
             }
         }
     });

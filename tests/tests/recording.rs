@@ -3,11 +3,11 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use alloctop_tests::{
-    Job, Report, Signal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually, isolated, number, skip, sum,
+    Cgroup, Job, Report, Signal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually, isolated, number,
+    skip, sum,
 };
 use tempfile::TempDir;
 
@@ -125,39 +125,6 @@ fn a_recording_survives_kill_9() {
     let report = night.report("run.alloctop");
     assert_eq!((kept(&report), report["ending"].as_str()), (KEPT_BYTES, Some("abrupt")));
     assert!(text(night.run("report run.alloctop")).contains("alloctop was killed"));
-}
-
-/// A memory cgroup of the test's own.
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    /// As near below the test's own as it can be: version 2 allows no limit below a cgroup that has processes.
-    fn limited_to(bytes: u64) -> Option<Self> {
-        let own = fs::read_to_string("/proc/self/cgroup").ok()?;
-        let kinds =
-            [(":memory:/", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"), ("0::/", "/sys/fs/cgroup", "memory.max")];
-        let (own, root, limit) = kinds.into_iter().find_map(|(start, root, limit)| {
-            Some((own.lines().find_map(|line| line.split_once(start))?.1, root, limit))
-        })?;
-        Path::new(own).ancestors().find_map(|parent| {
-            let cgroup =
-                Self(Path::new(root).join(parent).join(format!("alloctop-recording-{}", nix::unistd::gettid())));
-            fs::create_dir(&cgroup.0).ok()?;
-            let _ = cgroup.set("memory.swap.max", 0).or_else(|_| cgroup.set("memory.swappiness", 0));
-            cgroup.set(limit, bytes).ok().map(|()| cgroup)
-        })
-    }
-
-    fn set(&self, file: &str, value: u64) -> std::io::Result<()> {
-        let mut file = fs::OpenOptions::new().write(true).open(self.0.join(file))?;
-        std::io::Write::write_all(&mut file, value.to_string().as_bytes())
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use alloctop_tests::{Tracer, can_trace, compile, skip};
 
 use crate::{C_FLAGS, assert_counts, truth};
 
-fn find(root: &Path, name: &str) -> Option<PathBuf> {
+pub fn find(root: &Path, name: &str) -> Option<PathBuf> {
     let directories = ["lib64", "usr/lib64", "lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu"];
     directories.iter().map(|directory| root.join(directory).join(name)).find(|path| path.exists())
 }

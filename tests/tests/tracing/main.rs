@@ -1,13 +1,18 @@
 //! The tracer on the real kernel, against programs that know what they did.
 
 mod allocators;
+mod capabilities;
+mod containers;
 mod counting;
+mod debug_files;
+mod doctor;
 mod following;
 mod full_maps;
 mod glibcs;
 mod membership;
 mod mishaps;
 mod modes;
+mod overlays;
 mod python;
 mod ranks;
 mod refusals;

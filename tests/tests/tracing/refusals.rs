@@ -6,7 +6,7 @@ use alloctop_tests::{alloctop, alloctop_path, can_trace};
 use crate::start;
 
 #[track_caller]
-fn assert_refused(command: &mut Command, cause: &str, remedy: &str) {
+pub fn assert_refused(command: &mut Command, cause: &str, remedy: &str) {
     let output = command.output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(1), "{message}");
@@ -49,6 +49,10 @@ fn machines_that_cannot_trace() {
     let attach = |prefix: &str| shell(&format!("{prefix} $0 --pid {}", job.pid()));
     assert_refused(&mut attach("exec setarch i686"), "architecture is i686", "x86-64");
     assert_refused(&mut attach("exec unshare --user --map-root-user"), "does not permit", "user namespace");
+    let as_namespaces_root = "exec unshare --user --map-root-user $0 -- true";
+    assert_refused(&mut shell(as_namespaces_root), "user namespace", "on the host");
+    let as_containers_root = "exec setpriv --bounding-set=-sys_admin,-bpf,-perfmon $0 -- true";
+    assert_refused(&mut shell(as_containers_root), "lacks CAP_BPF and CAP_PERFMON", "--cap-add");
     let hide_btf = r#"exec unshare --mount sh -c 'mount -t tmpfs none /sys/kernel/btf && exec "$@"' sh"#;
     assert_refused(&mut attach(hide_btf), "BTF", "CONFIG_DEBUG_INFO_BTF");
 

@@ -23,7 +23,7 @@ tests:
     input_series:
       - series: alloctop_limit_room_bytes{instance="node1:9797", process="python", rank="0", slot="0"}
         values: 6606028800-62914560x100
-      - series: alloctop_limit_room_bytes{instance="node1:9797", process="python", rank="1", slot="0"}
+      - series: alloctop_limit_room_bytes{instance="node1:9797", process="python", local_rank="1", slot="0"}
         values: 6606028800-62914560x100
       - series: alloctop_limit_room_bytes{instance="node1:9797", process="sidecar", slot="0"}
         values: 1000000x100

@@ -9,7 +9,7 @@ groups:
         expr: |
           alloctop_time_left_seconds < 3600
           or
-          min without (process, rank, slot) (
+          min without (process, rank, local_rank, slot) (
             alloctop_limit_room_bytes / -(deriv(alloctop_limit_room_bytes[30m]) < 0) < 3600
             and
             alloctop_limit_room_bytes / -(deriv(alloctop_limit_room_bytes[5m]) < 0) < 3600

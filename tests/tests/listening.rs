@@ -9,7 +9,7 @@ use std::process::Command;
 
 use alloctop_tests::{
     Account, Job, PATIENCE, Report, Sudo, Terminal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually,
-    has, number, output_of,
+    has, isolated, number, output_of,
 };
 use serde_json::Value;
 
@@ -90,7 +90,7 @@ impl Prometheus {
 
 /// `pool.c`, traced, and its program break.
 fn pool() -> (Job, Tracer, Site, u64) {
-    let mut job = Job::spawn(&mut Command::new(compile("pool.c", &["-g"])));
+    let mut job = Job::spawn(Command::new(compile("pool.c", &["-g"])).env("RANK", "5"));
     let heap_top = job.wait_for("ready ")["ready ".len()..].parse().unwrap();
     let mut tracer = Tracer::attach(job.pid(), &["--listen", "0", "--stacks", "all"]);
     let site = Site::of(&mut tracer.job);
@@ -124,7 +124,7 @@ fn prometheus_gets_the_jobs_own_figures_and_no_more_series_as_workers_come_and_g
     assert_eq!(top["metric"]["process"], "a\"b\\c\\n}\u{fffd}");
     for round in 1..=3 {
         let pid = start_worker(&mut job, &site);
-        prometheus.wait_for(&format!(r#"alloctop_pid{{slot="1"}} == {pid}"#));
+        prometheus.wait_for(&format!(r#"alloctop_pid{{rank="5",slot="1"}} == {pid}"#));
         prometheus.wait_for(r#"alloctop_live_bytes{slot="1"} == 1e6 and alloctop_calls_exact == 1"#);
         end_worker(&mut job);
         prometheus.wait_for(r#"absent(alloctop_live_bytes{slot="1"})"#);
@@ -208,6 +208,42 @@ fn systemd_finds_no_fault_in_the_unit() {
         let said = output_of(Command::new("systemd-analyze").args(["verify", "--man=no"]).arg(copy));
         assert!(!said.contains("alloctop"), "{said}");
     }
+}
+
+/// Its command line and its capabilities, on any port and without systemd.
+#[test]
+fn the_units_command_watches_hundreds_of_processes_in_few_series() {
+    const CROWD: usize = 300;
+    isolated(|| {
+        let unit = fs::read_to_string(in_repository("packaging/systemd/alloctop.service")).unwrap();
+        let setting = |start| unit.lines().find_map(|line| line.strip_prefix(start)).unwrap().trim_end_matches('"');
+        let line = setting("ExecStart=/usr/bin/alloctop ")
+            .replace("$ALLOCTOP_FLAGS", setting("Environment=\"ALLOCTOP_FLAGS="));
+        let kept = setting("CapabilityBoundingSet=").replace("CAP_", "+").replace(' ', ",").to_lowercase();
+
+        let script = format!("for n in $(seq {CROWD}); do sleep 600 & done; echo ready; wait");
+        let mut crowd = Job::spawn(Command::new("sh").args(["-c", &script]));
+        crowd.wait_for("ready");
+        let large = "import time; kept = b'1' * (100 << 20); print('ready', flush=True); time.sleep(600)";
+        let mut as_another = Command::new("setpriv");
+        as_another.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/usr/bin/python3", "-c", large]);
+        let mut job = Job::spawn(as_another.current_dir("/"));
+        job.wait_for("ready");
+
+        let mut service = Command::new("setpriv");
+        service
+            .args(["--no-new-privs", "--inh-caps=-all", &format!("--bounding-set=-all,{kept}")])
+            .arg(alloctop_path());
+        let mut service = Job::spawn(service.args(line.replace("9797", "0").split(' ')));
+        let site = Site::of(&mut service);
+        let metrics = eventually("a census of the large process", || {
+            let has_it = |it: &String| values(it, "alloctop_census_bytes").iter().any(|&bytes| bytes > 100e6);
+            Some(site.get("/metrics")).filter(has_it)
+        });
+        assert!(values(&metrics, "alloctop_pid").contains(&job.pid().into()), "{metrics}");
+        let counts = values(&metrics, "alloctop_processes");
+        assert!(counts.iter().sum::<f64>() > CROWD as f64 && counts.len() <= 34, "{metrics}");
+    });
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Gives processes their labels, from a stock that is bounded however many come and go.
 //!
-//! A seat is a name and a slot number. A process takes the lowest free slot of its name, and the seat's counters go on
+//! A seat is a name, a rank and a slot number. A process takes the lowest free slot, and the seat's counters go on
 //! from where its last tenant left them. Those that get no seat share one.
 
 use std::cmp::Reverse;
@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use super::processes::COUNTERS;
 use super::text::labels;
 use crate::format::safe;
+use crate::snapshot::rank::Rank;
 use crate::snapshot::{Id, Process, ProcessId, ProcessInfo, Snapshot, Update};
 
 /// Any process may open one of the first few seats. The others are kept for large ones, since none is ever closed.
@@ -63,9 +64,9 @@ impl Seats {
         self.running.extend((self.tickets.len()..processes.len()).map(ProcessId::new));
         self.tickets.resize(processes.len(), Ticket::default());
         self.running.retain(|&id| processes[id].info.exit.is_none());
-        for (id, _) in &update.processes {
-            let (info, ticket) = (&processes[*id].info, &mut self.tickets[id.index()]);
-            if info.exit.is_none() && self.seats[ticket.seat].kind != kind(info) {
+        for &id in &self.running {
+            let ticket = &mut self.tickets[id.index()];
+            if ticket.seat != SHARED && self.seats[ticket.seat].kind != kind(snapshot, &processes[id].info) {
                 ticket.seat = SHARED;
             }
         }
@@ -78,7 +79,7 @@ impl Seats {
         self.seats.iter_mut().for_each(|seat| seat.tenants.clear());
         for &id in &grown {
             if self.tickets[id.index()].seat == SHARED {
-                self.tickets[id.index()].seat = self.free_seat(&processes[id]).unwrap_or(SHARED);
+                self.tickets[id.index()].seat = self.free_seat(snapshot, &processes[id]).unwrap_or(SHARED);
             }
             self.seats[self.tickets[id.index()].seat].tenants.push(id);
         }
@@ -89,8 +90,8 @@ impl Seats {
         }
     }
 
-    fn free_seat(&mut self, process: &Process) -> Option<usize> {
-        let kind = kind(&process.info);
+    fn free_seat(&mut self, snapshot: &Snapshot, process: &Process) -> Option<usize> {
+        let kind = kind(snapshot, &process.info);
         let alike = || self.seats.iter().enumerate().filter(|(_, seat)| seat.kind == kind);
         if let Some((index, _)) = alike().find(|(_, seat)| seat.tenants.is_empty()) {
             return Some(index);
@@ -117,9 +118,14 @@ impl Seats {
 }
 
 /// A pool's workers often number themselves, as in `worker-17`, and that number is left off.
-fn kind(info: &ProcessInfo) -> String {
+fn kind(snapshot: &Snapshot, info: &ProcessInfo) -> String {
     let stem = info.name.trim_end_matches(|c: char| c.is_ascii_digit());
     let stem = stem.strip_suffix(['-', '_', ':', '/', ' ']).filter(|stem| !stem.is_empty());
     let name: String = safe(stem.unwrap_or(&info.name)).chars().take(MOST_NAME_CHARACTERS).collect();
-    labels([("process", &*name)])
+    let named = labels([("process", &*name)]);
+    match snapshot.rank(info) {
+        Some(Rank::Global(number)) => format!(r#"{named},rank="{number}""#),
+        Some(Rank::Local(number)) => format!(r#"{named},local_rank="{number}""#),
+        None => named,
+    }
 }

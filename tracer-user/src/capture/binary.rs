@@ -16,7 +16,7 @@ use super::interpreter::{self, Interpreter};
 use super::overlay::{self, Page};
 pub use super::symbols::Symbols;
 use super::{elf_limits, symbols, truncation};
-use crate::access::{Root, name_of};
+use crate::access::{Root, name_of, reopen};
 use crate::arch;
 
 pub struct Binary {
@@ -103,9 +103,9 @@ impl Image {
     /// Whether [`Self::open_path`] may lead to a copy by now, whose probes would see nothing of this file's users.
     pub(super) fn may_be_copied_up(&self) -> bool {
         let has_changed = |now: Metadata| overlay::changed_ns(&now) != overlay::changed_ns(&self.status);
-        self.is_on_overlay
-            && self.file.metadata().is_ok_and(has_changed)
-            && !self.first_page().is_some_and(|page| page.is_of(&self.file))
+        // A file that is open goes on mapping the old pages, so it is opened anew, as a probe's path is.
+        let is_still_it = |page: Page| reopen(&self.file).is_ok_and(|now| page.is_of(&now));
+        self.is_on_overlay && self.file.metadata().is_ok_and(has_changed) && !self.first_page().is_some_and(is_still_it)
     }
 
     /// Whether both may be one file that an overlay shows, so that probes on both would count each call twice.

@@ -4,7 +4,7 @@ pub mod allocator;
 mod audit;
 pub mod binary;
 mod crowd;
-mod elf_limits;
+pub(crate) mod elf_limits;
 mod environment;
 mod fault_windows;
 pub mod files;

@@ -63,6 +63,7 @@ impl Elf {
     pub fn map(file: File) -> Option<Self> {
         // SAFETY: the bytes are only ever parsed with bounds checks, so a change to the file gives nonsense at worst.
         let bytes = Rc::new(unsafe { Mmap::map(&file) }.ok()?);
+        crate::capture::elf_limits::check(&bytes)?;
         Some(Self { file, bytes }).filter(|elf| elf.parse().is_some())
     }
 

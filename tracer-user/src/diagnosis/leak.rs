@@ -11,7 +11,7 @@ use super::words::{number, percent, rate, size, stretch};
 use super::{Cause, Finding, Related, Severity};
 use crate::format::duration;
 use crate::snapshot::checkpoints::Levels;
-use crate::snapshot::{Mode, Site, SiteKind, SiteRole, StackId};
+use crate::snapshot::{Folding, Mode, Site, SiteKind, SiteRole, StackId};
 
 struct Growth {
     rise: Rise,
@@ -178,8 +178,9 @@ fn leak(case: &Case, group: &Together<Growth>) -> Finding {
         |&(stack, per_second): &(StackId, f64)| Related { part: format!("grows by ~{}", rate(per_second)), stack };
     finding.related = seen.others.iter().map(other).collect();
     finding.advice.push(habit.advice().into());
-    if subject.process.info.parent.is_some() && habit != Habit::Native {
-        finding.advice.push("Until then, replace each worker after a number of tasks (`maxtasksperchild`).".into());
+    let frames = finding.stack.into_iter().flat_map(|stack| case.snapshot.stacks.show(stack, Folding::Plumbing).frames);
+    if frames.filter_map(|frame| frame.file).any(|file| file.contains("/multiprocessing/")) {
+        finding.advice.push("Until then, replace each worker now and then (in a Pool, `maxtasksperchild`).".into());
     }
     finding.doubt = doubt(case, seen);
     if let Some(allocators::Allocator { name, release }) = keeper {

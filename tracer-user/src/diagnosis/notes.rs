@@ -127,8 +127,8 @@ fn churner<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Chu
     let (share, figures) =
         (per_second / rated.iter().map(|(rate, _)| rate).sum::<f64>(), course.figures(case.snapshot));
     // Windows can understate a tight loop many times over, but are needed only if it is fast.
-    let is_fast =
-        per_second >= LEAST_CHURN_PER_SECOND || (per_second > 0.0 && subject.coverage(&late_ns) < CHURN_COVERAGE);
+    let is_fast = per_second >= LEAST_CHURN_PER_SECOND
+        || (per_second >= LEAST_WINDOWED_CHURN_PER_SECOND && subject.coverage(&late_ns) < CHURN_COVERAGE);
     let is_short_lived = figures.live_blocks < figures.allocations / 2;
     (course.line.known && is_short_lived && share >= CHURN_SHARE && is_fast).then(|| {
         let stack = case.stack(course.gainers(case.snapshot, &subject.during_ns, CALLS)[0].0);

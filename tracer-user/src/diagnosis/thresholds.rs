@@ -122,7 +122,9 @@ pub const LEAST_NEW_SEGMENTS: f64 = 4.0;
 /// What one line or one kind of file must hold to be worth a note.
 pub const NOTE_SHARE: f64 = 0.2;
 pub const LEAST_NOTE_BYTES: f64 = 16.0 * MIB;
-/// One line churns if it makes this share of the process's calls, and this many or too many to probe.
+/// One line churns if it makes this share of the process's calls, and this many, or a tenth of that by an estimate
+/// while they are too many to probe.
 pub const CHURN_SHARE: f64 = 0.5;
 pub const LEAST_CHURN_PER_SECOND: f64 = 5_000.0;
+pub const LEAST_WINDOWED_CHURN_PER_SECOND: f64 = 500.0;
 pub const CHURN_COVERAGE: f64 = 0.25;

@@ -79,7 +79,7 @@ pub static CPUS: LazyLock<usize> = LazyLock::new(|| std::thread::available_paral
 
 /// How the budget is shared out. The rest is for stacks, and for what the estimates miss.
 pub mod share {
-    pub const PROBES: f64 = 0.4;
+    pub const PROBES: f64 = 0.28;
     pub const FAULT_HOOKS: f64 = 0.15;
     pub const SURVEYS: f64 = 0.15;
 }

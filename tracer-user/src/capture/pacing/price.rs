@@ -9,7 +9,7 @@ const HIT_OVER_CROSSING: f64 = 1.78;
 const COUNTED_OVER_CROSSING: f64 = 0.87;
 /// While any process has a return probe on a function, the kernel sends every other's probed call of it through a
 /// second trap too.
-const COUNTED_BESIDE_OTHERS: f64 = 1.64;
+const COUNTED_BESIDE_OTHERS: f64 = 1.5;
 /// An interpreter also runs slower between the traps, which drive it out of the caches and the branch predictor.
 const IN_PYTHON: f64 = 1.15;
 /// For a process that has had no call timed: our programs over the trial's, and each other probed process's share.

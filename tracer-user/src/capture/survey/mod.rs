@@ -130,7 +130,7 @@ impl Surveyor {
         let image = self.process.image()?;
         let mem = self.process.file("mem")?;
         let mappings = maps::read(&self.process, &mut self.filesystems, meter)?;
-        let pagemap = Pagemap::open(&self.process, meter)?;
+        let pagemap = Pagemap::open(&self.process, before.swap > 0, meter)?;
         let mut sharing = self.sharing.open(&self.process, before.rss, meter)?;
         let residency = pagemap.residency(&mappings, &mut sharing)?;
         let (counters, outline) = (self.process.counters()?, maps::outline(&mappings, &image));

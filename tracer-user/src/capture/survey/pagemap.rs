@@ -6,6 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 use super::heap::Reader;
 use super::maps::{Backing, Mapping};
@@ -19,6 +20,10 @@ const SLICE: u64 = 512;
 /// Kernels before 6.7 cannot skip empty address space. After this many empty slices (256 GiB), a mapping is left at
 /// its first hole.
 const MOST_EMPTY_SLICES: u64 = 1 << 17;
+/// How long one survey waits, in all, for pages that the kernel is moving. Some that look the same never come back,
+/// such as those on a GPU.
+const PATIENCE: Duration = Duration::from_millis(250);
+const FIRST_WAIT: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Copy)]
 pub struct Entry(pub u64);
@@ -26,6 +31,12 @@ pub struct Entry(pub u64);
 impl Entry {
     pub fn present(self) -> bool {
         self.0 >> 63 != 0
+    }
+
+    /// Swapped out, or unmapped for a moment while compaction or NUMA balancing moves it.
+    fn away(self) -> bool {
+        let is_guard = self.0 >> 58 & 1 != 0;
+        self.0 >> 62 & 1 != 0 && !is_guard
     }
 
     pub fn anonymous(self) -> bool {
@@ -62,17 +73,24 @@ struct ScanRequest {
 
 const PAGEMAP_SCAN: libc::Ioctl = libc::_IOWR::<ScanRequest>(b'f' as u32, 16);
 const PAGE_IS_PRESENT: u64 = 1 << 3;
+const PAGE_IS_SWAPPED: u64 = 1 << 4;
 
 pub struct Pagemap<'a> {
     file: File,
     meter: &'a Meter<'a>,
     can_scan: Cell<bool>,
     empty_slices: Cell<u64>,
+    patience: Cell<Duration>,
 }
 
 impl<'a> Pagemap<'a> {
-    pub fn open(process: &Process, meter: &'a Meter) -> io::Result<Self> {
-        Ok(Self { file: process.file("pagemap")?, meter, can_scan: Cell::new(true), empty_slices: Cell::new(0) })
+    /// In a process that has nothing in swap, a page that is away is on the move and worth waiting for.
+    pub fn open(process: &Process, has_swap: bool, meter: &'a Meter) -> io::Result<Self> {
+        Ok(Self::over(process.file("pagemap")?, if has_swap { Duration::ZERO } else { PATIENCE }, meter))
+    }
+
+    fn over(file: File, patience: Duration, meter: &'a Meter) -> Self {
+        Self { file, meter, can_scan: Cell::new(true), empty_slices: Cell::new(0), patience: Cell::new(patience) }
     }
 
     pub fn residency(&self, mappings: &[Mapping], sharing: &mut Sharing) -> io::Result<Residency> {
@@ -109,12 +127,25 @@ impl<'a> Pagemap<'a> {
         Ok(())
     }
 
-    /// Entries past the end of a dead process's file come back absent; the survey's last check catches that.
     fn read(&self, address: u64, entries: &mut [u64]) -> io::Result<()> {
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(entries);
-        let length = self.meter.blocking(|| self.file.read_at(bytes, address / page_size() * 8))?;
-        bytes[length..].fill(0);
-        Ok(())
+        self.read_settled(address, entries, std::thread::sleep)
+    }
+
+    /// Entries past the end of a dead process's file come back absent; the survey's last check catches that.
+    fn read_settled(&self, address: u64, entries: &mut [u64], mut wait: impl FnMut(Duration)) -> io::Result<()> {
+        let mut pause = FIRST_WAIT;
+        loop {
+            let bytes: &mut [u8] = bytemuck::cast_slice_mut(entries);
+            let length = self.meter.blocking(|| self.file.read_at(bytes, address / page_size() * 8))?;
+            bytes[length..].fill(0);
+            pause = pause.min(self.patience.get());
+            if pause.is_zero() || !entries.iter().any(|&entry| Entry(entry).away()) {
+                return Ok(());
+            }
+            wait(pause);
+            self.patience.set(self.patience.get() - pause);
+            pause *= 2;
+        }
     }
 
     /// Where to go on after an empty slice. GPU runtimes and sanitizers reserve terabytes.
@@ -129,11 +160,12 @@ impl<'a> Pagemap<'a> {
         if mapping.accessible && self.empty_slices.get() < MOST_EMPTY_SLICES { address } else { mapping.range.end }
     }
 
-    /// The first present page, or else how far the search got.
+    /// The first page that is present or may be on the move, or else how far the search got.
     fn first_present(&self, range: Range<u64>) -> io::Result<u64> {
         // Page tables that were emptied but not freed are searched entry by entry, under the lock.
         let end = range.end.min(range.start + (1 << 30));
         let mut region = [0u64; 3];
+        let wanted = if self.patience.get().is_zero() { PAGE_IS_PRESENT } else { PAGE_IS_PRESENT | PAGE_IS_SWAPPED };
         let mut request = ScanRequest {
             size: size_of::<ScanRequest>() as u64,
             start: range.start,
@@ -141,8 +173,8 @@ impl<'a> Pagemap<'a> {
             vec: region.as_mut_ptr() as u64,
             vec_len: 1,
             max_pages: 1,
-            category_mask: PAGE_IS_PRESENT,
-            return_mask: PAGE_IS_PRESENT,
+            category_anyof_mask: wanted,
+            return_mask: wanted,
             ..ScanRequest::default()
         };
         // SAFETY: the kernel writes to `request` and to one region of three words at `vec`; both outlive the call.
@@ -198,5 +230,41 @@ impl Reader for ResidentMemory<'_> {
 
     fn resident_bytes(&self) -> u64 {
         self.residency.bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+
+    use super::*;
+
+    const PRESENT: u64 = 1 << 63;
+    const AWAY: u64 = 1 << 62;
+    const GUARD: u64 = AWAY | 1 << 58;
+
+    /// Reads a pagemap of two entries whose second is back after some waits. Also returns how long those took.
+    fn settle(second: u64, patience: Duration, back_after: usize) -> ([u64; 2], Duration) {
+        let (file, cancel) = (tempfile::tempfile().unwrap(), AtomicBool::new(false));
+        file.write_all_at(bytemuck::cast_slice(&[PRESENT, second]), 0).unwrap();
+        let meter = Meter::start(&cancel);
+        let pagemap = Pagemap::over(file.try_clone().unwrap(), patience, &meter);
+        let (mut entries, mut pauses) = ([0; 2], Vec::new());
+        let mut wait = |pause| {
+            pauses.push(pause);
+            if pauses.len() == back_after {
+                file.write_all_at(&PRESENT.to_ne_bytes(), 8).unwrap();
+            }
+        };
+        (0..3).for_each(|_| pagemap.read_settled(0, &mut entries, &mut wait).unwrap());
+        (entries, pauses.iter().sum())
+    }
+
+    #[test]
+    fn a_page_on_the_move_is_waited_for_but_not_for_ever() {
+        assert_eq!(settle(AWAY, PATIENCE, 2), ([PRESENT, PRESENT], FIRST_WAIT * 3));
+        assert_eq!(settle(AWAY, PATIENCE, usize::MAX), ([PRESENT, AWAY], PATIENCE));
+        assert_eq!(settle(AWAY, Duration::ZERO, 1), ([PRESENT, AWAY], Duration::ZERO));
+        assert_eq!(settle(GUARD, PATIENCE, 1), ([PRESENT, GUARD], Duration::ZERO));
     }
 }

@@ -1,9 +1,9 @@
 //! Resident memory that keeps growing: a leak at some line, or a block that is only being filled.
 
-use super::allocators;
+use super::allocators::{self, Allocator};
 use super::growth::{self, Grower, Parts, Source};
 use super::habits::{self, Character, Habit};
-use super::lines::{Line, Measure};
+use super::lines::{CALLS, Line};
 use super::subject::{Case, Sighting, Subject, Together};
 use super::thresholds::*;
 use super::trend::{self, Rise};
@@ -77,15 +77,7 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
         Some(kept / (kept + free)).filter(|share| *share >= KEPT_SHARE).or((free == 0.0).then_some(1.0))?;
 
     let mut growers = growth::growers(case, subject, &rise, parts);
-    let is_by_faults = growers.first().is_none_or(|grower| grower.source == Source::Faults);
-    let kind = match allocators::lagging_live_rate(subject, &rise, parts) {
-        // A line that fills an old block touches pages too, but allocates none.
-        Some(_) if is_by_faults && growers.first().is_none_or(|it| allocates(case, subject, &rise, it.line)) => {
-            Kind::Freed
-        }
-        _ if is_filling(subject, &rise, parts) => Kind::Filling,
-        _ => Kind::Leak,
-    };
+    let kind = kind(case, subject, &rise, parts, growers.first());
     // Under a saw, or without surveys, what is kept cannot be told from what is free. Only blocks count then.
     let live = subject.surveyed(|figures| Some(figures.breakdown?.malloc_live?.rss));
     let is_unsurveyed = parts.is_none() && subject.figures.census.is_some();
@@ -114,6 +106,19 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
     Some(growers.into_iter().filter_map(placed).collect())
 }
 
+fn kind(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, leader: Option<&Grower>) -> Kind {
+    let is_filling =
+        is_filling(subject, rise, parts) && !leader.is_some_and(|it| allocators::takes_space(case, subject, it));
+    // A line that fills an old block touches pages too, but allocates none.
+    let uses_new_blocks =
+        |it: &Grower| it.source == Source::Faults && (!is_filling || allocates(case, subject, rise, it.line));
+    match allocators::lagging_live_rate(subject, rise, parts) {
+        Some(_) if leader.is_none_or(uses_new_blocks) => Kind::Freed,
+        _ if is_filling => Kind::Filling,
+        _ => Kind::Leak,
+    }
+}
+
 fn hidden(case: &Case, subject: &Subject) -> Vec<Growth> {
     let growth = |(rise, grower): (Rise, Grower)| {
         let place =
@@ -125,8 +130,7 @@ fn hidden(case: &Case, subject: &Subject) -> Vec<Growth> {
 
 /// Whether the line called the allocator during the rise.
 fn allocates(case: &Case, subject: &Subject, rise: &Rise, line: Line) -> bool {
-    let calls: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.allocations);
-    case.courses(subject, calls).iter().any(|course| course.line == line && course.rate(&rise.during_ns) > 0.0)
+    case.courses(subject, CALLS).iter().any(|course| course.line == line && course.rate(&rise.during_ns) > 0.0)
 }
 
 /// Whether pages come into memory though nothing new is allocated or mapped.
@@ -168,12 +172,13 @@ fn leak(case: &Case, group: &Together<Growth>) -> Finding {
     let library = character.and_then(|it| it.library.as_ref()).map(|name| format!(", mostly in {name}"));
     let (at, doing) = (case.at(finding.stack), habit.doing());
     // Its heap is opaque, so only blocks that were seen show that memory is live.
-    let is_blocks = seen.place.as_ref().is_some_and(|(grower, _)| grower.source != Source::Faults);
+    let is_blocks = |it: &Grower| it.source != Source::Faults && !allocators::takes_space(case, subject, it);
+    let is_blocks = seen.place.as_ref().is_some_and(|(grower, _)| is_blocks(grower));
     let keeper = allocators::of(subject).filter(|_| !is_blocks);
     let memory = if keeper.is_some() { "Memory" } else { "Live memory" };
     finding.summary = format!("{memory} grows by ~{speed} in {who}{at}{doing}{}.", library.unwrap_or_default());
     finding.evidence.extend(seen.parts.map(describe_parts));
-    finding.evidence.extend(seen.place.as_ref().map(|(grower, _)| describe_line(case, seen, grower)));
+    finding.evidence.extend(seen.place.as_ref().map(|(grower, _)| describe_line(case, seen, grower, keeper)));
     let other =
         |&(stack, per_second): &(StackId, f64)| Related { part: format!("grows by ~{}", rate(per_second)), stack };
     finding.related = seen.others.iter().map(other).collect();
@@ -183,10 +188,9 @@ fn leak(case: &Case, group: &Together<Growth>) -> Finding {
         finding.advice.push("Until then, replace each worker now and then (in a Pool, `maxtasksperchild`).".into());
     }
     finding.doubt = doubt(case, seen);
-    if let Some(allocators::Allocator { name, release }) = keeper {
-        let rest = finding.doubt.take().unwrap_or_default();
-        finding.doubt =
-            Some(format!("It may be memory that {name} keeps once it is freed; --mode exact tells. {rest}"));
+    if let Some(Allocator { name, release, .. }) = keeper {
+        let kept = format!("It may be memory that {name} keeps once it is freed{}.", exact_tells(case));
+        finding.doubt = [kept].into_iter().chain(finding.doubt.take()).reduce(|one, other| format!("{one} {other}"));
         finding.advice.push(release.into());
     }
     let has_moved_on = |it: &Sighting<Growth>| {
@@ -233,10 +237,13 @@ fn describe_parts(Parts { malloc, free, python, other }: Parts) -> String {
     format!("By the surveys, the growth is {}.", told.join(", "))
 }
 
-fn describe_line(case: &Case, growth: &Growth, grower: &Grower) -> String {
+fn describe_line(case: &Case, growth: &Growth, grower: &Grower, keeper: Option<Allocator>) -> String {
     let share = growth.whole.map(|whole| format!(", {} of the growth", percent(grower.per_second, whole)));
     let (share, bytes) = (share.unwrap_or_default(), grower.per_second * trend::seconds(growth.rise.length_ns()));
     let blocks = growth::new_blocks(case, &grower.sites, &growth.rise.during_ns);
+    if let Some(Allocator { name, .. }) = keeper.filter(|_| grower.source == Source::Allocations) {
+        return format!("This line made {name} take ~{} more{share}.", size(bytes));
+    }
     match grower.source {
         Source::Allocations if blocks >= 1.0 => {
             let gained: f64 = grower.sites.iter().map(|(_, gain)| gain).sum();
@@ -272,6 +279,10 @@ fn doubt(case: &Case, growth: &Growth) -> Option<String> {
     place.into_iter().chain(time).reduce(|one, other| format!("{one} {other}"))
 }
 
+fn exact_tells(case: &Case) -> &'static str {
+    if case.snapshot.trace.mode == Mode::Exact { "" } else { "; --mode exact tells" }
+}
+
 fn first_touch(case: &Case, group: &Together<Growth>) -> Finding {
     let Sighting { subject, seen, .. } = group.first();
     let mut finding = begin(case, group, Cause::FirstTouch, Severity::Note);
@@ -295,5 +306,8 @@ fn first_touch(case: &Case, group: &Together<Growth>) -> Finding {
     finding
         .advice
         .push("This ends once the block is full. Make it smaller if all of it would not fit in memory.".into());
+    finding.doubt = allocators::of(subject).map(|Allocator { name, .. }| {
+        format!("The block may be space that {name} reserved, which a leak fills in the same way{}.", exact_tells(case))
+    });
     finding
 }

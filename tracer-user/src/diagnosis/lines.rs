@@ -8,7 +8,9 @@ use foldhash::HashMap;
 use super::trend::{self, Series};
 use crate::format::{fit, safe};
 use crate::snapshot::checkpoints::Levels;
-use crate::snapshot::{Folding, FrameKind, Id, LocationId, Site, SiteFigures, SiteId, Snapshot, StackId, Stacks};
+use crate::snapshot::{
+    Folding, FrameKind, Id, LocationId, Site, SiteFigures, SiteId, SiteKind, Snapshot, StackId, Stacks,
+};
 
 const WIDEST_NAME: usize = 60;
 
@@ -75,6 +77,8 @@ pub struct Course {
 
 /// What a site adds to its line; `None` if it is of another kind.
 pub type Measure = fn(&Site, &Levels) -> Option<f32>;
+
+pub const CALLS: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.allocations);
 
 impl Course {
     pub fn rate(&self, during_ns: &Range<u64>) -> f64 {

@@ -1,16 +1,14 @@
 //! Lines that stand out without being a problem: one that holds much, and one that makes most of the calls.
 
 use super::growth::{self, Source};
-use super::lines::{Course, Line, Measure};
+use super::lines::{CALLS, Course, Line};
 use super::subject::{Case, Sighting, Subject, Together};
 use super::thresholds::*;
 use super::trend;
 use super::words::{number, percent, size};
 use super::{Cause, Finding, Severity};
 use crate::format::count;
-use crate::snapshot::{SiteKind, StackId};
-
-const CALLS: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.allocations);
+use crate::snapshot::StackId;
 
 struct Holding {
     line: Line,

@@ -8,7 +8,7 @@ use super::thresholds::*;
 use super::trend::{self, Rise, Trend};
 use crate::format::counted;
 use crate::snapshot::inspection::Inspection;
-use crate::snapshot::totals::Total;
+use crate::snapshot::members::Members;
 use crate::snapshot::{Id, Point, Process, ProcessFigures, ProcessId, Reach, SiteId, Snapshot, StackId};
 
 /// A process that lived less long has no history to judge.
@@ -101,11 +101,13 @@ impl<'a> Case<'a> {
         let parents = concerned.iter().filter_map(|&id| self.snapshot.processes[id].info.parent);
         let family: foldhash::HashSet<_> = parents.chain(concerned.iter().copied()).collect();
         let is_in_job = |id| self.snapshot.trace.reach != Reach::Everyone || family.contains(&id);
-        let running = self.subjects.iter().filter(|subject| subject.lives_at(time_ns) && is_in_job(subject.id));
-        let size = |subject: &Subject| {
-            Total::at(self.snapshot, &[subject.process], time_ns).pss().map_or(subject.size, |pss| pss as f64)
+        let running = || self.subjects.iter().filter(|subject| subject.lives_at(time_ns) && is_in_job(subject.id));
+        let members = Members::new(self.snapshot, running().map(|subject| subject.process));
+        let pss = |process: &Process| {
+            let survey = process.history.at(time_ns)?.figures.breakdown?;
+            Some(members.share(process, survey, time_ns).explained().pss as f64)
         };
-        running.map(size).sum()
+        running().map(|subject| pss(subject.process).unwrap_or(subject.size)).sum()
     }
 }
 

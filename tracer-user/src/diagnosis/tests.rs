@@ -118,3 +118,42 @@ fn names_from_the_target_stay_text() {
     let verdict = diagnose(&job(1, &hostile, 0..20, |second| 10 * second).snapshot).verdict;
     assert!(verdict.ends_with(r"at \u{7}\u{202e}.py:7 (\u{1b}[2Jf)."), "{verdict}");
 }
+
+/// A process on mimalloc that grows by 4 MiB a second, all of it at one site. With `calls` they are all seen, and
+/// nothing stays live.
+fn on_mimalloc(kind: SiteKind, stack: &[Call], calls: bool, is_reserved: bool) -> Finding {
+    let mut script = Script::new();
+    let process = script.process(1, None, "job");
+    script.next.processes[0].1.allocators = vec!["mimalloc".into()];
+    let site = script.site(process, kind, SiteRole::Program, stack);
+    for second in 0..30 {
+        let (grown, mut figures) = (second * 4 * MIB, holding(second, (100 + second * 4) * MIB));
+        let other_anonymous = figures.breakdown.unwrap().malloc_live.unwrap();
+        figures.breakdown = Some(Breakdown { other_anonymous, ..Breakdown::default() });
+        figures.calls = calls.then_some(CallFigures { allocated_bytes: grown, ..CallFigures::default() });
+        figures.resident.as_mut().unwrap().writable = 1024 * MIB + if is_reserved { 0 } else { grown };
+        script.figures(process, figures);
+        let live_bytes = if kind == SiteKind::Mmap { grown } else { 0 };
+        script.site_figures(site, SiteFigures { live_bytes, resident_bytes: grown, ..SiteFigures::default() });
+        script.tick(second * SECOND_NS);
+    }
+    diagnose(&script.snapshot).findings.remove(0)
+}
+
+#[test]
+fn space_that_another_allocator_takes_is_not_called_live() {
+    let inside = [Call::Native("extend", "/usr/lib/libmimalloc.so.2"), LINE[0]];
+    for (kind, is_reserved) in [(SiteKind::Mmap, false), (SiteKind::Fault, true)] {
+        let finding = on_mimalloc(kind, &inside, false, is_reserved);
+        assert_eq!(finding.summary, "Memory grows by ~240 MiB/min in pid 1 at job.py:7 (log).");
+        assert!(finding.advice.concat().contains("MIMALLOC_") && finding.doubt.unwrap().contains("once it is freed"));
+    }
+    assert!(on_mimalloc(SiteKind::Mmap, &LINE, false, false).summary.starts_with("Live memory grows"));
+}
+
+#[test]
+fn a_line_that_only_writes_uses_freed_memory_unless_the_space_was_there_before() {
+    assert_eq!(on_mimalloc(SiteKind::Fault, &LINE, true, false).cause, Cause::Fragmentation);
+    let filling = on_mimalloc(SiteKind::Fault, &LINE, false, true);
+    assert!(filling.cause == Cause::FirstTouch && filling.doubt.unwrap().contains("mimalloc reserved"));
+}

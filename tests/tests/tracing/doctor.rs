@@ -7,7 +7,7 @@ use alloctop_tests::{Isolation, Report, alloctop, alloctop_path, can_trace};
 use crate::capabilities::{EVERYTHING, Installed};
 use crate::containers::{Tenant, alloctop_inside, image_with_alloctop, tenant_program, watch};
 
-const TRIALS: [&str; 6] = ["eBPF", "uprobes", "multi-uprobe", "fexit", "seccomp", "probe cost"];
+const TRIALS: [&str; 7] = ["eBPF", "uprobes", "multi-uprobe", "session links", "fexit", "seccomp", "probe cost"];
 
 struct Diagnosis {
     text: String,
@@ -72,7 +72,8 @@ fn as_root_it_names_the_features_that_a_trace_then_uses() {
         let mut trace = alloctop();
         trace.env("ALLOCTOP_WITHOUT", without).env("ALLOCTOP_LOG", "info").args(["--mode", "exact", "--", "true"]);
         let log = String::from_utf8(trace.output().unwrap().stderr).unwrap();
-        for (feature, cost) in [("multi-uprobe", "longer gaps"), ("fexit", "every system call")] {
+        let costs = [("multi-uprobe", "longer gaps"), ("session links", "can crash"), ("fexit", "every system call")];
+        for (feature, cost) in costs {
             match log.contains(feature) || !without.is_empty() {
                 true => diagnosis.assert(feature, "limited", &[cost]),
                 false => diagnosis.assert(feature, "ok", &[]),

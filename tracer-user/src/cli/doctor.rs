@@ -11,8 +11,8 @@ use crate::format::{safe, wrap};
 use crate::output::{OutputFile, is_closed_pipe};
 
 const OUTCOME_WIDTH: usize = 11;
-const SUBJECT_WIDTH: usize = 14;
-const TEXT_WIDTH: usize = 75;
+const SUBJECT_WIDTH: usize = 15;
+const TEXT_WIDTH: usize = 74;
 
 /// Returns the exit status, which tells the verdict even to a reader who has left.
 pub fn run() -> Result<u8> {

@@ -59,8 +59,16 @@ impl Check {
 
 type Trial = fn(&'static str, &mut Kernel) -> Check;
 
-const TRIALS: [(&str, Trial); 5] =
-    [("uprobes", uprobes), ("multi-uprobe", multi), ("fexit", fexit), ("seccomp", seccomp), ("probe cost", cost)];
+const TRIALS: [(&str, Trial); 6] = [
+    ("uprobes", uprobes),
+    ("multi-uprobe", multi),
+    ("session links", sessions),
+    ("fexit", fexit),
+    ("seccomp", seccomp),
+    ("probe cost", cost),
+];
+/// These set no probe, and so can be told even if uprobes have failed.
+const FEATURES: [&str; 3] = ["multi-uprobe", "session links", "fexit"];
 
 /// Tracing works unless one has failed.
 pub fn run() -> Vec<Check> {
@@ -83,9 +91,7 @@ pub fn run() -> Vec<Check> {
     for (subject, trial) in TRIALS {
         let obstacle = checks.iter().find(|check| check.outcome == Outcome::Failed).map(|check| check.subject);
         checks.push(match &mut kernel {
-            Some(Ok((kernel, _))) if obstacle.is_none() || ["multi-uprobe", "fexit"].contains(&subject) => {
-                trial(subject, kernel)
-            }
+            Some(Ok((kernel, _))) if obstacle.is_none() || FEATURES.contains(&subject) => trial(subject, kernel),
             _ => untried(subject, obstacle.unwrap_or_default()),
         });
     }
@@ -179,6 +185,17 @@ fn multi(subject: &'static str, kernel: &mut Kernel) -> Check {
     }
     let finding = format!("missing, or blind to a process's other threads: {WITHOUT_MULTI}");
     Check::limited(subject, finding, "Linux 6.10 and later have sound ones. The figures are the same without.")
+}
+
+fn sessions(subject: &'static str, kernel: &mut Kernel) -> Check {
+    if kernel.prober.has_sessions() {
+        return Check::good(subject, "a return probe can be declined where it would crash the process");
+    }
+    Check::limited(
+        subject,
+        "missing: a process can crash if, while probed, it sets up a signal handler that allocates on a higher stack",
+        "Linux 6.13 and later have them. --mode light is safe without.",
+    )
 }
 
 fn fexit(subject: &'static str, kernel: &mut Kernel) -> Check {

@@ -7,7 +7,7 @@ use crate::shell::{self, say};
 use crate::test::assignment;
 use crate::{environments, tools};
 
-const ON_ML_JOBS: [&str; 5] = ["train", "exact", "left-on", "peers", "verdicts"];
+const ON_ML_JOBS: [&str; 6] = ["train", "light", "exact", "left-on", "peers", "verdicts"];
 
 pub fn run(sections: &[String]) -> Result<()> {
     tools::ensure(&tools::FOR_TESTS)?;
@@ -20,7 +20,7 @@ pub fn run(sections: &[String]) -> Result<()> {
     let mut bench = shell::env_as_root();
     bench.arg(assignment("ALLOCTOP", cargo::binary(&release, "alloctop")?));
     bench.arg(assignment("ALLOCTOP_ENVS", environments));
-    for name in ["ALLOCTOP_ROUNDS", "ALLOCTOP_JOBS", "ALLOCTOP_KEEP"] {
+    for name in ["ALLOCTOP_ROUNDS", "ALLOCTOP_JOBS", "ALLOCTOP_CASES", "ALLOCTOP_KEEP"] {
         bench.args(std::env::var_os(name).map(|value| assignment(name, value)));
     }
     shell::run(bench.arg(&driver.last().context("cargo built no benchmark")?.path).args(sections))

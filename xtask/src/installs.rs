@@ -92,12 +92,15 @@ fn cargo_install(desk: &Path) -> Result<Command> {
         desk,
         [""; 0],
     )?;
+    let built = cargo::target_directory()?.join("installs");
+    // cargo can take our crates from an earlier tree for these.
+    shell::script(r#"rm -rf "$1"/debug/.fingerprint/alloctop-*"#, desk, [&built])?;
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([desk.join("broken")].into_iter().chain(env::split_paths(&path)))?;
     let mut install = cargo();
     install.current_dir(desk).env("PATH", path).env_remove("RUSTC_BOOTSTRAP").env("CARGO_INCREMENTAL", "0");
     install.args(["install", "--quiet", "--locked", "--debug", "--root=.", "--target-dir"]);
-    install.arg(cargo::target_directory()?.join("installs"));
+    install.arg(built);
     for profile in ["profile.dev", r#"profile.dev.package."*""#] {
         install.args(["opt-level=0", "debug=false"].map(|setting| format!("--config={profile}.{setting}")));
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::export::metric_name;
 use crate::format::{bytes, count, counted, duration, fit, marked, safe};
 use crate::snapshot::query::Grouping;
-use crate::snapshot::{Metric, ShownStack, Site, Snapshot};
+use crate::snapshot::{Ending, Metric, ShownStack, Site, Snapshot};
 use crate::views::json::Frame;
 use crate::views::text::{WIDEST_NAME, write_frames};
 use crate::views::{ReportOptions, labels};
@@ -98,6 +98,9 @@ impl<'a> Comparison<'a> {
         writeln!(out, "\nChange in {title}: {}", self.sentence(&self.totals))?;
         if !self.totals.is_exact() {
             writeln!(out, "Figures marked ~ are estimates, so small changes may be chance.")?;
+        }
+        if self.metric == Metric::Live && self.runs.iter().any(|run| run.ending == Some(Ending::AllExited)) {
+            writeln!(out, "A job may free its data as it exits; --metric peak compares the most that it held.")?;
         }
         if self.entries.is_empty() {
             return writeln!(out, "No stack differs.");

@@ -6,6 +6,7 @@ pub mod access;
 pub mod arch;
 pub mod capture;
 pub mod cli;
+mod cpu_time;
 pub mod diagnosis;
 pub mod error;
 pub mod export;

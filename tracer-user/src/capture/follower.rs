@@ -10,7 +10,7 @@ use alloctop_ebpf::python::{PythonLayout, Text};
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use bytemuck::{Pod, pod_read_unaligned};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::crowd::Crowd;
 use super::files::{Files, MappedCode};
@@ -87,13 +87,10 @@ impl Follower {
     /// Traces running processes, and with `follow` their descendants. Parents go first: once one is traced the kernel
     /// reports its new children, so that none falls between this walk and those reports.
     pub fn adopt(&mut self, pids: &[u32], follow: bool) -> Result<()> {
-        let mut generation = if follow { target::eldest(pids) } else { pids.to_vec() };
-        let mut seen: HashSet<u32> = generation.iter().copied().collect();
-        while !generation.is_empty() {
+        let (roots, depth) = if follow { (target::eldest(pids), usize::MAX) } else { (pids.to_vec(), 1) };
+        for generation in target::generations(roots).take(depth) {
             self.kernel.adopt(&generation)?;
             self.catch_up();
-            generation = if follow { target::children_of(&generation) } else { Vec::new() };
-            generation.retain(|&pid| seen.insert(pid));
         }
         Ok(())
     }

@@ -152,7 +152,7 @@ impl Capture {
     /// Whether more processes may come, even if none is traced now.
     pub fn expects_members(&self) -> bool {
         let follower = lock(&self.follower);
-        follower.expects_members() || (follower.membership.is_some() && follower.is_tracing_anything())
+        follower.goes_on_when_empty() || (follower.membership.is_some() && follower.is_tracing_anything())
     }
 
     /// Looks for losses that no later event has told of. They come as news.
@@ -202,7 +202,7 @@ fn take_in(follower: &mut Follower, pids: &[u32], follow: bool) -> Result<()> {
     follower.take_roll()?;
     follower.take_roll()?;
     follower.has_begun = true;
-    if follower.is_tracing_anything() || follower.expects_members() {
+    if follower.is_tracing_anything() || follower.goes_on_when_empty() {
         return Ok(());
     }
     Err(problem("the process exited before tracing began", "Start it under alloctop: alloctop -- COMMAND"))

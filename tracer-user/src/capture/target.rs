@@ -65,10 +65,14 @@ pub fn living_thread(pid: u32) -> Option<u32> {
     tasks.flatten().find(|task| task.stat().is_ok_and(lives)).map(|task| task.tid as u32)
 }
 
+/// The process, its parent, and so on. Pids that are reused meanwhile could make a loop, hence the bound.
+fn lineage(pid: u32) -> impl Iterator<Item = Stat> {
+    std::iter::successors(stat(pid), |child| stat(child.ppid as u32)).take(1024)
+}
+
 /// Those of `pids` that do not descend from another of them.
 pub fn eldest(pids: &[u32]) -> Vec<u32> {
-    let ancestors = |pid| std::iter::successors(stat(pid), |child| stat(child.ppid as u32)).skip(1).take(1024);
-    pids.iter().copied().filter(|&pid| !ancestors(pid).any(|elder| pids.contains(&(elder.pid as u32)))).collect()
+    pids.iter().copied().filter(|&pid| !lineage(pid).skip(1).any(|elder| pids.contains(&(elder.pid as u32)))).collect()
 }
 
 /// Never alloctop itself, which may well have been started by one of them.
@@ -78,13 +82,18 @@ pub fn children_of(parents: &[u32]) -> Vec<u32> {
     children.filter(|&pid| pid != std::process::id()).collect()
 }
 
+/// `roots`, their children, and so on. Each generation is looked for only when it is asked for.
+pub fn generations(roots: Vec<u32>) -> impl Iterator<Item = Vec<u32>> {
+    let (mut roots, mut parents, mut seen) = (Some(roots), Vec::new(), HashSet::default());
+    std::iter::from_fn(move || {
+        parents = roots.take().unwrap_or_else(|| children_of(&parents));
+        parents.retain(|&pid| seen.insert(pid));
+        (!parents.is_empty()).then(|| parents.clone())
+    })
+}
+
 pub fn with_descendants(pid: u32) -> HashSet<u32> {
-    let (mut tree, mut generation) = (HashSet::from_iter([pid]), vec![pid]);
-    while !generation.is_empty() {
-        generation = children_of(&generation);
-        generation.retain(|&child| tree.insert(child));
-    }
-    tree
+    generations(vec![pid]).flatten().collect()
 }
 
 /// Those of `pids` that can be traced, parents before their children. alloctop's own children are its trials.
@@ -116,8 +125,7 @@ fn command_of_thread(pid: u32) -> Option<String> {
 
 /// A time since 1970 before which it had mapped nothing: the birth of the process that ran its program.
 pub fn executed_after_ns(pid: u32) -> Option<i64> {
-    let elders = std::iter::successors(stat(pid), |child| stat(child.ppid as u32));
-    let ran_it = elders.take(1024).find(|stat| stat.flags & StatFlags::PF_FORKNOEXEC.bits() == 0)?;
+    let ran_it = lineage(pid).find(|stat| stat.flags & StatFlags::PF_FORKNOEXEC.bits() == 0)?;
     let now_ns = |clock: ClockId| clock.now().ok().map(|time| Duration::from(time).as_nanos() as i64);
     // The clock that stamps files may lag by a tick.
     let born_ns = ran_it.starttime.saturating_sub(1) * (1_000_000_000 / procfs::ticks_per_second());

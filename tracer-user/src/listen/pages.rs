@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use hyper::body::Bytes;
-use nix::time::ClockId;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::http::CONNECTION_TIME;
 use super::metrics::{Assessment, Metrics};
+use crate::cpu_time;
 use crate::export::{Profile, pprof};
 use crate::snapshot::{Metric, Snapshot, Update};
 use crate::views::{ReportOptions, json};
@@ -44,10 +44,8 @@ struct Kept<T> {
 
 impl<T> Kept<T> {
     fn make(make: impl FnOnce() -> T) -> Self {
-        let cpu_time = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from);
-        let before = cpu_time();
-        let made = make();
-        Self { made, until: Instant::now() + cpu_time().saturating_sub(before) * PARTS_OF_A_CORE }
+        let (made, took) = cpu_time::taken_by(make);
+        Self { made, until: Instant::now() + took * PARTS_OF_A_CORE }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod btf;
 pub mod checkup;
+mod closing;
 mod descriptors;
 mod fault_hooks;
 mod multi;
@@ -24,8 +25,9 @@ use aya::programs::{FEntry, FExit, Iter, Program, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
+pub use closing::Links;
 pub use fault_hooks::FaultHooks;
-pub use probes::{Links, Prober, Scope};
+pub use probes::{Prober, Scope};
 pub use requirements::check_requirements;
 
 use crate::arch;
@@ -93,7 +95,7 @@ impl Kernel {
     pub fn load(follow: bool, all_stacks: bool) -> Result<(Self, Handles)> {
         descriptors::check_limit()?;
         let (btf, offsets) = btf::read()?;
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from).next_power_of_two() as u32;
+        let cpus = super::CPUS.next_power_of_two() as u32;
         let rings = cpus.clamp(2, MOST_RINGS as u32);
         let options = Options {
             follow: follow.into(),

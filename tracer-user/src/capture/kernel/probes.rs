@@ -1,27 +1,21 @@
 //! Sets and removes uprobes, with multi-uprobe links where those are sound and with perf events elsewhere.
 
-use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::JoinHandle;
 
 use alloctop_ebpf::state::tuning;
 use anyhow::{Context, Result, bail};
 use aya::Ebpf;
-use aya::programs::links::FdLink;
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use aya::programs::{ProgramError, UProbe};
 
+use super::closing::{Closer, Links};
 use super::multi::When;
 use super::{Kernel, descriptors, is_switched_off, multi, program, refused, stepping, trials};
 use crate::capture::allocator::{Probe, Program};
 use crate::capture::privileges::SYS_ADMIN;
-
-/// Closing a link waits for the kernel's grace periods, tens of milliseconds, so many are closed at once.
-const MOST_CLOSERS: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -73,32 +67,16 @@ impl Handler {
     }
 }
 
-/// Probes that stay in place as long as this does. Give it to [`Prober::close`], since dropping it is slow.
-#[derive(Default)]
-pub struct Links(Vec<Box<dyn Send>>);
-
-impl From<Vec<FdLink>> for Links {
-    fn from(links: Vec<FdLink>) -> Self {
-        Self(links.into_iter().map(|link| Box::new(link) as _).collect())
-    }
-}
-
 pub struct Prober {
+    /// First, so that the links are gone before anything else is dropped.
+    closer: Closer,
     multi: Option<multi::Loader>,
     /// By handler. Each is loaded when it is first needed, since verifying them is much of alloctop's start.
     for_multi: [Option<OwnedFd>; Handler::NAMES.len()],
     has_sessions: bool,
     has_timed_steps: bool,
-    closing: Arc<Mutex<Closing>>,
-    closers: Vec<JoinHandle<()>>,
     /// Whether a process under a seccomp filter survives a return probe, once that has been tried.
     pub(super) safe_under_seccomp: Option<bool>,
-}
-
-#[derive(Default)]
-struct Closing {
-    waiting: VecDeque<Box<dyn Send>>,
-    closers: usize,
 }
 
 impl Prober {
@@ -107,16 +85,8 @@ impl Prober {
         let multi = (!is_switched_off("multi")).then(|| multi::Loader::new(ebpf)).and_then(|loader| {
             loader.inspect_err(|error| log::info!("using perf events, for want of multi-uprobe links: {error:#}")).ok()
         });
-        let (for_multi, closing, closers) = Default::default();
-        Self {
-            multi,
-            for_multi,
-            has_sessions: false,
-            has_timed_steps: false,
-            closing,
-            closers,
-            safe_under_seccomp: None,
-        }
+        let (closer, for_multi) = Default::default();
+        Self { closer, multi, for_multi, has_sessions: false, has_timed_steps: false, safe_under_seccomp: None }
     }
 
     fn program_for_multi(&mut self, handler: Handler) -> Result<BorrowedFd<'_>> {
@@ -140,39 +110,7 @@ impl Prober {
 
     /// Removes the probes in the background.
     pub fn close(&mut self, links: Links) {
-        self.closers.retain(|closer| !closer.is_finished());
-        for link in links.0 {
-            let mut closing = self.closing.lock().unwrap_or_else(PoisonError::into_inner);
-            closing.waiting.push_back(link);
-            if closing.closers < MOST_CLOSERS {
-                let shared = self.closing.clone();
-                let closer = std::thread::Builder::new().name("close".into()).stack_size(64 << 10);
-                if let Ok(closer) = closer.spawn(move || close_waiting(&shared)) {
-                    closing.closers += 1;
-                    self.closers.push(closer);
-                }
-            }
-        }
-    }
-}
-
-impl Drop for Prober {
-    fn drop(&mut self) {
-        for closer in self.closers.drain(..) {
-            let _ = closer.join();
-        }
-    }
-}
-
-fn close_waiting(shared: &Mutex<Closing>) {
-    loop {
-        let mut closing = shared.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some(link) = closing.waiting.pop_front() else {
-            closing.closers -= 1;
-            return;
-        };
-        drop(closing);
-        drop(link);
+        self.closer.close(links);
     }
 }
 
@@ -309,7 +247,7 @@ impl Kernel {
             descriptors::check_room()?;
             let program = self.prober.program_for_multi(handler)?;
             let link = multi::attach(program, file, places, handler.when(), pid.map_or(0, NonZeroU32::get))?;
-            links.0.push(Box::new(link));
+            links.push(link);
             return Ok(());
         }
         let has_multi = self.prober.has_multi();
@@ -328,14 +266,8 @@ impl Kernel {
                 }
                 link => link?,
             };
-            links.0.push(Box::new(program.take_link(link)?));
+            links.push(program.take_link(link)?);
         }
         Ok(())
-    }
-}
-
-impl FromIterator<Links> for Links {
-    fn from_iter<All: IntoIterator<Item = Links>>(all: All) -> Self {
-        Self(all.into_iter().flat_map(|links| links.0).collect())
     }
 }

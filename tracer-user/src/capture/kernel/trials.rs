@@ -9,7 +9,6 @@ use std::path::Path;
 use alloctop_ebpf::state::counter;
 use anyhow::{Context, Result, ensure};
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::time::ClockId;
 use nix::unistd::{ForkResult, fork};
 use procfs::process::{MMapPath, Process};
 
@@ -17,6 +16,7 @@ use super::probes::Handler;
 use super::{Kernel, Links, Scope};
 use crate::arch::{RETURN_PROBE_SYSTEM_CALL, empty_function};
 use crate::capture::target::has_seccomp_filter;
+use crate::cpu_time;
 
 fn call_probed() {
     black_box(empty_function as extern "C" fn())();
@@ -62,12 +62,7 @@ pub fn has_sessions(kernel: &mut Kernel) -> bool {
 pub fn probe_cost_ns(kernel: &mut Kernel) -> Option<f64> {
     const CALLS: u32 = 200;
     let time_calls = || {
-        let cpu = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(std::time::Duration::from).unwrap_or_default();
-        let mut batches = [0; 9].map(|_| {
-            let start = cpu();
-            (0..CALLS).for_each(|_| call_probed());
-            cpu().saturating_sub(start)
-        });
+        let mut batches = [0; 9].map(|_| cpu_time::taken_by(|| (0..CALLS).for_each(|_| call_probed())).1);
         batches.sort();
         batches[batches.len() / 2].as_nanos() as f64 / f64::from(CALLS)
     };

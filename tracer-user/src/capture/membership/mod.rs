@@ -71,8 +71,7 @@ impl Membership {
 }
 
 impl Follower {
-    /// Whether tracing goes on even with no process to trace.
-    pub fn expects_members(&self) -> bool {
+    pub fn goes_on_when_empty(&self) -> bool {
         self.membership.as_ref().is_some_and(|it| it.cgroup.is_none() || !(it.is_removed || it.last_exited))
     }
 
@@ -88,7 +87,7 @@ impl Follower {
 
     /// The last exit ends the trace, unless someone has come in unnoticed.
     pub(super) fn look_for_last_members(&mut self) {
-        if self.membership.is_some() && self.processes.is_empty() && !self.expects_members() {
+        if self.membership.is_some() && self.processes.is_empty() && !self.goes_on_when_empty() {
             self.take_roll_or_tell();
         }
     }

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use nix::time::ClockId;
-
 use crate::capture::{CPUS, share};
+use crate::cpu_time;
 
 const EVERY_NS: u64 = 1_000_000_000;
 const SATURATED: f64 = 0.85;
@@ -24,7 +23,7 @@ impl Saturation {
     /// `busy` is the share of a core that each traced process uses.
     pub fn rate_for_probes(&mut self, budget: f64, time_ns: u64, busy: impl Iterator<Item = f64>) -> f64 {
         if self.last.is_none_or(|(last_ns, _)| time_ns >= last_ns + EVERY_NS) {
-            let cpu = ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Duration::from).unwrap_or_default();
+            let cpu = cpu_time::of_process();
             if let Some((last_ns, last_cpu)) = self.last.replace((time_ns, cpu)) {
                 let (own, cpus) =
                     (cpu.saturating_sub(last_cpu).as_nanos() as f64 / (time_ns - last_ns) as f64, *CPUS as f64);

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fstatat};
-use nix::time::ClockId;
 
+use crate::cpu_time;
 use crate::snapshot::survey::{Cost, Counters};
 
 /// The task flag that a fork sets and an exec clears.
@@ -162,7 +162,7 @@ pub struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub fn start(cancel: &'a AtomicBool) -> Self {
-        Self { cancel, cpu_at_start: thread_cpu(), blocking: Cell::default(), longest_block: Cell::default() }
+        Self { cancel, cpu_at_start: cpu_time::of_thread(), blocking: Cell::default(), longest_block: Cell::default() }
     }
 
     pub fn check_cancelled(&self) -> io::Result<()> {
@@ -182,13 +182,9 @@ impl<'a> Meter<'a> {
 
     pub fn cost(&self) -> Cost {
         Cost {
-            cpu_ns: thread_cpu().saturating_sub(self.cpu_at_start).as_nanos() as u64,
+            cpu_ns: cpu_time::of_thread().saturating_sub(self.cpu_at_start).as_nanos() as u64,
             blocking_ns: self.blocking.get().as_nanos() as u64,
             longest_block_ns: self.longest_block.get().as_nanos() as u64,
         }
     }
-}
-
-fn thread_cpu() -> Duration {
-    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
 }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nix::time::ClockId;
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyEvent;
 
@@ -18,6 +17,7 @@ use super::source::{Errand, Librarian, Lookup, Spot};
 use super::state::{State, View};
 use super::worker::Worker;
 use super::{Look, panels, save};
+use crate::cpu_time;
 use crate::diagnosis::{Diagnosis, diagnose};
 use crate::merge::Comparison;
 use crate::snapshot::{Ending, LocationId, Snapshot, Update};
@@ -63,11 +63,12 @@ impl App {
             analyst: Worker::start("tui-analyst", move |job| analyst.answer(job))?,
             asked: None,
             doctor: Worker::start("tui-diagnosis", move |snapshot: Arc<Snapshot>| {
-                let cpu_time = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default();
-                let start = cpu_time();
-                let diagnosis = diagnose(&snapshot);
-                let comparison = Comparison::of(&snapshot, &diagnosis);
-                (diagnosis, comparison, cpu_time().saturating_sub(start))
+                let ((diagnosis, comparison), took) = cpu_time::taken_by(|| {
+                    let diagnosis = diagnose(&snapshot);
+                    let comparison = Comparison::of(&snapshot, &diagnosis);
+                    (diagnosis, comparison)
+                });
+                (diagnosis, comparison, took)
             })?,
             diagnosed: None,
             next_diagnosis: Instant::now(),

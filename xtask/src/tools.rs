@@ -41,8 +41,7 @@ pub const FOR_TESTS: [Tool; 20] = [
     },
 ];
 
-pub const FOR_KERNELS: [Tool; 3] = [
-    Tool { package: "qemu-system-x86", check: "command -v qemu-system-x86_64" },
+pub const FOR_KERNELS: [Tool; 2] = [
     Tool { package: "busybox-static", check: "command -v busybox && ! ldd $(command -v busybox)" },
     Tool { package: "cpio", check: "command -v cpio" },
 ];
@@ -86,7 +85,7 @@ pub fn ensure(tools: &[Tool]) -> Result<()> {
             "linux-perf" if !is_known => format!("linux-tools-{}", shell::read(shell::command("uname").arg("-r"))?),
             _ => package.into(),
         };
-        apt_get(&["install", "--no-install-recommends", "--no-upgrade", &package])?;
+        apt_get(&["install", "--no-install-recommends", "--no-upgrade", "--no-remove", &package])?;
         // Debian starts it as a service on every address, and the tests start their own.
         if package == "prometheus" && Path::new("/run/systemd/system").exists() {
             shell::run(shell::env_as_root().args(["systemctl", "disable", "--now", "prometheus"]))?;

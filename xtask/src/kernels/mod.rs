@@ -2,7 +2,9 @@
 
 mod debian;
 mod initramfs;
+mod qemu;
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 use std::process::Stdio;
@@ -44,6 +46,7 @@ pub fn run(only: Option<&str>, filters: &[String]) -> Result<()> {
     let series: Vec<_> = SERIES.iter().filter(|series| only.is_none_or(|only| only == series.version)).collect();
     ensure!(!series.is_empty(), "the kernels are {}", SERIES.map(|series| series.version).join(" and "));
     tools::ensure(&tools::FOR_KERNELS)?;
+    let emulator = &qemu::command_line()?;
     let images = series.iter().map(|series| debian::image(series.version)).collect::<Result<Vec<_>>>()?;
 
     let filters = if filters.is_empty() { CHOSEN.to_vec() } else { filters.iter().map(String::as_str).collect() };
@@ -58,7 +61,7 @@ pub fn run(only: Option<&str>, filters: &[String]) -> Result<()> {
     let archive = &initramfs::build(&suite.alloctop, tests, &filters)?;
 
     let failed: Vec<_> = std::thread::scope(|scope| {
-        let boot = |(series, image)| scope.spawn(move || passes(series, image, archive));
+        let boot = |(series, image)| scope.spawn(move || passes(emulator, series, image, archive));
         let guests: Vec<_> = series.iter().copied().zip(images.iter().map(AsRef::as_ref)).map(boot).collect();
         let passed = guests.into_iter().map(|guest| guest.join().expect("booting does not panic"));
         passed.zip(&series).filter(|(passed, _)| !passed).map(|(_, series)| series.version).collect()
@@ -67,24 +70,15 @@ pub fn run(only: Option<&str>, filters: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn passes(series: &Series, image: &Path, archive: &Path) -> bool {
+fn passes(emulator: &[OsString], series: &Series, image: &Path, archive: &Path) -> bool {
     let (version, began) = (series.version, Instant::now());
     let log = archive.with_file_name(format!("{version}.log"));
     say(format!("booting Linux {version}; its console is in {}", log.display()));
     let _ = fs::remove_file(&log);
     let mut qemu = shell::command("timeout");
+    qemu.args(["--foreground", MOST_SECONDS]).args(emulator);
     // With a thread for each CPU, QEMU can run a stale breakpoint while the kernel patches a tracepoint, which panics it.
-    qemu.args([
-        "--foreground",
-        MOST_SECONDS,
-        "qemu-system-x86_64",
-        "-accel",
-        "tcg,thread=single",
-        "-smp",
-        "2",
-        "-m",
-        "3G",
-    ]);
+    qemu.args(["-accel", "tcg,thread=single", "-smp", "2", "-m", "3G"]);
     qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-serial"]).arg(format!("file:{}", log.display()));
     // The kernel hands init the assignments that it does not know.
     let options =

@@ -75,8 +75,21 @@ pub struct Windows {
     /// Blocks of each size that are older than the trace.
     older: Option<HashMap<SizeClass, u64>>,
     /// How the newer ones piled up, until the census in this era.
-    layers: HashMap<SizeClass, Layers>,
+    piles: HashMap<SizeClass, Pile>,
     census_era: u32,
+}
+
+/// The blocks of one size that are newer than the trace.
+#[derive(Default)]
+struct Pile {
+    layers: Layers,
+    /// The sites that got less than their claim at the last census.
+    capped: HashMap<SiteId, Capped>,
+}
+
+struct Capped {
+    claim: f64,
+    got: f64,
 }
 
 #[derive(Default)]
@@ -128,7 +141,7 @@ impl Windows {
     pub fn start_empty_heap(&mut self) {
         (self.carried, self.mapped, self.older) = (Tally::default(), Tally::default(), Some(HashMap::default()));
         (self.lost_sight, self.beyond_census) = (false, false);
-        self.layers.clear();
+        self.piles.clear();
     }
 
     /// Nothing tells how many of another allocator's blocks came or went between windows.
@@ -161,19 +174,19 @@ impl Windows {
         let mut attribution = Attribution::default();
         (self.carried, self.mapped) = Default::default();
         let eras = [std::mem::replace(&mut self.census_era, seen.calls.era), seen.calls.era];
-        let mut before = std::mem::take(&mut self.layers);
+        let mut before = std::mem::take(&mut self.piles);
         for blocks in census {
             let class = classes.remove(&blocks.class).unwrap_or_default();
             let newer = blocks.count.saturating_sub(older.get(&blocks.class).copied().unwrap_or(0));
-            let layers = self.layers.entry(blocks.class).or_insert(before.remove(&blocks.class).unwrap_or_default());
-            layers.rise_or_fall_to(newer, eras);
+            let pile = self.piles.entry(blocks.class).or_insert(before.remove(&blocks.class).unwrap_or_default());
+            pile.layers.rise_or_fall_to(newer, eras);
             let newer = newer.saturating_sub(class.known);
             let mapped = newer.min(class.mapped.count);
             self.mapped += class.mapped.times(mapped as f64 / class.mapped.count.max(1) as f64);
             let (count, size) =
                 (newer - mapped, (blocks.bytes / blocks.count.max(1)).saturating_sub(CHUNK_HEADER_BYTES));
-            self.carried +=
-                attribute(Tally { count, bytes: count * size }, layers, &class, calls_per_seen, &mut attribution);
+            let growth = Tally { count, bytes: count * size };
+            self.carried += pile.attribute(growth, &class, calls_per_seen, eras[0], &mut attribution);
         }
         Some(attribution)
     }
@@ -200,23 +213,77 @@ fn by_class(seen: &Seen) -> HashMap<SizeClass, Class> {
     classes
 }
 
-/// Shares one size's growth among the sites of its survivors, and returns the total at the sizes that they asked for.
-fn attribute(growth: Tally, layers: &Layers, class: &Class, calls_per_seen: f64, into: &mut Attribution) -> Tally {
-    let mut by_site: HashMap<SiteId, Tally> = HashMap::default();
-    class.survivors.iter().for_each(|(&(site, _), &tally)| *by_site.entry(site).or_default() += tally);
-    let survivors = class.survivors.iter().map(|(&(site, era), tally)| Survivors { site, era, count: tally.count });
-    let (mut total, mut claimed) = (Tally::default(), 0.0);
-    for (site, count) in layers.share(growth.count, &survivors.collect::<Vec<_>>()) {
-        let seen = by_site[&site];
-        let count = count.min(seen.count as f64 * calls_per_seen * MOST_EXCESS);
-        let share = seen.times(count / seen.count.max(1) as f64);
-        // Bytes with no block to hold them would read as a mistake.
-        into.by_site.extend((share.bytes > 0).then_some((site, Tally { count: share.count.max(1), ..share })));
-        total += share;
-        claimed += count;
+impl Pile {
+    /// Shares the growth among the sites of its survivors, and returns the total at the sizes that they asked for.
+    /// `since_era` is that of the census before.
+    fn attribute(
+        &mut self,
+        growth: Tally,
+        class: &Class,
+        calls_per_seen: f64,
+        since_era: u32,
+        into: &mut Attribution,
+    ) -> Tally {
+        let mut by_site: HashMap<SiteId, Tally> = HashMap::default();
+        let mut capped = std::mem::take(&mut self.capped);
+        for (&(site, era), &tally) in &class.survivors {
+            *by_site.entry(site).or_default() += tally;
+            // Only new evidence reopens a claim. Else a line that has finished would grow as the coverage falls.
+            if era >= since_era {
+                capped.remove(&site);
+            }
+        }
+        let survivors = class.survivors.iter().map(|(&(site, era), tally)| Survivors { site, era, count: tally.count });
+        let (mut total, mut claimed) = (Tally::default(), 0.0);
+        for (site, claim) in self.layers.share(growth.count, &survivors.collect::<Vec<_>>()) {
+            let seen = by_site[&site];
+            let open = capped.get(&site).map_or(claim, |last| claim.min(last.got + (claim - last.claim).max(0.0)));
+            let count = open.min(seen.count as f64 * calls_per_seen * MOST_EXCESS);
+            self.capped.extend((count < claim).then_some((site, Capped { claim, got: count })));
+            let share = seen.times(count / seen.count.max(1) as f64);
+            // Bytes with no block to hold them would read as a mistake.
+            into.by_site.extend((share.bytes > 0).then_some((site, Tally { count: share.count.max(1), ..share })));
+            total += share;
+            claimed += count;
+        }
+        let rest = growth.less(growth.times(claimed / growth.count.max(1) as f64));
+        into.rest += rest;
+        total += rest;
+        total
     }
-    let rest = growth.less(growth.times(claimed / growth.count.max(1) as f64));
-    into.rest += rest;
-    total += rest;
-    total
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINE: SiteId = SiteId(0);
+
+    /// The line's blocks after each census, given its survivors' eras, the blocks in all, and the calls per seen one.
+    fn shares(censuses: &[(&[u32], u64, f64)]) -> Vec<u64> {
+        let mut pile = Pile::default();
+        let census = |(&(eras, count, calls_per_seen), era): (&(&[u32], u64, f64), u32)| {
+            let survivors = eras.iter().map(|&era| ((LINE, era), Tally { count: 10, bytes: 160 })).collect();
+            let (class, mut attribution) = (Class { survivors, ..Class::default() }, Attribution::default());
+            pile.layers.rise_or_fall_to(count, [era, era + 1]);
+            pile.attribute(Tally { count, bytes: count * 16 }, &class, calls_per_seen, era, &mut attribution);
+            attribution.by_site[0].1.count
+        };
+        censuses.iter().zip(0..).map(census).collect()
+    }
+
+    #[test]
+    fn a_line_that_has_finished_does_not_grow_as_the_coverage_falls() {
+        assert_eq!(shares(&[(&[0], 9000, 10.0), (&[0], 9000, 20.0), (&[0], 9000, 40.0)]), [400, 400, 400]);
+    }
+
+    #[test]
+    fn a_line_gains_from_new_blocks_and_from_new_survivors() {
+        assert_eq!(shares(&[(&[0], 9000, 10.0), (&[0], 9100, 20.0), (&[0, 2], 9100, 20.0)]), [400, 500, 1600]);
+    }
+
+    #[test]
+    fn a_fall_takes_first_from_what_the_line_did_not_get() {
+        assert_eq!(shares(&[(&[0], 9000, 10.0), (&[0], 5000, 20.0), (&[0], 300, 20.0)]), [400, 400, 300]);
+    }
 }

@@ -43,14 +43,18 @@ impl Growth {
     }
 }
 
-/// `explained` are lines whose growth has another cause.
-pub fn find(case: &Case, explained: &[Line]) -> Vec<Finding> {
+/// `explained` are lines whose growth is due to the `cycles` that were found.
+pub fn find(case: &Case, explained: &[Line], cycles: &[Finding]) -> Vec<Finding> {
     let mut sightings = Vec::new();
     for subject in &case.subjects {
-        let is_blameless = |growth: &Growth| {
-            growth.place.as_ref().is_some_and(|(Grower { line, .. }, _)| {
+        let garbage: f64 =
+            cycles.iter().filter(|it| it.processes.contains(&subject.id)).map(|it| it.bytes as f64).sum();
+        let is_blameless = |growth: &Growth| match &growth.place {
+            Some((Grower { line, .. }, _)) => {
                 explained.contains(line) || (line.importing && growth.rise.length_ns() < LONGEST_IMPORT_NS)
-            })
+            }
+            // The floor of the collector's saw wanders by less than the garbage that waits.
+            None => growth.rise.bytes() < garbage,
         };
         let blamed = |growths: Vec<Growth>| growths.into_iter().filter(|it| !is_blameless(it)).collect::<Vec<_>>();
         let visible = blamed(visible(case, subject).unwrap_or_default());

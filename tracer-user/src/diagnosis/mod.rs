@@ -39,7 +39,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     let (mut findings, waiting) = cycles::find(&case);
     // A heap that waits for the collector is half free after each collection.
     let collecting: Vec<_> = findings.iter().flat_map(|finding| finding.processes.clone()).collect();
-    findings.extend(leak::find(&case, &waiting));
+    findings.extend(leak::find(&case, &waiting, &findings));
     findings.extend(fragmentation::find(&case, &collecting));
     findings.extend(duplicated::find(&case));
     findings.extend(copy_on_write::find(&case));

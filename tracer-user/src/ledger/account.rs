@@ -173,11 +173,17 @@ impl Account {
         true
     }
 
-    pub fn hold_to_census(&mut self, sites: &mut Sites, census: &[survey::Blocks], unattributed: StackId) {
+    pub fn hold_to_census(
+        &mut self,
+        sites: &mut Sites,
+        census: &[survey::Blocks],
+        unattributed: StackId,
+        time_ns: u64,
+    ) {
         if self.has_exited() || !self.windows.wants_census() {
             return;
         }
-        let Coverage { probed_ns, unprobed_ns, .. } = self.coverage;
+        let Coverage { probed_ns, unprobed_ns, .. } = self.coverage.at(time_ns);
         let coverage = probed_ns.max(1) as f64 / (probed_ns + unprobed_ns).max(1) as f64;
         let seen = Seen { calls: &self.calls, space: &self.space, coverage };
         if let Some(Attribution { mut by_site, rest }) =

@@ -161,12 +161,13 @@ pub struct Ledger {
     sites: Sites,
     /// Processes whose last figures have not been published yet.
     open: Vec<ProcessId>,
+    published_ns: u64,
 }
 
 impl Ledger {
     /// `merged` is the stack for whatever comes after [`MOST_SITES`].
     pub fn new(merged: StackId) -> Self {
-        Self { accounts: Table::default(), sites: Sites::new(merged), open: Vec::new() }
+        Self { accounts: Table::default(), sites: Sites::new(merged), open: Vec::new(), published_ns: 0 }
     }
 
     pub fn is_merging(&self) -> bool {
@@ -216,7 +217,7 @@ impl Ledger {
 
     /// Corrects the live figures of a process that is probed in windows, given all the blocks in its heap.
     pub fn hold_to_census(&mut self, process: ProcessId, sizes: &[Blocks], unattributed: StackId) {
-        self.accounts[process].hold_to_census(&mut self.sites, sizes, unattributed);
+        self.accounts[process].hold_to_census(&mut self.sites, sizes, unattributed, self.published_ns);
     }
 
     pub fn figures(&self, process: ProcessId, time_ns: u64) -> ProcessFigures {
@@ -225,6 +226,7 @@ impl Ledger {
 
     /// Adds the figures of the living and the newly dead, and the sites that have changed since the last call.
     pub fn publish(&mut self, time_ns: u64, update: &mut Update) {
+        self.published_ns = time_ns;
         self.open.retain(|&id| {
             let account = &mut self.accounts[id];
             update.process_figures.push((id, account.figures(time_ns)));

@@ -332,3 +332,25 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
     assert_eq!([leak, churn, unseen].map(live), [100 * 100, 0, 6 * 504]);
     assert_eq!(run.snapshot.processes[run.process].figures.calls.unwrap().live_bytes, 100 * 100 + 6 * 504);
 }
+
+#[test]
+fn a_leak_that_one_window_saw_grows_all_through_a_long_pause() {
+    use crate::snapshot::survey::{Blocks, SizeClass};
+
+    let (mut run, [leak, unseen]) = (Run::new(), [1, 2].map(StackId));
+    let heap = |count| [Blocks { class: SizeClass::of_request(104), count, bytes: count * 112 }];
+    run.ledger.hold_to_census(run.process, &heap(0), unseen);
+    let sample = Some(Sample { stack: leak, weight: 1, taken: true });
+    run.send(Event::Allocated(Block { address: 100, size: 100, caller: 0, sample }));
+    run.send(Event::Unprobed);
+    let window_ns = run.time_ns;
+    for count in [100, 200, 300] {
+        let mut update = Update::default();
+        run.ledger.publish(count * window_ns, &mut update);
+        run.snapshot.apply(&std::mem::take(&mut update));
+        run.ledger.hold_to_census(run.process, &heap(count), unseen);
+        run.ledger.publish(count * window_ns, &mut update);
+        run.snapshot.apply(&update);
+        assert_eq!(run.snapshot.sites.rows()[0].1.live_blocks, count);
+    }
+}

@@ -4,7 +4,7 @@ use super::growth::Parts;
 use super::lines::{Line, Measure};
 use super::subject::{Case, Sighting, Subject, Together};
 use super::thresholds::*;
-use super::trend;
+use super::trend::{self, Series};
 use super::words::{number, percent, rate, size};
 use super::{Cause, Finding, Related, Severity};
 use crate::format::duration;
@@ -50,7 +50,7 @@ fn sight<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Pinne
         let matters = free * trend::seconds(rise.length_ns()) >= least_growing / 2.0;
         (matters && free >= rise.per_second * FREE_GROWTH_SHARE).then_some(free)
     });
-    let lasting = recent.iter().map(|point| point.1).fold(bytes, f64::min);
+    let lasting = since_start_up(subject, recent, bytes).iter().map(|point| point.1).fold(bytes, f64::min);
     let steady = lasting / (subject.size * STEADY_PINNED_SHARE).max(LEAST_STEADY_PINNED_BYTES);
     let severity = match per_second {
         Some(_) if bytes >= least_growing => Severity::Problem,
@@ -61,6 +61,19 @@ fn sight<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Pinne
     let seen =
         Pinned { inspection, per_second, severity, surveys: free.len(), lines: by_line(case, inspection, pinned) };
     Some(Sighting { subject, bytes, seen })
+}
+
+/// Leaves out surveys from before the heap could hold `bytes`, if the rest still span a while. A process that does not
+/// change is surveyed so rarely that one of its first moments would long outweigh them.
+fn since_start_up<'a>(subject: &Subject, surveys: &'a Series, bytes: f64) -> &'a Series {
+    let heap = subject.surveyed(|figures| {
+        let breakdown = figures.breakdown?;
+        Some(breakdown.malloc_live?.rss.saturating_add(breakdown.malloc_free?.rss))
+    });
+    let grown_ns = heap.iter().find(|point| point.1 >= bytes).map_or(0, |point| point.0);
+    let since = trend::within(surveys, &(grown_ns..u64::MAX));
+    let span_ns = since.first().zip(since.last()).map_or(0, |(first, last)| last.0.saturating_sub(first.0));
+    if span_ns >= LEAST_RISE_NS { since } else { surveys }
 }
 
 /// Nothing if the blocks with stacks pin too little to speak for the rest.

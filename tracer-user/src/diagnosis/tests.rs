@@ -1,7 +1,7 @@
 //! The rules on scripted traces, for what real programs would take hours to show.
 
 use super::*;
-use crate::snapshot::inspection::{Copies, Inspection};
+use crate::snapshot::inspection::{Arena, Copies, Inspection};
 use crate::snapshot::script::{Call, Script};
 use crate::snapshot::survey::{Breakdown, Part};
 use crate::snapshot::{
@@ -110,6 +110,25 @@ fn workers_that_replace_each_other_do_not_add_up() {
     }
     let finding = &diagnose(script.tick(51 * SECOND_NS)).findings[0];
     assert_eq!((finding.cause, finding.bytes), (Cause::Duplicated, 200 * MIB));
+}
+
+#[test]
+fn a_survey_from_start_up_does_not_hide_a_pinned_heap_but_one_of_a_full_heap_does() {
+    for (first_live, found) in [(0, &[(Cause::Fragmentation, Severity::Problem)][..]), (120 * MIB, &[])] {
+        let mut script = Script::new();
+        let process = script.process(1, None, "job");
+        let part = |bytes| Some(Part { rss: bytes, pss: bytes, uss: bytes });
+        for (second, live, free) in [(1, first_live, 0), (4, MIB, 119 * MIB), (12, MIB, 119 * MIB)] {
+            let breakdown =
+                Some(Breakdown { malloc_live: part(live), malloc_free: part(free), ..Breakdown::default() });
+            script.figures(process, ProcessFigures { breakdown, ..holding(second, live + free) });
+            let arenas = vec![Arena { main: true, resident_free: free, pinned: free, ..Arena::default() }];
+            let inspection = Inspection { time_ns: second * SECOND_NS, arenas, ..Inspection::default() };
+            script.next.inspections.push((process, inspection));
+            script.tick(second * SECOND_NS);
+        }
+        assert_eq!(causes(&script), found);
+    }
 }
 
 #[test]

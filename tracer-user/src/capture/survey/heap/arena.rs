@@ -190,7 +190,9 @@ impl Data {
 pub fn locate(memory: &Rationed, outline: &Outline) -> Result<Malloc, NoCensus> {
     let linked_statically = outline.glibc_data.is_empty();
     let places = if linked_statically { std::slice::from_ref(&outline.program_data) } else { &outline.glibc_data };
-    let mut result = Err(if linked_statically { NoCensus::NoGlibc } else { NoCensus::UnknownLayout });
+    // An old glibc's arena is all zeros until the first call, which also moves the break.
+    let may_be_unused = linked_statically || outline.brk.is_empty();
+    let mut result = Err(if may_be_unused { NoCensus::NoGlibc } else { NoCensus::UnknownLayout });
     for place in places.iter().take(MOST_PLACES) {
         // A pointer read in mid-update fails validation, and is right a moment later.
         for _ in 0..3 {

@@ -167,6 +167,7 @@ fn what_is_not_a_known_heap_says_why() {
     space.put(TOP_FIELD + 258 * 8, &[HEAP.start]);
     assert_eq!(space.survey().0.heap, Err(NoCensus::UnknownLayout));
     assert_eq!(read(&space, &Outline::default(), &mut ()).heap, Err(NoCensus::NoGlibc));
+    assert_eq!(read(&space, &Outline { brk: 0..0, ..outline() }, &mut ()).heap, Err(NoCensus::NoGlibc));
 }
 
 #[test]

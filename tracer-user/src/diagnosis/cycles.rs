@@ -1,5 +1,7 @@
 //! Large blocks that wait for Python's cyclic collector.
 
+use foldhash::HashMap;
+
 use super::lines::{Course, Line, Measure};
 use super::subject::{Case, Sighting, Subject, Together};
 use super::thresholds::*;
@@ -7,7 +9,7 @@ use super::trend;
 use super::words::{number, percent, size};
 use super::{Cause, Finding, Severity};
 use crate::format::duration;
-use crate::snapshot::{Frees, SiteKind, StackId};
+use crate::snapshot::{Frees, ProcessId, SiteKind, StackId};
 
 /// A large block can be seen as a call, as its mapping, or as the part of the heap that it took. Whichever saw most
 /// of a line's blocks speaks for it.
@@ -25,8 +27,15 @@ struct Waiting {
     mean_size: f64,
 }
 
-/// Also returns the lines that it blames.
-pub fn find(case: &Case) -> (Vec<Finding>, Vec<Line>) {
+/// What the findings account for, so that no other rule tells of it again.
+#[derive(Default)]
+pub struct Garbage {
+    pub lines: Vec<Line>,
+    /// What waits on average.
+    pub bytes: HashMap<ProcessId, f64>,
+}
+
+pub fn find(case: &Case) -> (Vec<Finding>, Garbage) {
     let mut sightings = Vec::new();
     for subject in &case.subjects {
         let mut own: Vec<_> = VIEWS.into_iter().flat_map(|view| sight(case, subject, view)).collect();
@@ -42,7 +51,11 @@ pub fn find(case: &Case) -> (Vec<Finding>, Vec<Line>) {
         }
     }
     let groups = Together::group(sightings, |seen| seen.line);
-    groups.iter().map(|group| (describe(case, group), group.first().seen.line)).unzip()
+    let mut garbage = Garbage { lines: groups.iter().map(|it| it.first().seen.line).collect(), ..Garbage::default() };
+    for sighting in groups.iter().flat_map(|group| &group.0) {
+        *garbage.bytes.entry(sighting.subject.id).or_default() += sighting.bytes;
+    }
+    (groups.iter().map(|group| describe(case, group)).collect(), garbage)
 }
 
 fn sight<'a>(case: &Case, subject: &'a Subject<'a>, view: Measure) -> Vec<Sighting<'a, Waiting>> {

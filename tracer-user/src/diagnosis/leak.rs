@@ -1,6 +1,7 @@
 //! Resident memory that keeps growing: a leak at some line, or a block that is only being filled.
 
 use super::allocators::{self, Allocator};
+use super::cycles::Garbage;
 use super::growth::{self, Grower, Parts, Source};
 use super::habits::{self, Character, Habit};
 use super::lines::{CALLS, Line};
@@ -43,18 +44,15 @@ impl Growth {
     }
 }
 
-/// `explained` are lines whose growth is due to the `cycles` that were found.
-pub fn find(case: &Case, explained: &[Line], cycles: &[Finding]) -> Vec<Finding> {
+pub fn find(case: &Case, garbage: &Garbage) -> Vec<Finding> {
     let mut sightings = Vec::new();
     for subject in &case.subjects {
-        let garbage: f64 =
-            cycles.iter().filter(|it| it.processes.contains(&subject.id)).map(|it| it.bytes as f64).sum();
         let is_blameless = |growth: &Growth| match &growth.place {
             Some((Grower { line, .. }, _)) => {
-                explained.contains(line) || (line.importing && growth.rise.length_ns() < LONGEST_IMPORT_NS)
+                garbage.lines.contains(line) || (line.importing && growth.rise.length_ns() < LONGEST_IMPORT_NS)
             }
             // The floor of the collector's saw wanders by less than the garbage that waits.
-            None => growth.rise.bytes() < garbage,
+            None => garbage.bytes.get(&subject.id).is_some_and(|&waiting| growth.rise.bytes() < waiting),
         };
         let blamed = |growths: Vec<Growth>| growths.into_iter().filter(|it| !is_blameless(it)).collect::<Vec<_>>();
         let visible = blamed(visible(case, subject).unwrap_or_default());

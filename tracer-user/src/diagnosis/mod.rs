@@ -36,10 +36,10 @@ const MOST_FINDINGS: usize = 32;
 
 pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     let case = Case::new(snapshot);
-    let (mut findings, waiting) = cycles::find(&case);
+    let (mut findings, garbage) = cycles::find(&case);
     // A heap that waits for the collector is half free after each collection.
-    let collecting: Vec<_> = findings.iter().flat_map(|finding| finding.processes.clone()).collect();
-    findings.extend(leak::find(&case, &waiting, &findings));
+    let collecting: Vec<_> = garbage.bytes.keys().copied().collect();
+    findings.extend(leak::find(&case, &garbage));
     findings.extend(fragmentation::find(&case, &collecting));
     findings.extend(duplicated::find(&case));
     findings.extend(copy_on_write::find(&case));

@@ -5,7 +5,7 @@ use crate::snapshot::inspection::{Arena, Copies, Inspection};
 use crate::snapshot::script::{Call, Script};
 use crate::snapshot::survey::{Breakdown, Part};
 use crate::snapshot::{
-    CallFigures, Exit, Memory, ProcessFigures, ProcessId, Resident, SiteFigures, SiteKind, SiteRole,
+    CallFigures, Exit, Frees, Memory, ProcessFigures, ProcessId, Resident, SiteFigures, SiteKind, SiteRole,
 };
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -125,6 +125,28 @@ fn a_survey_from_start_up_does_not_hide_a_pinned_heap_but_one_of_a_full_heap_doe
             let arenas = vec![Arena { main: true, resident_free: free, pinned: free, ..Arena::default() }];
             let inspection = Inspection { time_ns: second * SECOND_NS, arenas, ..Inspection::default() };
             script.next.inspections.push((process, inspection));
+            script.tick(second * SECOND_NS);
+        }
+        assert_eq!(causes(&script), found);
+    }
+}
+
+#[test]
+fn waiting_garbage_excuses_a_rise_only_up_to_the_processs_own_share() {
+    let (cycles, leak) = ((Cause::GcCycles, Severity::Problem), (Cause::Leak, Severity::Problem));
+    // In each of 16 workers about 400 MiB wait, and the rise has no line.
+    for (mib_a_second, found) in [(2, &[cycles][..]), (10, &[leak, cycles])] {
+        let mut script = Script::new();
+        let workers: Vec<_> = (0..16).map(|pid| script.process(100 + pid, None, "python job.py")).collect();
+        let sites: Vec<_> =
+            workers.iter().map(|&id| script.site(id, SiteKind::Malloc, SiteRole::Program, &LINE)).collect();
+        for second in 0..100 {
+            let collected = Frees { blocks: second, bytes: second * 40 * MIB, lifetime_us: second * 10_000_000 };
+            let figures = SiteFigures { allocations: second, collected, large_frees: collected, ..Default::default() };
+            for (&worker, &site) in workers.iter().zip(&sites) {
+                script.figures(worker, holding(second, (500 + second * mib_a_second) * MIB));
+                script.site_figures(site, figures);
+            }
             script.tick(second * SECOND_NS);
         }
         assert_eq!(causes(&script), found);

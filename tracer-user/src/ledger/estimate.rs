@@ -9,15 +9,13 @@ use std::ops::AddAssign;
 use foldhash::HashMap;
 
 use super::calls::Calls;
-use super::layers::{Layers, Survivors};
+use super::pile::{Outlived, Pile};
 use super::space::Space;
 use crate::snapshot::survey::{self, SizeClass};
 use crate::snapshot::{CallFigures, SiteId};
 
 /// What is left of the sample each time a window opens. Pooling windows evens out which part of a step each one saw.
 pub const SAMPLE_FADE: f64 = 0.75;
-/// A site gets at most this many times what its survivors would scale up to. The rest belongs to places not seen.
-const MOST_EXCESS: f64 = 4.0;
 const CHUNK_HEADER_BYTES: u64 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,11 +31,11 @@ impl AddAssign for Tally {
 }
 
 impl Tally {
-    fn times(self, factor: f64) -> Self {
+    pub fn times(self, factor: f64) -> Self {
         Self { count: (self.count as f64 * factor).round() as u64, bytes: (self.bytes as f64 * factor).round() as u64 }
     }
 
-    fn less(self, other: Self) -> Self {
+    pub fn less(self, other: Self) -> Self {
         Self { count: self.count.saturating_sub(other.count), bytes: self.bytes.saturating_sub(other.bytes) }
     }
 }
@@ -79,26 +77,12 @@ pub struct Windows {
     census_era: u32,
 }
 
-/// The blocks of one size that are newer than the trace.
-#[derive(Default)]
-struct Pile {
-    layers: Layers,
-    /// The sites that got less than their claim at the last census.
-    capped: HashMap<SiteId, Capped>,
-}
-
-struct Capped {
-    claim: f64,
-    got: f64,
-}
-
 #[derive(Default)]
 struct Class {
     known: u64,
     unknown: u64,
     mapped: Tally,
-    /// By site and era.
-    survivors: HashMap<(SiteId, u32), Tally>,
+    survivors: Outlived,
 }
 
 impl Windows {
@@ -186,7 +170,7 @@ impl Windows {
             let (count, size) =
                 (newer - mapped, (blocks.bytes / blocks.count.max(1)).saturating_sub(CHUNK_HEADER_BYTES));
             let growth = Tally { count, bytes: count * size };
-            self.carried += pile.attribute(growth, &class, calls_per_seen, eras[0], &mut attribution);
+            self.carried += pile.attribute(growth, &class.survivors, calls_per_seen, eras[0], &mut attribution);
         }
         Some(attribution)
     }
@@ -211,79 +195,4 @@ fn by_class(seen: &Seen) -> HashMap<SizeClass, Class> {
             Tally { count: 1, bytes: length }.times(weight.into());
     }
     classes
-}
-
-impl Pile {
-    /// Shares the growth among the sites of its survivors, and returns the total at the sizes that they asked for.
-    /// `since_era` is that of the census before.
-    fn attribute(
-        &mut self,
-        growth: Tally,
-        class: &Class,
-        calls_per_seen: f64,
-        since_era: u32,
-        into: &mut Attribution,
-    ) -> Tally {
-        let mut by_site: HashMap<SiteId, Tally> = HashMap::default();
-        let mut capped = std::mem::take(&mut self.capped);
-        for (&(site, era), &tally) in &class.survivors {
-            *by_site.entry(site).or_default() += tally;
-            // Only new evidence reopens a claim. Else a line that has finished would grow as the coverage falls.
-            if era >= since_era {
-                capped.remove(&site);
-            }
-        }
-        let survivors = class.survivors.iter().map(|(&(site, era), tally)| Survivors { site, era, count: tally.count });
-        let (mut total, mut claimed) = (Tally::default(), 0.0);
-        for (site, claim) in self.layers.share(growth.count, &survivors.collect::<Vec<_>>()) {
-            let seen = by_site[&site];
-            let open = capped.get(&site).map_or(claim, |last| claim.min(last.got + (claim - last.claim).max(0.0)));
-            let count = open.min(seen.count as f64 * calls_per_seen * MOST_EXCESS);
-            self.capped.extend((count < claim).then_some((site, Capped { claim, got: count })));
-            let share = seen.times(count / seen.count.max(1) as f64);
-            // Bytes with no block to hold them would read as a mistake.
-            into.by_site.extend((share.bytes > 0).then_some((site, Tally { count: share.count.max(1), ..share })));
-            total += share;
-            claimed += count;
-        }
-        let rest = growth.less(growth.times(claimed / growth.count.max(1) as f64));
-        into.rest += rest;
-        total += rest;
-        total
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const LINE: SiteId = SiteId(0);
-
-    /// The line's blocks after each census, given its survivors' eras, the blocks in all, and the calls per seen one.
-    fn shares(censuses: &[(&[u32], u64, f64)]) -> Vec<u64> {
-        let mut pile = Pile::default();
-        let census = |(&(eras, count, calls_per_seen), era): (&(&[u32], u64, f64), u32)| {
-            let survivors = eras.iter().map(|&era| ((LINE, era), Tally { count: 10, bytes: 160 })).collect();
-            let (class, mut attribution) = (Class { survivors, ..Class::default() }, Attribution::default());
-            pile.layers.rise_or_fall_to(count, [era, era + 1]);
-            pile.attribute(Tally { count, bytes: count * 16 }, &class, calls_per_seen, era, &mut attribution);
-            attribution.by_site[0].1.count
-        };
-        censuses.iter().zip(0..).map(census).collect()
-    }
-
-    #[test]
-    fn a_line_that_has_finished_does_not_grow_as_the_coverage_falls() {
-        assert_eq!(shares(&[(&[0], 9000, 10.0), (&[0], 9000, 20.0), (&[0], 9000, 40.0)]), [400, 400, 400]);
-    }
-
-    #[test]
-    fn a_line_gains_from_new_blocks_and_from_new_survivors() {
-        assert_eq!(shares(&[(&[0], 9000, 10.0), (&[0], 9100, 20.0), (&[0, 2], 9100, 20.0)]), [400, 500, 1600]);
-    }
-
-    #[test]
-    fn a_fall_takes_first_from_what_the_line_did_not_get() {
-        assert_eq!(shares(&[(&[0], 9000, 10.0), (&[0], 5000, 20.0), (&[0], 300, 20.0)]), [400, 400, 300]);
-    }
 }

@@ -8,6 +8,7 @@ mod estimate;
 mod layers;
 mod lost;
 mod pages;
+mod pile;
 mod ranges;
 mod sites;
 mod space;

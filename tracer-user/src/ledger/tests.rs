@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::snapshot::survey::SizeClass;
 use crate::snapshot::{CallFigures, Metric, ProcessInfo, SiteKind, SiteRole, Snapshot};
 
 const PAGE: u64 = 4096;
@@ -303,8 +304,6 @@ fn a_process_that_was_never_probed_has_no_call_figures() {
 
 #[test]
 fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
-    use crate::snapshot::survey::{Blocks, SizeClass};
-
     let (mut run, [leak, churn, unseen]) = (Run::new(), [1, 2, 3].map(StackId));
     let heap = |counts: [u64; 3]| -> Vec<_> {
         let class = |size| SizeClass::of_request(size);
@@ -335,8 +334,6 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
 
 #[test]
 fn a_leak_that_one_window_saw_grows_all_through_a_long_pause() {
-    use crate::snapshot::survey::{Blocks, SizeClass};
-
     let (mut run, [leak, unseen]) = (Run::new(), [1, 2].map(StackId));
     let heap = |count| [Blocks { class: SizeClass::of_request(104), count, bytes: count * 112 }];
     run.ledger.hold_to_census(run.process, &heap(0), unseen);

@@ -183,6 +183,7 @@ int main(int count, char **arguments) {
 #define IS(name) !strcmp(arguments[1], name)
     if (IS("hidden_leak")) ready(), repeat(hidden_leak);
     else if (IS("thread_leak")) ready(), in_threads((void (*[])(long)){churn, leak, idle});
+    else if (IS("lone_leak")) ready(), repeat(leak);
     else if (IS("mapping_leak")) ready(), repeat(mapping_leak);
     else if (IS("thread_fragmentation")) ready(), in_threads((void (*[])(long)){shrink, shrink, idle});
     else if (IS("old_fragmentation")) leave_holes(), ready(), repeat(idle);

@@ -98,7 +98,7 @@ fn advice_fits_the_allocator() {
         [
             ("sparse_survivors", "exact", "fragmentation", true),
             ("sparse_survivors", "light", "leak", true),
-            ("thread_leak", "exact", "leak", false),
+            ("lone_leak", "exact", "leak", false),
         ]
         .map(|run| (allocator, run))
     });

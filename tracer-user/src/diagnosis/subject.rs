@@ -225,11 +225,11 @@ fn teardown_ns(process: &Process, times: u64) -> Option<u64> {
 }
 
 fn surveyed(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
-    // The last surveys of a trace are made just after its last update.
-    let point = |it: &Point| Some((it.figures.surveyed_ns?.min(it.time_ns), figure(&it.figures)? as f64));
+    let point = |it: &Point| Some((it.figures.surveyed_ns?, it.time_ns, figure(&it.figures)? as f64));
     let mut points: Vec<_> = process.history.points().filter_map(point).collect();
     points.dedup_by_key(|point| point.0);
-    points
+    // A survey may be a little later than the update that has it, as the last ones of a trace are.
+    points.into_iter().map(|(surveyed_ns, time_ns, figure)| (surveyed_ns.min(time_ns), figure)).collect()
 }
 
 fn series(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {

@@ -154,6 +154,22 @@ fn waiting_garbage_excuses_a_rise_only_up_to_the_processs_own_share() {
 }
 
 #[test]
+fn one_survey_that_two_updates_have_is_no_rate() {
+    let mut script = Script::new();
+    let process = script.process(1, None, "job");
+    for second in 0..30 {
+        let ProcessFigures { breakdown, .. } = holding(0, 100 * MIB);
+        let surveyed_ns = Some(SECOND_NS * 21 / 2);
+        let figures = holding(second, (100 + 10 * second) * MIB);
+        let (breakdown, surveyed_ns) = if second < 10 { (None, None) } else { (breakdown, surveyed_ns) };
+        script.figures(process, ProcessFigures { breakdown, surveyed_ns, ..figures });
+        script.tick(second * SECOND_NS);
+    }
+    let finding = &diagnose(&script.snapshot).findings[0];
+    assert!(finding.cause == Cause::Leak && !finding.evidence.concat().contains("By the surveys"), "{finding:#?}");
+}
+
+#[test]
 fn names_from_the_target_stay_text() {
     let hostile = [Call::Python("\x1b[2Jf", "/job/\x07\u{202e}.py", 7)];
     let verdict = diagnose(&job(1, &hostile, 0..20, |second| 10 * second).snapshot).verdict;

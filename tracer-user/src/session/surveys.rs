@@ -152,9 +152,10 @@ impl Rota {
                     .for_each(|it| (it.due, it.has_changed) = (it.earliest, true)),
                 Ok(Order::Forget(process)) => drop(self.turns.remove(&process)),
                 Ok(Order::SurveyAllAndEnd) => {
-                    let mut all: Vec<_> = self.turns.keys().copied().collect();
+                    // There may not be time for all, and the last survey of one that has not changed is still true.
+                    let mut all: Vec<_> = self.turns.iter().map(|(&id, turn)| (!turn.has_changed, id)).collect();
                     all.sort_unstable();
-                    return all.into_iter().for_each(|process| self.survey(process).unwrap_or_default());
+                    return all.into_iter().for_each(|(_, process)| self.survey(process).unwrap_or_default());
                 }
                 Err(RecvTimeoutError::Timeout) => {
                     next.and_then(|(_, process)| self.survey(process)).unwrap_or_default()

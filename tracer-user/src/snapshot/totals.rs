@@ -205,7 +205,9 @@ impl Process {
     }
 
     /// What malloc held before tracing began: the first census, less what had been allocated by then and was live.
+    /// The census knows nothing of a malloc that is not glibc's.
     pub fn older_heap(&self) -> Option<u64> {
+        self.info.allocators.first().is_none_or(|name| name == "glibc").then_some(())?;
         let figures = &self.history.first_census().filter(|_| self.info.started_ns == 0)?.figures;
         Some(figures.census?.held().saturating_sub(figures.calls.map_or(0, |calls| calls.live_bytes)))
     }
@@ -340,13 +342,15 @@ mod tests {
 
     #[test]
     fn the_older_heap_and_the_cost_outlast_the_thinning_of_history() {
-        let script = tree(3000, |n, second| ProcessFigures {
+        let mut script = tree(3000, |n, second| ProcessFigures {
             census: (second >= 3).then_some(CensusFigures { in_use: 500 + second, free: 9, mmapped: 200 }),
             calls: Some(CallFigures { live_bytes: second, ..CallFigures::default() }),
             overhead_ns: n * second.saturating_sub(2000) * SECOND_NS / 100,
             ..ProcessFigures::default()
         });
         assert_eq!(script.snapshot.processes[ProcessId(0)].older_heap(), Some(700));
+        script.snapshot.processes[ProcessId(0)].info.allocators = vec!["jemalloc".into(), "glibc".into()];
+        assert_eq!(script.snapshot.processes[ProcessId(0)].older_heap(), None);
         assert_eq!(worst_cost(&script.snapshot), Some(0.09));
     }
 }

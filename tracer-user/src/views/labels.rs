@@ -146,9 +146,11 @@ pub(super) fn amounts(place: &Place, with_unknown: bool) -> String {
         return format!("{}{verb} in {}", size(figures.allocated_bytes), number(figures.allocations, noun));
     }
     let block = if place.site.role == SiteRole::PythonObjects { "arena" } else { "block" };
-    let mut sentence = format!("{} live in {}", size(figures.live_bytes), number(figures.live_blocks, block));
-    if figures.unknown_bytes > 0 && with_unknown {
-        sentence += &format!(", {} of unknown fate", size(figures.unknown_bytes));
-    }
+    let live = format!("{} live in {}", size(figures.live_bytes), number(figures.live_blocks, block));
+    let sentence = match (figures.live_blocks, size(figures.unknown_bytes)) {
+        _ if figures.unknown_bytes == 0 || !with_unknown => live,
+        (0, unknown) => format!("{unknown} of unknown fate, which may be live"),
+        (_, unknown) => format!("{live}, {unknown} of unknown fate"),
+    };
     sentence + &format!("; {} in {}", size(figures.allocated_bytes), number(figures.allocations, "allocation"))
 }

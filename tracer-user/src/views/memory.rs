@@ -83,9 +83,14 @@ pub fn limit_name(kind: LimitKind) -> &'static str {
 
 /// The growth of the tree, and the limit that it is heading for.
 pub fn prospect(tree: &Outlook, diagnosis: &Diagnosis) -> String {
-    let growth = rate(tree).map_or("No steady growth was seen.".into(), |rate| {
+    let has_other_rate = diagnosis.findings.iter().any(|finding| finding.bytes_per_second.is_some());
+    let steady = if has_other_rate || !diagnosis.caveats.is_empty() {
+        "The total shows no steady growth so far."
+    } else {
+        "No steady growth was seen."
+    };
+    let growth = rate(tree).map_or(steady.into(), |rate| {
         let [from, to] = [tree.growth_during_ns.start, tree.growth_during_ns.end].map(duration);
-        let has_other_rate = diagnosis.findings.iter().any(|finding| finding.bytes_per_second.is_some());
         let other = if has_other_rate { "; a finding's rate is that of its own place and stretch" } else { "" };
         format!("It grew by {rate} from {from} to {to}{other}.")
     });

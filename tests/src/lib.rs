@@ -32,7 +32,7 @@ use std::time::{Duration, Instant};
 pub use account::{Account, Sudo};
 pub use cgroup::Cgroup;
 pub use container::{Image, Isolation, youngest};
-pub use fuzzing::{for_each_seed, fuzz_cases};
+pub use fuzzing::{Dice, for_each_case, for_each_seed, fuzz_cases};
 pub use isolation::{again_in_isolation, isolated, isolated_with};
 pub use job::Job;
 pub use nix::sys::signal::Signal;

@@ -15,14 +15,15 @@ use alloctop::snapshot::Update;
 use alloctop::stacks::{CodeMap, PerfMapFile, Stacker};
 use alloctop_ebpf::event::{Registers, Sample};
 use alloctop_ebpf::python::MOST_TEXT_BYTES;
-use alloctop_tests::{compile, for_each_seed, library};
+use alloctop_tests::{Dice, compile, for_each_case, library};
 use object::{Object, ObjectSection, ObjectSymbol};
 
 const ROUNDS: u64 = 1500;
 /// Damage at random would seldom hit these among thousands.
 const SYMBOLS: [&str; 8] =
     ["malloc", "free", "realloc", "malloc_trim", "_Znwm", "_PyRuntime", "Py_Version", "_PyEval_EvalFrameDefault"];
-const SECTIONS: [&str; 7] = [".dynsym", ".dynstr", ".rela.plt", ".plt", ".text", ".eh_frame_hdr", ".eh_frame"];
+const SECTIONS: [&str; 9] =
+    [".dynsym", ".dynstr", ".rela.plt", ".plt", ".text", ".eh_frame_hdr", ".eh_frame", ".debug_info", ".debug_line"];
 
 /// The headers and the tables that are parsed, as offset and length.
 fn parsed_parts(bytes: &[u8]) -> Vec<(u64, u64)> {
@@ -42,7 +43,7 @@ fn parsed_parts(bytes: &[u8]) -> Vec<(u64, u64)> {
 }
 
 /// Stacks whose words are the file's own addresses, the stack's, or anything.
-fn unwind_noise(binary: &Arc<Binary>, random: &mut fastrand::Rng) {
+fn unwind_noise(binary: &Arc<Binary>, random: &mut Dice) {
     const STACK: u64 = 0x7000_0000;
     let (mut stacker, mut code_map, perf_map) = (Stacker::new().unwrap(), CodeMap::default(), PerfMapFile::of(0));
     let end = binary.image.eh_frame.clone().map_or(0, |frames| frames.start).clamp(1, 1 << 20);
@@ -65,8 +66,7 @@ fn survives_damage(path: &Path, rounds: u64) {
     let (bytes, file) = (std::fs::read(path).unwrap(), tempfile::tempfile().unwrap());
     let (parts, mut damaged, mut understood) = (parsed_parts(&bytes), Vec::new(), 0);
     damaged.push(0..bytes.len());
-    for_each_seed(rounds, |round| {
-        let mut random = fastrand::Rng::with_seed(round);
+    for_each_case(rounds, |random| {
         damaged.drain(..).for_each(|part| file.write_all_at(&bytes[part.clone()], part.start as u64).unwrap());
         for _ in 0..random.usize(1..12) {
             let (start, length) = parts[random.usize(..parts.len())];
@@ -78,14 +78,14 @@ fn survives_damage(path: &Path, rounds: u64) {
         }
         let Some(binary) = Binary::read(file.try_clone().unwrap(), "damaged.so".into()) else { return };
         let binary = Arc::new(binary);
-        if round % 10 == 0 {
-            unwind_noise(&binary, &mut random);
+        if random.u8(..10) == 0 {
+            unwind_noise(&binary, random);
         }
         let (probes, mut frames) = (binary.allocators.iter().flat_map(|it| &it.probes), FrameEntries::default());
         for probe in probes {
-            assert!(probe.file_offset < bytes.len() as u64, "round {round}: {probe:x?} is outside the file");
+            assert!(probe.file_offset < bytes.len() as u64, "{probe:x?} is outside the file");
             let function = frames.function(&binary.image, probe.address);
-            assert!(function.is_none_or(|function| function.contains(&probe.address)), "round {round}");
+            assert!(function.is_none_or(|function| function.contains(&probe.address)));
             understood += 1;
         }
         for layout in binary.interpreter.iter().flat_map(|it| &it.layout) {
@@ -100,22 +100,22 @@ fn survives_damage(path: &Path, rounds: u64) {
 }
 
 #[test]
-fn a_library_with_operators_that_jump_about() {
-    survives_damage(&compile("bump.cpp", &["-O2", "-fno-builtin", "-shared", "-fPIC"]), ROUNDS);
+fn a_fuzzed_library_with_operators_that_jump_about() {
+    survives_damage(&compile("bump.cpp", &["-O2", "-g", "-fno-builtin", "-shared", "-fPIC"]), ROUNDS);
 }
 
 #[test]
-fn mimalloc() {
+fn fuzzed_mimalloc() {
     survives_damage(&library("libmimalloc.so.2"), ROUNDS);
 }
 
 #[test]
-fn glibc() {
+fn fuzzed_glibc() {
     survives_damage(&library("libc.so.6"), ROUNDS / 3);
 }
 
 #[test]
-fn python() {
+fn fuzzed_python() {
     let script =
         "import sys; print(next((l.split()[-1] for l in open('/proc/self/maps') if 'libpython' in l), sys.executable))";
     let path = std::process::Command::new("python3").args(["-c", script]).output().unwrap().stdout;

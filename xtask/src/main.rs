@@ -6,6 +6,7 @@ mod demo;
 mod dist;
 mod ebpf;
 mod environments;
+mod fuzz;
 mod installs;
 mod kernels;
 mod lint;
@@ -46,6 +47,14 @@ enum Task {
         /// Only tests whose names contain this
         filter: Option<String>,
     },
+    /// Run the tests of the parsers under libFuzzer
+    Fuzz {
+        /// Only tests whose names contain this
+        filter: Option<String>,
+        /// For each test
+        #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+        seconds: u32,
+    },
     /// Measure what tracing costs, beside bpftrace, heaptrack and memray and how often verdicts are right (hours; most of it the verdicts)
     Bench {
         /// Only these: pair, others, workers, attach, scale, ledger, train, light, exact, left-on, peers, verdicts, small-verdicts
@@ -74,6 +83,7 @@ fn main() -> ExitCode {
         Task::Test { filter } => test::everything(filter.as_deref()),
         Task::Kernels { only, filters } => kernels::run(only.as_deref(), &filters),
         Task::Ml { filter } => test::ml(filter.as_deref()),
+        Task::Fuzz { filter, seconds } => fuzz::run(filter.as_deref(), seconds),
         Task::Bench { sections } => bench::run(&sections),
         Task::Dist => dist::run().map(drop),
         Task::Installs { ways } => installs::run(&ways),

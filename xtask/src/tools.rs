@@ -64,6 +64,10 @@ pub const FOR_INSTALLS: [Tool; 5] = [
     VENV,
 ];
 
+pub const FIND_LIBFUZZER: &str =
+    "ls /usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer_no_main-x86_64.a | tail -1 | grep .";
+pub const LIBFUZZER: Tool = Tool { package: "libclang-rt-dev", check: FIND_LIBFUZZER };
+
 pub const TYPESCRIPT: Tool = Tool { package: "node-typescript", check: "tsc --version" };
 
 pub const VENV: Tool = Tool { package: "python3-venv", check: "python3 -c 'import ensurepip'" };

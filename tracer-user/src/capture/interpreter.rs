@@ -143,10 +143,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn published_offsets_are_taken_only_if_they_lie_in_what_is_read() {
+    fn fuzzed_offsets_are_taken_only_if_they_lie_in_what_is_read() {
         let mut taken = 0;
-        alloctop_tests::for_each_seed(5000, |seed| {
-            let (mut random, mut words) = (fastrand::Rng::with_seed(seed), [8; 73]);
+        alloctop_tests::for_each_case(5000, |random| {
+            let mut words = [8; 73];
             for (place, offset) in [(264, 70), (304, 136), (528, 32), (544, 32), (552, 16)] {
                 words[place / 8] = offset;
             }

@@ -176,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn any_text_names_the_same_however_it_is_cut_into_writes() {
+    fn fuzzed_text_names_the_same_however_it_is_cut_into_writes() {
         let pieces: [&[u8]; 12] = [
             b"10 8 f\n",
             b"14",
@@ -191,8 +191,7 @@ mod tests {
             b"g",
             b"8",
         ];
-        alloctop_tests::for_each_seed(500, |seed| {
-            let mut random = fastrand::Rng::with_seed(seed);
+        alloctop_tests::for_each_case(500, |random| {
             let text: Vec<u8> =
                 (0..random.usize(..60)).flat_map(|_| pieces[random.usize(..pieces.len())]).copied().collect();
             let (mut maps, whole, growing) = (PerfMaps::default(), opened(&text), opened(b""));

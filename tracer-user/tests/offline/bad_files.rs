@@ -11,9 +11,8 @@ use alloctop::snapshot::Snapshot;
 use alloctop::snapshot::stretch::Stretch;
 use alloctop::snapshot::{Folding, Metric};
 use alloctop::views::{ReportOptions, json, text};
-use alloctop_tests::{for_each_seed, fuzz_cases};
+use alloctop_tests::{Dice, for_each_case, fuzz_cases};
 use clap::ValueEnum;
-use fastrand::Rng;
 
 use crate::support::{Desk, SECOND, job, read, read_stretch};
 
@@ -192,7 +191,7 @@ fn a_small_file_cannot_ask_for_much() {
     }
 }
 
-fn mutate(sections: &mut Vec<(u8, Vec<u8>)>, random: &mut Rng) {
+fn mutate(sections: &mut Vec<(u8, Vec<u8>)>, random: &mut Dice) {
     let (one, other) = (random.usize(..sections.len()), random.usize(..sections.len()));
     let content = &mut sections[one].1;
     let at = random.usize(..=content.len());
@@ -200,7 +199,7 @@ fn mutate(sections: &mut Vec<(u8, Vec<u8>)>, random: &mut Rng) {
     match random.u8(..12) {
         0..4 => drop(content.splice(at..next, [random.u8(..6)])),
         4 => drop(content.splice(at..next, [random.u8(..)])),
-        5..8 => drop(content.splice(at..next, number(u64::MAX >> random.choice([0, 1, 2, 32, 33]).unwrap()))),
+        5..8 => drop(content.splice(at..next, number(u64::MAX >> random.pick(&[0, 1, 2, 32, 33])))),
         8 => drop(content.drain(at..random.usize(at..=content.len()))),
         9 => content.extend_from_within(at..),
         10 => sections.swap(one, other),
@@ -209,17 +208,17 @@ fn mutate(sections: &mut Vec<(u8, Vec<u8>)>, random: &mut Rng) {
 }
 
 /// Runs every view and export on the file, if it opens.
-fn use_fully(file: &[u8], random: &mut Rng) -> bool {
+fn use_fully(file: &[u8], random: &mut Dice) -> bool {
     let mut time = || random.bool().then(|| random.u64(..5 * SECOND));
     let stretch = Stretch { from_ns: time(), to_ns: time() };
-    let metric = *random.choice(Metric::value_variants()).unwrap();
+    let metric = random.pick(Metric::value_variants());
     let mut timeline = perf::Timeline::new(metric);
     let loaded = load::read(file, "fuzz", stretch, &mut |snapshot, update, start_ns| {
         timeline.follow(snapshot, update);
         csv::write_rows(snapshot, update, start_ns, &[], &mut sink())
     });
     let Ok(load::Loaded { snapshot, .. }) = loaded else { return false };
-    let folding = *random.choice(Folding::value_variants()).unwrap();
+    let folding = random.pick(Folding::value_variants());
     for write in [text::write, json::write] {
         write(&snapshot, &ReportOptions { folding, ..ReportOptions::default() }, &mut sink()).unwrap();
     }
@@ -231,7 +230,7 @@ fn use_fully(file: &[u8], random: &mut Rng) -> bool {
     for write in [folded::write, pprof::write, speedscope::write] {
         write(&profile, &mut sink()).unwrap();
     }
-    perf::write(&profile, timeline, *random.choice(perf::Native::value_variants()).unwrap(), &mut sink()).unwrap();
+    perf::write(&profile, timeline, random.pick(perf::Native::value_variants()), &mut sink()).unwrap();
     true
 }
 
@@ -251,13 +250,13 @@ fn report_together(snapshots: [&Snapshot; 2]) -> std::io::Result<()> {
 
 /// Mutates inside the checksums, where random bytes would never get.
 #[test]
-fn no_mutation_causes_a_panic() {
+fn no_fuzzed_recording_causes_a_panic() {
     const USUAL: u64 = 4000;
     let (good, cases, mut opened) = (sections_of(&finished()), fuzz_cases(USUAL), 0);
-    for_each_seed(USUAL, |seed| {
-        let (mut sections, mut random) = (good.clone(), Rng::with_seed(seed));
-        (0..random.u8(1..5)).for_each(|_| mutate(&mut sections, &mut random));
-        opened += u64::from(use_fully(&joined(&sections), &mut random));
+    for_each_case(USUAL, |random| {
+        let mut sections = good.clone();
+        (0..random.u8(1..5)).for_each(|_| mutate(&mut sections, random));
+        opened += u64::from(use_fully(&joined(&sections), random));
     });
     println!("{opened} of {cases} opened");
     assert!(opened > cases / 20 && opened < cases, "{opened} of {cases} opened");

@@ -168,11 +168,10 @@ mod tests {
     }
 
     #[test]
-    fn in_any_code_a_probe_is_on_the_symbol_or_on_an_instruction_that_straight_code_leads_to() {
+    fn in_fuzzed_code_a_probe_is_on_the_symbol_or_on_an_instruction_that_straight_code_leads_to() {
         let known = [ENDBR64, PUSH_RBP, TEST_RDI, JE_NEXT, SUB_24_RSP, XOR_ESI, RET, &[0x48, 0x89, 0xfe]];
         let mut moved = 0;
-        alloctop_tests::for_each_seed(20_000, |seed| {
-            let mut random = fastrand::Rng::with_seed(seed);
+        alloctop_tests::for_each_case(20_000, |random| {
             let mut code: Vec<u8> =
                 (0..random.usize(..12)).flat_map(|_| known[random.usize(..known.len())]).copied().collect();
             for _ in 0..random.usize(..4) {

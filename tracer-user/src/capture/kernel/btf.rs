@@ -141,13 +141,14 @@ mod tests {
     }
 
     #[test]
-    fn no_damage_causes_a_panic() {
+    fn fuzzed_types_cause_no_panic() {
         let mut indexed = 0;
-        alloctop_tests::for_each_seed(5000, |seed| {
-            let (mut random, mut words) = (fastrand::Rng::with_seed(seed), sound());
+        alloctop_tests::for_each_case(5000, |random| {
+            let mut words = sound();
             for _ in 0..random.usize(1..5) {
                 let values = [random.u32(..8), random.u32(..20) << 24 | random.u32(..4), random.u32(..), u32::MAX];
-                *random.choice(&mut words).unwrap() = values[random.usize(..values.len())];
+                let place = random.usize(..words.len());
+                words[place] = random.pick(&values);
             }
             indexed += u32::from(offsets(&words).is_some());
         });

@@ -162,11 +162,10 @@ mod tests {
     }
 
     #[test]
-    fn no_name_changes_what_the_rest_of_its_line_says() {
+    fn no_fuzzed_name_changes_what_the_rest_of_its_line_says() {
         let pieces =
             [" ", "/", "[heap]", "[anon:", "[vdso]", "libc.so.6", " (deleted)", "\r", "\\012", "é", "0-1 rw-p"];
-        alloctop_tests::for_each_seed(2000, |seed| {
-            let mut random = fastrand::Rng::with_seed(seed);
+        alloctop_tests::for_each_case(2000, |random| {
             let name: String = (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
             let line = format!("1000-3000 r-xs 00000000 fe:01 7    /{name}");
             let mapping = parse(&line, |_| Backing::File).unwrap();

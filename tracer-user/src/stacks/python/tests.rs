@@ -1,8 +1,8 @@
 //! Frames and texts that a target has made up.
 
 use alloctop_ebpf::event::Sample;
+use alloctop_tests::Dice;
 use bytemuck::Zeroable;
-use fastrand::Rng;
 
 use super::*;
 use crate::stacks::unwind::{NativeFrame, Place};
@@ -15,27 +15,23 @@ fn locate(codes: &mut Codes, table: &mut StackTable, python: &[PythonFrame]) -> 
     codes.locate(&CopiedStack { sample: &Sample::zeroed(), python, bytes: &[], interrupted: false }, table).to_vec()
 }
 
-fn noise(random: &mut Rng) -> u64 {
+fn noise(random: &mut Dice) -> u64 {
     [random.u64(..4), random.u64(..64), random.u64(..), u64::MAX >> random.u32(..2)][random.usize(..4)]
 }
 
 #[test]
-fn any_frames_make_a_stack_that_keeps_each_one_that_is_shown() {
-    alloctop_tests::for_each_seed(5000, |seed| {
-        let (mut random, mut codes, mut table) = (Rng::with_seed(seed), Codes::default(), StackTable::default());
+fn fuzzed_frames_make_a_stack_that_keeps_each_one_that_is_shown() {
+    alloctop_tests::for_each_case(5000, |random| {
+        let (mut codes, mut table) = (Codes::default(), StackTable::default());
         for (code, part) in (1..4).flat_map(|code| (0..part::COUNT).map(move |part| (code, part))) {
             let bytes: Vec<u8> = (0..random.usize(..40)).map(|_| random.u8(..)).collect();
             let bytes = if random.u8(..4) == 0 { b"__init__".into() } else { bytes };
             let mut text = text(code, part, [1, 1, 1, random.u32(..8)][random.usize(..4)], random.u32(9..15), &bytes);
-            text.header.first_line = noise(&mut random) as i32;
+            text.header.first_line = noise(random) as i32;
             codes.learn(text);
         }
         let length = random.usize(..6);
-        let frame = |_| PythonFrame {
-            code: random.u64(..5),
-            instruction: noise(&mut random) as i64,
-            anchor: noise(&mut random),
-        };
+        let frame = |_| PythonFrame { code: random.u64(..5), instruction: noise(random) as i64, anchor: noise(random) };
         let python = locate(&mut codes, &mut table, &(0..length).map(frame).collect::<Vec<_>>());
 
         let location = table.cut("native");

@@ -2,8 +2,7 @@
 
 use std::cell::Cell;
 
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
+use alloctop_tests::{Dice, for_each_case};
 
 use super::super::census::Tally;
 use super::super::content;
@@ -194,48 +193,45 @@ fn only_so_many_glibcs_are_searched() {
 }
 
 /// A run of one value, mostly where the reader looks and mostly of a kind that it might believe.
-fn damage() -> impl Strategy<Value = (u64, u64, usize)> {
-    let place = prop_oneof![
+fn damage(space: &mut Space, random: &mut Dice) {
+    let page = random.u64(DATA / PAGE..END / PAGE) * PAGE;
+    let places = [
         DATA..END,
         HEAP.start..HEAP.start + 30 * CHUNK,
-        prop_oneof![DATA..DATA + 40, ARENA..TOP_FIELD + 16, TOP_FIELD + 258 * 8..TOP_FIELD + 263 * 8],
-        (DATA / PAGE..END / PAGE, 0..64u64).prop_map(|(page, offset)| page * PAGE + offset),
-        Just(TOP + 8),
-        prop_oneof![THREAD_HEAP..THREAD_TOP_FIELD + 8, THREAD_TOP_FIELD + 258 * 8..THREAD_HEAP + 2280],
+        random.pick(&[DATA..DATA + 40, ARENA..TOP_FIELD + 16, TOP_FIELD + 258 * 8..TOP_FIELD + 263 * 8]),
+        page..page + 64,
+        TOP + 8..TOP + 9,
+        random.pick(&[THREAD_HEAP..THREAD_TOP_FIELD + 8, THREAD_TOP_FIELD + 258 * 8..THREAD_HEAP + 2280]),
     ];
-    let value = prop_oneof![
-        any::<u64>(),
-        0..200u64,
-        (DATA..END).prop_map(|address| address & !15),
-        (0..64u32, 0..8u64).prop_map(|(shift, flags)| 1 << shift | flags),
-        (0..5000u64).prop_map(|below| u64::MAX - below),
-    ];
-    (place, value, prop_oneof![9 => Just(1usize), 1 => 1..3000usize])
+    let place = random.pick(&places);
+    let value = match random.u8(..5) {
+        0 => random.u64(..),
+        1 => random.u64(..200),
+        2 => random.u64(DATA..END) & !15,
+        3 => 1 << random.u32(..64) | random.u64(..8),
+        _ => u64::MAX - random.u64(..5000),
+    };
+    let length = if random.u8(..10) == 0 { random.usize(1..3000) } else { 1 };
+    space.words[(random.u64(place) - DATA) as usize / 8..].iter_mut().take(length).for_each(|word| *word = value);
 }
 
-proptest! {
-    #![proptest_config(Config { cases: alloctop_tests::fuzz_cases(4000) as u32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
-    #[test]
-    fn damage_never_yields_chunks_that_overlap_or_endless_reads(
-        damages in prop::collection::vec(damage(), 1..8),
-        absent_page in DATA / PAGE..END / PAGE,
-        noncontiguous: bool,
-    ) {
-        let mut space = Space { absent_page: absent_page * PAGE, ..Space::sound().with_thread_arena() };
+#[test]
+fn a_fuzzed_heap_never_yields_chunks_that_overlap_or_endless_reads() {
+    for_each_case(4000, |random| {
+        let absent_page = random.u64(DATA / PAGE..END / PAGE) * PAGE;
+        let mut space = Space { absent_page, ..Space::sound().with_thread_arena() };
         // One of Python's pools, of 32-byte blocks.
         space.put(MAPPED.end, &[3, 0, 0, 0, 1 << 32, (PAGE - 32) << 32 | (48 + 3 * 32)]);
-        space.put(ARENA, &[u64::from(noncontiguous) << 33]);
-        for (address, value, length) in damages {
-            space.words[(address - DATA) as usize / 8..].iter_mut().take(length).for_each(|word| *word = value);
-        }
+        let is_noncontiguous = random.bool();
+        space.put(ARENA, &[u64::from(is_noncontiguous) << 33]);
+        (0..random.usize(1..8)).for_each(|_| damage(&mut space, random));
         let (_, mut chunks) = space.survey();
-        prop_assert!(space.bytes_read.get() <= ((1 << 16) + 1024) * PAGE);
-        prop_assert!(chunks.len() as u64 <= (END - DATA) / 8);
+        assert!(space.bytes_read.get() <= ((1 << 16) + 1024) * PAGE);
+        assert!(chunks.len() as u64 <= (END - DATA) / 8);
         chunks.retain(|chunk| chunk.state != State::Fast);
         chunks.sort_unstable_by_key(|chunk| chunk.address);
-        prop_assert!(chunks.is_sorted_by(|low, high| low.address + low.size <= high.address));
-        prop_assert!(chunks.iter().all(|chunk| chunk.size > 0 && chunk.address + chunk.size <= ADDRESS_LIMIT));
-        prop_assert!(space.census().iter().flatten().all(|bytes| *bytes <= 2 * (END - DATA) + 1));
-    }
+        assert!(chunks.is_sorted_by(|low, high| low.address + low.size <= high.address));
+        assert!(chunks.iter().all(|chunk| chunk.size > 0 && chunk.address + chunk.size <= ADDRESS_LIMIT));
+        assert!(space.census().iter().flatten().all(|bytes| *bytes <= 2 * (END - DATA) + 1));
+    });
 }

@@ -1,15 +1,23 @@
 //! How much CPU time alloctop has used.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use nix::time::ClockId;
+
+static HELPERS_NS: AtomicU64 = AtomicU64::new(0);
 
 pub fn of_thread() -> Duration {
     read(ClockId::CLOCK_THREAD_CPUTIME_ID)
 }
 
+/// With that of its helpers.
 pub fn of_process() -> Duration {
-    read(ClockId::CLOCK_PROCESS_CPUTIME_ID)
+    read(ClockId::CLOCK_PROCESS_CPUTIME_ID) + Duration::from_nanos(HELPERS_NS.load(Relaxed))
+}
+
+pub fn add_a_helpers(time: Duration) {
+    HELPERS_NS.fetch_add(time.as_nanos() as u64, Relaxed);
 }
 
 /// The result of some work, and what it took of this thread.

@@ -17,6 +17,7 @@ pub mod listen;
 pub mod merge;
 pub mod offline;
 pub mod output;
+mod own_processes;
 pub mod recording;
 pub mod session;
 pub mod snapshot;

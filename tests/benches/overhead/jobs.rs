@@ -24,13 +24,15 @@ impl Loops {
 }
 
 pub fn with_children(pid: u32) -> Vec<u32> {
-    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: String = threads.filter_map(|it| std::fs::read_to_string(it.path().join("children")).ok()).collect();
     [pid].into_iter().chain(children.split_whitespace().map(|child| child.parse().unwrap())).collect()
 }
 
+/// With its children's, since alloctop has a helper.
 pub fn cpu_seconds(pid: u32) -> f64 {
-    let clock = nix::time::ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32)).unwrap();
-    Duration::from(clock.now().unwrap()).as_secs_f64()
+    let clock = |pid| nix::time::ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32)).unwrap();
+    with_children(pid).into_iter().map(|pid| Duration::from(clock(pid).now().unwrap()).as_secs_f64()).sum()
 }
 
 pub fn user_seconds(pid: u32) -> f64 {
@@ -38,7 +40,12 @@ pub fn user_seconds(pid: u32) -> f64 {
     stat.rsplit(") ").next().unwrap().split(' ').nth(11).unwrap().parse::<f64>().unwrap() / 100.0
 }
 
+/// Likewise, so pages that both have count twice.
 pub fn peak_rss_mb(pid: u32) -> f64 {
+    with_children(pid).into_iter().map(own_peak_rss_mb).sum()
+}
+
+fn own_peak_rss_mb(pid: u32) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     kib.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6

@@ -395,7 +395,8 @@ pub fn alloctop_inside(tenant: &Tenant, namespaces: &[&str]) -> Command {
 
 /// nsenter passes no signal on.
 pub fn stop_inside(mut tracer: Watched) -> Report {
-    kill(Pid::from_raw(youngest(tracer.job.pid()) as i32), Signal::SIGINT).unwrap();
+    let child = fs::read_to_string(format!("/proc/{0}/task/{0}/children", tracer.job.pid())).unwrap();
+    kill(Pid::from_raw(child.trim().parse().unwrap()), Signal::SIGINT).unwrap();
     assert!(tracer.job.wait().success(), "{}", tracer.job.stderr());
     Report::read(&tracer.directory.path().join("report.json"))
 }

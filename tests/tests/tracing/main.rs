@@ -6,6 +6,7 @@ mod containers;
 mod counting;
 mod debug_files;
 mod doctor;
+mod entangled;
 mod following;
 mod full_maps;
 mod glibcs;

@@ -96,7 +96,7 @@ pub fn with_descendants(pid: u32) -> HashSet<u32> {
     generations(vec![pid]).flatten().collect()
 }
 
-/// Those of `pids` that can be traced, parents before their children. alloctop's own children are its trials.
+/// Those of `pids` that can be traced, parents before their children. alloctop's own children are never among them.
 pub fn by_generation(pids: &[u32]) -> Vec<Vec<u32>> {
     const DEEPEST: usize = 32;
     let with_parent = |&pid: &u32| Some((pid, check(pid).ok().and(stat(pid))?.ppid as u32));

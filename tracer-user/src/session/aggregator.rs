@@ -189,13 +189,14 @@ impl Aggregator {
             let text = "stacks came faster than they could be read, so some allocations are counted without one";
             books.notice(self.time_ns, text.into());
         }
-        let Books { ledger, stacker, watcher, update, .. } = books;
+        books.stacker.publish(&mut books.update, last);
+        books.stacker.notices().into_iter().for_each(|text| books.notice(self.time_ns, text));
+        let Books { ledger, watcher, update, .. } = books;
         for process in self.living.values_mut() {
             if watcher.describe(process.id, &mut process.info) {
                 update.processes.push((process.id, process.info.clone()));
             }
         }
-        stacker.publish(update, last);
         ledger.publish(self.time_ns, update);
         watcher.publish(update);
         let living: u64 = self.living.values().map(|it| ledger.figures(it.id, self.time_ns).lost_events).sum();

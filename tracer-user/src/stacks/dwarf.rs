@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::Read;
 use std::ops::Deref;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use addr2line::{Context, Location};
@@ -11,8 +10,6 @@ use gimli::{EndianReader, LittleEndian, SectionId};
 use memmap2::Mmap;
 use object::read::elf::ElfFile64;
 use object::{CompressionFormat, Object, ObjectSection};
-
-use crate::access::name_of;
 
 /// Of one compressed section. A few megabytes could otherwise ask for all of the machine's memory.
 const MOST_UNPACKED_BYTES: u64 = 1 << 30;
@@ -69,10 +66,6 @@ impl Elf {
 
     pub fn parse(&self) -> Option<ElfFile64<'_, object::LittleEndian>> {
         ElfFile64::parse(&**self.bytes).ok()
-    }
-
-    pub fn open_path(&self) -> PathBuf {
-        name_of(&self.file)
     }
 
     pub fn has_dwarf(&self) -> bool {

@@ -1,9 +1,12 @@
 //! Turns a copied stack into a stack id: unwinds it, merges the Python frames in, and has the addresses named.
 
 mod code_map;
+mod confined;
 mod debug_files;
 mod dwarf;
+mod lookup;
 mod module;
+mod namer;
 mod perf_map;
 mod python;
 mod rules;
@@ -140,6 +143,11 @@ impl Stacker {
 
     pub fn is_merging(&self) -> bool {
         self.table.is_full()
+    }
+
+    /// What has gone wrong with naming since the last call.
+    pub fn notices(&self) -> Vec<String> {
+        self.symbols.notices()
     }
 
     /// Adds what is new since the last call. With `wait`, every name that has been asked for is among it.

@@ -9,14 +9,14 @@ use std::path::Path;
 use alloctop_ebpf::state::counter;
 use anyhow::{Context, Result, ensure};
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, fork};
+use nix::unistd::ForkResult;
 use procfs::process::{MMapPath, Process};
 
 use super::probes::Handler;
 use super::{Kernel, Links, Scope};
 use crate::arch::{RETURN_PROBE_SYSTEM_CALL, empty_function};
 use crate::capture::target::has_seccomp_filter;
-use crate::cpu_time;
+use crate::{cpu_time, own_processes};
 
 fn call_probed() {
     black_box(empty_function as extern "C" fn())();
@@ -83,7 +83,7 @@ pub fn probe_cost_ns(kernel: &mut Kernel) -> Option<f64> {
 pub fn return_probes_pass_seccomp(kernel: &mut Kernel) -> bool {
     let Ok((wait, mut release)) = std::io::pipe() else { return false };
     // SAFETY: the child makes only system calls that are safe after a fork, and never returns.
-    let child = match unsafe { fork() } {
+    let child = match unsafe { own_processes::fork_deaf() } {
         Ok(ForkResult::Child) => call_under_filter(wait.as_raw_fd(), release.as_raw_fd()),
         Ok(ForkResult::Parent { child }) => child,
         Err(_) => return false,

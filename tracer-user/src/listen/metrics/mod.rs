@@ -7,13 +7,14 @@ mod tests;
 mod text;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use self::seats::Seats;
 use self::text::{Text, labels};
 use crate::diagnosis::{Finding, Severity, diagnose};
 use crate::snapshot::totals::Outlook;
 use crate::snapshot::{Process, Snapshot, Update};
-use crate::views;
+use crate::{own_processes, views};
 
 const SECOND_NS: f64 = 1e9;
 
@@ -23,6 +24,8 @@ pub struct Metrics {
     lost_events: u64,
     /// Ours, and that of the tracer if sudo runs it.
     own_pids: Vec<u32>,
+    /// The most CPU time that was shown, since a helper that dies takes its own with it.
+    own_ticks: AtomicU64,
 }
 
 /// The figures that are slow to work out.
@@ -76,7 +79,8 @@ impl Assessment {
 
 impl Metrics {
     pub fn new(tracer: Option<u32>) -> Self {
-        Self { seats: Seats::new(), lost_events: 0, own_pids: tracer.into_iter().chain([std::process::id()]).collect() }
+        let own_pids = tracer.into_iter().chain([std::process::id()]).collect();
+        Self { seats: Seats::new(), lost_events: 0, own_pids, own_ticks: AtomicU64::new(0) }
     }
 
     /// `snapshot` has taken `update` in.
@@ -119,9 +123,10 @@ impl Metrics {
 
     /// Left out if `/proc` hides the tracer, which does most of the work.
     fn write_own_cost(&self, out: &mut Text) {
-        let stat = |&pid: &u32| procfs::process::Process::new(pid as i32).and_then(|process| process.stat());
-        let Ok(stats) = self.own_pids.iter().map(stat).collect::<Result<Vec<_>, _>>() else { return };
+        let stats: Option<Vec<_>> = self.own_pids.iter().copied().map(own_processes::with_helper).collect();
+        let Some(stats) = stats.map(|stats| stats.concat()) else { return };
         let ticks: u64 = stats.iter().map(|stat| stat.utime + stat.stime).sum();
+        let ticks = ticks.max(self.own_ticks.fetch_max(ticks, Relaxed));
         let seconds = ticks as f64 / procfs::ticks_per_second() as f64;
         out.single("process_cpu_seconds_total", "alloctop's own CPU time, user and system.", Some(seconds));
         let bytes = stats.iter().map(|stat| stat.rss).sum::<u64>() * procfs::page_size();

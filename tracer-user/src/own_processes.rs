@@ -1,0 +1,52 @@
+//! The processes that alloctop consists of.
+
+use std::ffi::CStr;
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::unistd::ForkResult;
+use procfs::process::{Process, Stat};
+
+/// The name of the child that reads the targets' symbols and debug information.
+pub const HELPER: &CStr = c"alloctop-names";
+
+/// One of ours and its helper. `None` if `/proc` hides it.
+pub fn with_helper(pid: u32) -> Option<Vec<Stat>> {
+    let process = Process::new(pid as i32).ok()?;
+    let children = process.tasks().ok()?.flatten().flat_map(|thread| thread.children().unwrap_or_default());
+    let stats = children.filter_map(|child| Process::new(child as i32).ok()?.stat().ok());
+    Some(stats.filter(|stat| stat.comm.as_bytes() == HELPER.to_bytes()).chain([process.stat().ok()?]).collect())
+}
+
+/// Forks a child that has every signal blocked from its birth. Ctrl-C reaches the whole process group, and a child that
+/// ran our handler would report it a second time.
+///
+/// # Safety
+/// As for [`nix::unistd::fork`].
+pub unsafe fn fork_deaf() -> nix::Result<ForkResult> {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    // SAFETY: the caller answers for what the child does.
+    let forked = unsafe { nix::unistd::fork() };
+    if !matches!(forked, Ok(ForkResult::Child)) {
+        let _ = before.thread_set_mask();
+    }
+    forked
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::sys::signal::Signal;
+    use nix::sys::wait::{WaitStatus, waitpid};
+
+    use super::*;
+
+    #[test]
+    fn only_the_child_is_deaf() {
+        let is_deaf = || SigSet::thread_get_mask().is_ok_and(|mask| mask.contains(Signal::SIGINT));
+        // SAFETY: the child makes two system calls.
+        let ForkResult::Parent { child } = unsafe { fork_deaf() }.unwrap() else {
+            // SAFETY: this call takes no pointer.
+            unsafe { libc::_exit(is_deaf().into()) }
+        };
+        assert_eq!((waitpid(child, None), is_deaf()), (Ok(WaitStatus::Exited(child, 1)), false));
+    }
+}

@@ -16,7 +16,8 @@ pub fn listed(snapshot: &Snapshot) -> Vec<Branch> {
     ranked.sort_by_cached_key(|(_, process)| {
         let size = Column::Peak.measure(&process.figures).max(Column::Rss.measure(&process.figures));
         let was_killed = process.info.exit.is_some_and(|exit| exit.oom_killed);
-        Reverse((was_killed, is_machine.then(|| rate(snapshot, process)), size))
+        // A machine's past processes soon outnumber its present ones, and hold nothing.
+        Reverse((was_killed, is_machine.then(|| (process.info.exit.is_none(), rate(snapshot, process))), size))
     });
     ranked.truncate(MOST_PROCESSES);
     if is_machine {
@@ -40,4 +41,28 @@ pub fn growth_column(snapshot: &Snapshot, rows: &[&Process]) -> Vec<String> {
     cells
         .map(|cell| if snapshot.trace.reach == Reach::Everyone { format!("{cell:>14}  ") } else { String::new() })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::snapshot::script::Script;
+    use crate::snapshot::{Exit, ProcessFigures};
+
+    #[test]
+    fn a_machine_lists_its_victims_then_the_living_then_the_rest() {
+        let mut script = Script::new();
+        for (pid, oom_killed) in [(1, Some(true)), (2, None), (3, None), (4, Some(false))] {
+            let (process, mut figures) = (script.process(pid, None, "job"), ProcessFigures::default());
+            figures.memory.rss = Some(u64::from(pid) << 20);
+            script.figures(process, figures);
+            if let Some(oom_killed) = oom_killed {
+                script.exit(process, Exit { time_ns: 1, status: None, oom_killed });
+            }
+        }
+        script.tick(2);
+        script.snapshot.trace.reach = Reach::Everyone;
+        let pids = listed(&script.snapshot).into_iter().map(|row| script.snapshot.processes[row.process].info.pid);
+        assert_eq!(pids.collect::<Vec<_>>(), [1, 3, 2, 4]);
+    }
 }

@@ -195,7 +195,16 @@ fn could_hide(subject: &Subject, rise: &Rise) -> bool {
 
 /// The rise in the live blocks of some sites.
 pub fn new_blocks(case: &Case, sites: &[(SiteId, f64)], during_ns: &Range<u64>) -> f64 {
+    rise_of(case, sites, during_ns, |levels| levels.live_blocks)
+}
+
+/// The rise in their live bytes, whether those are resident or not.
+pub fn new_bytes(case: &Case, sites: &[(SiteId, f64)], during_ns: &Range<u64>) -> f64 {
+    rise_of(case, sites, during_ns, |levels| levels.live_bytes)
+}
+
+fn rise_of(case: &Case, sites: &[(SiteId, f64)], during_ns: &Range<u64>, figure: fn(Levels) -> f32) -> f64 {
     let own = sites.iter().filter(|(id, _)| case.snapshot.sites[*id].0.counts_as_allocation());
-    let blocks = |id, time_ns| f64::from(case.snapshot.checkpoints.at(id, time_ns).live_blocks);
-    own.map(|&(id, _)| blocks(id, during_ns.end) - blocks(id, during_ns.start)).sum()
+    let at = |id, time_ns| f64::from(figure(case.snapshot.checkpoints.at(id, time_ns)));
+    own.map(|&(id, _)| at(id, during_ns.end) - at(id, during_ns.start)).sum()
 }

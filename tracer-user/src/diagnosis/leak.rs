@@ -248,9 +248,11 @@ fn describe_line(case: &Case, growth: &Growth, grower: &Grower, keeper: Option<A
     }
     match grower.source {
         Source::Allocations if blocks >= 1.0 => {
-            let gained: f64 = grower.sites.iter().map(|(_, gain)| gain).sum();
-            let (count, each) = (number(blocks, "block"), size(gained / blocks));
-            format!("This line added ~{}{share}: ~{count}, of ~{each} on average.", size(bytes))
+            let asked = growth::new_bytes(case, &grower.sites, &growth.rise.during_ns);
+            let resident: f64 = grower.sites.iter().map(|(_, gain)| gain).sum();
+            let untouched = if resident < asked / 2.0 { ", mostly untouched" } else { "" };
+            let (count, each) = (number(blocks, "block"), size(asked / blocks));
+            format!("This line added ~{}{share}: ~{count}, of ~{each} on average{untouched}.", size(bytes))
         }
         Source::Allocations => format!("What this line allocated grew by ~{}{share}.", size(bytes)),
         Source::PythonArenas => format!("This line made Python map ~{} for small objects{share}.", size(bytes)),

@@ -58,6 +58,26 @@ fn the_same_line_in_many_workers_is_one_finding_with_their_summed_rate() {
 }
 
 #[test]
+fn a_blocks_size_is_what_was_asked_for_however_much_of_it_is_resident() {
+    for (resident_mib, told) in [(8, "of ~10.0 MiB on average."), (2, "of ~10.0 MiB on average, mostly untouched.")] {
+        let mut script = Script::new();
+        let process = script.process(1, None, "job");
+        let block = script.site(process, SiteKind::Malloc, SiteRole::Program, &LINE);
+        let mapping = script.site(process, SiteKind::Mmap, SiteRole::Allocator, &LINE);
+        for second in 0..60 {
+            let (live_bytes, resident_bytes) = (second * 10 * MIB, second * resident_mib * MIB);
+            let figures = SiteFigures { live_blocks: second, live_bytes, ..SiteFigures::default() };
+            script.figures(process, holding(second, 100 * MIB + resident_bytes));
+            script.site_figures(block, figures);
+            script.site_figures(mapping, SiteFigures { resident_bytes, ..figures });
+            script.tick(second * SECOND_NS);
+        }
+        let evidence = diagnose(&script.snapshot).findings[0].evidence.concat();
+        assert!(evidence.contains(told), "{evidence}");
+    }
+}
+
+#[test]
 fn a_leak_that_begins_on_the_third_day_is_found() {
     const DAY: u64 = 86_400;
     let script = job(1, &LINE, (0..3 * DAY).step_by(60), |second| second.saturating_sub(5 * DAY / 2) / 60);

@@ -65,7 +65,8 @@ impl Attached {
         match self {
             Self::Ours(tracer) => Some(tracer.stop()),
             Self::Other(mut job) => {
-                job.signal(Signal::SIGINT);
+                // A shell's background job ignores SIGINT, and so would the floor.
+                job.signal(Signal::SIGTERM);
                 job.wait();
                 None
             }

@@ -50,15 +50,19 @@ impl Layers {
 
     /// Shares the lowest `count` blocks among the survivors' sites.
     pub fn share(&self, count: u64, survivors: &[Survivors]) -> HashMap<SiteId, f64> {
-        let (mut shares, mut bottom) = (HashMap::default(), 0);
+        let (mut won, mut claims, mut bottom) = (Vec::new(), Vec::new(), 0);
         for layer in &self.0 {
             let blocks = layer.top.min(count) - std::mem::replace(&mut bottom, layer.top.min(count));
-            let claim = |it: &Survivors| it.count as f64 / (0.5 + layer.distance(it.era)).powi(FADING);
-            let all: f64 = survivors.iter().map(claim).sum();
-            for it in survivors.iter().filter(|_| blocks > 0 && all > 0.0) {
-                *shares.entry(it.site).or_default() += blocks as f64 * claim(it) / all;
+            claims.clear();
+            claims.extend(survivors.iter().map(|it| it.count as f64 / (0.5 + layer.distance(it.era)).powi(FADING)));
+            let all: f64 = claims.iter().sum();
+            if blocks > 0 && all > 0.0 {
+                won.resize(survivors.len(), 0.0);
+                won.iter_mut().zip(&claims).for_each(|(won, claim)| *won += blocks as f64 * claim / all);
             }
         }
+        let mut shares = HashMap::default();
+        survivors.iter().zip(won).for_each(|(it, won)| *shares.entry(it.site).or_default() += won);
         shares
     }
 }

@@ -3,11 +3,12 @@
 use std::mem::replace;
 use std::time::Duration;
 
-use alloctop_ebpf::state::Process;
+use alloctop_ebpf::state::{CROSSING_SCALE, Process};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 
 use super::allowance::Reading;
+use super::price::Crossing;
 
 pub struct Meter {
     clock: Option<ClockId>,
@@ -16,6 +17,7 @@ pub struct Meter {
     stack_ns: u64,
     probes_ns: f64,
     idle_stack_ns: u64,
+    crossing: Crossing,
     /// As of the last reading.
     pub counted_call_ns: f64,
     pub read_ns: u64,
@@ -31,6 +33,7 @@ impl Meter {
             stack_ns: 0,
             probes_ns: 0.0,
             idle_stack_ns: 0,
+            crossing: Crossing::default(),
             counted_call_ns: 0.0,
             read_ns,
         }
@@ -39,6 +42,14 @@ impl Meter {
     /// `None` once the process is gone.
     pub fn cpu_ns(&self) -> Option<u64> {
         Some(Duration::from(self.clock?.now().ok()?).as_nanos() as u64)
+    }
+
+    /// Call it before [`read`](Self::read), with the same counters.
+    pub fn crossing(&mut self, counts: &Process, others_probed: usize) -> Crossing {
+        if counts.probe_hits > self.hits {
+            self.crossing = Crossing { ns: (counts.crossing / CROSSING_SCALE) as f64, others_probed };
+        }
+        self.crossing
     }
 
     /// The prices are of a hit in a window, and of a call that is only counted.

@@ -6,7 +6,6 @@ mod price;
 mod rations;
 mod saturation;
 
-use alloctop_ebpf::state::CROSSING_SCALE;
 use allowance::{Allowance, Income, Reading, Verdict};
 use meter::Meter;
 use price::Price;
@@ -238,8 +237,8 @@ impl Follower {
         let others = self.pacing.probed.saturating_sub(usize::from(!process.probing.is_resting()));
         let others = if self.shared.is_gapless() { 0 } else { others };
         let (pace, counts) = (&mut process.pace, self.kernel.process(process.key).filter(|it| it.serial == serial)?);
-        let crossing_ns = (counts.crossing / CROSSING_SCALE) as f64;
-        let prices = self.pacing.price.map_or((0.0, 0.0), |it| it.of(crossing_ns, others, process.python.is_some()));
+        let crossing = pace.meter.crossing(&counts, others);
+        let prices = self.pacing.price.map_or((0.0, 0.0), |it| it.of(crossing, others, process.python.is_some()));
         let reading = pace.meter.read(now_ns(), &counts, prices)?;
         Some(pace.allowance.account(reading, income))
     }

@@ -40,13 +40,13 @@ pub fn user_seconds(pid: u32) -> f64 {
     stat.rsplit(") ").next().unwrap().split(' ').nth(11).unwrap().parse::<f64>().unwrap() / 100.0
 }
 
-/// Likewise, so pages that both have count twice.
+/// With its helper's present RSS. That one's peak is of the rings that it was forked with.
 pub fn peak_rss_mb(pid: u32) -> f64 {
-    with_children(pid).into_iter().map(own_peak_rss_mb).sum()
+    with_children(pid).into_iter().map(|it| status_mb(it, if it == pid { "VmHWM:" } else { "VmRSS:" })).sum()
 }
 
-fn own_peak_rss_mb(pid: u32) -> f64 {
+fn status_mb(pid: u32, name: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let kib = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
     kib.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
 }

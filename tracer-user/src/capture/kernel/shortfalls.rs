@@ -6,7 +6,7 @@ use super::Kernel;
 
 pub const WITHOUT_MULTI: &str = "probes are set with perf events, which take a file descriptor each and up to about \
                                  10 ms for each process, so children have longer gaps and ending is slower";
-pub const WITHOUT_FEXIT: &str = "every system call on this machine takes about 0.2 µs longer while alloctop runs";
+pub const WITHOUT_FEXIT: &str = "every system call on this machine takes 0.1 to 0.2 µs longer while alloctop runs";
 
 /// Fewer are probed before anybody can tell the difference.
 const MANY_PROCESSES: usize = 16;

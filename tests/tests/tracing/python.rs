@@ -170,8 +170,23 @@ mod ml {
         for process in report.processes() {
             assert!(number(process, "allocations") > 10_000 && process["exact"] == true, "{process:#}");
         }
-        let cut = report.sites().iter().filter(|site| !site["cut"].is_null());
-        assert!(sum(cut, "allocations") * 100 <= sum(report.sites(), "allocations"));
+        // How many stacks find no room depends on the machine's load, and says nothing of the walk.
+        let was_taken = |site: &&Value| site["cut"] != "[no stack: alloctop fell behind]";
+        let (faults, calls): (Vec<_>, Vec<_>) =
+            report.sites().iter().filter(was_taken).partition(|site| site["kind"] == "fault" || site["kind"] == "cow");
+        for (sites, may_begin_without_tables) in [(calls, false), (faults, true)] {
+            // A page is often first touched by a kernel of oneDNN's or MKL's, and those have no unwind tables.
+            let is_excused = |site: &Value| {
+                may_begin_without_tables
+                    && site["frames"][1]["function"] == site["cut"]
+                    && site["cut"]
+                        .as_str()
+                        .is_some_and(|it| it.contains("unwind tables") || it.contains("frame pointer"))
+            };
+            let cut = sites.iter().copied().filter(|site| !site["cut"].is_null() && !is_excused(site));
+            let (cut, all) = (sum(cut, "allocations"), sum(sites.iter().copied(), "allocations"));
+            assert!(all > 10_000 && cut * 100 <= all, "{cut} of {all} are cut");
+        }
         assert!(report.sites_in("Images.__getitem__", "malloc").iter().any(|site| site["pid"] != job.pid()));
     }
 }

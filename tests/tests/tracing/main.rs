@@ -10,6 +10,7 @@ mod entangled;
 mod following;
 mod full_maps;
 mod glibcs;
+mod loading;
 mod membership;
 mod mishaps;
 mod modes;
@@ -81,13 +82,16 @@ impl Watched {
         Self { job, directory }
     }
 
+    /// Of what it has recorded so far.
+    fn report(&self) -> Option<Report> {
+        let mut report = alloctop();
+        let output = report.args(["report", "run.alloctop", "--format", "json"]).current_dir(&self.directory);
+        let output = output.output().unwrap();
+        output.status.success().then(|| Report::parse(&output.stdout))
+    }
+
     fn wait_until(&self, what: &str, holds: impl Fn(&Report) -> bool) {
-        eventually(what, || {
-            let mut report = alloctop();
-            let output = report.args(["report", "run.alloctop", "--format", "json"]).current_dir(&self.directory);
-            let output = output.output().unwrap();
-            (output.status.success() && holds(&Report::parse(&output.stdout))).then_some(())
-        });
+        eventually(what, || self.report().filter(&holds));
     }
 
     fn wait_for_process(&self, pid: u32, what: &str, holds: impl Fn(&Value) -> bool) {

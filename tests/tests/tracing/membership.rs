@@ -14,7 +14,7 @@ fn ask(job: &mut Job, order: &str) -> u32 {
     job.wait_for("did ")[4..].parse().unwrap()
 }
 
-fn keeps_some(job: &mut Job, tracer: &Watched, pid: u32) -> serde_json::Value {
+pub fn keeps_some(job: &mut Job, tracer: &Watched, pid: u32) -> serde_json::Value {
     tracer.wait_for_process(pid, "its probes", |process| process["allocations"].is_u64());
     ask(job, "keep");
     job.send("tell");
@@ -122,6 +122,16 @@ impl Groups {
     fn take_in(&self, below: &str, job: &mut Job) {
         ask(job, &format!("join {}", self.path(below).join("cgroup.procs").display()));
     }
+
+    /// As a container's runtime or a scheduler does: a shell joins, counts to `delay`, and becomes `member.c`.
+    fn start_inside(&self, below: &str, delay: usize) -> Job {
+        let script = r#"echo 0 > "$0"; i=0; while [ $i -lt $2 ]; do i=$((i + 1)); done; exec "$1""#;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script]).arg(self.path(below).join("cgroup.procs")).arg(compile("member.c", C_FLAGS));
+        let mut job = Job::spawn(shell.arg(delay.to_string()));
+        job.wait_for("ready");
+        job
+    }
 }
 
 impl Drop for Groups {
@@ -193,13 +203,30 @@ fn an_empty_cgroup_is_waited_for_and_anything_else_is_refused() {
         }
         let tracer = Watched::start(alloctop(), &["--cgroup", groups.path("job").to_str().unwrap()], "");
         tracer.wait_until("a second with nobody", |report| number(report, "duration_ns") > 1_000_000_000);
-        let mut shell = Command::new("sh");
-        shell.args(["-c", r#"echo 0 > "$0" && exec "$1""#]).arg(groups.path("job/cgroup.procs"));
-        let mut job = Job::spawn(shell.arg(compile("member.c", C_FLAGS)));
-        job.wait_for("ready");
+        let mut job = groups.start_inside("job", 0);
         let pid = job.pid();
         let truth = keeps_some(&mut job, &tracer, pid);
         let report = tracer.stop();
         assert_eq!((pids(&report), &report.process(pid)["live_bytes"]), (vec![pid], &truth["live_bytes"]));
+    });
+}
+
+#[test]
+fn a_joiner_is_probed_wherever_in_its_exec_it_is_found() {
+    isolated(|| {
+        let Some(groups) = Groups::new(&["-t", "cgroup2"]) else { return };
+        let tracer = Watched::start(alloctop(), &["--cgroup", groups.path("job").to_str().unwrap()], "");
+        let mut jobs: Vec<Job> = (0..60).map(|number| groups.start_inside("job", number * 10)).collect();
+        for job in &mut jobs {
+            tracer.wait_for_process(job.pid(), "its probes", |process| process["allocations"].is_u64());
+        }
+        // Those may have been the shell's probes.
+        eventually("calls of them all", || {
+            jobs.iter_mut().for_each(|job| _ = ask(job, "keep"));
+            let report = tracer.report()?;
+            jobs.iter().all(|job| report.process(job.pid())["live_bytes"].as_u64() >= Some(3210)).then_some(())
+        });
+        let report = tracer.stop();
+        assert!(!report["notices"].to_string().contains("C library"), "{:#}", report["notices"]);
     });
 }

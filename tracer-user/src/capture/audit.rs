@@ -39,6 +39,7 @@ impl Follower {
             self.tell(serial, time_ns, Change::Lost(losses));
             self.tell_unseen(serial);
             self.tell_overhead(serial);
+            self.tell_of_overdue_libc(serial, time_ns);
         }
         if misses != before {
             self.news.push(News::Lost(misses.news + misses.hooks + misses.children + misses.faults));

@@ -85,6 +85,10 @@ impl Binary {
         let _ = unsafe { image.bytes.unchecked_advise(UncheckedAdvice::DontNeed) };
         Some(Self { path, root: None, build_id, image, allocators, malloc_slot, interpreter })
     }
+
+    pub(super) fn has_libc(&self) -> bool {
+        self.allocators.as_ref().is_some_and(|allocators| allocators.has_libc)
+    }
 }
 
 impl Image {

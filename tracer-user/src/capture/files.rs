@@ -59,6 +59,15 @@ impl Files {
         Some(self.list(pid)?.iter().filter_map(|(code, path)| placed(code, self.older(pid, code, path)?)).collect())
     }
 
+    /// The program that a process runs or is about to, and what it holds if it is one that we can read.
+    pub fn executable(&mut self, pid: u32) -> Option<(PathBuf, Option<Arc<Binary>>)> {
+        let file = self.opened(handle(format!("/proc/{pid}/exe")))?;
+        let link = fs::read_link(name_of(&file)).ok()?;
+        let path = inside(&way_to_root(pid), undeleted(link.as_os_str().as_bytes()));
+        let binary = self.binary_of(pid, &file, &path, None);
+        Some((path, binary))
+    }
+
     /// Code that the kernel has just reported.
     pub fn mapped(&mut self, pid: u32, code: &Code, path: &Path) -> Option<MappedCode> {
         placed(code, self.reported(pid, mapping_of(pid, code), path, code.inode)?)
@@ -97,10 +106,9 @@ impl Files {
             self.note(pid, Trouble::ProcessDenied);
         }
         let lines: Vec<_> = BufReader::new(self.opened(maps)?).split(b'\n').map_while(Result::ok).collect();
-        // After a chroot, the list has the way to the process's root before each path.
-        let root = fs::read_link(format!("/proc/{pid}/root")).unwrap_or_default();
-        let inside = |path: &Path| Path::new("/").join(path.strip_prefix(&root).unwrap_or(path));
-        let code = lines.iter().filter_map(|line| parse_code_line(line)).map(|(code, path)| (code, inside(path)));
+        let root = way_to_root(pid);
+        let code =
+            lines.iter().filter_map(|line| parse_code_line(line)).map(|(code, path)| (code, inside(&root, path)));
         (!lines.is_empty()).then(|| code.collect())
     }
 
@@ -216,6 +224,19 @@ fn identity(status: &Metadata, is_on_overlay: bool) -> Identity {
     (status.dev(), status.ino(), status.size(), status.mtime(), status.mtime_nsec(), changed_ns)
 }
 
+/// After a chroot, `/proc` puts this before each of the process's paths.
+fn way_to_root(pid: u32) -> PathBuf {
+    fs::read_link(format!("/proc/{pid}/root")).unwrap_or_default()
+}
+
+fn inside(root: &Path, path: &Path) -> PathBuf {
+    Path::new("/").join(path.strip_prefix(root).unwrap_or(path))
+}
+
+fn undeleted(path: &[u8]) -> &Path {
+    Path::new(std::ffi::OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)))
+}
+
 fn mapping_of(pid: u32, code: &Code) -> io::Result<File> {
     handle(format!("/proc/{pid}/map_files/{:x}-{:x}", code.start, code.end))
 }
@@ -253,6 +274,5 @@ fn parse_code_line(line: &[u8]) -> Option<(Code, &Path)> {
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let (start, end) = range.split_once('-')?;
     let (start, end, file_offset, inode) = (hex(start)?, hex(end)?, hex(offset)?, inode.parse().ok()?);
-    let path = std::ffi::OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path));
-    Some((Code { start, end, file_offset, inode, ..bytemuck::Zeroable::zeroed() }, Path::new(path)))
+    Some((Code { start, end, file_offset, inode, ..bytemuck::Zeroable::zeroed() }, undeleted(path)))
 }

@@ -17,12 +17,12 @@ use super::files::{Files, MappedCode};
 use super::inventory::Inventory;
 use super::kernel::{Kernel, Misses};
 use super::membership::Membership;
+use super::missing_libc::{LONGEST_LOADING_NS, is_libc_to_probe};
 use super::news::{Birth, Change, News, PythonText};
 use super::pacing::{Pace, Pacing};
 use super::probing::{Probing, SharedProbes};
 use super::steering::Modes;
 use super::{Settings, environment, interpreter, inventory, is_empty, now_ns, target};
-use crate::snapshot::Mode;
 use crate::snapshot::rank::RankVariables;
 
 pub struct Follower {
@@ -54,11 +54,13 @@ pub(super) struct Followed {
     /// For call tracing, when only some are.
     pub is_chosen: bool,
     pub image: u32,
-    command: String,
+    pub command: String,
     rank_variables: RankVariables,
     pub python: Option<MappedCode>,
     pub inventory: Inventory,
     pub probing: Probing,
+    /// When to look whether its loader has mapped a C library.
+    pub libc_due_ns: Option<u64>,
 }
 
 impl Follower {
@@ -193,6 +195,7 @@ impl Follower {
                 python: parent.python.clone(),
                 inventory: parent.inventory.clone(),
                 probing: parent.probing.inherited(life.pid, life.time_ns),
+                libc_due_ns: None,
             },
             None => Followed {
                 pid: life.pid,
@@ -205,6 +208,7 @@ impl Follower {
                 python: None,
                 inventory: Inventory::default(),
                 probing: Probing::adopted(life.pid),
+                libc_due_ns: Some(life.time_ns + LONGEST_LOADING_NS),
             },
         };
         let (pid, ppid, heap_top, command) = (life.pid, life.ppid, life.heap_top, process.command.clone());
@@ -251,15 +255,16 @@ impl Follower {
             return self.exited(serial, now_ns(), None, false);
         };
         let mut found = self.files.scan(thread).unwrap_or_default();
+        let lacks_libc = !found.iter().any(|code| is_libc_to_probe(&code.binary)) && self.held != Some(pid);
+        let program = lacks_libc.then(|| self.files.executable(thread)).flatten();
         let is_whole = self.check_files(serial, time_ns);
         inventory::sort_by_precedence(thread, &mut found);
         for code in found {
             self.mapped(serial, time_ns, code);
         }
-        let probing = &mut self.processes.get_mut(&serial)?.probing;
-        probing.anchor_on(thread);
-        if is_whole && !probing.has_libc() && self.held != Some(pid) {
-            self.notice_no_libc(serial);
+        self.processes.get_mut(&serial)?.probing.anchor_on(thread);
+        if is_whole && let Some((path, program)) = program {
+            self.check_program(serial, &path, program.as_deref());
         }
         Some(())
     }
@@ -275,6 +280,7 @@ impl Follower {
         }
         process.probing.anchor_on(process.pid);
         process.probing.expect_exec();
+        process.libc_due_ns = Some(life.time_ns + LONGEST_LOADING_NS);
         // The kernel takes a process's perf events away when it execs a set-user-id program.
         if target::gained_privileges(process.pid) {
             self.kernel.prober.close(process.probing.take_links());
@@ -286,6 +292,7 @@ impl Follower {
             heap_top: life.heap_top,
         };
         self.tell(life.process, life.time_ns, change);
+        self.keep_pause(life.process, life.time_ns);
         Some(())
     }
 
@@ -312,14 +319,12 @@ impl Follower {
         }
         let program = self.files.program(thread, code, path);
         let is_whole = self.check_files(code.process, code.time_ns);
-        let is_static = program.first().is_none_or(|code| code.binary.image.loader.is_none());
-        let is_loader = path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-"));
+        let binary = program.first().map(|code| code.binary.clone());
         for mapped in program {
             self.mapped(code.process, code.time_ns, mapped);
         }
-        let probing = &mut self.processes.get_mut(&code.process)?.probing;
-        if is_whole && is_static && !is_loader && !probing.has_libc() {
-            self.notice_no_libc(code.process);
+        if is_whole {
+            self.check_program(code.process, path, binary.as_deref());
         }
         Some(())
     }
@@ -341,19 +346,6 @@ impl Follower {
         }
         self.tell(serial, time_ns, Change::Mapped(code));
         Some(())
-    }
-
-    fn notice_no_libc(&mut self, serial: u32) {
-        let Some(process) = self.processes.get_mut(&serial) else { return };
-        process.probing.give_up();
-        // Among all of a machine's processes, many are like that, and in light mode it changes nothing.
-        if self.membership.is_some() && self.modes.of(process) == Mode::Light {
-            return;
-        }
-        let program = process.command.split(' ').next().unwrap_or_default().to_owned();
-        self.notice(format!(
-            "{program} has no 64-bit C library with symbols, so its allocator calls are not traced; only mappings are"
-        ));
     }
 
     fn python_text(&mut self, mut header: Text, bytes: &[u8]) {

@@ -44,8 +44,7 @@ impl Inventory {
 /// For a process whose loading was not watched. The C library's own calls of `malloc` tell who serves it, unless they
 /// go through the program. Else libraries that were loaded earlier lie higher, as a rule.
 pub(super) fn sort_by_precedence(thread: u32, mapped: &mut [MappedCode]) {
-    let has_libc = |code: &&MappedCode| code.binary.allocators.as_ref().is_some_and(|it| it.has_libc);
-    let malloc = mapped.iter().filter(has_libc).find_map(|libc| {
+    let malloc = mapped.iter().filter(|code| code.binary.has_libc()).find_map(|libc| {
         let (slot, mut address) = (libc.binary.malloc_slot?.wrapping_add(libc.bias), [0; 8]);
         std::fs::File::open(format!("/proc/{thread}/mem")).ok()?.read_exact_at(&mut address, slot).ok()?;
         Some(u64::from_ne_bytes(address))

@@ -16,6 +16,7 @@ pub mod interpreter;
 mod inventory;
 mod kernel;
 mod membership;
+mod missing_libc;
 pub mod news;
 mod overlay;
 mod pacing;

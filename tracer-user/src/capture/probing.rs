@@ -83,8 +83,7 @@ impl Probing {
 
     /// Until then the loader is still at work, and more allocators may come before any code runs.
     pub fn has_libc(&self) -> bool {
-        let is_libc = |binary: &Binary| binary.allocators.as_ref().is_some_and(|it| it.has_libc);
-        self.libraries.iter().any(|library| library.mapped_ns.is_some() && is_libc(&library.binary))
+        self.libraries.iter().any(|library| library.mapped_ns.is_some() && library.binary.has_libc())
     }
 
     pub fn expect_exec(&mut self) {

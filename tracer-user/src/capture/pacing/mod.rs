@@ -304,6 +304,16 @@ impl Follower {
         self.rest(serial, time_ns)
     }
 
+    /// A program that could not be probed had nothing to rest from, so the one that it becomes has to be told.
+    pub(super) fn keep_pause(&mut self, serial: u32, time_ns: u64) -> Option<()> {
+        let process = self.processes.get(&serial)?;
+        match self.modes.of(process) {
+            Mode::Light => self.rest(serial, time_ns),
+            Mode::Auto if process.pace.allowance.is_paused() => self.rest(serial, time_ns),
+            Mode::Auto | Mode::Exact => None,
+        }
+    }
+
     /// Tells how much of the process's work its present pause has missed.
     pub(super) fn tell_unseen(&mut self, serial: u32) -> Option<()> {
         self.tell_unseen_at(serial, self.processes.get(&serial)?.pace.meter.read_ns)

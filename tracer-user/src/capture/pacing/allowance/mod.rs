@@ -216,6 +216,10 @@ impl Allowance {
         (self.unsampled_ns, self.window_work_ns, self.pause) = Default::default();
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
     /// Ends a pause.
     pub fn begin_window(&mut self) {
         let (sample, unseen_ns) = (self.sample, self.unseen_work_ns().unwrap_or(0.0));

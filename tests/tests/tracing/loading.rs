@@ -1,0 +1,107 @@
+//! Processes that alloctop comes to while they are still starting.
+
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::Command;
+
+use alloctop_tests::{Job, Report, can_trace, compile, eventually};
+use nix::sys::stat::Mode;
+use serde_json::json;
+
+use crate::membership::keeps_some;
+use crate::{C_FLAGS, Watched, assert_counts};
+
+/// `member.c`, whose loader waits to read a preloaded library from a pipe, and so has not mapped libc yet.
+struct Stalled {
+    job: Job,
+    pipe: File,
+    _directory: tempfile::TempDir,
+}
+
+impl Stalled {
+    fn start() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("slow.so");
+        nix::unistd::mkfifo(&path, Mode::S_IRWXU).unwrap();
+        let job = Job::spawn(Command::new(compile("member.c", C_FLAGS)).env("LD_PRELOAD", &path));
+        let open = || File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&path).ok();
+        let pipe = eventually("the loader", open);
+        assert!(!fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap().contains("libc.so"));
+        Self { job, pipe, _directory: directory }
+    }
+
+    /// The loader finds the library empty, and goes on without it.
+    fn release(self) -> Job {
+        let Self { mut job, pipe, .. } = self;
+        drop(pipe);
+        job.wait_for("ready");
+        job
+    }
+}
+
+fn tells(report: &Report, words: &str) -> bool {
+    report["notices"].to_string().contains(words)
+}
+
+#[test]
+fn a_process_that_has_yet_to_map_libc_is_probed_once_it_has() {
+    for (mode, without) in [("exact", ""), ("exact", "multi"), ("auto", "")].into_iter().filter(|_| can_trace()) {
+        let stalled = Stalled::start();
+        let pid = stalled.job.pid();
+        let tracer = Watched::attach(pid, &["--mode", mode], without);
+        let mut job = stalled.release();
+        let truth = keeps_some(&mut job, &tracer, pid);
+        let report = tracer.stop();
+        assert_eq!(report.process(pid)["allocations"], truth["allocations"], "{mode}");
+        assert!(!tells(&report, "no 64-bit C library"), "{:#}", report["notices"]);
+    }
+}
+
+#[test]
+fn a_long_wait_for_libc_gets_a_notice_and_then_probes() {
+    if !can_trace() {
+        return;
+    }
+    let stalled = Stalled::start();
+    let pid = stalled.job.pid();
+    let tracer = Watched::attach(pid, &[], "");
+    tracer.wait_until("a notice", |report| tells(report, "has not loaded a C library"));
+    let mut job = stalled.release();
+    let truth = keeps_some(&mut job, &tracer, pid);
+    assert_counts(&tracer.stop(), &truth);
+}
+
+/// Attaches to a launcher that has no symbols, and has it become `member.c`.
+fn after_a_launcher(mode: &str) -> (Job, Watched) {
+    let launcher = compile("launcher.c", &["-O1", "-w", "-static", "-s"]);
+    let mut job = Job::spawn(Command::new(launcher).arg(compile("member.c", C_FLAGS)));
+    job.wait_for("waiting");
+    let tracer = Watched::attach(job.pid(), &["--mode", mode], "");
+    tracer.wait_until("a notice", |report| tells(report, "/launcher has no 64-bit C library"));
+    job.send("go");
+    job.wait_for("ready");
+    tracer.wait_for_process(job.pid(), "the exec", |process| process["allocators"] == json!(["glibc"]));
+    (job, tracer)
+}
+
+#[test]
+fn what_a_program_without_libc_becomes_is_probed() {
+    for mode in ["exact", "auto"].into_iter().filter(|_| can_trace()) {
+        let (mut job, tracer) = after_a_launcher(mode);
+        let pid = job.pid();
+        let truth = keeps_some(&mut job, &tracer, pid);
+        let report = tracer.stop();
+        assert_eq!(report.process(pid)["allocations"], truth["allocations"], "{mode}");
+        assert!(!tells(&report, "member has"), "{:#}", report["notices"]);
+    }
+}
+
+#[test]
+fn light_mode_sets_no_probe_after_a_program_without_libc() {
+    if !can_trace() {
+        return;
+    }
+    let (job, tracer) = after_a_launcher("light");
+    let report = tracer.stop();
+    assert!(report.process(job.pid())["allocations"].is_null(), "{:#}", report.process(job.pid()));
+}

@@ -1,8 +1,9 @@
 // A process whose life takes one of several turns after `ready` and a line of input.
 #include "counted.h"
 
-#include <fcntl.h>
+#include <linux/sched.h>
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 static char *self;
@@ -41,14 +42,13 @@ int main(int count, char **arguments) {
         }
         wait(NULL);
     }
-    // In a pid namespace of its own, a process may choose the next pid.
+    // In a pid namespace of its own, a process may choose its child's pid.
     for (int twin = 1; twin <= 2 && !strcmp(turn, "twins"); twin++) {
-        int last = open("/proc/sys/kernel/ns_last_pid", O_WRONLY);
-        CHECK(write(last, "4999", 4) == 4);
-        if (fork() == 0) took(malloc(twin * 100), twin * 100), _exit(getpid() == 5000 ? 0 : 1);
+        pid_t wanted = 5000;
+        struct clone_args how = {.exit_signal = SIGCHLD, .set_tid = (unsigned long)&wanted, .set_tid_size = 1};
+        if (syscall(SYS_clone3, &how, sizeof how) == 0) took(malloc(twin * 100), twin * 100), _exit(0);
         int status;
-        // Another process of the namespace can get there first.
-        if (wait(&status) > 0 && status != 0) twin--;
+        CHECK(wait(&status) == wanted && status == 0);
     }
     say("done"), await();
 }

@@ -307,11 +307,22 @@ fn first_touch(case: &Case, group: &Together<Growth>) -> Finding {
         None => "Nothing new was allocated or mapped.".into(),
     });
     finding.related.extend(owner.map(|stack| Related { part: "allocated the block".into(), stack }));
-    finding
-        .advice
-        .push("This ends once the block is full. Make it smaller if all of it would not fit in memory.".into());
-    finding.doubt = allocators::of(subject).map(|Allocator { name, .. }| {
-        format!("The block may be space that {name} reserved, which a leak fills in the same way{}.", exact_tells(case))
-    });
+    finding.doubt = match allocators::of(subject) {
+        Some(Allocator { name, .. }) => Some(format!(
+            "The block may be space that {name} reserved, which a leak fills in the same way{}.",
+            exact_tells(case)
+        )),
+        None if seen.parts.is_some_and(|parts| parts.malloc > parts.other) => None,
+        None => Some(
+            "The block may be space that a library's own allocator reserved, which a leak fills in the same way. \
+             Look whether that line's data is kept."
+                .into(),
+        ),
+    };
+    let end = match finding.doubt {
+        None => "This ends once the block is full.",
+        Some(_) => "If the block is one array or buffer, this ends once it is full.",
+    };
+    finding.advice.push(format!("{end} Make it smaller if all of it would not fit in memory."));
     finding
 }

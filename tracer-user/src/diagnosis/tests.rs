@@ -234,3 +234,26 @@ fn a_line_that_only_writes_uses_freed_memory_unless_the_space_was_there_before()
     let filling = on_mimalloc(SiteKind::Fault, &LINE, false, true);
     assert!(filling.cause == Cause::FirstTouch && filling.doubt.unwrap().contains("mimalloc reserved"));
 }
+
+#[test]
+fn filling_is_said_to_end_only_in_a_block_that_malloc_gave_out() {
+    for is_mallocs in [true, false] {
+        let mut script = Script::new();
+        let process = script.process(1, None, "job");
+        let site = script.site(process, SiteKind::Fault, SiteRole::Program, &LINE);
+        for second in 0..30 {
+            let mut figures = holding(second, (100 + second * 4) * MIB);
+            if !is_mallocs {
+                let other_anonymous = figures.breakdown.unwrap().malloc_live.unwrap();
+                figures.breakdown = Some(Breakdown { other_anonymous, ..Breakdown::default() });
+            }
+            (figures.calls, figures.resident.as_mut().unwrap().writable) = (None, 1024 * MIB);
+            script.figures(process, figures);
+            script.site_figures(site, SiteFigures { resident_bytes: second * 4 * MIB, ..SiteFigures::default() });
+            script.tick(second * SECOND_NS);
+        }
+        let finding = diagnose(&script.snapshot).findings.remove(0);
+        assert_eq!(finding.cause, Cause::FirstTouch);
+        assert_eq!([finding.doubt.is_none(), finding.advice[0].starts_with("This ends")], [is_mallocs; 2]);
+    }
+}

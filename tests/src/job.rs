@@ -49,7 +49,9 @@ impl Job {
     }
 
     pub fn send(&mut self, line: &str) {
-        if let Err(error) = writeln!(self.child.stdin.as_ref().expect("stdin is open"), "{line}") {
+        // In one write, since a program may take each read for a line.
+        let whole = format!("{line}\n");
+        if let Err(error) = self.child.stdin.as_ref().expect("stdin is open").write_all(whole.as_bytes()) {
             self.fail(&format!("cannot send {line:?}: {error}"));
         }
     }

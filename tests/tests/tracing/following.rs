@@ -1,3 +1,5 @@
+use std::cell::Cell;
+
 use alloctop_tests::{Job, Signal, Tracer, can_trace, isolated, number};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
@@ -83,12 +85,17 @@ fn exec_drops_the_live_figures_and_keeps_the_totals() {
         job.send("go");
         job.wait_for("executed");
         tracer.wait_for_process(job.pid(), "the exec", |it| it["command"].as_str().unwrap().ends_with(" after"));
+        // The first thread dies in the other's exec, and takes the probes with it. Coverage falls until they are back.
+        let earlier = Cell::new(1.0);
+        tracer.wait_for_process(job.pid(), "its probes", |it| {
+            let coverage = it["coverage"].as_f64().unwrap();
+            coverage > earlier.replace(coverage) || coverage == 1.0
+        });
         job.send("go");
         truth(&mut job);
         let report = tracer.stop();
         let process = report.process(job.pid());
-        // The first thread dies in the other's exec, and takes the probes with it for a moment. The live figures
-        // are then those of the census, which counts malloc's own cache too.
+        // After such a break the live figures are those of the census, which counts malloc's own cache too.
         let expected = if process["exact"] == true { 333..334 } else { 333..1100 };
         assert!(expected.contains(&number(process, "live_bytes")), "{turn}: {process:#}");
         assert!(process["exact"] == true || turn != "exec");

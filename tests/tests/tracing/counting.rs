@@ -1,4 +1,4 @@
-use alloctop_tests::{Signal, Tracer, can_trace, compile, number, sum};
+use alloctop_tests::{Signal, Tracer, can_trace, compile, eventually, number, sum};
 
 use crate::{C_FLAGS, Watched, assert_counts, start, truth};
 
@@ -140,4 +140,25 @@ fn a_process_whose_first_thread_exits_is_still_traced_but_not_exactly() {
     job.send("go");
     truth(&mut job);
     assert_eq!(sum(tracer.stop().sites_in("keep_for_good", "malloc"), "live_bytes"), 777);
+}
+
+#[test]
+fn probes_follow_from_thread_to_thread_when_the_first_was_gone_before_we_came() {
+    // Many in a row exit while their probes are being set.
+    for passes in [1, 20].into_iter().filter(|_| can_trace()) {
+        let mut job = start("relay.c", &[]);
+        let tracer = Watched::attach(job.pid(), &[], "");
+        for _ in 0..passes {
+            job.send("pass");
+            job.wait_for("ready");
+        }
+        eventually("the last thread's calls", || {
+            job.send("keep");
+            job.wait_for("kept");
+            (sum(tracer.report()?.sites_in("keep_for_good", "malloc"), "allocations") > 0).then_some(())
+        });
+        let report = tracer.stop();
+        assert_eq!(report.process(job.pid())["exact"], false);
+        assert!(!report["notices"].to_string().contains("not traced"), "{:#}", report["notices"]);
+    }
 }

@@ -93,11 +93,17 @@ fn on_exit(_context: RawTracePointContext) -> u32 {
             let _ = PYTHONS.remove(exited.image);
             send_news(bytes_of(&exited));
         }
-    } else if !all_exiting && (tid == tgid || process.first_thread_gone != 0) {
+    } else if !all_exiting && (tid == tgid || process.first_thread_gone != 0 || has_lost_first_thread(task)) {
         process.first_thread_gone = 1;
         send_news(bytes_of(&Life { pid: visible_id(task), ..life(kind::THREAD_EXITED, process, task) }));
     }
     0
+}
+
+/// Also if that was before the process was adopted.
+#[inline(always)]
+fn has_lost_first_thread(task: u64) -> bool {
+    field!(task, task_leader, task_mm) == 0
 }
 
 #[inline(always)]

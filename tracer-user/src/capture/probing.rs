@@ -234,7 +234,11 @@ impl Follower {
             return None;
         }
         if let Err(error) = probing.attach(&mut self.kernel, &mut self.shared) {
-            let (pid, was_probed) = (probing.pid, probing.state == State::Probed);
+            let (pid, anchor, was_probed) = (probing.pid, probing.anchor, probing.state == State::Probed);
+            // The thread went while the probes were being set through it, and another will do.
+            if !self.shared.is_gapless() && !target::thread_lives(anchor) && target::living_thread(pid).is_some() {
+                return self.thread_exited(serial, anchor, now_ns());
+            }
             probing.give_up();
             self.shared.note_inherited(probing);
             if was_probed {

@@ -58,11 +58,35 @@ pub fn check_access(pid: u32) -> Result<()> {
     })
 }
 
+fn lives(stat: Stat) -> bool {
+    stat.flags & StatFlags::PF_EXITING.bits() == 0
+}
+
+pub fn thread_lives(thread: u32) -> bool {
+    stat(thread).is_some_and(lives)
+}
+
 /// The first thread if it lives, else another.
 pub fn living_thread(pid: u32) -> Option<u32> {
-    let tasks = Process::new(pid.try_into().ok()?).ok()?.tasks().ok()?;
-    let lives = |stat: Stat| stat.flags & StatFlags::PF_EXITING.bits() == 0;
-    tasks.flatten().find(|task| task.stat().is_ok_and(lives)).map(|task| task.tid as u32)
+    const MOST_LISTINGS: usize = 64;
+    let (process, mut earlier) = (Process::new(pid.try_into().ok()?).ok()?, None);
+    // A listed thread may start another and exit, so none lives only if two listings in a row agree.
+    for _ in 0..MOST_LISTINGS {
+        let mut exiting = Vec::new();
+        for task in process.tasks().ok()?.flatten() {
+            if task.stat().is_ok_and(lives) {
+                return Some(task.tid as u32);
+            }
+            exiting.push(task.tid);
+        }
+        // The count includes those that were gone before they could be opened.
+        let is_whole = process.stat().ok()?.num_threads == exiting.len() as i64;
+        if is_whole && earlier.as_ref() == Some(&exiting) {
+            break;
+        }
+        earlier = Some(exiting);
+    }
+    None
 }
 
 /// The process, its parent, and so on. Pids that are reused meanwhile could make a loop, hence the bound.

@@ -86,7 +86,7 @@ impl Binary {
         Some(Self { path, root: None, build_id, image, allocators, malloc_slot, interpreter })
     }
 
-    pub(super) fn has_libc(&self) -> bool {
+    pub(crate) fn has_libc(&self) -> bool {
         self.allocators.as_ref().is_some_and(|allocators| allocators.has_libc)
     }
 }

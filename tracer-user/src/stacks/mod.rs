@@ -116,7 +116,7 @@ impl Stacker {
             // brk is three calls below malloc's own code, and mmap one.
             malloc: self.native.iter().take(4).any(|frame| frame.place.in_malloc),
             other_allocator: caller.and_then(|it| it.allocators.as_ref()).is_some_and(|it| it.maps_for_itself),
-            libc: caller.and_then(|it| it.allocators.as_ref()).is_some_and(|it| it.has_libc),
+            libc: caller.is_some_and(|it| it.has_libc()),
             python_arena_bytes: python.and_then(|python| python.arena_bytes()),
         };
         Taken { stack: self.table.stack(&self.merged).unwrap_or_else(|| self.mark(Mark::Merged)), maker }

@@ -151,7 +151,7 @@ impl Account {
 
     /// With `carry`, the blocks that are live count as live until the next census says better.
     fn end_era(&mut self, sites: &mut Sites, carry: bool) {
-        let live = self.calls.end_era();
+        let live = self.calls.end_era(carry);
         if carry {
             self.windows.carried += live;
         }
@@ -185,7 +185,7 @@ impl Account {
         }
         let Coverage { probed_ns, unprobed_ns, .. } = self.coverage.at(time_ns);
         let coverage = probed_ns.max(1) as f64 / (probed_ns + unprobed_ns).max(1) as f64;
-        let seen = Seen { calls: &self.calls, space: &self.space, coverage };
+        let seen = Seen { calls: &self.calls, space: &self.space, sites, coverage };
         if let Some(Attribution { mut by_site, rest }) =
             self.windows.hold_to_census(census, &seen).filter(|_| self.coverage.ever_probed)
         {

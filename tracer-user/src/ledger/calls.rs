@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use super::blocks::{Blocks, ERA_MASK, Held};
 use super::estimate::Tally;
 use super::sites::{Entry, Share};
+use super::turnover::Turnover;
 use super::{Block, Outcome};
 use crate::snapshot::{CallFigures, SiteKind, SiteRole};
 
@@ -17,6 +18,7 @@ pub struct Calls {
     pub figures: CallFigures,
     pub blocks: Blocks,
     pub era: u32,
+    pub turnover: Turnover,
     /// Some have gone unseen, and there is no telling how many.
     pub incomplete: bool,
     just_freed: [u64; 8],
@@ -72,7 +74,8 @@ impl Calls {
     }
 
     /// Any block may be freed unseen now, and must not pass for a leak. Returns those that were live.
-    pub fn end_era(&mut self) -> Tally {
+    pub fn end_era(&mut self, is_long: bool) -> Tally {
+        self.turnover.end_era(self.era, self.figures.live_blocks, is_long);
         (self.era, self.just_freed) = ((self.era + 1) & ERA_MASK, [0; 8]);
         let figures = &mut self.figures;
         let (count, bytes) = (std::mem::take(&mut figures.live_blocks), std::mem::take(&mut figures.live_bytes));
@@ -90,7 +93,7 @@ impl Calls {
 
     /// Frees the tables of a process that has exited, and keeps its last figures.
     pub fn forget_blocks(&mut self) {
-        (self.blocks, self.reallocating) = Default::default();
+        (self.blocks, self.reallocating, self.turnover) = Default::default();
     }
 
     /// If there are too many of unknown fate: those without a stack tell nothing that the census does not, and of the
@@ -121,6 +124,9 @@ impl Calls {
     fn put(&mut self, entry: &mut Entry, address: u64, block: Held) {
         if let Some(old) = self.blocks.insert(address, block) {
             self.incomplete |= old.era == self.era;
+            if old.era != self.era {
+                self.turnover.note_gone(old, self.era);
+            }
             self.release(entry, old);
         }
     }
@@ -129,8 +135,12 @@ impl Calls {
     fn count_free(&mut self, entry: &mut Entry, block: Option<Held>, collecting: bool) {
         let Some(block) = block else {
             self.figures.unmatched_frees += 1;
-            return;
+            return self.turnover.note_older_free();
         };
+        if block.era != self.era {
+            self.turnover.note_older_free();
+            self.turnover.note_gone(block, self.era);
+        }
         self.figures.frees += 1;
         self.release(entry, block);
         // In a later era the address may have had another block meanwhile, so the lifetime is not known.

@@ -9,8 +9,10 @@ use std::ops::AddAssign;
 use foldhash::HashMap;
 
 use super::calls::Calls;
-use super::pile::{Outlived, Pile};
+use super::pile::Pile;
+use super::sites::Sites;
 use super::space::Space;
+use super::survivors::{self, Claimed, Survivors, Windowed};
 use crate::snapshot::survey::{self, SizeClass};
 use crate::snapshot::{CallFigures, SiteId};
 
@@ -44,6 +46,7 @@ impl Tally {
 pub struct Seen<'a> {
     pub space: &'a Space,
     pub calls: &'a Calls,
+    pub sites: &'a Sites,
     /// The share of the time in which calls were probed.
     pub coverage: f64,
 }
@@ -75,6 +78,8 @@ pub struct Windows {
     /// How the newer ones piled up, until the census in this era.
     piles: HashMap<SizeClass, Pile>,
     census_era: u32,
+    /// The most blocks of each size that a census has found.
+    most: HashMap<SizeClass, u64>,
 }
 
 #[derive(Default)]
@@ -82,7 +87,7 @@ struct Class {
     known: u64,
     unknown: u64,
     mapped: Tally,
-    survivors: Outlived,
+    survivors: HashMap<SiteId, Survivors>,
 }
 
 impl Windows {
@@ -126,6 +131,7 @@ impl Windows {
         (self.carried, self.mapped, self.older) = (Tally::default(), Tally::default(), Some(HashMap::default()));
         (self.lost_sight, self.beyond_census) = (false, false);
         self.piles.clear();
+        self.most.clear();
     }
 
     /// Nothing tells how many of another allocator's blocks came or went between windows.
@@ -158,19 +164,31 @@ impl Windows {
         let mut attribution = Attribution::default();
         (self.carried, self.mapped) = Default::default();
         let eras = [std::mem::replace(&mut self.census_era, seen.calls.era), seen.calls.era];
+        let windowed = Windowed {
+            calls_per_seen,
+            // Sizes that dwindle hide as much growth of the others.
+            most_gained: seen.calls.turnover.most_gained() + dwindled(&mut self.most, census) as f64 / calls_per_seen,
+            older_frees: seen.calls.turnover.older_frees(),
+        };
         let mut before = std::mem::take(&mut self.piles);
+        let (mut grown, mut claimed) = (Vec::new(), Claimed::default());
         for blocks in census {
-            let class = classes.remove(&blocks.class).unwrap_or_default();
+            let mut class = classes.remove(&blocks.class).unwrap_or_default();
             let newer = blocks.count.saturating_sub(older.get(&blocks.class).copied().unwrap_or(0));
             let pile = self.piles.entry(blocks.class).or_insert(before.remove(&blocks.class).unwrap_or_default());
-            pile.layers.rise_or_fall_to(newer, eras);
+            pile.note_census(blocks.count, newer, eras, &mut class.survivors);
             let newer = newer.saturating_sub(class.known);
             let mapped = newer.min(class.mapped.count);
             self.mapped += class.mapped.times(mapped as f64 / class.mapped.count.max(1) as f64);
             let (count, size) =
                 (newer - mapped, (blocks.bytes / blocks.count.max(1)).saturating_sub(CHUNK_HEADER_BYTES));
-            let growth = Tally { count, bytes: count * size };
-            self.carried += pile.attribute(growth, &class.survivors, calls_per_seen, eras[0], &mut attribution);
+            claimed.add(&class.survivors, count, windowed);
+            grown.push((blocks.class, Tally { count, bytes: count * size }, class.survivors));
+        }
+        for (class, growth, sites) in grown {
+            let credits = survivors::credits(&sites, growth.count, windowed, claimed);
+            let pile = self.piles.entry(class).or_default();
+            self.carried += pile.attribute(growth, &sites, &credits, eras[0], &mut attribution);
         }
         Some(attribution)
     }
@@ -180,14 +198,28 @@ fn totals(calls: &CallFigures) -> [u64; 4] {
     [calls.allocations, calls.frees, calls.unmatched_frees, calls.allocated_bytes]
 }
 
+/// By how many blocks the sizes are below their highest counts, which this brings up to date.
+fn dwindled(most: &mut HashMap<SizeClass, u64>, census: &[survey::Blocks]) -> u64 {
+    for blocks in census {
+        let most = most.entry(blocks.class).or_default();
+        *most = blocks.count.max(*most);
+    }
+    most.values().sum::<u64>().saturating_sub(census.iter().map(|blocks| blocks.count).sum())
+}
+
 fn by_class(seen: &Seen) -> HashMap<SizeClass, Class> {
     let mut classes: HashMap<SizeClass, Class> = HashMap::default();
+    let turnover = &seen.calls.turnover;
     for block in seen.calls.blocks.iter() {
         let class = classes.entry(SizeClass::of_request(block.size)).or_default();
         *if block.era == seen.calls.era { &mut class.known } else { &mut class.unknown } += 1;
         if let Some(share) = block.share.filter(|_| block.era != seen.calls.era) {
-            *class.survivors.entry((share.site, block.era)).or_default() +=
-                Tally { count: 1, bytes: block.size }.times(share.weight.into());
+            let survivors = class.survivors.entry(share.site).or_insert_with(|| Survivors {
+                gone: turnover.gone(share.site, SizeClass::of_request(block.size)),
+                is_short_lived: seen.sites.is_short_lived(share.site),
+                ..Survivors::default()
+            });
+            survivors.add(block.era, block.size, share.weight, turnover.was_window(block.era));
         }
     }
     for (length, weight) in seen.space.unprobed_blocks() {

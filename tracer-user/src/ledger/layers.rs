@@ -13,10 +13,10 @@ const MOST_LAYERS: usize = 16;
 const FADING: i32 = 6;
 
 /// The sampled blocks of one site that outlived one window, scaled up by their weights.
-pub struct Survivors {
+pub struct Claim {
     pub site: SiteId,
     pub era: u32,
-    pub count: u64,
+    pub count: f64,
 }
 
 /// Oldest first.
@@ -49,12 +49,12 @@ impl Layers {
     }
 
     /// Shares the lowest `count` blocks among the survivors' sites.
-    pub fn share(&self, count: u64, survivors: &[Survivors]) -> HashMap<SiteId, f64> {
+    pub fn share(&self, count: u64, survivors: &[Claim]) -> HashMap<SiteId, f64> {
         let (mut won, mut claims, mut bottom) = (Vec::new(), Vec::new(), 0);
         for layer in &self.0 {
             let blocks = layer.top.min(count) - std::mem::replace(&mut bottom, layer.top.min(count));
             claims.clear();
-            claims.extend(survivors.iter().map(|it| it.count as f64 / (0.5 + layer.distance(it.era)).powi(FADING)));
+            claims.extend(survivors.iter().map(|it| it.count / (0.5 + layer.distance(it.era)).powi(FADING)));
             let all: f64 = claims.iter().sum();
             if blocks > 0 && all > 0.0 {
                 won.resize(survivors.len(), 0.0);
@@ -86,8 +86,8 @@ mod tests {
     fn shares_after(windows: u32) -> [f64; 2] {
         let (mut layers, mut survivors, mut count) = (Layers::default(), Vec::new(), 0);
         for era in 0..windows {
-            let (site, seen) = if era < 2 { (LOADER, 10_000) } else { (LEAK, 2) };
-            survivors.push(Survivors { site, era, count: seen });
+            let (site, seen) = if era < 2 { (LOADER, 10_000.0) } else { (LEAK, 2.0) };
+            survivors.push(Claim { site, era, count: seen });
             count = if era < 2 { 500_000 * u64::from(era + 1) } else { count + 100 };
             layers.rise_or_fall_to(count + 5000, [era, era + 1]);
             layers.rise_or_fall_to(count, [era + 1, era + 1]);
@@ -109,6 +109,6 @@ mod tests {
     fn one_survivor_from_any_time_claims_what_no_other_does() {
         let mut layers = Layers::default();
         (1..100).for_each(|era| layers.rise_or_fall_to(u64::from(era) * 10, [era - 1, era]));
-        assert_eq!(layers.share(700, &[Survivors { site: LEAK, era: 3, count: 1 }])[&LEAK].round(), 700.0);
+        assert_eq!(layers.share(700, &[Claim { site: LEAK, era: 3, count: 1.0 }])[&LEAK].round(), 700.0);
     }
 }

@@ -9,11 +9,15 @@ mod layers;
 mod lost;
 mod pages;
 mod pile;
+#[cfg(test)]
+mod queue_tests;
 mod ranges;
 mod sites;
 mod space;
+mod survivors;
 #[cfg(test)]
 mod tests;
+mod turnover;
 
 use account::Account;
 pub use alloctop_ebpf::event::{LARGE, Losses};

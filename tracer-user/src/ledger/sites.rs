@@ -53,6 +53,12 @@ impl Sites {
         self.rows[site].site.stack
     }
 
+    /// Whether most of the blocks that it was seen to allocate were seen freed in the same era.
+    pub fn is_short_lived(&self, site: SiteId) -> bool {
+        let SiteFigures { sizes, lifetimes, .. } = &self.rows[site].figures;
+        lifetimes.iter().sum::<u64>() > sizes.iter().sum::<u64>() / 2
+    }
+
     pub fn take_new(&mut self, new: &mut Vec<Site>) {
         new.extend(self.rows.rows()[self.published..].iter().map(|row| row.site));
         self.published = self.rows.len();

@@ -6,8 +6,10 @@ use crate::snapshot::{ProcessId, StackId};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Diagnosis {
-    /// One sentence: the first problem, or why there is none.
+    /// One sentence: the first problem, or else what grows, or that nothing does.
     pub verdict: String,
+    /// The trace is long enough to tell, and shows no problem and no growth.
+    pub is_steady: bool,
     /// Problems before notes, and among each the largest first.
     pub findings: Vec<Finding>,
     /// Where the evidence is thin, and how to get more.
@@ -76,6 +78,7 @@ pub enum Cause {
     Duplicated,
     GcCycles,
     SharedMemory,
+    Unexplained,
     Retained,
     FirstTouch,
     FileCache,
@@ -101,6 +104,7 @@ impl Cause {
             Self::Duplicated => ("duplicated", "Duplicated data"),
             Self::GcCycles => ("gc_cycles", "Garbage in cycles"),
             Self::SharedMemory => ("shared_memory", "Shared memory piling up"),
+            Self::Unexplained => ("unexplained", "Unexplained growth"),
             Self::Retained => ("retained", "Retained"),
             Self::FirstTouch => ("first_touch", "First touch"),
             Self::FileCache => ("file_cache", "File cache"),

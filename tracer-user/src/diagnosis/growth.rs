@@ -1,4 +1,4 @@
-//! Shares a process's growth among its lines.
+//! The ways in which a line can be seen to grow.
 
 use std::ops::Range;
 
@@ -9,8 +9,6 @@ use super::trend::{self, Rise};
 use crate::snapshot::checkpoints::Levels;
 use crate::snapshot::survey::{Breakdown, Part};
 use crate::snapshot::{ProcessFigures, Site, SiteId, SiteKind, SiteRole, StackId};
-
-const MOST_GROWERS: usize = 8;
 
 /// How a line came to be blamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +30,7 @@ impl Source {
     }
 }
 
-fn live(site: &Site, levels: &Levels) -> Option<f32> {
+pub fn live(site: &Site, levels: &Levels) -> Option<f32> {
     (site.counts_as_allocation() && site.role == SiteRole::Program).then_some(levels.live_bytes)
 }
 
@@ -77,72 +75,6 @@ pub struct Grower {
     pub sites: Vec<(SiteId, f64)>,
 }
 
-/// The lines that `rise` is due to, fastest first. Their rates add up to at most its own.
-pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>) -> Vec<Grower> {
-    let python = parts.map_or(0.0, |parts| parts.python.clamp(0.0, rise.per_second));
-    let is_estimated = subject.coverage(&rise.during_ns) < ALL_SEEN_SHARE;
-    // The first census in the rise also hands out what came before it.
-    let first_census = subject.process.history.points().find(|it| it.figures.surveyed_ns > Some(rise.during_ns.start));
-    let is_early = |time_ns: &u64| *time_ns < rise.during_ns.start + rise.length_ns() / 2;
-    let settled_ns = first_census.map(|it| it.time_ns).filter(|time_ns| is_estimated && is_early(time_ns));
-    let settled_ns = settled_ns.unwrap_or(rise.during_ns.start)..rise.during_ns.end;
-    let rising = |source: Source| {
-        let courses = case.courses(subject, source.measure(subject)).into_iter().filter(|course| course.line.known);
-        let during_ns = if source == Source::Allocations { &settled_ns } else { &rise.during_ns };
-        let rated = courses.map(|course| (course.rate(during_ns), course));
-        rated.filter(|(rate, _)| *rate > 0.0).collect::<Vec<(f64, Course)>>()
-    };
-    let total = |rated: &[(f64, Course)]| rated.iter().map(|(rate, _)| rate).sum::<f64>();
-
-    let (mut shares, mut by_faults) = (Vec::new(), 0.0);
-    for (source, part) in [(Source::Allocations, rise.per_second - python), (Source::PythonArenas, python)] {
-        let mut rated = rising(source);
-        if source == Source::Allocations {
-            // Whoever made an allocator reserve a region is not to blame for what others put in it.
-            let mapped = case.courses(subject, live);
-            let takes_more = |line, rate: f64| {
-                mapped.iter().any(|it| it.line == line && it.rate(&rise.during_ns) >= rate * NEW_SPACE_SHARE)
-            };
-            let only_drifts = |course: &Course, rate: f64| {
-                is_estimated
-                    && rate * trend::seconds(rise.length_ns()) < course.at(rise.during_ns.end) * ESTIMATE_DRIFT_SHARE
-            };
-            rated.retain(|(rate, course)| takes_more(course.line, *rate) && !only_drifts(course, *rate));
-        }
-        // In malloc's heap, new pages are touched first by whoever calls most, so little evidence is still better.
-        let is_in_heap = parts.is_some_and(|parts| parts.malloc >= part / 2.0);
-        let is_enough = match source {
-            Source::Allocations if is_in_heap => total(&rated) >= part * EXPLAINED_IN_HEAP_SHARE,
-            Source::Allocations => total(&rated) >= part * EXPLAINED_SHARE,
-            _ => total(&rated) * trend::seconds(rise.length_ns()) >= LEAST_PYTHON_ARENA_BYTES,
-        };
-        if is_enough {
-            shares.push((source, part, rated));
-        } else {
-            by_faults += part;
-        }
-    }
-    shares.push((Source::Faults, by_faults, rising(Source::Faults)));
-
-    let mut pieces: Vec<(f64, Source, Course)> = Vec::new();
-    for (source, part, rated) in shares {
-        // The surveys measured the part, and the sites only say whose it is. Little evidence is not blown up.
-        let scale = part / total(&rated).max(part * EXPLAINED_SHARE).max(f64::MIN_POSITIVE);
-        pieces.extend(rated.into_iter().map(|(rate, course)| (rate * scale, source, course)));
-    }
-    pieces.retain(|(rate, ..)| *rate > 0.0);
-    pieces.sort_by(|a, b| a.2.line.cmp(&b.2.line).then(b.0.total_cmp(&a.0)));
-    let mut lines: Vec<_> = pieces.chunk_by(|a, b| a.2.line == b.2.line).collect();
-    let rate = |pieces: &[(f64, Source, Course)]| pieces.iter().map(|piece| piece.0).sum::<f64>();
-    lines.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
-    let grower = |pieces: &[(f64, Source, Course)]| {
-        let (_, source, course) = &pieces[0];
-        let sites = course.gainers(case.snapshot, &rise.during_ns, source.measure(subject));
-        Grower { line: course.line, per_second: rate(pieces), source: *source, sites }
-    };
-    lines.into_iter().take(MOST_GROWERS).map(grower).collect()
-}
-
 /// The stack of a line that has half of `rise` by one source.
 pub fn main_riser(case: &Case, subject: &Subject, rise: &Rise, source: Source) -> Option<StackId> {
     let measure = source.measure(subject);
@@ -179,7 +111,7 @@ pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
 }
 
 /// In bytes a second.
-fn lasting_fall(course: &Course, rise: &Rise) -> f64 {
+pub fn lasting_fall(course: &Course, rise: &Rise) -> f64 {
     let mirrored: Vec<_> = course.within(&rise.during_ns).iter().map(|&(time_ns, bytes)| (time_ns, -bytes)).collect();
     trend::trend(&mirrored, rise.bytes() / 20.0).rising().map_or(0.0, |fall| fall.per_second)
 }

@@ -1,6 +1,7 @@
 //! Resident memory that keeps growing: a leak at some line, or a block that is only being filled.
 
 use super::allocators::{self, Allocator};
+use super::blame::{self, Question};
 use super::cycles::Garbage;
 use super::growth::{self, Grower, Parts, Source};
 use super::habits::{self, Character, Habit};
@@ -9,7 +10,7 @@ use super::subject::{Case, Sighting, Subject, Together};
 use super::thresholds::*;
 use super::trend::{self, Rise};
 use super::words::{number, percent, rate, size, stretch};
-use super::{Cause, Finding, Related, Severity};
+use super::{Cause, Finding, Related, Severity, unexplained};
 use crate::format::duration;
 use crate::snapshot::checkpoints::Levels;
 use crate::snapshot::{Folding, Mode, Site, SiteKind, SiteRole, StackId};
@@ -22,6 +23,8 @@ struct Growth {
     place: Option<(Grower, Character)>,
     /// Lines with a smaller share, and their rates.
     others: Vec<(StackId, f64)>,
+    /// Many lines share it, and `place` is only the first of them.
+    is_spread: bool,
     kind: Kind,
 }
 
@@ -78,8 +81,10 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
     rise.per_second *=
         Some(kept / (kept + free)).filter(|share| *share >= KEPT_SHARE).or((free == 0.0).then_some(1.0))?;
 
-    let mut growers = growth::growers(case, subject, &rise, parts);
-    let kind = kind(case, subject, &rise, parts, growers.first());
+    let users = blame::growers(case, subject, &rise, parts, Question::WhoUsedFirst);
+    let kind = kind(case, subject, &rise, parts, users.first());
+    let mut growers =
+        if kind == Kind::Leak { blame::growers(case, subject, &rise, parts, Question::WhoKeeps) } else { users };
     // Under a saw, or without surveys, what is kept cannot be told from what is free. Only blocks count then.
     let live = subject.surveyed(|figures| Some(figures.breakdown?.malloc_live?.rss));
     let is_unsurveyed = parts.is_none() && subject.figures.census.is_some();
@@ -92,20 +97,24 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
         growers.first()?;
     }
     let leaders = growers.iter().filter(|grower| grower.per_second >= rise.per_second * LINE_SHARE).count();
-    let others = growers.split_off(leaders.max(1).min(growers.len()));
+    let shared: f64 = growers.iter().map(|grower| grower.per_second).sum();
+    // Growth that is spread over many lines is told once, at the first of them.
+    let is_spread = leaders == 0 && shared >= rise.per_second * SPREAD_SHARE;
+    let others = growers.split_off(leaders + usize::from(is_spread));
     let others = others.iter().filter(|it| !it.line.importing && it.per_second >= rise.per_second * LINE_SHARE / 4.0);
     let others: Vec<_> = others.map(|grower| (case.stack(grower.sites[0].0), grower.per_second)).collect();
-    let growth = |rise, place| Growth { rise, parts, whole: Some(whole), place, others: others.clone(), kind };
-    if growers.is_empty() {
-        return Some(vec![growth(rise, None)]);
-    }
-    let placed = |grower: Grower| {
-        // Growth that is spread over many lines is told once, at the first of them.
-        let per_second = if leaders == 0 { rise.per_second } else { grower.per_second };
-        let character = habits::character(case, &grower.sites)?;
-        Some(growth(Rise { per_second, ..rise.clone() }, Some((grower, character))))
+    let growth = |per_second, place| {
+        let rise = Rise { per_second, ..rise.clone() };
+        Growth { rise, parts, whole: Some(whole), place, others: others.clone(), is_spread, kind }
     };
-    Some(growers.into_iter().filter_map(placed).collect())
+    let unshared = rise.per_second - growers.iter().map(|grower| grower.per_second).sum::<f64>();
+    let has_rest =
+        growers.is_empty() || (kind == Kind::Leak && !is_spread && unshared >= rise.per_second * UNSHARED_SHARE);
+    let placed = |grower: Grower| {
+        let character = habits::character(case, &grower.sites)?;
+        Some(growth(if is_spread { shared } else { grower.per_second }, Some((grower, character))))
+    };
+    Some(growers.into_iter().filter_map(placed).chain(has_rest.then(|| growth(unshared, None))).collect())
 }
 
 fn kind(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, leader: Option<&Grower>) -> Kind {
@@ -125,7 +134,7 @@ fn hidden(case: &Case, subject: &Subject) -> Vec<Growth> {
     let growth = |(rise, grower): (Rise, Grower)| {
         let place =
             Some((habits::character(case, &grower.sites)?, grower)).map(|(character, grower)| (grower, character));
-        Some(Growth { rise, parts: None, whole: None, place, others: Vec::new(), kind: Kind::Leak })
+        Some(Growth { rise, parts: None, whole: None, place, others: Vec::new(), is_spread: false, kind: Kind::Leak })
     };
     growth::hidden_growers(case, subject).into_iter().filter_map(growth).collect()
 }
@@ -178,13 +187,23 @@ fn leak(case: &Case, group: &Together<Growth>) -> Finding {
     let is_blocks = seen.place.as_ref().is_some_and(|(grower, _)| is_blocks(grower));
     let keeper = allocators::of(subject).filter(|_| !is_blocks);
     let memory = if keeper.is_some() { "Memory" } else { "Live memory" };
-    finding.summary = format!("{memory} grows by ~{speed} in {who}{at}{doing}{}.", library.unwrap_or_default());
+    finding.summary = if finding.stack.is_some() {
+        let others = if seen.is_spread { " and other lines" } else { "" };
+        format!("{memory} grows by ~{speed} in {who}{at}{others}{doing}{}.", library.unwrap_or_default())
+    } else {
+        let parts = unexplained::parts(case, &[subject.id], &seen.rise.during_ns);
+        let part = parts.first().map(|(name, _)| format!(", mostly {name}")).unwrap_or_default();
+        format!("Memory grows by ~{speed} in {who}{part}; the line is not known.")
+    };
     finding.evidence.extend(seen.parts.map(describe_parts));
     finding.evidence.extend(seen.place.as_ref().map(|(grower, _)| describe_line(case, seen, grower, keeper)));
     let other =
         |&(stack, per_second): &(StackId, f64)| Related { part: format!("grows by ~{}", rate(per_second)), stack };
     finding.related = seen.others.iter().map(other).collect();
-    finding.advice.push(habit.advice().into());
+    finding.advice.push(match character {
+        Some(_) => habit.advice().into(),
+        None => "Look for a list, dict, cache or queue that only grows, and bound it.".into(),
+    });
     let frames = finding.stack.into_iter().flat_map(|stack| case.snapshot.stacks.show(stack, Folding::Plumbing).frames);
     if frames.filter_map(|frame| frame.file).any(|file| file.contains("/multiprocessing/")) {
         finding.advice.push("Until then, replace each worker now and then (in a Pool, `maxtasksperchild`).".into());
@@ -263,12 +282,15 @@ fn describe_line(case: &Case, growth: &Growth, grower: &Grower, keeper: Option<A
 fn doubt(case: &Case, growth: &Growth) -> Option<String> {
     let more = match case.snapshot.trace.mode {
         Mode::Light => "--mode auto follows the blocks themselves.",
-        Mode::Auto => "Trace for longer, or with a higher --budget.",
+        Mode::Auto => "Trace for longer, or with --mode exact.",
         Mode::Exact => "Trace for longer.",
     };
     let is_python = growth.parts.is_some_and(|parts| parts.python > parts.malloc.max(parts.other));
     let place = match growth.place.as_ref().map(|(grower, _)| grower.source) {
-        None => Some(format!("No stack could be tied to the growth. {more}")),
+        None if is_python => Some(
+            "Python's small objects bypass malloc, so nothing shows which line keeps them. tracemalloc can.".into(),
+        ),
+        None => Some(format!("No line's own blocks were seen to account for the growth. {more}")),
         Some(Source::Allocations) => None,
         Some(_) if is_python => Some(
             "Python's small objects bypass malloc, so this is the line that needed new pages, which may be a neighbour \

@@ -43,10 +43,15 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Sighting<'a, Holdin
     let mut lines: Vec<_> = allocated.iter().chain(&arenas).chain(&touched).map(|course| course.line).collect();
     lines.sort_unstable();
     lines.dedup();
+    // A queue that is older than the trace seems to fill while it replaces its blocks.
+    let heap = subject.figures.census.zip(subject.process.older_heap()).zip(subject.figures.calls);
+    let replaced =
+        heap.map_or(0, |((now, older), calls)| calls.live_bytes.saturating_add(older).saturating_sub(now.held()));
     let sighting = |line: Line| {
         let [allocated, arenas, touched] =
             [&allocated, &arenas, &touched].map(|all| all.iter().find(|it| it.line == line));
         let [in_blocks, python, by_faults] = [allocated, arenas, touched].map(|course| course.map_or(0.0, kept));
+        let in_blocks = (in_blocks - replaced as f64).max(0.0);
         // Whoever first touched the heap's pages may long have freed them, so faults only stand in for calls that
         // were not seen, or scale up those that were seen in windows.
         let is_heap_full = subject.figures.resident_free.unwrap_or(0) as f64 <= by_faults / 2.0;
@@ -64,7 +69,7 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Sighting<'a, Holdin
         let until_ns = 0..trend::before_teardown(course.within(&late_ns), subject.teardown_ns).last()?.0;
         let sites = course.gainers(case.snapshot, &until_ns, source.measure(subject));
         let blocks = (source == Source::Allocations)
-            .then(|| growth::new_blocks(case, &sites, &until_ns) * (bytes - python) / in_blocks.max(1.0));
+            .then(|| growth::new_blocks(case, &sites, &until_ns) * (bytes - python) / kept(course).max(1.0));
         let seen =
             Holding { line, stack: case.stack(sites[0].0), blocks: blocks.filter(|blocks| *blocks >= 1.0), python };
         (bytes >= (subject.size * NOTE_SHARE).max(LEAST_NOTE_BYTES)).then_some(Sighting { subject, bytes, seen })

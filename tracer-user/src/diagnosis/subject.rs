@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::growth::Source;
 use super::lines::{self, Changes, Course, Lines, Measure};
+use super::steps::{self, Steps};
 use super::thresholds::*;
 use super::trend::{self, Rise, Trend};
 use crate::format::counted;
@@ -19,6 +20,8 @@ pub struct Case<'a> {
     pub lines: Lines,
     pub subjects: Vec<Subject<'a>>,
     changes: Changes,
+    /// When the last of the subjects was last seen before its exit.
+    end_ns: u64,
 }
 
 pub struct Subject<'a> {
@@ -41,9 +44,10 @@ impl<'a> Case<'a> {
         let mut sites = vec![Vec::new(); snapshot.processes.len()];
         snapshot.sites.iter().for_each(|(id, (site, _))| sites[site.process.index()].push(id));
         let subjects = snapshot.processes.iter().zip(sites);
-        let subjects = subjects.filter_map(|((id, process), sites)| Subject::new(id, process, sites)).collect();
+        let subjects: Vec<_> = subjects.filter_map(|((id, process), sites)| Subject::new(id, process, sites)).collect();
+        let end_ns = subjects.iter().map(|subject| subject.during_ns.end).max().unwrap_or(snapshot.time_ns);
         let mut case =
-            Self { snapshot, lines: Lines::new(&snapshot.stacks), subjects, changes: Changes::new(snapshot) };
+            Self { snapshot, lines: Lines::new(&snapshot.stacks), subjects, changes: Changes::new(snapshot), end_ns };
         for index in 0..case.subjects.len() {
             case.subjects[index].trend = case.trend_after_imports(&case.subjects[index]);
         }
@@ -54,7 +58,10 @@ impl<'a> Case<'a> {
         let anonymous = subject.series(anonymous);
         let since = |start_ns| {
             let series = trend::within(&anonymous, &(start_ns..u64::MAX));
-            trend::trend_until(series, subject.least_rise(), subject.teardown_ns)
+            match trend::trend_until(series, subject.least_rise(), subject.teardown_ns) {
+                Trend::Rising(rise) => steps::corrected(series, rise),
+                other => other,
+            }
         };
         let (Trend::Rising(rise) | Trend::Levelling(rise)) = since(0) else { return Trend::Flat };
         let mut touched = self.courses(subject, Source::Faults.measure(subject));
@@ -64,6 +71,15 @@ impl<'a> Case<'a> {
         let done_ns = self.changes.times.iter().copied().find(|&time_ns| imported(time_ns) >= nearly_all).unwrap_or(0);
         let importing_ns = done_ns.saturating_sub(rise.during_ns.start);
         since(if (1..LONGEST_IMPORT_NS).contains(&importing_ns) && nearly_all > 0.0 { done_ns } else { 0 })
+    }
+
+    /// Whether little more than a teardown came after a time.
+    pub fn is_near_the_end(&self, time_ns: u64) -> bool {
+        self.end_ns.saturating_sub(time_ns) as f64 <= self.end_ns as f64 * SHORT_TEARDOWN_SHARE
+    }
+
+    pub fn runs_to_the_end(&self, subject: &Subject) -> bool {
+        subject.exit_ns().is_none_or(|exit_ns| self.is_near_the_end(exit_ns) || subject.was_killed())
     }
 
     pub fn courses(&self, subject: &Subject, measure: Measure) -> Vec<Course> {
@@ -134,6 +150,14 @@ impl<'a> Subject<'a> {
 
     pub fn rise(&self) -> Option<Rise> {
         self.trend.clone().rising()
+    }
+
+    pub fn steps(&self) -> Option<Steps> {
+        steps::steps(&self.series(anonymous), self.least_rise() * STEPS_OVER_LEAST)
+    }
+
+    pub fn was_killed(&self) -> bool {
+        self.process.info.exit.is_some_and(|exit| exit.oom_killed)
     }
 
     /// Over the last third of a rise.

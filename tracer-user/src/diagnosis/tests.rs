@@ -5,7 +5,8 @@ use crate::snapshot::inspection::{Arena, Copies, Inspection};
 use crate::snapshot::script::{Call, Script};
 use crate::snapshot::survey::{Breakdown, Part};
 use crate::snapshot::{
-    CallFigures, Exit, Frees, Memory, ProcessFigures, ProcessId, Resident, SiteFigures, SiteKind, SiteRole,
+    CallFigures, CensusFigures, Exit, Frees, Memory, ProcessFigures, ProcessId, Resident, SiteFigures, SiteKind,
+    SiteRole,
 };
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -187,6 +188,79 @@ fn one_survey_that_two_updates_have_is_no_rate() {
     }
     let finding = &diagnose(&script.snapshot).findings[0];
     assert!(finding.cause == Cause::Leak && !finding.evidence.concat().contains("By the surveys"), "{finding:#?}");
+}
+
+const QUEUE: [Call; 1] = [Call::Python("remember", "/job/job.py", 5)];
+
+/// Every call is seen for a minute. [`LINE`] keeps 100 blocks of 64 KiB a second, while [`QUEUE`] puts `queued` in the
+/// place of older ones, and is the first to touch all new pages.
+fn leak_beside_an_old_queue(queued: u64) -> Snapshot {
+    const BLOCK: u64 = 64 << 10;
+    let mut script = Script::new();
+    let process = script.process(1, None, "job");
+    let [leak, queue] = [LINE, QUEUE].map(|it| script.site(process, SiteKind::Malloc, SiteRole::Program, &it));
+    let faults = script.site(process, SiteKind::Fault, SiteRole::Program, &QUEUE);
+    for second in 0..60 {
+        let (leaked, replaced) = (second * 100, second * queued);
+        let mut figures = holding(second, 10_000 * MIB + leaked * BLOCK);
+        let live_bytes = (leaked + replaced) * BLOCK;
+        figures.calls = Some(CallFigures { unmatched_frees: replaced, live_bytes, ..CallFigures::default() });
+        figures.census = figures.memory.rss.map(|in_use| CensusFigures { in_use, ..CensusFigures::default() });
+        script.figures(process, figures);
+        for (site, blocks) in [(leak, leaked), (queue, replaced)] {
+            let bytes = blocks * BLOCK;
+            let live = SiteFigures { live_blocks: blocks, live_bytes: bytes, ..SiteFigures::default() };
+            script.site_figures(site, SiteFigures { allocations: blocks, allocated_bytes: bytes, ..live });
+        }
+        script.site_figures(faults, SiteFigures { resident_bytes: leaked * BLOCK, ..SiteFigures::default() });
+        script.tick(second * SECOND_NS);
+    }
+    script.snapshot
+}
+
+#[test]
+fn a_queue_that_is_older_than_the_trace_is_never_blamed() {
+    for queued in [5, 20, 50, 80, 90, 100, 110, 120, 200, 1500] {
+        let snapshot = leak_beside_an_old_queue(queued);
+        let diagnosis = diagnose(&snapshot);
+        let verdict = match queued {
+            90..=110 => "Memory grows by ~375 MiB/min in pid 1, mostly in malloc's live blocks; the line is not known.",
+            _ => "Live memory grows by ~375 MiB/min in pid 1 at job.py:7 (log).",
+        };
+        assert_eq!(diagnosis.verdict, verdict, "{queued}");
+        assert_eq!(diagnosis.findings.len(), 1, "{diagnosis:#?}");
+        let related = &diagnosis.findings[0].related;
+        assert!(related.iter().all(|it| place_name(&snapshot.stacks, it.stack) == "job.py:7 (log)"), "{related:?}");
+    }
+}
+
+#[test]
+fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
+    let shapes: [fn(u64) -> u64; 6] =
+        [|t| t, |t| t / 7 * 30, |t| t * t / 10, |t| 300 - 3000 / (t + 10), |t| t * 2 + t % 5 * 90, |t| 9 * t.min(25)];
+    let mut growing = 0;
+    for (shape, seconds) in shapes.into_iter().flat_map(|shape| (6..90).step_by(3).map(move |seconds| (shape, seconds)))
+    {
+        let mut script = Script::new();
+        let process = script.process(1, None, "job");
+        for second in 0..=seconds {
+            let mut figures = holding(second, (500 + shape(second)) * MIB);
+            // Growth of the heap's free space has no line, and no finding while nothing pins it.
+            let breakdown = figures.breakdown.as_mut().unwrap();
+            breakdown.malloc_free = breakdown.malloc_live.replace(Part::default());
+            script.figures(process, figures);
+            script.tick(second * SECOND_NS);
+        }
+        if Outlook::of_tree(&script.snapshot).growth.is_some() {
+            let Diagnosis { verdict, is_steady, .. } = diagnose(&script.snapshot);
+            assert!(
+                verdict.starts_with("Memory grows by ~") && verdict.contains("free space") && !is_steady,
+                "{verdict}"
+            );
+            growing += 1;
+        }
+    }
+    assert!(growing > 100, "{growing}");
 }
 
 #[test]

@@ -53,6 +53,17 @@ pub const IMPORTS_SHARE: f64 = 0.1;
 pub const LONGEST_IMPORT_NS: u64 = 300 * SECOND_NS;
 /// Growth seen for less time may still be a cache that is filling, and the finding says so.
 pub const CONVINCING_NS: u64 = 60 * SECOND_NS;
+/// Steps count from this many times the least rise, since a healthy trainer's creep comes in steps too.
+pub const STEPS_OVER_LEAST: f64 = 2.0;
+/// A series pauses if it rises by under this share of that in this time. What comes before its first pause is start-up.
+pub const PAUSE_SHARE: f64 = 0.1;
+pub const LEAST_PAUSE_NS: u64 = 2 * SECOND_NS;
+/// If one step has this share of a rise, there are too few for a trend.
+pub const FEW_STEPS_SHARE: f64 = 0.45;
+/// Growth of unknown cause is a problem once it has lasted this long and is this many times the least rise. Until then
+/// it is a note, which still makes the verdict.
+pub const LASTING_NS: u64 = 30 * SECOND_NS;
+pub const LASTING_OVER_LEAST: f64 = 2.0;
 
 // Leaks.
 
@@ -60,9 +71,21 @@ pub const CONVINCING_NS: u64 = 60 * SECOND_NS;
 pub const KEPT_SHARE: f64 = 0.25;
 /// A line with this share of the growth has a finding of its own.
 pub const LINE_SHARE: f64 = 0.2;
-/// Allocations must explain this share of the growth, or else page faults name the lines.
+/// Growth that no line has that share of is told at the first, if lines have this share of it between them.
+pub const SPREAD_SHARE: f64 = 0.5;
+/// If this share has no line, it has a finding of its own beside those of the lines.
+pub const UNSHARED_SHARE: f64 = 0.6;
+/// Page faults and new arenas that come to this share of the growth stand for all of it.
 pub const EXPLAINED_SHARE: f64 = 0.25;
-pub const EXPLAINED_IN_HEAP_SHARE: f64 = 0.08;
+/// Two measures of the same growth agree to within this factor.
+pub const AGREEMENT: f64 = 1.25;
+/// Windows may miss all but one part in this many of what a line keeps, and its page faults then tell the rest.
+pub const MOST_UNDERESTIMATE: f64 = 4.0;
+/// A line's page faults in the heap may be those of blocks that it has freed, if it frees this share of them.
+pub const FREED_IN_HEAP_SHARE: f64 = 0.5;
+/// Outside the heap its frees are unseen, and it is taken to churn there if it frees this many times as much in malloc.
+/// A list that grows frees up to about half of that, as it is moved.
+pub const FREED_BESIDE_HEAP: f64 = 4.0;
 /// With this coverage, a line's live bytes are measured and no longer estimated.
 pub const ALL_SEEN_SHARE: f64 = 0.97;
 /// An estimate of a line's live bytes moves by up to this share of itself from one census to the next.

@@ -193,7 +193,7 @@ fn thirds(floors: &[(u64, f64); STRETCHES]) -> [f64; 3] {
 }
 
 /// Progress is a new low-water mark, so the teeth of a saw on top of the rise do not count as pauses of their own.
-fn has_stalled(tail: &Series, rise: &Rise) -> bool {
+pub fn has_stalled(tail: &Series, rise: &Rise) -> bool {
     let step = rise.bytes() / 100.0;
     let (mut level, mut since_ns, mut pauses) = (tail[tail.len() - 1].1, rise.during_ns.end, Vec::new());
     for &(time_ns, bytes) in tail.iter().rev() {

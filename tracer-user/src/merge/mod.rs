@@ -104,6 +104,8 @@ pub struct Merging {
     peers: Vec<Peer>,
     findings: Findings,
     verdicts: Remarks,
+    /// Of the nodes that are not steady, the verdict of the one that grows fastest, and its rate.
+    unsteady: Option<(String, f64)>,
     caveats: Remarks,
     warnings: Remarks,
 }
@@ -121,6 +123,11 @@ impl Merging {
         self.root = self.root.take().or_else(|| Some(processes.first()?.info.clone()));
         let Outlook { total, growth, .. } = Outlook::of_tree(snapshot);
         let is_running = processes.iter().any(|process| process.info.exit.is_none());
+        let rates = diagnosis.findings.iter().filter_map(|finding| finding.bytes_per_second);
+        let rate = rates.chain(growth.map(|growth| growth.bytes_per_second)).fold(0.0, f64::max);
+        if !diagnosis.is_steady && self.unsteady.as_ref().is_none_or(|(_, fastest)| rate > *fastest) {
+            self.unsteady = Some((format!("{name}: {}", diagnosis.verdict), rate));
+        }
         self.nodes.push(Node {
             name: name.into(),
             trace: snapshot.trace.clone(),
@@ -138,7 +145,7 @@ impl Merging {
 
     /// `warnings` are about the choice of recordings, and are safe to print.
     pub fn finish(self, mut warnings: Vec<String>) -> Job {
-        let Self { nodes, root, peers, findings, verdicts, caveats, warnings: of_nodes } = self;
+        let Self { nodes, root, peers, findings, verdicts, unsteady, caveats, warnings: of_nodes } = self;
         let started_unix_ns = nodes.iter().map(|node| node.trace.started_unix_ns).min().unwrap_or(0);
         let duration_ns = nodes.iter().map(Node::end_unix_ns).max().unwrap_or(0) - started_unix_ns;
         let (findings, stacks, left_out) = findings.finish(&nodes, started_unix_ns);
@@ -148,7 +155,8 @@ impl Merging {
         let (verdict, reasons) = match findings.first().filter(|it| it.finding.severity == Severity::Problem) {
             Some(problem) => (problem.finding.summary.clone(), Vec::new()),
             None => {
-                (format!("No problem was found in {}.", counted(nodes.len() as u64, "recording")), verdicts.sentences())
+                let steady = || format!("No problem was found in {}.", counted(nodes.len() as u64, "recording"));
+                (unsteady.map_or_else(steady, |(verdict, _)| verdict), verdicts.sentences())
             }
         };
         warnings.extend(mismatches(&nodes));

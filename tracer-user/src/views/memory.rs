@@ -84,8 +84,10 @@ pub fn limit_name(kind: LimitKind) -> &'static str {
 /// The growth of the tree, and the limit that it is heading for.
 pub fn prospect(tree: &Outlook, diagnosis: &Diagnosis) -> String {
     let has_other_rate = diagnosis.findings.iter().any(|finding| finding.bytes_per_second.is_some());
-    let steady = if has_other_rate || !diagnosis.caveats.is_empty() {
-        "The total shows no steady growth so far."
+    let steady = if has_other_rate {
+        "The total has no even rate so far; the findings tell what grows."
+    } else if !diagnosis.is_steady {
+        "The total has no even rate so far."
     } else {
         "No steady growth was seen."
     };

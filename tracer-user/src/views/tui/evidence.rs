@@ -12,7 +12,7 @@ impl State {
     /// The ranking of stacks in which a finding stands out, if any does.
     pub fn weighing_for(&self, finding: &Finding) -> Option<Weighing> {
         let metric = match finding.cause {
-            Cause::SharedMemory | Cause::FileCache => return None,
+            Cause::SharedMemory | Cause::FileCache | Cause::Unexplained => return None,
             Cause::CopyOnWrite => Metric::Cow,
             Cause::Fragmentation => Metric::HeapGrowth,
             Cause::FirstTouch => Metric::Faults,

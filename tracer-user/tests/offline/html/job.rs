@@ -142,5 +142,10 @@ pub fn diagnosis(snapshot: &Snapshot) -> Diagnosis {
     };
     let (processes, during_ns) = (vec![ProcessId(0)], 0..8 * SECOND);
     let holes = Finding { cause: Cause::Fragmentation, processes, during_ns, ..leak.clone() };
-    Diagnosis { verdict: HOSTILE_SHOWN.into(), findings: vec![leak, holes], caveats: vec!["the caveat".into()] }
+    Diagnosis {
+        verdict: HOSTILE_SHOWN.into(),
+        is_steady: false,
+        findings: vec![leak, holes],
+        caveats: vec!["the caveat".into()],
+    }
 }

@@ -118,5 +118,5 @@ pub fn diagnosis(snapshot: &Snapshot) -> Diagnosis {
         related: Vec::new(),
         ..leak.clone()
     };
-    Diagnosis { verdict: leak.summary.clone(), findings: vec![leak, pinned], caveats: Vec::new() }
+    Diagnosis { verdict: leak.summary.clone(), is_steady: false, findings: vec![leak, pinned], caveats: Vec::new() }
 }

@@ -117,7 +117,8 @@ int main(int count, char **arguments) {
     if (!strcmp(way, "handlers")) handlers();
     if (!strcmp(way, "coroutines")) switches();
     if (!strcmp(way, "forks")) forks();
-    if (!strcmp(way, "seccomp")) while (done < ROUNDS) allocate(1000);
+    if (!strcmp(way, "late_seccomp")) install_filter();
+    if (strstr(way, "seccomp")) while (done < ROUNDS) allocate(1000);
     say("done %ld", done);
     tell_truth(), await();
 }

@@ -4,9 +4,10 @@
 // late:     the same, set up only after the line of input
 // faults:   posix_memalign stores its result in a page that is shut, so the handler is sure to interrupt it
 // disarmed: the same, with SS_AUTODISARM
-// harmless: only faults would use that stack, as in Rust; then the timer uses one that lies below, as in Python
+// backtrace: like faults, and the handler unwinds its stack in place of allocating
 #include "counted.h"
 
+#include <execinfo.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -14,16 +15,23 @@
 
 enum { SIGNALS = 500, STACK_BYTES = 1 << 16, AUTODISARM = 1 << 31 };
 static const char *way;
-static volatile long handled;
+static volatile long handled, whole;
+static void *outermost;
 static void **shut;
 
 static int is(const char *name) {
     return !strcmp(way, name);
 }
 
+static void *outermost_frame(void) {
+    void *frames[64];
+    return frames[backtrace(frames, 64) - 1];
+}
+
 // It uses the thread's cache only, in a size of its own, which glibc survives.
 static void allocate(int number) {
-    give(took(malloc(500), 500), 500);
+    if (is("backtrace")) whole += outermost_frame() == outermost;
+    else give(took(malloc(500), 500), 500);
     if (number == SIGSEGV) mprotect(shut, 4096, PROT_READ | PROT_WRITE);
     handled += handled < SIGNALS;
 }
@@ -52,22 +60,18 @@ static void work_under_timer(void) {
 }
 
 static void *work(void *stack) {
-    static char low_stack[STACK_BYTES];
+    outermost = outermost_frame();
     free(malloc(500)), free(malloc(40));
     if (!is("late")) set_up(stack);
     say("ready"), await();
     if (is("late")) set_up(stack);
-    while (handled < SIGNALS && (is("faults") || is("disarmed"))) {
+    while (handled < SIGNALS && !is("early") && !is("late")) {
         mprotect(shut, 4096, PROT_NONE);
         CHECK(!posix_memalign(shut, 64, 100));
         took(*shut, 100);
     }
     work_under_timer();
-    if (is("harmless")) {
-        set_up(low_stack), handle(SIGALRM, SA_ONSTACK);
-        handled = 0;
-        work_under_timer();
-    }
+    say("whole %ld", whole);
     say("done %ld", handled);
     tell_truth(), await();
     _exit(0);

@@ -21,6 +21,7 @@ mod container;
 mod fuzzing;
 mod isolation;
 mod job;
+pub mod paces;
 mod programs;
 mod report;
 mod terminal;

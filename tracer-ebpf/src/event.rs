@@ -9,7 +9,6 @@ use bytemuck::{Pod, Zeroable};
 pub const LARGE: u64 = 1 << 20;
 pub const MOST_STACK_BYTES: usize = 128 << 10;
 pub const MOST_PYTHON_FRAMES: usize = 1024;
-pub const MOST_HIDDEN_RETURNS: usize = 4;
 
 /// A [`Sample`] follows it if a stack was taken.
 #[repr(C)]
@@ -75,8 +74,6 @@ pub mod flag {
     pub const THREAD_STACK: u8 = 1 << 5;
     /// `MREMAP_DONTUNMAP`.
     pub const OLD_RANGE_STAYS: u8 = 1 << 6;
-    /// The stack was taken at a `ret`, not after it.
-    pub const BEFORE_RETURN: u8 = 1 << 7;
     /// A block of an allocator that the census does not see. Only mappings use this bit otherwise.
     pub const NOT_GLIBC: u8 = ANONYMOUS;
 }
@@ -88,18 +85,9 @@ pub struct Sample {
     pub registers: Registers,
     /// Where the copy begins. Pages that could not be read are zeros in it.
     pub stack_start: u64,
-    pub hidden_returns: [HiddenReturn; MOST_HIDDEN_RETURNS],
     pub python_frames: u32,
     /// 1 if there were more Python frames than could be read.
     pub python_cut: u32,
-}
-
-/// A return address that a pending return probe has replaced with the kernel's trampoline. Unused ones are zero.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct HiddenReturn {
-    pub slot: u64,
-    pub address: u64,
 }
 
 /// The kernel's `pt_regs` on x86-64.

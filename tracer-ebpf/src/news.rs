@@ -25,9 +25,8 @@ pub mod kind {
     pub const CODE_MAPPED: u32 = 7;
     /// [`crate::python::Text`].
     pub const PYTHON_TEXT: u32 = 8;
-    /// [`super::Life`], with only `process`: it can run a signal handler above a thread's stack, where a return probe
-    /// could crash it.
-    pub const HIGH_SIGNAL_STACK: u32 = 9;
+    /// Nothing follows: some process has hit a few milliseconds' worth of probes.
+    pub const BUSY: u32 = 9;
 }
 
 #[repr(C)]

@@ -1,102 +1,127 @@
-//! What a probe on an allocator tells its program, through the attach cookie.
+//! What a probe on an allocator tells its program. The attach cookie is an index into a table of these.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Distinct [`Probe`]s. Files that are built alike share theirs.
+pub const MAX_PROBES: usize = 16384;
 
 /// How a function takes its arguments and gives its result.
 pub mod signature {
     /// `free(block)`
     pub const FREE: u8 = 0;
-    /// `malloc(size)`, `valloc`, `pvalloc`
+    /// `malloc(size)`, `calloc(count, size)`, `memalign(alignment, size)`
     pub const MALLOC: u8 = 1;
-    /// `calloc(count, size)`
-    pub const CALLOC: u8 = 2;
-    /// `realloc(block, size)`
-    pub const REALLOC: u8 = 3;
-    /// `reallocarray(block, count, size)`
-    pub const REALLOCARRAY: u8 = 4;
-    /// `memalign(alignment, size)`, `aligned_alloc`
-    pub const MEMALIGN: u8 = 5;
+    /// `realloc(block, size)`, `reallocarray(block, count, size)`
+    pub const REALLOC: u8 = 2;
     /// `posix_memalign(&block, alignment, size)`
-    pub const POSIX_MEMALIGN: u8 = 6;
-
-    // glibc has none of the rest.
-
+    pub const POSIX_MEMALIGN: u8 = 3;
     /// `reallocf(block, size)`, which frees the block if it fails.
-    pub const REALLOC_OR_FREE: u8 = 7;
+    pub const REALLOC_OR_FREE: u8 = 4;
     /// `xallocx(block, size)`, which leaves the block where it is and returns the size that it has then.
-    pub const RESIZE: u8 = 8;
+    pub const RESIZE: u8 = 5;
     /// `strdup` and its like, whose size is that of the text they return.
-    pub const COPY_TEXT: u8 = 9;
-    /// Like `MALLOC`, but it may throw.
-    pub const NEW: u8 = 10;
-    /// A `ret` that may end a `NEW`.
-    pub const EXIT_OF_NEW: u8 = 11;
+    pub const COPY_TEXT: u8 = 6;
+    /// Like `MALLOC`, but it may run the program's handler, whose calls are the program's own.
+    pub const NEW: u8 = 7;
     /// Frees blocks without naming them.
-    pub const FREE_MANY: u8 = 12;
+    pub const FREE_MANY: u8 = 8;
+    /// No entry: a place from which a call is sure to return a known result.
+    pub const EXIT: u8 = 9;
 
     #[inline(always)]
-    pub fn has_return_probe(signature: u8) -> bool {
-        matches!(signature, MALLOC..=COPY_TEXT)
+    pub fn allocates(signature: u8) -> bool {
+        matches!(signature, MALLOC..=NEW)
     }
 }
 
-/// For glibc.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cookie {
-    pub signature: u8,
-    /// Words by which the stack has grown between the function's entry and the probe.
-    pub stack_words: u8,
-    /// The allocator's own code: how far before the probe it starts, and its length. 24 bits each.
-    /// A call from there is one that the allocator makes of itself.
-    pub own_code_before: u32,
-    pub own_code_length: u32,
-}
-
-impl Cookie {
-    #[inline(always)]
-    pub fn pack(self) -> u64 {
-        u64::from(self.signature)
-            | u64::from(self.stack_words) << 8
-            | u64::from(self.own_code_before) << 16
-            | u64::from(self.own_code_length) << 40
-    }
-
-    #[inline(always)]
-    pub fn unpack(bits: u64) -> Self {
-        Self {
-            signature: bits as u8,
-            stack_words: (bits >> 8) as u8,
-            own_code_before: (bits >> 16) as u32 & 0xff_ffff,
-            own_code_length: (bits >> 40) as u32,
-        }
-    }
-}
-
+/// Registers go by their numbers in the instruction encoding. This one reads as zero.
 pub const NO_REGISTER: u8 = u8::MAX;
+/// The [`Probe::condition`] of anything but a conditional jump.
+pub const NEVER_TAKEN: u8 = u8::MAX;
 
-/// For the other allocators. A register is given by its place among the arguments, or 6 for that of the result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Probe {
     pub signature: u8,
-    /// As in [`Cookie`].
-    pub stack_words: u8,
     /// 1 if the kernel single-steps the instruction under the probe.
     pub stepped: u8,
+    pub is_glibc: u8,
+    /// Words by which the stack has grown between the function's entry and the probe.
+    pub stack_words: u8,
+    /// The registers that hold an entry's arguments.
     pub block: u8,
     pub count: u8,
     pub size: u8,
+    /// Of the jump under an exit's probe, as the instruction encodes it.
+    pub condition: u8,
+    /// The allocator's own code: how far before the probe it starts, and its length. A `free` from there is not the
+    /// program's. Both are 0 where that is not known.
+    pub own_code_before: u32,
+    pub own_code_length: u32,
+    /// If the jump is not taken, and if it is.
+    pub exits: [Exit; 2],
 }
 
-impl Shape {
-    pub const NO_ARGUMENTS: Self =
-        Self { signature: 0, stack_words: 0, stepped: 0, block: NO_REGISTER, count: NO_REGISTER, size: NO_REGISTER };
+impl Probe {
+    pub const EXIT: Self = Self {
+        signature: signature::EXIT,
+        stepped: 0,
+        is_glibc: 0,
+        stack_words: 0,
+        block: NO_REGISTER,
+        count: NO_REGISTER,
+        size: NO_REGISTER,
+        condition: NEVER_TAKEN,
+        own_code_before: 0,
+        own_code_length: 0,
+        exits: [Exit::NONE; 2],
+    };
+}
 
-    #[inline(always)]
-    pub fn pack(self) -> u64 {
-        u64::from_le_bytes([self.signature, self.stack_words, self.stepped, self.block, self.count, self.size, 0, 0])
-    }
+pub mod exit_kind {
+    /// The call goes on to another probe.
+    pub const NONE: u8 = 0;
+    pub const RETURN: u8 = 1;
+    /// It jumps to code that is not known, such as a hook.
+    pub const TAIL_CALL: u8 = 2;
+}
 
-    #[inline(always)]
-    pub fn unpack(bits: u64) -> Self {
-        let [signature, stack_words, stepped, block, count, size, ..] = bits.to_le_bytes();
-        Self { signature, stack_words, stepped, block, count, size }
+/// How a call ends, in terms of the registers at the probe.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Exit {
+    pub kind: u8,
+    /// A store that is still to come, as `posix_memalign` makes: the registers with the address and with the value.
+    pub stores_to: u8,
+    pub stores: u8,
+    pub unused: u8,
+    pub result: Operand,
+    /// Where the return address lies, which tells whose exit this is.
+    pub stack: Operand,
+}
+
+impl Exit {
+    pub const NONE: Self = Self {
+        kind: exit_kind::NONE,
+        stores_to: NO_REGISTER,
+        stores: NO_REGISTER,
+        unused: 0,
+        result: Operand::of(NO_REGISTER),
+        stack: Operand::of(NO_REGISTER),
+    };
+}
+
+/// A register plus a constant.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Operand {
+    pub register: u8,
+    pub unused: u8,
+    pub offset: i16,
+}
+
+impl Operand {
+    pub const fn of(register: u8) -> Self {
+        Self { register, unused: 0, offset: 0 }
     }
 }

@@ -49,7 +49,9 @@ pub mod tuning {
     pub const ANY_PYTHON: u32 = 4;
     /// What single-stepping an instruction adds to a probe's cost, in hits of other probes.
     pub const HITS_IN_A_STEP: u32 = 5;
-    pub const COUNT: usize = 6;
+    /// 1 while alloctop wants to hear at once of a process that hits many probes.
+    pub const ALARM: u32 = 6;
+    pub const COUNT: usize = 7;
 }
 
 /// A traced process, keyed by the kernel's own id for it.
@@ -64,17 +66,18 @@ pub struct Process {
     pub lost_system_calls: u64,
     pub heap_top: u64,
     pub first_thread_gone: u64,
-    pub warned_of_signal_stack: u64,
     /// Allocator probes that it has hit, and time spent on its stacks. Threads race on these, which is good enough
     /// for estimating a cost.
     pub probe_hits: u64,
     pub stack_ns: u64,
-    /// A running mean of the time from an allocation's entry probe to its return probe, times [`CROSSING_SCALE`].
-    /// That is one trap, as dear as traps are for this process at this moment.
+    /// A running mean of the time from one of an allocation's probes to the next, times [`CROSSING_SCALE`]. That is
+    /// one trap, as dear as traps are for this process at this moment.
     pub crossing: u64,
-    /// Allocating calls, the allocator's own among them: those that returned to a probe, and those only counted.
-    pub returned_calls: u64,
+    /// Allocating calls, the allocator's own among them: those that were traced, and those only counted.
+    pub entered_calls: u64,
     pub counted_calls: u64,
+    /// Those of the traced ones that were the allocator's own.
+    pub nested_calls: u64,
     /// How full its ring was when it last looked, and how many events it has sent.
     pub ring_unread: u64,
     pub sent: u64,

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use alloctop::ledger::{Block, Event, Ledger, Sample};
 use alloctop::snapshot::survey::{Blocks, SizeClass};
-use alloctop::snapshot::{ProcessId, Snapshot, StackId, Update};
+use alloctop::snapshot::{Bounds, ProcessId, Snapshot, StackId, Update};
 
 const BLOCKS: u64 = 10_000_000;
 const WEEK_SECONDS: u64 = 7 * 24 * 3600;
@@ -40,10 +40,10 @@ fn week() {
         ledger.apply(process, time_ns, Event::Probed { after_gap: false });
         (0..20).for_each(|index| ledger.apply(process, time_ns, allocated(second * 20 + index)));
         ledger.apply(process, time_ns + 1, Event::Unprobed);
-        ledger.apply(process, time_ns + 2, Event::Unseen { thousandths: 30_000 });
+        ledger.apply(process, time_ns + 2, Event::Unseen(Bounds::exactly(second * 600)));
         if second % 60 == 0 {
             let leaked = Blocks { class: SizeClass::of_request(40), count: second * 620, bytes: second * 620 * 48 };
-            ledger.hold_to_census(process, &[leaked], StackId(0));
+            ledger.hold_to_census(process, &[leaked], StackId(0), time_ns + 3);
         }
         let mut update = Update { time_ns, ..Update::default() };
         ledger.publish(time_ns, &mut update);

@@ -1,13 +1,18 @@
 //! The processes that alloctop consists of.
 
 use std::ffi::CStr;
+use std::os::fd::RawFd;
+use std::panic;
 
+use nix::sys::prctl;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::ForkResult;
-use procfs::process::{Process, Stat};
+use procfs::process::{MMPermissions, Process, Stat};
 
 /// The name of the child that reads the targets' symbols and debug information.
 pub const HELPER: &CStr = c"alloctop-names";
+/// The name of the child that holds the probes' definitions, where they are set with perf events.
+pub const PROBE_HOLDER: &CStr = c"alloctop-probes";
 
 /// One of ours and its helper. `None` if `/proc` hides it.
 pub fn with_helper(pid: u32) -> Option<Vec<Stat>> {
@@ -30,6 +35,25 @@ pub unsafe fn fork_deaf() -> nix::Result<ForkResult> {
         let _ = before.thread_set_mask();
     }
     forked
+}
+
+/// For a forked child: takes a name, and lets go of all that it has inherited but the descriptors in `kept`.
+pub fn let_go(name: &CStr, kept: &[RawFd]) -> anyhow::Result<()> {
+    prctl::set_name(name)?;
+    // The TUI's hook would reset the terminal.
+    std::mem::forget(panic::take_hook());
+    panic::set_hook(Box::new(|_| {}));
+    let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+    let open: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+    // SAFETY: the child never uses them again. A copy of a link's descriptor would keep its probes in the target.
+    open.into_iter().filter(|it| !kept.contains(it)).for_each(|descriptor| _ = unsafe { libc::close(descriptor) });
+    for shared in Process::myself()?.maps()?.into_iter().filter(|mapping| mapping.perms.contains(MMPermissions::SHARED))
+    {
+        let (start, end) = shared.address;
+        // SAFETY: these are the event rings and the targets' files, which only the parent's threads read.
+        unsafe { libc::munmap(start as *mut _, (end - start) as usize) };
+    }
+    Ok(())
 }
 
 #[cfg(test)]

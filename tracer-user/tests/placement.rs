@@ -5,9 +5,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use alloctop::capture::allocator::{Probe, Program};
+use alloctop::capture::allocator::Probe;
 use alloctop::capture::binary::Binary;
-use alloctop_ebpf::probe::{Cookie, Shape, signature};
+use alloctop_ebpf::probe::{NEVER_TAKEN, Probe as Shape, signature};
 use alloctop_tests::{compile, compile_with, library, skip};
 
 struct Instruction {
@@ -48,12 +48,16 @@ fn check(path: &Path, family: &str) -> (usize, usize) {
         let context = format!("{}: {probe:x?}", path.display());
         let under = code.get(&address).unwrap_or_else(|| panic!("inside an instruction: {context}"));
         assert_eq!(under.file_offset, probe.file_offset, "{context}");
-        let (signature, stack_words) = match probe.program {
-            Program::Glibc => (Cookie::unpack(probe.cookie).signature, Cookie::unpack(probe.cookie).stack_words),
-            Program::Others => (Shape::unpack(probe.cookie).signature, Shape::unpack(probe.cookie).stack_words),
-        };
-        if signature == signature::EXIT_OF_NEW {
-            assert!(under.mnemonic().starts_with("ret") && !probe.has_return, "{context}");
+        let Shape { signature, stack_words, stepped, condition, .. } = probe.shape;
+        assert!(!under.mnemonic().starts_with("call"), "{context}");
+        if signature == signature::EXIT {
+            let jumps = [
+                "jo", "jno", "jb", "jae", "je", "jne", "jbe", "ja", "js", "jns", "jp", "jnp", "jl", "jge", "jle", "jg",
+            ];
+            let named = jumps.iter().position(|&jump| jump == under.mnemonic());
+            assert_eq!(named.map_or(NEVER_TAKEN, |index| index as u8), condition, "{}: {context}", under.text);
+            let is_emulated = named.is_some() || ["jmp", "push", "nop"].contains(&under.mnemonic());
+            assert!(is_emulated || stepped == 1, "{}: {context}", under.text);
             continue;
         }
         let is_branch = |it: &Instruction| ["j", "call", "ret"].iter().any(|start| it.mnemonic().starts_with(start));
@@ -69,7 +73,6 @@ fn check(path: &Path, family: &str) -> (usize, usize) {
             past_endbr64 += usize::from(skipped.mnemonic() == "endbr64");
         }
         assert_eq!(reserved, u64::from(stack_words) * 8, "{context}");
-        assert!(reserved == 0 || !probe.has_return, "a return probe would replace the wrong word: {context}");
     }
     assert!(allocators.probes.len() >= 6, "{}", path.display());
     (allocators.probes.len(), past_endbr64)

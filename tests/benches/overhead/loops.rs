@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use alloctop_tests::{Tracer, number, sum};
+use alloctop_tests::{Job, Signal, Tracer, alloctop, number};
 
 use crate::jobs::{Loops, user_seconds, with_children};
 use crate::tools::Tool;
@@ -71,9 +71,38 @@ pub fn busy_workers() {
             let report = attached.stop().unwrap();
             results.add(format!("{workers} busy workers, Auto: time / untraced, by speed"), before[0] / during[0]);
             results.add(format!("{workers} busy workers, Auto: the same by user time"), before[1] / during[1]);
-            let estimate = sum(report.processes().iter().filter(|it| it["allocations"].is_u64()), "allocations") as f64;
-            let estimate = estimate * 1e9 / number(&report, "duration_ns") as f64;
-            results.add(format!("{workers} busy workers, Auto: call rate / true rate"), estimate / during[0]);
+            let estimated: Vec<_> = report.processes()[1..].iter().filter(|it| it["allocations"].is_u64()).collect();
+            results.add(format!("{workers} busy workers, Auto: workers with an estimate"), estimated.len() as f64);
+            let each = during[0] / workers as f64 * number(&report, "duration_ns") as f64 / 1e9;
+            for process in estimated {
+                let ratio = number(process, "allocations") as f64 / each;
+                results.add(format!("{workers} busy workers, Auto: a worker's allocations / their true mean"), ratio);
+            }
         }
+    }
+}
+
+/// The same share, second by second from when alloctop is started, on either way of setting probes.
+pub fn first_seconds() {
+    let (mut results, job) = (Results::default(), Loops::start(64, "busy"));
+    let pids = with_children(job.0.pid());
+    let user_share = |seconds| {
+        let user_seconds = || pids.iter().map(|&pid| user_seconds(pid)).sum::<f64>();
+        let (start, user) = (Instant::now(), user_seconds());
+        std::thread::sleep(Duration::from_secs(seconds));
+        (user_seconds() - user) / start.elapsed().as_secs_f64()
+    };
+    for without in (0..rounds(3)).flat_map(|_| ["", "multi"]) {
+        let before = user_share(2);
+        let mut command = alloctop();
+        command.env("ALLOCTOP_WITHOUT", without).args(["--batch", "--pid", &pids[0].to_string()]);
+        let mut tracer = Job::spawn(&mut command);
+        for second in 1..=6 {
+            results.add(format!("without [{without}]: time / untraced, in second {second}"), before / user_share(1));
+        }
+        let asked = Instant::now();
+        tracer.signal(Signal::SIGINT);
+        assert!(tracer.wait().success());
+        results.add(format!("without [{without}]: from the signal to the exit, s"), asked.elapsed().as_secs_f64());
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Machines drift, so whatever is compared is run in turns, and each figure is a median with its range.
 
+mod counts;
 mod jobs;
 mod loops;
 mod scale;
@@ -15,10 +16,12 @@ const INSIDE: &str = "ALLOCTOP_BENCH_ISOLATED";
 
 type Section = (&'static str, fn());
 
-const SECTIONS: [Section; 13] = [
+const SECTIONS: [Section; 15] = [
     ("pair", loops::pair),
     ("others", loops::others),
     ("workers", loops::busy_workers),
+    ("start", loops::first_seconds),
+    ("counts", counts::run),
     ("attach", scale::attach),
     ("scale", scale::ten_times),
     ("ledger", scale::ledger),

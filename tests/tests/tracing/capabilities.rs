@@ -10,7 +10,7 @@ use crate::containers::{Tenant, Work, image_with_unwinder, lose_main_thread, ten
 use crate::refusals::assert_refused;
 use crate::{Watched, assert_counts, doctor};
 
-pub const EVERYTHING: &str = "sys_admin,sys_ptrace,dac_read_search,sys_nice";
+pub const EVERYTHING: &str = "sys_admin,sys_ptrace,dac_override,sys_nice";
 const LEAST: &str = "bpf,perfmon";
 /// Not the one whose rootless containers are traced.
 const USER: u32 = Account::ID + 1;
@@ -69,7 +69,7 @@ fn missed(report: &Report) -> Vec<&str> {
 fn has_calls_or_says_why_not(work: &Work, report: &Report) -> bool {
     let has_multi = doctor::has_multi();
     if !has_multi && report.process(work.pid)["allocations"].is_null() {
-        work.assert_unseen_in(report, "probes need CAP_SYS_ADMIN");
+        work.assert_unseen_in(report, "probes need tracefs");
         return false;
     }
     assert_counts(report, &work.truth);
@@ -171,7 +171,7 @@ fn without_checkpoint_restore_a_deleted_libc_gives_no_calls() {
 }
 
 #[test]
-fn without_sys_admin_perf_events_give_calls_or_a_notice() {
+fn without_the_right_to_tracefs_perf_events_give_a_notice() {
     if !can_trace() {
         return;
     }
@@ -180,11 +180,7 @@ fn without_sys_admin_perf_events_give_calls_or_a_notice() {
         let mut tenant = Tenant::start(as_user("").arg(image.path(Image::PROGRAM)));
         is_headless.then(|| lose_main_thread(&mut tenant));
         let (work, report) = trace(installed.with_ambient(LEAST), &mut tenant, if is_headless { "" } else { "multi" });
-        // Kernels from before July 2025 ask for no more than CAP_PERFMON.
-        match report.process(work.pid)["allocations"].is_null() {
-            true => work.assert_unseen_in(&report, "probes need CAP_SYS_ADMIN"),
-            false => assert_counts(&report, &work.truth),
-        }
+        work.assert_unseen_in(&report, "probes need tracefs");
     }
 }
 

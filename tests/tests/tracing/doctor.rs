@@ -1,13 +1,13 @@
-//! `alloctop doctor`, against what tracing then does, and the notices for what a kernel lacks.
+//! `alloctop doctor`, against what tracing then does.
 
 use std::process::Command;
 
-use alloctop_tests::{Isolation, Report, alloctop, alloctop_path, can_trace};
+use alloctop_tests::{Isolation, alloctop, alloctop_path, can_trace};
 
 use crate::capabilities::{EVERYTHING, Installed};
-use crate::containers::{Tenant, alloctop_inside, image_with_alloctop, tenant_program, watch};
+use crate::containers::{Tenant, alloctop_inside, image_with_alloctop};
 
-const TRIALS: [&str; 7] = ["eBPF", "uprobes", "multi-uprobe", "session links", "fexit", "seccomp", "probe cost"];
+const TRIALS: [&str; 5] = ["eBPF", "uprobes", "multi-uprobe", "fexit", "probe cost"];
 
 struct Diagnosis {
     text: String,
@@ -72,7 +72,7 @@ fn as_root_it_names_the_features_that_a_trace_then_uses() {
         let mut trace = alloctop();
         trace.env("ALLOCTOP_WITHOUT", without).env("ALLOCTOP_LOG", "info").args(["--mode", "exact", "--", "true"]);
         let log = String::from_utf8(trace.output().unwrap().stderr).unwrap();
-        let costs = [("multi-uprobe", "longer gaps"), ("session links", "can crash"), ("fexit", "every system call")];
+        let costs = [("multi-uprobe", "perf events"), ("fexit", "every system call")];
         for (feature, cost) in costs {
             match log.contains(feature) || !without.is_empty() {
                 true => diagnosis.assert(feature, "limited", &[cost]),
@@ -103,8 +103,6 @@ fn as_an_ordinary_user_it_says_what_it_could_not_try() {
     assert!(!partly.entry("privileges").contains("without CAP_SYS_PTRACE"));
     if has_multi() {
         partly.assert("uprobes", "ok", &[]);
-        let as_root = Diagnosis::by(&mut alloctop());
-        assert_eq!(partly.entry("seccomp"), as_root.entry("seccomp"));
     }
 }
 
@@ -136,23 +134,10 @@ fn in_namespaces_where_tracing_cannot_work() {
 #[test]
 fn without_uprobes_it_points_to_light_mode() {
     if can_trace() {
-        let diagnosis =
-            Diagnosis::by(after("mount -t tmpfs none /sys/bus/event_source").env("ALLOCTOP_WITHOUT", "multi"));
+        // The definitions cannot be written here, and the events cannot be found.
+        let script = "mount -t tmpfs none /sys/kernel/tracing; touch /sys/kernel/tracing/uprobe_events";
+        let diagnosis = Diagnosis::by(after(script).env("ALLOCTOP_WITHOUT", "multi"));
         diagnosis.assert("uprobes", "FAILED", &["CONFIG_UPROBE_EVENTS", "--mode light"]);
         assert!(!diagnosis.will_work);
     }
-}
-
-#[test]
-fn many_processes_without_multi_uprobe_links_get_a_notice() {
-    if !can_trace() {
-        return;
-    }
-    let is_told = |report: &Report| report["notices"].to_string().contains("no sound multi-uprobe links");
-    let mut tenant = Tenant::start(&mut Command::new(tenant_program()));
-    let root = tenant.pid;
-    assert!(!is_told(&watch(root, "multi").stop()));
-    (1..16).for_each(|_| tenant.order("f"));
-    assert!(is_told(&watch(root, "multi").stop()));
-    assert_eq!(is_told(&watch(root, "").stop()), !has_multi());
 }

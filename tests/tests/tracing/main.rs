@@ -7,6 +7,7 @@ mod counting;
 mod debug_files;
 mod doctor;
 mod entangled;
+mod estimates;
 mod following;
 mod full_maps;
 mod glibcs;

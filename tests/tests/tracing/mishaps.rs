@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use alloctop_tests::{
-    Job, Signal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually, isolated, library, number,
+    Job, Signal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually, isolated, library, number, output_of,
 };
 use serde_json::Value;
 
@@ -50,6 +50,18 @@ pub fn kernel_objects(pid: u32) -> Vec<(i32, u32)> {
     [("prog_id:", OPEN_PROGRAM), ("map_id:", OPEN_MAP), ("link_id:", OPEN_LINK)].into_iter().flat_map(ids).collect()
 }
 
+fn perf_events(pid: u32) -> usize {
+    let files = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
+    files.filter(|file| fs::read_link(file.path()).is_ok_and(|it| it.as_os_str() == "anon_inode:[perf_event]")).count()
+}
+
+/// The names of the uprobe events that are defined on the machine.
+fn uprobe_events() -> Vec<String> {
+    let script = "mount -t tracefs none /sys/kernel/tracing 2>/dev/null; cat /sys/kernel/tracing/uprobe_events";
+    let listed = output_of(Command::new("unshare").args(["--mount", "sh", "-c", script]));
+    listed.lines().filter_map(|line| line.split(' ').next()).map(String::from).collect()
+}
+
 fn exists(&(command, id): &(i32, u32)) -> bool {
     let attributes = [id, 0, 0];
     // SAFETY: the pointer is to as many bytes as are named, and the descriptor is ours to close.
@@ -89,6 +101,22 @@ fn killed_at_any_moment() {
     }
     eventually("alloctop's programs, maps and links to go", || (!objects.iter().any(exists)).then_some(()));
     jobs.into_iter().for_each(assert_unharmed);
+}
+
+#[test]
+fn no_uprobe_event_is_left_defined_however_it_ends() {
+    for signal in [Signal::SIGINT, Signal::SIGKILL].into_iter().filter(|_| can_trace()) {
+        let (job, before) = (start("steady.c", &[]), uprobe_events());
+        let mut tracer = Watched::attach(job.pid(), &[], "multi");
+        // Those of other tests may be among them, and go too.
+        let mut new = uprobe_events();
+        new.retain(|name| !before.contains(name));
+        assert!(!new.is_empty());
+        tracer.job.signal(signal);
+        tracer.job.wait();
+        eventually("the definitions to go", || (!uprobe_events().iter().any(|name| new.contains(name))).then_some(()));
+        assert_unharmed(job);
+    }
 }
 
 #[test]
@@ -217,7 +245,7 @@ fn out_of_descriptors_it_says_so_and_probes_again_once_there_are_some() {
         command.arg(format!("--nofile={files}")).arg(alloctop_path());
         command
     };
-    // With perf events each process takes seventeen.
+    // With perf events each process takes one for each probe.
     let script = r#"for i in 1 2 3 4 5 6 7 8; do sleep 600 & all="$all $!"; done; echo ready
         read go; kill $all; wait; echo fewer; read go; "$0" family; true"#;
     let mut job = Job::spawn(Command::new("sh").args(["-c", script]).arg(compile("calls.c", C_FLAGS)));
@@ -225,11 +253,12 @@ fn out_of_descriptors_it_says_so_and_probes_again_once_there_are_some() {
     let mut refused = Job::spawn(limited(40).args(["--pid", &job.pid().to_string()]));
     assert!(refused.wait().code() == Some(1) && refused.stderr().contains("ulimit -n"), "{}", refused.stderr());
 
-    let tracer = Watched::attach_with(limited(192), job.pid(), &[], "multi");
+    let tracer = Watched::attach_with(limited(256), job.pid(), &[], "multi");
     job.send("go");
     job.wait_for("fewer");
+    // The shell alone has as many perf events as there are probes, and each of those has a link.
     let links = || kernel_objects(tracer.job.pid()).iter().filter(|(command, _)| *command == OPEN_LINK).count();
-    eventually("the links of the dead to be closed", || (links() < 2 * 17).then_some(()));
+    eventually("the events of the dead to be closed", || (perf_events(tracer.job.pid()) < links()).then_some(()));
     job.send("go");
     job.wait_for("ready");
     let is_probed =

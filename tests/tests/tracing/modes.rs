@@ -1,3 +1,4 @@
+use alloctop_tests::paces::{estimate_over_truth, is_in_range};
 use alloctop_tests::{Tracer, can_trace, number, sum};
 
 use crate::{Watched, assert_counts, start, truth};
@@ -97,8 +98,11 @@ fn auto_mode_finds_a_leak_under_a_flood_from_windows_and_resumes_when_it_calms()
     assert_near(number(process, "live_bytes"), leaked, 0.02);
     assert_near(sum(report.sites_in("leak", "malloc"), "live_bytes"), leaked, 0.05);
     assert!(sum(report.sites_in("churn", "malloc"), "live_bytes") < 20_000);
-    // How near the estimate comes depends on timing, so that is left to the benchmarks.
-    assert!(number(process, "allocations") > number(&truth, "allocations") / 3);
+    let allocations = number(&truth, "allocations") + 10;
+    match estimate_over_truth(process, allocations) {
+        Some(ratio) => assert!((0.75..=1.25).contains(&ratio), "{allocations}: {process:#}"),
+        None => assert!(is_in_range(process, allocations), "{allocations}: {process:#}"),
+    }
     assert!(report.sites_of(job.pid(), "malloc").iter().all(|site| site["exact"] == false));
-    assert!(report.sites_in("leak", "malloc").iter().any(|site| number(site, "allocated_bytes") >= 77_770));
+    assert!(report.sites_in("leak", "malloc").iter().any(|site| site["live_bytes"] == 77_770));
 }

@@ -1,83 +1,82 @@
-//! Handlers that allocate on a stack above the one that they interrupt, which the kernel's return probes do not survive.
+//! Handlers that allocate on a stack above the one that they interrupt. The kernel's return probes kill such a program.
 
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, Tracer, alloctop, can_trace, compile, isolated, library, skip};
-use serde_json::Value;
+use alloctop_tests::verdicts::in_parallel;
+use alloctop_tests::{Job, Tracer, alloctop, can_trace, case, compile, isolated, library};
 
 use crate::{C_FLAGS, Watched, assert_counts, start, truth};
 
-const NOTICE: &str = "alternate stack";
-
 #[track_caller]
-fn finishes(mut job: Job, flags: &[&str], without: &str) -> (Report, Value) {
+fn is_counted_and_unharmed(mut job: Job, flags: &[&str], without: &str) {
     let tracer = Watched::attach(job.pid(), flags, without);
     job.send("go");
     assert_eq!(job.wait_for("done "), "done 500");
     let truth = truth(&mut job);
-    (tracer.stop(), truth)
-}
-
-#[track_caller]
-fn assert_warned(report: &Report) {
-    assert!(report["notices"].to_string().contains(NOTICE), "{:#}", report["notices"]);
-    assert_eq!(report.processes()[0]["exact"], false);
-}
-
-/// Another tracer of the same library would overrule a declined probe, so these tests have a library of their own.
-fn with_session_links(test: impl FnOnce()) {
-    isolated(|| {
-        let run = alloctop().env("ALLOCTOP_LOG", "info").args(["--batch", "--mode", "exact", "--", "true"]).output();
-        if String::from_utf8_lossy(&run.unwrap().stderr).contains("session links") {
-            return skip("it needs session links, which came with Linux 6.13");
-        }
-        test();
-    });
+    assert_counts(&tracer.stop(), &truth);
 }
 
 #[test]
-fn one_that_is_set_up_already_keeps_the_probes_away() {
-    isolated(|| {
-        for without in ["", "multi"] {
-            let (report, _) = finishes(start("signal_stacks.c", &["early"]), &[], without);
-            assert_warned(&report);
-            assert!(report.processes()[0]["allocations"].is_null());
+fn whenever_it_is_set_up_and_whatever_else_is_probed() {
+    if !can_trace() {
+        return;
+    }
+    let neighbour = start("calls.c", &["family"]);
+    let _tracer = Tracer::attach(neighbour.pid(), &[]);
+    for without in ["", "multi"] {
+        for way in ["early", "late", "faults", "disarmed"] {
+            is_counted_and_unharmed(start("signal_stacks.c", &[way]), &[], without);
         }
-    });
-}
-
-#[test]
-fn the_usual_alternate_stacks_cost_no_probe() {
-    for without in ["", "session"].into_iter().filter(|_| can_trace()) {
-        let (report, truth) = finishes(start("signal_stacks.c", &["harmless"]), &[], without);
-        assert_counts(&report, &truth);
     }
 }
 
 #[test]
-fn one_that_is_set_up_under_the_probes_is_survived() {
-    with_session_links(|| {
-        for way in ["late", "faults", "disarmed"] {
-            assert_warned(&finishes(start("signal_stacks.c", &[way]), &[], "").0);
-        }
+fn on_another_allocator() {
+    if can_trace() {
         let mut command = Command::new(compile("signal_stacks.c", C_FLAGS));
         let mut job = Job::spawn(command.arg("faults").env("LD_PRELOAD", library("libjemalloc.so.2")));
         job.wait_for("ready");
-        assert_warned(&finishes(job, &[], "").0);
+        is_counted_and_unharmed(job, &[], "");
+    }
+}
 
-        let mut tracer = Tracer::launch(&[], [compile("signal_stacks.c", C_FLAGS), "late".into()]);
-        tracer.job.close_stdin();
-        assert_eq!(tracer.job.wait_for("done "), "done 500");
-        assert_warned(&tracer.finish());
+#[test]
+fn under_gapless() {
+    isolated(|| {
+        for without in ["", "multi"] {
+            is_counted_and_unharmed(start("signal_stacks.c", &["late"]), &["--gapless"], without);
+        }
     });
 }
 
 #[test]
-fn gapless_loses_only_the_handlers_calls() {
-    with_session_links(|| {
-        let (report, truth) = finishes(start("signal_stacks.c", &["faults"]), &["--gapless"], "");
-        let process = &report.processes()[0];
-        assert_eq!((&process["lost_events"], &process["allocations"]), (&500.into(), &500.into()), "{process:#}");
-        assert_eq!((&truth["allocations"], &process["exact"]), (&1000.into(), &false.into()));
+fn a_handler_can_unwind_through_the_call_that_it_interrupts_and_nothing_is_mapped() {
+    for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
+        let mut job = start("signal_stacks.c", &["backtrace"]);
+        let tracer = Watched::attach(job.pid(), &[], without);
+        job.send("go");
+        assert_eq!(job.wait_for("whole "), "whole 500");
+        assert!(!std::fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap().contains("[uprobes"));
+        assert_eq!(tracer.stop().process(job.pid())["exact"], true);
+    }
+}
+
+/// In the default mode, whose probes come and go under the handler.
+#[test]
+#[ignore = "cargo xtask ml"]
+fn none_dies_in_200_runs_of_each_way_to_attach() {
+    isolated(|| {
+        let program = compile(case("tracing/alt_stack.c").to_str().unwrap(), C_FLAGS);
+        let ways = ["", "multi"].into_iter().flat_map(|without| [(without, false), (without, true)]);
+        let runs: Vec<_> = ways.flat_map(|way| [way; 200]).collect();
+        in_parallel(&runs, 8, |&(without, is_launched)| {
+            let mut command = alloctop();
+            command.env("ALLOCTOP_WITHOUT", without).arg("--batch");
+            command.arg("--").arg(&program);
+            let mut job = Job::spawn(&mut if is_launched { command } else { Command::new(&program) });
+            job.wait_for("ready");
+            let _tracer = (!is_launched).then(|| Watched::attach(job.pid(), &["--mode", "auto"], without));
+            assert_eq!(job.wait().code(), Some(0), "without {without:?}, launched: {is_launched}");
+        });
     });
 }

@@ -44,16 +44,8 @@ fn coroutines_on_stacks_of_their_own() {
 
 #[test]
 fn a_seccomp_filter_that_kills_for_any_call_it_does_not_list() {
-    if !can_trace() {
-        return;
-    }
-    let (report, truth) = finishes("seccomp", &[], "", 200);
-    // Some kernels cannot probe it safely, and then it must be left alone.
-    if report["notices"].to_string().contains("seccomp") {
-        assert!(report.processes()[0]["allocations"].is_null());
-    } else {
-        assert_counts(&report, &truth);
-    }
+    is_counted_and_unharmed("seccomp");
+    is_counted_and_unharmed("late_seccomp");
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! x86-64's calling conventions and system call numbers.
 
+use core::arch::asm;
 use core::mem::offset_of;
 
 use alloctop_ebpf::event::Registers;
+use alloctop_ebpf::probe::NEVER_TAKEN;
 
 use crate::bpf::read_kernel;
 
@@ -27,39 +29,43 @@ pub const FAULT_ON_WRITE: u64 = 2;
 
 /// The least that the kernel puts on the stack to run a signal handler.
 pub const SIGNAL_FRAME_BYTES: u64 = 1024;
-/// The kernel's `k_sigaction`, which begins with the handler and the flags.
-pub const SIGNAL_ACTION_BYTES: u64 = 32;
-pub const STACK_POINTER: u64 = offset_of!(Registers, rsp) as u64;
+
+/// `rbx`, `rbp`, and `r12` to `r15`.
+pub type CalleeSaved = [u64; 6];
 
 pub trait Convention {
-    fn call_arguments(&self) -> [u64; 3];
-    /// By its place among the arguments, or 6 for the one that holds a result.
-    fn scratch(&self, index: u8) -> Option<u64>;
-    fn result(&self) -> u64;
+    /// By its number in the instruction encoding; 0 for any other number. `self` must be a program's context.
+    fn read(&self, register: u8) -> u64;
     fn instruction(&self) -> u64;
     fn stack(&self) -> u64;
-    /// Just after a return: what the stack pointer was when the function was entered.
-    fn stack_at_entry(&self) -> u64;
+    /// 1 if a jump with this condition is taken.
+    fn takes_jump(&self, condition: u8) -> u64;
+    fn callee_saved(&self) -> CalleeSaved;
+    /// As they are after a return from a function that was entered with this stack pointer.
+    fn return_from(&mut self, stack: u64, address: u64, saved: &CalleeSaved);
 }
 
 impl Convention for Registers {
     #[inline(always)]
-    fn call_arguments(&self) -> [u64; 3] {
-        [self.rdi, self.rsi, self.rdx]
-    }
-
-    #[inline(always)]
-    fn scratch(&self, index: u8) -> Option<u64> {
+    fn read(&self, register: u8) -> u64 {
         // The verifier allows only constant offsets into a context, which the compiler would merge into a variable one.
-        // SAFETY: a reference is valid for reads.
-        let read = |register: &u64| unsafe { core::ptr::read_volatile(register) };
-        let all = [&self.rdi, &self.rsi, &self.rdx, &self.rcx, &self.r8, &self.r9, &self.rax].map(read);
-        (index < 7).then(|| all[crate::bpf::at_most::<6>(index.into())])
-    }
-
-    #[inline(always)]
-    fn result(&self) -> u64 {
-        self.rax
+        macro_rules! by_number {
+            ($($number:literal $name:ident)*) => {
+                match register {
+                    $($number => {
+                        let value;
+                        // SAFETY: the instruction reads one field of `self`.
+                        unsafe {
+                            asm!("{0} = *(u64 *)({1} + {2})", out(reg) value, in(reg) self, const offset_of!(Self, $name),
+                                options(pure, readonly, nostack));
+                        }
+                        value
+                    })*
+                    _ => 0,
+                }
+            };
+        }
+        by_number!(0 rax 1 rcx 2 rdx 3 rbx 4 rsp 5 rbp 6 rsi 7 rdi 8 r8 9 r9 10 r10 11 r11 12 r12 13 r13 14 r14 15 r15)
     }
 
     #[inline(always)]
@@ -73,8 +79,24 @@ impl Convention for Registers {
     }
 
     #[inline(always)]
-    fn stack_at_entry(&self) -> u64 {
-        self.rsp - 8
+    fn takes_jump(&self, condition: u8) -> u64 {
+        let [carry, parity, zero, sign, overflow] = [0, 2, 6, 7, 11].map(|bit| self.eflags >> bit & 1);
+        let less = sign ^ overflow;
+        // A bit for each pair of conditions, of which the odd one is the opposite of the even one.
+        let met = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 | parity << 5 | less << 6;
+        let met = met | (less | zero) << 7;
+        if condition == NEVER_TAKEN { 0 } else { (met >> (condition >> 1 & 7) ^ u64::from(condition)) & 1 }
+    }
+
+    #[inline(always)]
+    fn callee_saved(&self) -> CalleeSaved {
+        [self.rbx, self.rbp, self.r12, self.r13, self.r14, self.r15]
+    }
+
+    #[inline(always)]
+    fn return_from(&mut self, stack: u64, address: u64, saved: &CalleeSaved) {
+        [self.rbx, self.rbp, self.r12, self.r13, self.r14, self.r15] = *saved;
+        (self.rip, self.rsp) = (address, stack + 8);
     }
 }
 

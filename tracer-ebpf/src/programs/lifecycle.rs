@@ -2,19 +2,16 @@
 
 use alloctop_ebpf::news::{Life, kind};
 use alloctop_ebpf::state::{Process, counter};
-use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
-use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use bytemuck::{Zeroable, bytes_of};
 
-use crate::arch::STACK_POINTER;
 use crate::bpf::{argument, current_ids, current_task, now_ns, read_kernel};
+use crate::code;
 use crate::maps::{BLANK_PROCESS, COUNTERS, PROCESSES, PYTHONS, THREADS, WANTED, count, current_process, value};
 use crate::report::send_news;
-use crate::{code, returns};
 
 const SIGNAL_GROUP_EXIT: u32 = 4;
 const SIGKILL: i32 = 9;
@@ -34,13 +31,6 @@ extern "C" fn adopt_wanted(context: *mut core::ffi::c_void) -> u32 {
     // Any living thread will do, since the first may have exited.
     if field!(task, task_mm) != 0 && WANTED.remove(visible_id(field!(task, task_leader))).is_ok() {
         admit(&context, task, None);
-    }
-    // SAFETY: the task is the iterator's second argument. Read anew, it is still a typed pointer to the verifier.
-    let typed = unsafe { context.as_ptr().cast::<u64>().add(1).read_volatile() };
-    if typed != 0 && PROCESSES.get_ptr(field!(task, task_tgid as u32)).is_some() {
-        // SAFETY: the helper gets the typed pointer that it needs.
-        let registers = unsafe { bpf_task_pt_regs(typed as _) } as u64;
-        returns::check_signal_stack(task, read_kernel(registers + STACK_POINTER));
     }
     0
 }
@@ -68,7 +58,7 @@ fn on_exec(context: RawTracePointContext) -> u32 {
     let _ = PYTHONS.remove(process.image);
     process.image = count(counter::LAST_SERIAL) as u32;
     process.heap_top = field!(task, task_mm, mm_brk);
-    (process.first_thread_gone, process.warned_of_signal_stack) = (0, 0);
+    process.first_thread_gone = 0;
     send_news(bytes_of(&life(kind::EXECUTED, process, task)));
     code::report_program(process.serial);
     0

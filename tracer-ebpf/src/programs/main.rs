@@ -12,14 +12,13 @@
 mod bpf;
 mod allocator;
 mod arch;
+mod calls;
 mod code;
 mod faults;
 mod lifecycle;
 mod maps;
-mod other_allocators;
 mod python;
 mod report;
-mod returns;
 mod sampling;
 mod scratch;
 mod stack;

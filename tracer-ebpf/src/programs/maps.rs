@@ -1,5 +1,6 @@
 //! The maps, and safe access to their values.
 
+use alloctop_ebpf::probe::{MAX_PROBES, Probe};
 use alloctop_ebpf::python::PythonLayout;
 use alloctop_ebpf::state::{MOST_PROCESSES, MOST_RINGS, MOST_THREADS, NEWS_RING_BYTES, Process, counter, tuning};
 use aya_ebpf::bindings::BPF_NOEXIST;
@@ -7,10 +8,9 @@ use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, PerCpuArray, R
 use aya_ebpf::macros::btf_map;
 use bytemuck::Zeroable;
 
-use crate::allocator::Calls;
 use crate::bpf::{current_ids, fetch_add};
+use crate::calls::Calls;
 use crate::faults::Fault;
-use crate::other_allocators::OpenCalls;
 use crate::scratch::Scratch;
 use crate::stopwatch::Stopwatch;
 
@@ -20,9 +20,6 @@ pub struct Thread {
     pub calls: Calls,
     pub fault: Fault,
     pub stopwatch: Stopwatch,
-    pub open: OpenCalls,
-    /// Allocating calls that it has entered.
-    pub entered: u64,
 }
 
 #[btf_map]
@@ -38,6 +35,9 @@ pub static BLANK_PROCESS: Array<Process, 1> = Array::new();
 pub static THREADS: HashMap<u32, Thread, MOST_THREADS> = HashMap::new();
 #[btf_map]
 pub static BLANK_THREAD: Array<Thread, 1> = Array::new();
+/// By attach cookie.
+#[btf_map]
+pub static PROBES: Array<Probe, MAX_PROBES> = Array::new();
 /// Pids, in alloctop's namespace, that the next walk over all tasks is to adopt.
 #[btf_map]
 pub static WANTED: HashMap<u32, u8, MOST_PROCESSES> = HashMap::new();

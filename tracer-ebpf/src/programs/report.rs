@@ -87,6 +87,14 @@ pub fn send_news(record: &[u8]) -> bool {
     sent
 }
 
+/// For news that only needs to be heard soon, and is no loss.
+#[inline(always)]
+pub fn wake_follower(record: &[u8]) {
+    if unread(&NEWS) < NEWS_RING_BYTES as u64 / 2 {
+        write(&NEWS, record, BPF_RB_FORCE_WAKEUP);
+    }
+}
+
 /// For news that can be sent again later, and so must not crowd out the rest.
 #[inline(always)]
 pub fn offer_news(record: &[u8]) -> bool {

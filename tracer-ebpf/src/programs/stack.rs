@@ -1,10 +1,11 @@
 //! Copies the current thread's registers and stack, for alloctop to unwind.
 
-use alloctop_ebpf::event::{HiddenReturn, MOST_STACK_BYTES, Sample, flag};
+use alloctop_ebpf::event::{MOST_STACK_BYTES, kind};
 use alloctop_ebpf::python::PythonFrame;
 
 use crate::arch::{Convention, PAGE};
-use crate::bpf::{at_most, copy_kernel, copy_user, current_task, read_user, saved_registers};
+use crate::bpf::{at_most, copy_kernel, copy_user, current_task, saved_registers};
+use crate::maps::known_thread;
 use crate::python;
 use crate::report::with_tail;
 use crate::scratch::{PYTHON_BYTES, Scratch, slot};
@@ -25,11 +26,11 @@ extern "C" fn copy_stack(index: u64) -> u64 {
     let Some(Scratch { record, .. }) = slot(index) else { return 0 };
     let task = current_task();
     copy_kernel(&mut record.sample.registers, saved_registers());
-    if record.event.flags & flag::BEFORE_RETURN != 0 {
-        let registers = &mut record.sample.registers;
-        (registers.rip, registers.rsp) = (read_user(registers.rsp), registers.rsp + 8);
+    if matches!(record.event.kind, kind::ALLOCATED | kind::REALLOCATED)
+        && let Some(thread) = known_thread()
+    {
+        thread.calls.unwind_last(&mut record.sample.registers);
     }
-    note_hidden_returns(task, &mut record.sample);
 
     let python = at_most::<PYTHON_BYTES>(u64::from(record.sample.python_frames) * size_of::<PythonFrame>() as u64);
     let copy = &mut record.body[python..python + MOST_STACK_BYTES];
@@ -57,16 +58,4 @@ extern "C" fn copy_stack(index: u64) -> u64 {
 fn stack_top(task: u64, bottom: u64) -> u64 {
     let above = |address: u64| if address > bottom { address } else { u64::MAX };
     above(field!(task, task_mm, mm_start_stack)).min(above(field!(task, task_thread_pointer)))
-}
-
-#[inline(always)]
-fn note_hidden_returns(task: u64, sample: &mut Sample) {
-    let mut pending = field!(task, task_uprobes, uprobes_returns);
-    for hidden in &mut sample.hidden_returns {
-        *hidden = HiddenReturn { slot: 0, address: 0 };
-        if pending != 0 {
-            *hidden = HiddenReturn { slot: field!(pending, return_slot), address: field!(pending, return_address) };
-            pending = field!(pending, return_next);
-        }
-    }
 }

@@ -17,15 +17,17 @@ pub struct Stopwatch {
     calls: u32,
     /// The low bits of the time; 0 while no call is being timed.
     started_ns: u32,
+    /// The process's hits by then.
+    hits: u64,
 }
 
 impl Stopwatch {
     #[inline(always)]
-    pub fn enter(&mut self, size: u64) {
+    pub fn enter(&mut self, size: u64, hits: u64) {
         self.calls += 1;
         self.started_ns = 0;
         if self.calls >= PERIOD && size <= LARGEST_TIMED {
-            *self = Self { calls: 0, started_ns: now_ns() as u32 };
+            *self = Self { calls: 0, started_ns: now_ns() as u32, hits };
         }
     }
 
@@ -35,6 +37,10 @@ impl Stopwatch {
             return;
         }
         let took_ns = u64::from((time_ns as u32).wrapping_sub(core::mem::take(&mut self.started_ns)));
+        // Other probes were hit in between, by this call or by other threads.
+        if process.probe_hits != self.hits + 1 {
+            return;
+        }
         // A page fault or another task may have come between.
         process.crossing = match process.crossing / CROSSING_SCALE {
             0 => took_ns.min(SLOWEST_FIRST_NS) * CROSSING_SCALE,

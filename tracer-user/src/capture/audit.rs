@@ -57,8 +57,7 @@ impl Follower {
         self.find_lost_children();
         self.ration_stacks();
         self.advise_gapless();
-        let probed = self.processes.values().filter(|process| process.probing.has_probes()).count();
-        self.kernel.shortfalls(probed).into_iter().for_each(|text| self.notice(text));
+        self.kernel.shortfall().into_iter().for_each(|text| self.notice(text));
     }
 
     /// Takes them in once there is room, as though they were older than the trace.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use memmap2::{Mmap, UncheckedAdvice};
-use object::elf::{ET_EXEC, PF_X, PT_INTERP, PT_LOAD};
+use object::elf::{ET_EXEC, PF_W, PF_X, PT_INTERP, PT_LOAD};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, Object, ObjectSection};
 
@@ -54,6 +54,7 @@ pub struct Segment {
     pub file_offset: u64,
     pub length: u64,
     pub executable: bool,
+    pub writable: bool,
 }
 
 impl Binary {
@@ -167,6 +168,7 @@ fn segments_of(elf: &ElfFile64<LE>) -> Vec<Segment> {
             file_offset: header.p_offset(LE),
             length: header.p_filesz(LE),
             executable: header.p_flags(LE) & PF_X != 0,
+            writable: header.p_flags(LE) & PF_W != 0,
         })
         .collect()
 }

@@ -103,6 +103,7 @@ impl Follower {
         // A process may exit while others are probed, and then need not be.
         for _ in 0..self.unprobed.len() {
             let Some(serial) = self.unprobed.pop_front() else { break };
+            self.hold_back(serial);
             self.set_probes(serial);
             // An exec in the meantime would make the announcement false.
             self.read_ring();
@@ -167,7 +168,10 @@ impl Follower {
                 self.shared.note_inherited(&parent.probing);
                 Some(())
             }
-            kind::HIGH_SIGNAL_STACK => self.high_signal_stack(split::<Life>(record)?.0.process),
+            kind::BUSY => {
+                self.pacing.hasten();
+                None
+            }
             kind::PYTHON_TEXT => split(record).map(|(header, bytes)| self.python_text(header, bytes)),
             _ => split(record).and_then(|(code, path)| self.loaded(&code, &path_from_components(path))),
         }

@@ -76,6 +76,10 @@ pub struct Settings {
     pub gapless: bool,
 }
 
+/// A job may have many more busy threads than there are cores. Its probes would stay while ours waited their turn, and
+/// so would its newborn children, its full rings, and its `mmap` during a survey.
+const URGENT: i32 = -20;
+
 pub static CPUS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 /// How the budget is shared out. The rest is for stacks, and for what the estimates miss.
@@ -99,6 +103,7 @@ impl Capture {
     /// Returns once the probes are in place.
     pub fn start(target: Target, settings: &Settings) -> Result<Self> {
         kernel::check_requirements()?;
+        set_niceness(URGENT);
         let (pids, release, membership) = match target {
             Target::Pids(pids) => (pids, None, None),
             Target::Held { pid, release } => (vec![pid], Some(release), None),
@@ -176,10 +181,7 @@ impl Capture {
     }
 
     fn spawn(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        self.threads.push(std::thread::Builder::new().name(name.into()).spawn(move || {
-            hurry();
-            work();
-        })?);
+        self.threads.push(std::thread::Builder::new().name(name.into()).spawn(work)?);
         Ok(())
     }
 }
@@ -221,13 +223,13 @@ fn follow(follower: &Mutex<Follower>, wakeups: &Epoll, _ring: OwnedFd, stop: &At
     }
 }
 
-/// A newborn child waits for the one thread and full rings for the other, on a machine whose job takes every core.
-pub fn hurry() {
+/// Of the calling thread, and of those that it starts from now on.
+pub fn set_niceness(niceness: i32) {
     // SAFETY: no pointers. On Linux this changes only the calling thread; without the right to, nothing changes.
-    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) };
 }
 
-/// Each process takes up to seventeen descriptors, and each library one.
+/// With perf events each process takes a descriptor for each probe, and each library takes one.
 fn raise_file_limit() {
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);

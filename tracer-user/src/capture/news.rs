@@ -63,10 +63,8 @@ pub enum Change {
     Unprobed,
     /// Only the calls from now on are typical of those that a coming pause in probing will miss.
     SampleBegins,
-    /// In this pause so far, it has done this many thousandths of the work that it did during the sample.
-    Unseen {
-        thousandths: u64,
-    },
+    /// The allocations that it has made outside its windows, in all.
+    Unseen(crate::snapshot::Bounds),
     /// All that tracing has cost it so far, as estimated.
     Overhead {
         total_ns: u64,

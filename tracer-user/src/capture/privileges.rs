@@ -55,7 +55,7 @@ const ALL: [&Capability; 7] =
     [&BPF, &PERFMON, &SYS_PTRACE, &DAC_READ_SEARCH, &CHECKPOINT_RESTORE, &SYS_ADMIN, &SYS_NICE];
 
 /// The least that gives everything, as `setcap` takes it.
-pub const FOR_EVERYTHING: &str = "cap_sys_admin,cap_sys_ptrace,cap_dac_read_search,cap_sys_nice";
+pub const FOR_EVERYTHING: &str = "cap_sys_admin,cap_sys_ptrace,cap_dac_override,cap_sys_nice";
 
 impl Capability {
     const fn bit(&self) -> u64 {
@@ -85,5 +85,5 @@ pub fn losses() -> impl Iterator<Item = String> {
 
 /// As a mask, those that are granted for alloctop's sake. A job may have its own use for `CAP_SYS_NICE`.
 pub fn for_tracing_only() -> u64 {
-    ALL.iter().fold(0, |mask, capability| mask | capability.bit()) & !SYS_NICE.bit()
+    ALL.iter().fold(DAC_OVERRIDE, |mask, capability| mask | capability.bit()) & !SYS_NICE.bit()
 }

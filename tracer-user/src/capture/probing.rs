@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
 use super::allocator::Probe;
 use super::binary::Binary;
@@ -11,10 +11,6 @@ use super::inventory::copied_up;
 use super::kernel::{Kernel, Links, Scope};
 use super::news::Change;
 use super::{now_ns, target};
-use crate::arch;
-
-const HIGH_SIGNAL_STACK: &str = "a signal handler runs on an alternate stack above its thread's own, and if it \
-                                 allocates, a probe can crash the process";
 
 /// A file with an allocator that a process has mapped, or is likely to map again after an exec.
 struct Library {
@@ -30,8 +26,6 @@ pub(super) struct Probing {
     anchor: u32,
     libraries: Vec<Library>,
     state: State,
-    /// It can run a signal handler above a thread's stack, where a return probe could crash it.
-    has_high_signal_stack: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,14 +57,14 @@ pub(super) fn probes_of(binary: &Binary) -> &[Probe] {
 
 impl Probing {
     pub fn adopted(pid: u32) -> Self {
-        Self { pid, anchor: pid, libraries: Vec::new(), state: State::Wanted, has_high_signal_stack: false }
+        Self { pid, anchor: pid, libraries: Vec::new(), state: State::Wanted }
     }
 
     pub fn inherited(&self, pid: u32, born_ns: u64) -> Self {
         let mapped = self.libraries.iter().filter(|library| library.mapped_ns.is_some());
         let libraries =
             mapped.map(|library| Library { binary: library.binary.clone(), mapped_ns: Some(born_ns), probed: None });
-        Self { pid, anchor: pid, libraries: libraries.collect(), state: State::Awaited, ..*self }
+        Self { pid, anchor: pid, libraries: libraries.collect(), state: State::Awaited }
     }
 
     pub fn anchor(&self) -> u32 {
@@ -88,7 +82,6 @@ impl Probing {
 
     pub fn expect_exec(&mut self) {
         self.libraries.iter_mut().for_each(|library| library.mapped_ns = None);
-        self.has_high_signal_stack = false;
         if self.state != State::Resting {
             self.state = State::Awaited;
         }
@@ -144,24 +137,12 @@ impl Probing {
         };
         self.drop_doubles();
         for library in self.libraries.iter_mut().filter(|library| library.probed.is_none()) {
-            ensure!(!self.has_high_signal_stack || scope == Scope::Everyone, HIGH_SIGNAL_STACK);
-            // Return probes keep a shadow stack in step from Linux 6.11 on. An emulated call may not.
-            let is_on_call = |probe: &Probe| library.binary.image.read(probe.address) == Some(arch::RELATIVE_CALL);
-            let upsets_shadow = !kernel.prober.has_sessions() || probes_of(&library.binary).iter().any(is_on_call);
-            ensure!(
-                !(upsets_shadow && target::has_shadow_stack(self.anchor)),
-                "a probe can crash a process that has a shadow stack"
-            );
             let Binary { path, image, .. } = &*library.binary;
             if image.may_be_copied_up() {
                 bail!("{}", copied_up(path));
             }
             if shared.everyone.iter().flatten().any(|(other, ..)| other.image.may_be_same_as(image)) {
                 bail!("several overlays may share {path}; leave out --gapless, or run alloctop as root on the host");
-            }
-            let may_meet_filter = scope == Scope::Everyone || target::has_seccomp_filter(self.anchor);
-            if may_meet_filter && !kernel.is_safe_under_seccomp() {
-                bail!("on this kernel a probe can crash a process under a seccomp filter; use a newer kernel");
             }
             let links = kernel.probe_allocator(&library.binary.image.open_path(), probes_of(&library.binary), scope)?;
             shared.any_set = true;
@@ -294,24 +275,6 @@ impl Follower {
         if self.shared.everyone.is_some() {
             return None;
         }
-        self.probe_anew(serial, time_ns)
-    }
-
-    pub(super) fn high_signal_stack(&mut self, serial: u32) -> Option<()> {
-        self.processes.get_mut(&serial)?.probing.has_high_signal_stack = true;
-        if self.shared.everyone.is_none() {
-            // That will be refused, with a notice, if it is to be probed at all.
-            return self.probe_anew(serial, now_ns());
-        }
-        // Probes for everyone cannot spare one process. But they are one link, whose declining is not overruled.
-        if !self.kernel.prober.has_sessions() {
-            self.notice(format!("{HIGH_SIGNAL_STACK}; on this kernel, trace it without --gapless"));
-        }
-        Some(())
-    }
-
-    fn probe_anew(&mut self, serial: u32, time_ns: u64) -> Option<()> {
-        let probing = &mut self.processes.get_mut(&serial)?.probing;
         self.kernel.prober.close(probing.take_links());
         self.unprobed.push_back(serial);
         if probing.state == State::Probed {

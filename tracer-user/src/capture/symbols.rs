@@ -33,7 +33,7 @@ impl Symbols {
                 |name: &str| prefixes.iter().filter_map(|it| name.strip_prefix(it)).any(allocator::is_wanted);
             symbols.add(elf, is_program, is_prefixed);
         }
-        if !prefixes.is_empty() || symbols.contains_key("tc_malloc") || symbols.contains_key("mi_malloc") {
+        if !prefixes.is_empty() || ["malloc", "tc_malloc", "mi_malloc"].iter().any(|it| symbols.contains_key(it)) {
             symbols.slots = slots(elf).take(MOST_SLOTS).collect();
         }
         symbols

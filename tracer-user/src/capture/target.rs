@@ -171,29 +171,3 @@ pub fn shares_memory_with_parent(pid: u32) -> bool {
     // SAFETY: the call takes no pointers.
     stat(pid).is_some_and(|stat| unsafe { libc::syscall(libc::SYS_kcmp, pid, stat.ppid, KCMP_VM, 0, 0) } == 0)
 }
-
-pub fn has_seccomp_filter(pid: u32) -> bool {
-    crate::status::of(pid).is_some_and(|status| status.seccomp != Some(0))
-}
-
-pub fn has_shadow_stack(thread: u32) -> bool {
-    std::fs::read(format!("/proc/{thread}/status"))
-        .is_ok_and(|status| lists_shadow_stack(&String::from_utf8_lossy(&status)))
-}
-
-fn lists_shadow_stack(status: &str) -> bool {
-    status
-        .lines()
-        .filter_map(|line| line.strip_prefix("x86_Thread_features:"))
-        .any(|features| features.contains("shstk"))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_a_shadow_stack_that_is_on_counts() {
-        let status =
-            |on| format!("Name:\tshstk\nx86_Thread_features:\t{on}\nx86_Thread_features_locked:\tshstk wrss \n");
-        assert_eq!(["", "shstk "].map(|on| super::lists_shadow_stack(&status(on))), [false, true]);
-    }
-}

@@ -8,7 +8,7 @@ use super::trend;
 use super::words::{number, percent, size};
 use super::{Cause, Finding, Severity};
 use crate::format::count;
-use crate::snapshot::StackId;
+use crate::snapshot::{CallFigures, StackId};
 
 struct Holding {
     line: Line,
@@ -110,6 +110,8 @@ struct Churning {
     line: Line,
     stack: StackId,
     per_second: f64,
+    /// If the windows give only a range.
+    at_least: Option<f64>,
     share: f64,
     each: f64,
 }
@@ -136,7 +138,10 @@ fn churner<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Chu
     (course.line.known && is_short_lived && share >= CHURN_SHARE && is_fast).then(|| {
         let stack = case.stack(course.gainers(case.snapshot, &subject.during_ns, CALLS)[0].0);
         let each = figures.allocated_bytes as f64 / figures.allocations as f64;
-        Sighting { subject, bytes: 0.0, seen: Churning { line: course.line, stack, per_second, share, each } }
+        let bounds = subject.figures.calls.map(CallFigures::allocation_bounds).filter(|bounds| !bounds.is_narrow());
+        let at_least = bounds.map(|it| per_second * it.low as f64 / it.estimate.max(it.low).max(1) as f64 * SURE_SHARE);
+        let seen = Churning { line: course.line, stack, per_second, at_least, share, each };
+        Sighting { subject, bytes: 0.0, seen }
     })
 }
 
@@ -144,12 +149,18 @@ fn describe_churn(case: &Case, group: &Together<Churning>) -> Finding {
     let Sighting { subject, seen, .. } = group.first();
     let mut finding = group.finding(Cause::Churn, Severity::Note);
     finding.stack = Some(seen.stack);
-    let (name, who, calls) = (case.name(seen.stack), case.who(&finding.processes), group.sum(|seen| seen.per_second));
-    let more = if subject.process.is_windowed() { " or more" } else { "" };
-    finding.summary = format!("{name} makes ~{}{more} short-lived allocations a second in {who}.", count(calls as u64));
+    let (name, who) = (case.name(seen.stack), case.who(&finding.processes));
+    let rate = match group.0.iter().all(|it| it.seen.at_least.is_none()) {
+        true => format!("~{}", count(group.sum(|seen| seen.per_second) as u64)),
+        false => format!(
+            "at least {}",
+            count(group.sum(|seen| seen.at_least.unwrap_or(seen.per_second * SURE_SHARE)) as u64)
+        ),
+    };
+    finding.summary = format!("{name} makes {rate} short-lived allocations a second in {who}.");
     let (share, pid) = (percent(seen.share, 1.0), case.pid(subject.id));
     finding.evidence.push(format!("That is ~{share} of the calls of pid {pid}, for ~{} on average.", size(seen.each)));
-    finding.doubt = subject.process.is_windowed().then(|| {
+    finding.doubt = seen.at_least.map(|_| {
         "In a loop that does little else, the true rate may be many times higher. --mode exact counts every call."
             .into()
     });

@@ -151,3 +151,5 @@ pub const CHURN_SHARE: f64 = 0.5;
 pub const LEAST_CHURN_PER_SECOND: f64 = 5_000.0;
 pub const LEAST_WINDOWED_CHURN_PER_SECOND: f64 = 500.0;
 pub const CHURN_COVERAGE: f64 = 0.25;
+/// A line has at least this much of the share that its sampled stacks give it.
+pub const SURE_SHARE: f64 = 0.75;

@@ -11,6 +11,8 @@ use crate::snapshot::{ProcessFigures, Snapshot, Update};
 const WIDEST_COMMAND: usize = 200;
 /// No column ever moves, so the host and the ranks follow the figures that are older than they are.
 const OLDER_FIGURES: usize = 64;
+/// Those that are left empty where the windows give only a range.
+const COUNTS: [&str; 4] = ["allocations", "frees", "unmatched_frees", "allocated_bytes"];
 
 pub fn write_header(out: &mut dyn Write) -> io::Result<()> {
     write!(out, "time_s,unix_time_s,pid,ppid,name,command")?;
@@ -55,7 +57,8 @@ pub fn write_rows(
 }
 
 fn write_figures(fields: &[Field<ProcessFigures>], figures: &ProcessFigures, out: &mut dyn Write) -> io::Result<()> {
-    fields.iter().try_for_each(|field| match field.get(figures) {
+    let is_shown = |field: &Field<_>| figures.counted_calls().is_some() || !COUNTS.contains(&field.name.as_str());
+    fields.iter().try_for_each(|field| match field.get(figures).filter(|_| is_shown(field)) {
         Some(value) if field.signed => write!(out, ",{}", value.cast_signed()),
         Some(value) => write!(out, ",{value}"),
         None => write!(out, ","),

@@ -2,12 +2,15 @@
 
 use super::calls::Calls;
 use super::coverage::Coverage;
-use super::estimate::{Attribution, SAMPLE_FADE, Seen, Tally, Windows};
+use super::estimate::{Attribution, Seen, Tally, Windows};
 use super::lost::Lost;
 use super::sites::{Book, Entry, Share, Sites};
 use super::space::Space;
+use super::unseen::{Census, SAMPLE_FADE, Unseen};
 use super::{Event, Losses, Sample};
-use crate::snapshot::{HeapTop, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole, StackId, survey};
+use crate::snapshot::{
+    CallFigures, HeapTop, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole, StackId, survey,
+};
 
 pub struct Account {
     /// Until it execs.
@@ -22,6 +25,7 @@ pub struct Account {
     most_held: u64,
     lost: Lost,
     windows: Windows,
+    unseen: Unseen,
     overhead_ns: u64,
 }
 
@@ -43,6 +47,7 @@ impl Account {
             most_held: 0,
             lost: Lost::default(),
             windows: Windows::default(),
+            unseen: Unseen::default(),
             overhead_ns: 0,
         }
     }
@@ -100,9 +105,9 @@ impl Account {
             }
             Event::Probed { after_gap } => {
                 self.coverage.probe(time_ns, after_gap);
-                self.begin_window(sites, SAMPLE_FADE);
+                self.begin_window(sites, SAMPLE_FADE, !self.windows.any_closed);
             }
-            Event::SampleBegins if self.coverage.is_probed() => self.begin_window(sites, 0.0),
+            Event::SampleBegins if self.coverage.is_probed() => self.begin_window(sites, 0.0, true),
             Event::SampleBegins => {}
             Event::Unprobed => {
                 let first = !std::mem::replace(&mut self.windows.any_closed, true);
@@ -111,8 +116,8 @@ impl Account {
                 self.coverage.unprobe(time_ns);
                 self.end_era(sites, carry && self.windows.can_estimate());
             }
-            Event::Unseen { thousandths } => {
-                let unseen = self.windows.extend_pause(&self.calls.figures, thousandths);
+            Event::Unseen(allocations) => {
+                let unseen = self.unseen.extend(&self.calls.figures, time_ns, allocations);
                 self.book.add_unseen(sites, unseen);
             }
             Event::Overhead { total_ns } => self.overhead_ns = total_ns,
@@ -127,6 +132,7 @@ impl Account {
                 self.windows.start_empty_heap();
                 self.space.restart(HeapTop { first: heap_top, last: heap_top, ..self.space.heap_top });
                 self.calls.restart();
+                self.unseen.count_blocks_from_here(Some(&self.calls.figures), self.heap_bytes());
             }
             Event::Exited => {
                 self.coverage.end(time_ns);
@@ -158,8 +164,8 @@ impl Account {
         self.book.lose_sight(sites, true, carry);
     }
 
-    fn begin_window(&mut self, sites: &mut Sites, fade: f64) {
-        self.windows.begin_window(&self.calls.figures, fade);
+    fn begin_window(&mut self, sites: &mut Sites, fade: f64, is_calm: bool) {
+        self.unseen.begin_window(&self.calls.figures, fade, is_calm);
         self.book.fade_sample(sites, fade);
     }
 
@@ -185,7 +191,12 @@ impl Account {
         }
         let Coverage { probed_ns, unprobed_ns, .. } = self.coverage.at(time_ns);
         let coverage = probed_ns.max(1) as f64 / (probed_ns + unprobed_ns).max(1) as f64;
-        let seen = Seen { calls: &self.calls, space: &self.space, sites, coverage };
+        // The calls of a tight loop are underestimated, and time then says better how much went unseen.
+        let calls_per_seen = self.unseen.calls_per_seen(&self.calls.figures).max(1.0 / coverage);
+        let seen = Seen { calls: &self.calls, space: &self.space, sites, calls_per_seen };
+        if !self.windows.knows_older_blocks() {
+            self.unseen.count_blocks_from_here(None, self.heap_bytes());
+        }
         if let Some(Attribution { mut by_site, rest }) =
             self.windows.hold_to_census(census, &seen).filter(|_| self.coverage.ever_probed)
         {
@@ -194,8 +205,22 @@ impl Account {
             }
             self.book.carry_only(sites, by_site);
             self.note_peak(sites);
+            let (live, older_gone) = (self.windows.live(&self.calls.figures), self.windows.older_gone(census));
+            let found = Census { time_ns, live, older_gone, heap_bytes: self.heap_bytes() };
+            self.unseen.hold_to_census(&self.calls.figures, found);
         }
         self.calls.forget_old_blocks(&mut Entry { book: &mut self.book, sites, time_ns: 0 });
+    }
+
+    /// What the allocator has taken from the kernel. The heap's top counts at its highest.
+    fn heap_bytes(&self) -> u64 {
+        self.space.heap_top.grown + self.space.mapped_bytes.saturating_sub(self.space.program_bytes)
+    }
+
+    fn call_figures(&self, coverage: &Coverage) -> CallFigures {
+        let Tally { count: live_blocks, bytes: live_bytes } = self.windows.live(&self.calls.figures);
+        let seen = CallFigures { live_blocks, live_bytes, ..self.calls.figures };
+        if coverage.has_paused { self.unseen.scale_up(seen) } else { seen }
     }
 
     #[inline]
@@ -217,8 +242,7 @@ impl Account {
     pub fn figures(&self, time_ns: u64) -> ProcessFigures {
         let coverage = self.coverage.at(time_ns);
         ProcessFigures {
-            calls: (coverage.ever_probed && self.windows.can_estimate())
-                .then(|| self.windows.scale_up(self.calls.figures)),
+            calls: (coverage.ever_probed && self.windows.can_estimate()).then(|| self.call_figures(&coverage)),
             exact: self.saw_every_call(&coverage) && self.lost.system_calls == 0,
             gap_ns: (coverage.ever_probed || (self.has_exited() && coverage.gap_ns > 0)).then_some(coverage.gap_ns),
             traced_ns: coverage.probed_ns + coverage.unprobed_ns,
@@ -235,6 +259,7 @@ impl Account {
 
     pub fn publish_sites(&mut self, sites: &mut Sites, changes: &mut Vec<(SiteId, SiteFigures)>) {
         let seen_all = [self.saw_every_call(&self.coverage), self.lost.system_calls == 0];
+        self.book.set_uncounted(sites, !self.call_figures(&self.coverage).allocation_bounds().is_narrow());
         self.book.publish(sites, seen_all, changes);
         if self.has_exited() {
             self.book.close();

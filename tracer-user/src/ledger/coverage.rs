@@ -21,6 +21,7 @@ pub struct Coverage {
     pub ever_probed: bool,
     /// Calls may have gone unseen outside the gap.
     pub interrupted: bool,
+    pub has_paused: bool,
 }
 
 /// A program that has waited this long for probes is getting none.
@@ -29,7 +30,8 @@ const LONGEST_GAP_NS: u64 = 2_000_000_000;
 impl Coverage {
     pub fn new(since_ns: u64, forked: bool) -> Self {
         let state = if forked { State::Awaiting } else { State::Adopting };
-        Self { state, since_ns, gap_ns: 0, probed_ns: 0, unprobed_ns: 0, ever_probed: false, interrupted: false }
+        let (gap_ns, probed_ns, unprobed_ns, ever_probed, interrupted, has_paused) = Default::default();
+        Self { state, since_ns, gap_ns, probed_ns, unprobed_ns, ever_probed, interrupted, has_paused }
     }
 
     #[inline]
@@ -61,7 +63,7 @@ impl Coverage {
             self.state = State::Unprobed;
         }
         self.enter(State::Unprobed, time_ns);
-        self.interrupted = true;
+        (self.interrupted, self.has_paused) = (true, true);
     }
 
     pub fn exec(&mut self, time_ns: u64) {

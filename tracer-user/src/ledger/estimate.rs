@@ -1,8 +1,7 @@
-//! Figures for a process whose calls are seen only in windows.
+//! The live figures of a process whose calls are seen only in windows.
 //!
-//! Counts are scaled up from the last window by the work done since. Live figures cannot be: what outlives a window
-//! may be a leak, or merely in flight. So the census says how much each size has grown, and the blocks that outlived
-//! their windows say only whose that growth is.
+//! They cannot be scaled up: what outlives a window may be a leak, or merely in flight. So the census says how much
+//! each size has grown, and the blocks that outlived their windows say only whose that growth is.
 
 use std::ops::AddAssign;
 
@@ -16,8 +15,6 @@ use super::survivors::{self, Claimed, Survivors, Windowed};
 use crate::snapshot::survey::{self, SizeClass};
 use crate::snapshot::{CallFigures, SiteId};
 
-/// What is left of the sample each time a window opens. Pooling windows evens out which part of a step each one saw.
-pub const SAMPLE_FADE: f64 = 0.75;
 const CHUNK_HEADER_BYTES: u64 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,8 +44,8 @@ pub struct Seen<'a> {
     pub space: &'a Space,
     pub calls: &'a Calls,
     pub sites: &'a Sites,
-    /// The share of the time in which calls were probed.
-    pub coverage: f64,
+    /// Allocations for each one that was seen.
+    pub calls_per_seen: f64,
 }
 
 #[derive(Default)]
@@ -68,11 +65,6 @@ pub struct Windows {
     /// Estimated live blocks besides the known ones: at malloc sites, and counted as mappings.
     pub carried: Tally,
     pub mapped: Tally,
-    /// The totals when the present window opened, and what earlier windows left in the sample.
-    window_start: [u64; 4],
-    sample: [f64; 4],
-    pause_thousandths: u64,
-    unseen: CallFigures,
     /// Blocks of each size that are older than the trace.
     older: Option<HashMap<SizeClass, u64>>,
     /// How the newer ones piled up, until the census in this era.
@@ -91,40 +83,23 @@ struct Class {
 }
 
 impl Windows {
-    /// Keeps `fade` of the sample so far.
-    pub fn begin_window(&mut self, seen: &CallFigures, fade: f64) {
-        self.sample = self.sample(seen).map(|figure| figure * fade);
-        (self.window_start, self.pause_thousandths) = (totals(seen), 0);
+    /// With the blocks that the census has found besides the known ones.
+    pub fn live(&self, seen: &CallFigures) -> Tally {
+        let mut live = Tally { count: seen.live_blocks, bytes: seen.live_bytes };
+        live += self.carried;
+        live += self.mapped;
+        live
     }
 
-    fn sample(&self, seen: &CallFigures) -> [f64; 4] {
-        std::array::from_fn(|index| self.sample[index] + (totals(seen)[index] - self.window_start[index]) as f64)
+    pub fn knows_older_blocks(&self) -> bool {
+        self.older.is_some()
     }
 
-    /// Returns what the pause's growth makes of a figure of the sample. Rounding errors do not add up.
-    pub fn extend_pause(&mut self, seen: &CallFigures, thousandths: u64) -> impl Fn(f64) -> u64 + use<> {
-        let (before, after) = (self.pause_thousandths, thousandths.max(self.pause_thousandths));
-        self.pause_thousandths = after;
-        let scale = |figure: f64, thousandths: u64| (figure * thousandths as f64 / 1000.0).round() as u64;
-        let unseen = move |figure| scale(figure, after) - scale(figure, before);
-        let [allocations, frees, unmatched_frees, bytes] = self.sample(seen).map(unseen);
-        self.unseen.allocations += allocations;
-        self.unseen.frees += frees;
-        self.unseen.unmatched_frees += unmatched_frees;
-        self.unseen.allocated_bytes = self.unseen.allocated_bytes.saturating_add(bytes);
-        unseen
-    }
-
-    pub fn scale_up(&self, seen: CallFigures) -> CallFigures {
-        CallFigures {
-            allocations: seen.allocations + self.unseen.allocations,
-            frees: seen.frees + self.unseen.frees,
-            unmatched_frees: seen.unmatched_frees + self.unseen.unmatched_frees,
-            allocated_bytes: seen.allocated_bytes.saturating_add(self.unseen.allocated_bytes),
-            live_blocks: seen.live_blocks + self.carried.count + self.mapped.count,
-            live_bytes: seen.live_bytes + self.carried.bytes + self.mapped.bytes,
-            ..seen
-        }
+    /// How many blocks that are older than the trace have gone, at least.
+    pub fn older_gone(&self, census: &[survey::Blocks]) -> u64 {
+        let Some(older) = &self.older else { return 0 };
+        let left = census.iter().map(|blocks| blocks.count.min(older.get(&blocks.class).copied().unwrap_or(0)));
+        older.values().sum::<u64>().saturating_sub(left.sum())
     }
 
     pub fn start_empty_heap(&mut self) {
@@ -141,7 +116,7 @@ impl Windows {
 
     /// While every call is seen, one census is enough: it tells what was there before.
     pub fn wants_census(&self) -> bool {
-        self.any_closed || self.older.is_none()
+        self.any_closed || !self.knows_older_blocks()
     }
 
     /// `None` while every call is seen.
@@ -158,12 +133,10 @@ impl Windows {
         if !self.any_closed {
             return None;
         }
-        let calls_per_seen = 1.0 + self.unseen.allocations as f64 / seen.calls.figures.allocations.max(1) as f64;
-        // The calls of a tight loop are underestimated, and time then says better how much went unseen.
-        let calls_per_seen = calls_per_seen.max(1.0 / seen.coverage.max(f64::EPSILON));
         let mut attribution = Attribution::default();
         (self.carried, self.mapped) = Default::default();
         let eras = [std::mem::replace(&mut self.census_era, seen.calls.era), seen.calls.era];
+        let calls_per_seen = seen.calls_per_seen;
         let windowed = Windowed {
             calls_per_seen,
             // Sizes that dwindle hide as much growth of the others.
@@ -192,10 +165,6 @@ impl Windows {
         }
         Some(attribution)
     }
-}
-
-fn totals(calls: &CallFigures) -> [u64; 4] {
-    [calls.allocations, calls.frees, calls.unmatched_frees, calls.allocated_bytes]
 }
 
 /// By how many blocks the sizes are below their highest counts, which this brings up to date.

@@ -18,15 +18,15 @@ mod survivors;
 #[cfg(test)]
 mod tests;
 mod turnover;
+mod unseen;
 
 use account::Account;
 pub use alloctop_ebpf::event::{LARGE, Losses};
-pub use estimate::SAMPLE_FADE;
 pub use sites::MOST_SITES;
 use sites::Sites;
 
 use crate::snapshot::survey::Blocks;
-use crate::snapshot::{ProcessFigures, ProcessId, StackId, Table, Update};
+use crate::snapshot::{Bounds, ProcessFigures, ProcessId, StackId, Table, Update};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -85,10 +85,8 @@ pub enum Event {
     },
     /// Only the calls from now on are typical of those that a coming pause in probing will miss.
     SampleBegins,
-    /// In this pause so far, the process has done this many thousandths of the work that it did during the sample.
-    Unseen {
-        thousandths: u64,
-    },
+    /// The allocations that it has made outside its windows, in all.
+    Unseen(Bounds),
     Overhead {
         total_ns: u64,
     },
@@ -166,13 +164,12 @@ pub struct Ledger {
     sites: Sites,
     /// Processes whose last figures have not been published yet.
     open: Vec<ProcessId>,
-    published_ns: u64,
 }
 
 impl Ledger {
     /// `merged` is the stack for whatever comes after [`MOST_SITES`].
     pub fn new(merged: StackId) -> Self {
-        Self { accounts: Table::default(), sites: Sites::new(merged), open: Vec::new(), published_ns: 0 }
+        Self { accounts: Table::default(), sites: Sites::new(merged), open: Vec::new() }
     }
 
     pub fn is_merging(&self) -> bool {
@@ -220,9 +217,9 @@ impl Ledger {
         self.accounts[process].space.stack_at(&self.sites, address)
     }
 
-    /// Corrects the live figures of a process that is probed in windows, given all the blocks in its heap.
-    pub fn hold_to_census(&mut self, process: ProcessId, sizes: &[Blocks], unattributed: StackId) {
-        self.accounts[process].hold_to_census(&mut self.sites, sizes, unattributed, self.published_ns);
+    /// Corrects the live figures of a process that is probed in windows, given all the blocks in its heap at a time.
+    pub fn hold_to_census(&mut self, process: ProcessId, sizes: &[Blocks], unattributed: StackId, time_ns: u64) {
+        self.accounts[process].hold_to_census(&mut self.sites, sizes, unattributed, time_ns);
     }
 
     pub fn figures(&self, process: ProcessId, time_ns: u64) -> ProcessFigures {
@@ -231,7 +228,6 @@ impl Ledger {
 
     /// Adds the figures of the living and the newly dead, and the sites that have changed since the last call.
     pub fn publish(&mut self, time_ns: u64, update: &mut Update) {
-        self.published_ns = time_ns;
         self.open.retain(|&id| {
             let account = &mut self.accounts[id];
             update.process_figures.push((id, account.figures(time_ns)));

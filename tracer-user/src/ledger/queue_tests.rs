@@ -43,9 +43,9 @@ impl Heap {
         address
     }
 
-    fn census(&mut self, count: u64) {
+    fn census(&mut self, time_ns: u64, count: u64) {
         let blocks = Blocks { class: SizeClass::of_request(SIZE), count, bytes: count * (SIZE + 16) };
-        self.ledger.hold_to_census(self.process, &[blocks], StackId(3));
+        self.ledger.hold_to_census(self.process, &[blocks], StackId(3), time_ns);
     }
 }
 
@@ -58,7 +58,7 @@ fn shares(job: Job, seed: u64) -> [f64; 2] {
     let mut heap = Heap { ledger, process, random, weight, free: Vec::new(), top: job.length * 4096 };
     let mut queue: VecDeque<u64> = (1..=job.length).map(|index| index * 4096).collect();
     let (mut leaked, mut window) = (0, 0..3);
-    heap.census(job.length);
+    heap.census(0, job.length);
     for step in 0..=STEPS {
         let time_ns = step * STEP_NS;
         if step == window.start {
@@ -79,7 +79,7 @@ fn shares(job: Job, seed: u64) -> [f64; 2] {
             leaked += 1;
         }
         if step % 200 == 0 {
-            heap.census(job.length + leaked);
+            heap.census(time_ns, job.length + leaked);
             let mut update = Update::default();
             heap.ledger.publish(time_ns, &mut update);
             snapshot.apply(&update);

@@ -86,6 +86,8 @@ pub struct Book {
     /// A bit for each caller that has had a call without a stack. Only other callers' sites can be exact.
     skipped_callers: Vec<u64>,
     skipped_system_calls: bool,
+    /// [`SiteFigures::is_uncounted`], for its malloc sites.
+    is_uncounted: bool,
 }
 
 impl Book {
@@ -103,6 +105,7 @@ impl Book {
             carrying,
             skipped_callers,
             skipped_system_calls,
+            is_uncounted: false,
         }
     }
 
@@ -153,7 +156,7 @@ impl Book {
             // Faults are reported only when sampled, and their hooks are not always on.
             let exact = !matches!(kind, SiteKind::Fault | SiteKind::Cow) && stack != sites.merged;
             self.still_exact.extend(exact.then(|| sites.rows.next_id()));
-            let figures = SiteFigures { exact, ..figures };
+            let figures = SiteFigures { exact, is_uncounted: self.is_uncounted && kind == SiteKind::Malloc, ..figures };
             sites.rows.push(Row { site, figures, caller, carried, sample, changed, changed_since_peak, holding })
         })
     }
@@ -311,6 +314,15 @@ impl Book {
         &mut row.figures
     }
 
+    pub fn set_uncounted(&mut self, sites: &mut Sites, is_uncounted: bool) {
+        if std::mem::replace(&mut self.is_uncounted, is_uncounted) != is_uncounted {
+            let of_malloc = self.by_place.iter().filter(|((kind, ..), _)| *kind == SiteKind::Malloc);
+            for site in of_malloc.map(|(_, &site)| site).collect::<Vec<_>>() {
+                self.change(sites, site).is_uncounted = is_uncounted;
+            }
+        }
+    }
+
     /// `seen_all` says whether every allocator call was seen, and whether every system call was.
     pub fn publish(&mut self, sites: &mut Sites, seen_all: [bool; 2], changes: &mut Vec<(SiteId, SiteFigures)>) {
         for site in std::mem::take(&mut self.still_exact) {
@@ -332,6 +344,11 @@ impl Book {
         changes.extend(self.changed.drain(..).map(|site| {
             let row = &mut sites.rows[site];
             row.changed = false;
+            // The census may have found more of its blocks than the windows led us to expect allocations.
+            if row.carried.count > 0 {
+                row.figures.allocations = row.figures.allocations.max(row.figures.live_blocks);
+                row.figures.allocated_bytes = row.figures.allocated_bytes.max(row.figures.live_bytes);
+            }
             (site, row.figures)
         }));
     }

@@ -313,17 +313,18 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
             .map(|(size, count)| Blocks { class: class(size), count, bytes: count * (size + 8) })
             .collect()
     };
-    run.ledger.hold_to_census(run.process, &heap([70, 1, 0]), unseen);
+    run.ledger.hold_to_census(run.process, &heap([70, 1, 0]), unseen, 0);
     for window in 0..10 {
         for (address, size, stack) in [(100 + window, 100, leak), (200 + window, 5000, churn)] {
             let sample = Some(Sample { stack, weight: 1, taken: true });
             run.send(Event::Allocated(Block { address, size, caller: 0, sample }));
         }
-        for event in [Event::Unprobed, Event::Unseen { thousandths: 9000 }, Event::Probed { after_gap: false }] {
+        let missed = Event::Unseen(Bounds::exactly(18 * (window + 1)));
+        for event in [Event::Unprobed, missed, Event::Probed { after_gap: false }] {
             run.send(event);
         }
     }
-    run.ledger.hold_to_census(run.process, &heap([170, 1, 6]), unseen);
+    run.ledger.hold_to_census(run.process, &heap([170, 1, 6]), unseen, run.time_ns);
     let mut update = Update::default();
     run.ledger.publish(run.time_ns, &mut update);
     run.snapshot.apply(&update);
@@ -336,7 +337,7 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
 fn a_leak_that_one_window_saw_grows_all_through_a_long_pause() {
     let (mut run, [leak, unseen]) = (Run::new(), [1, 2].map(StackId));
     let heap = |count| [Blocks { class: SizeClass::of_request(104), count, bytes: count * 112 }];
-    run.ledger.hold_to_census(run.process, &heap(0), unseen);
+    run.ledger.hold_to_census(run.process, &heap(0), unseen, 0);
     let sample = Some(Sample { stack: leak, weight: 1, taken: true });
     run.send(Event::Allocated(Block { address: 100, size: 100, caller: 0, sample }));
     run.send(Event::Unprobed);
@@ -345,7 +346,7 @@ fn a_leak_that_one_window_saw_grows_all_through_a_long_pause() {
         let mut update = Update::default();
         run.ledger.publish(count * window_ns, &mut update);
         run.snapshot.apply(&std::mem::take(&mut update));
-        run.ledger.hold_to_census(run.process, &heap(count), unseen);
+        run.ledger.hold_to_census(run.process, &heap(count), unseen, count * window_ns);
         run.ledger.publish(count * window_ns, &mut update);
         run.snapshot.apply(&update);
         assert_eq!(run.snapshot.sites.rows()[0].1.live_blocks, count);

@@ -223,7 +223,8 @@ impl Books {
             let inspection = self.inspector.inspect(&self.ledger, (process, surveyed_ns), details, last);
             self.update.inspections.extend(inspection.map(|inspection| (process, inspection)));
             if let Some(census) = &survey.census {
-                self.ledger.hold_to_census(process, &census.sizes, self.stacker.mark(Mark::Unattributed));
+                let began_ns = (self.started_ns + surveyed_ns).saturating_sub(survey.cost.cpu_ns);
+                self.ledger.hold_to_census(process, &census.sizes, self.stacker.mark(Mark::Unattributed), began_ns);
             } else if let Some(why @ (NoCensus::UnknownLayout | NoCensus::Swapped)) = survey.no_census {
                 self.notice(time_ns, format!("a process has no heap census: {why}"));
             }
@@ -318,7 +319,7 @@ impl Process {
             Change::Probed { after_gap } => Event::Probed { after_gap },
             Change::Unprobed => Event::Unprobed,
             Change::SampleBegins => Event::SampleBegins,
-            Change::Unseen { thousandths } => Event::Unseen { thousandths },
+            Change::Unseen(allocations) => Event::Unseen(allocations),
             Change::Overhead { total_ns } => Event::Overhead { total_ns },
             Change::Incomplete => Event::Incomplete,
             Change::Lost(losses) => Event::Lost(losses),

@@ -31,15 +31,20 @@ impl Session {
     /// Returns once the probes are in place. A held process has been released by then, and is never reaped here.
     pub fn start(target: Target, settings: &Settings) -> Result<Self> {
         let capture = Capture::start(target, settings)?;
-        let aggregator = Aggregator::new(capture.started_ns, capture.reach.clone(), settings)?;
+        let mut aggregator = Aggregator::new(capture.started_ns, capture.reach.clone(), settings)?;
         let (sender, updates) = unbounded_channel();
         let (steerings, asked) = channel();
         let session = Self { updates, stop: Arc::default(), steerings };
         let stop = session.stop.clone();
         std::thread::Builder::new().name("aggregate".into()).spawn(move || {
-            run(&capture, aggregator, &sender, &stop, &asked);
-            // The channel closes only when the probes are gone.
-            drop(capture);
+            let ending = run(&capture, &mut aggregator, &sender, &stop, &asked);
+            // The probes go while the last surveys and names are awaited. The channel closes only when they are gone.
+            std::thread::scope(|scope| {
+                let _ = std::thread::Builder::new().name("detach".into()).spawn_scoped(scope, || drop(capture));
+                if ending.is_some() {
+                    let _ = sender.send(aggregator.publish(ending));
+                }
+            });
         })?;
         Ok(session)
     }
@@ -65,13 +70,14 @@ impl Session {
     }
 }
 
+/// Returns how the trace has ended, with its last update still to be sent; `None` if it failed.
 fn run(
     capture: &Capture,
-    mut aggregator: Aggregator,
+    aggregator: &mut Aggregator,
     updates: &UnboundedSender<Update>,
     stop: &OnceLock<(Ending, u64)>,
     steerings: &Receiver<Steering>,
-) {
+) -> Option<Ending> {
     let (mut due_ns, mut last_ns) = (0, None);
     while let Some((news, batch)) = capture.next() {
         steerings.try_iter().for_each(|steering| capture.steer(steering));
@@ -94,10 +100,12 @@ fn run(
         if ending == Some(Ending::AllExited) {
             aggregator.hear(capture.last_audit());
         }
-        if updates.send(aggregator.publish(ending)).is_err() || ending.is_some() {
-            return;
+        if ending.is_some() {
+            return ending;
         }
+        updates.send(aggregator.publish(None)).ok()?;
         capture.audit();
         due_ns = time_ns + UPDATE_EVERY_NS;
     }
+    None
 }

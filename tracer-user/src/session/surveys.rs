@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use crate::capture::survey::{Details, Surveyor, limit};
-use crate::capture::{CPUS, hurry, now_ns, target};
+use crate::capture::{CPUS, now_ns, target};
 use crate::snapshot::ProcessId;
 use crate::snapshot::survey::{Limit, Survey};
 
@@ -131,8 +131,6 @@ struct Rota {
 
 impl Rota {
     fn run(mut self, orders: &Receiver<Order>) {
-        // Were this thread preempted while it reads a page table, the target's mmap would wait that much longer.
-        hurry();
         loop {
             let next = self.next_turn();
             let affordable = self.paid_up.checked_sub(ADVANCE.div_f64(self.cpu_share())).unwrap_or_else(Instant::now);

@@ -144,6 +144,8 @@ table! { ProcessFigures:
     field!(61, Level, "shared_segments", shared_segments),
     field!(62, Level, "shared_segment_bytes", shared_segment_bytes),
     field!(63, Rise, "copied_bytes", copied_bytes),
+    field!(64, Rise, "allocations_low", calls?.allocations_low),
+    field!(65, Rise, "allocations_high", calls?.allocations_high),
 }
 
 table! { SiteFigures:
@@ -165,6 +167,7 @@ table! { SiteFigures:
     field!(15, Rise, "copied_bytes", copied_bytes),
     field!(16, Rise, "sizes", sizes),
     field!(22, Rise, "lifetimes", lifetimes),
+    field!(28, Level, "is_uncounted", is_uncounted),
 }
 
 /// `_member` only names the member's type, which says how many elements it has.

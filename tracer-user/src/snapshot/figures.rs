@@ -1,6 +1,6 @@
 //! The numbers of a process and of a site. Sizes are bytes, and `None` means not measured.
 
-use std::ops::AddAssign;
+use std::ops::{Add, AddAssign};
 
 use super::survey::{Breakdown, Limit};
 use super::{Site, SiteKind, SiteRole};
@@ -45,6 +45,11 @@ pub struct ProcessFigures {
 }
 
 impl ProcessFigures {
+    /// Its call figures, if the counts of allocations and frees and the bytes allocated are good enough to be shown.
+    pub fn counted_calls(&self) -> Option<CallFigures> {
+        self.calls.filter(|calls| calls.allocation_bounds().is_narrow())
+    }
+
     /// The share of its traced time during which calls were probed.
     pub fn coverage(&self) -> f64 {
         match (self.calls, self.traced_ns) {
@@ -68,6 +73,54 @@ pub struct CallFigures {
     /// Blocks that were live when events went unseen. They may have been freed since, so they are not live.
     pub unknown_blocks: u64,
     pub unknown_bytes: u64,
+    /// For a process that is probed in windows: the 95% interval of `allocations`.
+    pub allocations_low: Option<u64>,
+    pub allocations_high: Option<u64>,
+}
+
+impl CallFigures {
+    pub fn allocation_bounds(self) -> Bounds {
+        let (estimate, or_exact) = (self.allocations, |bound: Option<u64>| bound.unwrap_or(self.allocations));
+        Bounds { low: or_exact(self.allocations_low), estimate, high: or_exact(self.allocations_high) }
+    }
+
+    /// They are as unsure as the allocations, since the difference is known.
+    pub fn free_bounds(self) -> Bounds {
+        let Bounds { low, estimate, high } = self.allocation_bounds();
+        let [low, high] = [low, high].map(|bound| self.frees.saturating_add(bound).saturating_sub(estimate));
+        Bounds { low, estimate: self.frees, high }
+    }
+}
+
+/// An estimate, and the interval in which the truth lies 19 times in 20.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    pub low: u64,
+    pub estimate: u64,
+    pub high: u64,
+}
+
+impl Add for Bounds {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            low: self.low.saturating_add(other.low),
+            estimate: self.estimate.saturating_add(other.estimate),
+            high: self.high.saturating_add(other.high),
+        }
+    }
+}
+
+impl Bounds {
+    pub fn exactly(value: u64) -> Self {
+        Self { low: value, estimate: value, high: value }
+    }
+
+    /// Whether the estimate is within a quarter of every value in the interval.
+    pub fn is_narrow(self) -> bool {
+        [self.low, self.high].into_iter().all(|truth| self.estimate.abs_diff(truth) <= truth / 4)
+    }
 }
 
 /// The program break: two addresses, and how far it moved up and down in between.
@@ -110,6 +163,8 @@ pub struct CensusFigures {
 pub struct SiteFigures {
     /// False when scaled up from samples or windows.
     pub exact: bool,
+    /// Its process has only a range for its allocations, so the next two are good only for comparing sites.
+    pub is_uncounted: bool,
     pub allocations: u64,
     pub allocated_bytes: u64,
     pub live_blocks: u64,
@@ -149,6 +204,7 @@ pub struct Frees {
 impl AddAssign for SiteFigures {
     fn add_assign(&mut self, other: Self) {
         self.exact &= other.exact;
+        self.is_uncounted |= other.is_uncounted;
         for (sum, part) in [
             (&mut self.allocations, other.allocations),
             (&mut self.allocated_bytes, other.allocated_bytes),

@@ -27,7 +27,7 @@ pub mod warnings;
 
 use checkpoints::Checkpoints;
 pub use figures::{
-    CallFigures, CensusFigures, Frees, HeapTop, LIFETIME_BOUNDS_NS, Memory, Metric, ProcessFigures, Resident,
+    Bounds, CallFigures, CensusFigures, Frees, HeapTop, LIFETIME_BOUNDS_NS, Memory, Metric, ProcessFigures, Resident,
     SIZE_BOUNDS, SiteFigures, Tallies,
 };
 pub use history::{History, Point};

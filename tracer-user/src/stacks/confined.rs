@@ -16,7 +16,7 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid};
-use procfs::process::{MMPermissions, Process};
+use procfs::process::Process;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -101,27 +101,14 @@ fn confine(socket: &UnixStream) -> anyhow::Result<UnixStream> {
     // The others stay blocked, since the last names are asked for after a Ctrl-C.
     SigSet::from_iter([Signal::SIGPROF, Signal::SIGBUS]).thread_unblock()?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
-    prctl::set_name(own_processes::HELPER)?;
-    // The TUI's hook would reset the terminal.
-    std::mem::forget(panic::take_hook());
-    panic::set_hook(Box::new(|_| {}));
-    // SAFETY: the default action is no handler, and nothing uses these descriptors again.
+    // SAFETY: the default action is no handler, and nothing uses the descriptor that is replaced again.
     unsafe {
         signal(Signal::SIGPROF, SigHandler::SigDfl)?;
         anyhow::ensure!(libc::dup2(socket.as_raw_fd(), 0) == 0);
-        (1..=2).for_each(|descriptor| _ = libc::close(descriptor));
     }
-    let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
-    let open: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
-    // SAFETY: likewise. A copy of a link's descriptor would keep its probes in the target.
-    open.into_iter().filter(|&descriptor| descriptor > 0).for_each(|descriptor| _ = unsafe { libc::close(descriptor) });
-    let me = Process::myself()?;
-    for shared in me.maps()?.into_iter().filter(|mapping| mapping.perms.contains(MMPermissions::SHARED)) {
-        let (start, end) = shared.address;
-        // SAFETY: these are the event rings and the targets' files, which only the parent's threads read.
-        unsafe { libc::munmap(start as *mut _, (end - start) as usize) };
-    }
-    let most = (me.statm()?.data * procfs::page_size() + MOST_BYTES).min(getrlimit(Resource::RLIMIT_DATA)?.0);
+    own_processes::let_go(own_processes::HELPER, &[0])?;
+    let most =
+        (Process::myself()?.statm()?.data * procfs::page_size() + MOST_BYTES).min(getrlimit(Resource::RLIMIT_DATA)?.0);
     setrlimit(Resource::RLIMIT_DATA, most, most)?;
     // When memory runs out, it should die before a job does, and leave no core.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");

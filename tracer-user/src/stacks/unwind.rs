@@ -74,16 +74,6 @@ impl Memory<'_> {
         })
     }
 
-    /// Sees through the kernel's trampoline, which starts a page.
-    #[inline]
-    fn return_address(&self, slot: u64) -> Result<u64, Cut> {
-        let address = self.word(slot)?;
-        if !address.is_multiple_of(PAGE_BYTES) {
-            return Ok(address);
-        }
-        Ok(self.0.sample.hidden_returns.iter().find(|hidden| hidden.slot == slot).map_or(address, |it| it.address))
-    }
-
     /// Pages that could not be copied are zeros.
     fn is_blank_around(&self, address: u64) -> bool {
         let page = address - address % PAGE_BYTES;
@@ -135,7 +125,7 @@ fn step(registers: &mut UnwindRegisters, memory: &Memory, register: u8, offset: 
     if cfa <= registers[STACK_POINTER] {
         return Err(Cut::Unreadable);
     }
-    registers[RETURN_ADDRESS] = memory.return_address(cfa.wrapping_sub(8))?;
+    registers[RETURN_ADDRESS] = memory.word(cfa.wrapping_sub(8))?;
     for (register, &place) in CALLEE_SAVED.into_iter().zip(saved).filter(|(_, place)| **place != 0) {
         // In an epilogue the place may lie below the stack pointer, and the register is restored already.
         registers[register] = memory.word(cfa.wrapping_add_signed(place.into())).unwrap_or(registers[register]);
@@ -162,7 +152,7 @@ fn step_unusual(registers: &mut UnwindRegisters, memory: &Memory, rule: &Unusual
     for (register, source) in &rule.registers {
         registers[*register] = match source {
             Source::Is(value) => evaluate(value, &before, Some(cfa), memory)?,
-            Source::At(value) => memory.return_address(evaluate(value, &before, Some(cfa), memory)?)?,
+            Source::At(value) => memory.word(evaluate(value, &before, Some(cfa), memory)?)?,
         };
     }
     if *registers == before { Err(Cut::Unreadable) } else { Ok(()) }

@@ -1,7 +1,7 @@
 //! The figures that a table of processes can show.
 
 use crate::format::{UNMEASURED, bytes, count, marked, signed_bytes};
-use crate::snapshot::{CallFigures, CensusFigures, Process, ProcessFigures};
+use crate::snapshot::{Bounds, CallFigures, CensusFigures, Process, ProcessFigures};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Column {
@@ -54,8 +54,8 @@ impl Column {
         let call = |figure: fn(CallFigures) -> u64| figures.calls.map(figure);
         let value = match self {
             Self::Pid | Self::Growth => None,
-            Self::Allocations | Self::AllocationRate => call(|calls| calls.allocations),
-            Self::Frees | Self::FreeRate => call(|calls| calls.frees),
+            Self::Allocations | Self::AllocationRate => figures.counted_calls().map(|calls| calls.allocations),
+            Self::Frees | Self::FreeRate => figures.counted_calls().map(|calls| calls.frees),
             Self::LiveBlocks => call(|calls| calls.live_blocks),
             Self::Live => call(|calls| calls.live_bytes),
             Self::Peak => call(|calls| calls.peak_live_bytes),
@@ -84,9 +84,10 @@ impl Column {
 
     pub fn is_exact(self, figures: &ProcessFigures) -> bool {
         match self {
-            Self::Pid | Self::HeapTop | Self::InUse | Self::HeapFree | Self::Rss => true,
+            Self::Pid | Self::HeapTop | Self::Rss => true,
             Self::HeapMoved | Self::Mapped => figures.lost_events == 0,
-            Self::Pss | Self::Growth => false,
+            // These are as old as the last survey.
+            Self::InUse | Self::HeapFree | Self::Pss | Self::Growth => false,
             _ => figures.exact,
         }
     }
@@ -115,7 +116,24 @@ impl Column {
 
     pub fn cell(self, process: &Process) -> String {
         let show = |value| self.show(value, self.is_exact(&process.figures), false);
-        self.value(process).map_or(UNMEASURED.into(), show)
+        let range = || self.range([&process.figures]).filter(|_| self.accumulates());
+        self.value(process).map(show).or_else(range).unwrap_or(UNMEASURED.into())
+    }
+
+    /// Whether it is a count, or the rate of one, that the windows could not pin down.
+    pub fn is_only_a_range(self, figures: &ProcessFigures) -> bool {
+        self.range([figures]).is_some() && figures.counted_calls().is_none()
+    }
+
+    /// The interval of a count, summed over processes.
+    pub fn range<'a>(self, all: impl IntoIterator<Item = &'a ProcessFigures>) -> Option<String> {
+        let bounds = |calls: CallFigures| match self {
+            Self::Allocations | Self::AllocationRate => Some(calls.allocation_bounds()),
+            Self::Frees | Self::FreeRate => Some(calls.free_bounds()),
+            _ => None,
+        };
+        let Bounds { low, high, .. } = all.into_iter().filter_map(|it| bounds(it.calls?)).reduce(|sum, it| sum + it)?;
+        Some(format!("{}..{}", count(low), count(high)))
     }
 
     fn rate(self, process: &Process) -> Option<i128> {

@@ -152,5 +152,8 @@ pub(super) fn amounts(place: &Place, with_unknown: bool) -> String {
         (0, unknown) => format!("{unknown} of unknown fate, which may be live"),
         (_, unknown) => format!("{live}, {unknown} of unknown fate"),
     };
+    if figures.is_uncounted {
+        return sentence + "; its allocations could not be counted";
+    }
     sentence + &format!("; {} in {}", size(figures.allocated_bytes), number(figures.allocations, "allocation"))
 }

@@ -26,7 +26,7 @@ const SERIES: [Series; 2] =
     [Series { version: "6.1", features: &["fexit"] }, Series { version: "6.12", features: &["fexit", "multi-uprobe"] }];
 
 /// Between them they run every program and each way of attaching it. Emulation is too slow for the whole suite.
-const CHOSEN: [&str; 10] = [
+const CHOSEN: [&str; 11] = [
     "allocators::jemalloc_preloaded",
     "counting::every_function_with_nested",
     "counting::a_launched_program",
@@ -34,7 +34,8 @@ const CHOSEN: [&str; 10] = [
     "following::exec_drops",
     "following::a_child_that_is_not_followed",
     "modes::faults_tell_first_touch",
-    "signal_stacks::one_that_is_set_up_already",
+    "signal_stacks::whenever_it_is_set_up",
+    "mishaps::no_uprobe_event_is_left",
     "stacks::stacks_are_whole",
     "targets::a_seccomp_filter",
 ];

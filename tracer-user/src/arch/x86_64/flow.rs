@@ -2,14 +2,16 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
+const LOCK_PREFIX: u8 = 0xf0;
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Flow {
     /// The address of each instruction, in order.
     pub instructions: Vec<u64>,
     pub returns: Vec<u64>,
     pub jumps_out: Vec<Target>,
-    /// Whether it calls anything, or jumps to an address that it computes.
-    pub has_other_branches: bool,
+    pub has_calls: bool,
+    pub has_computed_jumps: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,12 @@ pub enum Target {
     Slot(u64),
 }
 
+impl Target {
+    pub(super) fn code(self) -> Option<u64> {
+        if let Self::Code(address) = self { Some(address) } else { None }
+    }
+}
+
 /// `function` is the whole of the function's code. `None` if any of it cannot be decoded, or if it jumps into the
 /// middle of one of its instructions: the instructions found may then not be those that run.
 pub fn flow_of(function: &[u8], address: u64) -> Option<Flow> {
@@ -26,6 +34,10 @@ pub fn flow_of(function: &[u8], address: u64) -> Option<Flow> {
     let (mut flow, mut jumps_within) = (Flow::default(), Vec::new());
     for instruction in Decoder::with_ip(64, function, address, DecoderOptions::NONE) {
         flow.instructions.push(instruction.ip());
+        // glibc jumps over this prefix while a process has one thread.
+        if function[(instruction.ip() - address) as usize] == LOCK_PREFIX {
+            flow.instructions.push(instruction.ip() + 1);
+        }
         match instruction.flow_control() {
             _ if instruction.is_invalid() => return None,
             FlowControl::Return if instruction.code() == Code::Retnq => flow.returns.push(instruction.ip()),
@@ -36,9 +48,10 @@ pub fn flow_of(function: &[u8], address: u64) -> Option<Flow> {
                 }
             }
             FlowControl::Next | FlowControl::Exception | FlowControl::Interrupt => {}
+            FlowControl::Call | FlowControl::IndirectCall => flow.has_calls = true,
             _ => match slot_of(&instruction) {
                 Some(slot) => flow.jumps_out.push(Target::Slot(slot)),
-                None => flow.has_other_branches = true,
+                None => flow.has_computed_jumps = true,
             },
         }
     }
@@ -48,11 +61,14 @@ pub fn flow_of(function: &[u8], address: u64) -> Option<Flow> {
 /// If `code` begins with an entry of the procedure linkage table: the slot that it jumps through.
 pub fn stub_slot(code: &[u8], address: u64) -> Option<u64> {
     let mut instructions = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
-    slot_of(&instructions.find(|instruction| instruction.mnemonic() != Mnemonic::Endbr64)?)
+    let first = instructions.find(|instruction| instruction.mnemonic() != Mnemonic::Endbr64)?;
+    slot_of(&first).filter(|_| first.is_jmp_near_indirect())
 }
 
-fn slot_of(instruction: &Instruction) -> Option<u64> {
-    let is_through_slot = instruction.code() == Code::Jmp_rm64 && instruction.is_ip_rel_memory_operand();
+/// The slot that it jumps or calls through.
+pub(super) fn slot_of(instruction: &Instruction) -> Option<u64> {
+    let is_through_slot =
+        matches!(instruction.code(), Code::Jmp_rm64 | Code::Call_rm64) && instruction.is_ip_rel_memory_operand();
     is_through_slot.then(|| instruction.ip_rel_memory_address())
 }
 
@@ -67,7 +83,7 @@ mod tests {
         let flow = flow_of(&[&mov_c3_eax[..], &je_far, &rep_ret, &jmp_through_slot].concat(), 0x1000).unwrap();
         assert_eq!(flow.returns, [0x1007]);
         assert_eq!(flow.jumps_out, [Target::Code(0x1077), Target::Slot(0x101f)]);
-        assert!(!flow.has_other_branches);
+        assert!(!flow.has_calls && !flow.has_computed_jumps);
         assert_eq!(stub_slot(&[&[0xf3, 0x0f, 0x1e, 0xfa, 0xf2][..], &jmp_through_slot].concat(), 0), Some(0x1b));
     }
 

@@ -1,20 +1,21 @@
+mod exits;
 mod flow;
+mod graph;
 mod placement;
+mod results;
 
 use alloctop_ebpf::event::Registers;
+pub use exits::{Entry, place_exits};
 pub use flow::{Flow, Target, flow_of, stub_slot};
-pub use placement::{Needs, Placement, jumps_out_of, place_probe};
+pub use graph::Text;
+pub use placement::{Placement, jumps_out_of, place_probe};
 
 pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
 /// Those by which the loader writes a function's address into a slot.
 pub const SLOT_RELOCATIONS: [u32; 2] = [object::elf::R_X86_64_JUMP_SLOT, object::elf::R_X86_64_GLOB_DAT];
-/// The first byte of a call that the kernel emulates.
-pub const RELATIVE_CALL: u8 = 0xe8;
 pub const PAGE_BYTES: u64 = 4096;
 /// The kernel's function for a system call is this prefix and the call's name.
 pub const SYSTEM_CALL_PREFIX: &str = "__x64_sys_";
-/// From Linux 6.11 on, a return probe's trampoline makes this system call.
-pub const RETURN_PROBE_SYSTEM_CALL: u32 = 335;
 /// The dynamic loader makes this call once it has mapped a program's libraries, and before it runs their code.
 pub const LOADED_SYSTEM_CALL: u64 = 218;
 
@@ -22,6 +23,11 @@ pub const LOADED_SYSTEM_CALL: u64 = 218;
 #[unsafe(naked)]
 pub extern "C" fn empty_function() {
     std::arch::naked_asm!("push rbp", "pop rbp", "ret");
+}
+
+/// As instructions encode it, and as [`alloctop_ebpf::probe::Probe`] names it.
+fn register_number(register: iced_x86::Register) -> u8 {
+    if register.is_gpr() { register.full_register().number() as u8 } else { alloctop_ebpf::probe::NO_REGISTER }
 }
 
 /// Registers in DWARF's numbering.

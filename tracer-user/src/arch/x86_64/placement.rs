@@ -1,4 +1,4 @@
-//! Chooses the instruction that a probe sits on.
+//! Chooses the instruction that the probe at a function's entry sits on.
 //!
 //! The kernel emulates a few instructions and single-steps the rest, which costs fifteen times as much. So the probe
 //! goes on the first emulated one that every call passes exactly once with its arguments intact. In any doubt it
@@ -8,22 +8,15 @@ use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess, OpKind, Register,
 };
 
+use super::register_number;
+
 /// Those of the arguments in order, and that of the result.
 const SCRATCH: [Register; 7] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9, Register::RAX];
+const PRESERVED: [Register; 7] =
+    [Register::RSP, Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
 const MOST_ARGUMENTS: usize = 6;
-const UNMOVED: [u8; MOST_ARGUMENTS] = [0, 1, 2, 3, 4, 5];
 const MOST_SKIPPED: usize = 16;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Needs {
-    /// A bit for each that is read.
-    pub arguments: u8,
-    /// Whether the probe can read them from the registers that they have been copied to.
-    pub may_move: bool,
-    /// A return probe finds the return address at the stack pointer, which must therefore not have moved.
-    pub return_probe: bool,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placement {
@@ -36,10 +29,17 @@ pub struct Placement {
     pub stepped: bool,
 }
 
-/// `function` is the whole of the function's code.
-pub fn place_probe(function: &[u8], needs: Needs) -> Placement {
-    let on_the_symbol = Placement { offset: 0, stack_words: 0, registers: UNMOVED, stepped: !is_emulated(function) };
-    first_emulated(function, needs).filter(|place| is_passed_once(function, place.offset)).unwrap_or(on_the_symbol)
+/// `function` is the whole of the function's code, and `arguments` has a bit for each one that is read. `None` if it
+/// begins with a call: the kernel would emulate that without its return address on the thread's shadow stack.
+pub fn place_probe(function: &[u8], arguments: u8) -> Option<Placement> {
+    let on_the_symbol = Placement { offset: 0, stack_words: 0, registers: unmoved(), stepped: !is_emulated(function) };
+    let later = first_emulated(function, arguments).filter(|place| is_passed_once(function, place.offset));
+    let first = decode(function).next()?;
+    (!first.is_call_near() && !first.is_call_near_indirect()).then(|| later.unwrap_or(on_the_symbol))
+}
+
+fn unmoved() -> [u8; MOST_ARGUMENTS] {
+    std::array::from_fn(|argument| register_number(SCRATCH[argument]))
 }
 
 /// Where the function's direct jumps lead outside it, as to the part that the compiler split off as cold.
@@ -54,7 +54,7 @@ fn decode(function: &[u8]) -> impl Iterator<Item = Instruction> {
     Decoder::new(64, function, DecoderOptions::NONE).into_iter()
 }
 
-fn first_emulated(function: &[u8], needs: Needs) -> Option<Placement> {
+fn first_emulated(function: &[u8], arguments: u8) -> Option<Placement> {
     let mut info = InstructionInfoFactory::new();
     let mut stack_words: u8 = 0;
     // Which argument each register holds.
@@ -62,9 +62,9 @@ fn first_emulated(function: &[u8], needs: Needs) -> Option<Placement> {
     let index_of = |register: Register| SCRATCH.iter().position(|&it| it == register.full_register());
     for instruction in decode(function).take(MOST_SKIPPED) {
         if is_emulated(function.get(instruction.ip() as usize..instruction.next_ip() as usize)?) {
-            let mut registers = UNMOVED;
-            for argument in (0..MOST_ARGUMENTS).filter(|argument| needs.arguments & 1 << argument != 0) {
-                registers[argument] = held.iter().position(|&it| it == Some(argument))? as u8;
+            let mut registers = unmoved();
+            for argument in (0..MOST_ARGUMENTS).filter(|argument| arguments & 1 << argument != 0) {
+                registers[argument] = register_number(SCRATCH[held.iter().position(|&it| it == Some(argument))?]);
             }
             let placement = Placement { offset: instruction.ip(), stack_words, registers, stepped: false };
             return (!instruction.is_invalid()).then_some(placement);
@@ -72,15 +72,16 @@ fn first_emulated(function: &[u8], needs: Needs) -> Option<Placement> {
         if instruction.flow_control() != FlowControl::Next {
             return None;
         }
-        if let Some(words) = words_reserved(&instruction).filter(|_| !needs.return_probe) {
+        if let Some(words) = words_reserved(&instruction) {
             stack_words = stack_words.checked_add(words)?;
             continue;
         }
-        let is_copy = needs.may_move && matches!(instruction.code(), Code::Mov_rm64_r64 | Code::Mov_r64_rm64);
+        let is_copy = matches!(instruction.code(), Code::Mov_rm64_r64 | Code::Mov_r64_rm64);
         let copied = index_of(instruction.op1_register()).filter(|_| is_copy).and_then(|from| held[from]);
         let used = info.info(&instruction).used_registers();
         for written in used.iter().filter(|used| !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)) {
-            if written.register().full_register() == Register::RSP {
+            // The caller's stack is unwound from the registers as the probe finds them.
+            if PRESERVED.contains(&written.register().full_register()) {
                 return None;
             }
             index_of(written.register()).inspect(|&index| held[index] = copied);
@@ -89,14 +90,11 @@ fn first_emulated(function: &[u8], needs: Needs) -> Option<Placement> {
     None
 }
 
-/// By encoding, as the kernel decides it: a push of a register, a one-byte nop, or a relative jump or call.
-fn is_emulated(bytes: &[u8]) -> bool {
+/// By encoding, as the kernel decides it: a push of a register, a one-byte nop, or a relative jump.
+pub(super) fn is_emulated(bytes: &[u8]) -> bool {
     matches!(
         bytes,
-        [0x50..=0x57 | 0x90, ..]
-            | [0x41, 0x50..=0x57, ..]
-            | [0x70..=0x7f | 0xe8 | 0xe9 | 0xeb, ..]
-            | [0x0f, 0x80..=0x8f, ..]
+        [0x50..=0x57 | 0x90, ..] | [0x41, 0x50..=0x57, ..] | [0x70..=0x7f | 0xe9 | 0xeb, ..] | [0x0f, 0x80..=0x8f, ..]
     )
 }
 
@@ -119,8 +117,8 @@ fn is_passed_once(function: &[u8], offset: u64) -> bool {
 mod tests {
     use super::*;
 
-    const FREE: Needs = Needs { arguments: 0b1, may_move: false, return_probe: false };
-    const CALLOC: Needs = Needs { arguments: 0b11, may_move: false, return_probe: true };
+    const FREE: u8 = 0b1;
+    const CALLOC: u8 = 0b11;
     const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
     const PUSH_RBP: &[u8] = &[0x55];
     const TEST_RDI: &[u8] = &[0x48, 0x85, 0xff];
@@ -129,8 +127,8 @@ mod tests {
     const XOR_ESI: &[u8] = &[0x31, 0xf6];
     const RET: &[u8] = &[0xc3];
 
-    fn place(instructions: &[&[u8]], needs: Needs) -> (u64, u8) {
-        let placement = place_probe(&instructions.concat(), needs);
+    fn place(instructions: &[&[u8]], arguments: u8) -> (u64, u8) {
+        let placement = place_probe(&instructions.concat(), arguments).unwrap();
         (placement.offset, placement.stack_words)
     }
 
@@ -146,25 +144,31 @@ mod tests {
         assert_eq!(place(&[XOR_ESI, PUSH_RBP, RET], CALLOC), (0, 0));
         assert_eq!(place(&[XOR_ESI, PUSH_RBP, RET], FREE), (2, 0));
         let mul_rsi: &[u8] = &[0x48, 0xf7, 0xe6];
-        assert_eq!(place(&[mul_rsi, PUSH_RBP, RET], Needs { arguments: 0b111, ..CALLOC }), (0, 0));
+        assert_eq!(place(&[mul_rsi, PUSH_RBP, RET], 0b111), (0, 0));
     }
 
     #[test]
     fn follows_an_argument_that_is_copied_whole() {
         let (rdi_to_rsi, edi_to_esi, xor_edi): (&[u8], &[u8], &[u8]) =
             (&[0x48, 0x89, 0xfe], &[0x89, 0xfe], &[0x31, 0xff]);
-        let moving = Needs { may_move: true, ..FREE };
-        let moved = place_probe(&[rdi_to_rsi, xor_edi, JE_NEXT, RET].concat(), moving);
-        assert_eq!((moved.offset, moved.registers[0], moved.stepped), (5, 1, false));
-        let halved = place_probe(&[edi_to_esi, xor_edi, JE_NEXT, RET].concat(), moving);
-        assert_eq!((halved.offset, halved.registers[0], halved.stepped), (0, 0, true));
-        assert_eq!(place(&[rdi_to_rsi, xor_edi, JE_NEXT, RET], FREE), (0, 0));
+        let moved = place_probe(&[rdi_to_rsi, xor_edi, JE_NEXT, RET].concat(), FREE).unwrap();
+        assert_eq!((moved.offset, moved.registers[0], moved.stepped), (5, register_number(Register::RSI), false));
+        let halved = place_probe(&[edi_to_esi, xor_edi, JE_NEXT, RET].concat(), FREE).unwrap();
+        assert_eq!((halved.offset, halved.registers[0], halved.stepped), (0, register_number(Register::RDI), true));
     }
 
     #[test]
-    fn only_a_probe_without_a_return_lets_the_stack_move() {
+    fn the_stack_may_move_before_the_probe_and_the_callers_registers_may_not() {
         assert_eq!(place(&[SUB_24_RSP, JE_NEXT, RET], FREE), (4, 3));
-        assert_eq!(place(&[SUB_24_RSP, JE_NEXT, RET], CALLOC), (0, 0));
+        let rdi_to_rbx: &[u8] = &[0x48, 0x89, 0xfb];
+        assert_eq!(place(&[rdi_to_rbx, JE_NEXT, RET], FREE), (0, 0));
+    }
+
+    #[test]
+    fn no_probe_sits_on_a_call() {
+        let call: &[u8] = &[0xe8, 0, 1, 0, 0];
+        assert_eq!(place(&[SUB_24_RSP, call, RET], FREE), (0, 0));
+        assert_eq!(place_probe(&[call, RET].concat(), FREE), None);
     }
 
     #[test]
@@ -177,15 +181,14 @@ mod tests {
             for _ in 0..random.usize(..4) {
                 code.insert(random.usize(..=code.len()), random.u8(..));
             }
-            let needs = Needs { arguments: random.u8(..64), may_move: random.bool(), return_probe: random.bool() };
-            let Placement { offset, stack_words, stepped, .. } = place_probe(&code, needs);
+            let Some(Placement { offset, stepped, .. }) = place_probe(&code, random.u8(..64)) else { return };
             if let Some(flow) = super::super::flow_of(&code, 0) {
                 assert!(offset == 0 || flow.instructions.contains(&offset), "{code:x?}");
             }
             if offset != 0 {
                 let skipped = super::super::flow_of(&code[..offset as usize], 0).unwrap();
-                assert!(skipped.returns.is_empty() && skipped.jumps_out.is_empty() && !skipped.has_other_branches);
-                assert!(!stepped && (stack_words == 0 || !needs.return_probe), "{code:x?}");
+                assert!(skipped.returns.is_empty() && skipped.jumps_out.is_empty());
+                assert!(!stepped && !skipped.has_calls && !skipped.has_computed_jumps, "{code:x?}");
                 moved += 1;
             }
         });
@@ -199,6 +202,6 @@ mod tests {
         assert_eq!(place(&[ENDBR64, RET, PUSH_RBP], FREE), (0, 0));
         assert_eq!(place(&[ENDBR64, PUSH_RBP, &[0x06]], FREE), (0, 0));
         assert_eq!(place(&[ENDBR64, &[0xe9, 0x00]], FREE), (0, 0));
-        assert_eq!(place(&[], FREE), (0, 0));
+        assert_eq!(place_probe(&[], FREE), None);
     }
 }

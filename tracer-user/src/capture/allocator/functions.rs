@@ -8,7 +8,6 @@ use alloctop_ebpf::probe::signature::{
 /// count and `s` for a size.
 pub type Function = (&'static str, u8, &'static str);
 
-/// Frees come first in each list, so that no block is seen to come before it can be seen to go.
 pub const STANDARD: &[Function] = &[
     ("free", FREE, "b"),
     ("cfree", FREE, "b"),

@@ -2,15 +2,14 @@
 
 mod functions;
 mod glibc;
-mod others;
+mod planner;
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use alloctop_ebpf::probe::Shape;
 use foldhash::HashSet;
 use functions::{JEMALLOC, MIMALLOC, MIMALLOC_WITH_HEAPS, OPERATORS, STANDARD, TCMALLOC};
-use others::Planner;
+use planner::Planner;
 
 use super::binary::{Image, Symbols};
 
@@ -58,27 +57,13 @@ pub struct Allocators {
     pub maps_for_itself: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Program {
-    Glibc,
-    Others,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Probe {
-    /// Where the function that it lies in starts. Like `address`, as the file was linked.
+    /// For an entry's probe, where the function starts. Like `address`, as the file was linked.
     pub function: u64,
     pub address: u64,
     pub file_offset: u64,
-    pub program: Program,
-    pub cookie: u64,
-    pub has_return: bool,
-}
-
-impl Probe {
-    pub fn is_stepped(&self) -> bool {
-        self.program == Program::Others && Shape::unpack(self.cookie).stepped != 0
-    }
+    pub shape: alloctop_ebpf::probe::Probe,
 }
 
 /// glibc hides these in a static program, and the linker makes them local if that is position-independent.
@@ -108,7 +93,7 @@ impl Allocators {
     pub fn find(image: &Image, symbols: &Symbols) -> Option<Self> {
         let has = |name: &str| symbols.contains_key(name);
         let has_both = |prefix: &str, other: &str| has(&format!("{prefix}free")) && has(&format!("{prefix}{other}"));
-        let mut planner = Planner::new(image, symbols);
+        let mut planner = Planner::new(image, symbols, None);
         let mut families = Vec::new();
         for prefix in jemalloc_prefixes(symbols).iter().filter(|prefix| has_both(prefix, "mallocx")) {
             families.push(Family::Jemalloc);

@@ -59,16 +59,10 @@ impl Check {
 
 type Trial = fn(&'static str, &mut Kernel) -> Check;
 
-const TRIALS: [(&str, Trial); 6] = [
-    ("uprobes", uprobes),
-    ("multi-uprobe", multi),
-    ("session links", sessions),
-    ("fexit", fexit),
-    ("seccomp", seccomp),
-    ("probe cost", cost),
-];
+const TRIALS: [(&str, Trial); 4] =
+    [("uprobes", uprobes), ("multi-uprobe", multi), ("fexit", fexit), ("probe cost", cost)];
 /// These set no probe, and so can be told even if uprobes have failed.
-const FEATURES: [&str; 3] = ["multi-uprobe", "session links", "fexit"];
+const FEATURES: [&str; 2] = ["multi-uprobe", "fexit"];
 
 /// Tracing works unless one has failed.
 pub fn run() -> Vec<Check> {
@@ -168,11 +162,11 @@ fn lockdown(subject: &'static str, programs_load: bool) -> Check {
 }
 
 fn uprobes(subject: &'static str, kernel: &mut Kernel) -> Check {
-    let Err(error) = trials::probes_see_all_threads(kernel).and_then(|()| kernel.load_allocator_programs()) else {
+    let Err(error) = trials::probes_see_all_threads(kernel).and_then(|()| kernel.load_allocator_program()) else {
         return Check::good(subject, "a probe on alloctop's own code saw its call");
     };
     let remedy = match SYS_ADMIN.is_held() {
-        true => "It needs CONFIG_UPROBE_EVENTS, /sys mounted, and a seccomp filter that allows perf_event_open.".into(),
+        true => "It needs CONFIG_UPROBE_EVENTS, the right to write to tracefs, and a seccomp filter that allows perf_event_open.".into(),
         false => requirements::get_privileges(),
     };
     let check = Check::failed(subject, &error);
@@ -187,17 +181,6 @@ fn multi(subject: &'static str, kernel: &mut Kernel) -> Check {
     Check::limited(subject, finding, "Linux 6.10 and later have sound ones. The figures are the same without.")
 }
 
-fn sessions(subject: &'static str, kernel: &mut Kernel) -> Check {
-    if kernel.prober.has_sessions() {
-        return Check::good(subject, "a return probe can be declined where it would crash the process");
-    }
-    Check::limited(
-        subject,
-        "missing: a process can crash if, while probed, it sets up a signal handler that allocates on a higher stack",
-        "Linux 6.13 and later have them. --mode light is safe without.",
-    )
-}
-
 fn fexit(subject: &'static str, kernel: &mut Kernel) -> Check {
     if kernel.has_fexit() {
         return Check::good(subject, "only the six system calls that change memory are hooked");
@@ -206,19 +189,11 @@ fn fexit(subject: &'static str, kernel: &mut Kernel) -> Check {
     Check::limited(subject, format!("refused: {WITHOUT_FEXIT}"), remedy)
 }
 
-fn seccomp(subject: &'static str, kernel: &mut Kernel) -> Check {
-    if kernel.is_safe_under_seccomp() {
-        return Check::good(subject, "a process under a filter, as in Docker, survives a return probe");
-    }
-    Check::limited(
-        subject,
-        "a return probe crashes a process under a filter, as in Docker, so such a process's calls are not traced",
-        "Update the kernel, or start the job's container with --security-opt seccomp=unconfined.",
-    )
-}
-
 fn cost(subject: &'static str, kernel: &mut Kernel) -> Check {
-    let Some(ns) = trials::probe_cost_ns(kernel) else { return Check::untried(subject, "see seccomp, above") };
+    // A malloc takes two traps, and a free one.
+    let Some(ns) = trials::trap_ns(kernel).map(|ns| ns * 1.5) else {
+        return Check::untried(subject, "see uprobes, above");
+    };
     let finding = format!(
         "{:.1} µs of traps for a call, so tracing 100,000 calls a second adds at least {:.0}%",
         ns / 1e3,

@@ -7,7 +7,10 @@ use std::thread::JoinHandle;
 
 use aya::programs::links::FdLink;
 
+use crate::cpu_time;
+
 const MOST_THREADS: usize = 128;
+pub(super) const SMOOTHING: f64 = 0.25;
 
 /// Probes that stay in place as long as this does. Give it to [`super::Prober::close`], since dropping it is slow.
 #[derive(Default)]
@@ -42,9 +45,15 @@ pub struct Closer {
 struct Queue {
     waiting: VecDeque<Box<dyn Send>>,
     at_work: usize,
+    /// A running mean of the CPU time that closing one takes.
+    cpu_ns: f64,
 }
 
 impl Closer {
+    pub fn cpu_ns(&self) -> f64 {
+        lock(&self.queue).cpu_ns
+    }
+
     pub fn close(&mut self, links: Links) {
         self.threads.retain(|thread| !thread.is_finished());
         for link in links.0 {
@@ -78,7 +87,9 @@ fn close_waiting(shared: &Mutex<Queue>) {
             return;
         };
         drop(queue);
-        drop(link);
+        let ((), took) = cpu_time::taken_by(|| drop(link));
+        let mean_ns = &mut lock(shared).cpu_ns;
+        *mean_ns += (took.as_nanos() as f64 - *mean_ns) * SMOOTHING;
     }
 }
 

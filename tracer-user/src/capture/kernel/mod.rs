@@ -6,10 +6,11 @@ mod closing;
 mod descriptors;
 mod fault_hooks;
 mod multi;
+mod perf_events;
 mod probes;
 mod requirements;
 mod shortfalls;
-mod stepping;
+mod tracefs;
 mod trials;
 
 use std::collections::BTreeMap;
@@ -32,7 +33,7 @@ pub use requirements::check_requirements;
 
 use crate::arch;
 
-/// Set to a comma-separated list of `multi`, `session` and `fexit` to do without those kernel features.
+/// Set to a comma-separated list of `multi` and `fexit` to do without those kernel features.
 const WITHOUT_VARIABLE: &str = "ALLOCTOP_WITHOUT";
 const SYSTEM_CALLS_BEFORE: [&str; 2] = ["munmap", "mremap"];
 const SYSTEM_CALLS_AFTER: [&str; 6] = ["mmap", "mprotect", "munmap", "brk", "mremap", "madvise"];
@@ -113,7 +114,7 @@ impl Kernel {
             .map_err(|error| requirements::explain("create its maps", error.into()))?;
 
         // Loading a program needs every map that it names to be open, so the maps are taken out last.
-        let prober = Prober::new(&ebpf);
+        let prober = Prober::new(&mut ebpf)?;
         let events = create_rings(&mut ebpf, &options)?;
         let (hooks, hook_programs) = attach_hooks(&mut ebpf, &btf)?.into_iter().unzip();
         program::<Iter>(&mut ebpf, "adopt_wanted")?.load("task", &btf).map_err(refused("adopt_wanted"))?;

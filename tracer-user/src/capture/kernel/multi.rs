@@ -1,5 +1,4 @@
-//! Multi-uprobe links, which set all of a process's probes in one call. aya cannot load programs for them, so the
-//! three system calls are made here.
+//! Multi-uprobe links, which set all of a process's probes in one call, and the other links that aya cannot make.
 
 use std::ffi::CString;
 use std::io;
@@ -12,25 +11,6 @@ use aya::Ebpf;
 use aya::maps::Map;
 use aya_obj::Object;
 use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type};
-
-const RETURN_FLAG: u32 = 1;
-/// From Linux 6.13 on; aya has no name for it yet.
-const BPF_TRACE_UPROBE_SESSION: u32 = 57;
-
-/// When a probe's program runs.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum When {
-    Entry,
-    Return,
-    /// At the entry, where it can decline to run at the return too.
-    Session,
-}
-
-impl When {
-    fn attach_type(self) -> u32 {
-        if self == Self::Session { BPF_TRACE_UPROBE_SESSION } else { bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32 }
-    }
-}
 
 /// The object, prepared to use the maps that aya has created.
 pub struct Loader {
@@ -59,7 +39,7 @@ impl Loader {
         Ok(Self { object, btf })
     }
 
-    pub fn load(&self, name: &str, when: When) -> Result<OwnedFd> {
+    pub fn load(&self, name: &str) -> Result<OwnedFd> {
         let program = self.object.programs.get(name).context("no such program")?;
         let function = self.object.functions.get(&program.function_key()).context("no such function")?;
         let functions = function.func_info.func_info_bytes();
@@ -67,7 +47,7 @@ impl Loader {
         // SAFETY: every member of the union is plain integers.
         let load = unsafe { &mut attributes.__bindgen_anon_3 };
         load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-        load.expected_attach_type = when.attach_type();
+        load.expected_attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
         load.insns = function.instructions.as_ptr() as u64;
         load.insn_cnt = function.instructions.len() as u32;
         load.license = program.license.as_ptr() as u64;
@@ -84,23 +64,33 @@ impl Loader {
 }
 
 /// Sets probes at `(file offset, cookie)` in one process, or in all if `pid` is 0.
-pub fn attach(program: BorrowedFd, file: &Path, probes: &[(u64, u64)], when: When, pid: u32) -> io::Result<OwnedFd> {
+pub fn attach(program: BorrowedFd, file: &Path, probes: &[(u64, u64)], pid: u32) -> io::Result<OwnedFd> {
     let path = CString::new(file.as_os_str().as_bytes())?;
     let (offsets, cookies): (Vec<u64>, Vec<u64>) = probes.iter().copied().unzip();
     let mut attributes = no_attributes();
     // SAFETY: every member of the union is plain integers.
     let link = unsafe { &mut attributes.link_create };
     link.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
-    link.attach_type = when.attach_type();
+    link.attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
     // SAFETY: as above.
     let uprobes = unsafe { &mut link.__bindgen_anon_3.uprobe_multi };
     uprobes.path = path.as_ptr() as u64;
     uprobes.offsets = offsets.as_ptr() as u64;
     uprobes.cookies = cookies.as_ptr() as u64;
     uprobes.cnt = probes.len() as u32;
-    uprobes.flags = if when == When::Return { RETURN_FLAG } else { 0 };
     uprobes.pid = pid;
     // SAFETY: each pointer is to a live buffer, and both arrays have `cnt` items.
+    unsafe { create(bpf_cmd::BPF_LINK_CREATE, &attributes) }
+}
+
+/// The link keeps the perf event open.
+pub fn attach_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+    let mut attributes = no_attributes();
+    attributes.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+    attributes.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
+    attributes.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+    attributes.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
+    // SAFETY: there is no pointer among these.
     unsafe { create(bpf_cmd::BPF_LINK_CREATE, &attributes) }
 }
 

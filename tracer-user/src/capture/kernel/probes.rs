@@ -1,21 +1,22 @@
 //! Sets and removes uprobes, with multi-uprobe links where those are sound and with perf events elsewhere.
 
-use std::io::ErrorKind;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
+use alloctop_ebpf::probe::{self, signature};
 use alloctop_ebpf::state::tuning;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use aya::Ebpf;
-use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
-use aya::programs::{ProgramError, UProbe};
+use aya::maps::{Array, MapData};
+use aya::programs::UProbe;
+use foldhash::HashMap;
 
-use super::closing::{Closer, Links};
-use super::multi::When;
-use super::{Kernel, descriptors, is_switched_off, multi, program, refused, stepping, trials};
-use crate::capture::allocator::{Probe, Program};
-use crate::capture::privileges::SYS_ADMIN;
+use super::closing::{Closer, Links, SMOOTHING};
+use super::perf_events::PerfEvents;
+use super::{Kernel, Plain, descriptors, is_switched_off, multi, program, refused, take, trials};
+use crate::capture::allocator::Probe;
+use crate::cpu_time;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -28,42 +29,16 @@ pub enum Scope {
 
 #[derive(Clone, Copy)]
 pub(super) enum Handler {
-    Entry,
-    Return,
-    OtherEntry,
-    OtherReturn,
-    Trial,
-    TrialReturn,
+    Allocator,
     Count,
-    Session,
-    OtherSession,
-    TrialSession,
+    Trial,
 }
 
 impl Handler {
-    const NAMES: [&str; 10] = [
-        "allocator_entry",
-        "allocator_return",
-        "other_entry",
-        "other_return",
-        "trial",
-        "trial_return",
-        "count_call",
-        "allocator_session",
-        "other_session",
-        "trial_session",
-    ];
+    const NAMES: [&str; 3] = ["allocator_probe", "count_call", "trial"];
 
     fn name(self) -> &'static str {
         Self::NAMES[self as usize]
-    }
-
-    fn when(self) -> When {
-        match self {
-            Self::Return | Self::OtherReturn | Self::TrialReturn => When::Return,
-            Self::Session | Self::OtherSession | Self::TrialSession => When::Session,
-            Self::Entry | Self::OtherEntry | Self::Trial | Self::Count => When::Entry,
-        }
     }
 }
 
@@ -73,39 +48,49 @@ pub struct Prober {
     multi: Option<multi::Loader>,
     /// By handler. Each is loaded when it is first needed, since verifying them is much of alloctop's start.
     for_multi: [Option<OwnedFd>; Handler::NAMES.len()],
-    has_sessions: bool,
-    has_timed_steps: bool,
-    /// Whether a process under a seccomp filter survives a return probe, once that has been tried.
-    pub(super) safe_under_seccomp: Option<bool>,
+    perf_events: Option<PerfEvents>,
+    /// What the kernel side is told of each probe, and the cookie that each has there.
+    shapes: Array<MapData, Plain<probe::Probe>>,
+    cookies: HashMap<probe::Probe, u64>,
+    /// A running mean of the CPU time that setting one file's probes takes.
+    setting_ns: f64,
 }
 
 impl Prober {
     /// Needs the maps to be in `ebpf` still. Wherever they go from there, they must stay open as long as this lives.
-    pub(super) fn new(ebpf: &Ebpf) -> Self {
+    pub(super) fn new(ebpf: &mut Ebpf) -> Result<Self> {
         let multi = (!is_switched_off("multi")).then(|| multi::Loader::new(ebpf)).and_then(|loader| {
             loader.inspect_err(|error| log::info!("using perf events, for want of multi-uprobe links: {error:#}")).ok()
         });
-        let (closer, for_multi) = Default::default();
-        Self { closer, multi, for_multi, has_sessions: false, has_timed_steps: false, safe_under_seccomp: None }
+        let (closer, for_multi, cookies) = Default::default();
+        let shapes = take(ebpf, "PROBES")?;
+        Ok(Self { closer, multi, for_multi, perf_events: None, shapes, cookies, setting_ns: 0.0 })
     }
 
     fn program_for_multi(&mut self, handler: Handler) -> Result<BorrowedFd<'_>> {
         let (loader, place) =
             (self.multi.as_ref().context("no multi-uprobe links")?, &mut self.for_multi[handler as usize]);
-        let program = place.take().map_or_else(|| loader.load(handler.name(), handler.when()), Ok)?;
+        let program = place.take().map_or_else(|| loader.load(handler.name()), Ok)?;
         Ok(OwnedFd::as_fd(place.insert(program)))
     }
 
-    pub(super) fn has_multi(&self) -> bool {
+    fn cookie(&mut self, shape: probe::Probe) -> Result<u64> {
+        if let Some(&cookie) = self.cookies.get(&shape) {
+            return Ok(cookie);
+        }
+        let cookie = self.cookies.len() as u32;
+        self.shapes.set(cookie, Plain(shape), 0).ok().context("too many different allocators have been probed")?;
+        Ok(*self.cookies.entry(shape).or_insert(cookie.into()))
+    }
+
+    pub fn has_multi(&self) -> bool {
         self.multi.is_some()
     }
 
-    pub fn has_sessions(&self) -> bool {
-        self.has_sessions
-    }
-
-    pub(super) fn give_up_multi(&mut self) {
-        self.multi = None;
+    /// The CPU time that it takes to set a process's probes and remove them. For each probe the kernel visits every
+    /// process that maps the file.
+    pub fn handling_ns(&self) -> f64 {
+        self.setting_ns + self.closer.cpu_ns().max(self.setting_ns)
     }
 
     /// Removes the probes in the background.
@@ -116,49 +101,29 @@ impl Prober {
 
 impl Kernel {
     pub fn probe_allocator(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
-        if probes.iter().any(Probe::is_stepped) && !std::mem::replace(&mut self.prober.has_timed_steps, true) {
-            let hits = stepping::hits_in_a_step(self);
-            self.tune(tuning::HITS_IN_A_STEP, hits);
-        }
-        let has_sessions = self.prober.has_sessions && !matches!(scope, Scope::ProcessOf(_));
-        self.probe_with(file, probes, scope, |program| match program {
-            Program::Glibc if has_sessions => [Handler::Session, Handler::Entry],
-            Program::Others if has_sessions => [Handler::OtherSession, Handler::OtherEntry],
-            Program::Glibc => [Handler::Return, Handler::Entry],
-            Program::Others => [Handler::OtherReturn, Handler::OtherEntry],
-        })
+        let places = probes.iter().map(|probe| Ok((probe.file_offset, self.prober.cookie(probe.shape)?)));
+        let places = places.collect::<Result<Vec<_>>>()?;
+        let (links, took) = cpu_time::taken_by(|| self.set_probes(file, Handler::Allocator, &places, scope));
+        self.prober.setting_ns += (took.as_nanos() as f64 - self.prober.setting_ns) * SMOOTHING;
+        links
     }
 
-    /// Returns come first, so that no call is seen to begin and not to end.
-    fn probe_with(
-        &mut self,
-        file: &Path,
-        probes: &[Probe],
-        scope: Scope,
-        handlers: impl Fn(Program) -> [Handler; 2],
-    ) -> Result<Links> {
-        let mut places = Vec::new();
-        for program in [Program::Glibc, Program::Others] {
-            let [for_returns, for_entries] = handlers(program);
-            for handler in [for_returns, for_entries] {
-                let serves = |probe: &&Probe| match handler.when() {
-                    When::Entry => !probe.has_return || for_returns.when() != When::Session,
-                    When::Return | When::Session => probe.has_return,
-                };
-                let its = probes.iter().filter(|probe| probe.program == program).filter(serves);
-                places.push((handler, its.map(|probe| (probe.file_offset, probe.cookie)).collect::<Vec<_>>()));
-            }
-        }
-        let sets = places.iter().filter(|(_, places)| !places.is_empty());
-        self.set_probes(file, &sets.map(|(handler, places)| (*handler, places.as_slice())).collect::<Vec<_>>(), scope)
+    /// Probes that only count the calls that allocate.
+    pub fn count_calls(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
+        let entries = probes.iter().filter(|probe| signature::allocates(probe.shape.signature));
+        self.set_probes(file, Handler::Count, &without_cookies(entries), scope)
+    }
+
+    /// Probes that do nothing, in the places of the real ones: the least that tracing every call can cost.
+    pub fn probe_emptily(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
+        self.set_probes(file, Handler::Trial, &without_cookies(probes), scope)
     }
 
     /// A forked child inherits its parent's breakpoints. Under perf events the kernel clears them at their first hit.
     /// Under multi-uprobe links it does so only when some probe at that place is removed, so one is set and removed.
     pub fn clear_inherited_probes(&mut self, file: &Path, probes: &[Probe]) {
         if self.prober.has_multi() {
-            let places: Vec<_> = probes.iter().map(|probe| (probe.file_offset, 0)).collect();
-            let links = self.set_probes(file, &[(Handler::Trial, &places)], Scope::Process(std::process::id()));
+            let links = self.probe_emptily(file, probes, Scope::Process(std::process::id()));
             self.prober.close(links.unwrap_or_default());
         }
     }
@@ -166,108 +131,64 @@ impl Kernel {
     pub fn choose_links(&mut self) {
         if self.prober.has_multi() && trials::probes_see_all_threads(self).is_err() {
             log::info!("using perf events, since multi-uprobe links are missing or unsound here");
-            self.prober.give_up_multi();
-        }
-        self.prober.has_sessions = self.prober.has_multi() && !is_switched_off("session") && trials::has_sessions(self);
-        if !self.prober.has_sessions {
-            log::info!("no return probe can be declined, for want of session links");
+            self.prober.multi = None;
         }
         // Now, so that no newborn waits for the verifier. A refusal is told when a probe is to be set.
-        let _ = self.load_allocator_programs();
+        let _ = self.load_allocator_program();
     }
 
-    pub(super) fn load_allocator_programs(&mut self) -> Result<()> {
-        let second = if self.prober.has_sessions { Handler::Session } else { Handler::Return };
-        [Handler::Entry, second].into_iter().try_for_each(|handler| match self.prober.has_multi() {
-            true => self.prober.program_for_multi(handler).map(drop),
-            false => self.program_for_perf(handler).map(drop),
-        })
-    }
-
-    fn program_for_perf(&mut self, handler: Handler) -> Result<&mut UProbe> {
-        let program = program::<UProbe>(&mut self.ebpf, handler.name())?;
-        if program.fd().is_err() {
-            program.load().map_err(refused(handler.name()))?;
+    pub(super) fn load_allocator_program(&mut self) -> Result<()> {
+        match self.prober.has_multi() {
+            true => self.prober.program_for_multi(Handler::Allocator).map(drop),
+            false => program_for_perf(&mut self.ebpf, Handler::Allocator).map(drop),
         }
-        Ok(program)
     }
 
-    /// What a probed call costs here before our own program runs.
-    pub fn measure_probe_ns(&mut self) -> f64 {
+    /// What a trap costs here before our own program runs. The kernel side is told what a step adds to that.
+    pub fn measure_trap_ns(&mut self) -> f64 {
         // If the trial cannot be made, assume a slow virtual machine.
-        trials::probe_cost_ns(self).unwrap_or(2000.0)
+        let trap_ns = trials::trap_ns(self).unwrap_or(1500.0);
+        let hits = trials::hits_in_a_step(self, trap_ns);
+        self.tune(tuning::HITS_IN_A_STEP, hits);
+        trap_ns
     }
 
-    /// Probes that only count the calls which would have a return probe.
-    pub fn count_calls(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
-        let places: Vec<_> = probes.iter().filter(|it| it.has_return).map(|it| (it.file_offset, 0)).collect();
-        if places.is_empty() {
-            Ok(Links::default())
-        } else {
-            self.set_probes(file, &[(Handler::Count, &places)], scope)
-        }
-    }
-
-    /// Probes that do nothing, in the places of the real ones: the least that tracing every call can cost.
-    pub fn probe_emptily(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
-        self.probe_with(file, probes, scope, |_| [Handler::TrialReturn, Handler::Trial])
-    }
-
-    pub fn is_safe_under_seccomp(&mut self) -> bool {
-        let safe = self.prober.safe_under_seccomp.unwrap_or_else(|| trials::return_probes_pass_seccomp(self));
-        *self.prober.safe_under_seccomp.insert(safe)
-    }
-
-    pub(super) fn set_probes(&mut self, file: &Path, sets: &[(Handler, &[(u64, u64)])], scope: Scope) -> Result<Links> {
-        let mut links = Links::default();
-        let result = sets.iter().try_for_each(|&(handler, places)| self.add(&mut links, handler, file, places, scope));
-        match result {
-            Ok(()) => Ok(links),
-            Err(error) => {
-                self.prober.close(links);
-                Err(error)
-            }
-        }
-    }
-
-    fn add(
+    pub(super) fn set_probes(
         &mut self,
-        links: &mut Links,
-        handler: Handler,
         file: &Path,
+        handler: Handler,
         places: &[(u64, u64)],
         scope: Scope,
-    ) -> Result<()> {
+    ) -> Result<Links> {
         // To the kernel a pid of 0 means everyone, which must never happen by accident.
         let pid = match scope {
             Scope::Process(pid) | Scope::ProcessOf(pid) => Some(NonZeroU32::new(pid).context("it has no pid here")?),
             Scope::Everyone => None,
         };
+        let (pid, mut links) = (pid.map(NonZeroU32::get), Links::default());
+        if places.is_empty() {
+            return Ok(links);
+        }
         if self.prober.has_multi() && !matches!(scope, Scope::ProcessOf(_)) {
             descriptors::check_room()?;
-            let program = self.prober.program_for_multi(handler)?;
-            let link = multi::attach(program, file, places, handler.when(), pid.map_or(0, NonZeroU32::get))?;
-            links.push(link);
-            return Ok(());
+            links.push(multi::attach(self.prober.program_for_multi(handler)?, file, places, pid.unwrap_or(0))?);
+        } else {
+            let program = program_for_perf(&mut self.ebpf, handler)?;
+            let events = self.prober.perf_events.take().map_or_else(PerfEvents::new, Ok)?;
+            links.push(self.prober.perf_events.insert(events).attach(program, file, places, pid)?);
         }
-        let has_multi = self.prober.has_multi();
-        let program = self.program_for_perf(handler)?;
-        for &(offset, cookie) in places {
-            descriptors::check_room()?;
-            let point = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
-            let link = match program.attach(point, file, pid.map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess))
-            {
-                Err(ProgramError::SyscallError(refusal))
-                    if refusal.io_error.kind() == ErrorKind::PermissionDenied && !SYS_ADMIN.is_held() =>
-                {
-                    let why =
-                        if has_multi { "a process's main thread has exited" } else { "multi-uprobe links are missing" };
-                    bail!("probes need CAP_SYS_ADMIN where {why}")
-                }
-                link => link?,
-            };
-            links.push(program.take_link(link)?);
-        }
-        Ok(())
+        Ok(links)
     }
+}
+
+fn program_for_perf(ebpf: &mut Ebpf, handler: Handler) -> Result<BorrowedFd<'_>> {
+    let program = program::<UProbe>(ebpf, handler.name())?;
+    if program.fd().is_err() {
+        program.load().map_err(refused(handler.name()))?;
+    }
+    Ok(program.fd()?.as_fd())
+}
+
+fn without_cookies<'a>(probes: impl IntoIterator<Item = &'a Probe>) -> Vec<(u64, u64)> {
+    probes.into_iter().map(|probe| (probe.file_offset, 0)).collect()
 }

@@ -14,8 +14,10 @@ pub struct Meter {
     clock: Option<ClockId>,
     hits: u64,
     counted: u64,
+    entered: u64,
+    calls: f64,
     stack_ns: u64,
-    probes_ns: f64,
+    pub probes_ns: f64,
     idle_stack_ns: u64,
     crossing: Crossing,
     /// As of the last reading.
@@ -30,6 +32,8 @@ impl Meter {
             clock,
             hits: 0,
             counted: 0,
+            entered: 0,
+            calls: 0.0,
             stack_ns: 0,
             probes_ns: 0.0,
             idle_stack_ns: 0,
@@ -65,8 +69,11 @@ impl Meter {
             self.idle_stack_ns += stack_ns;
         }
         (self.counted_call_ns, self.read_ns) = (counted_call_ns, time_ns);
-        let calls = counts.returned_calls + counts.counted_calls;
-        Some(Reading { time_ns, cpu_ns: self.cpu_ns()?, probes_ns: self.probes_ns, calls })
+        // A count cannot tell the allocator's own calls from the program's.
+        let outermost = 1.0 - counts.nested_calls as f64 / counts.entered_calls.max(1) as f64;
+        let entered = counts.entered_calls.saturating_sub(replace(&mut self.entered, counts.entered_calls));
+        self.calls += (entered + counted) as f64 * outermost;
+        Some(Reading { time_ns, cpu_ns: self.cpu_ns()?, probes_ns: self.probes_ns, calls: self.calls })
     }
 
     pub fn total_ns(&self) -> u64 {

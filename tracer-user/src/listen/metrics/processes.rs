@@ -19,22 +19,22 @@ pub const COUNTERS: [Figure; 7] = [
     Figure {
         name: "alloctop_allocations_total",
         help: "Calls of the malloc family that succeeded. An estimate unless alloctop_calls_exact is 1.",
-        of: |it| Some(it.calls?.allocations),
+        of: |it| Some(it.counted_calls()?.allocations),
     },
     Figure {
         name: "alloctop_allocated_bytes_total",
         help: "Bytes that those calls asked for. An estimate unless alloctop_calls_exact is 1.",
-        of: |it| Some(it.calls?.allocated_bytes),
+        of: |it| Some(it.counted_calls()?.allocated_bytes),
     },
     Figure {
         name: "alloctop_frees_total",
         help: "Frees of blocks that were seen allocated. An estimate unless alloctop_calls_exact is 1.",
-        of: |it| Some(it.calls?.frees),
+        of: |it| Some(it.counted_calls()?.frees),
     },
     Figure {
         name: "alloctop_unmatched_frees_total",
         help: "Frees of older or inherited blocks. An estimate unless alloctop_calls_exact is 1.",
-        of: |it| Some(it.calls?.unmatched_frees),
+        of: |it| Some(it.counted_calls()?.unmatched_frees),
     },
     Figure {
         name: "alloctop_heap_top_grown_bytes_total",

@@ -44,7 +44,7 @@ impl Point {
             point.processes += 1;
             add(&mut point.rss, figures.memory.rss);
             add(&mut point.live, figures.calls.map(|calls| calls.live_bytes));
-            add(&mut point.allocations, figures.calls.map(|calls| calls.allocations));
+            add(&mut point.allocations, figures.counted_calls().map(|calls| calls.allocations));
             if let Some(top) = figures.heap_top {
                 *point.heap_top.get_or_insert(0) += i128::from(top.last) - i128::from(top.first);
             }

@@ -61,6 +61,8 @@ struct Row {
     source: &'static str,
     importing: bool,
     exact: bool,
+    /// `count` and `allocated` give only shares.
+    uncounted: bool,
     count: u64,
     allocated: u64,
     blocks: u64,
@@ -87,6 +89,7 @@ impl Row {
         let tallies = self.sizes.iter_mut().zip(figures.sizes).chain(self.lifetimes.iter_mut().zip(figures.lifetimes));
         figures_and_parts.into_iter().chain(tallies).for_each(|(sum, part)| *sum = sum.saturating_add(part));
         self.exact &= figures.exact;
+        self.uncounted |= figures.is_uncounted;
     }
 }
 

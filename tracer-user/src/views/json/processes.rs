@@ -35,6 +35,8 @@ pub struct Process<'a> {
     coverage: f64,
     lost_events: u64,
     allocations: Option<u64>,
+    allocations_low: Option<u64>,
+    allocations_high: Option<u64>,
     frees: Option<u64>,
     unmatched_frees: Option<u64>,
     allocated_bytes: Option<u64>,
@@ -62,6 +64,7 @@ impl<'a> Process<'a> {
         let process = &snapshot.processes[id];
         let snapshot::Process { info, figures, .. } = process;
         let (calls, exit) = (figures.calls, info.exit.filter(|exit| !exit.has_only_left()));
+        let counted = figures.counted_calls();
         let snapshot::Memory { rss, pss, uss } = figures.memory;
         Self {
             id: source.id(id),
@@ -86,10 +89,12 @@ impl<'a> Process<'a> {
             gap_ns: figures.gap_ns,
             coverage: figures.coverage(),
             lost_events: figures.lost_events,
-            allocations: calls.map(|calls| calls.allocations),
-            frees: calls.map(|calls| calls.frees),
-            unmatched_frees: calls.map(|calls| calls.unmatched_frees),
-            allocated_bytes: calls.map(|calls| calls.allocated_bytes),
+            allocations: counted.map(|calls| calls.allocations),
+            allocations_low: calls.and_then(|calls| calls.allocations_low),
+            allocations_high: calls.and_then(|calls| calls.allocations_high),
+            frees: counted.map(|calls| calls.frees),
+            unmatched_frees: counted.map(|calls| calls.unmatched_frees),
+            allocated_bytes: counted.map(|calls| calls.allocated_bytes),
             live_blocks: calls.map(|calls| calls.live_blocks),
             live_bytes: calls.map(|calls| calls.live_bytes),
             peak_live_bytes: calls.map(|calls| calls.peak_live_bytes),

@@ -38,8 +38,8 @@ pub struct Site<'a> {
     python_objects: bool,
     importing: bool,
     cut: Option<String>,
-    allocations: u64,
-    allocated_bytes: u64,
+    allocations: Option<u64>,
+    allocated_bytes: Option<u64>,
     live_blocks: u64,
     live_bytes: u64,
     peak_bytes: u64,
@@ -61,6 +61,7 @@ impl<'a> Site<'a> {
         let stack = snapshot.stacks.show(site.stack, options.folding);
         let lead = Frame::from(stack.lead().clone());
         let process = &snapshot.processes[site.process].info;
+        let is_counted = !figures.is_uncounted;
         Self {
             pid: process.pid,
             process_id: source.id(site.process),
@@ -73,8 +74,8 @@ impl<'a> Site<'a> {
             python_objects: site.role == SiteRole::PythonObjects,
             importing: *importing,
             cut: stack.cut().map(String::from),
-            allocations: figures.allocations,
-            allocated_bytes: figures.allocated_bytes,
+            allocations: is_counted.then_some(figures.allocations),
+            allocated_bytes: is_counted.then_some(figures.allocated_bytes),
             live_blocks: figures.live_blocks,
             live_bytes: figures.live_bytes,
             peak_bytes: figures.peak_bytes,

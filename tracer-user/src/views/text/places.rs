@@ -46,15 +46,17 @@ pub fn write<'a>(
 }
 
 fn write_imports(imports: &[&Place], out: &mut dyn Write) -> io::Result<()> {
-    let (mut live, mut calls, mut exact) = (0_u64, 0_u64, true);
+    let (mut live, mut calls, mut exact, mut is_uncounted) = (0_u64, 0_u64, true, false);
     for place in imports.iter().filter(|place| place.site.counts_as_allocation()) {
         live = live.saturating_add(place.figures.live_bytes);
         calls = calls.saturating_add(place.figures.allocations);
         exact &= place.figures.exact;
+        is_uncounted |= place.figures.is_uncounted;
     }
     if calls == 0 {
         return Ok(());
     }
     let (live, calls) = (marked(bytes(live), exact), marked(counted(calls, "allocation"), exact));
-    writeln!(out, "\nSet apart: Python's imports made {calls}, and hold {live}, mappings included.")
+    let made = if is_uncounted { String::new() } else { format!("made {calls}, and ") };
+    writeln!(out, "\nSet apart: Python's imports {made}hold {live}, mappings included.")
 }

@@ -133,6 +133,7 @@ interface Site extends Figures {
   family: Family;
   source: string;
   importing: boolean;
+  uncounted: boolean;
   unknown: number;
   sizes: number[];
   lifetimes: number[];

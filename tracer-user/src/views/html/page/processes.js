@@ -55,8 +55,9 @@ function processColumns(view, rows, table) {
   const rise =
     (read) =>
     ({ start, end }) => {
-      const value = end ? read(end) : null;
-      return value === null ? null : value - ((start && read(start)) ?? 0);
+      const [value, before] = [end ? read(end) : null, start ? read(start) : 0];
+      // A process without call figures had counted none by then. One with only a range had some.
+      return value === null || (before === null && start?.live !== null) ? null : value - (before ?? 0);
     };
   /**
    * Between its first and last survey.

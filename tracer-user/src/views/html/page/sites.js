@@ -110,7 +110,7 @@ function siteColumns(view, total) {
     figureColumn(
       title,
       hint,
-      (row) => row[figure],
+      (row) => (isUncounted(figure, row.members) ? null : row[figure]),
       (row) => row.exact,
       write,
     );

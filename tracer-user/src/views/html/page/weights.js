@@ -140,13 +140,21 @@ function weighSites(view) {
 }
 
 /**
+ * Whether a figure is a count that the windows could not pin down, and so gives only shares.
+ * @type {(figure: string, weighed: Weighed[]) => boolean}
+ */
+function isUncounted(figure, weighed) {
+  return (figure === 'count' || figure === 'allocated') && weighed.some(({ site }) => site.uncounted);
+}
+
+/**
  * The sum of some weights, written out.
  * @type {(view: View, weighed: Weighed[]) => string}
  */
 function weightText(view, weighed) {
   const exact = weighed.every(({ figures, weight }) => figures.exact || weight === 0);
   return marked(
-    totalWeight(weighed),
+    isUncounted(METRICS[view.chosen.metric].figure, weighed) ? null : totalWeight(weighed),
     exact,
     view.chosen.metric === 'count' ? (calls) => counted(calls, 'allocation') : bytes,
   );

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::Mark;
 use super::paths::{PathId, Paths};
-use crate::format::{bytes, count, marked};
+use crate::format::{UNMEASURED, bytes, count, marked};
 use crate::snapshot::checkpoints::Levels;
 use crate::snapshot::fields::Figures;
 use crate::snapshot::query::{Grouping, Place};
@@ -42,10 +42,6 @@ impl Weighing {
 
     pub fn metric(self) -> Metric {
         if let Self::By(metric) = self { metric } else { Metric::Live }
-    }
-
-    pub fn show(self, weight: u64, exact: bool) -> String {
-        marked(if self == Self::By(Metric::Count) { count(weight) } else { bytes(weight) }, exact)
     }
 }
 
@@ -93,6 +89,8 @@ pub struct Ranking {
     pub since_ns: Option<u64>,
     /// Some stacks have not been read yet, so a place's figures may be only a part.
     pub partial: bool,
+    /// The weights are counts that give only shares.
+    is_uncounted: bool,
 }
 
 struct Sum {
@@ -212,6 +210,16 @@ impl Ranking {
             apart: (positive(apart.0), apart.1),
             since_ns: scales.since_ns,
             partial: !complete,
+            is_uncounted: matches!(scales.metric, Metric::Count | Metric::Allocated)
+                && sites.iter().any(|&id| snapshot.sites[id].1.is_uncounted),
+        }
+    }
+
+    pub fn show(&self, weight: u64, exact: bool) -> String {
+        match self.weighing {
+            _ if self.is_uncounted => UNMEASURED.into(),
+            Weighing::By(Metric::Count) => marked(count(weight), exact),
+            _ => marked(bytes(weight), exact),
         }
     }
 }

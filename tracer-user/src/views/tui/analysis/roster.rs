@@ -244,6 +244,14 @@ impl Builder<'_> {
                 };
                 rate.map(|rate| Growth.show(rate, false, false)).unwrap_or_default()
             }
+            // A sum without those that have only a range would pass for the whole.
+            _ if processes.iter().any(|(_, process)| column.is_only_a_range(&process.figures)) => {
+                let is_total = self.mark.is_none() && column.accumulates();
+                column
+                    .range(processes.iter().map(|(_, it)| &it.figures))
+                    .filter(|_| is_total)
+                    .unwrap_or(UNMEASURED.into())
+            }
             _ => self.sum(column, processes).map_or(UNMEASURED.into(), |(value, exact)| {
                 column.show(value, exact, self.mark.is_some() && column.accumulates())
             }),

@@ -17,10 +17,10 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State, tree: &CallTree) {
     let in_view = window(cursor, rows.len(), area.height);
     // Deep in the tree, the indentation that all rows share would only take room.
     let shared = rows[in_view.clone()].iter().map(|twig| twig.indent).min().unwrap_or(0);
-    let (weighing, whole) = (state.analysis.ranking.weighing, tree.nodes[0].weight);
+    let (ranking, whole) = (&state.analysis.ranking, tree.nodes[0].weight);
     for (index, row) in in_view.zip(area.rows()) {
         let (twig, node) = (&rows[index], &tree.nodes[rows[index].node]);
-        let figure = weighing.show(node.weight, node.exact);
+        let figure = ranking.show(node.weight, node.exact);
         let mut line = Line::from(format!("{figure:>9} {:>4} ", percent(node.weight, whole)));
         if area.width >= 100 {
             line.push_span(format!("{} ", bar(node.weight, whole, 10)).fg(BLUE));
@@ -51,13 +51,13 @@ pub fn detail_height(area: Rect) -> u16 {
 
 pub fn draw_detail(frame: &mut Frame, area: Rect, state: &State, tree: &CallTree) {
     let index = state.explorer.way(tree).pop().unwrap_or(0);
-    let (node, weighing) = (&tree.nodes[index], state.analysis.ranking.weighing);
+    let (node, ranking) = (&tree.nodes[index], &state.analysis.ranking);
     let area = titled(frame, area, name(tree, index));
     let share = percent(node.weight, tree.nodes[0].weight);
-    let mut text = format!("{}, {share} of all", weighing.show(node.weight, node.exact));
+    let mut text = format!("{}, {share} of all", ranking.show(node.weight, node.exact));
     let inner = node.children().map(|child| tree.nodes[child].weight).fold(0, u64::saturating_add);
     if tree.direction == Direction::TopDown && node.weight > inner && inner > 0 {
-        text += &format!(", {} of it here itself", weighing.show(node.weight - inner, node.exact));
+        text += &format!(", {} of it here itself", ranking.show(node.weight - inner, node.exact));
     }
     let mut lines = vec![Line::from(text)];
     if let Some(identity) = tree.label(index).map(|label| &label.identity) {

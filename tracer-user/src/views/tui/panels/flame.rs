@@ -58,7 +58,7 @@ fn callees(tree: &CallTree, (parent, mut start, end): Tile, wanted: Option<usize
 fn face(state: &State, tree: &CallTree, node: usize, width: usize, index: usize, selected: bool) -> (String, Style) {
     let label = tree.label(node);
     let name = label.map_or("all", |label| &label.text);
-    let figure = state.analysis.ranking.weighing.show(tree.nodes[node].weight, tree.nodes[node].exact);
+    let figure = state.analysis.ranking.show(tree.nodes[node].weight, tree.nodes[node].exact);
     let text = if name.width() + figure.len() + 4 <= width { format!("{name}  {figure}") } else { name.into() };
     let filled = |text: &str, width: usize, fill: &str| {
         let text = if width > 2 { fit(text, width) } else { "".into() };

@@ -86,7 +86,7 @@ fn title(state: &State, ranking: &Ranking) -> Line<'static> {
     let stale = state.replay.as_ref().and_then(|replay| replay.stale_sites(state.snapshot().time_ns));
     title.extend(stale.map(|sites_ns| Span::raw(format!(" as of {}", duration(sites_ns)))));
     if !ranking.entries.is_empty() {
-        title.push_span(format!(": {}", ranking.weighing.show(ranking.total.0, ranking.total.1)));
+        title.push_span(format!(": {}", ranking.show(ranking.total.0, ranking.total.1)));
     }
     if !state.selection.filter.is_empty() {
         title.push_span(format!(" /{}", safe(&state.selection.filter)).fg(ORANGE).bold());
@@ -131,7 +131,7 @@ fn why_empty(state: &State, ranking: &Ranking) -> &'static str {
 fn entry(state: &State, ranking: &Ranking, entry: &Entry, width: u16) -> Line<'static> {
     let place = &entry.place;
     let stack = state.latest.stacks.show(place.site.stack, state.selection.folding);
-    let figure = ranking.weighing.show(entry.weight, place.figures.exact);
+    let figure = ranking.show(entry.weight, place.figures.exact);
     let mut line = Line::from(format!("{figure:>9} {:>4} ", percent(entry.weight, ranking.total.0)));
     if width >= 100 {
         line.push_span(format!("{} ", bar(entry.weight, ranking.total.0, 10)).fg(BLUE));
@@ -183,7 +183,7 @@ fn settings(state: &State) -> String {
     let imports = match ranking.apart {
         _ if selection.imports => " Only imports (i).".into(),
         (0, _) => String::new(),
-        (weight, exact) => format!(" Apart: {} in imports (i).", ranking.weighing.show(weight, exact)),
+        (weight, exact) => format!(" Apart: {} in imports (i).", ranking.show(weight, exact)),
     };
     format!("{grouping}{folding} folded (f).{imports}")
 }

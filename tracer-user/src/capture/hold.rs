@@ -3,18 +3,21 @@
 //!
 //! ptrace does the holding because the kernel lets go by itself if alloctop dies.
 
+use std::ffi::c_int;
 use std::fs::File;
 use std::io::{Read, Write};
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 use crate::arch::LOADED_SYSTEM_CALL;
 
 /// A loader that searches a long path for hundreds of libraries makes some thousands.
 const MOST_STOPS: usize = 100_000;
+const EXEC_STOP: c_int = libc::SIGTRAP | libc::PTRACE_EVENT_EXEC << 8;
+const SYSTEM_CALL_STOP: c_int = libc::SIGTRAP | 0x80;
 
 /// Releases the process. `is_probed` catches up with what it has mapped, and says whether anything is left to do.
 pub fn run_until_probed(pid: u32, mut release: File, mut is_probed: impl FnMut() -> bool) -> Result<()> {
@@ -29,36 +32,48 @@ pub fn run_until_probed(pid: u32, mut release: File, mut is_probed: impl FnMut()
     let (mut executed, mut loaded) = (false, false);
     for stop in 0.. {
         // Not reaped here if it has exited: that is for whoever started it.
-        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WSTOPPED | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
-        let code = match waitid(Id::Pid(pid), flags) {
-            Err(nix::Error::EINTR) => continue,
-            Ok(WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_EXEC)) => {
+        let signal = match wait(pid, libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT | libc::__WALL) {
+            Err(Errno::EINTR) => continue,
+            Ok((libc::CLD_TRAPPED, EXEC_STOP)) => {
                 (executed, loaded) = (true, !has_loader(pid));
-                None
+                0
             }
-            Ok(WaitStatus::PtraceSyscall(_)) => {
+            Ok((libc::CLD_TRAPPED, SYSTEM_CALL_STOP)) => {
                 loaded |= system_call_number(pid) == Some(LOADED_SYSTEM_CALL);
-                None
+                0
             }
-            Ok(WaitStatus::PtraceEvent(_, signal, 0)) => Some(signal),
-            Ok(WaitStatus::Exited(..) | WaitStatus::Signaled(..)) => return hand_back_exit(pid),
+            Ok((libc::CLD_TRAPPED, signal @ ..0x80)) => signal,
+            Ok((libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED, _)) => return hand_back_exit(pid),
+            // A signal has stopped it, and the kernel stops it again when we let go.
             _ => {
                 loaded = true;
-                None
+                0
             }
         };
         // A loader that is not glibc's may never make that call.
         let done = executed && is_probed() && (loaded || stop > 200) || stop >= MOST_STOPS;
-        let resumed = match (done, executed) {
-            (true, _) => ptrace::detach(pid, code),
-            (false, true) => ptrace::syscall(pid, code),
-            (false, false) => ptrace::cont(pid, code),
+        let request = match (done, executed) {
+            (true, _) => libc::PTRACE_DETACH,
+            (false, true) => libc::PTRACE_SYSCALL,
+            (false, false) => libc::PTRACE_CONT,
         };
-        if done && resumed.is_ok() {
+        // SAFETY: these requests take no pointer. nix's wrappers cannot deliver a real-time signal.
+        let is_resumed = unsafe { libc::ptrace(request, pid.as_raw(), 0_usize, signal as usize) } == 0;
+        if done && is_resumed {
             break;
         }
     }
     Ok(())
+}
+
+/// The `si_code` and `si_status` of `waitid`, or zeros if nothing has happened. nix's wrapper fails on real-time signals.
+pub fn wait(pid: Pid, flags: c_int) -> nix::Result<(c_int, c_int)> {
+    // SAFETY: zeros are a valid `siginfo_t`, and the call fills in those of a child.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        Errno::result(libc::waitid(libc::P_PID, pid.as_raw().cast_unsigned(), &mut info, flags))?;
+        Ok((info.si_code, info.si_status()))
+    }
 }
 
 /// Of the kind that we follow: a static or a 32-bit program has nothing more to wait for.
@@ -78,7 +93,7 @@ fn system_call_number(pid: Pid) -> Option<u64> {
 fn hand_back_exit(pid: Pid) -> Result<()> {
     let parent = procfs::process::Process::new(pid.as_raw()).and_then(|process| process.stat()).map(|stat| stat.ppid);
     if parent.is_ok_and(|parent| parent as u32 != std::process::id()) {
-        waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::__WALL)?;
+        wait(pid, libc::WEXITED | libc::__WALL)?;
     }
     Ok(())
 }

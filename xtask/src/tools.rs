@@ -15,11 +15,15 @@ pub struct Tool {
 }
 
 /// All that the tests run. Nothing here may bring in libc6-dbg, since the tests need a libc without symbols.
-pub const FOR_TESTS: [Tool; 20] = [
+pub const FOR_TESTS: [Tool; 21] = [
     Tool { package: "gcc", check: "command -v gcc" },
     Tool { package: "g++", check: "command -v g++" },
     Tool { package: "binutils", check: "command -v strip" },
     Tool { package: "python3", check: "test -x /usr/bin/python3" },
+    Tool {
+        package: "libpython3-dev",
+        check: "ls /usr/lib*/libpython3.*.so.1.0 /usr/lib/*/libpython3.*.so.1.0 2>&- | grep .",
+    },
     Tool { package: "util-linux", check: "command -v unshare && command -v setpriv" },
     Tool { package: "sudo", check: "command -v sudo" },
     Tool { package: "libcap2-bin", check: "command -v setcap || test -x /usr/sbin/setcap" },

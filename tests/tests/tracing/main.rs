@@ -18,6 +18,7 @@ mod overlays;
 mod python;
 mod ranks;
 mod refusals;
+mod runtimes;
 mod scribbles;
 mod signal_stacks;
 mod stacks;

@@ -40,6 +40,7 @@ impl Follower {
             self.tell_unseen(serial);
             self.tell_overhead(serial);
             self.tell_of_overdue_libc(serial, time_ns);
+            self.audit_python(serial);
         }
         if misses != before {
             self.news.push(News::Lost(misses.news + misses.hooks + misses.children + misses.faults));

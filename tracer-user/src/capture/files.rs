@@ -55,8 +55,13 @@ pub struct Files {
 impl Files {
     /// The code that a running process has mapped. `None` if the process is gone.
     pub fn scan(&mut self, pid: u32) -> Option<Vec<MappedCode>> {
+        self.scan_only(pid, |_| true)
+    }
+
+    pub fn scan_only(&mut self, pid: u32, is_wanted: impl Fn(&Path) -> bool) -> Option<Vec<MappedCode>> {
         self.root_of(pid);
-        Some(self.list(pid)?.iter().filter_map(|(code, path)| placed(code, self.older(pid, code, path)?)).collect())
+        let listed = self.list(pid)?.into_iter().filter(|(_, path)| is_wanted(path));
+        Some(listed.filter_map(|(code, path)| placed(&code, self.older(pid, &code, &path)?)).collect())
     }
 
     /// The program that a process runs or is about to, and what it holds if it is one that we can read.

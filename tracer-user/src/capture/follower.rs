@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use alloctop_ebpf::news::{Code, Life, kind};
-use alloctop_ebpf::python::{PythonLayout, Text};
+use alloctop_ebpf::python::Text;
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use bytemuck::{Pod, pod_read_unaligned};
@@ -21,6 +21,7 @@ use super::missing_libc::{LONGEST_LOADING_NS, is_libc_to_probe};
 use super::news::{Birth, Change, News, PythonText};
 use super::pacing::{Pace, Pacing};
 use super::probing::{Probing, SharedProbes};
+use super::runtimes::{Runtimes, layout_at};
 use super::steering::Modes;
 use super::{Settings, environment, interpreter, inventory, is_empty, now_ns, target};
 use crate::snapshot::rank::RankVariables;
@@ -56,7 +57,9 @@ pub(super) struct Followed {
     pub image: u32,
     pub command: String,
     rank_variables: RankVariables,
+    /// The one of its `runtimes` whose frames are read.
     pub python: Option<MappedCode>,
+    pub runtimes: Runtimes,
     pub inventory: Inventory,
     pub probing: Probing,
     /// When to look whether its loader has mapped a C library.
@@ -193,6 +196,7 @@ impl Follower {
                 command: parent.command.clone(),
                 rank_variables: parent.rank_variables,
                 python: parent.python.clone(),
+                runtimes: parent.runtimes.clone(),
                 inventory: parent.inventory.clone(),
                 probing: parent.probing.inherited(life.pid, life.time_ns),
                 libc_due_ns: None,
@@ -206,6 +210,7 @@ impl Follower {
                 command: target::command(life.pid).unwrap_or_else(|| name.clone()),
                 rank_variables: environment::rank_variables(life.pid),
                 python: None,
+                runtimes: Runtimes::default(),
                 inventory: Inventory::default(),
                 probing: Probing::adopted(life.pid),
                 libc_due_ns: Some(life.time_ns + LONGEST_LOADING_NS),
@@ -254,6 +259,7 @@ impl Follower {
             self.kernel.forget(key);
             return self.exited(serial, now_ns(), None, false);
         };
+        self.find_python_first(serial, thread);
         let mut found = self.files.scan(thread).unwrap_or_default();
         let lacks_libc = !found.iter().any(|code| is_libc_to_probe(&code.binary)) && self.held != Some(pid);
         let program = lacks_libc.then(|| self.files.executable(thread)).flatten();
@@ -275,6 +281,7 @@ impl Follower {
         process.command = target::command(process.pid).unwrap_or_else(|| name_of(life));
         process.rank_variables = environment::rank_variables(process.pid);
         process.inventory = Inventory::default();
+        process.runtimes = Runtimes::default();
         if process.python.take().is_some() {
             self.kernel.set_python(old_image, None);
         }
@@ -330,20 +337,9 @@ impl Follower {
     }
 
     fn mapped(&mut self, serial: u32, time_ns: u64, code: MappedCode) -> Option<()> {
-        let process = self.processes.get_mut(&serial)?;
-        let binary = code.binary.clone();
-        if let Some(layout) = layout_at(&code) {
-            self.kernel.set_python(process.image, Some(layout));
-            process.python = Some(code.clone());
-        }
+        self.processes.get(&serial)?;
+        self.python_mapped(serial, &code);
         self.allocators_mapped(serial, time_ns, &code);
-        if let Some(Err(which)) = binary.interpreter.as_ref().map(|interpreter| &interpreter.layout) {
-            self.notice(format!(
-                "{} is {which}, whose frames alloctop cannot read, so stacks are native only; it reads the usual \
-                 builds of CPython 3.9 to 3.14",
-                binary.path
-            ));
-        }
         self.tell(serial, time_ns, Change::Mapped(code));
         Some(())
     }
@@ -367,11 +363,6 @@ impl Drop for Follower {
         }
         self.kernel.prober.close(self.shared.take_links());
     }
-}
-
-fn layout_at(code: &MappedCode) -> Option<PythonLayout> {
-    let layout = *code.binary.interpreter.as_ref()?.layout.as_ref().ok()?;
-    Some(PythonLayout { runtime: layout.runtime.wrapping_add(code.bias), ..layout })
 }
 
 fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {

@@ -23,6 +23,7 @@ mod pacing;
 pub mod privileges;
 mod probing;
 mod reader;
+mod runtimes;
 mod steering;
 mod surroundings;
 pub mod survey;

@@ -1,0 +1,122 @@
+//! Processes that map more than one Python runtime, or none that can be read.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use alloctop_tests::{Job, Report, Tracer, can_trace, compile, library, output_of, program};
+use serde_json::Value;
+
+use crate::stacks::line_marked;
+
+/// Debian's has the runtime linked in, and its libpython is a second copy.
+const PYTHON: &str = "/usr/bin/python3";
+
+fn libpython() -> PathBuf {
+    let name = "import sys; print(f'libpython3.{sys.version_info.minor}.so.1.0', end='')";
+    library(&output_of(Command::new(PYTHON).args(["-c", name])))
+}
+
+fn script() -> PathBuf {
+    program("python/two_runtimes.py")
+}
+
+fn step(job: &mut Job, line: &str) {
+    job.send(line);
+    job.wait_for("did ");
+}
+
+fn innermost_line(report: &Report, size: u64) -> Option<u64> {
+    let is_it = |site: &&Value| (site["kind"] == "mmap" || site["kind"] == "malloc") && site["allocated_bytes"] == size;
+    report.sites().iter().find(is_it)?["frames"].as_array()?.iter().find(|frame| frame["language"] == "python")?["line"]
+        .as_u64()
+}
+
+fn notices_on_python(report: &Report) -> Vec<&str> {
+    let texts = report["notices"].as_array().unwrap().iter().map(|notice| notice["text"].as_str().unwrap());
+    texts.filter(|text| text.contains("Python")).collect()
+}
+
+fn keep_in_parent_and_child(job: &mut Job) {
+    step(job, "keep 3145728");
+    job.send("fork");
+    job.wait_for("forked");
+    step(job, "5242880");
+}
+
+fn assert_both_have_frames(report: &Report) {
+    let line = Some(line_marked(&script(), "# keeps"));
+    assert_eq!([3 << 20, 5 << 20].map(|size| innermost_line(report, size)), [line; 2]);
+    assert_eq!(notices_on_python(report), [""; 0]);
+}
+
+#[test]
+fn a_second_runtime_is_mapped_before_or_after_the_attach() {
+    for (before, after) in [("load", "wait"), ("wait", "load")].into_iter().filter(|_| can_trace()) {
+        let mut job = Job::spawn(Command::new(PYTHON).arg(script()));
+        step(&mut job, before);
+        let tracer = Tracer::attach(job.pid(), &[]);
+        step(&mut job, after);
+        let maps = fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap();
+        assert!(maps.contains("/libpython3."));
+        keep_in_parent_and_child(&mut job);
+        assert_both_have_frames(&tracer.stop());
+    }
+}
+
+#[test]
+fn a_launched_python_loads_a_second_runtime_or_starts_with_it() {
+    for preloaded in [PathBuf::new(), libpython()].into_iter().filter(|_| can_trace()) {
+        let preload = format!("LD_PRELOAD={}", preloaded.display());
+        let mut tracer = Tracer::launch(&[], ["env", &preload, PYTHON, script().to_str().unwrap()]);
+        step(&mut tracer.job, "load");
+        keep_in_parent_and_child(&mut tracer.job);
+        tracer.job.close_stdin();
+        assert_both_have_frames(&tracer.finish());
+    }
+}
+
+/// `started` names the copies that run. If none does, `flags` must end the trace.
+fn host_of_two(started: &str, flags: &[&str]) -> Report {
+    let directory = tempfile::tempdir().unwrap();
+    let copy = directory.path().join("libcopy.so");
+    fs::copy(libpython(), &copy).unwrap();
+    let code = "print('ready', flush=True)\ninput()\nkept = bytearray(3000000)\nprint('did it', flush=True)\ninput()";
+    let mut host = Command::new(compile("python/two_libraries.c", &[]));
+    let mut job = Job::spawn(host.arg(libpython()).arg(copy).args([started, code]).env("PYTHONHOME", "/usr"));
+    job.wait_for("ready");
+    let tracer = Tracer::attach(job.pid(), flags);
+    if started.is_empty() {
+        return tracer.finish();
+    }
+    step(&mut job, "go");
+    tracer.stop()
+}
+
+#[test]
+fn of_two_libraries_the_one_that_was_started_is_read() {
+    for started in ["0", "1"].into_iter().filter(|_| can_trace()) {
+        let report = host_of_two(started, &[]);
+        assert_eq!((innermost_line(&report, 3_000_001), notices_on_python(&report)), (Some(3), vec![]), "{started}");
+    }
+}
+
+#[test]
+fn a_python_without_frames_gets_a_notice_that_says_why() {
+    if !can_trace() {
+        return;
+    }
+    let assert_told = |report: Report, why: &str| {
+        let notices = notices_on_python(&report);
+        assert!(notices.len() == 1 && notices[0].contains(why), "{notices:?}");
+    };
+    assert_told(host_of_two("01", &[]), "two Pythons run in one process");
+    assert_told(host_of_two("", &["-d", "4"]), "it has not been started");
+
+    let directory = tempfile::tempdir().unwrap();
+    let pypy = directory.path().join("pypy3");
+    std::os::unix::fs::symlink(compile("obedient.c", &["-g"]), &pypy).unwrap();
+    let mut job = Job::spawn(&mut Command::new(pypy));
+    job.wait_for("ready");
+    assert_told(Tracer::attach(job.pid(), &["-d", "4"]).finish(), "pypy3 has no CPython");
+}

@@ -108,8 +108,13 @@ impl Terminal {
 
     pub fn wait(&mut self) -> ExitStatus {
         let status = self.watch("the command to exit", |terminal| terminal.child.try_wait().expect("a child"));
-        while self.read(0) {}
+        self.catch_up();
         status
+    }
+
+    /// Takes in what has been written, so that the writer is not held up.
+    pub fn catch_up(&mut self) {
+        while self.read(0) {}
     }
 
     /// Whether it is on the main screen, with a cursor and the settings that it started with.

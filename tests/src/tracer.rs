@@ -35,7 +35,7 @@ impl Tracer {
         Self { job, directory }
     }
 
-    /// Ends tracing with SIGINT. A launched command would get that signal too; let it exit and call `finish`.
+    /// Ends tracing with SIGINT. A launched command would get that signal instead; let it exit and call `finish`.
     pub fn stop(self) -> Report {
         self.job.signal(Signal::SIGINT);
         self.finish()

@@ -91,9 +91,10 @@ fn interrupt_once(mut terminal: Terminal) {
     terminal.press("keep\n");
     terminal.wait_for("did keep");
     terminal.press(CTRL_C);
-    terminal.wait_for("keep_a_block");
+    terminal.wait_for("^C");
     terminal.press("count\nexit 7\n");
     assert_eq!(terminal.wait().code(), Some(7));
+    assert!(terminal.transcript().contains("keep_a_block"));
     assert!(terminal.transcript().contains("interrupts: 1."), "{}", terminal.transcript());
     assert!(terminal.is_as_before());
 }

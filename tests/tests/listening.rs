@@ -9,7 +9,7 @@ use std::process::Command;
 
 use alloctop_tests::{
     Account, Job, PATIENCE, Report, Sudo, Terminal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually,
-    has, isolated, number, output_of,
+    has, isolated, number, output_of, sum,
 };
 use serde_json::Value;
 
@@ -242,7 +242,8 @@ fn the_units_command_watches_hundreds_of_processes_in_few_series() {
         });
         assert!(values(&metrics, "alloctop_pid").contains(&job.pid().into()), "{metrics}");
         let counts = values(&metrics, "alloctop_processes");
-        assert!(counts.iter().sum::<f64>() > CROWD as f64 && counts.len() <= 34, "{metrics}");
+        // Beside the crowd: its shell, the large process, the test and the namespace's init.
+        assert!(counts.iter().sum::<f64>() == (CROWD + 4) as f64 && counts.len() <= 34, "{metrics}");
     });
 }
 
@@ -275,9 +276,11 @@ fn clients_that_hang_stall_neither_the_trace_nor_its_end() {
 fn a_bad_or_busy_address_is_found_before_anything_runs() {
     let (taken, directory) = (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
     let port = taken.local_addr().unwrap().port().to_string();
-    for (address, status, advice) in [(&*port, 1, "another port"), (":9797", 2, "spell out"), ("node1:1", 2, "IP")] {
-        let arguments = ["--listen", address, "-o", "run", "--", "touch", "ran"];
-        let output = alloctop().current_dir(&directory).args(arguments).output().unwrap();
+    let (attach, launch) = (["--pid", "2000000000"], ["--", "false"]);
+    let cases = [(&*port, attach, 1, "another port"), (":9797", launch, 2, "spell out"), ("node1:1", launch, 2, "IP")];
+    for (address, target, status, advice) in cases {
+        let arguments = ["--listen", address, "-o", "run"];
+        let output = alloctop().current_dir(&directory).args(arguments).args(target).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(status) && said.contains(advice), "{said}");
         assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
@@ -285,7 +288,39 @@ fn a_bad_or_busy_address_is_found_before_anything_runs() {
 }
 
 #[test]
-fn light_mode_has_no_counts_and_the_port_closes_with_the_trace() {
+fn a_taken_port_costs_a_command_neither_its_run_nor_its_recording() {
+    Account::with(Sudo::WithoutPassword, |user| {
+        let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = taken.local_addr().unwrap().to_string();
+        user.install(&compile("obedient.c", &["-g"]));
+        for (mut command, own_status, status) in [(user.command(user.alloctop()), 0, 1), (alloctop(), 9, 9)] {
+            command.current_dir(user.home()).args(["--listen", &address, "--mode", "exact", "-o", "run"]);
+            let mut job = Job::spawn(command.args(["--", "bin/obedient"]));
+            job.wait_for_stderr(&format!("alloctop: cannot listen on {address}: Address already in use"));
+            job.send("keep");
+            job.send(&format!("exit {own_status}"));
+            assert_eq!(job.wait().code(), Some(status));
+            let recorded = alloctop().args(["report", "--format", "json"]).arg(user.home().join("run")).output();
+            let report = Report::parse(&recorded.unwrap().stdout);
+            assert_eq!(sum(report.sites_in("keep_a_block", "malloc"), "live_bytes"), 4 << 20);
+        }
+    });
+}
+
+#[test]
+fn the_port_closes_with_the_trace() {
+    if !can_trace() {
+        return;
+    }
+    let mut tracer = Tracer::launch(&["-d", "100ms", "--listen", "0"], [compile("obedient.c", &["-g"])]);
+    let site = Site::of(&mut tracer.job);
+    eventually("the port to close", || TcpStream::connect(&site.0).err());
+    tracer.job.send("exit 0");
+    assert!(tracer.wait().0.success());
+}
+
+#[test]
+fn light_mode_has_no_counts() {
     if !can_trace() {
         return;
     }
@@ -294,9 +329,6 @@ fn light_mode_has_no_counts_and_the_port_closes_with_the_trace() {
     let metrics =
         eventually("a census", || Some(site.get("/metrics")).filter(|it| it.contains("alloctop_census_bytes")));
     assert!(!metrics.contains("alloctop_allocations_total") && !metrics.contains("alloctop_live_bytes"), "{metrics}");
-    // This ends the trace, and the command goes on.
-    tracer.job.signal(alloctop_tests::Signal::SIGINT);
-    eventually("the port to close", || TcpStream::connect(&site.0).err());
     tracer.job.send("exit 0");
     assert!(tracer.wait().0.success());
     assert!(tracer.job.stderr().starts_with("tracing pid "));

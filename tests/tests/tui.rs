@@ -225,6 +225,18 @@ fn ctrl_c_in_the_tui_reaches_the_command() {
 }
 
 #[test]
+fn a_command_runs_without_the_tui_if_its_output_cannot_be_kept() {
+    if !can_trace() {
+        return;
+    }
+    let mut terminal =
+        Terminal::spawn(alloctop().env("TMPDIR", "/no/such").args(["--", "sh", "-c", "echo ran; exit 5"]));
+    assert_eq!(terminal.wait().code(), Some(5));
+    let said = terminal.transcript();
+    assert!(["without the TUI", "set TMPDIR", "ran\r\n", "Verdict: "].iter().all(|it| said.contains(it)), "{said}");
+}
+
+#[test]
 fn a_commands_output_survives_alloctops_death() {
     if !can_trace() {
         return;

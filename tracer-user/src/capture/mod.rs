@@ -11,7 +11,7 @@ pub mod files;
 pub mod floor;
 mod follower;
 pub mod frames;
-mod hold;
+pub(crate) mod hold;
 pub mod interpreter;
 mod inventory;
 mod kernel;
@@ -29,7 +29,7 @@ mod surroundings;
 pub mod survey;
 mod symbols;
 pub mod target;
-mod truncation;
+pub mod truncation;
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};

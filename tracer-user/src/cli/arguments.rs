@@ -9,6 +9,7 @@ use std::time::Duration;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
+use crate::launch::signals::witness;
 use crate::launch::{elevated, relay};
 use crate::offline;
 use crate::session::{Settings, Target};
@@ -53,6 +54,8 @@ pub(super) enum Subcommand {
     Doctor,
     #[command(name = relay::SUBCOMMAND, hide = true)]
     Relay(relay::Arguments),
+    #[command(name = witness::SUBCOMMAND, hide = true)]
+    Witness(witness::Arguments),
 }
 
 #[derive(Debug, clap::Args)]

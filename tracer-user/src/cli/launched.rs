@@ -1,16 +1,20 @@
 //! The command of `alloctop -- COMMAND`, from its fork to its exit status.
 
+use std::ffi::{OsString, c_int};
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use tokio::sync::watch;
 
-use super::say;
-use super::signals::{Caught, Signals};
-use crate::launch::{Child, Console, Program, Streams};
+use super::{complain, say};
+use crate::launch::signals::{self, Fate, Forwarder, Witnesses};
+use crate::launch::{Child, Console, Program, State, Streams};
+use crate::views::tui;
 
 pub struct Launched {
     child: Child,
+    fate: watch::Receiver<Fate>,
     /// Its terminal, if the TUI has ours.
     console: Option<Console>,
 }
@@ -23,15 +27,27 @@ pub enum Beside {
 }
 
 impl Launched {
-    /// Also returns the pipe that releases it.
-    pub fn hold(program: Program, beside: Beside) -> Result<(Self, File)> {
+    /// Also returns the pipe that releases it. If it can have no terminal of its own it shares ours, and has no log.
+    pub fn hold(program: Program, words: &[OsString], beside: Beside) -> Result<(Self, File)> {
+        signals::block_all()?;
         let (console, streams) = match beside {
-            Beside::Tui => Console::open().map(|(console, streams)| (Some(console), streams))?,
+            Beside::Tui => match Console::open() {
+                Ok((console, streams)) => (Some(console), streams),
+                Err(error) => {
+                    complain(&error.context("the command runs without the TUI"));
+                    (None, Streams::default())
+                }
+            },
             Beside::DataOnStdout => (None, Streams::stdout_to_stderr()?),
             Beside::Nothing => (None, Streams::default()),
         };
         let (child, release) = program.hold(streams)?;
-        Ok((Self { child, console }, release))
+        // They come after it, so that whatever they get was sent while it existed.
+        let witnesses = Witnesses::start(child.pid(), words)
+            .map_err(|error| complain(&error.context("a signal to the whole job may reach the command twice")))
+            .ok();
+        let fate = Forwarder::start(child, witnesses, tui::suspend)?;
+        Ok((Self { child, fate, console }, release))
     }
 
     pub fn pid(&self) -> u32 {
@@ -43,10 +59,20 @@ impl Launched {
         self.console.as_ref().map(Console::log)
     }
 
-    /// A Ctrl-C that the terminal gave it as well is not sent a second time.
-    pub fn pass_on(&self, caught: Caught) {
-        if !(caught.typed && self.child.shares_our_group()) {
-            self.child.signal(caught.signal);
+    /// Returns once it has exited and a signal has asked the job to end.
+    pub async fn ending_signal(&mut self) -> c_int {
+        let fate = self.fate.wait_for(|fate| fate.ended_by.is_some()).await.map(|fate| *fate);
+        match fate.ok().and_then(|fate| fate.ended_by) {
+            Some(signal) => signal,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Its status, if a signal has killed it.
+    pub fn killed(&self) -> Option<u8> {
+        match self.child.state() {
+            State::Ended { status, signal: Some(_) } => Some(status),
+            _ => None,
         }
     }
 
@@ -55,22 +81,15 @@ impl Launched {
         self.console.iter_mut().for_each(Console::flush);
     }
 
-    pub async fn wait(mut self, signals: &Signals) -> Result<u8> {
-        if let Some(status) = self.child.try_wait()? {
-            self.show_output();
-            return Ok(status);
-        }
-        if let Some(console) = &mut self.console {
+    pub async fn wait(mut self) -> Result<u8> {
+        if let Some(console) = self.console.as_mut().filter(|_| !matches!(self.child.state(), State::Ended { .. })) {
             say(&format!("alloctop: tracing has ended; waiting for the command, pid {}", self.child.pid()));
             console.pass_input();
         }
-        let status = loop {
-            tokio::select! {
-                status = self.child.wait() => break status,
-                caught = signals.next() => self.pass_on(caught),
-            }
-        };
+        let _ = self.fate.wait_for(|fate| fate.has_exited).await;
         self.show_output();
-        status
+        let State::Ended { status, .. } = self.child.state() else { bail!("cannot wait for the command") };
+        self.child.reap();
+        Ok(status)
     }
 }

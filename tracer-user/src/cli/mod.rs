@@ -17,6 +17,7 @@ use anyhow::Result;
 pub use arguments::Arguments;
 use arguments::Subcommand;
 
+use crate::launch::signals::witness;
 use crate::launch::{Unrunnable, elevated, relay};
 use crate::views::format::safe;
 use crate::{offline, output};
@@ -43,6 +44,7 @@ fn run(arguments: Arguments) -> Result<u8> {
         (Some(Subcommand::Manuals(command)), _) => manuals::run(command)?,
         (Some(Subcommand::Doctor), _) => return doctor::run(),
         (Some(Subcommand::Relay(arguments)), _) => relay::run(arguments)?,
+        (Some(Subcommand::Witness(arguments)), _) => witness::run(arguments)?,
     }
     Ok(0)
 }

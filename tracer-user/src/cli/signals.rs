@@ -1,6 +1,6 @@
-//! The signals that end tracing. Tokio's own streams would not tell a terminal's Ctrl-C from a `kill`.
+//! The signals that end tracing when no command was launched. Tokio's own streams could not be given up again.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::os::fd::IntoRawFd;
 use std::sync::atomic::{AtomicI32, Ordering};
 
@@ -10,8 +10,6 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 use tokio::net::unix::pipe;
 
 const ENDING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
-/// Set in the byte that reports a signal, if the kernel sent it.
-const FROM_KERNEL: u8 = 0x80;
 
 /// The handler's end of the pipe, which stays open for good.
 static PIPE: AtomicI32 = AtomicI32::new(-1);
@@ -21,19 +19,12 @@ pub struct Signals {
     former: Vec<(Signal, SigAction)>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Caught {
-    pub signal: Signal,
-    /// A Ctrl-C, which the terminal gave to our whole process group.
-    pub typed: bool,
-}
-
 impl Signals {
     /// They are caught until the drop.
     pub fn catch() -> Result<Self> {
         let (sender, pipe) = pipe::pipe()?;
         PIPE.store(sender.into_nonblocking_fd()?.into_raw_fd(), Ordering::SeqCst);
-        let action = SigAction::new(SigHandler::SigAction(report), SaFlags::SA_RESTART, SigSet::empty());
+        let action = SigAction::new(SigHandler::Handler(report), SaFlags::SA_RESTART, SigSet::empty());
         let mut former = Vec::new();
         for signal in ENDING {
             // SAFETY: the handler only writes to a pipe, which is async-signal-safe.
@@ -47,14 +38,11 @@ impl Signals {
         Ok(Self { pipe, former })
     }
 
-    pub async fn next(&self) -> Caught {
+    pub async fn next(&self) -> c_int {
         let mut byte = [0];
         loop {
-            if self.pipe.readable().await.is_ok()
-                && self.pipe.try_read(&mut byte).is_ok()
-                && let Ok(signal) = Signal::try_from(i32::from(byte[0] & !FROM_KERNEL))
-            {
-                return Caught { signal, typed: signal == Signal::SIGINT && byte[0] & FROM_KERNEL != 0 };
+            if self.pipe.readable().await.is_ok() && self.pipe.try_read(&mut byte).is_ok() {
+                return byte[0].into();
             }
         }
     }
@@ -69,11 +57,9 @@ impl Drop for Signals {
     }
 }
 
-extern "C" fn report(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
+extern "C" fn report(signal: c_int) {
     let errno = Errno::last_raw();
-    // SAFETY: the kernel passes a valid `siginfo_t` to a handler installed with SA_SIGINFO.
-    let from_kernel = unsafe { (*info).si_code } == libc::SI_KERNEL;
-    let byte = [signal as u8 | if from_kernel { FROM_KERNEL } else { 0 }];
+    let byte = [signal as u8];
     // SAFETY: the buffer holds the one byte. If the pipe is full, enough signals are waiting already.
     unsafe { libc::write(PIPE.load(Ordering::SeqCst), byte.as_ptr().cast(), 1) };
     Errno::set_raw(errno);

@@ -1,5 +1,7 @@
 //! A live trace, from opening its outputs to its exit status.
 
+use std::ffi::c_int;
+use std::io::{self, IsTerminal};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -23,7 +25,10 @@ use crate::views::tui::{self, Screen};
 /// Returns the exit status.
 pub fn run(arguments: &TraceArguments) -> Result<u8> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut trace = Trace::start(arguments).await?;
+        let mut trace = match Trace::start(arguments).await? {
+            Start::Begun(trace) => trace,
+            Start::Killed(status) => return Ok(status),
+        };
         let asked = trace.follow().await;
         trace.finish(asked).await
     })
@@ -34,16 +39,30 @@ struct Trace<'a> {
     source: Source,
     snapshot: Snapshot,
     outputs: Outputs,
-    signals: Signals,
+    /// Without a command. With one, they are the command's.
+    signals: Option<Signals>,
     screen: Option<Screen>,
     launched: Option<Launched>,
     server: Option<Server>,
+    /// Why `--listen` serves nothing, which is told at once and again at the end.
+    unserved: Option<anyhow::Error>,
+}
+
+enum Start<'a> {
+    Begun(Box<Trace<'a>>),
+    /// A signal came before the command could be run, and this is its status.
+    Killed(u8),
 }
 
 impl<'a> Trace<'a> {
-    async fn start(arguments: &'a TraceArguments) -> Result<Self> {
-        let program = (!arguments.command.is_empty()).then(|| Program::find(&arguments.command)).transpose()?;
-        let port = arguments.listen.map(Port::bind).transpose()?;
+    async fn start(arguments: &'a TraceArguments) -> Result<Start<'a>> {
+        let launches = !arguments.command.is_empty();
+        let program = launches.then(|| Program::find(&arguments.command)).transpose()?;
+        // Whether a port is free depends on other jobs, and must not cost a command its run.
+        let port = match arguments.listen.map(Port::bind) {
+            Some(Err(error)) if !launches => return Err(error),
+            port => port,
+        };
         let outputs = Outputs::open(arguments)?;
         let interactive = !arguments.batch && !arguments.data_on_stdout() && tui::is_available();
         let beside = match (interactive, arguments.data_on_stdout()) {
@@ -51,29 +70,42 @@ impl<'a> Trace<'a> {
             (_, true) => Beside::DataOnStdout,
             _ => Beside::Nothing,
         };
-        // Forked first, so that it inherits none of the handlers and limits that tracing sets.
-        let (launched, release) = program.map(|program| Launched::hold(program, beside)).transpose()?.unzip();
-        let signals = Signals::catch()?;
+        // Forked first, so that it inherits none of the limits that tracing sets.
+        let held = program.map(|program| Launched::hold(program, &arguments.command, beside));
+        let (launched, release) = held.transpose()?.unzip();
+        let signals = (!launches).then(Signals::catch).transpose()?;
         let (whom, settings) = (arguments.whom(launched.as_ref().map(Launched::pid)), arguments.settings());
         let source = match launched.as_ref().zip(release) {
             None => Source::attach(arguments.target(), &settings)?,
-            Some((launched, release)) => Source::launch(launched.pid(), release, &settings).await?,
+            Some((launched, release)) => match Source::launch(launched.pid(), release, &settings).await {
+                Ok(source) => source,
+                Err(error) => return launched.killed().map(Start::Killed).ok_or(error),
+            },
         };
-        // A command may be running by now, so the trace goes on without the server if it must.
-        let server = port.and_then(|port| port.serve(&arguments.report, source.tracer()).inspect_err(complain).ok());
-        let mut trace =
-            Self { arguments, source, snapshot: Snapshot::default(), outputs, signals, screen: None, launched, server };
+        let (server, unserved) = match port.map(|port| port?.serve(&arguments.report, source.tracer())).transpose() {
+            Ok(server) => (server, None),
+            Err(error) => (None, Some(error)),
+        };
+        let interactive = interactive && launched.as_ref().is_none_or(|launched| launched.log().is_some());
+        let (snapshot, screen) = (Snapshot::default(), None);
+        let mut trace = Self { arguments, source, snapshot, outputs, signals, screen, launched, server, unserved };
         if interactive {
             trace.open_screen();
         }
         if trace.screen.is_none() {
-            say(&format!("tracing {} in {} mode; Ctrl-C ends it", safe(&whom), labels::mode(settings.mode)));
+            let until = if launches { "" } else { "; Ctrl-C ends it" };
+            say(&format!("tracing {} in {} mode{until}", safe(&whom), labels::mode(settings.mode)));
         }
         trace.announce_server();
-        Ok(trace)
+        Ok(Start::Begun(trace.into()))
     }
 
     fn announce_server(&self) {
+        match (&self.unserved, &self.screen) {
+            (Some(error), Some(screen)) => screen.warn(error.to_string().replace("\n ", ".")),
+            (Some(error), None) => complain(error),
+            (None, _) => {}
+        }
         let Some(server) = &self.server else { return };
         match &self.screen {
             Some(screen) => screen.tell(server.announcement()),
@@ -98,18 +130,20 @@ impl<'a> Trace<'a> {
     /// Returns when the session is over, with the ending that we asked for, if any. The job's exit may beat it.
     async fn follow(&mut self) -> Option<Ending> {
         let mut time_up = pin!(tokio::time::sleep(self.arguments.duration.unwrap_or(Duration::MAX)));
-        let mut asked = None;
+        let (mut asked, mut is_hung_up) = (None, false);
         loop {
             let ending = tokio::select! {
                 biased;
-                caught = self.signals.next() => {
-                    self.launched.iter().for_each(|launched| launched.pass_on(caught));
-                    Ending::Signal(caught.signal as i32)
-                }
+                signal = ending_signal(&self.signals, &mut self.launched), if asked.is_none() => Ending::Signal(signal),
                 () = &mut time_up, if asked.is_none() => Ending::DurationReached,
-                steering = steering_from(&mut self.screen), if asked.is_none() => {
+                steering = steering_from(&mut self.screen), if asked.is_none() && !is_hung_up => {
                     if let Some(steering) = steering {
                         self.source.steer(steering);
+                        continue;
+                    }
+                    // A command may outlive its terminal, and then so does the trace.
+                    is_hung_up = self.launched.is_some() && !io::stdout().is_terminal();
+                    if is_hung_up {
                         continue;
                     }
                     Ending::Quit
@@ -120,10 +154,8 @@ impl<'a> Trace<'a> {
                     continue;
                 }
             };
-            if asked.is_none() {
-                asked = Some(ending);
-                self.source.stop(ending);
-            }
+            asked = Some(ending);
+            self.source.stop(ending);
         }
     }
 
@@ -141,10 +173,11 @@ impl<'a> Trace<'a> {
     }
 
     async fn finish(self, asked: Option<Ending>) -> Result<u8> {
-        let Self { arguments, source, snapshot, outputs, signals, screen, mut launched, server } = self;
+        let Self { arguments, source, snapshot, outputs, signals, screen, mut launched, server, unserved } = self;
         // Figures that no longer change must not be scraped as though they did.
         drop(server);
         let mut results = Vec::from(outputs.finish(&snapshot, &arguments.report));
+        results.extend(unserved.map(Err));
         if snapshot.ending.is_none() {
             let remedy = "The outputs hold what was seen until then. ALLOCTOP_LOG=debug tells more.";
             results.extend(source.complaint().map(Err));
@@ -158,15 +191,19 @@ impl<'a> Trace<'a> {
             if ending == Some(Ending::AllExited) && !awaited && results.iter().all(Result::is_ok) {
                 tokio::select! {
                     () = screen.left() => {}
-                    _ = signals.next() => {}
+                    _ = ending_signal(&signals, &mut launched) => {}
                 }
             }
             results.push(screen.close());
-            wants_text = awaited && matches!(ending, Some(Ending::AllExited | Ending::DurationReached));
+            let has_run_out = match ending {
+                Some(Ending::Signal(_)) => launched.is_some(),
+                other => matches!(other, Some(Ending::AllExited | Ending::DurationReached)),
+            };
+            wants_text = awaited && has_run_out && io::stdout().is_terminal();
         }
         launched.iter_mut().for_each(Launched::show_output);
         // Without a command to wait for, a signal may end us again, should stdout block.
-        let launched = launched.zip(Some(signals));
+        drop(signals);
         if wants_text {
             results.push(outputs::print_text(&snapshot, &arguments.report));
         }
@@ -174,10 +211,18 @@ impl<'a> Trace<'a> {
         let errors = results.into_iter().filter_map(Result::err).filter(|error| !is_closed_pipe(error));
         let failed = errors.inspect(complain).count() > 0;
         let status = match launched {
-            Some((launched, signals)) => launched.wait(&signals).await?,
+            Some(launched) => launched.wait().await?,
             None => 0,
         };
         Ok(if failed && status == 0 { FAILURE } else { status })
+    }
+}
+
+async fn ending_signal(signals: &Option<Signals>, launched: &mut Option<Launched>) -> c_int {
+    match (signals, launched) {
+        (Some(signals), _) => signals.next().await,
+        (_, Some(launched)) => launched.ending_signal().await,
+        _ => std::future::pending().await,
     }
 }
 

@@ -1,6 +1,6 @@
 //! The command's process: held before its exec until the probes are ready, and waited for at the end.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, c_char, c_int};
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -8,11 +8,10 @@ use std::ptr;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp, write};
-use tokio::signal::unix::{SignalKind, signal};
+use nix::unistd::{ForkResult, Pid, fork, getpgid, write};
 
 use super::program::{Program, status_for};
+use super::signals;
 
 /// What the command gets in place of our stdin, stdout and stderr.
 #[derive(Default)]
@@ -24,8 +23,20 @@ impl Streams {
     }
 }
 
-/// Its pid stays its own until a wait has returned its status, since nothing else reaps it.
+/// Its pid stays its own until it is [reaped](Self::reap), since nothing else does that.
+#[derive(Clone, Copy)]
 pub struct Child(Pid);
+
+pub enum State {
+    Running,
+    /// By this signal.
+    Stopped(c_int),
+    /// The status is as a shell gives it: 128 + N for signal N.
+    Ended {
+        status: u8,
+        signal: Option<c_int>,
+    },
+}
 
 impl Program {
     /// Forks a process that execs the program on reading a byte from the returned pipe, and exits if that is closed.
@@ -44,6 +55,7 @@ impl Program {
             ForkResult::Child => {
                 drop(release);
                 let assumed = self.invoker.as_ref().map_or_else(|| self.kept.assume(), |invoker| invoker.assume());
+                signals::restore();
                 drop(unready);
                 let status = match self.exec_when(released, assumed, &streams, &arguments, &environment) {
                     Some(cause) => self.explain(cause),
@@ -70,8 +82,6 @@ impl Program {
                 return Some(Errno::last());
             }
         }
-        // SAFETY: the default runs no code of ours. Rust ignores this signal, and exec would hand that down.
-        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
         released.read_exact(&mut [0]).ok()?;
         if assumed.is_ok() {
             // SAFETY: both lists end with a null, and point into strings that `self` owns.
@@ -101,32 +111,41 @@ impl Child {
         self.0.as_raw() as u32
     }
 
-    /// If it does, whatever the terminal sends us reaches it too.
-    pub fn shares_our_group(&self) -> bool {
-        getpgid(Some(self.0)) == Ok(getpgrp())
+    pub fn group(&self) -> Option<Pid> {
+        getpgid(Some(self.0)).ok()
     }
 
-    pub fn signal(&self, signal: Signal) {
-        // It may have become another user; then only the terminal can reach it.
-        let _ = kill(self.0, signal);
+    /// `to_group` means the process group that it leads, if it leads one. If it has become another user, only the
+    /// terminal can reach it.
+    pub fn signal(&self, signal: c_int, value: Option<u64>, to_group: bool) {
+        let pid = self.0.as_raw();
+        // SAFETY: none of these follows a pointer; the value is only carried along.
+        unsafe {
+            match value {
+                Some(value) => libc::sigqueue(pid, signal, libc::sigval { sival_ptr: value as _ }),
+                None if to_group && self.group() == Some(self.0) => libc::killpg(pid, signal),
+                None => libc::kill(pid, signal),
+            }
+        };
     }
 
-    /// Its exit status, if it has one yet, as a shell gives it: 128 + N for signal N.
-    pub fn try_wait(&self) -> Result<Option<u8>> {
-        let mut status = 0;
-        // SAFETY: `status` is writable. nix's wrapper would lose a death by a real-time signal.
-        let reaped = Errno::result(unsafe { libc::waitpid(self.0.as_raw(), &mut status, libc::WNOHANG) });
-        let code = if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) };
-        Ok((reaped.context("cannot wait for the command")? != 0).then_some(code as u8))
-    }
-
-    pub async fn wait(&self) -> Result<u8> {
-        let mut changes = signal(SignalKind::child())?;
-        loop {
-            match self.try_wait()? {
-                Some(status) => return Ok(status),
-                None => changes.recv().await,
-            };
+    pub fn state(&self) -> State {
+        match self.wait(libc::WEXITED | libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT) {
+            (libc::CLD_STOPPED, signal) => State::Stopped(signal),
+            (libc::CLD_EXITED, status) => State::Ended { status: status as u8, signal: None },
+            (libc::CLD_KILLED | libc::CLD_DUMPED, signal) => {
+                State::Ended { status: 128 + signal as u8, signal: Some(signal) }
+            }
+            _ => State::Running,
         }
+    }
+
+    /// Adds its use of resources to ours, where `time` and Slurm look for it.
+    pub fn reap(self) {
+        self.wait(libc::WEXITED | libc::WNOHANG);
+    }
+
+    fn wait(&self, flags: c_int) -> (c_int, c_int) {
+        crate::capture::hold::wait(self.0, flags).unwrap_or_default()
     }
 }

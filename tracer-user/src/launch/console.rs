@@ -11,6 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -65,9 +66,11 @@ impl Console {
             let mut line = [0; 4096];
             // Ctrl-D ends one read, and a terminal that has hung up ends them all.
             while io::stdin().is_terminal() {
-                match io::stdin().read(&mut line)? {
-                    0 => input.write_all(&[end_of_input])?,
-                    length => input.write_all(&line[..length])?,
+                match io::stdin().read(&mut line) {
+                    Ok(0) => input.write_all(&[end_of_input])?,
+                    Ok(length) => input.write_all(&line[..length])?,
+                    // A background job may not read, and nothing tells it when it is in the foreground again.
+                    Err(_) => std::thread::sleep(Duration::from_millis(100)),
                 }
             }
             Ok(())
@@ -97,7 +100,7 @@ fn start_relay(master: OwnedFd, log: &File, path: &Path) -> io::Result<UnixStrea
     command.arg(relay::SUBCOMMAND).arg(log.to_string()).arg(path).stdin(master).stderr(OwnedFd::from(theirs));
     // SAFETY: the closure makes two system calls and nothing else.
     unsafe {
-        // In a session of its own, neither Ctrl-C nor a hang-up reaches it.
+        // It inherits our blocked signals, and in a session of its own it is not stopped with the job.
         command.pre_exec(move || match libc::setsid() >= 0 && libc::fcntl(log, libc::F_SETFD, 0) >= 0 {
             true => Ok(()),
             false => Err(io::Error::last_os_error()),

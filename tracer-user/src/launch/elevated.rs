@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::{self, BufReader, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::str::FromStr;
@@ -17,6 +18,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
+use super::signals;
 use crate::error::problem;
 use crate::recording::{Reader, Recorder};
 use crate::session::{Session, Settings, Target};
@@ -88,6 +90,13 @@ fn run_sudo(link: &Link, flags: impl Iterator<Item = OsString>) -> Result<()> {
     let mut sudo = Command::new("sudo");
     sudo.args(["--prompt", "alloctop needs root for its tracer. Password for %p: ", "--"]);
     sudo.arg(std::env::current_exe()?).arg(format!("--{FLAG}={owner},{held},{release},{requests},{stream},{errors}"));
+    // SAFETY: the closure makes system calls and nothing else.
+    unsafe {
+        sudo.pre_exec(|| {
+            signals::restore();
+            Ok(())
+        })
+    };
     let cause = match sudo.args(flags).stdin(Stdio::null()).stdout(Stdio::null()).status() {
         Ok(status) if status.success() => return Ok(()),
         Ok(_) => "sudo did not start the tracer".into(),
@@ -177,8 +186,8 @@ pub fn serve(link: &Link, settings: &Settings) -> Result<()> {
     let [release, requests, stream, errors] = link.pipes;
     let (release, mut requests) = (link.open(release, true)?, link.open(requests, false)?);
     let (mut stream, errors) = (link.open(stream, true)?, link.open(errors, true)?);
-    // SAFETY: ignoring runs no code. sudo's terminal may hang up before we have left it.
-    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+    // sudo's terminal may hang up before we have left it, and we stay in the job's cgroup.
+    signals::ignore_all()?;
     nix::unistd::daemon(true, false)?;
     nix::unistd::dup2_stderr(errors)?;
     stream.write_all(&std::process::id().to_ne_bytes())?;

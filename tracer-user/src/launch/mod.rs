@@ -8,8 +8,9 @@ pub mod elevated;
 mod invoker;
 mod program;
 pub mod relay;
+pub mod signals;
 
-pub use child::{Child, Streams};
+pub use child::{Child, State, Streams};
 pub use console::Console;
 pub use invoker::Invoker;
 pub use program::{Program, Unrunnable};

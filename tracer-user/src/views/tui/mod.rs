@@ -35,7 +35,7 @@ pub use look::Look;
 use output::Output;
 pub use replay::{Listener, Recording};
 use terminal::Terminal;
-pub use terminal::is_available;
+pub use terminal::{is_available, suspend};
 
 use super::ReportOptions;
 use crate::error::problem;
@@ -68,7 +68,8 @@ impl Screen {
     }
 
     fn show(app: App) -> Result<Self> {
-        let terminal = Terminal::take().context("cannot set up the terminal (--batch needs none)")?;
+        let terminal =
+            Terminal::take(app.state.output.is_some()).context("cannot set up the terminal (--batch needs none)")?;
         let (messages, inbox) = mpsc::channel();
         let (asking, steerings) = unbounded_channel();
         let thread = thread::Builder::new().name("tui".into()).spawn(move || run(app, terminal, &inbox, &asking))?;

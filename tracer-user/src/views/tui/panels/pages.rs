@@ -88,7 +88,7 @@ fn help(width: u16) -> Vec<Line<'static>> {
     let start = "Start at 5 Findings: it says why memory grows, and Enter shows the evidence. \
         The process that you select in 1 is the one that 2, 3 and 4 are about.";
     let keys = BINDINGS.iter().map(|binding| (binding.name, binding.help));
-    let keys = keys.chain([("Ctrl-C", "Quit, and interrupt a command that alloctop started")]);
+    let keys = keys.chain([("Ctrl-C", "Quit, or interrupt a command that alloctop started")]);
     let gap = || vec![Line::default()];
     [paragraph(start, Style::new(), width), gap(), entries(keys, width), gap(), entries(TERMS, width)].concat()
 }

@@ -1,0 +1,439 @@
+//! Signals to `alloctop -- COMMAND`. The truth is the command's own list of what it got.
+//!
+//! Each test has a pid namespace of its own, so that "every process" is only those that it started.
+
+use std::ffi::c_int;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use alloctop_tests::{Account, Job, Report, Sudo, Terminal, alloctop, can_trace, compile, eventually, sum};
+use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2};
+
+/// Forwarded signals keep their order, so when this one has come, no earlier one is still on its way.
+const MARK: c_int = 64;
+const EXIT: c_int = 63;
+const ROUNDS: usize = 12;
+/// The kernel discards one of these while another is pending.
+const JOB_CONTROL: [c_int; 4] = [SIGTSTP, SIGCONT, SIGTTIN, SIGTTOU];
+/// sudo passes these on, and dies of most others.
+const THROUGH_SUDO: [c_int; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGTERM];
+
+fn catchable() -> Vec<c_int> {
+    let is_apart = |signal: &c_int| [SIGKILL, SIGSTOP].contains(signal) || JOB_CONTROL.contains(signal);
+    (1..=libc::SIGSYS).chain(libc::SIGRTMIN()..EXIT).filter(|signal| !is_apart(signal)).collect()
+}
+
+fn kill(target: i32, signal: c_int) {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::kill(target, signal) };
+}
+
+/// The fields of `/proc/PID/stat` after the name.
+fn stat(pid: i32, field: usize) -> String {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    stat.rsplit_once(") ").unwrap().1.split(' ').nth(field).unwrap().into()
+}
+
+fn wait_for_state(pid: i32, is_stopped: bool) {
+    eventually(&format!("pid {pid} to be stopped: {is_stopped}"), || {
+        ((stat(pid, 0) == "T") == is_stopped).then_some(())
+    });
+}
+
+/// All but the namespace's init and the test.
+fn every_process() -> Vec<i32> {
+    let pids = fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(|&pid| pid > std::process::id() as i32).collect()
+}
+
+/// The rows of the manual's table.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    AsUser,
+    UnderSudo,
+    AsRoot,
+}
+
+fn command(user: &Account, way: Way, flags: &[&str], words: &[&str]) -> Command {
+    user.install(&compile("signalled.c", &["-g", "-w"]));
+    let mut command = match way {
+        Way::AsUser => user.command(user.alloctop()),
+        Way::UnderSudo => user.command("sudo"),
+        Way::AsRoot => alloctop(),
+    };
+    command.current_dir(user.home()).args((way == Way::UnderSudo).then(|| user.alloctop()));
+    command.args(["--mode", "exact", "--json", "r.json"]).args(flags).args(["--", "bin/signalled"]).args(words);
+    command
+}
+
+/// `signalled.c`, running under alloctop.
+struct Signalled {
+    home: PathBuf,
+    pid: i32,
+    alloctop: i32,
+    lines_read: usize,
+}
+
+impl Signalled {
+    fn in_home(user: &Account) -> Self {
+        let mut found = Self { home: user.home(), pid: 0, alloctop: 0, lines_read: 0 };
+        let first = found.lines_until(|_| true).remove(0);
+        let (pid, parent) = first.split_once(' ').unwrap();
+        Self { pid: pid.parse().unwrap(), alloctop: parent.parse().unwrap(), ..found }
+    }
+
+    fn lines_until(&mut self, is_last: impl Fn(&str) -> bool) -> Vec<String> {
+        let lines: Vec<String> = eventually("a line from the command", || {
+            let text = fs::read_to_string(self.home.join("heard")).ok()?;
+            let new: Vec<_> = text.rsplit_once('\n')?.0.lines().skip(self.lines_read).map(String::from).collect();
+            Some(new[..=new.iter().position(|line| is_last(line))?].to_vec())
+        });
+        self.lines_read += lines.len();
+        lines
+    }
+
+    /// It gets each of these, and then nothing more.
+    #[track_caller]
+    fn gets(&mut self, signals: &[c_int], route: &str) {
+        let mut heard = Vec::new();
+        while !signals.iter().all(|signal| heard.contains(&signal.to_string())) {
+            heard.extend(self.lines_until(|_| true));
+        }
+        kill(self.alloctop, MARK);
+        heard.extend(self.lines_until(|line| line == MARK.to_string()));
+        let mut heard: Vec<c_int> = heard.iter().map(|line| line.parse().unwrap()).collect();
+        heard.sort_unstable();
+        assert_eq!(heard, [signals, &[MARK]].concat(), "{route}");
+    }
+
+    fn group(&self) -> i32 {
+        -stat(self.alloctop, 2).parse::<i32>().unwrap()
+    }
+
+    /// `wait` gives the status. The last allocation shows that tracing went on to the end.
+    fn finish(self, wait: impl FnOnce() -> Option<i32>) {
+        kill(self.alloctop, EXIT);
+        assert_eq!(wait(), Some(7));
+        let report = Report::read(&self.home.join("r.json"));
+        assert_eq!(report["ending"], "all_exited");
+        assert_eq!(sum(report.sites_in("after_the_signals", "malloc"), "live_bytes"), 7_654_321);
+        ["heard", "r.json"].iter().for_each(|name| fs::remove_file(self.home.join(name)).unwrap());
+        eventually("alloctop's other processes to exit", || (every_process().len() <= 1).then_some(()));
+    }
+
+    /// `first` is the process that the test started.
+    fn gets_each_once(&mut self, first: i32, mut between_rounds: impl FnMut()) {
+        let (all, mut everyone) = (catchable(), every_process());
+        // On a terminal sudo has a second process, which sends its own copy to the whole group, with alloctop or without.
+        if first != self.alloctop && stat(self.alloctop, 1) != first.to_string() {
+            everyone.retain(|&pid| pid >= self.alloctop);
+        }
+        let for_first = if first == self.alloctop { &all[..] } else { &THROUGH_SUDO };
+        let routes = [
+            ("to alloctop", vec![self.alloctop], &all[..]),
+            ("to the first process", vec![first], for_first),
+            ("to the group", vec![self.group()], for_first),
+            ("to each process, eldest first", everyone.clone(), for_first),
+            ("to each process, youngest first", everyone.into_iter().rev().collect(), for_first),
+        ];
+        for (route, targets, signals) in routes {
+            let rounds: Vec<_> = match signals.len() == all.len() {
+                true => std::iter::repeat_n(signals, ROUNDS).chain(JOB_CONTROL.chunks(1)).collect(),
+                // On a terminal, sudo itself loses signals that come together.
+                false => signals.chunks(1).cycle().take(2 * ROUNDS).collect(),
+            };
+            for signals in rounds {
+                signals.iter().for_each(|&signal| targets.iter().for_each(|&target| kill(target, signal)));
+                self.gets(signals, route);
+                between_rounds();
+            }
+        }
+    }
+}
+
+fn in_batch(way: Way, words: &[&str]) {
+    Account::with(Sudo::WithoutPassword, |user| {
+        let mut job = Job::spawn(&mut command(user, way, &[], words));
+        job.wait_for_stderr("tracing ");
+        let mut signalled = Signalled::in_home(user);
+        signalled.gets_each_once(job.pid() as i32, || {});
+        signalled.finish(|| job.wait().code());
+        assert!(job.stdout().contains("Verdict: "));
+    });
+}
+
+fn under_the_tui(way: Way) {
+    Account::with(Sudo::WithoutPassword, |user| {
+        let mut terminal = Terminal::spawn(&mut command(user, way, &[], &[]));
+        terminal.wait_for("ALLOC/s");
+        let mut signalled = Signalled::in_home(user);
+        signalled.gets_each_once(every_process()[0], || terminal.catch_up());
+        for (key, signal) in [("\x03", SIGINT), ("\x1c", SIGQUIT), ("\x1a", SIGTSTP)].repeat(ROUNDS) {
+            terminal.press(key);
+            signalled.gets(&[signal], "typed");
+            terminal.catch_up();
+        }
+        terminal.resize(60, 10);
+        terminal.wait_for("The terminal is 60x10");
+        signalled.gets(&[libc::SIGWINCH], "resized");
+        signalled.finish(|| terminal.wait().code());
+        assert!(terminal.is_as_before());
+    });
+}
+
+#[test]
+fn each_signal_comes_once_as_a_user() {
+    in_batch(Way::AsUser, &[]);
+}
+
+#[test]
+fn each_signal_comes_once_under_sudo() {
+    in_batch(Way::UnderSudo, &[]);
+}
+
+#[test]
+fn each_signal_comes_once_as_root() {
+    in_batch(Way::AsRoot, &[]);
+}
+
+#[test]
+fn each_signal_comes_once_to_a_command_that_has_left_the_group() {
+    in_batch(Way::AsRoot, &["leads"]);
+}
+
+#[test]
+fn each_signal_comes_once_in_the_tui_as_a_user() {
+    under_the_tui(Way::AsUser);
+}
+
+#[test]
+fn each_signal_comes_once_in_the_tui_under_sudo() {
+    under_the_tui(Way::UnderSudo);
+}
+
+#[test]
+fn each_signal_comes_once_in_the_tui_as_root() {
+    under_the_tui(Way::AsRoot);
+}
+
+#[test]
+fn real_time_signals_keep_their_number_order_and_values() {
+    Account::with(Sudo::WithoutPassword, |user| {
+        let mut job = Job::spawn(&mut command(user, Way::AsRoot, &[], &[]));
+        let mut signalled = Signalled::in_home(user);
+        for value in 1..=100_usize {
+            // SAFETY: the value is never followed as a pointer.
+            unsafe { libc::sigqueue(signalled.alloctop, 40, libc::sigval { sival_ptr: value as _ }) };
+        }
+        let expected: Vec<_> = (1..=100).map(|value| format!("40 {value}")).collect();
+        assert_eq!(signalled.lines_until(|line| line == "40 100"), expected);
+        (0..50).for_each(|_| [signalled.group(), signalled.alloctop].into_iter().for_each(|it| kill(it, 41)));
+        signalled.gets(&[41; 100], "half of them to the group");
+        signalled.finish(|| job.wait().code());
+    });
+}
+
+#[test]
+fn pkill_reaches_the_command_once_by_either_name() {
+    Account::with(Sudo::WithoutPassword, |user| {
+        let mut job = Job::spawn(&mut command(user, Way::AsRoot, &[], &[]));
+        let mut signalled = Signalled::in_home(user);
+        for (file, word) in [("comm", "alloctop"), ("cmdline", "alloctop"), ("cmdline", "signalled")] {
+            let matches =
+                |pid: &i32| fs::read_to_string(format!("/proc/{pid}/{file}")).is_ok_and(|it| it.contains(word));
+            every_process()
+                .into_iter()
+                .filter(matches)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|it| kill(it, SIGTERM));
+            signalled.gets(&[SIGTERM], word);
+        }
+        signalled.finish(|| job.wait().code());
+    });
+}
+
+#[test]
+fn the_two_stop_and_continue_together() {
+    Account::with(Sudo::WithoutPassword, |user| {
+        for way in [Way::AsRoot, Way::AsUser] {
+            let mut job = Job::spawn(&mut command(user, way, &[], &["stops"]));
+            job.wait_for_stderr("tracing ");
+            let mut signalled = Signalled::in_home(user);
+            let (alloctop, group, pid) = (signalled.alloctop, signalled.group(), signalled.pid);
+            let stops = [(alloctop, SIGTSTP), (group, SIGTSTP), (pid, SIGTSTP), (alloctop, SIGSTOP), (group, SIGSTOP)];
+            for (stopped, signal) in stops {
+                // A SIGSTOP to alloctop leaves no trace of whether the command was stopped before it went on.
+                for continued in [alloctop, group, pid].into_iter().filter(|&it| it != pid || signal == SIGTSTP) {
+                    kill(stopped, signal);
+                    [pid, alloctop].into_iter().for_each(|it| wait_for_state(it, true));
+                    kill(continued, SIGCONT);
+                    [pid, alloctop].into_iter().for_each(|it| wait_for_state(it, false));
+                    signalled.gets(&[SIGCONT], &format!("{signal} to {stopped}, and SIGCONT to {continued}"));
+                }
+            }
+            kill(pid, SIGSTOP);
+            wait_for_state(pid, true);
+            kill(alloctop, SIGCONT);
+            signalled.gets(&[SIGCONT], "alloctop goes on tracing when the command alone is paused");
+            signalled.finish(|| job.wait().code());
+        }
+    });
+}
+
+#[test]
+fn a_command_that_is_killed_while_stopped_leaves_its_status_and_report() {
+    Account::with(Sudo::WithoutPassword, |user| {
+        let mut job = Job::spawn(&mut command(user, Way::AsRoot, &[], &["stops"]));
+        let signalled = Signalled::in_home(user);
+        kill(signalled.group(), SIGTSTP);
+        wait_for_state(signalled.alloctop, true);
+        kill(signalled.pid, SIGKILL);
+        assert_eq!(job.wait().code(), Some(137));
+        assert_eq!(Report::read(&user.home().join("r.json"))["ending"], "all_exited");
+    });
+}
+
+fn shell(user: &Account) -> Terminal {
+    user.install(&compile("signalled.c", &["-g", "-w"]));
+    let mut terminal = Terminal::spawn(user.command("bash").env("PS1", "prompt> ").args(["--norc", "--noediting"]));
+    terminal.wait_for("prompt> ");
+    terminal
+}
+
+/// Leaves the screen clear for the next job.
+fn status_in(terminal: &mut Terminal) -> Option<i32> {
+    let status = |screen: &str| screen.rsplit_once("status=")?.1.split_once('.')?.0.parse().ok();
+    terminal.wait_until("the job to end", |_| every_process().len() == 1);
+    terminal.press("echo status=$?.\n");
+    let screen = terminal.wait_until("the status", |screen| status(screen).is_some());
+    terminal.press("printf '\\033[2J'\n");
+    terminal.wait_until("a clear screen", |screen| screen.trim() == "prompt>");
+    status(&screen)
+}
+
+#[test]
+fn ctrl_z_bg_and_fg_work_in_a_shell() {
+    Account::with(Sudo::WithoutPassword, |user| {
+        let mut terminal = shell(user);
+        let ways = [
+            ("", "", "ALLOC/s"),
+            ("", "--batch", "tracing "),
+            ("sudo", "", "ALLOC/s"),
+            ("sudo", "--batch", "tracing "),
+        ];
+        for (sudo, flag, shown) in ways {
+            let alloctop = user.alloctop();
+            terminal.press(&format!(
+                "{sudo} {} {flag} --mode exact --json r.json -- bin/signalled stops\n",
+                alloctop.display()
+            ));
+            terminal.wait_for(shown);
+            let mut signalled = Signalled::in_home(user);
+            // sudo gives its own terminal back only to a job that it finds stopped.
+            for resume in ["fg\n", if sudo.is_empty() { "bg\n" } else { "fg\n" }] {
+                terminal.press("\x1a");
+                terminal.wait_until("the shell", |screen| {
+                    screen.trim_end().ends_with("prompt>") && screen.contains("Stopped")
+                });
+                assert!(terminal.is_as_before() && stat(signalled.pid, 0) == "T", "{}", terminal.screen());
+                terminal.press(resume);
+                signalled.gets(&[SIGCONT], resume);
+                if resume == "bg\n" {
+                    terminal.press("echo $((6 * 7))nd\n");
+                    terminal.wait_for("42nd");
+                    assert!(terminal.is_as_before());
+                    terminal.press("fg\n");
+                }
+                terminal.wait_until("the job", |screen| !screen.trim_end().ends_with("prompt>"));
+                if flag.is_empty() {
+                    terminal.wait_for(shown);
+                }
+            }
+            signalled.finish(|| status_in(&mut terminal));
+        }
+    });
+}
+
+#[test]
+fn a_command_that_leads_its_own_group_can_read_the_terminal() {
+    Account::with(Sudo::WithoutPassword, |user| {
+        let mut terminal = shell(user);
+        let alloctop = user.alloctop();
+        terminal.press(&format!(
+            "{} --batch --mode exact --json r.json -- signalled stops leads reads\n",
+            alloctop.display()
+        ));
+        let mut signalled = Signalled::in_home(user);
+        terminal.press("hello\n");
+        signalled.lines_until(|line| line == "hello");
+        terminal.press("\x03");
+        signalled.gets(&[SIGINT], "typed");
+        signalled.finish(|| status_in(&mut terminal));
+    });
+}
+
+#[test]
+fn tracing_goes_on_when_the_command_outlives_its_terminal() {
+    Account::with(Sudo::WithoutPassword, |user| {
+        let mut terminal = Terminal::spawn(&mut command(user, Way::AsRoot, &[], &[]));
+        terminal.wait_for("ALLOC/s");
+        let mut signalled = Signalled::in_home(user);
+        terminal.hang_up();
+        signalled.gets(&[SIGHUP, SIGCONT], "hung up");
+        signalled.finish(|| terminal.wait().code());
+    });
+}
+
+#[test]
+fn what_a_killed_command_leaves_running_is_not_waited_for() {
+    if !can_trace() {
+        return;
+    }
+    for signal in [SIGTERM, SIGUSR1, 40] {
+        let directory = tempfile::tempdir().unwrap();
+        let arguments = ["--json", "r.json", "--", "sh", "-c", "sleep 600 & echo ready; wait"];
+        let mut job = Job::spawn(alloctop().current_dir(&directory).args(arguments));
+        job.wait_for("ready");
+        kill(job.pid() as i32, signal);
+        assert_eq!(job.wait().code(), Some(128 + signal));
+        assert_eq!(Report::read(&directory.path().join("r.json"))["ending_signal"], signal);
+    }
+}
+
+#[test]
+fn the_mask_and_the_ignored_signals_are_inherited() {
+    Account::with(Sudo::WithoutPassword, |user| {
+        let masks = |mut command: Command| {
+            // SAFETY: the closure makes system calls only, on a set that it owns.
+            unsafe {
+                command.pre_exec(|| {
+                    let mut blocked = std::mem::zeroed();
+                    [SIGUSR1, SIGTERM, libc::SIGCHLD, 45]
+                        .into_iter()
+                        .for_each(|it| _ = libc::sigaddset(&mut blocked, it));
+                    libc::sigprocmask(libc::SIG_SETMASK, &blocked, std::ptr::null_mut());
+                    for ignored in [SIGHUP, SIGINT, libc::SIGPIPE, libc::SIGCHLD, libc::SIGBUS, SIGTSTP, 46] {
+                        libc::signal(ignored, libc::SIG_IGN);
+                    }
+                    Ok(())
+                })
+            };
+            let output =
+                command.args(["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status", "/no/such"]).output().unwrap();
+            let text = String::from_utf8(output.stdout).unwrap();
+            (output.status.code(), text.lines().take(2).map(String::from).collect::<Vec<_>>())
+        };
+        let wrapped = |mut command: Command, program: Option<&Path>| {
+            command.current_dir(user.home()).args(program).args(["-o", "run", "--"]);
+            masks(command)
+        };
+        let alone = masks(user.command("env"));
+        assert!(alone.0 == Some(2) && alone.1[0].ends_with("SigBlk:\t0000100000014200"), "{alone:?}");
+        assert_eq!(wrapped(user.command(user.alloctop()), None), alone);
+        assert_eq!(wrapped(alloctop(), None), alone);
+        assert_eq!(wrapped(user.command("sudo"), Some(&user.alloctop())), masks(user.command("sudo")));
+    });
+}

@@ -191,7 +191,8 @@ fn one_without_symbols_is_explained_by_its_mappings_and_faults() {
     let process = report.process(job.pid());
     assert!(process["live_bytes"].is_null() && process["allocators"] == json!([]), "{process:#}");
     let mappings = report.sites_of(job.pid(), "mmap").into_iter().filter(|site| site["allocator_owned"] == false);
-    assert!(sum(mappings, "live_bytes") > number(&truth, "live_bytes") * 9 / 10, "{process:#}");
+    let (mapped, live) = (sum(mappings, "live_bytes"), number(&truth, "live_bytes"));
+    assert!((live * 9 / 10..live * 2).contains(&mapped), "{mapped} bytes are mapped for {live}");
     assert!(report["notices"].to_string().contains("with symbols"), "{:#}", report["notices"]);
 }
 

@@ -46,12 +46,12 @@ fn a_launched_program_is_traced_from_its_first_allocation_and_still_catches_bad_
     let report = tracer.finish();
     let process = &report.processes()[0];
     assert_eq!((&process["gap_ns"], &process["unmatched_frees"]), (&0.into(), &0.into()), "{process:#}");
-    // libstdc++ sets aside a pool for exceptions while the loader runs its constructors.
+    // libstdc++ sets aside a pool of 71 or 72 KiB for exceptions while the loader runs its constructors.
     let before_main = report
         .sites()
         .iter()
         .filter(|site| site["kind"] == "malloc" && site["frames"].to_string().contains("ld-linux"));
-    assert!(sum(before_main, "live_bytes") > 60_000);
+    assert!((72_704..80_000).contains(&sum(before_main, "live_bytes")));
     assert_eq!(sum(report.sites_of(number(process, "pid") as u32, "malloc"), "allocations"), process["allocations"]);
 }
 

@@ -240,5 +240,7 @@ fn out_of_descriptors_it_says_so_and_probes_again_once_there_are_some() {
     let report = tracer.stop();
     assert!(report["notices"].to_string().contains("too many open files"), "{:#}", report["notices"]);
     assert!(report.processes().iter().any(|process| process["allocations"].is_null()));
-    assert!(number(report.process(number(&truth, "pid") as u32), "allocations") >= number(&truth, "allocations"));
+    // It does not count the buffers of stdio, which may come before its probes or after.
+    let (own, seen) = (number(&truth, "allocations"), report.process(number(&truth, "pid") as u32));
+    assert!((own..=own + 2).contains(&number(seen, "allocations")), "{own}: {seen:#}");
 }

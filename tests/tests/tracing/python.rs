@@ -65,7 +65,8 @@ pub fn check_frames(python: &mut Command) {
         let (all, collected) = (|| frees.iter().step_by(2), || frees.iter().skip(1).step_by(2));
         assert_eq!((sum(all(), "blocks"), sum(collected(), "blocks")), (2, 1), "{kind}: {frees:#?}");
         assert!(collected_bytes.contains(&sum(collected(), "bytes")), "{kind}: {frees:#?}");
-        assert!(sum(collected(), "lifetime_us") >= 300_000, "{kind}: {frees:#?}");
+        let possible_us = 300_000..number(&report, "duration_ns") / 1000;
+        assert!(possible_us.contains(&sum(collected(), "lifetime_us")), "{kind}: {frees:#?}");
     }
 
     let in_import =
@@ -90,7 +91,7 @@ fn the_systems_stripped_python() {
 
 /// These need the environments of `cargo xtask ml`.
 mod ml {
-    use alloctop_tests::{case, compile, python};
+    use alloctop_tests::{Signal, case, compile, python};
 
     use super::*;
 
@@ -163,30 +164,35 @@ mod ml {
         let mut job = Job::spawn(Command::new(python).arg(case("train.py")).args(["--steps", "100000"]));
         job.wait_for("ready");
         let tracer = Tracer::attach(job.pid(), &[]);
-        job.wait_for("t=");
-        job.wait_for("t=");
+        // Each line is 100 steps, and the first may be older than the trace.
+        (0..3).for_each(|_| drop(job.wait_for("t=")));
         let report = tracer.stop();
+        job.signal(Signal::SIGTERM);
+        let most_steps = 100 * (job.stdout().matches("step=").count() as u64 + 1);
         assert_eq!((report.processes().len(), &report["lost_events"]), (3, &0.into()));
         for process in report.processes() {
-            assert!(number(process, "allocations") > 10_000 && process["exact"] == true, "{process:#}");
+            // A step takes about 6,700 calls in the trainer, and 750 in each worker.
+            let (least, most) = if process["pid"] == job.pid() { (6000, 7400) } else { (600, 900) };
+            assert!((100 * least..most_steps * most).contains(&number(process, "allocations")), "{process:#}");
+            assert_eq!(process["exact"], true);
         }
-        // How many stacks find no room depends on the machine's load, and says nothing of the walk.
-        let was_taken = |site: &&Value| site["cut"] != "[no stack: alloctop fell behind]";
-        let (faults, calls): (Vec<_>, Vec<_>) =
-            report.sites().iter().filter(was_taken).partition(|site| site["kind"] == "fault" || site["kind"] == "cow");
-        for (sites, may_begin_without_tables) in [(calls, false), (faults, true)] {
-            // A page is often first touched by a kernel of oneDNN's or MKL's, and those have no unwind tables.
-            let is_excused = |site: &Value| {
-                may_begin_without_tables
-                    && site["frames"][1]["function"] == site["cut"]
-                    && site["cut"]
-                        .as_str()
-                        .is_some_and(|it| it.contains("unwind tables") || it.contains("frame pointer"))
-            };
-            let cut = sites.iter().copied().filter(|site| !site["cut"].is_null() && !is_excused(site));
-            let (cut, all) = (sum(cut, "allocations"), sum(sites.iter().copied(), "allocations"));
-            assert!(all > 10_000 && cut * 100 <= all, "{cut} of {all} are cut");
-        }
+
+        let events = |is_it: &dyn Fn(&Value) -> bool| sum(report.sites().iter().filter(|it| is_it(it)), "allocations");
+        let was_taken = |site: &Value| site["cut"] != "[no stack: alloctop fell behind]";
+        let all = events(&|_| true);
+        // These are the first events, which wait while PyTorch's unwind tables are read: about 2% of all.
+        let untaken = events(&|site| !was_taken(site));
+        assert!(untaken * 20 <= all, "{untaken} of {all} have no stack");
+        // And these come in the milliseconds before the interpreter is found.
+        let native = events(&|site| was_taken(site) && python_frames(site).is_empty());
+        assert!(native * 500 <= all, "{native} of {all} have no Python frames");
+        // oneDNN's generated kernels and MKL's hand-written ones have no usable tables, and touch many pages first.
+        let is_in_a_kernel = |site: &Value| {
+            (site["kind"] == "fault" || site["kind"] == "cow")
+                && site["frames"][0]["module"].as_str().is_none_or(|module| module.contains("libmkl"))
+        };
+        let cut = report.sites().iter().find(|it| !it["cut"].is_null() && was_taken(it) && !is_in_a_kernel(it));
+        assert_eq!(cut, None);
         assert!(report.sites_in("Images.__getitem__", "malloc").iter().any(|site| site["pid"] != job.pid()));
     }
 }

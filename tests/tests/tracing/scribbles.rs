@@ -41,7 +41,7 @@ fn over_its_frames(python: &Path) {
     let report = tracer.stop();
     assert!(report.sites_in("allocate_while_damaged", "malloc").len() > 10, "the damage did not show");
     let large: Vec<_> = report.sites().iter().filter(|site| number(site, "live_bytes") > 3_000_000).collect();
-    assert!(sum(report.sites_in("sound_again", "malloc"), "live_bytes") > 3_000_000, "{python:?}: {large:?}");
+    assert_eq!(sum(report.sites_in("sound_again", "malloc"), "live_bytes"), 3_000_001, "{python:?}: {large:?}");
     job.send("go");
     assert!(job.wait().success());
 }

@@ -19,6 +19,7 @@ mod overlays;
 mod python;
 mod ranks;
 mod refusals;
+mod runtimes;
 mod scribbles;
 mod signal_stacks;
 mod stacks;

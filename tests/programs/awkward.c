@@ -47,6 +47,8 @@ static void longjmps(void) {
     on_fault(jump_back, 0);
     for (volatile int round = 0; round < ROUNDS; round++) {
         if (!sigsetjmp(back, 1)) abandon_at(round % 7);
+        // The block was allocated before the store that faulted, and is lost.
+        took(shut, 100);
         allocate(300);
     }
 }

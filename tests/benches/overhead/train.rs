@@ -97,8 +97,8 @@ impl Sitting {
 
     fn calls_a_step(&self, trainer: &Trainer) -> f64 {
         let report = self.report.as_ref().unwrap();
-        let calls_a_ns =
-            number(report.process(trainer.pid), "allocations") as f64 / number(report, "duration_ns") as f64;
+        let allocations = report.process(trainer.pid)["allocations"].as_f64().unwrap_or(f64::NAN);
+        let calls_a_ns = allocations / number(report, "duration_ns") as f64;
         calls_a_ns * (self.end - self.start).as_nanos() as f64 / trainer.steps_between(self.start, self.end)
     }
 }

@@ -213,5 +213,5 @@ fn in_windows_there_is_no_live_figure_and_the_leak_shows_in_mappings() {
     let process = report.process(job.pid());
     assert!(process["live_bytes"].is_null() && process["exact"] == false, "{process:#}");
     assert!(report["notices"].to_string().contains("--mode exact"), "{:#}", report["notices"]);
-    assert!(sum(report.sites_in("churn", "malloc"), "allocations") > 0);
+    assert!(!report.sites_in("churn", "malloc").is_empty());
 }

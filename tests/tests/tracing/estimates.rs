@@ -1,7 +1,9 @@
 //! Counts from windows, against the programs' own. How often an estimate is right is left to the benchmarks.
+//!
+//! Each has a C library of its own, since other tests' probes on the same file would make its traps dearer.
 
 use alloctop_tests::paces::{Pace, estimate_over_truth, is_in_range};
-use alloctop_tests::{Report, can_trace, number};
+use alloctop_tests::{Report, isolated, number};
 use serde_json::Value;
 
 use crate::{Watched, truth};
@@ -24,49 +26,53 @@ fn trace(pace: Pace) -> (Value, Report) {
 
 #[test]
 fn a_burst_that_keeps_its_blocks_is_counted_by_the_census() {
-    for kept_percent in [100, 80].into_iter().filter(|_| can_trace()) {
-        let (_, report) = trace(Pace { kept_percent, ..Pace::steady(1_500_000, 0) });
-        let process = &report.processes()[0];
-        let ratio = estimate_over_truth(process, 1_500_000).unwrap_or_else(|| panic!("{process:#}"));
-        assert!((0.98..1.02).contains(&ratio) && process["exact"] == false, "{process:#}");
-        for site in report.sites().iter().filter(|site| site["kind"] == "malloc") {
-            assert!(number(site, "allocations") >= number(site, "live_blocks"), "{site:#}");
+    isolated(|| {
+        for kept_percent in [100, 80] {
+            let (_, report) = trace(Pace { kept_percent, ..Pace::steady(1_500_000, 0) });
+            let process = &report.processes()[0];
+            let ratio = estimate_over_truth(process, 1_500_000).unwrap_or_else(|| panic!("{process:#}"));
+            assert!((0.98..1.02).contains(&ratio) && process["exact"] == false, "{process:#}");
+            for site in report.sites().iter().filter(|site| site["kind"] == "malloc") {
+                assert!(number(site, "allocations") >= number(site, "live_blocks"), "{site:#}");
+            }
         }
-    }
+    });
 }
 
 #[test]
 fn a_tight_loop_gets_a_range_that_stays_put_while_it_idles() {
-    let bursts = Pace { burst: 100_000, sleep_us: 20_000, ..Pace::steady(10_000_000, 0) };
-    for pace in [Pace::steady(100_000_000, 0), bursts].into_iter().filter(|_| can_trace()) {
-        let (idle, report) = trace(pace);
-        let process = &report.processes()[0];
-        assert_eq!(estimate_over_truth(process, pace.calls), None, "{process:#}");
-        assert!(is_in_range(process, pace.calls), "{process:#}");
-        assert_eq!(idle["allocations_low"], process["allocations_low"]);
-        assert!(report.sites().iter().all(|site| site["kind"] != "malloc" || site["allocations"].is_null()));
-    }
+    isolated(|| {
+        let bursts = Pace { burst: 100_000, sleep_us: 20_000, ..Pace::steady(10_000_000, 0) };
+        for pace in [Pace::steady(100_000_000, 0), bursts] {
+            let (idle, report) = trace(pace);
+            let process = &report.processes()[0];
+            assert_eq!(estimate_over_truth(process, pace.calls), None, "{process:#}");
+            assert!(is_in_range(process, pace.calls), "{process:#}");
+            assert_eq!(idle["allocations_low"], process["allocations_low"]);
+            assert!(report.sites().iter().all(|site| site["kind"] != "malloc" || site["allocations"].is_null()));
+        }
+    });
 }
 
 #[test]
 fn a_short_burst_is_not_multiplied_by_the_idling_after_it() {
-    if can_trace() {
+    isolated(|| {
         let (_, report) = trace(Pace::steady(50_000, 0));
         let process = &report.processes()[0];
         match estimate_over_truth(process, 50_000) {
             Some(ratio) => assert!((0.75..=1.25).contains(&ratio), "{process:#}"),
             None => assert!(is_in_range(process, 50_000), "{process:#}"),
         }
-    }
+    });
 }
 
 #[test]
 fn a_steady_program_is_estimated_and_gains_nothing_while_it_idles() {
-    if can_trace() {
-        let (idle, report) = trace(Pace::steady(1_500_000, 6000));
+    isolated(|| {
+        let (idle, report) = trace(Pace::steady(600_000, 40_000));
         let process = &report.processes()[0];
-        let ratio = estimate_over_truth(process, 1_500_000).unwrap_or_else(|| panic!("{process:#}"));
+        let ratio = estimate_over_truth(process, 600_000).unwrap_or_else(|| panic!("{process:#}"));
         assert!((0.75..=1.25).contains(&ratio), "{process:#}");
         assert_eq!(idle["allocations"], process["allocations"]);
-    }
+    });
 }

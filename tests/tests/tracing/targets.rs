@@ -77,7 +77,7 @@ fn go_with_cgo() {
     // Each thread that Go starts allocates a little too.
     let process = report.process(job.pid());
     assert!((4_321_000..4_400_000).contains(&number(process, "allocated_bytes")), "{process:#}");
-    assert!(number(process, "frees") >= 1000 && process["exact"] == true, "{process:#}");
+    assert!((1000..1100).contains(&number(process, "frees")) && process["exact"] == true, "{process:#}");
     assert!(!report.sites_in("from_go", "malloc").is_empty());
 }
 

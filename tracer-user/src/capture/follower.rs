@@ -308,7 +308,7 @@ impl Follower {
     }
 
     pub(super) fn exited(&mut self, serial: u32, time_ns: u64, status: Option<i32>, oom_killed: bool) -> Option<()> {
-        self.tell_unseen(serial);
+        self.tell_unseen_at_exit(serial, time_ns);
         let mut process = self.processes.remove(&serial)?;
         if process.python.is_some() {
             self.kernel.set_python(process.image, None);

@@ -11,10 +11,10 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya_obj::generated::{PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_type_id};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use nix::sys::socket::{ControlMessage, MsgFlags, recv, sendmsg};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid};
 
@@ -79,6 +79,10 @@ impl PerfEvents {
             descriptors::check_room()?;
             let key = (file.to_owned(), offset, program.as_raw_fd(), cookie);
             if !self.events.contains_key(&key) {
+                // Were it dead, its pid might be another process's by now.
+                let is_silent =
+                    recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT) == Err(nix::Error::EAGAIN);
+                ensure!(is_silent, "the process that holds alloctop's probes was killed");
                 let child = Some(self.child.as_raw() as u32);
                 let hold = |id| Ok((id, multi::attach_perf_event(program, open_event(id, child)?.as_fd(), cookie)?));
                 self.events.insert(key.clone(), self.tracefs.define(file, offset, hold)?);

@@ -119,7 +119,7 @@ impl Estimator {
     /// `worth` is its weight against the other samples. Its length gives it none, since a sample of a quiet phase lasts
     /// longer for the same price.
     pub fn add_sample(&mut self, sample: Span, worth: f64) {
-        log::debug!("sample {sample:.0?}");
+        log::trace!("sample {sample:.0?}");
         if self.samples.len() >= SAMPLES_IN_A_STRATUM {
             self.past = self.past.plus(self.present());
             self.unseen = Span::default();
@@ -145,13 +145,17 @@ impl Estimator {
         if self.samples.is_empty() {
             self.add_sample(window, 1.0);
         }
-        let mut last = self.present();
         // It may have changed at any time since the last sample. If it only went to sleep, its CPU time tells when.
         if window.work_ns() >= MIN_WORK_NS {
-            let fastest = self.samples.iter().map(|sample| sample.rate()).fold(0.0, f64::max);
-            last.scatter += (self.since_sample.work_ns() * fastest).powi(2);
+            self.doubt(self.since_sample.work_ns());
         }
-        *self = Self { past: self.past.plus(last), reported: self.reported, ..Self::default() };
+        *self = Self { past: self.total(), reported: self.reported, ..Self::default() };
+    }
+
+    /// This much of its work may have been at any of the rates that it has had lately.
+    pub fn doubt(&mut self, work_ns: f64) {
+        let fastest = self.samples.iter().map(|sample| sample.rate()).reduce(f64::max);
+        self.past.scatter += (work_ns * fastest.unwrap_or(1.0 / FASTEST_CALL_NS)).powi(2);
     }
 
     fn present(&self) -> Estimate {
@@ -164,11 +168,13 @@ impl Estimator {
         let calls = (unseen.work_at(1.0) * self.rate()).max(unseen.calls);
         // The probes of the counts lie in the unseen time too, and a dearer price takes from both.
         let fewest = at_price(1.0 - PRICE_ERROR, pooled.calls);
+        // Windows and counts may disagree because the price is far off, as when another tracer probes the same calls.
+        let scatter = self.relative_scatter();
+        let dearest = 1.0 + scatter.clamp(PRICE_ERROR, 1.0);
         // Having seen none, it is 95% sure that there were at most three.
-        let most =
-            (pooled.calls + 3.0 * self.one_call) * unseen.work_at(1.0) / pooled.work_at(1.0 + PRICE_ERROR).max(1.0);
+        let most = (pooled.calls + 3.0 * self.one_call) * unseen.work_at(1.0) / pooled.work_at(dearest).max(1.0);
         let (below, above) = ((calls - fewest).max(0.0), (most - calls).max(0.0));
-        Estimate { calls, certain: unseen.calls, below, above, scatter: (calls * self.relative_scatter()).powi(2) }
+        Estimate { calls, certain: unseen.calls, below, above, scatter: (calls * scatter).powi(2) }
     }
 
     /// Half the width of the rate's interval, as a share of the rate. Each sample is held against its neighbours, so

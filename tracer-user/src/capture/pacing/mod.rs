@@ -295,6 +295,7 @@ impl Follower {
         let process = self.processes.get_mut(&serial)?;
         let others = self.pacing.probed.saturating_sub(usize::from(!process.probing.is_resting()));
         let others = if self.shared.is_gapless() || !self.kernel.prober.has_multi() { 0 } else { others };
+        process.pace.allowance.is_in_light_mode = self.modes.of(process) == Mode::Light;
         let (pace, counts) = (&mut process.pace, self.kernel.process(process.key).filter(|it| it.serial == serial)?);
         let (crossing, before_ns) = (pace.meter.crossing(&counts, others), pace.meter.probes_ns);
         let prices = self.pacing.price.map_or((0.0, 0.0), |it| it.of(crossing, others, process.python.is_some()));
@@ -391,6 +392,11 @@ impl Follower {
             Mode::Auto if process.pace.allowance.is_paused() => self.rest(serial, time_ns),
             Mode::Auto | Mode::Exact => None,
         }
+    }
+
+    pub(super) fn tell_unseen_at_exit(&mut self, serial: u32, time_ns: u64) -> Option<()> {
+        self.processes.get_mut(&serial)?.pace.allowance.end(time_ns);
+        self.tell_unseen(serial)
     }
 
     /// Tells how many calls the process's pauses have missed.

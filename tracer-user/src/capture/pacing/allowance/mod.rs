@@ -85,6 +85,8 @@ pub struct Allowance {
     pub busy: f64,
     /// When it was last found to have run in a pause.
     pub worked_unseen_ns: u64,
+    /// Its calls are then not meant to be counted, and are not estimated either.
+    pub is_in_light_mode: bool,
     age_ns: f64,
     postponed: u8,
     last: Reading,
@@ -128,7 +130,7 @@ impl Allowance {
         let income = Income { fair_share: self.busy.clamp(income.fair_share, 1.0), ..income };
         let earned_ns = income.rate * income.fair_share * elapsed_ns;
         self.balance_ns = (self.balance_ns + earned_ns - step.probes_ns).min(income.savings_ns());
-        if self.is_paused() && (step.cpu_ns > 0.0 || step.calls > 0.0) {
+        if self.is_paused() && !self.is_in_light_mode && (step.cpu_ns > 0.0 || step.calls > 0.0) {
             self.estimator.add_unseen(step);
             self.worked_unseen_ns = reading.time_ns;
         }
@@ -231,6 +233,16 @@ impl Allowance {
         let count = self.pause.as_mut().map(|pause| std::mem::replace(&mut pause.count, Count::NotDue));
         if let Some(Count::Running(start, _)) = count {
             self.estimator.add_sample(self.last.since(start), 1.0);
+        }
+    }
+
+    /// The process has exited, and its CPU time since the last reading can no longer be read.
+    pub fn end(&mut self, time_ns: u64) {
+        if self.is_paused() && !self.is_in_light_mode {
+            let elapsed_ns = time_ns.saturating_sub(self.last.time_ns) as f64;
+            self.estimator.add_unseen(Span { cpu_ns: elapsed_ns * self.busy, ..Span::default() });
+            self.estimator.doubt(elapsed_ns * self.busy.max(1.0));
+            self.worked_unseen_ns = time_ns;
         }
     }
 

@@ -7,6 +7,9 @@ use super::layers::{Claim, Layers};
 use super::survivors::{Credit, Survivors};
 use crate::snapshot::SiteId;
 
+/// A class grows steadily once it has risen at this many censuses, and at nine in ten.
+const LEAST_RISES: u32 = 3;
+
 /// The blocks of one size that are newer than the trace.
 #[derive(Default)]
 pub struct Pile {
@@ -15,6 +18,9 @@ pub struct Pile {
     capped: HashMap<SiteId, Capped>,
     /// All blocks of the size, at the last census.
     count: Option<u64>,
+    /// The intervals between censuses since it first grew, and those in which it grew.
+    intervals: u32,
+    rises: u32,
     activity: HashMap<SiteId, Activity>,
 }
 
@@ -39,10 +45,13 @@ struct Capped {
 
 impl Pile {
     /// A census has found `count` blocks, of which `newer` are the pile. `eras` are those of the census before it, and
-    /// its own. Marks the sites that only replace blocks.
+    /// its own. Tells the sites what the counts so far say of them.
     pub fn note_census(&mut self, count: u64, newer: u64, eras: [u32; 2], sites: &mut HashMap<SiteId, Survivors>) {
         self.layers.rise_or_fall_to(newer, eras);
         let Some(before) = self.count.replace(count) else { return };
+        self.rises += u32::from(count > before);
+        self.intervals += u32::from(self.rises > 0);
+        let grows_steadily = self.rises >= LEAST_RISES && self.rises * 10 >= self.intervals * 9;
         for (&site, survivors) in sites {
             // Each of these windows left at least one block, whatever the weights.
             let windows = survivors.by_era.keys().filter(|&&era| era >= eras[0]).count() as u64;
@@ -51,6 +60,7 @@ impl Pile {
                 activity.intervals += 1;
                 activity.standstills += u32::from(count.abs_diff(before) < windows);
             }
+            survivors.grows_steadily = grows_steadily;
             survivors.replaces = self.activity.get(&site).is_some_and(Activity::replaces);
         }
     }

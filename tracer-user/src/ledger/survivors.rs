@@ -13,6 +13,9 @@ use crate::snapshot::SiteId;
 const LEAST_WINDOWS: usize = 4;
 /// The calls for each seen one are known to within this factor.
 const SCALE_ERROR: f64 = 1.5;
+/// Or to within this one, for a job that works in short spurts or waits for a core, since windows then mostly see it
+/// idle. Only a site whose blocks are proved to pile up, in a class that grows steadily, is allowed so much.
+const WORST_SCALE_ERROR: f64 = 16.0;
 /// In standard deviations.
 const SAMPLING_MARGIN: f64 = 2.0;
 /// A site with this share of the survivors must answer for all of their excess. Among many small sites that would
@@ -31,6 +34,8 @@ pub struct Survivors {
     pub is_short_lived: bool,
     /// It went on leaving survivors while the census found no more blocks.
     pub replaces: bool,
+    /// Its class grew from nearly each census to the next, and so not in bursts that the windows could have missed.
+    pub grows_steadily: bool,
 }
 
 /// What the windows saw of the whole heap.
@@ -161,7 +166,9 @@ pub fn credits(
             own = (own - (excess + margin).clamp(0.0, 2.0 * windowed.older_frees)).max(0.0);
         }
         let seen = counted * share + own;
-        let leeway = if own >= it.windowed / 2.0 { SCALE_ERROR * (1.0 + it.spread()) } else { 1.0 };
+        let is_proved = it.by_era.len() >= 2 && own > 2.0 * windowed.older_frees;
+        let error = if is_proved && it.grows_steadily { WORST_SCALE_ERROR } else { SCALE_ERROR };
+        let leeway = if own >= it.windowed / 2.0 { error * (1.0 + it.spread()) } else { 1.0 };
         Credit { seen, most: seen * scale * leeway }
     };
     sites.iter().map(|(&site, it)| (site, credit(it))).filter(|(_, credit)| credit.seen > 0.0).collect()

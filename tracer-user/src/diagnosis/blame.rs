@@ -12,8 +12,9 @@ use super::trend::{self, Rise};
 use crate::snapshot::SiteKind;
 
 const MOST_GROWERS: usize = 32;
-/// What malloc adds to a block, on average.
+/// What malloc adds to a block on average, which matters up to the second size.
 const CHUNK_OVERHEAD: f64 = 16.0;
+const SMALL_BLOCK: f64 = 1024.0;
 
 const MALLOC_BLOCKS: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.live_blocks);
 const MALLOC_LIVE: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.live_bytes);
@@ -52,15 +53,17 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
     let mut touched = inquiry.shares(Source::Faults, rise.per_second, 0.0);
     // The pages of a line's blocks may be written by another line, which is not to blame for them.
     let (given, first_touched) = (by_line(&pieces), by_line(&touched));
-    let written_by_others: f64 = given.iter().map(|(line, rate)| (rate - of(&first_touched, line)).max(0.0)).sum();
+    let leeway = if is_estimated { MOST_UNDERESTIMATE } else { 1.0 };
+    let written_by_others: f64 =
+        given.iter().map(|(line, rate)| (rate * leeway - of(&first_touched, line)).max(0.0)).sum();
     let unshared = (rise.per_second - total(&pieces) - total(&arenas)).max(0.0);
     if question == Question::WhoKeeps {
         inquiry.hold_to_calls(&mut arenas, false, &replacing);
         inquiry.hold_to_calls(&mut touched, parts.is_none_or(|it| it.malloc >= rise.per_second / 2.0), &replacing);
     }
-    let (mapped, leeway) = (by_line(&arenas), if is_estimated { MOST_UNDERESTIMATE } else { 1.0 });
+    let mapped = by_line(&arenas);
     for Piece { rate, course: Course { line, .. }, .. } in &mut touched {
-        let for_others = if given.contains_key(line) { 0.0 } else { written_by_others * leeway };
+        let for_others = if given.contains_key(line) { 0.0 } else { written_by_others };
         *rate = (*rate - of(&given, line) - of(&mapped, line) - for_others).max(0.0);
     }
     let scale = (unshared / total(&touched).max(f64::MIN_POSITIVE)).min(1.0);
@@ -138,7 +141,8 @@ impl Inquiry<'_> {
                 // A later census may have taken back what an earlier one gave.
                 rate = rate.min(2.0 * held / self.seconds());
             }
-            rate += of(&blocks, line).max(0.0) * CHUNK_OVERHEAD;
+            let blocks = of(&blocks, line);
+            rate += if rate < blocks * SMALL_BLOCK { blocks * CHUNK_OVERHEAD } else { 0.0 };
             pieces.push(Piece { rate, source: Source::Allocations, course });
         }
 
@@ -185,7 +189,9 @@ impl Inquiry<'_> {
             if replacing.contains(line) {
                 *rate = 0.0;
             } else if freed > taken / 2.0 && freed >= least_freed {
-                *rate = rate.min(kept * if self.is_estimated { MOST_UNDERESTIMATE } else { 1.0 });
+                // A trace of kept blocks, as a queue may show by chance, bears out nothing.
+                let is_telling = self.is_estimated && kept * MOST_UNDERESTIMATE >= self.rise.per_second * LINE_SHARE;
+                *rate = rate.min(kept * if is_telling { MOST_UNDERESTIMATE } else { 1.0 });
             }
         }
     }

@@ -48,15 +48,14 @@ pub fn steps(series: &Series, least: f64) -> Option<Steps> {
 pub fn corrected(series: &Series, rise: Rise) -> Trend {
     let tail = trend::within(series, &rise.during_ns);
     let largest = tail.windows(2).map(|pair| pair[1].1 - pair[0].1).fold(0.0, f64::max);
-    if largest <= rise.bytes() * RELENTLESS_STEP_SHARE {
-        return Trend::Rising(rise);
-    }
     let jumps = tail.windows(2).map(|pair| pair[1].1 - pair[0].1).filter(|&jump| jump >= largest / 2.0);
-    let is_stairs = jumps.sum::<f64>() * AGREEMENT >= tail[tail.len() - 1].1 - tail[0].1
+    let gained = tail.first().zip(tail.last()).map_or(0.0, |(first, last)| last.1 - first.1);
+    let is_stairs = largest > rise.bytes() * RELENTLESS_STEP_SHARE
+        && jumps.sum::<f64>() * AGREEMENT >= gained
         && trend::largest_fall(tail) < largest / 2.0;
-    match [tail, series].map(|series| steps(series, rise.bytes() / 4.0)) {
+    match [tail, series].map(|series| steps(series, rise.bytes() / 4.0).filter(|_| is_stairs)) {
         [Some(Steps::Repeated(steps)), _] | [Some(_), Some(Steps::Repeated(steps))] => Trend::Rising(steps),
-        [Some(Steps::Few { bytes, .. }), _] if is_stairs && largest >= bytes * FEW_STEPS_SHARE => Trend::Flat,
+        [Some(Steps::Few { bytes, .. }), _] if largest >= bytes * FEW_STEPS_SHARE => Trend::Flat,
         _ => Trend::Rising(rise),
     }
 }

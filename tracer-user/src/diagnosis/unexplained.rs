@@ -15,6 +15,8 @@ use crate::snapshot::members::{Members, evenly};
 use crate::snapshot::survey::{Breakdown, Part};
 use crate::snapshot::totals::Outlook;
 
+const IN_FILES: &str = "in pages of mapped files";
+
 struct Growing {
     rise: Rise,
     in_steps: bool,
@@ -49,7 +51,8 @@ pub fn find(case: &Case, findings: &[Finding], tree: &Outlook) -> Option<Finding
     let is_accounted =
         findings.iter().any(|it| explains(it) && it.processes.iter().any(|&id| open().any(|it| it.id == id)))
             || open().any(|subject| matches!(subject.trend, Trend::Levelling(_)))
-            || is_importing(case, open(), &rise);
+            || is_importing(case, open(), &rise)
+            || is_file_cache(case, &rise);
     if is_accounted || !case.is_near_the_end(rise.during_ns.end) {
         return None;
     }
@@ -69,6 +72,12 @@ fn growing(case: &Case, subject: &Subject) -> Option<Growing> {
         _ => return None,
     };
     (!is_importing(case, [subject], &growing.rise)).then_some(growing)
+}
+
+/// Whether a rise of the total is mostly pages of files.
+pub fn is_file_cache(case: &Case, rise: &Rise) -> bool {
+    let all: Vec<_> = case.subjects.iter().map(|subject| subject.id).collect();
+    parts(case, &all, &rise.during_ns).first().is_some_and(|&(name, share)| name == IN_FILES && share > 0.5)
 }
 
 /// Whether Python's imports have most of a rise.
@@ -129,7 +138,7 @@ pub fn parts(case: &Case, processes: &[ProcessId], during_ns: &Range<u64>) -> Ve
         ("in Python's small objects", gain(|all| Some(all.python_arenas))),
         ("in anonymous mappings outside glibc's heap", gain(|all| Some(all.other_anonymous))),
         ("in shared memory", gain(|all| Some(all.shared_memory))),
-        ("in pages of mapped files", gain(|all| Some(all.file))),
+        (IN_FILES, gain(|all| Some(all.file))),
     ];
     let all: f64 = parts.iter().map(|(_, bytes)| bytes).sum();
     parts.retain(|(_, bytes)| *bytes > all / 20.0);

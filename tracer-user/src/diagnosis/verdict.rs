@@ -60,11 +60,14 @@ fn levelling(case: &Case, findings: &[Finding]) -> Option<String> {
     ))
 }
 
-/// Growth of the total that has no finding: that of imports, or of processes too young to be judged.
+/// Growth of the total that has no finding: that of imports, of mapped files, or of processes too young to be judged.
 fn total(case: &Case, tree: &Outlook) -> Option<String> {
     let rise = Rise { during_ns: tree.growth_during_ns.clone(), per_second: tree.growth?.bytes_per_second };
     let why = match unexplained::is_importing(case, &case.subjects, &rise) {
         true => ", mostly while Python imports modules. Trace for longer to see what follows",
+        false if unexplained::is_file_cache(case, &rise) => {
+            ", mostly in pages of mapped files, which the kernel can take back"
+        }
         false => "; the cause is not known",
     };
     case.is_near_the_end(rise.during_ns.end).then(|| format!("Memory grows by ~{}{why}.", rate(rise.per_second)))

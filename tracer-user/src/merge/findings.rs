@@ -115,6 +115,15 @@ impl Merged {
         finding.bytes_per_second = parts.iter().filter_map(|part| part.bytes_per_second).reduce(|a, b| a + b);
         if parts.len() == 1 {
             finding.summary = format!("{}: {}", leading(first), finding.summary);
+        } else if let (Cause::Leak | Cause::Unexplained, None, Some(rate)) =
+            (finding.cause, finding.stack, finding.bytes_per_second)
+        {
+            // With no line to name, the largest one's own words say which part of memory grows.
+            finding.summary = format!(
+                "Memory grows by {} in {all}. The largest share is of {first}: {}",
+                per_minute(rate),
+                finding.summary
+            );
         } else {
             let rate = finding.bytes_per_second.map(|rate| format!(", growing by {}", per_minute(rate)));
             let size =

@@ -174,6 +174,26 @@ static void memoise(long index) {
     }
 }
 
+static char **queue;
+static long queue_length, queue_pace, queue_at, leak_period = 1;
+
+// A full queue replaces blocks of the very size that another line leaks, 200 a second.
+static void beside_queue(long index) {
+    for (long call = 0; call < queue_pace; call++, queue_at++) {
+        char *newest = written(malloc(4000), 4000);
+        free(queue[queue_at % queue_length]), queue[queue_at % queue_length] = newest;
+    }
+    if (fixed || index % leak_period) return;
+    for (long call = 0; call < 2 * leak_period; call++) written(malloc(4000), 4000); // culprit: fast_queue long_queue slow_queue
+}
+
+static void busy_beside_queue(long index) { churn(index), beside_queue(index); }
+
+static void fill_queue(long length, long pace) {
+    queue = calloc(queue_length = length, sizeof *queue), queue_pace = pace;
+    for (long index = 0; index < length; index++) queue[index] = written(malloc(4000), 4000);
+}
+
 int main(int count, char **arguments) {
     for (int index = 2; index < count; index++) {
         fixed |= !strcmp(arguments[index], "--fixed");
@@ -207,6 +227,9 @@ int main(int count, char **arguments) {
     else if (IS("reserved")) ready(), repeat(reserve);
     else if (IS("filling_cache")) ready(), repeat(remember);
     else if (IS("memoising")) ready(), repeat(memoise);
+    else if (IS("fast_queue")) fill_queue(2000, 1500), leak_period = 100, ready(), repeat(beside_queue);
+    else if (IS("long_queue")) fill_queue(40000, 6), ready(), repeat(beside_queue);
+    else if (IS("slow_queue")) fill_queue(20000, 2), leak_period = 100, ready(), repeat(busy_beside_queue);
     else if (IS("full_cache")) {
         for (int index = 0; index < 500; index++) remember(index);
         ready(), repeat(replace);

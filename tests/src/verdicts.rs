@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ enum Blame {
     Culprit,
     /// The same, but only if the job is traced from its start.
     EarlyCulprit,
+    /// The same, or no line at all.
+    CulpritOrNone,
     /// The line that holds this text.
     Line(&'static str),
     Anything,
@@ -46,7 +49,7 @@ const fn healthy(name: &'static str, program: Program, notes: &'static [(&'stati
     Case { name, program, problems: &[], notes }
 }
 
-use Blame::{Anything, Culprit, EarlyCulprit, Line};
+use Blame::{Anything, Culprit, CulpritOrNone, EarlyCulprit, Line};
 use Program::{Ml, Native, Plain};
 
 pub static ML_CASES: [Case; 10] = [
@@ -62,10 +65,13 @@ pub static ML_CASES: [Case; 10] = [
     healthy("train", Ml("torch"), &[]),
 ];
 
-pub static OWN_CASES: [Case; 25] = [
+pub static OWN_CASES: [Case; 28] = [
     sick("hidden_leak", Native, &[("leak", Culprit)]),
     sick("thread_leak", Native, &[("leak", Culprit)]),
     sick("mapping_leak", Native, &[("leak", Culprit)]),
+    sick("fast_queue", Native, &[("leak", CulpritOrNone)]),
+    sick("long_queue", Native, &[("leak", CulpritOrNone)]),
+    sick("slow_queue", Native, &[("leak", CulpritOrNone)]),
     sick("thread_fragmentation", Native, &[("fragmentation", Culprit)]),
     sick("old_fragmentation", Native, &[("fragmentation", Anything)]),
     sick("leak_beside_fragmentation", Native, &[("fragmentation", Line("realloc(last")), ("leak", Culprit)]),
@@ -195,12 +201,15 @@ impl Trial {
             if self.remedy.is_some() { (&[][..], &[][..]) } else { (self.case.problems, self.case.notes) };
         let is_late = |blame| matches!(blame, EarlyCulprit) && self.start == Start::Attached;
         let fits = |finding: &Value, &(cause, blame): &(&str, Blame)| {
-            let line = self.case.line(blame).filter(|_| !is_late(blame));
+            let abstains = matches!(blame, CulpritOrNone) && finding["lead"].is_null();
+            let line = self.case.line(blame).filter(|_| !is_late(blame) && !abstains);
             finding["cause"] == cause && line.is_none_or(|line| self.blames(finding, line))
         };
+        let is_innocent = |it: &Value| wanted.iter().any(|want| matches!(want.1, CulpritOrNone) && !fits(it, want));
         let is_right = problems.first().zip(wanted.first()).is_none_or(|(first, wanted)| fits(first, wanted))
             && problems.iter().all(|problem| wanted.iter().any(|(cause, _)| problem["cause"] == *cause))
             && wanted.iter().all(|wanted| problems.iter().any(|problem| fits(problem, wanted)))
+            && problems.iter().all(|problem| !is_innocent(problem))
             && notes.iter().all(|note| is_late(note.1) || findings.iter().any(|finding| fits(finding, note)));
         let told = findings.iter().map(|it| format!("\n    {} {}: {}", it["severity"], it["cause"], it["summary"]));
         if is_right {
@@ -219,19 +228,20 @@ impl Trial {
     }
 }
 
-/// Verdicts rest on samples, and trials that share the machine starve each other. So one that goes wrong is run again
-/// alone, and fails only if it is wrong again. The benchmarks say how often the first try is right.
-pub fn assert_right(trials: &[Trial], seconds: u32, at_once: usize) {
-    let doubtful = std::sync::Mutex::new(Vec::new());
-    in_parallel(trials, at_once, |trial| {
-        let first = trial.run(seconds).err().map(|why| (*trial, why));
-        doubtful.lock().expect("no other trial to have panicked").extend(first);
-    });
-    for (trial, first) in doubtful.into_inner().expect("no trial to have panicked") {
-        if let Err(second) = trial.run(seconds) {
-            panic!("{trial} was wrong twice:\n{first}\n{second}");
+/// Runs each trial once, and returns their reports in the same order. Trials that share a core starve each other, so
+/// `at_once` must leave the machine time to spare.
+pub fn assert_right(trials: &[Trial], seconds: u32, at_once: usize) -> Vec<Report> {
+    let runs: Vec<_> = trials.iter().map(|trial| (trial, OnceLock::new())).collect();
+    in_parallel(&runs, at_once, |(trial, outcome)| drop(outcome.set(trial.run(seconds))));
+    let (mut reports, mut wrong) = (Vec::new(), Vec::new());
+    for (trial, outcome) in runs {
+        match outcome.into_inner().expect("every trial to have run") {
+            Ok(report) => reports.push(report),
+            Err(why) => wrong.push(format!("{trial}: {why}")),
         }
     }
+    assert!(wrong.is_empty(), "wrong verdicts:\n{}", wrong.join("\n"));
+    reports
 }
 
 /// Most cases sleep between their steps, so several can run at once.

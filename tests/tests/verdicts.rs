@@ -27,16 +27,29 @@ fn each_small_program_gets_its_verdict() {
     // `cargo xtask bench small-verdicts` has every case both ways, with its twin.
     let starts = [Start::Launched, Start::Attached].into_iter().cycle();
     let trials = OWN_CASES.iter().zip(starts).map(|(case, start)| Trial { case, start, remedy: None });
-    assert_right(&trials.collect::<Vec<_>>(), SECONDS, 9);
+    let reports = assert_right(&trials.collect::<Vec<_>>(), SECONDS, 4);
 
-    let run = |name| std::thread::spawn(move || trial(name, Start::Attached, None).run(SECONDS).unwrap());
-    let [leak, holes, copies] =
-        ["mapping_leak", "old_fragmentation", "same_tables"].map(run).map(|it| it.join().unwrap());
+    let report = |name| &reports[OWN_CASES.iter().position(|case| case.name == name).unwrap()];
+    let [leak, holes, copies] = ["mapping_leak", "old_fragmentation", "same_tables"].map(report);
     assert_near(leak["findings"][0]["bytes_per_second"].as_f64().unwrap(), 10.0 * MIB, 0.1);
     assert_near(number(&holes["findings"][0], "bytes") as f64, 2000.0 * 60.0 * 1024.0, 0.02);
     assert!(holes["findings"][0]["summary"].as_str().unwrap().contains("blocks of about 208 B"));
     assert_near(number(&copies["findings"][0], "bytes") as f64, 2.0 * 48.0 * MIB, 0.01);
     assert_eq!(copies["findings"][0]["pids"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+#[ignore = "cargo xtask jobs"]
+fn a_dataloader_and_a_numba_job_are_traced_end_to_end() {
+    if !can_trace() || python("torch").and(python("jit")).is_none() {
+        return;
+    }
+    let trials = [trial("dataloader_cow", Start::Attached, None), trial("numba_workers", Start::Launched, None)];
+    for report in assert_right(&trials, 25, 1) {
+        // Each has two workers, which grow while their parent does not.
+        let workers = report["findings"][0]["pids"].as_array().unwrap();
+        assert!(workers.len() == 2 && !workers.contains(&report["processes"][0]["pid"]), "{:#}", report["findings"]);
+    }
 }
 
 #[test]

@@ -40,6 +40,10 @@ const FOR_ML: [Environment; 9] = [
     interpreter("py3.14t", &["python-freethreading=3.14"]),
 ];
 
+/// Ten times the download, since the wheel brings its CUDA libraries.
+const TORCH_WITHOUT_CONDA: Environment =
+    Environment { name: "torch", packages: Packages::Pip(&["torch", "numpy", "psutil"]), proof: "torch, psutil" };
+
 const GLIBC_VERSIONS: [&str; 5] = ["2.12", "2.17", "2.28", "2.34", "2.39"];
 
 /// ruff is pinned, since its default rules grow with each release.
@@ -55,15 +59,23 @@ pub fn for_ml() -> Result<PathBuf> {
     Ok(shell::cache()?.join("envs"))
 }
 
-/// Like [`for_ml`], with only the environments for the ML jobs, and memray beside PyTorch.
+/// Like [`for_ml`], with only the environments for the ML jobs.
+pub fn for_jobs() -> Result<PathBuf> {
+    let [torch, jit, ..] = &FOR_ML;
+    if conda().is_some() { torch } else { &TORCH_WITHOUT_CONDA }.ensure()?;
+    jit.ensure()?;
+    Ok(shell::cache()?.join("envs"))
+}
+
+/// Like [`for_jobs`], with memray beside PyTorch.
 pub fn for_bench() -> Result<PathBuf> {
-    FOR_ML[1].ensure()?;
-    let python = FOR_ML[0].ensure()?.join("bin/python");
+    let environments = for_jobs()?;
+    let python = environments.join("torch/bin/python");
     if !shell::succeeds(shell::command(&python).args(["-c", "import memray"])) {
         say("installing memray with pip");
         shell::run(shell::command(&python).args(["-m", "pip", "install", "--quiet", "memray"]))?;
     }
-    Ok(shell::cache()?.join("envs"))
+    Ok(environments)
 }
 
 /// A directory with an unpacked glibc under each version's name. Any others that are put there get tested too.

@@ -42,6 +42,8 @@ enum Task {
         /// In place of the usual few, the tests of tests/tests/tracing whose names contain one of these
         filters: Vec<String>,
     },
+    /// Trace a PyTorch DataLoader job and a Numba job, in environments made for them
+    Jobs,
     /// Run the tests on real ML jobs, Pythons and glibcs, in environments made for them (several GB)
     Ml {
         /// Only tests whose names contain this
@@ -82,6 +84,7 @@ fn main() -> ExitCode {
         Task::Demo { flags } => demo::run(&flags),
         Task::Test { filter } => test::everything(filter.as_deref()),
         Task::Kernels { only, filters } => kernels::run(only.as_deref(), &filters),
+        Task::Jobs => test::jobs(),
         Task::Ml { filter } => test::ml(filter.as_deref()),
         Task::Fuzz { filter, seconds } => fuzz::run(filter.as_deref(), seconds),
         Task::Bench { sections } => bench::run(&sections),

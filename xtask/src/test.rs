@@ -30,6 +30,15 @@ pub fn ml(filter: Option<&str>) -> Result<()> {
     verdict(&suite.run(&[&["--ignored", "--test-threads=1"], filter.as_slice()].concat(), &variables)?)
 }
 
+/// The part of [`ml`] that is quick enough for every change.
+pub fn jobs() -> Result<()> {
+    let suite = Suite::build()?.only("verdicts");
+    let test = "a_dataloader_and_a_numba_job_are_traced_end_to_end";
+    let listed = shell::read(Command::new(suite.path_of("verdicts")?).args(["--list", "--ignored"]))?;
+    ensure!(listed.contains(test), "there is no test named {test}");
+    verdict(&suite.run(&["--ignored", test], &[assignment("ALLOCTOP_ENVS", environments::for_jobs()?)])?)
+}
+
 fn verdict(failed: &[String]) -> Result<()> {
     ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
     say("no test failed");

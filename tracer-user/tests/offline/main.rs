@@ -3,6 +3,7 @@
 mod bad_files;
 mod busy;
 mod commands;
+mod corpus;
 mod exports;
 mod fixtures;
 mod html;

@@ -44,8 +44,9 @@ pub fn steps(series: &Series, least: f64) -> Option<Steps> {
         .then_some(Steps::Few { bytes, during_ns })
 }
 
-/// Floors at even times misjudge a few large steps by up to a half, and may take two for a trend.
-pub fn corrected(series: &Series, rise: Rise) -> Trend {
+/// Floors at even times misjudge a few large steps by up to a half, and may take two for a trend, or for one that slows.
+pub fn corrected(series: &Series, found: Trend) -> Trend {
+    let (Trend::Rising(rise) | Trend::Levelling(rise)) = &found else { return found };
     let tail = trend::within(series, &rise.during_ns);
     let largest = tail.windows(2).map(|pair| pair[1].1 - pair[0].1).fold(0.0, f64::max);
     let jumps = tail.windows(2).map(|pair| pair[1].1 - pair[0].1).filter(|&jump| jump >= largest / 2.0);
@@ -56,8 +57,14 @@ pub fn corrected(series: &Series, rise: Rise) -> Trend {
     match [tail, series].map(|series| steps(series, rise.bytes() / 4.0).filter(|_| is_stairs)) {
         [Some(Steps::Repeated(steps)), _] | [Some(_), Some(Steps::Repeated(steps))] => Trend::Rising(steps),
         [Some(Steps::Few { bytes, .. }), _] if largest >= bytes * FEW_STEPS_SHARE => Trend::Flat,
-        _ => Trend::Rising(rise),
+        _ => found,
     }
+}
+
+/// Whether one or two sudden steps are most of what a series gained, so that `bytes` of growth have no rate yet.
+pub fn are_too_few(series: &Series, bytes: f64) -> bool {
+    let largest = series.windows(2).map(|pair| pair[1].1 - pair[0].1).fold(0.0, f64::max);
+    matches!(steps(series, bytes / 4.0), Some(Steps::Few { bytes, .. }) if largest >= bytes * FEW_STEPS_SHARE)
 }
 
 #[cfg(test)]

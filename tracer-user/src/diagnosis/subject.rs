@@ -58,10 +58,7 @@ impl<'a> Case<'a> {
         let anonymous = subject.series(anonymous);
         let since = |start_ns| {
             let series = trend::within(&anonymous, &(start_ns..u64::MAX));
-            match trend::trend_until(series, subject.least_rise(), subject.teardown_ns) {
-                Trend::Rising(rise) => steps::corrected(series, rise),
-                other => other,
-            }
+            steps::corrected(series, trend::trend_until(series, subject.least_rise(), subject.teardown_ns))
         };
         let (Trend::Rising(rise) | Trend::Levelling(rise)) = since(0) else { return Trend::Flat };
         let mut touched = self.courses(subject, Source::Faults.measure(subject));
@@ -154,6 +151,11 @@ impl<'a> Subject<'a> {
 
     pub fn steps(&self) -> Option<Steps> {
         steps::steps(&self.series(anonymous), self.least_rise() * STEPS_OVER_LEAST)
+    }
+
+    /// Whether it still runs, and a rise of the total is one or two steps of its own.
+    pub fn has_only_stepped(&self, rise: &Rise) -> bool {
+        self.exit_ns().is_none() && self.steps().is_some() && steps::are_too_few(&self.series(anonymous), rise.bytes())
     }
 
     pub fn was_killed(&self) -> bool {

@@ -253,10 +253,8 @@ fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
         }
         if Outlook::of_tree(&script.snapshot).growth.is_some() {
             let Diagnosis { verdict, is_steady, .. } = diagnose(&script.snapshot);
-            assert!(
-                verdict.starts_with("Memory grows by ~") && verdict.contains("free space") && !is_steady,
-                "{verdict}"
-            );
+            let tells_growth = verdict.starts_with("Memory grows by ~") || verdict.contains("pid 1 rose by ~");
+            assert!(tells_growth && verdict.contains("free space") && !is_steady, "{verdict}");
             growing += 1;
         }
     }

@@ -50,7 +50,7 @@ pub fn find(case: &Case, findings: &[Finding], tree: &Outlook) -> Option<Finding
     let rise = Rise { during_ns: tree.growth_during_ns.clone(), per_second: tree.growth?.bytes_per_second };
     let is_accounted =
         findings.iter().any(|it| explains(it) && it.processes.iter().any(|&id| open().any(|it| it.id == id)))
-            || open().any(|subject| matches!(subject.trend, Trend::Levelling(_)))
+            || open().any(|subject| matches!(subject.trend, Trend::Levelling(_)) || subject.has_only_stepped(&rise))
             || is_importing(case, open(), &rise)
             || is_file_cache(case, &rise);
     if is_accounted || !case.is_near_the_end(rise.during_ns.end) {

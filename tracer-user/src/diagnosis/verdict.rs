@@ -2,7 +2,7 @@
 
 use super::steps::Steps;
 use super::subject::Case;
-use super::thresholds::LEAST_RISE_NS;
+use super::thresholds::{LEAST_RISE_NS, PAUSE_SHARE};
 use super::trend::{Rise, Trend};
 use super::words::{rate, size, stretch};
 use super::{Cause, Diagnosis, Finding, Severity, unexplained};
@@ -46,9 +46,13 @@ fn levelling(case: &Case, findings: &[Finding]) -> Option<String> {
     let (mut processes, mut speed, mut during_ns) = (Vec::new(), 0.0, None);
     for subject in case.subjects.iter().filter(|it| case.runs_to_the_end(it) && !is_told(it.id)) {
         let Trend::Levelling(rise) = &subject.trend else { continue };
-        processes.push(subject.id);
-        speed += subject.latest_rate(rise);
-        during_ns.get_or_insert(rise.during_ns.clone());
+        let latest = subject.latest_rate(rise);
+        // One that has come to a halt is a step.
+        if latest > rise.per_second * PAUSE_SHARE {
+            processes.push(subject.id);
+            speed += latest;
+            during_ns.get_or_insert(rise.during_ns.clone());
+        }
     }
     let part = unexplained::parts(case, &processes, &during_ns?).first().map(|(name, _)| format!(", mostly {name}"));
     Some(format!(
@@ -63,6 +67,9 @@ fn levelling(case: &Case, findings: &[Finding]) -> Option<String> {
 /// Growth of the total that has no finding: that of imports, of mapped files, or of processes too young to be judged.
 fn total(case: &Case, tree: &Outlook) -> Option<String> {
     let rise = Rise { during_ns: tree.growth_during_ns.clone(), per_second: tree.growth?.bytes_per_second };
+    if case.subjects.iter().any(|subject| subject.has_only_stepped(&rise)) {
+        return few_steps(case);
+    }
     let why = match unexplained::is_importing(case, &case.subjects, &rise) {
         true => ", mostly while Python imports modules. Trace for longer to see what follows",
         false if unexplained::is_file_cache(case, &rise) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::support::Desk;
 
@@ -116,6 +116,19 @@ fn no_stretch_of_a_growing_job_is_said_to_have_no_problem_above_its_growth_line(
         assert!(!text.contains("It grew by") || !text.contains("No problem"), "{text}");
     }
     assert!(growing >= 12, "{growing}");
+}
+
+/// The job takes 8 MiB every 20 s, the first time after about 20.
+#[test]
+fn steps_are_too_early_to_tell_until_they_have_their_rate() {
+    let desk = desk_with(["released-snapshots"]);
+    for seconds in 22..=62 {
+        let report = desk.json(&format!("report released-snapshots --to {seconds} --format json"));
+        let verdict = report["verdict"].as_str().unwrap();
+        let has_rate =
+            list(&report["findings"]).iter().any(|it| fits(it, &json!({"cause": it["cause"], "mib_a_minute": 24})));
+        assert!(has_rate || verdict.starts_with("Too early to tell"), "{seconds}: {verdict}");
+    }
 }
 
 #[test]

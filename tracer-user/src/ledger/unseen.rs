@@ -209,3 +209,44 @@ fn net(calls: &CallFigures) -> f64 {
     let [allocations, frees, _] = totals(calls);
     allocations - frees
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One window of 10,000 allocations of 40 bytes, one pause, and a census.
+    fn figures(frees_seen: u64, estimate: Bounds, blocks: u64, heap_bytes: u64) -> CallFigures {
+        let seen =
+            CallFigures { allocations: 10_000, frees: frees_seen, allocated_bytes: 400_000, ..CallFigures::default() };
+        let live = Tally { count: blocks, bytes: blocks * 40 };
+        let mut unseen = Unseen::default();
+        unseen.count_blocks_from_here(None, 0);
+        unseen.extend(&seen, 1, estimate)(0.0);
+        unseen.hold_to_census(&seen, Census { time_ns: 2, live, older_gone: 0, heap_bytes });
+        let all = unseen.scale_up(CallFigures { live_blocks: live.count, live_bytes: live.bytes, ..seen });
+        assert_eq!(all.allocations - all.frees, blocks);
+        assert!(all.allocations_low.unwrap() >= blocks && all.allocated_bytes >= live.bytes);
+        all
+    }
+
+    const VAGUE: Bounds = Bounds { low: 100_000, estimate: 250_000, high: 50_000_000 };
+
+    #[test]
+    fn the_census_counts_a_burst_that_keeps_its_blocks() {
+        let all = figures(0, VAGUE, 2_000_000, 96_000_000);
+        assert_eq!((all.allocations, all.frees), (2_000_000, 0));
+        assert!(all.allocations_high.unwrap() <= 2_100_000);
+    }
+
+    #[test]
+    fn it_does_not_when_the_heap_grew_for_many_more_blocks_than_are_left() {
+        assert!(figures(0, VAGUE, 500_000, 96_000_000).allocations_high.unwrap() >= 2_000_000);
+    }
+
+    #[test]
+    fn blocks_that_the_windows_did_not_foretell_raise_the_range() {
+        let narrow = Bounds { low: 240_000, estimate: 250_000, high: 260_000 };
+        let all = figures(10_000, narrow, 2_000_000, 96_000_000);
+        assert_eq!((all.allocations_low, all.allocations_high), (Some(2_010_000), Some(2_270_000)));
+    }
+}

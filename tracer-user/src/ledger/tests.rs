@@ -88,6 +88,7 @@ struct Run {
     pages: BTreeMap<u64, (bool, bool)>,
     totals: CallFigures,
     exact: bool,
+    has_paused: bool,
     /// Blocks, their bytes, and the sampled estimate of those.
     carried: Option<[u64; 3]>,
     /// The most held at once, and the sampled estimate at that moment.
@@ -101,7 +102,8 @@ impl Run {
         ledger.apply(process, 0, Event::Probed { after_gap: false });
         snapshot.apply(&Update { processes: vec![(process, ProcessInfo::default())], ..Update::default() });
         let (losses, blocks, pages, totals, peak) = Default::default();
-        Self { ledger, process, snapshot, time_ns: 0, losses, blocks, pages, totals, exact: true, carried: None, peak }
+        let (exact, has_paused, carried) = (true, false, None);
+        Self { ledger, process, snapshot, time_ns: 0, losses, blocks, pages, totals, exact, has_paused, carried, peak }
     }
 
     fn send(&mut self, event: Event) {
@@ -145,7 +147,9 @@ impl Run {
     }
 
     fn count_free(&mut self, block: Option<ModelBlock>) {
-        *if block.is_some() { &mut self.totals.frees } else { &mut self.totals.unmatched_frees } += 1;
+        self.totals.frees += u64::from(block.is_some());
+        // After a pause, a block that is not known may be from that pause.
+        self.totals.unmatched_frees += u64::from(block.is_none() && self.carried.is_none());
     }
 
     fn realloc(&mut self, address: u64, to: Option<u64>, size: u64, fails: bool, raced: bool) {
@@ -225,6 +229,7 @@ impl Run {
                 // What was live when the first window closed stands until a census says otherwise.
                 let blocks = self.blocks.values().filter(|block| block.known).count() as u64;
                 self.carried.get_or_insert([blocks, self.bytes(true, false), self.bytes(true, true)]);
+                self.has_paused = true;
                 self.lose_sight();
             }
             Step::Exec => {
@@ -244,13 +249,17 @@ impl Run {
         self.snapshot.apply(&update);
         let figures = &self.snapshot.processes[self.process].figures;
         let blocks = |known| self.blocks.values().filter(|block| block.known == known).count() as u64;
-        let expected = CallFigures {
+        let mut expected = CallFigures {
             live_blocks: blocks(true) + self.carried.unwrap_or_default()[0],
             live_bytes: self.live_bytes(false),
             unknown_blocks: blocks(false),
             unknown_bytes: self.bytes(false, false),
             ..self.totals
         };
+        if self.has_paused {
+            expected.frees = expected.allocations - expected.live_blocks;
+            [expected.allocations_low, expected.allocations_high] = [Some(expected.allocations); 2];
+        }
         assert_eq!(figures.calls, Some(expected));
         assert_eq!((figures.mapped_bytes, figures.exact), (self.mapped(true), self.exact));
         assert_eq!(figures.lost_events, u64::from(self.losses.calls));

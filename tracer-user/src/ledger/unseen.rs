@@ -182,7 +182,7 @@ impl Unseen {
             let count = (unseen.estimate - counted.allocations.estimate) as f64 * counted.kept;
             live += Tally { count: count as u64, bytes: (count * bytes_each) as u64 };
         }
-        let least = live.count + seen.frees;
+        let least = live.count;
         all = Bounds { low: all.low.max(least), estimate: all.estimate.max(least), high: all.high.max(least) };
         let unseen_bytes = ((all.estimate - seen.allocations) as f64 * bytes_each) as u64;
         let surely_older = seen.unmatched_frees - self.unmatched_in_windows(&seen);
@@ -247,6 +247,6 @@ mod tests {
     fn blocks_that_the_windows_did_not_foretell_raise_the_range() {
         let narrow = Bounds { low: 240_000, estimate: 250_000, high: 260_000 };
         let all = figures(10_000, narrow, 2_000_000, 96_000_000);
-        assert_eq!((all.allocations_low, all.allocations_high), (Some(2_010_000), Some(2_270_000)));
+        assert_eq!((all.allocations_low, all.allocations_high), (Some(2_000_000), Some(2_270_000)));
     }
 }

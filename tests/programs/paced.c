@@ -7,6 +7,8 @@ int main(int count, char **arguments) {
     long calls = atol(arguments[1]), work = atol(arguments[2]), burst = atol(arguments[3]);
     long sleep_us = atol(arguments[4]), kept = atol(arguments[5]);
     unsigned long state = 1;
+    // Else the census would find the block that holds the thread's cache, which is no call of ours.
+    free(malloc(40));
     say("ready"), await();
     for (long call = 1; call <= calls; call++) {
         char *volatile block = malloc(40);

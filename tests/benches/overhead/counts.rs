@@ -6,7 +6,7 @@ use crate::tools::Tool;
 use crate::{Results, rounds};
 
 /// Each program takes about this many of its steps of arithmetic, or as long in sleeps.
-const STEPS: u64 = 6_000_000_000;
+const STEPS: u64 = 12_000_000_000;
 
 pub fn run() {
     let (mut results, mut random) = (Results::default(), fastrand::Rng::with_seed(0));

@@ -49,6 +49,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
+pub use pacing::competes_with_job;
 pub use privileges::is_privileged;
 use reader::Reader;
 pub use reader::{Batch, CopiedStack, Record};
@@ -80,6 +81,8 @@ pub struct Settings {
 /// A job may have many more busy threads than there are cores. Its probes would stay while ours waited their turn, and
 /// so would its newborn children, its full rings, and its `mmap` during a survey.
 const URGENT: i32 = -20;
+/// For work that holds nobody up. Among dozens of busy workers it takes a tenth of two cores, and is still soon done.
+pub const UNHURRIED: i32 = -10;
 
 pub static CPUS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
@@ -104,7 +107,7 @@ impl Capture {
     /// Returns once the probes are in place.
     pub fn start(target: Target, settings: &Settings) -> Result<Self> {
         kernel::check_requirements()?;
-        set_niceness(URGENT);
+        set_niceness(UNHURRIED);
         let (pids, release, membership) = match target {
             Target::Pids(pids) => (pids, None, None),
             Target::Held { pid, release } => (vec![pid], Some(release), None),
@@ -114,6 +117,7 @@ impl Capture {
         pids.iter().try_for_each(|&pid| target::check(pid).and_then(|()| target::check_access(pid)))?;
         raise_file_limit();
         let (kernel, rings) = Kernel::load(settings.follow, settings.all_stacks)?;
+        set_niceness(URGENT);
         let news_ring = rings.news.as_fd().try_clone_to_owned()?;
         let held = release.as_ref().map(|_| pids[0]);
         let wakeups = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use crate::capture::survey::{Details, Surveyor, limit};
-use crate::capture::{CPUS, now_ns, target};
+use crate::capture::{CPUS, competes_with_job, now_ns, share, target};
 use crate::snapshot::ProcessId;
 use crate::snapshot::survey::{Limit, Survey};
 
@@ -18,6 +18,9 @@ const CPU_OVER_BLOCKING: f64 = 2.0;
 const MORE_WHILE_CHANGING: f64 = 2.5;
 /// CPU time that may be spent ahead of earning it, so that a short trace of a small tree has enough surveys.
 const ADVANCE: Duration = Duration::from_millis(900);
+/// Where that time is taken from the job, it is spent no faster than this part of the whole budget allows.
+const PART_WHEN_COMPETING: f64 = 0.6;
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 const LEAST_INTERVAL: Duration = Duration::from_secs(1);
 /// A process that has changed is surveyed again once it is older by one part in this many, since a verdict needs
 /// several surveys of its growth.
@@ -62,6 +65,7 @@ impl Surveys {
             turns: HashMap::default(),
             budget,
             paid_up: Instant::now(),
+            rested: Instant::now(),
             surveys: 0,
             found,
             cancel: cancel.clone(),
@@ -124,6 +128,8 @@ struct Rota {
     budget: f64,
     /// When the CPU time spent so far will have been earned.
     paid_up: Instant,
+    /// When the next survey may begin if the job needs every core.
+    rested: Instant,
     surveys: u64,
     found: Sender<Surveyed>,
     cancel: Arc<AtomicBool>,
@@ -136,7 +142,9 @@ impl Rota {
             let affordable = self.paid_up.checked_sub(ADVANCE.div_f64(self.cpu_share())).unwrap_or_else(Instant::now);
             let wait =
                 next.map_or(Duration::MAX, |(due, _)| due.max(affordable).saturating_duration_since(Instant::now()));
-            match orders.recv_timeout(wait) {
+            let rest = self.rested.saturating_duration_since(Instant::now());
+            let must_rest = wait < rest && competes_with_job();
+            match orders.recv_timeout(if must_rest { rest.min(LOOK_AGAIN) } else { wait }) {
                 Ok(Order::Watch { process, pid, round }) => {
                     let (watched_since, due) = (Instant::now(), Instant::now() + FIRST_DELAY);
                     let turn =
@@ -149,18 +157,32 @@ impl Rota {
                     .into_iter()
                     .for_each(|it| (it.due, it.has_changed) = (it.earliest, true)),
                 Ok(Order::Forget(process)) => drop(self.turns.remove(&process)),
-                Ok(Order::SurveyAllAndEnd) => {
-                    // There may not be time for all, and the last survey of one that has not changed is still true.
-                    let mut all: Vec<_> = self.turns.iter().map(|(&id, turn)| (!turn.has_changed, id)).collect();
-                    all.sort_unstable();
-                    return all.into_iter().for_each(|(_, process)| self.survey(process).unwrap_or_default());
-                }
+                Ok(Order::SurveyAllAndEnd) => return self.survey_all(),
+                Err(RecvTimeoutError::Timeout) if must_rest => {}
                 Err(RecvTimeoutError::Timeout) => {
                     next.and_then(|(_, process)| self.survey(process)).unwrap_or_default()
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
             }
         }
+    }
+
+    /// There may not be time for all, and the last survey of one that has not changed is still true.
+    fn survey_all(&mut self) {
+        let is_known = |turn: &Turn| !turn.has_changed && turn.surveyor.is_some();
+        let mut all: Vec<_> = self.turns.iter().map(|(&id, turn)| (is_known(turn), id)).collect();
+        all.sort_unstable();
+        let began = Instant::now();
+        for (is_known, process) in all {
+            if is_known && began.elapsed().as_secs_f64() > self.cores_when_competing() && competes_with_job() {
+                return;
+            }
+            self.survey(process);
+        }
+    }
+
+    fn cores_when_competing(&self) -> f64 {
+        self.budget / share::SURVEYS * PART_WHEN_COMPETING * *CPUS as f64
     }
 
     /// Behind a queue of hundreds that are due, one that changes would never be surveyed twice. So three turns in four
@@ -196,6 +218,7 @@ impl Rota {
         turn.plan(cheaply, harmlessly);
         let cpu_share = if std::mem::take(&mut turn.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
         self.paid_up = self.paid_up.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
+        self.rested = Instant::now() + Duration::from_nanos(survey.cost.cpu_ns).div_f64(self.cores_when_competing());
         self.found
             .send(Surveyed { process, round: turn.round, time_ns: now_ns(), survey, details, command, limit })
             .ok()

@@ -57,8 +57,7 @@ fn serve(
     answers: &Sender<(LocationId, Vec<Frame>)>,
     notices: &Sender<String>,
 ) -> Option<()> {
-    // Names can wait, but not for a turn among dozens of busy workers, since the last report needs them.
-    crate::capture::set_niceness(-10);
+    crate::capture::set_niceness(crate::capture::UNHURRIED);
     let (mut namer, mut perf_maps, mut texts) = (Namer::new(), PerfMaps::default(), HashSet::default());
     let mut answer = |location, names: Vec<Name>| {
         answers.send((location, names.iter().map(|name| frame(&mut texts, name)).collect())).ok()

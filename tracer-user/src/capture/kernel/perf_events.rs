@@ -23,7 +23,7 @@ use super::{descriptors, multi};
 use crate::own_processes;
 
 /// How long alloctop waits at its end for the definitions to be deleted. The child goes on if that takes longer.
-const CLEANUP_WAIT: Duration = Duration::from_millis(1500);
+const CLEANUP_WAIT: Duration = Duration::from_secs(1);
 /// The child tries again while the kernel is still closing the descriptors of an alloctop that was killed.
 const CLEANUP_TRIES: usize = 600;
 const BETWEEN_TRIES: Duration = Duration::from_millis(100);

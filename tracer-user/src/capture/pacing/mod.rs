@@ -12,6 +12,7 @@ use allowance::{Allowance, Income, Reading, Verdict};
 use meter::Meter;
 use price::Price;
 use saturation::Saturation;
+pub use saturation::competes_with_job;
 
 use super::follower::{Followed, Follower};
 use super::kernel::{Kernel, Links};

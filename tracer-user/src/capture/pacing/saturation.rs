@@ -1,6 +1,9 @@
 //! When the job keeps every core busy, alloctop's own CPU time is taken from it too, and leaves less for probes.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
+
+use procfs::{Current, LoadAverage};
 
 use crate::capture::{CPUS, share};
 use crate::cpu_time;
@@ -11,18 +14,25 @@ const SATURATED: f64 = 0.85;
 const WITH_OWN_TIME: f64 = 0.45;
 const LEAST_KEPT: f64 = 0.4;
 
+/// It is taken to until it is known.
+static JOB_FILLS_MACHINE: AtomicBool = AtomicBool::new(true);
+
+/// Whether CPU time that alloctop uses now is taken from the job.
+pub fn competes_with_job() -> bool {
+    JOB_FILLS_MACHINE.load(Relaxed) && LoadAverage::current().is_ok_and(|load| load.cur as usize > *CPUS)
+}
+
 #[derive(Default)]
 pub struct Saturation {
     /// The time and our CPU time at the last look.
     last: Option<(u64, Duration)>,
     /// Our share of the machine, while the job could have used it.
-    taken: Option<f64>,
+    taken: f64,
 }
 
 impl Saturation {
-    /// It is taken to be until it is known.
     pub fn is_saturated(&self) -> bool {
-        self.taken.is_none_or(|taken| taken > 0.0)
+        JOB_FILLS_MACHINE.load(Relaxed)
     }
 
     /// `busy` is the number of cores that the traced processes use.
@@ -32,10 +42,11 @@ impl Saturation {
             if let Some((last_ns, last_cpu)) = self.last.replace((time_ns, cpu)) {
                 let (own, cpus) =
                     (cpu.saturating_sub(last_cpu).as_nanos() as f64 / (time_ns - last_ns) as f64, *CPUS as f64);
-                self.taken = Some(if busy + own >= cpus * SATURATED { own / cpus } else { 0.0 });
+                JOB_FILLS_MACHINE.store(busy + own >= cpus * SATURATED, Relaxed);
+                self.taken = if self.is_saturated() { own / cpus } else { 0.0 };
             }
         }
         let usual = budget * share::PROBES;
-        (budget * WITH_OWN_TIME - self.taken.unwrap_or(0.0)).clamp(usual * LEAST_KEPT, usual)
+        (budget * WITH_OWN_TIME - self.taken).clamp(usual * LEAST_KEPT, usual)
     }
 }

@@ -13,11 +13,11 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use alloctop::diagnosis::diagnose;
-use alloctop::snapshot::Snapshot;
-use alloctop::snapshot::inspection::{Arena, Cell, Inspection};
-use alloctop::snapshot::survey::{Breakdown, Part};
 use alloctop::views::{ReportOptions, html};
+use alloctop_core::diagnosis::diagnose;
+use alloctop_core::model::Snapshot;
+use alloctop_core::model::inspection::{Arena, Cell, Inspection};
+use alloctop_core::model::survey::{Breakdown, Part};
 use anyhow::{Context, Result};
 use browser::Browser;
 use fastrand::Rng;

@@ -8,8 +8,8 @@ mod busy;
 
 use std::path::PathBuf;
 
-use alloctop::recording::Writer;
-use alloctop::snapshot::{Id, Update};
+use alloctop::recorder::Writer;
+use alloctop_core::model::{Id, Update};
 use anyhow::{Context, Result};
 
 const RANKS: usize = 8;

@@ -10,9 +10,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use alloctop::offline::load::load;
-use alloctop::recording::Writer;
-use alloctop::snapshot::stretch::Stretch;
+use alloctop::recorder::Writer;
 use alloctop::views::{ReportOptions, json, text};
+use alloctop_core::model::stretch::Stretch;
 use anyhow::{Context, Result};
 
 const SITES: usize = 20_000;

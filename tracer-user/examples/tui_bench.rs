@@ -40,7 +40,7 @@ fn main() -> Result<()> {
     let mut app = App::live(&ReportOptions::default(), Look::default())?;
     let mut terminal = Terminal::new(TestBackend::new(250, 60))?;
     let mut feed = |app: &mut App, seconds| {
-        job.run(seconds, |update| app.take(alloctop::snapshot::Update { ending: None, ..update.clone() }));
+        job.run(seconds, |update| app.take(alloctop_core::model::Update { ending: None, ..update.clone() }));
     };
     feed(&mut app, 120);
     let start = Instant::now();

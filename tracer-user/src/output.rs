@@ -12,7 +12,7 @@ use anyhow::Result;
 pub use place::{Destination, Place, Staged};
 pub use spool::Spool;
 
-use crate::error::problem;
+use alloctop_core::error::problem;
 
 /// A file under way. Dropping it without [`commit`](Self::commit) leaves the path as it was.
 ///

@@ -15,7 +15,14 @@ pub fn run(sections: &[String]) -> Result<()> {
     let needs_python = sections.is_empty() || sections.iter().any(|section| ON_ML_JOBS.contains(&section.as_str()));
     let environments = if needs_python { environments::for_bench()? } else { shell::cache()? };
     say("building");
-    let release = cargo::build(cargo().args(["build", "--release", "--package", "alloctop", "--bins", "--examples"]))?;
+    let release = cargo::build(cargo().args([
+        "build",
+        "--release",
+        "--package=alloctop",
+        "--package=alloctop-trace",
+        "--bins",
+        "--examples",
+    ]))?;
     let driver = cargo::build(cargo().args(["build", "--package", "alloctop-tests", "--bench", "overhead"]))?;
     let mut bench = shell::env_as_root();
     bench.arg(assignment("ALLOCTOP", cargo::binary(&release, "alloctop")?));

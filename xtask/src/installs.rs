@@ -23,6 +23,7 @@ pub enum Way {
     Wheel,
 }
 
+const LIBRARIES: [&str; 3] = ["alloctop-ebpf", "alloctop-core", "alloctop-trace"];
 /// With this argument, `obedient.c` leaks three blocks of 4 MiB.
 const BLOCKS: &str = "3";
 const LEAKED_BYTES: u64 = 12 << 20;
@@ -67,19 +68,17 @@ fn from_git(desk: &Path) -> Result<()> {
 }
 
 fn from_crates(desk: &Path) -> Result<()> {
-    let package =
-        ["package", "--locked", "--allow-dirty", "--no-verify", "--package=alloctop-ebpf", "--package=alloctop"];
-    shell::run(cargo().args(package))?;
-    for name in ["alloctop-ebpf", "alloctop"] {
+    let package = ["package", "--locked", "--allow-dirty", "--no-verify", "--package=alloctop"];
+    shell::run(cargo().args(package).args(LIBRARIES.map(|name| format!("--package={name}"))))?;
+    for name in LIBRARIES.into_iter().chain(["alloctop"]) {
         let archive = cargo::target_directory()?.join(format!("package/{name}-{VERSION}.crate"));
         shell::script(r#"mkdir "$2"; tar -xmf "$1" -C "$2" --strip-components=1"#, desk, [&archive, Path::new(name)])?;
         expect_files(&desk.join(name), ["LICENSE-MIT", "LICENSE-APACHE", "README.md"])?;
     }
-    // The one crate stands in for its copy in the registry, and the lock file learns of that alone.
-    let patch =
-        format!("--config=patch.crates-io.alloctop-ebpf.path={}", serde_json::to_string(&desk.join("alloctop-ebpf"))?);
-    shell::run(cargo().current_dir(desk.join("alloctop")).args(["update", "--quiet", "--workspace", &patch]))?;
-    shell::run(cargo_install(desk)?.args(["--path=alloctop", &patch]))?;
+    // These stand in for their copies in the registry, and the lock file learns of that alone.
+    let patches = LIBRARIES.map(|name| format!("--config=patch.crates-io.{name}.path={:?}", desk.join(name)));
+    shell::run(cargo().current_dir(desk.join("alloctop")).args(["update", "--quiet", "--workspace"]).args(&patches))?;
+    shell::run(cargo_install(desk)?.arg("--path=alloctop").args(&patches))?;
     trace_with(desk, &desk.join("bin/alloctop"))
 }
 

@@ -6,14 +6,14 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use alloctop_core::model::Mode;
+use alloctop_trace::session::{Settings, Target};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
 use crate::launch::signals::witness;
 use crate::launch::{elevated, relay};
 use crate::offline;
-use crate::session::{Settings, Target};
-use crate::snapshot::Mode;
 use crate::views::ReportOptions;
 use crate::views::tui::Look;
 

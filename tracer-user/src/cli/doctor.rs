@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use alloctop_core::format::{safe, wrap};
+use alloctop_trace::capture::checkup::{self, Check, Outcome};
 use anyhow::Result;
 
 use super::FAILURE;
-use crate::capture::checkup::{self, Check, Outcome};
-use crate::format::{safe, wrap};
 use crate::output::{OutputFile, is_closed_pipe};
 
 const OUTCOME_WIDTH: usize = 11;

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use alloctop_core::model::{Snapshot, Update};
 use anyhow::Result;
 
 use super::arguments::TraceArguments;
 use crate::output::OutputFile;
-use crate::recording::Recorder;
-use crate::snapshot::{Snapshot, Update};
+use crate::recorder::Recorder;
 use crate::views::{self, ReportOptions};
 
 pub struct Outputs {

@@ -2,11 +2,11 @@
 
 use std::fs::File;
 
+use alloctop_core::model::{Ending, Steering, Update};
+use alloctop_trace::session::{self, Session, Settings, Target};
 use anyhow::Result;
 
 use crate::launch::elevated::Elevated;
-use crate::session::{self, Session, Settings, Target};
-use crate::snapshot::{Ending, Steering, Update};
 
 pub enum Source {
     Own(Session),

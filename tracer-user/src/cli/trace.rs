@@ -5,6 +5,8 @@ use std::io::{self, IsTerminal};
 use std::pin::pin;
 use std::time::Duration;
 
+use alloctop_core::error::problem;
+use alloctop_core::model::{Ending, Snapshot, Steering, Update};
 use anyhow::Result;
 
 use super::arguments::TraceArguments;
@@ -13,11 +15,9 @@ use super::outputs::{self, Outputs};
 use super::signals::Signals;
 use super::source::Source;
 use super::{FAILURE, complain, say};
-use crate::error::problem;
 use crate::launch::Program;
 use crate::listen::{Port, Server};
 use crate::output::is_closed_pipe;
-use crate::snapshot::{Ending, Snapshot, Steering, Update};
 use crate::views::format::safe;
 use crate::views::labels;
 use crate::views::tui::{self, Screen};

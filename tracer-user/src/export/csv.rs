@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
-use crate::format::{fit, safe};
-use crate::snapshot::fields::{Field, Figures};
-use crate::snapshot::rank::{Rank, RankVariables};
-use crate::snapshot::{ProcessFigures, Snapshot, Update};
+use alloctop_core::format::{fit, safe};
+use alloctop_core::model::fields::{Field, Figures};
+use alloctop_core::model::rank::{Rank, RankVariables};
+use alloctop_core::model::{ProcessFigures, Snapshot, Update};
 
 /// The command is in every row, and may be megabytes long.
 const WIDEST_COMMAND: usize = 200;

@@ -6,11 +6,11 @@ pub mod perf;
 pub mod pprof;
 pub mod speedscope;
 
-use crate::format::safe;
-use crate::snapshot::query::{Grouping, Merger, Place};
-pub use crate::snapshot::short_path;
-use crate::snapshot::warnings::warnings;
-use crate::snapshot::{Folding, FrameKind, Metric, ProcessInfo, ShownFrame, Site, SiteFigures, Snapshot};
+use alloctop_core::format::safe;
+use alloctop_core::model::query::{Grouping, Merger, Place};
+pub use alloctop_core::model::short_path;
+use alloctop_core::model::warnings::warnings;
+use alloctop_core::model::{Folding, FrameKind, Metric, ProcessInfo, ShownFrame, Site, SiteFigures, Snapshot};
 
 /// The stacks to export, and what to weigh them by.
 #[derive(Clone, Copy)]

@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
+use alloctop_core::format::safe;
+use alloctop_core::model::query::Place;
+use alloctop_core::model::rank::Rank;
+use alloctop_core::model::{Metric, Module, Numbered, ProcessInfo, ShownFrame};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
 use super::{Profile, metric_name};
-use crate::format::safe;
-use crate::snapshot::query::Place;
-use crate::snapshot::rank::Rank;
-use crate::snapshot::{Metric, Module, Numbered, ProcessInfo, ShownFrame};
 
 #[derive(Clone, PartialEq, Message)]
 struct Proto {

@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
+use alloctop_core::format::safe;
+use alloctop_core::model::query::Place;
+use alloctop_core::model::{Metric, Numbered};
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Profile, estimate_mark, frame_label, metric_name};
-use crate::format::safe;
-use crate::snapshot::query::Place;
-use crate::snapshot::{Metric, Numbered};
 
 const OPENING: &str = r#"{"$schema":"https://www.speedscope.app/file-format-schema.json","profiles":["#;
 

@@ -3,11 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use alloctop_trace::capture::privileges;
 use nix::errno::Errno;
 use nix::unistd::{getegid, geteuid, getgid, getuid};
 use procfs::process::Process;
-
-use crate::capture::privileges;
 
 /// The command's ambient and inheritable sets; `None` if there is nothing to give up.
 pub struct Kept(Option<(u64, u64)>);

@@ -15,14 +15,15 @@ use std::process::{Command, Stdio};
 use std::str::FromStr;
 use std::thread::{self, JoinHandle};
 
+use alloctop_core::error::problem;
+use alloctop_core::model::{Ending, Mode, Steering, Update};
+use alloctop_core::recording::Reader;
+use alloctop_trace::session::{Session, Settings, Target};
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::signals;
-use crate::error::problem;
-use crate::recording::{Reader, Recorder};
-use crate::session::{Session, Settings, Target};
-use crate::snapshot::{Ending, Mode, Steering, Update};
+use crate::recorder::Recorder;
 
 /// The hidden flag that makes alloctop the tracer, and whose value is a [`Link`].
 pub const FLAG: &str = "internal-tracer-for";

@@ -3,8 +3,9 @@
 use std::env;
 use std::ffi::OsString;
 
+use alloctop_trace::access::User;
 use anyhow::{Context, Result};
-use nix::unistd::{Gid, Uid, geteuid, setgroups, setresgid, setresuid};
+use nix::unistd::{Gid, Uid, getegid, geteuid, getgroups, setgroups, setresgid, setresuid};
 
 use super::account::Account;
 
@@ -43,4 +44,13 @@ impl Invoker {
         setresgid(self.group, self.group, self.group)?;
         setresuid(self.user, self.user, self.user)
     }
+}
+
+/// Whoever ran alloctop, through sudo or not.
+pub fn viewer() -> Option<User> {
+    let (id, groups) = match Invoker::find().ok()? {
+        Some(invoker) => (invoker.user, invoker.groups),
+        None => (geteuid(), [getgroups().ok()?, vec![getegid()]].concat()),
+    };
+    Some(User { id: id.as_raw(), groups: groups.iter().map(|group| group.as_raw()).collect() })
 }

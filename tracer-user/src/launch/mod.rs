@@ -12,5 +12,5 @@ pub mod signals;
 
 pub use child::{Child, State, Streams};
 pub use console::Console;
-pub use invoker::Invoker;
+pub use invoker::{Invoker, viewer};
 pub use program::{Program, Unrunnable};

@@ -19,9 +19,10 @@ use anyhow::{Context, Result};
 use tokio::sync::oneshot;
 
 pub use self::address::parse;
+use alloctop_core::error::problem;
+use alloctop_core::model::Update;
+
 use self::pages::{Message, Pages};
-use crate::error::problem;
-use crate::snapshot::Update;
 use crate::views::ReportOptions;
 
 /// A port that is ours, and not yet served.

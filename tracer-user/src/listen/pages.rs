@@ -4,15 +4,15 @@ use std::io::{self, Write};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use alloctop_core::model::{Metric, Snapshot, Update};
+use alloctop_trace::cpu_time;
 use foldhash::HashMap;
 use hyper::body::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::http::CONNECTION_TIME;
 use super::metrics::{Assessment, Metrics};
-use crate::cpu_time;
 use crate::export::{Profile, pprof};
-use crate::snapshot::{Metric, Snapshot, Update};
 use crate::views::{ReportOptions, json};
 
 /// Making one thing again and again may take one part in this many of a core.
@@ -136,8 +136,9 @@ impl Write for Body {
 
 #[cfg(test)]
 mod tests {
+    use alloctop_core::model::script::Script;
+
     use super::*;
-    use crate::snapshot::script::Script;
 
     #[test]
     fn a_page_is_made_once_between_updates_and_a_large_one_not_again_while_it_is_sent() {

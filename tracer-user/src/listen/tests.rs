@@ -3,11 +3,11 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use alloctop_core::model::script::Script;
 use alloctop_tests::{PATIENCE, eventually};
 
 use super::http::{MOST_CONNECTIONS, MOST_HEAD_BYTES};
 use super::*;
-use crate::snapshot::script::Script;
 
 fn serve() -> Server {
     let server = Port::bind(parse("0").unwrap()).unwrap().serve(&ReportOptions::default(), None).unwrap();

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use alloctop_core::error::problem;
+use alloctop_core::model::stretch::Stretch;
+use alloctop_core::model::{Folding, Metric};
 use clap::{Args, Subcommand, ValueEnum};
 
-use crate::error::problem;
 use crate::export::perf::Native;
-use crate::snapshot::stretch::Stretch;
-use crate::snapshot::{Folding, Metric};
 use crate::views::ReportOptions;
 use crate::views::tui::Look;
 

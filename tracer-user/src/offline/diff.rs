@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::io::{self, Write};
 
+use alloctop_core::format::{bytes, count, counted, duration, fit, marked, safe};
+use alloctop_core::model::query::Grouping;
+use alloctop_core::model::{Ending, Metric, ShownStack, Site, Snapshot};
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use crate::export::metric_name;
-use crate::format::{bytes, count, counted, duration, fit, marked, safe};
-use crate::snapshot::query::Grouping;
-use crate::snapshot::{Ending, Metric, ShownStack, Site, Snapshot};
 use crate::views::json::Frame;
 use crate::views::text::{WIDEST_NAME, write_frames};
 use crate::views::{ReportOptions, labels};

@@ -2,18 +2,18 @@
 
 use std::io::{self, Write};
 
+use alloctop_core::error::problem;
+use alloctop_core::format::listed;
+use alloctop_core::merge::Remarks;
+use alloctop_core::model::Snapshot;
 use anyhow::Result;
 
 use super::arguments::{Export, ExportFormat};
 use super::load::{self, Loaded, Observer};
 use super::nodes::Nodes;
 use super::{create, is_terminal, warn, warn_of_shortfall};
-use crate::error::problem;
 use crate::export::perf::{self, Timeline};
 use crate::export::{Profile, csv, folded, pprof, speedscope};
-use crate::format::listed;
-use crate::merge::Remarks;
-use crate::snapshot::Snapshot;
 use crate::views::labels;
 
 pub fn run(arguments: &Export) -> Result<()> {

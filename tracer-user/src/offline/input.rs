@@ -5,10 +5,9 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use alloctop_core::recording::Fault;
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-
-use crate::recording::Fault;
 
 /// A shorter read shows no progress bar.
 const QUIET: Duration = Duration::from_millis(300);

@@ -3,13 +3,13 @@
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
+use alloctop_core::model::sieve::Sieve;
+use alloctop_core::model::stretch::{Cutter, Stretch};
+use alloctop_core::model::{Notice, Snapshot, Update};
+use alloctop_core::recording::Reader;
 use anyhow::Result;
 
 use super::input::{Input, Progress, name_of};
-use crate::recording::Reader;
-use crate::snapshot::sieve::Sieve;
-use crate::snapshot::stretch::{Cutter, Stretch};
-use crate::snapshot::{Notice, Snapshot, Update};
 
 pub struct Loaded {
     pub snapshot: Snapshot,

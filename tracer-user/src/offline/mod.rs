@@ -17,10 +17,11 @@ use anyhow::Result;
 
 pub use arguments::Command;
 
+use alloctop_core::error::problem;
+use alloctop_core::format::safe;
+
 use self::arguments::{Diff, DiffFormat, Reporting, Times};
 use self::load::Loaded;
-use crate::error::problem;
-use crate::format::safe;
 use crate::output::OutputFile;
 
 pub fn run(command: Command) -> Result<()> {

@@ -10,18 +10,18 @@ use std::fs::File;
 use std::io::{BufReader, Seek};
 use std::path::{Path, PathBuf};
 
+use alloctop_core::error::problem;
+use alloctop_core::format::{counted, fit, listed, safe};
+use alloctop_core::merge::ran_together;
+use alloctop_core::model::ProcessId;
+use alloctop_core::model::sieve::Sieve;
+use alloctop_core::model::stretch::Stretch;
 use anyhow::{Context, Result, anyhow};
 use foldhash::HashMap;
 
 use self::glance::Glance;
 use super::input::{Input, Progress, Tee, name_of};
 use super::load::{self, Loaded};
-use crate::error::problem;
-use crate::format::{counted, fit, listed, safe};
-use crate::merge::ran_together;
-use crate::snapshot::ProcessId;
-use crate::snapshot::sieve::Sieve;
-use crate::snapshot::stretch::Stretch;
 
 const MOST_RECORDINGS: usize = 4096;
 const MOST_PROCESSES: usize = 1_000_000;

@@ -2,6 +2,9 @@
 
 use std::io::Write;
 
+use alloctop_core::diagnosis::diagnose;
+use alloctop_core::error::problem;
+use alloctop_core::merge::{Merging, Places};
 use anyhow::Result;
 
 use super::arguments::{Report, ReportFormat, Reporting};
@@ -9,9 +12,6 @@ use super::input::name_of;
 use super::load::Loaded;
 use super::nodes::Nodes;
 use super::{create, is_terminal, read, warn, warn_of_shortfall};
-use crate::diagnosis::diagnose;
-use crate::error::problem;
-use crate::merge::{Merging, Places};
 use crate::views::{ReportOptions, html, json, labels, text};
 
 pub fn run(Report { files, format, reporting: Reporting { output, times, options } }: &Report) -> Result<()> {

@@ -2,12 +2,12 @@
 
 use std::io::{self, BufReader, Seek};
 
+use alloctop_core::model::Update;
 use anyhow::Result;
 
 use super::arguments::View;
 use super::input::{Input, Tee, name_of};
 use super::load;
-use crate::snapshot::Update;
 use crate::views::ReportOptions;
 use crate::views::tui::{self, Listener, Recording};
 

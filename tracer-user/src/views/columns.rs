@@ -1,7 +1,7 @@
 //! The figures that a table of processes can show.
 
-use crate::format::{UNMEASURED, bytes, count, marked, signed_bytes};
-use crate::snapshot::{Bounds, CallFigures, CensusFigures, Process, ProcessFigures};
+use alloctop_core::format::{UNMEASURED, bytes, count, marked, signed_bytes};
+use alloctop_core::model::{Bounds, CallFigures, CensusFigures, Process, ProcessFigures};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Column {

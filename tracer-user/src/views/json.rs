@@ -16,11 +16,12 @@ pub use self::job::JobWriter;
 use self::memory::Tree;
 use self::ranks::Ranks;
 pub(crate) use self::sites::Frame;
+use alloctop_core::diagnosis::{Diagnosis, diagnose};
+use alloctop_core::merge::Comparison;
+use alloctop_core::model::{Ending, Id, ProcessId, Reach, Snapshot};
+
 use self::sites::sorted_places;
 use super::{ReportOptions, labels};
-use crate::diagnosis::{Diagnosis, diagnose};
-use crate::merge::Comparison;
-use crate::snapshot::{Ending, Id, ProcessId, Reach, Snapshot};
 
 const SCHEMA: u32 = 1;
 

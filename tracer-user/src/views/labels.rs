@@ -1,14 +1,13 @@
 //! The words that the text report and the TUI share. All of it is safe to print.
 
-use nix::sys::signal::Signal;
-
-use crate::format::{bytes, counted, listed, marked, safe};
-use crate::snapshot::query::{Branch, Place};
-use crate::snapshot::rank::Rank;
-pub use crate::snapshot::warnings::warnings;
-use crate::snapshot::{
+use alloctop_core::format::{bytes, counted, listed, marked, safe};
+use alloctop_core::model::query::{Branch, Place};
+use alloctop_core::model::rank::Rank;
+pub use alloctop_core::model::warnings::warnings;
+use alloctop_core::model::{
     Ending, Exit, Mode, ProcessId, ProcessInfo, ShownFrame, ShownStack, Site, SiteKind, SiteRole, Snapshot,
 };
+use nix::sys::signal::Signal;
 
 pub fn mode(mode: Mode) -> &'static str {
     match mode {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::diagnosis::Diagnosis;
-use crate::format::{UNMEASURED, bytes, counted, duration, marked, per_minute, signed_bytes};
-use crate::snapshot::survey::{Breakdown, LimitKind, Part};
-use crate::snapshot::totals::{Outlook, Total};
-use crate::snapshot::{Process, Snapshot};
+use alloctop_core::diagnosis::Diagnosis;
+use alloctop_core::format::{UNMEASURED, bytes, counted, duration, marked, per_minute, signed_bytes};
+use alloctop_core::model::survey::{Breakdown, LimitKind, Part};
+use alloctop_core::model::totals::{Outlook, Total};
+use alloctop_core::model::{Process, Snapshot};
 
 pub struct Kind {
     pub name: &'static str,

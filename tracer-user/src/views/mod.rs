@@ -1,4 +1,4 @@
-//! Everything that shows a [`Snapshot`](crate::snapshot::Snapshot) to a person or a script.
+//! Everything that shows a [`Snapshot`](alloctop_core::model::Snapshot) to a person or a script.
 
 mod columns;
 pub mod html;
@@ -13,9 +13,9 @@ mod tests;
 pub mod text;
 pub mod tui;
 
-pub use crate::format;
-use crate::snapshot::Folding;
-use crate::snapshot::query::Grouping;
+pub use alloctop_core::format;
+use alloctop_core::model::Folding;
+use alloctop_core::model::query::Grouping;
 
 /// How stacks are shown.
 #[derive(Clone, Debug, clap::Args)]

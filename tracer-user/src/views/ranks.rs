@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use alloctop_core::format::{bytes, counted, duration, fit, listed, safe};
+use alloctop_core::merge::{Difference, Host, Job, Peer, SummedPlace, Way};
+use alloctop_core::model::rank::Rank;
+
 use super::{labels, memory};
-use crate::format::{bytes, counted, duration, fit, listed, safe};
-use crate::merge::{Difference, Host, Job, Peer, SummedPlace, Way};
-use crate::snapshot::rank::Rank;
 
 const WIDEST_HOST: usize = 64;
 

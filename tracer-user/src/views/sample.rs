@@ -1,9 +1,9 @@
 //! A scripted training job for the views' tests.
 
-use crate::snapshot::script::Call::{self, Cut, Native, Python};
-use crate::snapshot::script::Script;
-use crate::snapshot::survey::{Breakdown, Limit, LimitKind, Part};
-use crate::snapshot::{
+use alloctop_core::model::script::Call::{self, Cut, Native, Python};
+use alloctop_core::model::script::Script;
+use alloctop_core::model::survey::{Breakdown, Limit, LimitKind, Part};
+use alloctop_core::model::{
     CallFigures, CensusFigures, Exit, HeapTop, Memory, Notice, ProcessFigures, ProcessId, SiteFigures, SiteKind,
     SiteRole,
 };

@@ -1,10 +1,10 @@
+use alloctop_core::model::query::{self, Grouping, Merger};
+use alloctop_core::model::script::{Call, Script};
+use alloctop_core::model::{Ending, Folding, LocationId, ProcessId, Snapshot};
 use serde_json::{Value, json};
 
 use super::sample::{self, MIB, holding};
 use super::{ReportOptions, json, text};
-use crate::snapshot::query::{self, Grouping, Merger};
-use crate::snapshot::script::{Call, Script};
-use crate::snapshot::{Ending, Folding, LocationId, ProcessId, Snapshot};
 
 fn as_text(snapshot: &Snapshot, options: &ReportOptions) -> String {
     let mut out = Vec::new();

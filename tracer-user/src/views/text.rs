@@ -9,14 +9,15 @@ mod roll;
 use std::io::{self, BufWriter, Write};
 
 pub use self::job::write as write_job;
+use alloctop_core::diagnosis::{Diagnosis, diagnose};
+use alloctop_core::format::{counted, duration, fit, safe};
+use alloctop_core::merge::Comparison;
+use alloctop_core::model::query::{self, Branch, Grouping, Place, SharedPlace};
+use alloctop_core::model::totals::{Outlook, Total};
+use alloctop_core::model::{FrameKind, Origin, Process, Reach, ShownStack, Snapshot};
+
 use super::columns::{Column, align, lay_out};
 use super::{ReportOptions, labels, memory};
-use crate::diagnosis::{Diagnosis, diagnose};
-use crate::format::{counted, duration, fit, safe};
-use crate::merge::Comparison;
-use crate::snapshot::query::{self, Branch, Grouping, Place, SharedPlace};
-use crate::snapshot::totals::{Outlook, Total};
-use crate::snapshot::{FrameKind, Origin, Process, Reach, ShownStack, Snapshot};
 
 /// Of a whole machine's processes, only the first get a row in the breakdown.
 const MOST_BROKEN_DOWN: usize = 10;

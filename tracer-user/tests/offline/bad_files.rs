@@ -2,15 +2,14 @@
 
 use std::io::sink;
 
-use alloctop::diagnosis::diagnose;
 use alloctop::export::{Profile, csv, folded, perf, pprof, speedscope};
-use alloctop::merge::{Merging, Places};
 use alloctop::offline::diff::Comparison;
 use alloctop::offline::load;
-use alloctop::snapshot::Snapshot;
-use alloctop::snapshot::stretch::Stretch;
-use alloctop::snapshot::{Folding, Metric};
 use alloctop::views::{ReportOptions, json, text};
+use alloctop_core::diagnosis::diagnose;
+use alloctop_core::merge::{Merging, Places};
+use alloctop_core::model::stretch::Stretch;
+use alloctop_core::model::{Folding, Metric, Snapshot};
 use alloctop_tests::{Dice, for_each_case, fuzz_cases};
 use clap::ValueEnum;
 
@@ -166,7 +165,7 @@ fn sections_and_fields_of_a_later_version_are_skipped() {
     sections.last_mut().unwrap().1.extend(row);
 
     let mut expected = job().snapshot;
-    expected.sites[alloctop::snapshot::SiteId(0)].1.allocations += 1;
+    expected.sites[alloctop_core::model::SiteId(0)].1.allocations += 1;
     assert_eq!(read(&joined(&sections)).unwrap().snapshot, expected);
 }
 

@@ -1,7 +1,7 @@
 //! A made-up training job of any length: a few processes, deep stacks, and many sites that change all the time.
 
-use alloctop::snapshot::script::{Call, Script};
-use alloctop::snapshot::{
+use alloctop_core::model::script::{Call, Script};
+use alloctop_core::model::{
     CallFigures, Ending, HeapTop, Id, Memory, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole,
     Update,
 };

@@ -3,9 +3,9 @@
 use std::fs;
 use std::process::Stdio;
 
-use alloctop::snapshot::script::{Call, Script};
-use alloctop::snapshot::{Ending, SiteFigures, SiteKind, SiteRole, Update};
 use alloctop::views::{ReportOptions, json, text};
+use alloctop_core::model::script::{Call, Script};
+use alloctop_core::model::{Ending, SiteFigures, SiteKind, SiteRole, Update};
 use serde_json::json;
 
 use crate::support::{Desk, SECOND, job};

@@ -1,6 +1,6 @@
 //! Folded stacks, speedscope, pprof and CSV.
 
-use alloctop::snapshot::script::Script;
+use alloctop_core::model::script::Script;
 use serde_json::Value;
 
 use crate::support::{AWKWARD, Desk, TOTALS, has, job, stdout};

@@ -1,7 +1,7 @@
 //! A real recording of each version of the format. These files are never made again.
 
-use alloctop::snapshot::fields::Figures;
-use alloctop::snapshot::{ProcessFigures, SiteFigures};
+use alloctop_core::model::fields::Figures;
+use alloctop_core::model::{ProcessFigures, SiteFigures};
 use alloctop_tests::{Report, number, sum};
 use serde_json::json;
 

@@ -5,11 +5,12 @@ use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use alloctop::recording::{Reader, Recorder};
-use alloctop::snapshot::fields::Figures;
-use alloctop::snapshot::script::{Call, Script};
-use alloctop::snapshot::stretch::Stretch;
-use alloctop::snapshot::{Frame, FrameKind, LocationId, SiteKind, SiteRole, Snapshot, Update};
+use alloctop::recorder::Recorder;
+use alloctop_core::model::fields::Figures;
+use alloctop_core::model::script::{Call, Script};
+use alloctop_core::model::stretch::Stretch;
+use alloctop_core::model::{Frame, FrameKind, LocationId, SiteKind, SiteRole, Snapshot, Update};
+use alloctop_core::recording::Reader;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -47,7 +48,7 @@ proptest! {
             script.site_figures(sites[usize::from(choice) % sites.len()], site_figures);
             script.tick(script.snapshot.time_ns + elapsed_ns);
         }
-        script.next.ending = Some(alloctop::snapshot::Ending::Quit);
+        script.next.ending = Some(alloctop_core::model::Ending::Quit);
         script.tick(script.snapshot.time_ns);
 
         let desk = Desk::with(&script.updates);
@@ -95,7 +96,7 @@ fn a_busy_trace_stays_small_and_is_whole_at_every_moment() {
     assert_eq!(fs::read_dir(desk.path("")).unwrap().count(), 1);
 
     let stretch = Stretch { from_ns: Some(300 * SECOND), to_ns: Some(900 * SECOND) };
-    let total = |sites: &[(_, alloctop::snapshot::SiteFigures)]| sites.iter().map(|it| it.1.allocations).sum::<u64>();
+    let total = |sites: &[(_, alloctop_core::model::SiteFigures)]| sites.iter().map(|it| it.1.allocations).sum::<u64>();
     let found = read_stretch(&bytes, stretch).unwrap().snapshot;
     assert_eq!(total(found.sites.rows()), total(at_minute[2].rows()) - total(at_minute[0].rows()));
 }

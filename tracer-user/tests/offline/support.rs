@@ -3,10 +3,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use alloctop::offline::load::{self, Loaded};
-use alloctop::recording::Writer;
-use alloctop::snapshot::script::{Call, Script};
-use alloctop::snapshot::stretch::Stretch;
-use alloctop::snapshot::{
+use alloctop::recorder::Writer;
+use alloctop_core::model::script::{Call, Script};
+use alloctop_core::model::stretch::Stretch;
+use alloctop_core::model::{
     CallFigures, Ending, Exit, Memory, Notice, ProcessFigures, SiteFigures, SiteKind, SiteRole, Update,
 };
 use tempfile::TempDir;
@@ -28,7 +28,8 @@ pub const TOTALS: [(&str, u64); 7] = [
 
 /// Four seconds of a trainer and its worker, in which every site grows by the same amount each second.
 pub fn job() -> Script {
-    use {SiteKind::*, SiteRole::*};
+    use SiteKind::*;
+    use SiteRole::*;
     let mut script = Script::new();
     let trainer = script.process(100, None, "python train.py");
     let worker = script.process(101, Some(trainer), AWKWARD);

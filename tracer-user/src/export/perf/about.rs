@@ -1,10 +1,11 @@
 //! What a perf.data file says about itself, after its records.
 
+use alloctop_core::format::{listed, safe};
+use alloctop_core::model::{Metric, Numbered};
+
 use super::file::{self, Bytes, Feature};
 use super::{Event, Records};
 use crate::export::{estimate_mark, metric_name};
-use crate::format::{listed, safe};
-use crate::snapshot::{Metric, Numbered};
 
 const MOST_NAMED: usize = 3;
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::snapshot::{Mapping, Module};
+use alloctop_core::model::{Mapping, Module};
 
 pub const CONTEXT_KERNEL: u64 = -128_i64 as u64;
 pub const CONTEXT_USER: u64 = -512_i64 as u64;

@@ -5,12 +5,12 @@
 
 use std::io::{self, Write};
 
+use alloctop_core::model::{Metric, Numbered};
 use foldhash::{HashMap, HashSet};
 
 use super::{About, MOST_SAMPLES, Native, Placing, Records, Timeline, file, symbol_records};
 use crate::export::Profile;
 use crate::output::Spool;
-use crate::snapshot::{Metric, Numbered};
 
 /// Above Linux's highest pid, 4,194,304.
 const FIRST_SPARE_PID: u32 = 5_000_000;

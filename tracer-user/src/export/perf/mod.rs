@@ -15,11 +15,12 @@ use foldhash::HashMap;
 pub use job::JobWriter;
 pub use timeline::Timeline;
 
+use alloctop_core::format::safe;
+use alloctop_core::model::{FrameKind, Mapping, Numbered, Process, ProcessId, ProcessInfo, ShownFrame, Site, SiteId};
+
 use self::about::About;
 use self::file::{CONTEXT_KERNEL, CONTEXT_USER, Kind, Stamp};
 use super::{Profile, frame_label};
-use crate::format::safe;
-use crate::snapshot::{FrameKind, Mapping, Numbered, Process, ProcessId, ProcessInfo, ShownFrame, Site, SiteId};
 
 /// At a hundred frames each, this many make a file of 85 MB.
 const MOST_SAMPLES: usize = 100_000;

@@ -3,7 +3,7 @@
 //! perf can only add samples up, so weight that was gained and lost again gets none: a fall takes back the latest
 //! gains. What is left sums to the final weight exactly.
 
-use crate::snapshot::{Id, Metric, SiteId, Snapshot, Update};
+use alloctop_core::model::{Id, Metric, SiteId, Snapshot, Update};
 
 /// A site's gains are merged into at most this many equal spans of time.
 const MOST_SPANS: u64 = 128;
@@ -68,9 +68,10 @@ fn merge(levels: &mut Vec<(u64, u64)>, span_ns: u64) {
 
 #[cfg(test)]
 mod tests {
+    use alloctop_core::model::script::{Call, Script};
+    use alloctop_core::model::{SiteFigures, SiteKind, SiteRole};
+
     use super::*;
-    use crate::snapshot::script::{Call, Script};
-    use crate::snapshot::{SiteFigures, SiteKind, SiteRole};
 
     fn gains(live: impl IntoIterator<Item = u64>, most: usize) -> Vec<(u64, u64)> {
         let (mut script, mut timeline) = (Script::new(), Timeline::new(Metric::Live));

@@ -5,9 +5,8 @@ use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use alloctop_trace::capture::truncation;
 use nix::sys::signal::{SigSet, Signal};
-
-use crate::capture::truncation;
 
 /// The kernel's `sigaction`: handler, flags, restorer and mask. The C library's calls refuse signals 32 and 33.
 type Action = [usize; 4];

@@ -7,14 +7,17 @@ mod tests;
 mod text;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use alloctop_core::diagnosis::{Finding, Severity, diagnose};
+use alloctop_core::model::totals::Outlook;
+use alloctop_core::model::{Process, Snapshot, Update};
+use alloctop_trace::own_processes;
 
 use self::seats::Seats;
 use self::text::{Text, labels};
-use crate::diagnosis::{Finding, Severity, diagnose};
-use crate::snapshot::totals::Outlook;
-use crate::snapshot::{Process, Snapshot, Update};
-use crate::{own_processes, views};
+use crate::views;
 
 const SECOND_NS: f64 = 1e9;
 

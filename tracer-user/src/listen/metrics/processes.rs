@@ -1,11 +1,12 @@
 //! The metrics that each seat has.
 
+use alloctop_core::model::survey::{Breakdown, Limit};
+use alloctop_core::model::totals::Total;
+use alloctop_core::model::{Process, ProcessFigures, Snapshot};
+
 use super::seats::{Seat, Seats};
 use super::text::Text;
 use super::{SECOND_NS, flag};
-use crate::snapshot::survey::{Breakdown, Limit};
-use crate::snapshot::totals::Total;
-use crate::snapshot::{Process, ProcessFigures, Snapshot};
 use crate::views::memory::limit_name;
 
 pub struct Figure {

@@ -5,11 +5,12 @@
 
 use std::cmp::Reverse;
 
+use alloctop_core::format::safe;
+use alloctop_core::model::rank::Rank;
+use alloctop_core::model::{Id, Process, ProcessId, ProcessInfo, Snapshot, Update};
+
 use super::processes::COUNTERS;
 use super::text::labels;
-use crate::format::safe;
-use crate::snapshot::rank::Rank;
-use crate::snapshot::{Id, Process, ProcessId, ProcessInfo, Snapshot, Update};
 
 /// Any process may open one of the first few seats. The others are kept for large ones, since none is ever closed.
 pub const SEATS_FOR_ANY: usize = 32;

@@ -1,13 +1,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use alloctop_core::model::script::Script;
+use alloctop_core::model::survey::{Breakdown, Limit, LimitKind, Part};
+use alloctop_core::model::{CallFigures, Exit, Memory, ProcessFigures, ProcessId};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::seats::{LARGE_BYTES, MOST_SEATS, SEATS_FOR_ANY};
 use super::*;
-use crate::snapshot::script::Script;
-use crate::snapshot::survey::{Breakdown, Limit, LimitKind, Part};
-use crate::snapshot::{CallFigures, Exit, Memory, ProcessFigures, ProcessId};
 
 const SECOND: u64 = 1_000_000_000;
 const MIB: u64 = 1 << 20;

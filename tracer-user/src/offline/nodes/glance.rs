@@ -3,11 +3,10 @@
 use std::hash::BuildHasher;
 use std::io::Read;
 
+use alloctop_core::model::rank::RankVariables;
+use alloctop_core::model::{Id, ProcessId, TraceInfo, Update};
+use alloctop_core::recording::Reader;
 use anyhow::Result;
-
-use crate::recording::Reader;
-use crate::snapshot::rank::RankVariables;
-use crate::snapshot::{Id, ProcessId, TraceInfo, Update};
 
 const MOST_LOADERS: usize = 4;
 

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
+use alloctop_core::model::rank::RankVariables;
+use alloctop_core::model::{Id, ProcessId};
 use foldhash::HashMap;
 
 use super::glance::{Glance, Life};
-use crate::snapshot::rank::RankVariables;
-use crate::snapshot::{Id, ProcessId};
 
 /// Two tracers on one host may disagree by this much about when something happened.
 const SLACK_NS: u64 = 2_000_000_000;

@@ -1,11 +1,11 @@
 //! The timelines: the figures of a process or of the whole tree over time, and the marks on them.
 
+use alloctop_core::model::members::Members;
+use alloctop_core::model::survey::Breakdown;
+use alloctop_core::model::{Process, ProcessFigures, Snapshot};
 use serde::Serialize;
 
 use super::processes::Roster;
-use crate::snapshot::members::Members;
-use crate::snapshot::survey::Breakdown;
-use crate::snapshot::{Process, ProcessFigures, Snapshot};
 use crate::views::{labels, memory};
 
 const MOST_TREE_POINTS: u64 = 1000;

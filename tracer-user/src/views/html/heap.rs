@@ -1,13 +1,13 @@
 //! An inspection of one process, as the heap map draws it.
 
+use alloctop_core::format::bytes;
+use alloctop_core::model::Snapshot;
+use alloctop_core::model::inspection::{self, Inspection};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
 use super::stacks::{Stack, Stacks};
 use super::text;
-use crate::format::bytes;
-use crate::snapshot::Snapshot;
-use crate::snapshot::inspection::{self, Inspection};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

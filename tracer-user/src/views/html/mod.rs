@@ -13,6 +13,10 @@ mod summary;
 
 use std::io::{self, BufWriter, Write};
 
+use alloctop_core::diagnosis::Diagnosis;
+use alloctop_core::format::{fit, safe};
+use alloctop_core::merge::{Comparison, Job, Places};
+use alloctop_core::model::Snapshot;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -23,10 +27,6 @@ use self::processes::Roster;
 use self::ranks::Ranks;
 use self::stacks::Stacks;
 use super::ReportOptions;
-use crate::diagnosis::Diagnosis;
-use crate::format::{fit, safe};
-use crate::merge::{Comparison, Job, Places};
-use crate::snapshot::Snapshot;
 
 const BODY: &str = include_str!("page/body.html");
 const STYLE: &str = concat!(include_str!("page/base.css"), include_str!("page/charts.css"));

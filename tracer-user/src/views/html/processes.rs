@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 
+use alloctop_core::diagnosis::Diagnosis;
+use alloctop_core::model::query::{self, Branch};
+use alloctop_core::model::{Id, ProcessId, Snapshot};
 use serde::Serialize;
 
 use super::stacks::Stacks;
 use super::{course, heap, text};
-use crate::diagnosis::Diagnosis;
-use crate::snapshot::query::{self, Branch};
-use crate::snapshot::{Id, ProcessId, Snapshot};
 use crate::views::labels;
 
 /// The others still count in the tree's timeline and in the sites.

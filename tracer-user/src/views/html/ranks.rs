@@ -1,10 +1,10 @@
 //! The page's tables of ranks and of hosts.
 
+use alloctop_core::format::bytes;
+use alloctop_core::merge::{self, Comparison, Job, Node};
+use alloctop_core::model::ProcessId;
 use serde::Serialize;
 
-use crate::format::bytes;
-use crate::merge::{self, Comparison, Job, Node};
-use crate::snapshot::ProcessId;
 use crate::views::{memory, ranks};
 
 /// Those that differ are the last to go.

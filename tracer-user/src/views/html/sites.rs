@@ -1,14 +1,14 @@
 //! The sites of the page, each with its figures at the end and at the moments that a stretch can be cut at.
 
+use alloctop_core::merge::{Job, Places};
+use alloctop_core::model::checkpoints::Levels;
+use alloctop_core::model::query::{Merger, Place, sort_by_share};
+use alloctop_core::model::{Id, Metric, Site, SiteFigures, Snapshot, Tallies};
 use foldhash::HashMap;
 use serde::Serialize;
 
 use super::processes::Roster;
 use super::stacks::{Stack, Stacks};
-use crate::merge::{Job, Places};
-use crate::snapshot::checkpoints::Levels;
-use crate::snapshot::query::{Merger, Place, sort_by_share};
-use crate::snapshot::{Id, Metric, Site, SiteFigures, Snapshot, Tallies};
 use crate::views::{ReportOptions, labels, ranks};
 
 /// Past either limit the lightest sites are merged, so that the totals stay right.

@@ -1,10 +1,10 @@
 //! The stacks that the page shows, as a tree in which each frame and each chain of callers is stored once.
 
+use alloctop_core::model::{self, FrameKind, Numbered, Origin, ShownFrame, StackId};
 use foldhash::HashMap;
 use serde::Serialize;
 
 use super::text;
-use crate::snapshot::{self, FrameKind, Numbered, Origin, ShownFrame, StackId};
 use crate::views::{ReportOptions, labels};
 
 /// Its innermost node, and the frame to blame.

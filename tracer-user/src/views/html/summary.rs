@@ -2,16 +2,16 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use alloctop_core::diagnosis::{self, Diagnosis};
+use alloctop_core::format::{counted, duration};
+use alloctop_core::merge::Job;
+use alloctop_core::model::totals::Outlook;
+use alloctop_core::model::{LIFETIME_BOUNDS_NS, SIZE_BOUNDS, Snapshot};
 use serde::Serialize;
 
 use super::processes::Roster;
 use super::stacks::{Stack, Stacks};
 use super::text;
-use crate::diagnosis::{self, Diagnosis};
-use crate::format::{counted, duration};
-use crate::merge::Job;
-use crate::snapshot::totals::Outlook;
-use crate::snapshot::{LIFETIME_BOUNDS_NS, SIZE_BOUNDS, Snapshot};
 use crate::views::{labels, memory, ranks};
 
 const MOST_WARNINGS: usize = 100;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use alloctop_core::diagnosis;
+use alloctop_core::model::rank::Rank;
+use alloctop_core::model::{Numbered, ProcessId, StackId, Stacks};
 use serde::Serialize;
 
 use super::{Frame, Source};
-use crate::diagnosis;
-use crate::snapshot::rank::Rank;
-use crate::snapshot::{Numbered, ProcessId, StackId, Stacks};
 use crate::views::ReportOptions;
 
 #[derive(Serialize)]

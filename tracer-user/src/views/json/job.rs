@@ -3,16 +3,16 @@
 
 use std::io::{self, Write};
 
+use alloctop_core::diagnosis::Diagnosis;
+use alloctop_core::merge::{self, Job};
+use alloctop_core::model::{Reach, Snapshot};
 use serde::Serialize;
 
 use super::findings::{Concerned, Finding};
 use super::memory::{Limit, nanoseconds};
 use super::ranks::Ranks;
 use super::{Recording, SCHEMA, Source, cgroup, ending, ending_signal, processes, sites, sorted_places};
-use crate::diagnosis::Diagnosis;
-use crate::merge::{self, Job};
 use crate::output::Spool;
-use crate::snapshot::{Reach, Snapshot};
 use crate::views::{ReportOptions, labels};
 
 /// Writes each recording's sites at once, and holds its processes until those are done.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use alloctop_core::model::totals::Outlook;
+use alloctop_core::model::{Snapshot, survey};
 use serde::Serialize;
 
-use crate::snapshot::totals::Outlook;
-use crate::snapshot::{Snapshot, survey};
 use crate::views::memory::limit_name;
 
 #[derive(Serialize)]

@@ -1,12 +1,12 @@
 //! The processes of the JSON report.
 
+use alloctop_core::model::rank::Rank;
+use alloctop_core::model::totals::Total;
+use alloctop_core::model::{self, Id, ProcessId, Snapshot};
 use serde::Serialize;
 
 use super::Source;
 use super::memory::{Breakdown, Limit, Part};
-use crate::snapshot::rank::Rank;
-use crate::snapshot::totals::Total;
-use crate::snapshot::{self, Id, ProcessId, Snapshot};
 use crate::views::labels;
 
 pub(super) fn list<'a>(snapshot: &'a Snapshot, source: Source<'a>) -> impl Iterator<Item = Process<'a>> + Clone {

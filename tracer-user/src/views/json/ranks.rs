@@ -1,10 +1,10 @@
 //! The ranks of the JSON report, and those of them that differ.
 
+use alloctop_core::merge::{Comparison, Peer, Way};
+use alloctop_core::model::rank::Rank;
 use serde::Serialize;
 
 use super::Source;
-use crate::merge::{Comparison, Peer, Way};
-use crate::snapshot::rank::Rank;
 
 #[derive(Serialize)]
 pub struct Ranks<'a> {

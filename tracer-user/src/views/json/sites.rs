@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
+use alloctop_core::model::query::{self, Place};
+use alloctop_core::model::rank::Rank;
+use alloctop_core::model::{self, FrameKind, Metric, Origin, ShownFrame, SiteRole, Snapshot};
 use serde::Serialize;
 
 use super::Source;
-use crate::snapshot::query::{self, Place};
-use crate::snapshot::rank::Rank;
-use crate::snapshot::{self, FrameKind, Metric, Origin, ShownFrame, SiteRole, Snapshot};
 use crate::views::{ReportOptions, labels};
 
 pub fn sorted_places(snapshot: &Snapshot, options: &ReportOptions) -> Vec<Place> {

@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
+use alloctop_core::diagnosis::{Finding, Severity};
+use alloctop_core::format::{self, fit};
+use alloctop_core::merge::Comparison;
+use alloctop_core::model::Stacks;
+
 use super::{WIDEST_NAME, write_frames};
-use crate::diagnosis::{Finding, Severity};
-use crate::format::{self, fit};
-use crate::merge::Comparison;
-use crate::snapshot::Stacks;
 use crate::views::{ReportOptions, labels};
 
 const WIDTH: usize = 100;

@@ -2,11 +2,12 @@
 
 use std::io::{self, BufWriter, Write};
 
+use alloctop_core::format::counted;
+use alloctop_core::merge::{Job, Places};
+use alloctop_core::model::query::SharedPlace;
+
 use super::findings::{self, wrap};
 use super::{places, ranks};
-use crate::format::counted;
-use crate::merge::{Job, Places};
-use crate::snapshot::query::SharedPlace;
 use crate::views::{self, ReportOptions, labels};
 
 pub fn write(job: &Job, summed: &Places, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
+use alloctop_core::format::{bytes, counted, fit, marked};
+use alloctop_core::model::query::{self, Place, SharedPlace};
+use alloctop_core::model::{Metric, Stacks};
+
 use super::{WIDEST_NAME, write_frames};
-use crate::format::{bytes, counted, fit, marked};
-use crate::snapshot::query::{self, Place, SharedPlace};
-use crate::snapshot::{Metric, Stacks};
 use crate::views::{ReportOptions, labels};
 
 /// `describe` gives a place's figures, and says who has it.

@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use crate::format::{UNMEASURED, bytes, duration, per_minute};
-use crate::merge::{Comparison, Host, Job, Node};
+use alloctop_core::format::{UNMEASURED, bytes, duration, per_minute};
+use alloctop_core::merge::{Comparison, Host, Job, Node};
+
 use crate::views::columns::align;
 use crate::views::{ReportOptions, memory, ranks};
 

@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
-use crate::snapshot::query::{self, Branch};
-use crate::snapshot::{Id, Process, Reach, Snapshot};
+use alloctop_core::model::query::{self, Branch};
+use alloctop_core::model::{Id, Process, Reach, Snapshot};
+
 use crate::views::columns::Column;
 use crate::views::format::UNMEASURED;
 
@@ -45,9 +46,10 @@ pub fn growth_column(snapshot: &Snapshot, rows: &[&Process]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use alloctop_core::model::script::Script;
+    use alloctop_core::model::{Exit, ProcessFigures};
+
     use super::*;
-    use crate::snapshot::script::Script;
-    use crate::snapshot::{Exit, ProcessFigures};
 
     #[test]
     fn a_machine_lists_its_victims_then_the_living_then_the_rest() {

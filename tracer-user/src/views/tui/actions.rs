@@ -3,6 +3,9 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use alloctop_core::format::{bytes, counted};
+use alloctop_core::model::query::Grouping;
+use alloctop_core::model::{Folding, Metric, Steering};
 use ratatui::crossterm::event::{KeyCode, KeyEvent};
 
 use super::analysis::calls::CallTree;
@@ -12,10 +15,6 @@ use super::keys::{self, Action, Motion, Way};
 use super::replay::Replay;
 use super::save::Form;
 use super::state::{Layout, Page, Scroll, State, View};
-
-use crate::format::{bytes, counted};
-use crate::snapshot::query::Grouping;
-use crate::snapshot::{Folding, Metric, Steering};
 
 const FOLDINGS: [Folding; 3] = [Folding::Plumbing, Folding::Libraries, Folding::None];
 

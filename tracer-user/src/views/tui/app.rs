@@ -7,6 +7,10 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use alloctop_core::diagnosis::{Diagnosis, diagnose};
+use alloctop_core::merge::Comparison;
+use alloctop_core::model::{Ending, LocationId, Snapshot, Update};
+use alloctop_trace::cpu_time;
 use anyhow::Result;
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyEvent;
@@ -17,10 +21,6 @@ use super::source::{Errand, Librarian, Lookup, Spot};
 use super::state::{State, View};
 use super::worker::Worker;
 use super::{Look, panels, save};
-use crate::cpu_time;
-use crate::diagnosis::{Diagnosis, diagnose};
-use crate::merge::Comparison;
-use crate::snapshot::{Ending, LocationId, Snapshot, Update};
 use crate::views::ReportOptions;
 
 /// How long a key waits for its figures. After that the screen answers without them, and they follow.

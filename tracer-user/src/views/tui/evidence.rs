@@ -1,12 +1,13 @@
 //! From a finding to the view that shows it, and the heap that the map is of.
 
+use alloctop_core::diagnosis::{Cause, Finding};
+use alloctop_core::model::inspection::{Inspection, Pins};
+use alloctop_core::model::query::Grouping;
+use alloctop_core::model::{LocationId, Metric, Mode, ProcessId, StackId};
+
 use super::analysis::Scope;
 use super::analysis::ranking::Weighing;
 use super::state::{Layout, State, View};
-use crate::diagnosis::{Cause, Finding};
-use crate::snapshot::inspection::{Inspection, Pins};
-use crate::snapshot::query::Grouping;
-use crate::snapshot::{LocationId, Metric, Mode, ProcessId, StackId};
 
 impl State {
     /// The ranking of stacks in which a finding stands out, if any does.

@@ -1,10 +1,10 @@
 //! What each key does. The help is made from the same table.
 
+use alloctop_core::model::Mode;
 use ratatui::crossterm::event::KeyCode::{self, Char};
 use ratatui::crossterm::event::{KeyEvent, KeyModifiers};
 
 use super::state::View;
-use crate::snapshot::Mode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {

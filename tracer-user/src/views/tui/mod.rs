@@ -37,9 +37,10 @@ pub use replay::{Listener, Recording};
 use terminal::Terminal;
 pub use terminal::{is_available, suspend};
 
+use alloctop_core::error::problem;
+use alloctop_core::model::{Mode, Steering, Update};
+
 use super::ReportOptions;
-use crate::error::problem;
-use crate::snapshot::{Mode, Steering, Update};
 
 /// How long a key is waited for before updates are looked at, and the same while a worker's answer is due.
 const TICK: Duration = Duration::from_millis(50);

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::format::safe;
+use alloctop_core::format::safe;
 
 const MOST_BYTES: u64 = 256 << 10;
 const TAB_STOP: usize = 8;

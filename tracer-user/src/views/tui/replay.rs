@@ -1,14 +1,13 @@
 //! Finds what a recording showed at an earlier time, by playing it again on a thread of its own.
 
-use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
-use crate::snapshot::Snapshot;
-use crate::snapshot::members::{Members, evenly};
+use alloctop_core::model::Snapshot;
+use alloctop_core::model::members::{Members, evenly};
 
 /// A job that has exited is taken to have spent no more than this on freeing its memory.
 const TEARDOWN_NS: u64 = 5_000_000_000;

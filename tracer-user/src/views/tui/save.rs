@@ -3,18 +3,18 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use alloctop_core::diagnosis::diagnose;
+use alloctop_core::model::retell::retell;
+use alloctop_core::model::{Ending, Metric, Snapshot};
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent};
 
 use super::analysis::Scope;
 use super::keys::{self, Way};
 use super::state::{Page, State};
-use crate::diagnosis::diagnose;
 use crate::export::{Profile, folded, pprof, speedscope};
 use crate::output::{OutputFile, unwritable};
-use crate::recording::Writer;
-use crate::snapshot::retell::retell;
-use crate::snapshot::{Ending, Metric, Snapshot};
+use crate::recorder::Writer;
 use crate::views::{ReportOptions, html, json, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

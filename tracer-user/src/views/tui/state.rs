@@ -2,6 +2,12 @@
 
 use std::sync::Arc;
 
+use alloctop_core::diagnosis::{Diagnosis, Finding};
+use alloctop_core::format::safe;
+use alloctop_core::merge::Comparison;
+use alloctop_core::model::query::Grouping;
+use alloctop_core::model::{LocationId, Metric, Mode, ProcessId, Reach, Snapshot, StackId, Steering, Update};
+
 use super::Look;
 use super::analysis::calls::Direction;
 use super::analysis::ranking::{Entry, Selection, Weighing};
@@ -12,11 +18,6 @@ use super::output::Output;
 use super::replay::Replay;
 use super::save::{Form, Order};
 use super::source::Excerpts;
-use crate::diagnosis::{Diagnosis, Finding};
-use crate::format::safe;
-use crate::merge::Comparison;
-use crate::snapshot::query::Grouping;
-use crate::snapshot::{LocationId, Metric, Mode, ProcessId, Reach, Snapshot, StackId, Steering, Update};
 use crate::views::ReportOptions;
 use crate::views::columns::Column;
 

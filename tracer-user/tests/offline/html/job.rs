@@ -1,11 +1,11 @@
 //! A scripted job for the page to show, and a diagnosis of it that does not depend on the rules.
 
-use alloctop::diagnosis::{Cause, Diagnosis, Finding, Related, Severity};
-use alloctop::snapshot::inspection::{Arena, Cell, Inspection, Mapped, Pins};
-use alloctop::snapshot::script::Call::{Native, Python};
-use alloctop::snapshot::script::Script;
-use alloctop::snapshot::survey::{Breakdown, Part, SizeClass};
-use alloctop::snapshot::{
+use alloctop_core::diagnosis::{Cause, Diagnosis, Finding, Related, Severity};
+use alloctop_core::model::inspection::{Arena, Cell, Inspection, Mapped, Pins};
+use alloctop_core::model::script::Call::{Native, Python};
+use alloctop_core::model::script::Script;
+use alloctop_core::model::survey::{Breakdown, Part, SizeClass};
+use alloctop_core::model::{
     CallFigures, Ending, Exit, HeapTop, Memory, Notice, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind,
     SiteRole, Snapshot,
 };
@@ -20,7 +20,8 @@ pub const HOSTILE_SHOWN: &str = "</script><img src=x onerror=alert(1)><!--\"'&am
 /// Twenty seconds. The trainer fills a cache until second 10, and the first worker leaks from then on. The second
 /// worker, with the hostile names, is born in second 4 and OOM-killed in second 16.
 pub fn job() -> Script {
-    use {SiteKind::*, SiteRole::*};
+    use SiteKind::*;
+    use SiteRole::*;
     let mut script = Script::new();
     script.next.trace.as_mut().unwrap().host = HOSTILE.into();
     script.next.notices.push(Notice { time_ns: 0, text: HOSTILE.into() });

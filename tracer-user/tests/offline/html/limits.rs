@@ -1,9 +1,9 @@
 //! Traces that are too large to show whole, stored coarsely, empty or absurd.
 
-use alloctop::format::{count, marked};
-use alloctop::snapshot::fields::Figures;
-use alloctop::snapshot::script::{Call, Script};
-use alloctop::snapshot::{Exit, Memory, ProcessFigures, SiteFigures, SiteKind, SiteRole};
+use alloctop_core::format::{count, marked};
+use alloctop_core::model::fields::Figures;
+use alloctop_core::model::script::{Call, Script};
+use alloctop_core::model::{Exit, Memory, ProcessFigures, SiteFigures, SiteKind, SiteRole};
 
 use super::browser::Browser;
 use super::job::MIB;

@@ -9,7 +9,7 @@ mod using;
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
-use alloctop::format::{bytes, counted, marked};
+use alloctop_core::format::{bytes, counted, marked};
 use serde_json::Value;
 
 use self::browser::Browser;

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 
-use alloctop::format::{bytes, count, marked};
-use alloctop::snapshot::SiteKind::{Malloc, Mmap};
-use alloctop::snapshot::script::Call::{Native, Python};
-use alloctop::snapshot::script::Script;
-use alloctop::snapshot::{SiteFigures, SiteRole};
 use alloctop::views::{ReportOptions, html};
+use alloctop_core::format::{bytes, count, marked};
+use alloctop_core::model::SiteKind::{Malloc, Mmap};
+use alloctop_core::model::script::Call::{Native, Python};
+use alloctop_core::model::script::Script;
+use alloctop_core::model::{SiteFigures, SiteRole};
 use serde_json::{Value, json};
 
 use super::browser::Browser;

@@ -2,8 +2,8 @@
 
 use std::fs::{self, File};
 
-use alloctop::snapshot::ProcessId;
-use alloctop::snapshot::sieve::Sieve;
+use alloctop_core::model::ProcessId;
+use alloctop_core::model::sieve::Sieve;
 use alloctop_tests::sum;
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! Which rank differs, among nodes and within one.
 
-use alloctop::snapshot::Mode;
+use alloctop_core::model::Mode;
 use serde_json::{Value, json};
 
 use super::plan::{MIB, Node, Rank};

@@ -1,9 +1,9 @@
 //! Made-up recordings of a job's nodes. On each, a launcher with pid 100 starts ranks with the pids that follow.
 
-use alloctop::snapshot::rank::RankVariables;
-use alloctop::snapshot::script::{Call, Script};
-use alloctop::snapshot::survey::{Breakdown, Limit, LimitKind, Part};
-use alloctop::snapshot::{
+use alloctop_core::model::rank::RankVariables;
+use alloctop_core::model::script::{Call, Script};
+use alloctop_core::model::survey::{Breakdown, Limit, LimitKind, Part};
+use alloctop_core::model::{
     CallFigures, Ending, Exit, Memory, Mode, ProcessFigures, Resident, SiteFigures, SiteKind, SiteRole, Update,
 };
 use fastrand::Rng;

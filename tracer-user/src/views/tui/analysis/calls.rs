@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
+use alloctop_core::model::{Origin, ProcessId};
+
 use super::paths::{FrameId, Label, PathId, Paths};
 use super::ranking::{Leaf, Ranking};
-use crate::snapshot::{Origin, ProcessId};
 
 /// Bottom-up, stacks share no nodes, so the callers of what weighs less than this share of the whole are left out.
 const FINEST: u64 = 2000;

@@ -1,8 +1,9 @@
 //! Some processes' memory over time, at evenly spaced moments.
 
-use crate::snapshot::members::{Members, evenly};
-use crate::snapshot::totals::Total;
-use crate::snapshot::{Process, ProcessFigures, ProcessId, Snapshot};
+use alloctop_core::model::members::{Members, evenly};
+use alloctop_core::model::totals::Total;
+use alloctop_core::model::{Process, ProcessFigures, ProcessId, Snapshot};
+
 use crate::views::columns::Column;
 use crate::views::memory::KINDS;
 

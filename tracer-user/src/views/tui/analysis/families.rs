@@ -2,10 +2,9 @@
 
 use std::hash::{BuildHasher, Hasher};
 
+use alloctop_core::model::{Id, Process, ProcessId, Snapshot, query};
 use foldhash::HashMap;
 
-use crate::snapshot::query;
-use crate::snapshot::{Id, Process, ProcessId, Snapshot};
 use crate::views::columns::Column;
 
 /// Fewer are easier to read one by one.

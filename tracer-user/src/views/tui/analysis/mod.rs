@@ -11,6 +11,9 @@ pub mod roster;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use alloctop_core::model::members::{Members, evenly};
+use alloctop_core::model::totals::{Outlook, worst_cost};
+use alloctop_core::model::{Id, LocationId, Metric, ProcessFigures, ProcessId, SiteFigures, SiteId, Snapshot};
 use calls::{CallTree, Direction};
 use course::{Course, POINTS};
 pub use families::Scope;
@@ -18,9 +21,6 @@ use paths::Paths;
 use ranking::{Ranking, Selection, Weighing};
 use roster::{Arrangement, Roster};
 
-use crate::snapshot::members::{Members, evenly};
-use crate::snapshot::totals::{Outlook, worst_cost};
-use crate::snapshot::{Id, LocationId, Metric, ProcessFigures, ProcessId, SiteFigures, SiteId, Snapshot};
 use crate::views::labels;
 
 /// How long new stacks are read before an answer is given with those that are known.

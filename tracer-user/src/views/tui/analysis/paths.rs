@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Instant;
 
+use alloctop_core::format::safe;
+use alloctop_core::model::{
+    FrameKind, Id, LocationId, ModuleId, Origin, ShownFrame, SiteId, Snapshot, StackId, Stacks,
+};
 use foldhash::HashMap;
 
 use super::ranking::Selection;
-use crate::format::safe;
-use crate::snapshot::{FrameKind, Id, LocationId, ModuleId, Origin, ShownFrame, SiteId, Snapshot, StackId, Stacks};
 use crate::views::labels;
 
 /// However late it is, so that there is always progress.

@@ -2,15 +2,15 @@
 
 use std::cmp::Reverse;
 
+use alloctop_core::format::{UNMEASURED, bytes, count, marked};
+use alloctop_core::model::checkpoints::Levels;
+use alloctop_core::model::fields::Figures;
+use alloctop_core::model::query::{Grouping, Place};
+use alloctop_core::model::{Folding, Id, LocationId, Metric, ProcessId, SiteFigures, SiteId, Snapshot};
 use foldhash::HashMap;
 
 use super::Mark;
 use super::paths::{PathId, Paths};
-use crate::format::{UNMEASURED, bytes, count, marked};
-use crate::snapshot::checkpoints::Levels;
-use crate::snapshot::fields::Figures;
-use crate::snapshot::query::{Grouping, Place};
-use crate::snapshot::{Folding, Id, LocationId, Metric, ProcessId, SiteFigures, SiteId, Snapshot};
 
 /// Nobody pages through more; a filter finds the rest.
 const MOST_ENTRIES: usize = 1000;

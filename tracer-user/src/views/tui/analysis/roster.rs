@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use alloctop_core::format::{UNMEASURED, counted};
+use alloctop_core::model::members::{Members, evenly};
+use alloctop_core::model::rank::Rank;
+use alloctop_core::model::{Exit, Process, ProcessId, Reach, Snapshot};
+
 use super::families::{self, Families, Group, Scope, Sibling};
 use super::{Mark, Summary};
-use crate::format::{UNMEASURED, counted};
-use crate::snapshot::members::{Members, evenly};
-use crate::snapshot::rank::Rank;
-use crate::snapshot::{Exit, Process, ProcessId, Reach, Snapshot};
-use crate::views::columns::Column::{self, *};
+use crate::views::columns::Column;
+use crate::views::columns::Column::*;
 use crate::views::labels;
 
 /// In the order in which they are shown.

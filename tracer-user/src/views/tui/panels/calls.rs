@@ -1,5 +1,6 @@
 //! Calls as an outline, from the top down or from the bottom up, and the call under the cursor in full.
 
+use alloctop_core::format::safe;
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
@@ -7,7 +8,6 @@ use ratatui::text::{Line, Span};
 
 use super::parts::{bar, draw_lines, draw_row, frame_style, percent, titled, window};
 use super::stack;
-use crate::format::safe;
 use crate::views::tui::analysis::calls::{CallTree, Direction};
 use crate::views::tui::look::BLUE;
 use crate::views::tui::state::State;

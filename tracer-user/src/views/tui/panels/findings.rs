@@ -1,5 +1,8 @@
 //! The findings, and the selected one in full.
 
+use alloctop_core::diagnosis::{Finding, Severity};
+use alloctop_core::format::{bytes, duration};
+use alloctop_core::model::StackId;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -8,9 +11,6 @@ use ratatui::text::{Line, Span};
 
 use super::parts::{draw_lines, draw_row, draw_scrolled, hanging, paragraph, titled, window};
 use super::stack;
-use crate::diagnosis::{Finding, Severity};
-use crate::format::{bytes, duration};
-use crate::snapshot::StackId;
 use crate::views::tui::look::{GREEN, ORANGE, RED};
 use crate::views::tui::state::State;
 

@@ -1,12 +1,12 @@
 //! The flame graph, hanging from its root: a call is as wide as what it weighs, and its callees are under it.
 
+use alloctop_core::format::fit;
+use alloctop_core::model::{FrameKind, Origin};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
 use unicode_width::UnicodeWidthStr;
 
-use crate::format::fit;
-use crate::snapshot::{FrameKind, Origin};
 use crate::views::tui::analysis::calls::CallTree;
 use crate::views::tui::look::{CHALK, INK};
 use crate::views::tui::state::State;

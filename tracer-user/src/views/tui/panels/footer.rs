@@ -1,5 +1,7 @@
 //! The keys that matter at the moment.
 
+use alloctop_core::format::{safe, wrap};
+use alloctop_core::model::{Mode, Reach};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
@@ -7,8 +9,6 @@ use ratatui::text::Line;
 use ratatui::widgets::{Clear, Paragraph};
 
 use super::parts::{clipped, key};
-use crate::format::{safe, wrap};
-use crate::snapshot::{Mode, Reach};
 use crate::views::tui::state::{Layout, Page, State, View};
 
 type Hint = (&'static str, &'static str);

@@ -1,11 +1,11 @@
 //! The trace as a whole, what the user must know before trusting it, and the views.
 
+use alloctop_core::format::{bytes, counted, duration, fit, wrap};
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 
 use super::parts::{badge, clipped, key};
-use crate::format::{bytes, counted, duration, fit, wrap};
 use crate::views::tui::look::{BLUE, ORANGE, RED};
 use crate::views::tui::replay::Replay;
 use crate::views::tui::state::{State, View};

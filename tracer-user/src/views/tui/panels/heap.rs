@@ -1,5 +1,8 @@
 //! The heap map: what lies along each of malloc's arenas, and the blocks that keep its free memory from going back.
 
+use alloctop_core::format::{bytes, counted, duration, safe};
+use alloctop_core::model::ProcessId;
+use alloctop_core::model::inspection::{Arena, Cell, Inspection, Pins};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -9,9 +12,6 @@ use ratatui::text::Line;
 use super::parts::{below, draw_lines, draw_row, explain, titled, window};
 use super::plot::{self, Paint};
 use super::stack;
-use crate::format::{bytes, counted, duration, safe};
-use crate::snapshot::ProcessId;
-use crate::snapshot::inspection::{Arena, Cell, Inspection, Pins};
 use crate::views::tui::look::{BLUE, GREY, ORANGE, RED};
 use crate::views::tui::state::State;
 

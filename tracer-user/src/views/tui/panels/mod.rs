@@ -21,6 +21,7 @@ mod rankings;
 mod stack;
 mod timeline;
 
+use alloctop_core::model::Metric;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -29,7 +30,6 @@ use ratatui::widgets::Paragraph;
 use self::parts::explain;
 use super::analysis::ranking::Weighing;
 use super::state::{State, View};
-use crate::snapshot::Metric;
 
 const LEAST_WIDTH: u16 = 64;
 const LEAST_HEIGHT: u16 = 16;

@@ -1,5 +1,6 @@
 //! What fills the screen in place of a view, and the launched command's output.
 
+use alloctop_core::format::{duration, safe};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
@@ -7,7 +8,6 @@ use ratatui::text::Line;
 
 use super::parts::{draw_scrolled, hanging, key, paragraph};
 use super::{rankings, stack};
-use crate::format::{duration, safe};
 use crate::views::labels;
 use crate::views::tui::analysis::ranking::Weighing;
 use crate::views::tui::keys::BINDINGS;

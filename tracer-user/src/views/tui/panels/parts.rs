@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
+use alloctop_core::format::{fit, wrap};
+use alloctop_core::model::{FrameKind, Origin};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Wrap};
 
-use crate::format::{fit, wrap};
-use crate::snapshot::{FrameKind, Origin};
 use crate::views::tui::look::{BLUE, CHALK, GOLD, GREEN};
 use crate::views::tui::state::Scroll;
 

@@ -1,14 +1,15 @@
 //! The table of processes.
 
+use alloctop_core::format::safe;
+use alloctop_core::model::Mode;
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
 use super::parts::{below, draw_row, explain, window};
-use crate::format::safe;
-use crate::snapshot::Mode;
-use crate::views::columns::Column::{self, *};
+use crate::views::columns::Column;
+use crate::views::columns::Column::*;
 use crate::views::labels;
 use crate::views::tui::analysis::Scope;
 use crate::views::tui::analysis::roster::{COLUMNS, Row};

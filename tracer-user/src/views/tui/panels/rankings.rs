@@ -1,5 +1,8 @@
 //! The view of stacks: what they are ranked by, and the list of them.
 
+use alloctop_core::format::{duration, safe};
+use alloctop_core::model::query::Grouping;
+use alloctop_core::model::{Folding, FrameKind, Metric, Mode, SiteKind};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{self, Rect};
@@ -8,9 +11,6 @@ use ratatui::text::{Line, Span};
 
 use super::parts::{bar, below, draw_lines, draw_row, explain, frame_style, key, percent, titled, window};
 use super::{calls, flame, stack};
-use crate::format::{duration, safe};
-use crate::snapshot::query::Grouping;
-use crate::snapshot::{Folding, FrameKind, Metric, Mode, SiteKind};
 use crate::views::labels;
 use crate::views::tui::analysis::ranking::{Entry, Ranking, Weighing};
 use crate::views::tui::look::{BLUE, ORANGE, PURPLE};

@@ -1,14 +1,14 @@
 //! One place in full: its figures, the user's line in its source, its sizes and lifetimes, and every frame.
 
+use alloctop_core::format::{bytes, counted, duration, fit, marked, safe};
+use alloctop_core::model::query::Grouping;
+use alloctop_core::model::{Origin, ProcessId, ShownFrame, SiteFigures, StackId, Tallies};
 use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::parts::{bar, frame_style, paragraph, percent};
-use crate::format::{bytes, counted, duration, fit, marked, safe};
-use crate::snapshot::query::Grouping;
-use crate::snapshot::{Origin, ProcessId, ShownFrame, SiteFigures, StackId, Tallies};
 use crate::views::labels;
 use crate::views::tui::analysis::ranking::Entry;
 use crate::views::tui::look::{BLUE, ORANGE};

@@ -1,5 +1,6 @@
 //! The selected processes' memory over time: its parts stacked, the figures behind them, and what happened when.
 
+use alloctop_core::format::{bytes, duration, signed_bytes};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -8,7 +9,6 @@ use ratatui::text::Line;
 
 use super::parts::{draw_lines, explain, paragraph, titled};
 use super::plot::{self, Paint};
-use crate::format::{bytes, duration, signed_bytes};
 use crate::views::columns::Column;
 use crate::views::memory::{self, KINDS, REST};
 use crate::views::tui::analysis::course::{Course, Event, LINES, Sample};

@@ -8,11 +8,11 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
+use alloctop_core::format::{fit, safe};
+use alloctop_core::model::{ProcessId, Snapshot};
 use foldhash::HashMap;
 
 use self::access::{Origin, Refusal, User};
-use crate::format::{fit, safe};
-use crate::snapshot::{ProcessId, Snapshot};
 
 /// Lines before and after the one that is asked for.
 const CONTEXT: u32 = 3;
@@ -97,7 +97,7 @@ impl Librarian {
         for spots in spots.chunk_by(|one, next| (one.process, &one.file) == (next.process, &next.file)) {
             let Spot { process, file, .. } = &spots[0];
             let pid = running.iter().find(|(id, _)| id == process).map(|(_, pid)| *pid);
-            let viewer = User::viewer().ok_or(Refusal::Private);
+            let viewer = crate::launch::viewer().ok_or(Refusal::Private);
             let read = viewer.and_then(|viewer| access::read(file, &viewer, self.origins.get(process), pid));
             found.extend(spots.iter().map(|spot| {
                 let lookup = read.as_ref().map_err(|refusal| refusal.reason()).and_then(|(text, written)| {

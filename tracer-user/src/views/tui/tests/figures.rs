@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use alloctop_core::model::query::{self, Grouping};
+use alloctop_core::model::rank::RankVariables;
+use alloctop_core::model::script::{Call, Script};
+use alloctop_core::model::survey::{Breakdown, Part};
+use alloctop_core::model::{Ending, Exit, Folding, Memory, Metric, Mode, ProcessFigures, ProcessId};
+
 use super::fleet::{self, LEAKER, SECONDS};
 use super::*;
 use crate::offline::load::load;
-use crate::snapshot::query::{self, Grouping};
-use crate::snapshot::rank::RankVariables;
-use crate::snapshot::script::{Call, Script};
-use crate::snapshot::survey::{Breakdown, Part};
-use crate::snapshot::{Ending, Exit, Folding, Memory, Metric, Mode, ProcessFigures, ProcessId};
 use crate::views::sample::{self, MIB, SECOND};
 use crate::views::tui::analysis::Scope;
 use crate::views::tui::state::View;
@@ -263,7 +264,7 @@ fn no_single_key_switches_the_mode() {
     bench.after("X");
     assert_eq!(
         (&bench.app.state.steerings[..], &bench.app.state.page),
-        (&[crate::snapshot::Steering::Mode(Mode::Exact)][..], &None)
+        (&[alloctop_core::model::Steering::Mode(Mode::Exact)][..], &None)
     );
 }
 
@@ -278,7 +279,7 @@ fn a_name_that_comes_late_replaces_the_address() {
     bench.shows("2t", &["a.out+0x1000  1.00 MiB"]);
     bench.app.take(Update {
         time_ns: 2 * SECOND,
-        names: vec![(crate::snapshot::LocationId(0), frames)],
+        names: vec![(alloctop_core::model::LocationId(0), frames)],
         ..Update::default()
     });
     bench.shows("", &["grow (a.out)  1.00 MiB"]);

@@ -1,11 +1,12 @@
 //! A scripted job with something for every view: sixteen workers, one of which leaks until the OOM killer ends another.
 
-use crate::diagnosis::{Cause, Diagnosis, Finding, Related, Severity};
-use crate::snapshot::inspection::{Arena, Cell, Inspection, Mapped, Pins};
-use crate::snapshot::script::Call::{Native, Python};
-use crate::snapshot::script::Script;
-use crate::snapshot::survey::SizeClass;
-use crate::snapshot::{Exit, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole, Snapshot, StackId};
+use alloctop_core::diagnosis::{Cause, Diagnosis, Finding, Related, Severity};
+use alloctop_core::model::inspection::{Arena, Cell, Inspection, Mapped, Pins};
+use alloctop_core::model::script::Call::{Native, Python};
+use alloctop_core::model::script::Script;
+use alloctop_core::model::survey::SizeClass;
+use alloctop_core::model::{Exit, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole, Snapshot, StackId};
+
 use crate::views::sample::{self, MIB, SECOND};
 
 pub const LEAKER: ProcessId = ProcessId(7);

@@ -8,6 +8,8 @@ mod screens;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use alloctop_core::diagnosis::Diagnosis;
+use alloctop_core::model::{Snapshot, Update};
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::buffer::Buffer;
@@ -16,8 +18,6 @@ use ratatui::crossterm::event::KeyCode;
 use super::replay::Replay;
 use super::state::State;
 use super::{App, Listener, Look, Recording};
-use crate::diagnosis::Diagnosis;
-use crate::snapshot::{Snapshot, Update};
 use crate::views::ReportOptions;
 
 struct Bench {

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
+use alloctop_core::format::safe;
+use alloctop_core::model::fields::Figures;
+use alloctop_core::model::script::{Call, Script};
+use alloctop_core::model::{Ending, ProcessFigures, SiteFigures};
 use ratatui::style::{Color, Modifier};
 
 use super::*;
-use crate::format::safe;
-use crate::snapshot::fields::Figures;
-use crate::snapshot::script::{Call, Script};
-use crate::snapshot::{Ending, ProcessFigures, SiteFigures};
 use crate::views::sample::{self, MIB, SECOND};
 use crate::views::tui::keys::{Action, BINDINGS};
 

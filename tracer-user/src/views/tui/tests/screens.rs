@@ -1,7 +1,8 @@
 //! Whole screens, as they should look.
 
+use alloctop_core::model::Mode;
+
 use super::{Bench, Look, fleet};
-use crate::snapshot::Mode;
 use crate::views::sample;
 
 /// Each view, with the keys that lead to it from the one before.

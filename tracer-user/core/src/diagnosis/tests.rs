@@ -1,0 +1,331 @@
+//! The rules on scripted traces, for what real programs would take hours to show.
+
+use super::*;
+use crate::model::inspection::{Arena, Copies, Inspection};
+use crate::model::script::{Call, Script};
+use crate::model::survey::{Breakdown, Part};
+use crate::model::{
+    CallFigures, CensusFigures, Exit, Frees, Memory, ProcessFigures, ProcessId, Resident, SiteFigures, SiteKind,
+    SiteRole,
+};
+
+const SECOND_NS: u64 = 1_000_000_000;
+const MIB: u64 = 1 << 20;
+
+/// A process whose heap holds `bytes`, surveyed just now.
+fn holding(second: u64, bytes: u64) -> ProcessFigures {
+    let part = Some(Part { rss: bytes, pss: bytes, uss: bytes });
+    ProcessFigures {
+        calls: Some(CallFigures { live_bytes: bytes, ..CallFigures::default() }),
+        traced_ns: second * SECOND_NS,
+        probed_ns: second * SECOND_NS,
+        memory: Memory { rss: Some(bytes), ..Memory::default() },
+        resident: Some(Resident { anonymous: bytes, writable: bytes, ..Resident::default() }),
+        breakdown: Some(Breakdown { malloc_live: part, ..Breakdown::default() }),
+        surveyed_ns: Some(second * SECOND_NS),
+        ..ProcessFigures::default()
+    }
+}
+
+/// Workers of 500 MiB, in which one line holds `leaked` MiB at each of `seconds`.
+fn job(workers: u32, calls: &[Call], seconds: impl Iterator<Item = u64>, leaked: impl Fn(u64) -> u64) -> Script {
+    let mut script = Script::new();
+    let workers: Vec<_> = (0..workers).map(|pid| script.process(100 + pid, None, "python job.py")).collect();
+    let sites: Vec<_> = workers.iter().map(|&id| script.site(id, SiteKind::Malloc, SiteRole::Program, calls)).collect();
+    for second in seconds {
+        for (&worker, &site) in workers.iter().zip(&sites) {
+            let (live_blocks, live_bytes) = (leaked(second), leaked(second) * MIB);
+            script.figures(worker, holding(second, 500 * MIB + live_bytes));
+            script.site_figures(site, SiteFigures { live_blocks, live_bytes, ..SiteFigures::default() });
+        }
+        script.tick(second * SECOND_NS);
+    }
+    script
+}
+
+const LINE: [Call; 1] = [Call::Python("log", "/job/job.py", 7)];
+
+fn causes(script: &Script) -> Vec<(Cause, Severity)> {
+    diagnose(&script.snapshot).findings.iter().map(|finding| (finding.cause, finding.severity)).collect()
+}
+
+#[test]
+fn the_same_line_in_many_workers_is_one_finding_with_their_summed_rate() {
+    let diagnosis = diagnose(&job(16, &LINE, 0..100, |second| second).snapshot);
+    let [finding] = &diagnosis.findings[..] else { panic!("{diagnosis:#?}") };
+    assert_eq!((finding.processes.len(), finding.bytes_per_second), (16, Some(16.0 * MIB as f64)));
+    assert_eq!(diagnosis.verdict, "Live memory grows by ~960 MiB/min in 16 processes at job.py:7 (log).");
+    assert_eq!(finding.doubt, None);
+}
+
+#[test]
+fn a_blocks_size_is_what_was_asked_for_however_much_of_it_is_resident() {
+    for (resident_mib, told) in [(8, "of ~10.0 MiB on average."), (2, "of ~10.0 MiB on average, mostly untouched.")] {
+        let mut script = Script::new();
+        let process = script.process(1, None, "job");
+        let block = script.site(process, SiteKind::Malloc, SiteRole::Program, &LINE);
+        let mapping = script.site(process, SiteKind::Mmap, SiteRole::Allocator, &LINE);
+        for second in 0..60 {
+            let (live_bytes, resident_bytes) = (second * 10 * MIB, second * resident_mib * MIB);
+            let figures = SiteFigures { live_blocks: second, live_bytes, ..SiteFigures::default() };
+            script.figures(process, holding(second, 100 * MIB + resident_bytes));
+            script.site_figures(block, figures);
+            script.site_figures(mapping, SiteFigures { resident_bytes, ..figures });
+            script.tick(second * SECOND_NS);
+        }
+        let evidence = diagnose(&script.snapshot).findings[0].evidence.concat();
+        assert!(evidence.contains(told), "{evidence}");
+    }
+}
+
+#[test]
+fn a_leak_that_begins_on_the_third_day_is_found() {
+    const DAY: u64 = 86_400;
+    let script = job(1, &LINE, (0..3 * DAY).step_by(60), |second| second.saturating_sub(5 * DAY / 2) / 60);
+    let finding = &diagnose(&script.snapshot).findings[0];
+    assert_eq!((finding.cause, finding.stack.is_some()), (Cause::Leak, true));
+    assert!(finding.during_ns.start > 2 * DAY * SECOND_NS);
+}
+
+#[test]
+fn a_short_trace_says_that_it_is_short() {
+    assert!(diagnose(&job(1, &LINE, 0..4, |second| 50 * second).snapshot).verdict.starts_with("Too early to tell"));
+    let doubt = diagnose(&job(1, &LINE, 0..12, |second| 50 * second).snapshot).findings[0].doubt.clone();
+    assert!(doubt.unwrap().contains("It was seen for 11.0s"));
+}
+
+#[test]
+fn an_import_is_no_leak_until_it_has_gone_on_for_minutes() {
+    let importing =
+        [Call::Python("<module>", "/job/big.py", 3), Call::Python("_load", "<frozen importlib._bootstrap>", 1)];
+    assert_eq!(causes(&job(1, &importing, 0..60, |second| second)), []);
+    assert_eq!(causes(&job(1, &importing, 0..600, |second| second)), [(Cause::Leak, Severity::Problem)]);
+}
+
+#[test]
+fn a_worker_that_grew_and_left_long_ago_is_a_note_unless_it_was_killed_for_it() {
+    for (oom_killed, severity) in [(false, Severity::Note), (true, Severity::Problem)] {
+        let mut script = job(1, &LINE, 0..20, |second| 10 * second);
+        script.exit(ProcessId(0), Exit { time_ns: 20 * SECOND_NS, status: Some(9), oom_killed });
+        (20..100).for_each(|second| _ = script.tick(second * SECOND_NS));
+        assert_eq!(causes(&script), [(Cause::Leak, severity)]);
+    }
+}
+
+#[test]
+fn workers_that_replace_each_other_do_not_add_up() {
+    let mut script = Script::new();
+    let parent = script.process(1, None, "job");
+    for epoch in 0..5 {
+        let worker = script.process(2 + epoch as u32, Some(parent), "job");
+        for second in epoch * 10 + 1..=epoch * 10 + 10 {
+            [parent, worker].into_iter().for_each(|id| script.figures(id, holding(second, 300 * MIB)));
+            let (stack, original_stack) = (None, None);
+            let copies =
+                Copies { original: parent, blocks: 1, bytes: 200 * MIB, samples: 9, matches: 9, stack, original_stack };
+            let inspection = Inspection { time_ns: second * SECOND_NS, copies: vec![copies], ..Inspection::default() };
+            script.next.inspections.push((worker, inspection));
+            script.tick(second * SECOND_NS);
+        }
+        script.exit(worker, Exit { time_ns: script.snapshot.time_ns, status: Some(0), oom_killed: false });
+    }
+    let finding = &diagnose(script.tick(51 * SECOND_NS)).findings[0];
+    assert_eq!((finding.cause, finding.bytes), (Cause::Duplicated, 200 * MIB));
+}
+
+#[test]
+fn a_survey_from_start_up_does_not_hide_a_pinned_heap_but_one_of_a_full_heap_does() {
+    for (first_live, found) in [(0, &[(Cause::Fragmentation, Severity::Problem)][..]), (120 * MIB, &[])] {
+        let mut script = Script::new();
+        let process = script.process(1, None, "job");
+        let part = |bytes| Some(Part { rss: bytes, pss: bytes, uss: bytes });
+        for (second, live, free) in [(1, first_live, 0), (4, MIB, 119 * MIB), (12, MIB, 119 * MIB)] {
+            let breakdown =
+                Some(Breakdown { malloc_live: part(live), malloc_free: part(free), ..Breakdown::default() });
+            script.figures(process, ProcessFigures { breakdown, ..holding(second, live + free) });
+            let arenas = vec![Arena { main: true, resident_free: free, pinned: free, ..Arena::default() }];
+            let inspection = Inspection { time_ns: second * SECOND_NS, arenas, ..Inspection::default() };
+            script.next.inspections.push((process, inspection));
+            script.tick(second * SECOND_NS);
+        }
+        assert_eq!(causes(&script), found);
+    }
+}
+
+#[test]
+fn waiting_garbage_excuses_a_rise_only_up_to_the_processs_own_share() {
+    let (cycles, leak) = ((Cause::GcCycles, Severity::Problem), (Cause::Leak, Severity::Problem));
+    // In each of 16 workers about 400 MiB wait, and the rise has no line.
+    for (mib_a_second, found) in [(2, &[cycles][..]), (10, &[leak, cycles])] {
+        let mut script = Script::new();
+        let workers: Vec<_> = (0..16).map(|pid| script.process(100 + pid, None, "python job.py")).collect();
+        let sites: Vec<_> =
+            workers.iter().map(|&id| script.site(id, SiteKind::Malloc, SiteRole::Program, &LINE)).collect();
+        for second in 0..100 {
+            let collected = Frees { blocks: second, bytes: second * 40 * MIB, lifetime_us: second * 10_000_000 };
+            let figures = SiteFigures { allocations: second, collected, large_frees: collected, ..Default::default() };
+            for (&worker, &site) in workers.iter().zip(&sites) {
+                script.figures(worker, holding(second, (500 + second * mib_a_second) * MIB));
+                script.site_figures(site, figures);
+            }
+            script.tick(second * SECOND_NS);
+        }
+        assert_eq!(causes(&script), found);
+    }
+}
+
+#[test]
+fn one_survey_that_two_updates_have_is_no_rate() {
+    let mut script = Script::new();
+    let process = script.process(1, None, "job");
+    for second in 0..30 {
+        let ProcessFigures { breakdown, .. } = holding(0, 100 * MIB);
+        let surveyed_ns = Some(SECOND_NS * 21 / 2);
+        let figures = holding(second, (100 + 10 * second) * MIB);
+        let (breakdown, surveyed_ns) = if second < 10 { (None, None) } else { (breakdown, surveyed_ns) };
+        script.figures(process, ProcessFigures { breakdown, surveyed_ns, ..figures });
+        script.tick(second * SECOND_NS);
+    }
+    let finding = &diagnose(&script.snapshot).findings[0];
+    assert!(finding.cause == Cause::Leak && !finding.evidence.concat().contains("By the surveys"), "{finding:#?}");
+}
+
+const QUEUE: [Call; 1] = [Call::Python("remember", "/job/job.py", 5)];
+
+/// Every call is seen for a minute. [`LINE`] keeps 100 blocks of 64 KiB a second, while [`QUEUE`] puts `queued` in the
+/// place of older ones, and is the first to touch all new pages.
+fn leak_beside_an_old_queue(queued: u64) -> Snapshot {
+    const BLOCK: u64 = 64 << 10;
+    let mut script = Script::new();
+    let process = script.process(1, None, "job");
+    let [leak, queue] = [LINE, QUEUE].map(|it| script.site(process, SiteKind::Malloc, SiteRole::Program, &it));
+    let faults = script.site(process, SiteKind::Fault, SiteRole::Program, &QUEUE);
+    for second in 0..60 {
+        let (leaked, replaced) = (second * 100, second * queued);
+        let mut figures = holding(second, 10_000 * MIB + leaked * BLOCK);
+        let live_bytes = (leaked + replaced) * BLOCK;
+        figures.calls = Some(CallFigures { unmatched_frees: replaced, live_bytes, ..CallFigures::default() });
+        figures.census = figures.memory.rss.map(|in_use| CensusFigures { in_use, ..CensusFigures::default() });
+        script.figures(process, figures);
+        for (site, blocks) in [(leak, leaked), (queue, replaced)] {
+            let bytes = blocks * BLOCK;
+            let live = SiteFigures { live_blocks: blocks, live_bytes: bytes, ..SiteFigures::default() };
+            script.site_figures(site, SiteFigures { allocations: blocks, allocated_bytes: bytes, ..live });
+        }
+        script.site_figures(faults, SiteFigures { resident_bytes: leaked * BLOCK, ..SiteFigures::default() });
+        script.tick(second * SECOND_NS);
+    }
+    script.snapshot
+}
+
+#[test]
+fn a_queue_that_is_older_than_the_trace_is_never_blamed() {
+    for queued in [5, 20, 50, 80, 90, 100, 110, 120, 200, 1500] {
+        let snapshot = leak_beside_an_old_queue(queued);
+        let diagnosis = diagnose(&snapshot);
+        let verdict = match queued {
+            90..=110 => "Memory grows by ~375 MiB/min in pid 1, mostly in malloc's live blocks; the line is not known.",
+            _ => "Live memory grows by ~375 MiB/min in pid 1 at job.py:7 (log).",
+        };
+        assert_eq!(diagnosis.verdict, verdict, "{queued}");
+        assert_eq!(diagnosis.findings.len(), 1, "{diagnosis:#?}");
+        let related = &diagnosis.findings[0].related;
+        assert!(related.iter().all(|it| place_name(&snapshot.stacks, it.stack) == "job.py:7 (log)"), "{related:?}");
+    }
+}
+
+#[test]
+fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
+    let shapes: [fn(u64) -> u64; 6] =
+        [|t| t, |t| t / 7 * 30, |t| t * t / 10, |t| 300 - 3000 / (t + 10), |t| t * 2 + t % 5 * 90, |t| 9 * t.min(25)];
+    let mut growing = 0;
+    for (shape, seconds) in shapes.into_iter().flat_map(|shape| (6..90).step_by(3).map(move |seconds| (shape, seconds)))
+    {
+        let mut script = Script::new();
+        let process = script.process(1, None, "job");
+        for second in 0..=seconds {
+            let mut figures = holding(second, (500 + shape(second)) * MIB);
+            // Growth of the heap's free space has no line, and no finding while nothing pins it.
+            let breakdown = figures.breakdown.as_mut().unwrap();
+            breakdown.malloc_free = breakdown.malloc_live.replace(Part::default());
+            script.figures(process, figures);
+            script.tick(second * SECOND_NS);
+        }
+        if Outlook::of_tree(&script.snapshot).growth.is_some() {
+            let Diagnosis { verdict, is_steady, .. } = diagnose(&script.snapshot);
+            let tells_growth = verdict.starts_with("Memory grows by ~") || verdict.contains("pid 1 rose by ~");
+            assert!(tells_growth && verdict.contains("free space") && !is_steady, "{verdict}");
+            growing += 1;
+        }
+    }
+    assert!(growing > 100, "{growing}");
+}
+
+#[test]
+fn names_from_the_target_stay_text() {
+    let hostile = [Call::Python("\x1b[2Jf", "/job/\x07\u{202e}.py", 7)];
+    let verdict = diagnose(&job(1, &hostile, 0..20, |second| 10 * second).snapshot).verdict;
+    assert!(verdict.ends_with(r"at \u{7}\u{202e}.py:7 (\u{1b}[2Jf)."), "{verdict}");
+}
+
+/// A process on mimalloc that grows by 4 MiB a second, all of it at one site. With `calls` they are all seen, and
+/// nothing stays live.
+fn on_mimalloc(kind: SiteKind, stack: &[Call], calls: bool, is_reserved: bool) -> Finding {
+    let mut script = Script::new();
+    let process = script.process(1, None, "job");
+    script.next.processes[0].1.allocators = vec!["mimalloc".into()];
+    let site = script.site(process, kind, SiteRole::Program, stack);
+    for second in 0..30 {
+        let (grown, mut figures) = (second * 4 * MIB, holding(second, (100 + second * 4) * MIB));
+        let other_anonymous = figures.breakdown.unwrap().malloc_live.unwrap();
+        figures.breakdown = Some(Breakdown { other_anonymous, ..Breakdown::default() });
+        figures.calls = calls.then_some(CallFigures { allocated_bytes: grown, ..CallFigures::default() });
+        figures.resident.as_mut().unwrap().writable = 1024 * MIB + if is_reserved { 0 } else { grown };
+        script.figures(process, figures);
+        let live_bytes = if kind == SiteKind::Mmap { grown } else { 0 };
+        script.site_figures(site, SiteFigures { live_bytes, resident_bytes: grown, ..SiteFigures::default() });
+        script.tick(second * SECOND_NS);
+    }
+    diagnose(&script.snapshot).findings.remove(0)
+}
+
+#[test]
+fn space_that_another_allocator_takes_is_not_called_live() {
+    let inside = [Call::Native("extend", "/usr/lib/libmimalloc.so.2"), LINE[0]];
+    for (kind, is_reserved) in [(SiteKind::Mmap, false), (SiteKind::Fault, true)] {
+        let finding = on_mimalloc(kind, &inside, false, is_reserved);
+        assert_eq!(finding.summary, "Memory grows by ~240 MiB/min in pid 1 at job.py:7 (log).");
+        assert!(finding.advice.concat().contains("MIMALLOC_") && finding.doubt.unwrap().contains("once it is freed"));
+    }
+    assert!(on_mimalloc(SiteKind::Mmap, &LINE, false, false).summary.starts_with("Live memory grows"));
+}
+
+#[test]
+fn a_line_that_only_writes_uses_freed_memory_unless_the_space_was_there_before() {
+    assert_eq!(on_mimalloc(SiteKind::Fault, &LINE, true, false).cause, Cause::Fragmentation);
+    let filling = on_mimalloc(SiteKind::Fault, &LINE, false, true);
+    assert!(filling.cause == Cause::FirstTouch && filling.doubt.unwrap().contains("mimalloc reserved"));
+}
+
+#[test]
+fn filling_is_said_to_end_only_in_a_block_that_malloc_gave_out() {
+    for is_mallocs in [true, false] {
+        let mut script = Script::new();
+        let process = script.process(1, None, "job");
+        let site = script.site(process, SiteKind::Fault, SiteRole::Program, &LINE);
+        for second in 0..30 {
+            let mut figures = holding(second, (100 + second * 4) * MIB);
+            if !is_mallocs {
+                let other_anonymous = figures.breakdown.unwrap().malloc_live.unwrap();
+                figures.breakdown = Some(Breakdown { other_anonymous, ..Breakdown::default() });
+            }
+            (figures.calls, figures.resident.as_mut().unwrap().writable) = (None, 1024 * MIB);
+            script.figures(process, figures);
+            script.site_figures(site, SiteFigures { resident_bytes: second * 4 * MIB, ..SiteFigures::default() });
+            script.tick(second * SECOND_NS);
+        }
+        let finding = diagnose(&script.snapshot).findings.remove(0);
+        assert_eq!(finding.cause, Cause::FirstTouch);
+        assert_eq!([finding.doubt.is_none(), finding.advice[0].starts_with("This ends")], [is_mallocs; 2]);
+    }
+}

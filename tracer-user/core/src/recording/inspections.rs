@@ -1,0 +1,105 @@
+//! Inspections, written and read.
+
+use super::Fault;
+use super::limits::{self, Allowance};
+use super::wire::{In, Out, known};
+use crate::model::inspection::{Arena, Cell, Copies, Inspection, Mapped, Pins};
+use crate::model::survey::SizeClass;
+use crate::model::{Id, ProcessId, StackId};
+
+pub fn write(out: &mut Out, (process, inspection): &(ProcessId, Inspection)) {
+    let Inspection { time_ns, arenas, pins_by_size, pins_by_stack, mapped, copies } = inspection;
+    out.record(|out| {
+        out.number(process.0);
+        out.number(*time_ns);
+        list(out, arenas, |out, Arena { main, bytes, in_use, resident_free, pinned, hole_bytes, cells }| {
+            out.number(*main);
+            numbers(out, [bytes, in_use, resident_free, pinned, hole_bytes]);
+            out.bytes(&cells.iter().flat_map(|cell| [cell.in_use, cell.resident_free, cell.pins]).collect::<Vec<_>>());
+        });
+        list(out, pins_by_size, |out, (class, pins)| write_pins(out, class.0, pins));
+        list(out, pins_by_stack, |out, (stack, pins)| write_pins(out, stack.0.into(), pins));
+        list(out, mapped, |out, Mapped { shared_memory, name, count, bytes, resident, stack }| {
+            out.number(*shared_memory);
+            out.text(&name[..name.floor_char_boundary(limits::NAME_BYTES)]);
+            numbers(out, [count, bytes, resident]);
+            out.optional(stack.map(|stack| stack.0));
+        });
+        list(out, copies, |out, Copies { original, blocks, bytes, samples, matches, stack, original_stack }| {
+            out.number(original.0);
+            numbers(out, [blocks, bytes, samples, matches]);
+            [stack, original_stack].into_iter().for_each(|stack| out.optional(stack.map(|stack| stack.0)));
+        });
+    });
+}
+
+fn list<T>(out: &mut Out, rows: &[T], write: impl Fn(&mut Out, &T)) {
+    out.record(|out| rows.iter().for_each(|row| out.record(|out| write(out, row))));
+}
+
+fn numbers<const COUNT: usize>(out: &mut Out, numbers: [&u64; COUNT]) {
+    numbers.into_iter().for_each(|number| out.number(*number));
+}
+
+fn write_pins(out: &mut Out, key: u64, Pins { blocks, bytes, pinned }: &Pins) {
+    numbers(out, [&key, blocks, bytes, pinned]);
+}
+
+/// `processes` and `stacks` say how many of each are known.
+pub fn read(
+    input: &mut In,
+    processes: usize,
+    stacks: usize,
+    allowance: &mut Allowance,
+) -> Result<(ProcessId, Inspection), Fault> {
+    let mut row = input.record()?;
+    let process: ProcessId = known(row.number()?, processes)?;
+    let stack = |row: &mut In| row.optional()?.map(|stack| known::<StackId>(stack.into(), stacks)).transpose();
+    let inspection = Inspection {
+        time_ns: row.number()?,
+        arenas: read_list(&mut row, allowance, read_arena)?,
+        pins_by_size: read_list(&mut row, allowance, |row| Ok((SizeClass(row.number()?), read_pins(row)?)))?,
+        pins_by_stack: read_list(&mut row, allowance, |row| Ok((known(row.number()?, stacks)?, read_pins(row)?)))?,
+        mapped: read_list(&mut row, allowance, |row| {
+            let (shared_memory, name) = (row.flag()?, row.text(limits::NAME_BYTES)?.into());
+            let (count, bytes, resident) = (row.number()?, row.number()?, row.number()?);
+            Ok(Mapped { shared_memory, name, count, bytes, resident, stack: stack(row)? })
+        })?,
+        copies: read_list(&mut row, allowance, |row| {
+            let original = known(row.number()?, process.index())?;
+            let (blocks, bytes, samples, matches) = (row.number()?, row.number()?, row.number()?, row.number()?);
+            Ok(Copies { original, blocks, bytes, samples, matches, stack: stack(row)?, original_stack: stack(row)? })
+        })?,
+    };
+    Ok((process, inspection))
+}
+
+fn read_list<T>(
+    input: &mut In,
+    allowance: &mut Allowance,
+    read: impl Fn(&mut In) -> Result<T, Fault>,
+) -> Result<Vec<T>, Fault> {
+    let (mut list, mut rows) = (input.record()?, Vec::new());
+    while !list.is_empty() {
+        allowance.spend(2 * size_of::<T>())?;
+        rows.push(read(&mut list.record()?)?);
+    }
+    Ok(rows)
+}
+
+fn read_arena(row: &mut In) -> Result<Arena, Fault> {
+    let cell = |&[in_use, resident_free, pins]: &[u8; 3]| Cell { in_use, resident_free, pins };
+    Ok(Arena {
+        main: row.flag()?,
+        bytes: row.number()?,
+        in_use: row.number()?,
+        resident_free: row.number()?,
+        pinned: row.number()?,
+        hole_bytes: row.number()?,
+        cells: row.record()?.0.as_chunks().0.iter().map(cell).collect(),
+    })
+}
+
+fn read_pins(row: &mut In) -> Result<Pins, Fault> {
+    Ok(Pins { blocks: row.number()?, bytes: row.number()?, pinned: row.number()? })
+}

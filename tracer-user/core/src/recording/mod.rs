@@ -1,0 +1,17 @@
+//! Recordings: the updates of a trace, in a file. `docs/recording-format.md` gives the layout.
+//!
+//! Every update is appended at once, so a crash loses nothing. That alone would fill a disk, so the writer now and
+//! then swaps in a copy of the file in which the site figures of neighbouring updates are merged.
+
+pub mod container;
+mod decode;
+pub mod deltas;
+pub mod encode;
+mod inspections;
+mod limits;
+mod reader;
+pub mod settle;
+mod wire;
+
+pub use container::Fault;
+pub use reader::{Reader, Step};

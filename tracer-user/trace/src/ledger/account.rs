@@ -1,0 +1,269 @@
+//! One process's figures: hands each of its events to the part that it concerns, and sums those up.
+
+use alloctop_core::model::{
+    CallFigures, HeapTop, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole, StackId, survey,
+};
+
+use super::calls::Calls;
+use super::coverage::Coverage;
+use super::estimate::{Attribution, Seen, Tally, Windows};
+use super::lost::Lost;
+use super::sites::{Book, Entry, Share, Sites};
+use super::space::Space;
+use super::unseen::{Census, SAMPLE_FADE, Unseen};
+use super::{Event, Losses, Sample};
+
+pub struct Account {
+    /// Until it execs.
+    pub forked_from: Option<ProcessId>,
+    book: Book,
+    coverage: Coverage,
+    pub calls: Calls,
+    pub space: Space,
+    released_bytes: u64,
+    copied_bytes: u64,
+    /// The most that its blocks and its own mappings have come to at once.
+    most_held: u64,
+    lost: Lost,
+    windows: Windows,
+    unseen: Unseen,
+    overhead_ns: u64,
+}
+
+/// What is live at the end of a stretch this long was not merely in flight.
+const LONG_STRETCH_NS: u64 = 1_000_000_000;
+
+impl Account {
+    pub fn new(id: ProcessId, time_ns: u64, heap_top: u64, forked: bool) -> Self {
+        let mut space = Space::default();
+        space.restart(HeapTop { first: heap_top, last: heap_top, grown: 0, shrunk: 0 });
+        Self {
+            forked_from: None,
+            book: Book::new(id),
+            coverage: Coverage::new(time_ns, forked),
+            calls: Calls::default(),
+            space,
+            released_bytes: 0,
+            copied_bytes: 0,
+            most_held: 0,
+            lost: Lost::default(),
+            windows: Windows::default(),
+            unseen: Unseen::default(),
+            overhead_ns: 0,
+        }
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.coverage.has_ended()
+    }
+
+    #[inline]
+    pub fn apply(&mut self, sites: &mut Sites, time_ns: u64, event: Event) {
+        let entry = &mut Entry { book: &mut self.book, sites, time_ns };
+        match event {
+            // Probes go in one by one. Until all are there, a block could be seen to come and not to go.
+            Event::Allocated(_) | Event::Freeing { .. } | Event::Reallocating { .. } | Event::Reallocated { .. }
+                if !self.coverage.is_probed() => {}
+            Event::Allocated(block) => {
+                self.calls.allocate(entry, block);
+                self.note_peak(sites);
+            }
+            Event::Freeing { address, collecting } => self.calls.free(entry, address, collecting),
+            _ if self.coverage.has_ended() => {}
+            _ => self.apply_rarer(sites, time_ns, event),
+        }
+    }
+
+    fn apply_rarer(&mut self, sites: &mut Sites, time_ns: u64, event: Event) {
+        let (space, entry) = (&mut self.space, &mut Entry { book: &mut self.book, sites, time_ns });
+        match event {
+            Event::Allocated(_) | Event::Freeing { .. } => {}
+            Event::Reallocating { call, address } => self.calls.begin_realloc(entry, call, address),
+            Event::Reallocated { call, outcome } => self.calls.end_realloc(entry, call, outcome),
+            Event::BreakMoved { old, new, collecting, cause } => space.move_break(entry, old, new, collecting, cause),
+            Event::Mapped { start, length, kind, cause } => space.map(entry, start, length, kind, cause),
+            Event::Unmapping { call, start, length, collecting } => {
+                space.begin_unmap(entry, call, start, length, collecting)
+            }
+            Event::Unmapped { call, outcome } => space.end_unmap(entry, call, outcome),
+            Event::Protected { start, length, accessible, cause } => {
+                space.protect(entry, start, length, accessible, cause)
+            }
+            Event::Released { start, length } => {
+                space.release(entry, start, length);
+                self.released_bytes = self.released_bytes.saturating_add(length);
+            }
+            Event::Faulted { address, bytes, copied, sample: Sample { stack, weight, .. } } => {
+                let kind = if copied { SiteKind::Cow } else { SiteKind::Fault };
+                let site = entry.book.site(entry.sites, (kind, SiteRole::Program, stack), 0);
+                let faults = Tally { count: weight.into(), bytes: bytes * u64::from(weight) };
+                entry.book.add_allocations(entry.sites, site, faults);
+                if copied {
+                    self.copied_bytes = self.copied_bytes.saturating_add(faults.bytes);
+                } else {
+                    space.touch(entry, address, faults.bytes, site);
+                }
+            }
+            Event::Probed { after_gap } => {
+                self.coverage.probe(time_ns, after_gap);
+                self.begin_window(sites, SAMPLE_FADE, !self.windows.any_closed);
+            }
+            Event::SampleBegins if self.coverage.is_probed() => self.begin_window(sites, 0.0, true),
+            Event::SampleBegins => {}
+            Event::Unprobed => {
+                let first = !std::mem::replace(&mut self.windows.any_closed, true);
+                let carry = first || self.coverage.probed_for_ns(time_ns) >= LONG_STRETCH_NS;
+                self.windows.lost_sight |= self.coverage.is_probed();
+                self.coverage.unprobe(time_ns);
+                self.end_era(sites, carry && self.windows.can_estimate());
+            }
+            Event::Unseen(allocations) => {
+                let unseen = self.unseen.extend(&self.calls.figures, time_ns, allocations);
+                self.book.add_unseen(sites, unseen);
+            }
+            Event::Overhead { total_ns } => self.overhead_ns = total_ns,
+            Event::BeyondCensus => self.windows.beyond_census = true,
+            Event::Incomplete => self.calls.incomplete = true,
+            Event::Lost(losses) => self.count_losses(sites, losses),
+            Event::Executed { heap_top } => {
+                self.windows.any_closed &= !self.coverage.is_probed();
+                self.coverage.exec(time_ns);
+                self.forked_from = None;
+                self.book.drop_everything(sites);
+                self.windows.start_empty_heap();
+                self.space.restart(HeapTop { first: heap_top, last: heap_top, ..self.space.heap_top });
+                self.calls.restart();
+                self.unseen.count_blocks_from_here(Some(&self.calls.figures), self.heap_bytes());
+            }
+            Event::Exited => {
+                self.coverage.end(time_ns);
+                self.calls.forget_blocks();
+                self.space.forget_ranges();
+            }
+        }
+        self.note_peak(sites);
+    }
+
+    fn count_losses(&mut self, sites: &mut Sites, losses: Losses) {
+        let [of_calls, of_system_calls] = self.lost.advance(losses);
+        if of_calls {
+            self.end_era(sites, false);
+        }
+        if of_system_calls {
+            self.book.lose_sight(sites, false, false);
+            self.space.release(&mut Entry { book: &mut self.book, sites, time_ns: 0 }, 0, u64::MAX);
+            self.space.restart(self.space.heap_top);
+        }
+    }
+
+    /// With `carry`, the blocks that are live count as live until the next census says better.
+    fn end_era(&mut self, sites: &mut Sites, carry: bool) {
+        let live = self.calls.end_era(carry);
+        if carry {
+            self.windows.carried += live;
+        }
+        self.book.lose_sight(sites, true, carry);
+    }
+
+    fn begin_window(&mut self, sites: &mut Sites, fade: f64, is_calm: bool) {
+        self.unseen.begin_window(&self.calls.figures, fade, is_calm);
+        self.book.fade_sample(sites, fade);
+    }
+
+    /// Charges a copied page to the site that mapped it, and says whether this process was seen to map it.
+    pub fn note_copied(&mut self, sites: &mut Sites, address: u64, bytes: u64) -> bool {
+        let Some(owner) = self.space.owner(address) else { return false };
+        if let Some(Share { site, weight }) = owner {
+            let figures = self.book.change(sites, site);
+            figures.copied_bytes = figures.copied_bytes.saturating_add(bytes.saturating_mul(weight.into()));
+        }
+        true
+    }
+
+    pub fn hold_to_census(
+        &mut self,
+        sites: &mut Sites,
+        census: &[survey::Blocks],
+        unattributed: StackId,
+        time_ns: u64,
+    ) {
+        if self.has_exited() || !self.windows.wants_census() {
+            return;
+        }
+        let Coverage { probed_ns, unprobed_ns, .. } = self.coverage.at(time_ns);
+        let coverage = probed_ns.max(1) as f64 / (probed_ns + unprobed_ns).max(1) as f64;
+        // The calls of a tight loop are underestimated, and time then says better how much went unseen.
+        let calls_per_seen = self.unseen.calls_per_seen(&self.calls.figures).max(1.0 / coverage);
+        let seen = Seen { calls: &self.calls, space: &self.space, sites, calls_per_seen };
+        if !self.windows.knows_older_blocks() {
+            self.unseen.count_blocks_from_here(None, self.heap_bytes());
+        }
+        if let Some(Attribution { mut by_site, rest }) =
+            self.windows.hold_to_census(census, &seen).filter(|_| self.coverage.ever_probed)
+        {
+            if rest.count > 0 {
+                by_site.push((self.book.site(sites, (SiteKind::Malloc, SiteRole::Program, unattributed), 0), rest));
+            }
+            self.book.carry_only(sites, by_site);
+            self.note_peak(sites);
+            let (live, older_gone) = (self.windows.live(&self.calls.figures), self.windows.older_gone(census));
+            let found = Census { time_ns, live, older_gone, heap_bytes: self.heap_bytes() };
+            self.unseen.hold_to_census(&self.calls.figures, found);
+        }
+        self.calls.forget_old_blocks(&mut Entry { book: &mut self.book, sites, time_ns: 0 });
+    }
+
+    /// What the allocator has taken from the kernel. The heap's top counts at its highest.
+    fn heap_bytes(&self) -> u64 {
+        self.space.heap_top.grown + self.space.mapped_bytes.saturating_sub(self.space.program_bytes)
+    }
+
+    fn call_figures(&self, coverage: &Coverage) -> CallFigures {
+        let Tally { count: live_blocks, bytes: live_bytes } = self.windows.live(&self.calls.figures);
+        let seen = CallFigures { live_blocks, live_bytes, ..self.calls.figures };
+        if coverage.has_paused { self.unseen.scale_up(seen) } else { seen }
+    }
+
+    #[inline]
+    fn note_peak(&mut self, sites: &mut Sites) {
+        let calls = &mut self.calls.figures;
+        let live_bytes = calls.live_bytes + self.windows.carried.bytes;
+        calls.peak_live_bytes = calls.peak_live_bytes.max(live_bytes + self.windows.mapped.bytes);
+        let held = live_bytes + self.space.program_bytes;
+        if held > self.most_held {
+            self.most_held = held;
+            self.book.note_peak(sites);
+        }
+    }
+
+    fn saw_every_call(&self, coverage: &Coverage) -> bool {
+        coverage.ever_probed && !coverage.interrupted && !self.calls.incomplete && self.lost.calls == 0
+    }
+
+    pub fn figures(&self, time_ns: u64) -> ProcessFigures {
+        let coverage = self.coverage.at(time_ns);
+        ProcessFigures {
+            calls: (coverage.ever_probed && self.windows.can_estimate()).then(|| self.call_figures(&coverage)),
+            exact: self.saw_every_call(&coverage) && self.lost.system_calls == 0,
+            gap_ns: (coverage.ever_probed || (self.has_exited() && coverage.gap_ns > 0)).then_some(coverage.gap_ns),
+            traced_ns: coverage.probed_ns + coverage.unprobed_ns,
+            probed_ns: coverage.probed_ns,
+            lost_events: self.lost.calls + self.lost.system_calls,
+            heap_top: Some(self.space.heap_top),
+            mapped_bytes: self.space.mapped_bytes,
+            released_bytes: self.released_bytes,
+            overhead_ns: self.overhead_ns,
+            copied_bytes: Some(self.copied_bytes),
+            ..ProcessFigures::default()
+        }
+    }
+
+    pub fn publish_sites(&mut self, sites: &mut Sites, changes: &mut Vec<(SiteId, SiteFigures)>) {
+        let seen_all = [self.saw_every_call(&self.coverage), self.lost.system_calls == 0];
+        self.book.set_uncounted(sites, !self.call_figures(&self.coverage).allocation_bounds().is_narrow());
+        self.book.publish(sites, seen_all, changes);
+        if self.has_exited() {
+            self.book.close();
+        }
+    }
+}

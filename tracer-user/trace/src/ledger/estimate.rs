@@ -1,0 +1,199 @@
+//! The live figures of a process whose calls are seen only in windows.
+//!
+//! They cannot be scaled up: what outlives a window may be a leak, or merely in flight. So the census says how much
+//! each size has grown, and the blocks that outlived their windows say only whose that growth is.
+
+use std::ops::AddAssign;
+
+use alloctop_core::model::survey::{self, SizeClass};
+use alloctop_core::model::{CallFigures, SiteId};
+use foldhash::HashMap;
+
+use super::calls::Calls;
+use super::pile::Pile;
+use super::sites::Sites;
+use super::space::Space;
+use super::survivors::{self, Claimed, Survivors, Windowed};
+
+const CHUNK_HEADER_BYTES: u64 = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub bytes: u64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, more: Self) {
+        *self = Self { count: self.count.saturating_add(more.count), bytes: self.bytes.saturating_add(more.bytes) };
+    }
+}
+
+impl Tally {
+    pub fn times(self, factor: f64) -> Self {
+        Self { count: (self.count as f64 * factor).round() as u64, bytes: (self.bytes as f64 * factor).round() as u64 }
+    }
+
+    pub fn less(self, other: Self) -> Self {
+        Self { count: self.count.saturating_sub(other.count), bytes: self.bytes.saturating_sub(other.bytes) }
+    }
+}
+
+/// What the probes and hooks have seen of a process.
+pub struct Seen<'a> {
+    pub space: &'a Space,
+    pub calls: &'a Calls,
+    pub sites: &'a Sites,
+    /// Allocations for each one that was seen.
+    pub calls_per_seen: f64,
+}
+
+#[derive(Default)]
+pub struct Attribution {
+    pub by_site: Vec<(SiteId, Tally)>,
+    /// Growth that no site accounts for.
+    pub rest: Tally,
+}
+
+#[derive(Default)]
+pub struct Windows {
+    pub any_closed: bool,
+    /// Probes have been taken from it since its last exec, and not just been late.
+    pub lost_sight: bool,
+    /// It has blocks of another allocator than glibc's.
+    pub beyond_census: bool,
+    /// Estimated live blocks besides the known ones: at malloc sites, and counted as mappings.
+    pub carried: Tally,
+    pub mapped: Tally,
+    /// Blocks of each size that are older than the trace.
+    older: Option<HashMap<SizeClass, u64>>,
+    /// How the newer ones piled up, until the census in this era.
+    piles: HashMap<SizeClass, Pile>,
+    census_era: u32,
+    /// The most blocks of each size that a census has found.
+    most: HashMap<SizeClass, u64>,
+}
+
+#[derive(Default)]
+struct Class {
+    known: u64,
+    unknown: u64,
+    mapped: Tally,
+    survivors: HashMap<SiteId, Survivors>,
+}
+
+impl Windows {
+    /// With the blocks that the census has found besides the known ones.
+    pub fn live(&self, seen: &CallFigures) -> Tally {
+        let mut live = Tally { count: seen.live_blocks, bytes: seen.live_bytes };
+        live += self.carried;
+        live += self.mapped;
+        live
+    }
+
+    pub fn knows_older_blocks(&self) -> bool {
+        self.older.is_some()
+    }
+
+    /// How many blocks that are older than the trace have gone, at least.
+    pub fn older_gone(&self, census: &[survey::Blocks]) -> u64 {
+        let Some(older) = &self.older else { return 0 };
+        let left = census.iter().map(|blocks| blocks.count.min(older.get(&blocks.class).copied().unwrap_or(0)));
+        older.values().sum::<u64>().saturating_sub(left.sum())
+    }
+
+    pub fn start_empty_heap(&mut self) {
+        (self.carried, self.mapped, self.older) = (Tally::default(), Tally::default(), Some(HashMap::default()));
+        (self.lost_sight, self.beyond_census) = (false, false);
+        self.piles.clear();
+        self.most.clear();
+    }
+
+    /// Nothing tells how many of another allocator's blocks came or went between windows.
+    pub fn can_estimate(&self) -> bool {
+        !(self.beyond_census && self.lost_sight)
+    }
+
+    /// While every call is seen, one census is enough: it tells what was there before.
+    pub fn wants_census(&self) -> bool {
+        self.any_closed || !self.knows_older_blocks()
+    }
+
+    /// `None` while every call is seen.
+    pub fn hold_to_census(&mut self, census: &[survey::Blocks], seen: &Seen) -> Option<Attribution> {
+        if self.beyond_census {
+            (self.carried, self.mapped) = Default::default();
+            return Some(Attribution::default());
+        }
+        let mut classes = by_class(seen);
+        let older = self.older.get_or_insert_with(|| {
+            let newer = |class| classes.get(class).map_or(0, |it: &Class| it.known + it.unknown + it.mapped.count);
+            census.iter().map(|blocks| (blocks.class, blocks.count.saturating_sub(newer(&blocks.class)))).collect()
+        });
+        if !self.any_closed {
+            return None;
+        }
+        let mut attribution = Attribution::default();
+        (self.carried, self.mapped) = Default::default();
+        let eras = [std::mem::replace(&mut self.census_era, seen.calls.era), seen.calls.era];
+        let calls_per_seen = seen.calls_per_seen;
+        let windowed = Windowed {
+            calls_per_seen,
+            // Sizes that dwindle hide as much growth of the others.
+            most_gained: seen.calls.turnover.most_gained() + dwindled(&mut self.most, census) as f64 / calls_per_seen,
+            older_frees: seen.calls.turnover.older_frees(),
+        };
+        let mut before = std::mem::take(&mut self.piles);
+        let (mut grown, mut claimed) = (Vec::new(), Claimed::default());
+        for blocks in census {
+            let mut class = classes.remove(&blocks.class).unwrap_or_default();
+            let newer = blocks.count.saturating_sub(older.get(&blocks.class).copied().unwrap_or(0));
+            let pile = self.piles.entry(blocks.class).or_insert(before.remove(&blocks.class).unwrap_or_default());
+            pile.note_census(blocks.count, newer, eras, &mut class.survivors);
+            let newer = newer.saturating_sub(class.known);
+            let mapped = newer.min(class.mapped.count);
+            self.mapped += class.mapped.times(mapped as f64 / class.mapped.count.max(1) as f64);
+            let (count, size) =
+                (newer - mapped, (blocks.bytes / blocks.count.max(1)).saturating_sub(CHUNK_HEADER_BYTES));
+            claimed.add(&class.survivors, count, windowed);
+            grown.push((blocks.class, Tally { count, bytes: count * size }, class.survivors));
+        }
+        for (class, growth, sites) in grown {
+            let credits = survivors::credits(&sites, growth.count, windowed, claimed);
+            let pile = self.piles.entry(class).or_default();
+            self.carried += pile.attribute(growth, &sites, &credits, eras[0], &mut attribution);
+        }
+        Some(attribution)
+    }
+}
+
+/// By how many blocks the sizes are below their highest counts, which this brings up to date.
+fn dwindled(most: &mut HashMap<SizeClass, u64>, census: &[survey::Blocks]) -> u64 {
+    for blocks in census {
+        let most = most.entry(blocks.class).or_default();
+        *most = blocks.count.max(*most);
+    }
+    most.values().sum::<u64>().saturating_sub(census.iter().map(|blocks| blocks.count).sum())
+}
+
+fn by_class(seen: &Seen) -> HashMap<SizeClass, Class> {
+    let mut classes: HashMap<SizeClass, Class> = HashMap::default();
+    let turnover = &seen.calls.turnover;
+    for block in seen.calls.blocks.iter() {
+        let class = classes.entry(SizeClass::of_request(block.size)).or_default();
+        *if block.era == seen.calls.era { &mut class.known } else { &mut class.unknown } += 1;
+        if let Some(share) = block.share.filter(|_| block.era != seen.calls.era) {
+            let survivors = class.survivors.entry(share.site).or_insert_with(|| Survivors {
+                gone: turnover.gone(share.site, SizeClass::of_request(block.size)),
+                is_short_lived: seen.sites.is_short_lived(share.site),
+                ..Survivors::default()
+            });
+            survivors.add(block.era, block.size, share.weight, turnover.was_window(block.era));
+        }
+    }
+    for (length, weight) in seen.space.unprobed_blocks() {
+        classes.entry(SizeClass::of_chunk(length)).or_default().mapped +=
+            Tally { count: 1, bytes: length }.times(weight.into());
+    }
+    classes
+}

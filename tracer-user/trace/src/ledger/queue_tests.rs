@@ -1,0 +1,117 @@
+//! A simulated heap in which a bounded queue turns over blocks of the size that another line leaks, seen in windows.
+
+use std::collections::VecDeque;
+
+use alloctop_core::model::survey::SizeClass;
+use alloctop_core::model::{ProcessInfo, Snapshot};
+
+use super::*;
+
+const QUEUE: StackId = StackId(1);
+const LEAK: StackId = StackId(2);
+const SIZE: u64 = 4000;
+const STEP_NS: u64 = 10_000_000;
+const STEPS: u64 = 6000;
+/// On average, in each step.
+const LEAKED: u64 = 2;
+
+#[derive(Clone, Copy, Debug)]
+struct Job {
+    appends: u64,
+    length: u64,
+    /// The steps between two bursts of the leak.
+    period: u64,
+    /// A freed block's address is the next to be handed out. Else none ever is again, as when holes are merged.
+    reuses: bool,
+}
+
+struct Heap {
+    ledger: Ledger,
+    process: ProcessId,
+    random: fastrand::Rng,
+    weight: u32,
+    free: Vec<u64>,
+    top: u64,
+}
+
+impl Heap {
+    fn allocate(&mut self, time_ns: u64, stack: StackId) -> u64 {
+        self.top += 4096;
+        let address = self.free.pop().unwrap_or(self.top);
+        let sample =
+            (self.random.u32(..self.weight) == 0).then_some(Sample { stack, weight: self.weight, taken: true });
+        self.ledger.apply(self.process, time_ns, Event::Allocated(Block { address, size: SIZE, caller: 0, sample }));
+        address
+    }
+
+    fn census(&mut self, time_ns: u64, count: u64) {
+        let blocks = Blocks { class: SizeClass::of_request(SIZE), count, bytes: count * (SIZE + 16) };
+        self.ledger.hold_to_census(self.process, &[blocks], StackId(3), time_ns);
+    }
+}
+
+/// The shares of the leaked blocks that the queue and the leak are given, after a minute with 3% of it in windows.
+fn shares(job: Job, seed: u64) -> [f64; 2] {
+    let (mut ledger, mut snapshot) = (Ledger::new(StackId(99)), Snapshot::default());
+    let process = ledger.open_account(0, 0, false);
+    snapshot.apply(&Update { processes: vec![(process, ProcessInfo::default())], ..Update::default() });
+    let (random, weight) = (fastrand::Rng::with_seed(seed), (job.appends as u32 / 50).max(1));
+    let mut heap = Heap { ledger, process, random, weight, free: Vec::new(), top: job.length * 4096 };
+    let mut queue: VecDeque<u64> = (1..=job.length).map(|index| index * 4096).collect();
+    let (mut leaked, mut window) = (0, 0..3);
+    heap.census(0, job.length);
+    for step in 0..=STEPS {
+        let time_ns = step * STEP_NS;
+        if step == window.start {
+            heap.ledger.apply(process, time_ns, Event::Probed { after_gap: false });
+        } else if step == window.end {
+            heap.ledger.apply(process, time_ns, Event::Unprobed);
+            let start = step + heap.random.u64(50..150);
+            window = start..start + 3;
+        }
+        for _ in 0..job.appends {
+            queue.push_back(heap.allocate(time_ns, QUEUE));
+            let address = queue.pop_front().unwrap();
+            heap.ledger.apply(process, time_ns, Event::Freeing { address, collecting: false });
+            heap.free.extend(job.reuses.then_some(address));
+        }
+        for _ in 0..if step % job.period == job.period / 2 { LEAKED * job.period } else { 0 } {
+            heap.allocate(time_ns, LEAK);
+            leaked += 1;
+        }
+        if step % 200 == 0 {
+            heap.census(time_ns, job.length + leaked);
+            let mut update = Update::default();
+            heap.ledger.publish(time_ns, &mut update);
+            snapshot.apply(&update);
+        }
+    }
+    let live =
+        |stack| snapshot.sites.rows().iter().find(|(site, _)| site.stack == stack).map_or(0, |it| it.1.live_blocks);
+    [QUEUE, LEAK].map(|stack| live(stack) as f64 / leaked as f64)
+}
+
+#[test]
+fn a_bounded_queue_is_not_given_the_blocks_of_a_leak() {
+    let (mut seed, mut wrong) = (0, Vec::new());
+    for appends in [1, 2, 3, 10, 100, 400] {
+        for (length, period) in [10, 2000, 1_000_000].into_iter().flat_map(|it| [(it, 1), (it, 40), (it, 400)]) {
+            for reuses in [true, false] {
+                seed += 1;
+                let job = Job { appends, length, period, reuses };
+                let [queue, _] = shares(job, seed);
+                wrong.extend((queue >= 0.05).then(|| format!("{job:?}: {queue}")));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn a_steady_leak_keeps_its_blocks_beside_a_queue_that_can_be_told_from_it() {
+    for (appends, length) in [(0, 10), (10, 10), (10, 2000), (10, 1_000_000), (100, 2000), (100, 1_000_000)] {
+        let job = Job { appends, length, period: 1, reuses: true };
+        let [_, leak] = shares(job, 1);
+        assert!((0.9..=1.0).contains(&leak), "{job:?}: {leak}");
+    }
+}

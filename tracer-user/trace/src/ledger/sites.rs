@@ -1,0 +1,359 @@
+//! The figures of each site, and what one process needs to keep those of its own up to date cheaply.
+
+use alloctop_core::model::{
+    Frees, Id, LIFETIME_BOUNDS_NS, ProcessId, SIZE_BOUNDS, Site, SiteFigures, SiteId, SiteKind, SiteRole, StackId,
+    Table, Tallies,
+};
+use foldhash::HashMap;
+
+use super::estimate::Tally;
+use super::{LARGE, Sample};
+
+/// What one sampled block or range adds to its site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub site: SiteId,
+    pub weight: u32,
+}
+
+/// Past this many, a process's new sites become one for each kind.
+pub const MOST_SITES: usize = 200_000;
+
+pub struct Sites {
+    rows: Table<SiteId, Row>,
+    /// Stands in for the stacks of those.
+    merged: StackId,
+    published: usize,
+}
+
+struct Row {
+    site: Site,
+    figures: SiteFigures,
+    caller: u16,
+    /// The part of its live figures that is an estimate for blocks of unknown fate.
+    carried: Tally,
+    /// Its allocations and their bytes in the sample from which a pause in probing is estimated.
+    sample: [f64; 2],
+    /// Whether it is in each of its book's lists.
+    changed: bool,
+    changed_since_peak: bool,
+    holding: bool,
+}
+
+impl Sites {
+    pub fn new(merged: StackId) -> Self {
+        Self { rows: Table::default(), merged, published: 0 }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.rows.len() >= MOST_SITES
+    }
+
+    pub fn stack(&self, site: SiteId) -> StackId {
+        self.rows[site].site.stack
+    }
+
+    /// Whether most of the blocks that it was seen to allocate were seen freed in the same era.
+    pub fn is_short_lived(&self, site: SiteId) -> bool {
+        let SiteFigures { sizes, lifetimes, .. } = &self.rows[site].figures;
+        lifetimes.iter().sum::<u64>() > sizes.iter().sum::<u64>() / 2
+    }
+
+    pub fn take_new(&mut self, new: &mut Vec<Site>) {
+        new.extend(self.rows.rows()[self.published..].iter().map(|row| row.site));
+        self.published = self.rows.len();
+    }
+}
+
+/// Where the sites' figures are kept, and the time of the event at hand.
+pub struct Entry<'a> {
+    pub book: &'a mut Book,
+    pub sites: &'a mut Sites,
+    pub time_ns: u64,
+}
+
+/// One process's sites. Each list spares a walk over all of them.
+pub struct Book {
+    process: ProcessId,
+    by_place: HashMap<(SiteKind, SiteRole, StackId), SiteId>,
+    changed: Vec<SiteId>,
+    changed_since_peak: Vec<SiteId>,
+    /// Sites that may have live memory: of malloc, and of the other kinds.
+    holding: [Vec<SiteId>; 2],
+    still_exact: Vec<SiteId>,
+    in_sample: Vec<SiteId>,
+    carrying: Vec<SiteId>,
+    /// A bit for each caller that has had a call without a stack. Only other callers' sites can be exact.
+    skipped_callers: Vec<u64>,
+    skipped_system_calls: bool,
+    /// [`SiteFigures::is_uncounted`], for its malloc sites.
+    is_uncounted: bool,
+}
+
+impl Book {
+    pub fn new(process: ProcessId) -> Self {
+        let (by_place, changed, changed_since_peak, holding, still_exact, skipped_callers) = Default::default();
+        let (skipped_system_calls, in_sample, carrying) = Default::default();
+        Self {
+            process,
+            by_place,
+            changed,
+            changed_since_peak,
+            holding,
+            still_exact,
+            in_sample,
+            carrying,
+            skipped_callers,
+            skipped_system_calls,
+            is_uncounted: false,
+        }
+    }
+
+    /// Frees the lists of a process that has exited.
+    pub fn close(&mut self) {
+        *self = Self::new(self.process);
+    }
+
+    /// Counts an allocation at its site. The caller goes on to [`Book::hold`] it.
+    #[inline]
+    pub fn allocate(
+        &mut self,
+        sites: &mut Sites,
+        (kind, role): (SiteKind, SiteRole),
+        caller: u16,
+        sample: Option<Sample>,
+        bytes: u64,
+    ) -> Option<Share> {
+        if !sample.is_some_and(|sample| sample.taken && sample.weight == 1) {
+            self.note_skipped(kind, caller);
+        }
+        let Sample { stack, weight, .. } = sample?;
+        let site = self.site(sites, (kind, role, stack), caller);
+        let taken = Tally { count: weight.into(), bytes: bytes.saturating_mul(weight.into()) };
+        self.add_allocations(sites, site, taken);
+        tally(&mut sites.rows[site].figures.sizes, &SIZE_BOUNDS, bytes, weight);
+        if kind == SiteKind::Malloc {
+            let sample = &mut sites.rows[site].sample;
+            if sample[0] == 0.0 {
+                self.in_sample.push(site);
+            }
+            *sample = [sample[0] + taken.count as f64, sample[1] + taken.bytes as f64];
+        }
+        Some(Share { site, weight })
+    }
+
+    pub fn site(
+        &mut self,
+        sites: &mut Sites,
+        (kind, role, stack): (SiteKind, SiteRole, StackId),
+        caller: u16,
+    ) -> SiteId {
+        let has_room = !sites.is_full() || self.by_place.contains_key(&(kind, role, stack));
+        let stack = if has_room { stack } else { sites.merged };
+        *self.by_place.entry((kind, role, stack)).or_insert_with(|| {
+            let (site, figures) = (Site { process: self.process, kind, role, stack }, SiteFigures::default());
+            let (carried, sample, changed, changed_since_peak, holding) = Default::default();
+            // Faults are reported only when sampled, and their hooks are not always on.
+            let exact = !matches!(kind, SiteKind::Fault | SiteKind::Cow) && stack != sites.merged;
+            self.still_exact.extend(exact.then(|| sites.rows.next_id()));
+            let figures = SiteFigures { exact, is_uncounted: self.is_uncounted && kind == SiteKind::Malloc, ..figures };
+            sites.rows.push(Row { site, figures, caller, carried, sample, changed, changed_since_peak, holding })
+        })
+    }
+
+    pub fn add_allocations(&mut self, sites: &mut Sites, site: SiteId, more: Tally) {
+        let figures = self.change(sites, site);
+        figures.allocations = figures.allocations.saturating_add(more.count);
+        figures.allocated_bytes = figures.allocated_bytes.saturating_add(more.bytes);
+    }
+
+    pub fn fade_sample(&mut self, sites: &mut Sites, fade: f64) {
+        const NEGLIGIBLE: f64 = 0.01;
+        self.in_sample.retain(|&site| {
+            let sample = &mut sites.rows[site].sample;
+            *sample = if sample[0] * fade < NEGLIGIBLE { [0.0; 2] } else { sample.map(|figure| figure * fade) };
+            sample[0] > 0.0
+        });
+    }
+
+    /// Adds what `unseen` makes of each site's part of the sample.
+    pub fn add_unseen(&mut self, sites: &mut Sites, unseen: impl Fn(f64) -> u64) {
+        for index in 0..self.in_sample.len() {
+            let site = self.in_sample[index];
+            let [count, bytes] = sites.rows[site].sample;
+            self.add_allocations(sites, site, Tally { count: unseen(count), bytes: unseen(bytes) });
+        }
+    }
+
+    /// Replaces every site's estimate for its blocks of unknown fate.
+    pub fn carry_only(&mut self, sites: &mut Sites, estimates: impl IntoIterator<Item = (SiteId, Tally)>) {
+        for site in std::mem::take(&mut self.carrying) {
+            let carried = std::mem::take(&mut sites.rows[site].carried);
+            let figures = self.change(sites, site);
+            figures.live_blocks -= carried.count;
+            figures.live_bytes -= carried.bytes;
+        }
+        estimates.into_iter().for_each(|(site, estimate)| self.carry(sites, site, estimate));
+    }
+
+    fn carry(&mut self, sites: &mut Sites, site: SiteId, more: Tally) {
+        let carried = &mut sites.rows[site].carried;
+        if *carried == Tally::default() {
+            self.carrying.push(site);
+        }
+        *carried += more;
+        let figures = self.change(sites, site);
+        figures.live_blocks += more.count;
+        figures.live_bytes += more.bytes;
+    }
+
+    #[inline]
+    fn note_skipped(&mut self, kind: SiteKind, caller: u16) {
+        if kind != SiteKind::Malloc {
+            self.skipped_system_calls = true;
+            return;
+        }
+        if self.skipped_callers.is_empty() {
+            self.skipped_callers = vec![0; (1 << u16::BITS) / 64];
+        }
+        self.skipped_callers[usize::from(caller / 64)] |= 1 << (caller % 64);
+    }
+
+    pub fn hold(&mut self, sites: &mut Sites, share: Share, bytes: u64) {
+        let figures = self.change(sites, share.site);
+        figures.live_blocks += u64::from(share.weight);
+        figures.live_bytes += bytes * u64::from(share.weight);
+        let row = &mut sites.rows[share.site];
+        if !std::mem::replace(&mut row.holding, true) {
+            self.holding[usize::from(row.site.kind != SiteKind::Malloc)].push(share.site);
+        }
+    }
+
+    pub fn release(&mut self, sites: &mut Sites, share: Share, bytes: u64) {
+        let figures = self.change(sites, share.site);
+        figures.live_blocks -= u64::from(share.weight);
+        figures.live_bytes -= bytes * u64::from(share.weight);
+    }
+
+    /// A block of unknown fate has turned out to be gone.
+    pub fn release_unknown(&mut self, sites: &mut Sites, share: Share, bytes: u64) {
+        let figures = self.change(sites, share.site);
+        figures.unknown_blocks -= u64::from(share.weight);
+        figures.unknown_bytes -= bytes * u64::from(share.weight);
+    }
+
+    pub fn note_free(&mut self, sites: &mut Sites, share: Share, bytes: u64, lifetime_ns: u64, collecting: bool) {
+        tally(&mut self.change(sites, share.site).lifetimes, &LIFETIME_BOUNDS_NS, lifetime_ns, share.weight);
+        if bytes < LARGE {
+            return;
+        }
+        let weight = u64::from(share.weight);
+        let add = |frees: &mut Frees| {
+            frees.blocks += weight;
+            frees.bytes = frees.bytes.saturating_add(bytes * weight);
+            frees.lifetime_us = frees.lifetime_us.saturating_add(lifetime_ns / 1000 * weight);
+        };
+        let figures = self.change(sites, share.site);
+        add(&mut figures.large_frees);
+        if collecting {
+            add(&mut figures.collected);
+        }
+    }
+
+    /// What is live at the malloc sites, or at the others, may be freed unseen. With `carry` it is still counted as
+    /// live, by way of an estimate.
+    pub fn lose_sight(&mut self, sites: &mut Sites, of_malloc: bool, carry: bool) {
+        for site in std::mem::take(&mut self.holding[usize::from(!of_malloc)]) {
+            sites.rows[site].holding = false;
+            let carried = sites.rows[site].carried;
+            let figures = self.change(sites, site);
+            let known = Tally { count: figures.live_blocks - carried.count, bytes: figures.live_bytes - carried.bytes };
+            (figures.live_blocks, figures.live_bytes) = (carried.count, carried.bytes);
+            figures.unknown_blocks += known.count;
+            figures.unknown_bytes += known.bytes;
+            if carry && known.count > 0 {
+                self.carry(sites, site, known);
+            }
+        }
+    }
+
+    /// The address space is gone, and with it everything that was or may have been live.
+    pub fn drop_everything(&mut self, sites: &mut Sites) {
+        self.carry_only(sites, []);
+        let all: Vec<SiteId> = self.by_place.values().copied().collect();
+        for site in all {
+            let figures = sites.rows[site].figures;
+            if figures.live_blocks > 0 || figures.unknown_blocks > 0 || figures.resident_bytes > 0 {
+                let (live_blocks, live_bytes, unknown_blocks, unknown_bytes, resident_bytes) = Default::default();
+                let emptied =
+                    SiteFigures { live_blocks, live_bytes, unknown_blocks, unknown_bytes, resident_bytes, ..figures };
+                *self.change(sites, site) = emptied;
+            }
+        }
+    }
+
+    #[inline]
+    pub fn note_peak(&mut self, sites: &mut Sites) {
+        for site in self.changed_since_peak.drain(..) {
+            let row = &mut sites.rows[site];
+            (row.changed_since_peak, row.figures.peak_bytes) = (false, row.figures.live_bytes);
+            if !std::mem::replace(&mut row.changed, true) {
+                self.changed.push(site);
+            }
+        }
+    }
+
+    pub fn change<'a>(&mut self, sites: &'a mut Sites, site: SiteId) -> &'a mut SiteFigures {
+        let row = &mut sites.rows[site];
+        if !std::mem::replace(&mut row.changed, true) {
+            self.changed.push(site);
+        }
+        if !std::mem::replace(&mut row.changed_since_peak, true) {
+            self.changed_since_peak.push(site);
+        }
+        &mut row.figures
+    }
+
+    pub fn set_uncounted(&mut self, sites: &mut Sites, is_uncounted: bool) {
+        if std::mem::replace(&mut self.is_uncounted, is_uncounted) != is_uncounted {
+            let of_malloc = self.by_place.iter().filter(|((kind, ..), _)| *kind == SiteKind::Malloc);
+            for site in of_malloc.map(|(_, &site)| site).collect::<Vec<_>>() {
+                self.change(sites, site).is_uncounted = is_uncounted;
+            }
+        }
+    }
+
+    /// `seen_all` says whether every allocator call was seen, and whether every system call was.
+    pub fn publish(&mut self, sites: &mut Sites, seen_all: [bool; 2], changes: &mut Vec<(SiteId, SiteFigures)>) {
+        for site in std::mem::take(&mut self.still_exact) {
+            let Row { site: Site { kind, .. }, caller, .. } = sites.rows[site];
+            let skipped =
+                self.skipped_callers.get(usize::from(caller / 64)).is_some_and(|bits| bits >> (caller % 64) & 1 == 1);
+            let exact = if kind == SiteKind::Malloc {
+                seen_all[0] && !skipped
+            } else {
+                seen_all[1] && !self.skipped_system_calls
+            };
+            if exact {
+                self.still_exact.push(site);
+            } else {
+                self.change(sites, site).exact = false;
+            }
+        }
+        self.changed.sort_unstable_by_key(|site| site.index());
+        changes.extend(self.changed.drain(..).map(|site| {
+            let row = &mut sites.rows[site];
+            row.changed = false;
+            // The census may have found more of its blocks than the windows led us to expect allocations.
+            if row.carried.count > 0 {
+                row.figures.allocations = row.figures.allocations.max(row.figures.live_blocks);
+                row.figures.allocated_bytes = row.figures.allocated_bytes.max(row.figures.live_bytes);
+            }
+            (site, row.figures)
+        }));
+    }
+}
+
+fn tally(tallies: &mut Tallies, bounds: &[u64; 5], value: u64, weight: u32) {
+    tallies[bounds.iter().filter(|bound| value >= **bound).count()] += u64::from(weight);
+}

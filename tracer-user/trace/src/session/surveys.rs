@@ -1,0 +1,227 @@
+//! Surveys the processes in turn on a thread of its own, as often as the budget allows.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
+
+use alloctop_core::model::ProcessId;
+use alloctop_core::model::survey::{Limit, Survey};
+use foldhash::HashMap;
+
+use crate::capture::survey::{Details, Surveyor, limit};
+use crate::capture::{CPUS, competes_with_job, now_ns, share, target};
+
+/// Surveys run on another core than the job's thread, so they may take this much more CPU than they may block it.
+const CPU_OVER_BLOCKING: f64 = 2.0;
+/// A job that grows is what alloctop is for, and is worth this much more.
+const MORE_WHILE_CHANGING: f64 = 2.5;
+/// CPU time that may be spent ahead of earning it, so that a short trace of a small tree has enough surveys.
+const ADVANCE: Duration = Duration::from_millis(900);
+/// Where that time is taken from the job, it is spent no faster than this part of the whole budget allows.
+const PART_WHEN_COMPETING: f64 = 0.6;
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const LEAST_INTERVAL: Duration = Duration::from_secs(1);
+/// A process that has changed is surveyed again once it is older by one part in this many, since a verdict needs
+/// several surveys of its growth.
+const AGE_OVER_INTERVAL: u32 = 8;
+const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
+/// One that has not changed waits until it is twice as old, within these bounds.
+const STEADY_INTERVALS: [Duration; 2] = [Duration::from_secs(12), Duration::from_secs(60)];
+/// Neither waits if it is so cheap to survey that this part of the surveys' CPU time pays for more.
+const PART_FOR_THE_CHEAP: f64 = 0.2;
+/// A newborn process is left alone this long, since many are gone by then.
+const FIRST_DELAY: Duration = Duration::from_millis(30);
+
+enum Order {
+    Watch { process: ProcessId, pid: u32, round: u64 },
+    Hasten(ProcessId),
+    Forget(ProcessId),
+    SurveyAllAndEnd,
+}
+
+pub struct Surveyed {
+    pub process: ProcessId,
+    pub round: u64,
+    pub time_ns: u64,
+    pub survey: Survey,
+    pub details: Details,
+    pub command: Option<String>,
+    pub limit: Option<Limit>,
+}
+
+pub struct Surveys {
+    orders: Sender<Order>,
+    done: Receiver<Surveyed>,
+    cancel: Arc<AtomicBool>,
+}
+
+impl Surveys {
+    /// `budget` is the share of a process's time for which its mmap may be kept waiting.
+    pub fn start(budget: f64) -> std::io::Result<Self> {
+        let ((orders, ordered), (found, done)) = (channel(), channel());
+        let cancel = Arc::<AtomicBool>::default();
+        let rota = Rota {
+            turns: HashMap::default(),
+            budget,
+            paid_up: Instant::now(),
+            rested: Instant::now(),
+            surveys: 0,
+            found,
+            cancel: cancel.clone(),
+        };
+        std::thread::Builder::new().name("survey".into()).spawn(move || rota.run(&ordered))?;
+        Ok(Self { orders, done, cancel })
+    }
+
+    pub fn watch(&self, process: ProcessId, pid: u32, round: u64) {
+        let _ = self.orders.send(Order::Watch { process, pid, round });
+    }
+
+    /// The process has changed since its last survey.
+    pub fn hasten(&self, process: ProcessId) {
+        let _ = self.orders.send(Order::Hasten(process));
+    }
+
+    pub fn forget(&self, process: ProcessId) {
+        let _ = self.orders.send(Order::Forget(process));
+    }
+
+    /// What has been found since the last call. With a deadline, everything is surveyed once more until then.
+    pub fn done(&self, last_by: Option<Instant>) -> Vec<Surveyed> {
+        let Some(deadline) = last_by else { return self.done.try_iter().collect() };
+        let _ = self.orders.send(Order::SurveyAllAndEnd);
+        std::iter::from_fn(|| self.done.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()).collect()
+    }
+}
+
+impl Drop for Surveys {
+    fn drop(&mut self) {
+        self.cancel.store(true, Relaxed);
+    }
+}
+
+struct Turn {
+    pid: u32,
+    round: u64,
+    due: Instant,
+    /// When it is due if it changes.
+    earliest: Instant,
+    watched_since: Instant,
+    has_changed: bool,
+    /// Made at the first survey, since most short-lived processes never get one.
+    surveyor: Option<Surveyor>,
+}
+
+impl Turn {
+    /// `cheaply` is the interval that it can always afford, and `harmlessly` the least that its budget allows.
+    fn plan(&mut self, cheaply: Duration, harmlessly: Duration) {
+        let (age, now) = (self.watched_since.elapsed(), Instant::now());
+        let after = |interval: Duration| now + interval.min(cheaply).max(harmlessly).max(LEAST_INTERVAL);
+        self.earliest = after((age / AGE_OVER_INTERVAL).min(LONGEST_INTERVAL));
+        self.due = after(age.clamp(STEADY_INTERVALS[0], STEADY_INTERVALS[1]));
+    }
+}
+
+struct Rota {
+    turns: HashMap<ProcessId, Turn>,
+    budget: f64,
+    /// When the CPU time spent so far will have been earned.
+    paid_up: Instant,
+    /// When the next survey may begin if the job needs every core.
+    rested: Instant,
+    surveys: u64,
+    found: Sender<Surveyed>,
+    cancel: Arc<AtomicBool>,
+}
+
+impl Rota {
+    fn run(mut self, orders: &Receiver<Order>) {
+        loop {
+            let next = self.next_turn();
+            let affordable = self.paid_up.checked_sub(ADVANCE.div_f64(self.cpu_share())).unwrap_or_else(Instant::now);
+            let wait =
+                next.map_or(Duration::MAX, |(due, _)| due.max(affordable).saturating_duration_since(Instant::now()));
+            let rest = self.rested.saturating_duration_since(Instant::now());
+            let must_rest = wait < rest && competes_with_job();
+            match orders.recv_timeout(if must_rest { rest.min(LOOK_AGAIN) } else { wait }) {
+                Ok(Order::Watch { process, pid, round }) => {
+                    let (watched_since, due) = (Instant::now(), Instant::now() + FIRST_DELAY);
+                    let turn =
+                        Turn { pid, round, due, earliest: due, watched_since, has_changed: false, surveyor: None };
+                    self.turns.insert(process, turn);
+                }
+                Ok(Order::Hasten(process)) => self
+                    .turns
+                    .get_mut(&process)
+                    .into_iter()
+                    .for_each(|it| (it.due, it.has_changed) = (it.earliest, true)),
+                Ok(Order::Forget(process)) => drop(self.turns.remove(&process)),
+                Ok(Order::SurveyAllAndEnd) => return self.survey_all(),
+                Err(RecvTimeoutError::Timeout) if must_rest => {}
+                Err(RecvTimeoutError::Timeout) => {
+                    next.and_then(|(_, process)| self.survey(process)).unwrap_or_default()
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    /// There may not be time for all, and the last survey of one that has not changed is still true.
+    fn survey_all(&mut self) {
+        let is_known = |turn: &Turn| !turn.has_changed && turn.surveyor.is_some();
+        let mut all: Vec<_> = self.turns.iter().map(|(&id, turn)| (is_known(turn), id)).collect();
+        all.sort_unstable();
+        let began = Instant::now();
+        for (is_known, process) in all {
+            if is_known && began.elapsed().as_secs_f64() > self.cores_when_competing() && competes_with_job() {
+                return;
+            }
+            self.survey(process);
+        }
+    }
+
+    fn cores_when_competing(&self) -> f64 {
+        self.budget / share::SURVEYS * PART_WHEN_COMPETING * *CPUS as f64
+    }
+
+    /// Behind a queue of hundreds that are due, one that changes would never be surveyed twice. So three turns in four
+    /// go to those.
+    fn next_turn(&self) -> Option<(Instant, ProcessId)> {
+        let (now, may_jump) = (Instant::now(), !self.surveys.is_multiple_of(4));
+        let place = |turn: &Turn| (!(may_jump && turn.has_changed && turn.due <= now), turn.due);
+        self.turns.iter().min_by_key(|&(&process, turn)| (place(turn), process)).map(|(&id, turn)| (turn.due, id))
+    }
+
+    /// Of one core. A large tree on a large machine gets more.
+    fn cpu_share(&self) -> f64 {
+        self.budget * CPU_OVER_BLOCKING * (*CPUS / 2).min(self.turns.len() / 4).max(1) as f64
+    }
+
+    fn survey(&mut self, process: ProcessId) -> Option<()> {
+        let (cpu_share, processes) = (self.cpu_share(), self.turns.len());
+        let turn = self.turns.get_mut(&process)?;
+        self.surveys += 1;
+        turn.due = Instant::now() + LEAST_INTERVAL;
+        turn.earliest = turn.due;
+        // Until it execs, a vfork child would show its parent's memory as its own.
+        if turn.surveyor.is_none() && !target::shares_memory_with_parent(turn.pid) {
+            turn.surveyor = Surveyor::new(turn.pid).ok();
+        }
+        // Read first, so that the survey's success shows that they are not those of a dead process.
+        let (command, limit) = (target::command(turn.pid), limit(turn.pid).ok());
+        let (survey, details) = turn.surveyor.as_mut()?.detailed(&self.cancel, processes > 1).ok()?;
+        let cheaply =
+            Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
+        // Time beyond its own CPU time was spent waiting, mostly for the target, and one such wait must not blind us.
+        let harmlessly = Duration::from_nanos(survey.cost.blocking_ns.min(survey.cost.cpu_ns / 2)).div_f64(self.budget);
+        turn.plan(cheaply, harmlessly);
+        let cpu_share = if std::mem::take(&mut turn.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
+        self.paid_up = self.paid_up.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
+        self.rested = Instant::now() + Duration::from_nanos(survey.cost.cpu_ns).div_f64(self.cores_when_competing());
+        self.found
+            .send(Surveyed { process, round: turn.round, time_ns: now_ns(), survey, details, command, limit })
+            .ok()
+    }
+}

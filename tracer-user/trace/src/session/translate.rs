@@ -1,0 +1,55 @@
+//! From the kernel side's records to the ledger's events.
+
+use alloctop_core::model::SiteRole;
+use alloctop_ebpf::event::{Event as Raw, flag, kind};
+
+use crate::ledger::{Block, Cause, Event, MapKind, Outcome, Remap, Sample};
+use crate::stacks::Maker;
+
+#[inline]
+pub fn translate(raw: &Raw, sample: Option<Sample>, maker: Maker) -> Option<Event> {
+    let &Raw { address, size, call, caller, .. } = raw;
+    let has = |flag| raw.flags & flag != 0;
+    let (start, length, collecting) = (address, size, has(flag::COLLECTING));
+    let block = Block { address, size, caller, sample };
+    // A block that malloc maps while it is not probed is counted as that mapping, which has the caller's stack.
+    let is_block = matches!(raw.kind, kind::MAPPED | kind::REMAPPED) && !has(flag::INACCESSIBLE);
+    let role = match maker.python_arena_bytes {
+        _ if has(flag::IN_ALLOCATOR) || maker.other_allocator || (maker.malloc && !is_block) => SiteRole::Allocator,
+        Some(arena_bytes) if raw.kind == kind::MAPPED && size == arena_bytes => SiteRole::PythonObjects,
+        _ => SiteRole::Program,
+    };
+    let cause = Cause { role, sample, unprobed_malloc: maker.malloc && role == SiteRole::Program };
+    Some(match raw.kind {
+        kind::ALLOCATED => Event::Allocated(block),
+        kind::FREEING => Event::Freeing { address, collecting },
+        kind::REALLOCATING => Event::Reallocating { call, address },
+        kind::REALLOCATED if has(flag::FAILED) => Event::Reallocated { call, outcome: Outcome::Failed },
+        kind::REALLOCATED if address == 0 => Event::Reallocated { call, outcome: Outcome::Gone },
+        kind::REALLOCATED => Event::Reallocated { call, outcome: Outcome::Replaced(block) },
+        kind::BREAK_MOVED => Event::BreakMoved { old: size, new: address, collecting, cause },
+        kind::MAPPED => {
+            let kind = match (has(flag::ANONYMOUS), has(flag::INACCESSIBLE), has(flag::THREAD_STACK)) {
+                // From 2.42 on, glibc maps a thread's stack writable at once.
+                (true, false, true) if maker.libc => MapKind::Other,
+                (true, false, _) => MapKind::Anonymous,
+                (true, true, false) => MapKind::Reserved,
+                _ => MapKind::Other,
+            };
+            Event::Mapped { start, length, kind, cause }
+        }
+        kind::UNMAPPING => Event::Unmapping { call, start, length, collecting },
+        kind::UNMAPPED => {
+            Event::Unmapped { call, outcome: if has(flag::FAILED) { Outcome::Failed } else { Outcome::Gone } }
+        }
+        kind::REMAPPED => {
+            let remap = Remap { start, length, old_range_stays: has(flag::OLD_RANGE_STAYS), cause };
+            Event::Unmapped { call, outcome: Outcome::Replaced(remap) }
+        }
+        kind::PROTECTED => Event::Protected { start, length, accessible: !has(flag::INACCESSIBLE), cause },
+        kind::RELEASED => Event::Released { start, length },
+        kind::TOUCHED => Event::Faulted { address, bytes: size, copied: false, sample: sample? },
+        kind::COPIED => Event::Faulted { address, bytes: size, copied: true, sample: sample? },
+        _ => return None,
+    })
+}

@@ -1,0 +1,190 @@
+//! Walks a copied stack from its innermost frame outwards. A pure function of the copy and the unwind rules.
+
+use alloctop_core::model::{LocationId, ModuleId};
+use alloctop_ebpf::event::MOST_STACK_BYTES;
+use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location};
+
+use super::rules::{Rule, Source, UnusualRule, Value};
+use crate::arch::{self, CALLEE_SAVED, FRAME_POINTER, PAGE_BYTES, RETURN_ADDRESS, STACK_POINTER, UnwindRegisters};
+use crate::capture::CopiedStack;
+
+const MOST_FRAMES: usize = 2048;
+/// The loader's entry point has no unwind rule, and lies this close to the top of the stack.
+const NEAR_THE_TOP: u64 = 64;
+
+/// What is known of one address.
+#[derive(Clone)]
+pub struct Place {
+    pub location: LocationId,
+    pub module: Option<ModuleId>,
+    pub rule: Rule,
+    pub evaluates_python: bool,
+    pub in_malloc: bool,
+}
+
+impl Place {
+    pub fn without_tables(location: LocationId) -> Self {
+        Self { location, module: None, rule: Rule::Missing, evaluates_python: false, in_malloc: false }
+    }
+}
+
+pub struct NativeFrame {
+    pub place: Place,
+    /// The stack that it uses; empty where its end is not known.
+    pub stack: std::ops::Range<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    TooDeep,
+    NoTables,
+    Unreadable,
+}
+
+impl Cut {
+    pub const PYTHON: &str = "[cut: more Python frames or threads than can be read]";
+    pub const GUESSED: &str = "[frames may be missing: followed the frame pointer]";
+
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::TooDeep => "[cut: native stack deeper than 128 KiB or 2048 frames]",
+            Self::NoTables => "[cut: code without unwind tables]",
+            Self::Unreadable => "[cut: stack unreadable or switched]",
+        }
+    }
+}
+
+struct Memory<'a>(&'a CopiedStack<'a>);
+
+impl Memory<'_> {
+    fn end(&self) -> u64 {
+        self.0.sample.stack_start.saturating_add(self.0.bytes.len() as u64)
+    }
+
+    fn is_cut_short(&self) -> bool {
+        self.0.bytes.len() >= MOST_STACK_BYTES
+    }
+
+    #[inline]
+    fn word(&self, address: u64) -> Result<u64, Cut> {
+        let rest = self.0.bytes.get(address.wrapping_sub(self.0.sample.stack_start) as usize..);
+        rest.and_then(<[u8]>::first_chunk).map(|word| u64::from_ne_bytes(*word)).ok_or_else(|| {
+            let just_beyond = address.wrapping_sub(self.0.sample.stack_start) < 64 << 20;
+            if self.is_cut_short() && just_beyond { Cut::TooDeep } else { Cut::Unreadable }
+        })
+    }
+
+    /// Pages that could not be copied are zeros.
+    fn is_blank_around(&self, address: u64) -> bool {
+        let page = address - address % PAGE_BYTES;
+        (page..page.saturating_add(PAGE_BYTES)).step_by(8).all(|address| self.word(address).unwrap_or(0) == 0)
+    }
+}
+
+/// Fills `frames`, innermost first, and says why if they do not reach the thread's first frame.
+pub fn unwind(
+    copy: &CopiedStack,
+    frames: &mut Vec<NativeFrame>,
+    mut place_of: impl FnMut(u64) -> Place,
+) -> Option<Cut> {
+    let memory = Memory(copy);
+    let mut registers = arch::unwind_registers(&copy.sample.registers);
+    // A return address is that of the instruction after the call, which may be in another line or function.
+    let mut in_call = u64::from(!copy.interrupted);
+    frames.clear();
+    while frames.len() < MOST_FRAMES {
+        let (place, bottom) = (place_of(registers[RETURN_ADDRESS].wrapping_sub(in_call)), registers[STACK_POINTER]);
+        let stepped = match &place.rule {
+            &Rule::Usual { register, offset, ref saved } => {
+                step(&mut registers, &memory, register, offset, saved).map(Some)
+            }
+            Rule::Unusual(rule) => step_unusual(&mut registers, &memory, rule).map(Some),
+            Rule::Outermost => Ok(None),
+            Rule::Missing if !memory.is_cut_short() && memory.end().wrapping_sub(bottom) <= NEAR_THE_TOP => Ok(None),
+            Rule::Missing => step_by_frame_pointer(&mut registers, &memory).map(Some),
+        };
+        in_call = u64::from(!matches!(&place.rule, Rule::Unusual(rule) if rule.interrupted));
+        let guessed = matches!(place.rule, Rule::Missing);
+        let top = if matches!(stepped, Ok(Some(()))) && !guessed { registers[STACK_POINTER] } else { bottom };
+        frames.push(NativeFrame { place, stack: bottom..top });
+        match stepped {
+            Ok(None) => return None,
+            Ok(Some(())) if registers[RETURN_ADDRESS] == 0 && !guessed => {
+                return memory.is_blank_around(top.wrapping_sub(8)).then_some(Cut::Unreadable);
+            }
+            Ok(Some(())) => {}
+            Err(cut) => return Some(cut),
+        }
+    }
+    Some(Cut::TooDeep)
+}
+
+#[inline]
+fn step(registers: &mut UnwindRegisters, memory: &Memory, register: u8, offset: i32, saved: &[i16]) -> Result<(), Cut> {
+    let cfa = registers[usize::from(register)].wrapping_add_signed(offset.into());
+    if cfa <= registers[STACK_POINTER] {
+        return Err(Cut::Unreadable);
+    }
+    registers[RETURN_ADDRESS] = memory.word(cfa.wrapping_sub(8))?;
+    for (register, &place) in CALLEE_SAVED.into_iter().zip(saved).filter(|(_, place)| **place != 0) {
+        // In an epilogue the place may lie below the stack pointer, and the register is restored already.
+        registers[register] = memory.word(cfa.wrapping_add_signed(place.into())).unwrap_or(registers[register]);
+    }
+    registers[STACK_POINTER] = cfa;
+    Ok(())
+}
+
+/// Generated code often keeps a frame pointer. If this code does not, the register may be some caller's, and
+/// following it skips frames; so it must point just above the frame, and the stack is marked.
+fn step_by_frame_pointer(registers: &mut UnwindRegisters, memory: &Memory) -> Result<(), Cut> {
+    const LARGEST_FRAME: u64 = 4096;
+    let (frame, bottom) = (registers[FRAME_POINTER], registers[STACK_POINTER]);
+    if frame.wrapping_sub(bottom) >= LARGEST_FRAME || !frame.is_multiple_of(16) {
+        return Err(Cut::NoTables);
+    }
+    step(registers, memory, FRAME_POINTER as u8, 16, &[0, -16]).map_err(|_| Cut::NoTables)
+}
+
+fn step_unusual(registers: &mut UnwindRegisters, memory: &Memory, rule: &UnusualRule) -> Result<(), Cut> {
+    let before = *registers;
+    let cfa = evaluate(&rule.cfa, &before, None, memory)?;
+    registers[STACK_POINTER] = cfa;
+    for (register, source) in &rule.registers {
+        registers[*register] = match source {
+            Source::Is(value) => evaluate(value, &before, Some(cfa), memory)?,
+            Source::At(value) => memory.word(evaluate(value, &before, Some(cfa), memory)?)?,
+        };
+    }
+    if *registers == before { Err(Cut::Unreadable) } else { Ok(()) }
+}
+
+fn evaluate(value: &Value, registers: &UnwindRegisters, cfa: Option<u64>, memory: &Memory) -> Result<u64, Cut> {
+    const MOST_STEPS: u32 = 256;
+    let register = |number: usize| registers.get(number).copied().ok_or(Cut::NoTables);
+    let bytes = match value {
+        &Value::Register { register: number, offset } => return Ok(register(number)?.wrapping_add_signed(offset)),
+        &Value::Cfa { offset } => return Ok(cfa.ok_or(Cut::NoTables)?.wrapping_add_signed(offset)),
+        Value::Expression(bytes) => EndianSlice::new(bytes, LittleEndian),
+    };
+    let mut evaluation =
+        Expression(bytes).evaluation(Encoding { address_size: 8, format: Format::Dwarf32, version: 1 });
+    evaluation.set_max_iterations(MOST_STEPS);
+    cfa.inspect(|&cfa| evaluation.set_initial_value(cfa));
+    let mut state = evaluation.evaluate();
+    loop {
+        state = match state.map_err(|_| Cut::NoTables)? {
+            EvaluationResult::RequiresRegister { register: number, .. } => {
+                evaluation.resume_with_register(gimli::Value::Generic(register(number.0.into())?))
+            }
+            EvaluationResult::RequiresMemory { address, size: 8, .. } => {
+                evaluation.resume_with_memory(gimli::Value::Generic(memory.word(address)?))
+            }
+            EvaluationResult::Complete => break,
+            _ => return Err(Cut::NoTables),
+        };
+    }
+    match evaluation.as_result().first().map(|piece| &piece.location) {
+        Some(&Location::Address { address }) => Ok(address),
+        _ => Err(Cut::NoTables),
+    }
+}

@@ -1,0 +1,124 @@
+//! Every planned probe against objdump's reading of the same file. One inside an instruction would corrupt a target.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use alloctop_ebpf::probe::{NEVER_TAKEN, Probe as Shape, signature};
+use alloctop_tests::{compile, compile_with, library, skip};
+use alloctop_trace::capture::allocator::Probe;
+use alloctop_trace::capture::binary::Binary;
+
+struct Instruction {
+    text: String,
+    file_offset: u64,
+}
+
+impl Instruction {
+    fn mnemonic(&self) -> &str {
+        self.text.split_whitespace().find(|word| !["repz", "bnd", "notrack"].contains(word)).unwrap()
+    }
+}
+
+/// From one sweep over all the code, which owes nothing to alloctop's idea of where functions start.
+fn disassemble(path: &Path) -> BTreeMap<u64, Instruction> {
+    let output =
+        Command::new("objdump").args(["--disassemble", "--no-show-raw-insn", "--file-offsets"]).arg(path).output();
+    let (listing, mut bias) = (String::from_utf8(output.unwrap().stdout).unwrap(), 0);
+    let hex = |text: &str| u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok();
+    let instruction = |line: &str| {
+        if let Some((label, offset)) = line.strip_suffix("):").and_then(|it| it.rsplit_once("(File Offset:")) {
+            bias = hex(label.split(' ').next()?)? - hex(offset)?;
+        }
+        let (address, text) = line.split_once(":\t")?;
+        Some((hex(address)?, Instruction { text: text.into(), file_offset: hex(address)? - bias }))
+    };
+    listing.lines().filter_map(instruction).collect()
+}
+
+/// Returns how many probes there are, and how many of them lie past an `endbr64`.
+#[track_caller]
+fn check(path: &Path, family: &str) -> (usize, usize) {
+    let binary = Binary::read(File::open(path).unwrap(), path.to_string_lossy().into()).unwrap();
+    let allocators = binary.allocators.unwrap_or_else(|| panic!("no allocator in {}", path.display()));
+    assert_eq!((allocators.families[0].name(), allocators.is_incomplete), (family, false), "{}", path.display());
+    let (code, mut past_endbr64) = (disassemble(path), 0);
+    for probe @ &Probe { function, address, .. } in &allocators.probes {
+        let context = format!("{}: {probe:x?}", path.display());
+        let under = code.get(&address).unwrap_or_else(|| panic!("inside an instruction: {context}"));
+        assert_eq!(under.file_offset, probe.file_offset, "{context}");
+        let Shape { signature, stack_words, stepped, condition, .. } = probe.shape;
+        assert!(!under.mnemonic().starts_with("call"), "{context}");
+        if signature == signature::EXIT {
+            let jumps = [
+                "jo", "jno", "jb", "jae", "je", "jne", "jbe", "ja", "js", "jns", "jp", "jnp", "jl", "jge", "jle", "jg",
+            ];
+            let named = jumps.iter().position(|&jump| jump == under.mnemonic());
+            assert_eq!(named.map_or(NEVER_TAKEN, |index| index as u8), condition, "{}: {context}", under.text);
+            let is_emulated = named.is_some() || ["jmp", "push", "nop"].contains(&under.mnemonic());
+            assert!(is_emulated || stepped == 1, "{}: {context}", under.text);
+            continue;
+        }
+        let is_branch = |it: &Instruction| ["j", "call", "ret"].iter().any(|start| it.mnemonic().starts_with(start));
+        let is_emulated = is_branch(under) || ["push", "nop"].contains(&under.mnemonic());
+        assert!(is_emulated || address == function, "{}: {context}", under.text);
+        let mut reserved = 0;
+        for (_, skipped) in code.range(function..address) {
+            assert!(!is_branch(skipped) && !["push", "pop"].contains(&skipped.mnemonic()), "{context}");
+            if let Some(operation) = skipped.text.strip_suffix(",%rsp") {
+                assert_eq!(skipped.mnemonic(), "sub", "{context}");
+                reserved += u64::from_str_radix(operation.split_once("$0x").unwrap().1, 16).unwrap();
+            }
+            past_endbr64 += usize::from(skipped.mnemonic() == "endbr64");
+        }
+        assert_eq!(reserved, u64::from(stack_words) * 8, "{context}");
+    }
+    assert!(allocators.probes.len() >= 6, "{}", path.display());
+    (allocators.probes.len(), past_endbr64)
+}
+
+#[test]
+fn on_every_allocator_library_of_this_machine() {
+    for (file, family) in [
+        ("libc.so.6", "glibc"),
+        ("libjemalloc.so.2", "jemalloc"),
+        ("libmimalloc.so.2", "mimalloc"),
+        ("libtcmalloc.so.4", "tcmalloc"),
+        ("libtcmalloc_minimal.so.4", "tcmalloc"),
+        ("libtcmalloc_debug.so.4", "tcmalloc"),
+    ] {
+        check(&library(file), family);
+    }
+    check(Path::new("/lib/ld-musl-x86_64.so.1"), "musl");
+}
+
+#[test]
+fn on_static_programs() {
+    let build =
+        |compiler, flags: &[&str]| compile_with(compiler, "allocators.c", &[&["-w", "-fno-builtin"], flags].concat());
+    check(&build("gcc", &["-static-pie"]), "glibc");
+    check(&build("musl-gcc", &["-static"]), "musl");
+    check(&build("g++", &["-static", "-ltcmalloc_minimal"]), "tcmalloc");
+}
+
+#[test]
+fn on_builds_with_endbr64() {
+    for level in ["-O0", "-O2", "-Os"] {
+        let bump =
+            compile("bump.cpp", &[level, "-fno-builtin", "-shared", "-fPIC", "-fcf-protection=full", "-Wl,-z,ibtplt"]);
+        assert!(check(&bump, "tcmalloc").1 >= 6, "{level}");
+    }
+}
+
+#[test]
+#[ignore = "cargo xtask ml"]
+fn on_old_and_new_glibcs() {
+    let Some(glibcs) = std::env::var_os("ALLOCTOP_GLIBCS") else { return skip("it needs ALLOCTOP_GLIBCS") };
+    let roots: Vec<PathBuf> = std::fs::read_dir(glibcs).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let libc = |root: &PathBuf| {
+        let directories = ["lib64", "usr/lib64", "lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu"];
+        directories.iter().map(|directory| root.join(directory).join("libc.so.6")).find(|path| path.exists()).unwrap()
+    };
+    assert!(roots.iter().map(|root| check(&libc(root), "glibc").1).sum::<usize>() > 0, "none has endbr64");
+}

@@ -1,0 +1,188 @@
+//! The breakdown against programs of known composition, and against `smaps_rollup`.
+
+use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use alloctop_core::model::survey::{Breakdown, Survey};
+use alloctop_tests::Job;
+use alloctop_trace::capture::survey::{SharingSource, Surveyor};
+
+use crate::target::{MIB, Program, assert_near, beside_the_tests, directory_from, numbers, rollup, survey};
+
+/// Libraries' pages change hands as other tests start and stop, and older kernels' counters run a little behind.
+const SLACK: u64 = MIB;
+
+fn by_each_source(pid: u32) -> [Survey; 2] {
+    [SharingSource::best(), SharingSource::Smaps]
+        .map(|source| Surveyor::new(pid).unwrap().with_sharing(source).full(&AtomicBool::new(false)).unwrap())
+}
+
+#[track_caller]
+fn assert_agrees_with_the_kernel(pid: u32, survey: &Survey) {
+    let (explained, pss) = (survey.breakdown.explained(), rollup(pid, "Pss:"));
+    assert_near("rss", explained.rss, rollup(pid, "Rss:"), SLACK);
+    assert_near("pss", explained.pss, pss, SLACK + pss / 100);
+    assert_near("total pss", survey.memory.pss.unwrap(), pss, SLACK + pss / 100);
+    assert_near("uss", survey.memory.uss.unwrap(), rollup(pid, "Private_"), SLACK);
+    let (alone, _) = Surveyor::new(pid).unwrap().memory(&AtomicBool::new(false)).unwrap();
+    assert_near("pss alone", alone.pss.unwrap(), pss, SLACK + pss / 100);
+    assert_near("unexplained", survey.breakdown.unexplained.unsigned_abs(), 0, SLACK);
+}
+
+fn parts(b: &Breakdown) -> [(&'static str, u64); 6] {
+    [
+        ("live", b.malloc_live.unwrap().rss),
+        ("free", b.malloc_free.unwrap().rss),
+        ("python", b.python_arenas.rss),
+        ("other", b.other_anonymous.rss),
+        ("shared", b.shared_memory.rss),
+        ("file", b.file.rss),
+    ]
+}
+
+/// The program also has huge pages, zero pages of both sizes, an untouched block and a terabyte in reserve.
+#[test]
+fn each_part_of_a_c_program_has_its_known_size() {
+    let program = Program::build(&[]);
+    let mut target = program.start("");
+    let (pid, _) = target.run("nothing");
+    let before = parts(&target.survey().breakdown);
+    target.run("parts");
+    for survey in by_each_source(pid) {
+        assert_agrees_with_the_kernel(pid, &survey);
+        for (index, mebibytes) in [48, 32, 0, 24, 12, 20].into_iter().enumerate() {
+            let (name, bytes) = parts(&survey.breakdown)[index];
+            // Where huge pages are always on, the edges of a touched range round outwards.
+            assert_near(name, bytes - before[index].1, mebibytes * MIB, SLACK + rounding());
+        }
+    }
+}
+
+fn rounding() -> u64 {
+    let setting = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
+    if setting.contains("[always]") { 4 * MIB } else { 0 }
+}
+
+#[test]
+fn mapped_chunks_are_told_from_the_plain_mappings_they_merged_with() {
+    let mut target = Program::build(&[]).start("");
+    target.run("nothing");
+    let before = target.survey().breakdown;
+    target.run("mapped");
+    let after = target.survey().breakdown;
+    let slack = SLACK / 4 + 4 * rounding();
+    assert_near("live", after.malloc_live.unwrap().rss - before.malloc_live.unwrap().rss, 73 * MIB, slack);
+    assert_near("other", after.other_anonymous.rss - before.other_anonymous.rss, 5 * MIB, slack);
+}
+
+#[test]
+fn a_forked_child_shows_what_it_copied_and_stays_shared() {
+    let program = Program::build(&[]);
+    let mut target = program.start("");
+    let (parent, _) = target.run("parts fragment thread");
+    let (child, _) = target.run("fork");
+    target.run("nothing");
+    let state = || [parent, child].map(|pid| (rollup(pid, "Private_Dirty:"), rollup(pid, "Anonymous:"), present(pid)));
+    let before = state();
+    for pid in [parent, child] {
+        for survey in by_each_source(pid) {
+            assert_agrees_with_the_kernel(pid, &survey);
+            let Breakdown { anonymous_private, anonymous_shared, malloc_live, .. } = survey.breakdown;
+            assert_near("copied", anonymous_private, 10 * MIB, SLACK);
+            assert_near("shared", anonymous_shared, rollup(pid, "Anonymous:") - 10 * MIB, SLACK);
+            let live = malloc_live.unwrap();
+            assert_near("live pss", live.pss, (live.rss + 10 * MIB) / 2, SLACK);
+        }
+    }
+    assert_eq!(state(), before, "the survey changed the processes' pages");
+}
+
+/// Present pages of the brk heap and the large anonymous mappings, zero pages included.
+fn present(pid: u32) -> usize {
+    use std::os::unix::fs::FileExt;
+    let pagemap = std::fs::File::open(format!("/proc/{pid}/pagemap")).unwrap();
+    let maps = procfs::process::Process::new(pid as i32).unwrap().maps().unwrap();
+    let writable = maps.iter().filter(|map| map.inode == 0 && map.perms.as_str().starts_with("rw"));
+    let count = |(start, end): (u64, u64)| {
+        let mut entries = vec![0u64; ((end - start) / 4096) as usize];
+        pagemap.read_exact_at(bytemuck::cast_slice_mut(&mut entries), start / 4096 * 8).unwrap();
+        entries.iter().filter(|entry| *entry >> 63 != 0).count()
+    };
+    writable.map(|map| count(map.address)).sum()
+}
+
+fn check_python(python: &std::path::Path) {
+    let mut job = Job::spawn(Command::new(python).arg(beside_the_tests("objects.py")));
+    let (pools, name) = (numbers(&job.wait_for("ready"))[0], python.display().to_string());
+    let found = survey(job.pid());
+    assert_agrees_with_the_kernel(job.pid(), &found);
+    assert_near(&name, found.breakdown.python_arenas.rss, pools, pools / 50);
+    // The large objects, the list of the small ones, and up to 6 MiB of the interpreter's own.
+    assert_near(&name, found.breakdown.malloc_live.unwrap().rss, (48 + 8 + 3) * MIB, 3 * MIB + rounding());
+
+    job.send("fork");
+    let child = numbers(&job.wait_for("child"))[0] as u32;
+    let forked = survey(child);
+    assert_agrees_with_the_kernel(child, &forked);
+    assert_near(&name, forked.breakdown.python_arenas.uss, pools / 2, pools / 10);
+    assert_near(&name, forked.breakdown.malloc_live.unwrap().uss, 0, 2 * MIB);
+}
+
+#[test]
+fn the_hosts_python_arenas_are_found() {
+    check_python("python3".as_ref());
+}
+
+#[test]
+#[ignore = "needs the Python environments in ALLOCTOP_ENVS"]
+fn every_pythons_arenas_are_found() {
+    for minor in 9..=14 {
+        check_python(&directory_from("ALLOCTOP_ENVS").join(format!("py3.{minor}/bin/python")));
+    }
+}
+
+fn family(pid: u32) -> Vec<u32> {
+    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    numbers(&children).into_iter().flat_map(|child| family(child as u32)).chain([pid]).collect()
+}
+
+/// Prints each case's last figures and costs under `--nocapture`.
+#[test]
+#[ignore = "needs the Python environments in ALLOCTOP_ENVS, and takes two minutes"]
+fn the_real_cases_growth_is_explained() {
+    let jit = ["numba_workers", "gc_cycles", "jax_keys"].map(|case| ("jit", case));
+    let torch = ["torch_fragmentation", "dataloader_spawn", "dataloader_cow", "train"].map(|case| ("torch", case));
+    for (environment, case) in jit.into_iter().chain(torch) {
+        let script = format!("{}/../../tests/cases/{case}.py", env!("CARGO_MANIFEST_DIR"));
+        let mut command = Command::new(directory_from("ALLOCTOP_ENVS").join(environment).join("bin/python"));
+        let mut job = Job::spawn(command.arg(script).args(if case == "train" {
+            ["--steps", "9000"]
+        } else {
+            ["--seconds", "30"]
+        }));
+        job.wait_for("ready");
+        let rounds: Vec<Vec<Survey>> = (0..20).map(|_| survey_family(job.pid())).collect();
+        let sums = |figure: fn(&Survey) -> u64| rounds.iter().map(move |round| round.iter().map(figure).sum::<u64>());
+        let pss = sums(|survey| survey.memory.pss.unwrap());
+        let (least, most) = (pss.clone().min().unwrap(), pss.max().unwrap());
+        assert!(least > 0, "{case} ended early");
+        let growth = most - least;
+        let mut unexplained: Vec<_> = sums(|survey| survey.breakdown.unexplained.unsigned_abs()).collect();
+        unexplained.sort_unstable();
+        let missing = sums(|survey| survey.census.is_none().into()).sum::<u64>();
+        println!("{case}: PSS grew {growth}; unexplained, median {} and worst {}", unexplained[10], unexplained[19]);
+        for survey in rounds.last().unwrap() {
+            println!("  {:?} MiB {:?}", parts(&survey.breakdown).map(|(name, bytes)| (name, bytes / MIB)), survey.cost);
+        }
+        assert!(missing <= 1, "{case}: {missing} surveys had no census");
+        // The healthy job has no growth to take a share of.
+        assert!(unexplained[10] < if case == "train" { most / 100 } else { growth / 20 }, "{case}");
+    }
+}
+
+/// Workers come and go, so some surveys fail.
+fn survey_family(pid: u32) -> Vec<Survey> {
+    std::thread::sleep(Duration::from_millis(500));
+    family(pid).into_iter().filter_map(|pid| Surveyor::new(pid).ok()?.full(&AtomicBool::new(false)).ok()).collect()
+}

@@ -1,0 +1,82 @@
+//! The programs under survey.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::{env, fs};
+
+use alloctop_core::model::CensusFigures;
+use alloctop_core::model::survey::Survey;
+use alloctop_tests::Job;
+use alloctop_trace::capture::survey::Surveyor;
+use tempfile::TempDir;
+
+pub const MIB: u64 = 1 << 20;
+
+pub fn beside_the_tests(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/survey").join(name)
+}
+
+pub fn directory_from(variable: &str) -> PathBuf {
+    env::var_os(variable).unwrap_or_else(|| panic!("set {variable}; see docs/memory-survey.md")).into()
+}
+
+/// A build of `heaps.c`.
+pub struct Program(TempDir);
+
+impl Program {
+    pub fn build(flags: &[&str]) -> Self {
+        let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let mut gcc = Command::new("gcc");
+        gcc.args(["-fno-builtin", "-pthread", "-w", "-std=gnu11", "-o"]).arg(directory.path().join("heaps"));
+        assert!(gcc.arg(beside_the_tests("heaps.c")).args(flags).status().unwrap().success(), "{gcc:?}");
+        fs::File::create(directory.path().join("data")).unwrap().set_len(20 * MIB).unwrap();
+        Self(directory)
+    }
+
+    pub fn start(&self, tunables: &str) -> Target {
+        let mut command = Command::new(self.0.path().join("heaps"));
+        let mut job = Job::spawn(command.current_dir(&self.0).env("GLIBC_TUNABLES", tunables));
+        job.wait_for("done");
+        Target { job }
+    }
+}
+
+pub struct Target {
+    pub job: Job,
+}
+
+impl Target {
+    /// Runs the commands, and returns who answered the last and what its `mallinfo` said.
+    pub fn run(&mut self, commands: &str) -> (u32, CensusFigures) {
+        let answers = commands.split(' ').map(|command| {
+            self.job.send(command);
+            self.job.wait_for("done")
+        });
+        let numbers = numbers(&answers.collect::<Vec<_>>().pop().unwrap());
+        (numbers[0] as u32, CensusFigures { in_use: numbers[1], free: numbers[2], mmapped: numbers[3] })
+    }
+
+    pub fn survey(&self) -> Survey {
+        survey(self.job.pid())
+    }
+}
+
+pub fn numbers(line: &str) -> Vec<u64> {
+    line.split_whitespace().filter_map(|word| word.parse().ok()).collect()
+}
+
+pub fn survey(pid: u32) -> Survey {
+    Surveyor::new(pid).unwrap().full(&AtomicBool::new(false)).unwrap()
+}
+
+/// The sum of the lines of `smaps_rollup` that start with `prefix`.
+pub fn rollup(pid: u32, prefix: &str) -> u64 {
+    let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+    text.lines().filter(|line| line.starts_with(prefix)).map(|line| numbers(line)[0] * 1024).sum()
+}
+
+#[track_caller]
+pub fn assert_near(what: &str, found: u64, expected: u64, slack: u64) {
+    assert!(found.abs_diff(expected) <= slack, "{what}: found {found}, expected {expected} give or take {slack}");
+}

@@ -30,10 +30,10 @@ pub struct Tables {
 }
 
 /// What a shown frame's words follow from, which is cheaper to look up than those are to make.
-type Source<'a> = (snapshot::LocationId, std::borrow::Cow<'a, str>, Option<&'a str>, Option<u32>, bool);
+type Source<'a> = (model::LocationId, std::borrow::Cow<'a, str>, Option<&'a str>, Option<u32>, bool);
 
 pub struct Stacks<'a> {
-    of: &'a snapshot::Stacks,
+    of: &'a model::Stacks,
     options: &'a ReportOptions,
     stacks: HashMap<StackId, Stack>,
     sources: HashMap<Source<'a>, usize>,
@@ -42,13 +42,13 @@ pub struct Stacks<'a> {
 }
 
 impl<'a> Stacks<'a> {
-    pub fn new(of: &'a snapshot::Stacks, options: &'a ReportOptions) -> Self {
+    pub fn new(of: &'a model::Stacks, options: &'a ReportOptions) -> Self {
         let (stacks, sources, frames, nodes) = Default::default();
         Self { of, options, stacks, sources, frames, nodes }
     }
 
     /// Later ids are those of other stacks.
-    pub fn turn_to(&mut self, of: &'a snapshot::Stacks) {
+    pub fn turn_to(&mut self, of: &'a model::Stacks) {
         (self.of, self.stacks, self.sources) = (of, HashMap::default(), HashMap::default());
     }
 

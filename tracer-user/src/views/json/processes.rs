@@ -62,10 +62,10 @@ pub struct Process<'a> {
 impl<'a> Process<'a> {
     fn new(snapshot: &'a Snapshot, source: Source<'a>, id: ProcessId) -> Self {
         let process = &snapshot.processes[id];
-        let snapshot::Process { info, figures, .. } = process;
+        let model::Process { info, figures, .. } = process;
         let (calls, exit) = (figures.calls, info.exit.filter(|exit| !exit.has_only_left()));
         let counted = figures.counted_calls();
-        let snapshot::Memory { rss, pss, uss } = figures.memory;
+        let model::Memory { rss, pss, uss } = figures.memory;
         Self {
             id: source.id(id),
             pid: info.pid,
@@ -100,7 +100,7 @@ impl<'a> Process<'a> {
             peak_live_bytes: calls.map(|calls| calls.peak_live_bytes),
             unknown_blocks: calls.map(|calls| calls.unknown_blocks),
             unknown_bytes: calls.map(|calls| calls.unknown_bytes),
-            heap_top: figures.heap_top.map(|snapshot::HeapTop { first, last, grown, shrunk }| HeapTop {
+            heap_top: figures.heap_top.map(|model::HeapTop { first, last, grown, shrunk }| HeapTop {
                 first,
                 last,
                 grown,

@@ -96,8 +96,8 @@ struct Frees {
     lifetime_us: u64,
 }
 
-impl From<snapshot::Frees> for Frees {
-    fn from(snapshot::Frees { blocks, bytes, lifetime_us }: snapshot::Frees) -> Self {
+impl From<model::Frees> for Frees {
+    fn from(model::Frees { blocks, bytes, lifetime_us }: model::Frees) -> Self {
         Self { blocks, bytes, lifetime_us }
     }
 }

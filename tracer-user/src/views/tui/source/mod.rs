@@ -12,7 +12,7 @@ use alloctop_core::format::{fit, safe};
 use alloctop_core::model::{ProcessId, Snapshot};
 use foldhash::HashMap;
 
-use self::access::{Origin, Refusal, User};
+use self::access::{Origin, Refusal};
 
 /// Lines before and after the one that is asked for.
 const CONTEXT: u32 = 3;

@@ -199,7 +199,7 @@ impl Rota {
     }
 
     fn survey(&mut self, process: ProcessId) -> Option<()> {
-        let (cpu_share, processes) = (self.cpu_share(), self.turns.len());
+        let (cpu_share, cores, processes) = (self.cpu_share(), self.cores_when_competing(), self.turns.len());
         let turn = self.turns.get_mut(&process)?;
         self.surveys += 1;
         turn.due = Instant::now() + LEAST_INTERVAL;
@@ -218,7 +218,7 @@ impl Rota {
         turn.plan(cheaply, harmlessly);
         let cpu_share = if std::mem::take(&mut turn.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
         self.paid_up = self.paid_up.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
-        self.rested = Instant::now() + Duration::from_nanos(survey.cost.cpu_ns).div_f64(self.cores_when_competing());
+        self.rested = Instant::now() + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cores);
         self.found
             .send(Surveyed { process, round: turn.round, time_ns: now_ns(), survey, details, command, limit })
             .ok()

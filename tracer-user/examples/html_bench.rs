@@ -17,7 +17,7 @@ use alloctop::views::{ReportOptions, html};
 use alloctop_core::diagnosis::diagnose;
 use alloctop_core::model::Snapshot;
 use alloctop_core::model::inspection::{Arena, Cell, Inspection};
-use alloctop_core::model::survey::{Breakdown, Part};
+use alloctop_core::model::survey::{Breakdown, Category, Part};
 use anyhow::{Context, Result};
 use browser::Browser;
 use fastrand::Rng;
@@ -80,15 +80,7 @@ fn trace(sites: usize) -> Snapshot {
         for (process, figures) in &mut update.process_figures {
             let mut part = || Part { pss: random.u64(50 << 20..60 << 20), ..Part::default() };
             figures.surveyed_ns = Some(update.time_ns);
-            figures.breakdown = Some(Breakdown {
-                malloc_live: Some(part()),
-                malloc_free: Some(part()),
-                python_arenas: part(),
-                other_anonymous: part(),
-                shared_memory: part(),
-                file: part(),
-                ..Breakdown::default()
-            });
+            figures.breakdown = Some(Breakdown::of(Category::ALL.map(|category| (category, part()))));
             if updates % 600 == 0 {
                 let arenas = (0..8).map(|index| arena(index == 0, &mut random)).collect();
                 update

@@ -4,25 +4,9 @@ use std::time::Duration;
 
 use alloctop_core::diagnosis::Diagnosis;
 use alloctop_core::format::{UNMEASURED, bytes, counted, duration, marked, per_minute, signed_bytes};
-use alloctop_core::model::survey::{Breakdown, LimitKind, Part};
+use alloctop_core::model::survey::{Category, LimitKind, Part};
 use alloctop_core::model::totals::{Outlook, Total};
 use alloctop_core::model::{Process, Snapshot};
-
-pub struct Kind {
-    pub name: &'static str,
-    /// For the head of a column.
-    pub title: &'static str,
-    pub of: fn(&Breakdown) -> Option<Part>,
-}
-
-pub const KINDS: [Kind; 6] = [
-    Kind { name: "live in malloc", title: "MALLOC", of: |all| all.malloc_live },
-    Kind { name: "free in the heap", title: "HEAP FREE", of: |all| all.malloc_free },
-    Kind { name: "Python's arenas", title: "PYTHON", of: |all| Some(all.python_arenas) },
-    Kind { name: "other anonymous", title: "OTHER ANON", of: |all| Some(all.other_anonymous) },
-    Kind { name: "shared memory", title: "SHMEM", of: |all| Some(all.shared_memory) },
-    Kind { name: "file pages", title: "FILE", of: |all| Some(all.file) },
-];
 
 /// Rows of a breakdown after the kinds, each a name and a title: their sum, and then what lies outside it.
 pub const REST: [(&str, &str); 4] =
@@ -30,7 +14,7 @@ pub const REST: [(&str, &str); 4] =
 
 /// A figure for each of `KINDS` and `REST`.
 pub fn cells(total: &Total) -> Vec<String> {
-    let Some(all) = total.breakdown else { return vec![UNMEASURED.into(); KINDS.len() + REST.len()] };
+    let Some(all) = total.breakdown else { return vec![UNMEASURED.into(); Category::COUNT + REST.len()] };
     let pss = |part: Option<Part>| part.map_or(UNMEASURED.into(), |part| marked(bytes(part.pss), total.is_exact()));
     let rest = [
         pss(Some(all.explained())),
@@ -38,7 +22,7 @@ pub fn cells(total: &Total) -> Vec<String> {
         bytes(all.swap),
         total.copied.map_or(UNMEASURED.into(), bytes),
     ];
-    KINDS.iter().map(|kind| pss((kind.of)(&all))).chain(rest).collect()
+    all.parts.into_iter().map(pss).chain(rest).collect()
 }
 
 /// The total, with how much of the tree it covers if that is not all.

@@ -68,11 +68,8 @@ pub fn figures(seconds: u64, calls_a_second: u64, live_bytes: u64) -> ProcessFig
 fn breakdown(live_bytes: u64) -> Breakdown {
     let part = |own: u64, shared: u64| Part { rss: own + shared, pss: own + shared / 3, uss: own };
     Breakdown {
-        malloc_live: Some(part(live_bytes, 30 * MIB)),
-        malloc_free: Some(part(10 * MIB, 0)),
-        python_arenas: part(8 * MIB, 0),
-        other_anonymous: part(6 * MIB, 0),
-        file: part(0, 45 * MIB),
+        parts: [(live_bytes, 30 * MIB), (10 * MIB, 0), (8 * MIB, 0), (6 * MIB, 0), (0, 0), (0, 45 * MIB)]
+            .map(|(own, shared)| Some(part(own, shared))),
         unexplained: MIB as i64,
         anonymous_private: live_bytes + 24 * MIB,
         anonymous_shared: 30 * MIB,

@@ -8,6 +8,8 @@ mod roll;
 
 use std::io::{self, BufWriter, Write};
 
+use alloctop_core::model::survey::Category;
+
 pub use self::job::write as write_job;
 use alloctop_core::diagnosis::{Diagnosis, diagnose};
 use alloctop_core::format::{counted, duration, fit, safe};
@@ -90,8 +92,12 @@ impl Report<'_> {
         for (line, branch) in lines[1..].iter().zip(tree) {
             let info = &processes[branch.process].info;
             // The usual one goes without saying.
-            let is_usual = info.allocators.iter().all(|name| name == "glibc");
-            let allocators = if is_usual { String::new() } else { format!("  [{}]", info.allocators.join(", ")) };
+            let is_usual = info.allocators.iter().all(|allocator| allocator.has_census());
+            let allocators = if is_usual {
+                String::new()
+            } else {
+                format!("  [{}]", info.allocators.iter().map(|it| it.name()).collect::<Vec<_>>().join(", "))
+            };
             let rank = self.snapshot.rank(info).map(|rank| format!("  [{rank}]")).unwrap_or_default();
             writeln!(self.out, "{line}{}{rank}{}", fit(&labels::branch(branch, info), WIDEST_NAME), safe(&allocators))?;
         }
@@ -116,7 +122,8 @@ impl Report<'_> {
             rows.push((whole.into(), memory::cells(&tree.total)));
         }
         let names = std::iter::once("PID".into()).chain(rows.iter().map(|(name, _)| name.clone())).collect();
-        let titles = memory::KINDS.iter().map(|kind| kind.title).chain(memory::REST.map(|(_, title)| title));
+        let titles =
+            Category::ALL.iter().map(|category| category.names().title).chain(memory::REST.map(|(_, title)| title));
         let figures = titles.enumerate().map(|(index, title)| {
             std::iter::once(title.into()).chain(rows.iter().map(|(_, cells)| cells[index].clone())).collect()
         });

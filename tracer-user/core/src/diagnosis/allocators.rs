@@ -42,7 +42,7 @@ const OTHERS: [Allocator; 4] = [
 
 /// The one that serves the process's `malloc`, unless that is glibc's.
 pub fn of(subject: &Subject) -> Option<Allocator> {
-    let name = subject.process.info.allocators.first()?;
+    let name = subject.process.info.allocators.first()?.name();
     OTHERS.into_iter().find(|allocator| allocator.name == name)
 }
 

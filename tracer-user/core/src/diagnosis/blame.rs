@@ -124,7 +124,7 @@ impl Inquiry<'_> {
         let during_ns = settled_ns.unwrap_or(rise.during_ns.start)..rise.during_ns.end;
         let [blocks, in_malloc] = [MALLOC_BLOCKS, MALLOC_LIVE].map(|measure| self.rates(measure, &during_ns));
         let asked = self.rates(growth::live, &rise.during_ns);
-        let is_glibc = subject.process.info.allocators.iter().all(|name| name == "glibc");
+        let is_glibc = subject.process.info.allocators.iter().all(|allocator| allocator.has_census());
         let heap = self.parts.filter(|_| is_glibc && subject.figures.census.is_some()).map(|it| it.malloc.max(0.0));
 
         let (mut pieces, mut falling) = (Vec::new(), 0.0);

@@ -9,6 +9,7 @@ use super::words::{number, percent, rate, size};
 use super::{Cause, Finding, Related, Severity};
 use crate::format::duration;
 use crate::model::inspection::{Arena, Inspection, Pins};
+use crate::model::survey::Category;
 use crate::model::{ProcessId, SiteKind, SiteRole, StackId};
 
 /// glibc's own starting value of `M_MMAP_THRESHOLD`.
@@ -36,8 +37,9 @@ fn sight<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Pinne
     let pinned = inspection.arenas.iter().map(|arena| arena.pinned as f64).sum::<f64>();
     // What a fork left shared is the parent's to answer for.
     let has_parent = subject.process.info.parent.is_some();
-    let free =
-        subject.surveyed(|figures| figures.breakdown?.malloc_free.map(|it| if has_parent { it.uss } else { it.rss }));
+    let free = subject.surveyed(|figures| {
+        figures.breakdown?[Category::MallocFree].map(|it| if has_parent { it.uss } else { it.rss })
+    });
     let halfway = free.partition_point(|point| point.0 < subject.during_ns.start.midpoint(subject.during_ns.end));
     let recent = &free[halfway.min(free.len().saturating_sub(LEAST_SURVEYS))..];
     let bytes = pinned.min(recent.last()?.1);
@@ -68,7 +70,7 @@ fn sight<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Sighting<'a, Pinne
 fn since_start_up<'a>(subject: &Subject, surveys: &'a Series, bytes: f64) -> &'a Series {
     let heap = subject.surveyed(|figures| {
         let breakdown = figures.breakdown?;
-        Some(breakdown.malloc_live?.rss.saturating_add(breakdown.malloc_free?.rss))
+        Some(breakdown[Category::MallocLive]?.rss.saturating_add(breakdown[Category::MallocFree]?.rss))
     });
     let grown_ns = heap.iter().find(|point| point.1 >= bytes).map_or(0, |point| point.0);
     let since = trend::within(surveys, &(grown_ns..u64::MAX));

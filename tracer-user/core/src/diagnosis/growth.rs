@@ -7,8 +7,8 @@ use super::subject::{Case, Subject};
 use super::thresholds::*;
 use super::trend::{self, Rise};
 use crate::model::checkpoints::Levels;
-use crate::model::survey::{Breakdown, Part};
-use crate::model::{ProcessFigures, Site, SiteId, SiteKind, SiteRole, StackId};
+use crate::model::survey::Category;
+use crate::model::{Site, SiteId, SiteKind, SiteRole, StackId};
 
 /// How a line came to be blamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,14 +55,12 @@ pub struct Parts {
 
 impl Parts {
     pub fn of(subject: &Subject, during_ns: &Range<u64>) -> Option<Self> {
-        let rate = |part: fn(&Breakdown) -> Option<Part>| {
-            subject.surveyed_rate(during_ns, |figures: &ProcessFigures| Some(part(&figures.breakdown?)?.rss))
-        };
+        let rate = |category| subject.surveyed_rate(during_ns, |figures| Some(figures.breakdown?[category]?.rss));
         Some(Self {
-            malloc: rate(|all| all.malloc_live).unwrap_or(0.0),
-            free: rate(|all| all.malloc_free).unwrap_or(0.0),
-            python: rate(|all| Some(all.python_arenas))?,
-            other: rate(|all| Some(all.other_anonymous))?,
+            malloc: rate(Category::MallocLive).unwrap_or(0.0),
+            free: rate(Category::MallocFree).unwrap_or(0.0),
+            python: rate(Category::PythonArenas)?,
+            other: rate(Category::OtherAnonymous)?,
         })
     }
 }

@@ -13,6 +13,7 @@ use super::words::{number, percent, rate, size, stretch};
 use super::{Cause, Finding, Related, Severity, unexplained};
 use crate::format::duration;
 use crate::model::checkpoints::Levels;
+use crate::model::survey::Category;
 use crate::model::{Folding, Mode, Site, SiteKind, SiteRole, StackId};
 
 struct Growth {
@@ -86,7 +87,7 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Growth>> {
     let mut growers =
         if kind == Kind::Leak { blame::growers(case, subject, &rise, parts, Question::WhoKeeps) } else { users };
     // Under a saw, or without surveys, what is kept cannot be told from what is free. Only blocks count then.
-    let live = subject.surveyed(|figures| Some(figures.breakdown?.malloc_live?.rss));
+    let live = subject.surveyed(|figures| Some(figures.breakdown?[Category::MallocLive]?.rss));
     let is_unsurveyed = parts.is_none() && subject.figures.census.is_some();
     if is_unsurveyed || trend::largest_fall(trend::within(&live, &rise.during_ns)) > rise.bytes() {
         // Where every call was seen, the lines' own rates are better than any share of the whole.
@@ -192,7 +193,7 @@ fn leak(case: &Case, group: &Together<Growth>) -> Finding {
         format!("{memory} grows by ~{speed} in {who}{at}{others}{doing}{}.", library.unwrap_or_default())
     } else {
         let parts = unexplained::parts(case, &[subject.id], &seen.rise.during_ns);
-        let part = parts.first().map(|(name, _)| format!(", mostly {name}")).unwrap_or_default();
+        let part = parts.first().map(|(name, _)| format!(", mostly in {name}")).unwrap_or_default();
         format!("Memory grows by ~{speed} in {who}{part}; the line is not known.")
     };
     finding.evidence.extend(seen.parts.map(describe_parts));

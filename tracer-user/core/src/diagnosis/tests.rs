@@ -3,6 +3,8 @@
 use super::*;
 use crate::model::inspection::{Arena, Copies, Inspection};
 use crate::model::script::{Call, Script};
+use crate::model::survey::Category;
+use crate::model::survey::Category::*;
 use crate::model::survey::{Breakdown, Part};
 use crate::model::{
     CallFigures, CensusFigures, Exit, Frees, Memory, ProcessFigures, ProcessId, Resident, SiteFigures, SiteKind,
@@ -12,16 +14,21 @@ use crate::model::{
 const SECOND_NS: u64 = 1_000_000_000;
 const MIB: u64 = 1 << 20;
 
+/// All of it private, and nothing in the other categories.
+fn breakdown<const N: usize>(sizes: [(Category, u64); N]) -> Breakdown {
+    let all = [PythonArenas, OtherAnonymous, SharedMemory, File].map(|category| (category, 0)).into_iter().chain(sizes);
+    Breakdown::of(all.map(|(category, bytes)| (category, Part { rss: bytes, pss: bytes, uss: bytes })))
+}
+
 /// A process whose heap holds `bytes`, surveyed just now.
 fn holding(second: u64, bytes: u64) -> ProcessFigures {
-    let part = Some(Part { rss: bytes, pss: bytes, uss: bytes });
     ProcessFigures {
         calls: Some(CallFigures { live_bytes: bytes, ..CallFigures::default() }),
         traced_ns: second * SECOND_NS,
         probed_ns: second * SECOND_NS,
         memory: Memory { rss: Some(bytes), ..Memory::default() },
         resident: Some(Resident { anonymous: bytes, writable: bytes, ..Resident::default() }),
-        breakdown: Some(Breakdown { malloc_live: part, ..Breakdown::default() }),
+        breakdown: Some(breakdown([(MallocLive, bytes)])),
         surveyed_ns: Some(second * SECOND_NS),
         ..ProcessFigures::default()
     }
@@ -138,10 +145,8 @@ fn a_survey_from_start_up_does_not_hide_a_pinned_heap_but_one_of_a_full_heap_doe
     for (first_live, found) in [(0, &[(Cause::Fragmentation, Severity::Problem)][..]), (120 * MIB, &[])] {
         let mut script = Script::new();
         let process = script.process(1, None, "job");
-        let part = |bytes| Some(Part { rss: bytes, pss: bytes, uss: bytes });
         for (second, live, free) in [(1, first_live, 0), (4, MIB, 119 * MIB), (12, MIB, 119 * MIB)] {
-            let breakdown =
-                Some(Breakdown { malloc_live: part(live), malloc_free: part(free), ..Breakdown::default() });
+            let breakdown = Some(breakdown([(MallocLive, live), (MallocFree, free)]));
             script.figures(process, ProcessFigures { breakdown, ..holding(second, live + free) });
             let arenas = vec![Arena { main: true, resident_free: free, pinned: free, ..Arena::default() }];
             let inspection = Inspection { time_ns: second * SECOND_NS, arenas, ..Inspection::default() };
@@ -247,7 +252,7 @@ fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
             let mut figures = holding(second, (500 + shape(second)) * MIB);
             // Growth of the heap's free space has no line, and no finding while nothing pins it.
             let breakdown = figures.breakdown.as_mut().unwrap();
-            breakdown.malloc_free = breakdown.malloc_live.replace(Part::default());
+            breakdown[MallocFree] = breakdown[MallocLive].replace(Part::default());
             script.figures(process, figures);
             script.tick(second * SECOND_NS);
         }
@@ -273,12 +278,12 @@ fn names_from_the_target_stay_text() {
 fn on_mimalloc(kind: SiteKind, stack: &[Call], calls: bool, is_reserved: bool) -> Finding {
     let mut script = Script::new();
     let process = script.process(1, None, "job");
-    script.next.processes[0].1.allocators = vec!["mimalloc".into()];
+    script.next.processes[0].1.allocators = vec![crate::model::Allocator::Mimalloc];
     let site = script.site(process, kind, SiteRole::Program, stack);
     for second in 0..30 {
         let (grown, mut figures) = (second * 4 * MIB, holding(second, (100 + second * 4) * MIB));
-        let other_anonymous = figures.breakdown.unwrap().malloc_live.unwrap();
-        figures.breakdown = Some(Breakdown { other_anonymous, ..Breakdown::default() });
+        let bytes = figures.breakdown.unwrap().explained().rss;
+        figures.breakdown = Some(breakdown([(OtherAnonymous, bytes)]));
         figures.calls = calls.then_some(CallFigures { allocated_bytes: grown, ..CallFigures::default() });
         figures.resident.as_mut().unwrap().writable = 1024 * MIB + if is_reserved { 0 } else { grown };
         script.figures(process, figures);
@@ -316,8 +321,8 @@ fn filling_is_said_to_end_only_in_a_block_that_malloc_gave_out() {
         for second in 0..30 {
             let mut figures = holding(second, (100 + second * 4) * MIB);
             if !is_mallocs {
-                let other_anonymous = figures.breakdown.unwrap().malloc_live.unwrap();
-                figures.breakdown = Some(Breakdown { other_anonymous, ..Breakdown::default() });
+                let bytes = figures.breakdown.unwrap().explained().rss;
+                figures.breakdown = Some(breakdown([(OtherAnonymous, bytes)]));
             }
             (figures.calls, figures.resident.as_mut().unwrap().writable) = (None, 1024 * MIB);
             script.figures(process, figures);

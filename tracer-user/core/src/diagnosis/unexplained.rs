@@ -12,10 +12,10 @@ use super::{Cause, Finding, Severity};
 use crate::format::duration;
 use crate::model::ProcessId;
 use crate::model::members::{Members, evenly};
-use crate::model::survey::{Breakdown, Part};
+use crate::model::survey::{Breakdown, Category};
 use crate::model::totals::Outlook;
 
-const IN_FILES: &str = "in pages of mapped files";
+const IN_FILES: &str = "pages of mapped files";
 
 struct Growing {
     rise: Rise,
@@ -94,8 +94,8 @@ pub fn is_importing<'a>(case: &Case, subjects: impl IntoIterator<Item = &'a Subj
 fn describe(case: &Case, processes: Vec<ProcessId>, rise: Rise, times_least: f64, evidence: String) -> Finding {
     let is_lasting = rise.length_ns() >= LASTING_NS && times_least >= LASTING_OVER_LEAST;
     let parts = parts(case, &processes, &rise.during_ns);
-    let part = parts.first().map(|(name, _)| format!(", mostly {name}")).unwrap_or_default();
-    let shares = parts.iter().map(|(name, share)| format!("{} {name}", percent(*share, 1.0)));
+    let part = parts.first().map(|(name, _)| format!(", mostly in {name}")).unwrap_or_default();
+    let shares = parts.iter().map(|(name, share)| format!("{} in {name}", percent(*share, 1.0)));
     let shares = shares.reduce(|one, next| format!("{one}, {next}"));
     let (speed, who) = (rate(rise.per_second), case.who(&processes));
     Finding {
@@ -128,18 +128,11 @@ pub fn parts(case: &Case, processes: &[ProcessId], during_ns: &Range<u64>) -> Ve
     let totals = Members::with_ids(case.snapshot, processes).totals(&evenly(during_ns.start, during_ns.end, MOMENTS));
     let mut surveyed = totals.iter().filter(|total| total.is_whole()).filter_map(|total| total.breakdown);
     let Some((first, last)) = surveyed.next().zip(surveyed.next_back()) else { return Vec::new() };
-    let gain = |part: fn(Breakdown) -> Option<Part>| {
-        let bytes = |all| part(all).map_or(0, |part| if processes.len() == 1 { part.rss } else { part.pss });
-        bytes(last).saturating_sub(bytes(first)) as f64
+    let gain = |category: Category| {
+        let bytes = |all: Breakdown| all[category].map_or(0, |it| if processes.len() == 1 { it.rss } else { it.pss });
+        (category.names().phrase, bytes(last).saturating_sub(bytes(first)) as f64)
     };
-    let mut parts = vec![
-        ("in malloc's live blocks", gain(|all| all.malloc_live)),
-        ("in free space inside malloc's heap", gain(|all| all.malloc_free)),
-        ("in Python's small objects", gain(|all| Some(all.python_arenas))),
-        ("in anonymous mappings outside glibc's heap", gain(|all| Some(all.other_anonymous))),
-        ("in shared memory", gain(|all| Some(all.shared_memory))),
-        (IN_FILES, gain(|all| Some(all.file))),
-    ];
+    let mut parts = Category::ALL.map(gain).to_vec();
     let all: f64 = parts.iter().map(|(_, bytes)| bytes).sum();
     parts.retain(|(_, bytes)| *bytes > all / 20.0);
     parts.sort_by(|a, b| b.1.total_cmp(&a.1));

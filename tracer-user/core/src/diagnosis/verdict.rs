@@ -54,7 +54,7 @@ fn levelling(case: &Case, findings: &[Finding]) -> Option<String> {
             during_ns.get_or_insert(rise.during_ns.clone());
         }
     }
-    let part = unexplained::parts(case, &processes, &during_ns?).first().map(|(name, _)| format!(", mostly {name}"));
+    let part = unexplained::parts(case, &processes, &during_ns?).first().map(|(name, _)| format!(", mostly in {name}"));
     Some(format!(
         "Memory grows by ~{} in {}{}, but ever more slowly, like a cache that is filling. Trace for longer to see \
          whether it stops.",
@@ -90,7 +90,7 @@ fn few_steps(case: &Case) -> Option<String> {
     let (subject, bytes, during_ns) = stepped.max_by(|a, b| a.1.total_cmp(&b.1))?;
     let when = if during_ns.is_empty() { format!("at {}", duration(during_ns.end)) } else { stretch(&during_ns) };
     let part =
-        unexplained::parts(case, &[subject.id], &subject.during_ns).first().map(|it| format!(", mostly {}", it.0));
+        unexplained::parts(case, &[subject.id], &subject.during_ns).first().map(|it| format!(", mostly in {}", it.0));
     Some(format!(
         "Too early to tell: pid {} rose by ~{} {when}{}, and {} is too short to tell a step from lasting growth.",
         case.pid(subject.id),

@@ -6,6 +6,7 @@
 
 use std::sync::LazyLock;
 
+use super::survey::Category::*;
 use super::survey::{LimitKind, Part};
 use super::{ProcessFigures, SiteFigures};
 
@@ -56,20 +57,20 @@ pub trait Figures: Clone + Default + 'static {
 }
 
 macro_rules! field {
-    ($tag:literal, $kind:ident, $name:literal, $group:ident?.$($part:ident).+) => {
+    ($tag:literal, $kind:ident, $name:literal, $group:ident?.$($part:tt)+) => {
         elements::<Self, _>(
             ($tag, Kind::$kind, $name),
-            |figures| &mut figures.$group.get_or_insert_default().$($part).+,
-            |figures, element| figures.$group.as_ref()?.$($part).+.number(element),
-            |figures, element, value| figures.$group.get_or_insert_default().$($part).+.set_number(element, value),
+            |figures| &mut figures.$group.get_or_insert_default().$($part)+,
+            |figures, element| figures.$group.as_ref()?.$($part)+.number(element),
+            |figures, element, value| figures.$group.get_or_insert_default().$($part)+.set_number(element, value),
         )
     };
-    ($tag:literal, $kind:ident, $name:literal, $($part:ident).+) => {
+    ($tag:literal, $kind:ident, $name:literal, $($part:tt)+) => {
         elements::<Self, _>(
             ($tag, Kind::$kind, $name),
-            |figures| &mut figures.$($part).+,
-            |figures, element| figures.$($part).+.number(element),
-            |figures, element, value| figures.$($part).+.set_number(element, value),
+            |figures| &mut figures.$($part)+,
+            |figures, element| figures.$($part)+.number(element),
+            |figures, element, value| figures.$($part)+.set_number(element, value),
         )
     };
 }
@@ -125,12 +126,12 @@ table! { ProcessFigures:
     field!(30, Level, "limit_room", limit?.room),
     field!(31, Level, "limit_bytes", limit?.bytes),
     field!(32, Level, "limit_is_cgroup", limit?.kind),
-    field!(33, Level, "malloc_live", breakdown?.malloc_live),
-    field!(36, Level, "malloc_free", breakdown?.malloc_free),
-    field!(39, Level, "python_arenas", breakdown?.python_arenas),
-    field!(42, Level, "other_anonymous", breakdown?.other_anonymous),
-    field!(45, Level, "shared_memory", breakdown?.shared_memory),
-    field!(48, Level, "file", breakdown?.file),
+    field!(33, Level, "malloc_live", breakdown?.parts[MallocLive as usize]),
+    field!(36, Level, "malloc_free", breakdown?.parts[MallocFree as usize]),
+    field!(39, Level, "python_arenas", breakdown?.parts[PythonArenas as usize]),
+    field!(42, Level, "other_anonymous", breakdown?.parts[OtherAnonymous as usize]),
+    field!(45, Level, "shared_memory", breakdown?.parts[SharedMemory as usize]),
+    field!(48, Level, "file", breakdown?.parts[File as usize]),
     field!(51, Level, "unexplained", breakdown?.unexplained),
     field!(52, Level, "swap", breakdown?.swap),
     field!(53, Level, "anonymous_private", breakdown?.anonymous_private),

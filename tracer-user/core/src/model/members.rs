@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr;
 
-use super::survey::{Breakdown, Part};
+use super::survey::{Breakdown, Category, Part};
 use super::{Point, Process, ProcessId, Snapshot};
 
 /// The processes that a sum is over.
@@ -53,15 +53,8 @@ impl<'a> Members<'a> {
             pss: part.pss - part.pss.saturating_sub(part.uss).min(parents.pss),
             ..part
         };
-        Breakdown {
-            malloc_live: survey.malloc_live.map(|part| own(part, parents.malloc_live.unwrap_or_default())),
-            malloc_free: survey.malloc_free.map(|part| own(part, parents.malloc_free.unwrap_or_default())),
-            python_arenas: own(survey.python_arenas, parents.python_arenas),
-            other_anonymous: own(survey.other_anonymous, parents.other_anonymous),
-            shared_memory: own(survey.shared_memory, parents.shared_memory),
-            file: own(survey.file, parents.file),
-            ..survey
-        }
+        let parts = Category::ALL.map(|category| Some(own(survey[category]?, parents[category].unwrap_or_default())));
+        Breakdown { parts, ..survey }
     }
 
     /// The PSS of those that have a survey, at each of some moments in order.

@@ -3,6 +3,8 @@
 //! A live session and a recording both yield a stream of [`Update`]s. Folding them gives a [`Snapshot`], and every
 //! view reads only that, so the report of a recording equals the report of the run that made it.
 
+mod allocator;
+mod breakdown;
 pub mod checkpoints;
 mod family;
 pub mod fields;
@@ -25,6 +27,7 @@ pub mod totals;
 mod update;
 pub mod warnings;
 
+pub use allocator::Allocator;
 use checkpoints::Checkpoints;
 pub use figures::{
     Bounds, CallFigures, CensusFigures, Frees, HeapTop, LIFETIME_BOUNDS_NS, Memory, Metric, ProcessFigures, Resident,

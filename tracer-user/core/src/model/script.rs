@@ -53,7 +53,7 @@ impl Script {
             command: command.into(),
             started_ns: self.snapshot.time_ns,
             exit: None,
-            allocators: vec!["glibc".into()],
+            allocators: vec![super::Allocator::Glibc],
             rank_variables: parent.map(|parent| self.processes[parent.index()].rank_variables).unwrap_or_default(),
         };
         self.processes.push(info.clone());

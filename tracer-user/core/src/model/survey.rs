@@ -1,8 +1,8 @@
 //! What a look at a process from outside finds. Sizes are bytes, and `None` means not measured.
 
 use std::fmt;
-use std::ops::{Add, AddAssign};
 
+pub use super::breakdown::{Breakdown, Category, Part};
 use super::{CensusFigures, Memory};
 
 /// The kernel's running counters for a process, which cost it nothing to read.
@@ -104,81 +104,6 @@ impl SizeClass {
 
     fn width_at(size: u64) -> u64 {
         if size <= Self::LARGEST_EXACT { 16 } else { 1 << ((size - 1).ilog2() - 3) }
-    }
-}
-
-/// Resident bytes, counted in the kernel's three ways.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Part {
-    pub rss: u64,
-    /// Each page divided by the number of its mappings, so that processes can be summed.
-    pub pss: u64,
-    /// Pages that nobody else maps.
-    pub uss: u64,
-}
-
-impl Part {
-    pub fn saturating_sub(self, other: Self) -> Self {
-        Self {
-            rss: self.rss.saturating_sub(other.rss),
-            pss: self.pss.saturating_sub(other.pss),
-            uss: self.uss.saturating_sub(other.uss),
-        }
-    }
-}
-
-impl Add for Part {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            rss: self.rss.saturating_add(other.rss),
-            pss: self.pss.saturating_add(other.pss),
-            uss: self.uss.saturating_add(other.uss),
-        }
-    }
-}
-
-impl AddAssign for Part {
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
-    }
-}
-
-/// Where a process's memory is. The parts' `rss` and `unexplained` add up to the kernel's RSS.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Breakdown {
-    /// Both are `None` if no glibc heap was recognised; that memory is then in `other_anonymous`.
-    pub malloc_live: Option<Part>,
-    pub malloc_free: Option<Part>,
-    pub python_arenas: Part,
-    /// Stacks, static data, generated code, other allocators and the program's own mappings.
-    pub other_anonymous: Part,
-    pub shared_memory: Part,
-    pub file: Part,
-    /// Not resident, so outside the sum.
-    pub swap: u64,
-    /// The kernel's RSS less the parts. Negative if they come to more.
-    pub unexplained: i64,
-    /// Anonymous pages of its own. In a forked child: copied or first touched since the fork.
-    pub anonymous_private: u64,
-    /// Anonymous pages that a fork left shared and that nobody has written since.
-    pub anonymous_shared: u64,
-    /// The `pss` figures rest on a sample of the shared pages.
-    pub pss_sampled: bool,
-}
-
-impl Breakdown {
-    /// The sum of the measured parts.
-    pub fn explained(&self) -> Part {
-        let malloc = self.malloc_live.unwrap_or_default() + self.malloc_free.unwrap_or_default();
-        malloc + self.python_arenas + self.other_anonymous + self.shared_memory + self.file
-    }
-
-    /// PSS as this survey found it, and changed since by as much as RSS.
-    pub fn carried_pss(&self, rss_now: u64) -> u64 {
-        let surveyed = self.explained();
-        rss_now.saturating_sub(surveyed.rss.saturating_sub(surveyed.pss))
     }
 }
 

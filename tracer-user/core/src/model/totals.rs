@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::growth::{Growth, growth};
 use super::members::Members;
-use super::survey::{Breakdown, Limit, LimitKind, Part};
+use super::survey::{Breakdown, Limit, LimitKind};
 use super::{CensusFigures, Process, ProcessFigures, Reach, Snapshot};
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -63,7 +63,7 @@ impl Total {
         self.surveyed += 1;
         self.rss = self.rss.saturating_add(figures.memory.rss.unwrap_or(u64::MAX));
         self.age_ns = self.age_ns.max(self.time_ns.saturating_sub(surveyed_ns));
-        self.breakdown = Some(self.breakdown.map_or(breakdown, |sum| summed(sum, breakdown)));
+        self.breakdown = Some(self.breakdown.map_or(breakdown, |sum| sum + breakdown));
         let parent = process.info.parent.map(|parent| &members.snapshot.processes[parent].info);
         if breakdown.anonymous_shared > 0 && parent.is_some_and(|parent| parent.command == process.info.command) {
             self.copied = Some(self.copied.unwrap_or(0).saturating_add(breakdown.anonymous_private));
@@ -93,23 +93,6 @@ impl Total {
     /// Several processes are surveyed at different moments, so their sum is always an estimate.
     pub fn is_exact(&self) -> bool {
         self.processes == 1 && self.breakdown.is_some_and(|breakdown| !breakdown.pss_sampled)
-    }
-}
-
-fn summed(one: Breakdown, other: Breakdown) -> Breakdown {
-    let either = |one: Option<Part>, other: Option<Part>| one.into_iter().chain(other).reduce(|a, b| a + b);
-    Breakdown {
-        malloc_live: either(one.malloc_live, other.malloc_live),
-        malloc_free: either(one.malloc_free, other.malloc_free),
-        python_arenas: one.python_arenas + other.python_arenas,
-        other_anonymous: one.other_anonymous + other.other_anonymous,
-        shared_memory: one.shared_memory + other.shared_memory,
-        file: one.file + other.file,
-        swap: one.swap.saturating_add(other.swap),
-        unexplained: one.unexplained.saturating_add(other.unexplained),
-        anonymous_private: one.anonymous_private.saturating_add(other.anonymous_private),
-        anonymous_shared: one.anonymous_shared.saturating_add(other.anonymous_shared),
-        pss_sampled: one.pss_sampled || other.pss_sampled,
     }
 }
 
@@ -207,7 +190,7 @@ impl Process {
     /// What malloc held before tracing began: the first census, less what had been allocated by then and was live.
     /// The census knows nothing of a malloc that is not glibc's.
     pub fn older_heap(&self) -> Option<u64> {
-        self.info.allocators.first().is_none_or(|name| name == "glibc").then_some(())?;
+        self.info.allocators.first().is_none_or(|allocator| allocator.has_census()).then_some(())?;
         let figures = &self.history.first_census().filter(|_| self.info.started_ns == 0)?.figures;
         Some(figures.census?.held().saturating_sub(figures.calls.map_or(0, |calls| calls.live_bytes)))
     }
@@ -226,7 +209,8 @@ impl Process {
 mod tests {
     use super::*;
     use crate::model::script::Script;
-    use crate::model::{CallFigures, Exit, Memory, ProcessId};
+    use crate::model::survey::{Category, Part};
+    use crate::model::{Allocator, CallFigures, Exit, Memory, ProcessId};
 
     const MIB: u64 = 1 << 20;
 
@@ -236,9 +220,8 @@ mod tests {
             memory: Memory { rss: Some(rss * MIB), ..Memory::default() },
             surveyed_ns: survey.map(|(second, ..)| second * SECOND_NS),
             limit: survey.map(|_| Limit { room: 1000 * MIB, ..Limit::default() }),
-            breakdown: survey.map(|(_, rss, pss)| Breakdown {
-                other_anonymous: Part { rss: rss * MIB, pss: pss * MIB, uss: 0 },
-                ..Breakdown::default()
+            breakdown: survey.map(|(_, rss, pss)| {
+                Breakdown::of([(Category::OtherAnonymous, Part { rss: rss * MIB, pss: pss * MIB, uss: 0 })])
             }),
             ..ProcessFigures::default()
         }
@@ -349,7 +332,7 @@ mod tests {
             ..ProcessFigures::default()
         });
         assert_eq!(script.snapshot.processes[ProcessId(0)].older_heap(), Some(700));
-        script.snapshot.processes[ProcessId(0)].info.allocators = vec!["jemalloc".into(), "glibc".into()];
+        script.snapshot.processes[ProcessId(0)].info.allocators = vec![Allocator::Jemalloc, Allocator::Glibc];
         assert_eq!(script.snapshot.processes[ProcessId(0)].older_heap(), None);
         assert_eq!(worst_cost(&script.snapshot), Some(0.09));
     }

@@ -1,5 +1,6 @@
 //! One step of a trace: what is new and what has changed since the step before.
 
+use super::allocator::Allocator;
 use super::inspection::Inspection;
 use super::rank::RankVariables;
 use super::table::id_type;
@@ -102,9 +103,8 @@ pub struct ProcessInfo {
     /// 0 for a process that is older than the trace. For one that joined it later, the time of that.
     pub started_ns: u64,
     pub exit: Option<Exit>,
-    /// Those that it has mapped: "glibc", "musl", "jemalloc", "tcmalloc", "mimalloc" or "unknown". The one that
-    /// serves `malloc` comes first. Empty if none was recognised, and in older recordings.
-    pub allocators: Vec<String>,
+    /// Those that it has mapped, with the one that serves `malloc` first. Empty if none was recognised.
+    pub allocators: Vec<Allocator>,
     /// Older recordings have none. [`Snapshot::rank`](super::Snapshot::rank) says what they come to.
     pub rank_variables: RankVariables,
 }

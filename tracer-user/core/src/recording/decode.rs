@@ -9,8 +9,8 @@ use super::{Fault, Step, inspections};
 use crate::model::inspection::Inspection;
 use crate::model::rank::RankVariables;
 use crate::model::{
-    Ending, Exit, Frame, Id, Location, LocationId, Mapping, Module, Notice, Point, Process, ProcessFigures, ProcessId,
-    ProcessInfo, Reach, Site, SiteFigures, SiteId, StackId, StackNode, TraceInfo,
+    Allocator, Ending, Exit, Frame, Id, Location, LocationId, Mapping, Module, Notice, Point, Process, ProcessFigures,
+    ProcessId, ProcessInfo, Reach, Site, SiteFigures, SiteId, StackId, StackNode, TraceInfo,
 };
 
 /// About as many as a process's history keeps.
@@ -256,12 +256,12 @@ fn read_reach(input: &mut In) -> Result<Reach, Fault> {
 }
 
 /// The first recordings end the record before them.
-fn read_allocators(row: &mut In) -> Result<Vec<String>, Fault> {
+fn read_allocators(row: &mut In) -> Result<Vec<Allocator>, Fault> {
     let count: usize = if row.is_empty() { 0 } else { row.number()? };
     let mut names = Vec::new();
     for index in 0..count {
         let name = row.text(limits::ALLOCATOR_NAME_BYTES)?;
-        names.extend((index < limits::ALLOCATORS).then(|| name.into()));
+        names.extend((index < limits::ALLOCATORS).then(|| Allocator::from_name(name)));
     }
     Ok(names)
 }

@@ -170,7 +170,7 @@ fn write_process(out: &mut Out, (id, info): &(ProcessId, ProcessInfo)) {
             out.number(exit.oom_killed);
         }
         out.number(allocators.len() as u64);
-        allocators.iter().for_each(|name| out.text(name));
+        allocators.iter().for_each(|allocator| out.text(allocator.name()));
         [rank, local_rank, slurm_procid].into_iter().for_each(|number| out.optional(number));
     });
 }

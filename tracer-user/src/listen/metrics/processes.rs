@@ -1,6 +1,6 @@
 //! The metrics that each seat has.
 
-use alloctop_core::model::survey::{Breakdown, Limit};
+use alloctop_core::model::survey::{Category, Limit};
 use alloctop_core::model::totals::Total;
 use alloctop_core::model::{Process, ProcessFigures, Snapshot};
 
@@ -93,15 +93,6 @@ const SUMS: [Figure; 8] = [
 /// A label's value, and the figure that it stands for.
 type Share<Of> = (&'static str, fn(&Of) -> Option<u64>);
 
-const PARTS: [Share<Breakdown>; 6] = [
-    ("malloc_live", |all| Some(all.malloc_live?.pss)),
-    ("malloc_free", |all| Some(all.malloc_free?.pss)),
-    ("python_arenas", |all| Some(all.python_arenas.pss)),
-    ("other_anonymous", |all| Some(all.other_anonymous.pss)),
-    ("shared_memory", |all| Some(all.shared_memory.pss)),
-    ("file", |all| Some(all.file.pss)),
-];
-
 const CENSUS: [Share<ProcessFigures>; 3] = [
     ("in_use", |it| Some(it.census?.in_use)),
     ("free", |it| Some(it.census?.free)),
@@ -190,8 +181,9 @@ fn write_plain(out: &mut Text, snapshot: &Snapshot, rows: &[Row]) {
 /// Those with a further label.
 fn write_divided(out: &mut Text, rows: &[Row]) {
     let parts = rows.iter().flat_map(|row| {
-        PARTS.iter().filter_map(move |(part, of)| {
-            Some((row.labelled("part", part), row.sum(|process| of(process.figures.breakdown.as_ref()?))?))
+        Category::ALL.into_iter().filter_map(move |category| {
+            let pss = row.sum(|process| Some(process.figures.breakdown?[category]?.pss))?;
+            Some((row.labelled("part", category.names().key), pss))
         })
     });
     out.metric("alloctop_breakdown_bytes", "PSS by what holds it. An estimate unless alloctop_pss_exact is 1.", parts);

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloctop_core::model::script::Script;
-use alloctop_core::model::survey::{Breakdown, Limit, LimitKind, Part};
+use alloctop_core::model::survey::{Breakdown, Category, Limit, LimitKind, Part};
 use alloctop_core::model::{CallFigures, Exit, Memory, ProcessFigures, ProcessId};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -153,7 +153,7 @@ fn names_are_escaped_and_cut() {
 fn the_time_left_is_told_only_under_one_limit() {
     let mut job = Scraped::new();
     let figures = |size: u64, limit: u64, second: u64| ProcessFigures {
-        breakdown: Some(Breakdown { other_anonymous: Part { rss: size, pss: size, uss: 0 }, ..Breakdown::default() }),
+        breakdown: Some(Breakdown::of([(Category::OtherAnonymous, Part { rss: size, pss: size, uss: 0 })])),
         surveyed_ns: Some(second * SECOND),
         limit: Some(Limit { kind: LimitKind::Cgroup, bytes: limit, room: limit - size }),
         ..resident(size)

@@ -6,7 +6,7 @@ use alloctop_core::model::{Process, ProcessFigures, Snapshot};
 use serde::Serialize;
 
 use super::processes::Roster;
-use crate::views::{labels, memory};
+use crate::views::labels;
 
 const MOST_TREE_POINTS: u64 = 1000;
 const MOST_MARKS: usize = 2000;
@@ -51,8 +51,8 @@ impl Point {
             if let Some(breakdown) = &share {
                 point.surveyed += 1;
                 point.surveyed_at = point.surveyed_at.into_iter().chain(figures.surveyed_ns).min();
-                for (sum, kind) in point.kinds.iter_mut().zip(&memory::KINDS) {
-                    add(sum, (kind.of)(breakdown).map(|part| part.pss));
+                for (sum, part) in point.kinds.iter_mut().zip(breakdown.parts) {
+                    add(sum, part.map(|part| part.pss));
                 }
                 add(&mut point.swap, Some(breakdown.swap));
                 point.pss_exact &= !breakdown.pss_sampled;

@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use alloctop_core::diagnosis::{self, Diagnosis};
 use alloctop_core::format::{counted, duration};
 use alloctop_core::merge::Job;
+use alloctop_core::model::survey::Category;
 use alloctop_core::model::totals::Outlook;
 use alloctop_core::model::{LIFETIME_BOUNDS_NS, SIZE_BOUNDS, Snapshot};
 use serde::Serialize;
@@ -67,7 +68,7 @@ impl Summary {
             duration: snapshot.time_ns,
             process_count: processes.len(),
             unlisted: processes.len() - roster.branches.len(),
-            kinds: memory::KINDS.map(|kind| kind.name),
+            kinds: Category::ALL.map(|category| category.names().label),
             size_bounds: SIZE_BOUNDS,
             lifetime_bounds: LIFETIME_BOUNDS_NS,
         }
@@ -90,7 +91,7 @@ impl Summary {
             duration: job.duration_ns,
             process_count: job.processes(),
             unlisted: job.processes(),
-            kinds: memory::KINDS.map(|kind| kind.name),
+            kinds: Category::ALL.map(|category| category.names().label),
             size_bounds: SIZE_BOUNDS,
             lifetime_bounds: LIFETIME_BOUNDS_NS,
         }

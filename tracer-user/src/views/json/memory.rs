@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use alloctop_core::model::Snapshot;
+use alloctop_core::model::survey::{self, Category};
 use alloctop_core::model::totals::Outlook;
-use alloctop_core::model::{Snapshot, survey};
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::views::memory::limit_name;
@@ -71,12 +73,8 @@ pub fn nanoseconds(time: Duration) -> u64 {
 
 #[derive(Serialize)]
 pub struct Breakdown<P> {
-    malloc_live: Option<P>,
-    malloc_free: Option<P>,
-    python_arenas: P,
-    other_anonymous: P,
-    shared_memory: P,
-    file: P,
+    #[serde(flatten)]
+    parts: IndexMap<&'static str, Option<P>>,
     unexplained: i64,
     swap: u64,
     anonymous_private: u64,
@@ -86,12 +84,7 @@ pub struct Breakdown<P> {
 impl<P> Breakdown<P> {
     pub fn new(all: survey::Breakdown, part: fn(survey::Part) -> P) -> Self {
         Self {
-            malloc_live: all.malloc_live.map(part),
-            malloc_free: all.malloc_free.map(part),
-            python_arenas: part(all.python_arenas),
-            other_anonymous: part(all.other_anonymous),
-            shared_memory: part(all.shared_memory),
-            file: part(all.file),
+            parts: Category::ALL.map(|category| (category.names().key, all[category].map(part))).into(),
             unexplained: all.unexplained,
             swap: all.swap,
             anonymous_private: all.anonymous_private,

@@ -91,9 +91,7 @@ fn figures(second: u64, calls: u64, live_bytes: u64, exact: bool) -> ProcessFigu
         memory: Memory { rss: Some(live_bytes + 65 * MIB), pss: Some(live_bytes + 25 * MIB), uss: None },
         surveyed_ns: Some(second * SECOND),
         breakdown: Some(Breakdown {
-            malloc_live: Some(own(live_bytes)),
-            malloc_free: Some(own(5 * MIB)),
-            file,
+            parts: [own(live_bytes), own(5 * MIB), own(0), own(0), own(0), file].map(Some),
             ..Breakdown::default()
         }),
         ..ProcessFigures::default()

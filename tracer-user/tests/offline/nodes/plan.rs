@@ -2,7 +2,7 @@
 
 use alloctop_core::model::rank::RankVariables;
 use alloctop_core::model::script::{Call, Script};
-use alloctop_core::model::survey::{Breakdown, Limit, LimitKind, Part};
+use alloctop_core::model::survey::{Breakdown, Category, Limit, LimitKind, Part};
 use alloctop_core::model::{
     CallFigures, Ending, Exit, Memory, Mode, ProcessFigures, Resident, SiteFigures, SiteKind, SiteRole, Update,
 };
@@ -118,7 +118,10 @@ impl Node {
             probed_ns: if self.mode == Mode::Exact { time_ns } else { time_ns / 10 },
             memory: Memory { rss: Some(bytes), pss: Some(bytes), uss: Some(bytes) },
             resident: Some(Resident { anonymous: bytes, writable: bytes, ..Resident::default() }),
-            breakdown: Some(Breakdown { malloc_live: Some(part), ..Breakdown::default() }),
+            breakdown: Some(Breakdown {
+                parts: Category::ALL.map(|it| Some(if it == Category::MallocLive { part } else { Part::default() })),
+                ..Breakdown::default()
+            }),
             surveyed_ns: Some(time_ns),
             limit: Some(Limit { kind: LimitKind::Cgroup, bytes: 64 << 30, room: self.room_mib * MIB }),
             ..ProcessFigures::default()

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use super::allocator::{Allocators, Family};
+use alloctop_core::model::Allocator;
+
+use super::allocator::Allocators;
 use super::binary::Binary;
 use super::files::{MappedCode, Trouble};
 use super::follower::Follower;
@@ -22,12 +24,12 @@ pub(super) struct Inventory {
 }
 
 impl Inventory {
-    pub fn names(&self) -> Vec<&'static str> {
+    pub fn names(&self) -> Vec<Allocator> {
         let mut files: Vec<&Allocators> = self.files.iter().filter_map(|file| file.allocators.as_ref()).collect();
         // musl is its own loader, and so is mapped before the libraries that take its place.
-        files.sort_by_key(|file| (!file.defines_malloc, file.families[0] == Family::Musl));
+        files.sort_by_key(|file| (!file.defines_malloc, file.families[0] == Allocator::Musl));
         let mut names = Vec::new();
-        for name in files.iter().flat_map(|file| &file.families).map(|family| family.name()) {
+        for name in files.iter().flat_map(|file| &file.families).copied() {
             if !names.contains(&name) {
                 names.push(name);
             }

@@ -1,5 +1,6 @@
 //! What capture tells the later stages besides events: everything that happens to a process as a whole.
 
+use alloctop_core::model::Allocator;
 use alloctop_core::model::rank::RankVariables;
 use alloctop_ebpf::event::Losses;
 
@@ -42,7 +43,7 @@ pub struct Birth {
     pub rank_variables: RankVariables,
     pub heap_top: u64,
     /// Those that it inherits.
-    pub allocators: Vec<&'static str>,
+    pub allocators: Vec<Allocator>,
 }
 
 #[derive(Clone)]
@@ -55,7 +56,7 @@ pub enum Change {
     },
     Mapped(MappedCode),
     /// The names of all that it has now, as in [`alloctop_core::model::ProcessInfo::allocators`].
-    Allocators(Vec<&'static str>),
+    Allocators(Vec<Allocator>),
     /// Its allocator calls are seen from now on. `after_gap` if some may have been made since its birth or exec.
     Probed {
         after_gap: bool,

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use alloctop_core::model::survey::NoCensus;
-use alloctop_core::model::{Ending, Exit, Mapping, Notice, ProcessId, ProcessInfo, Reach, TraceInfo, Update};
+use alloctop_core::model::{
+    Allocator, Ending, Exit, Mapping, Notice, ProcessId, ProcessInfo, Reach, TraceInfo, Update,
+};
 use alloctop_ebpf::event::{flag, kind};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
@@ -138,7 +140,7 @@ impl Aggregator {
             self.books.ledger.inherit(id, parent.id);
         }
         let started_ns = if forked || launched || joined { self.books.since_start(time_ns).max(1) } else { 0 };
-        let (parent, allocators) = (parent.map(|it| it.id), allocators.into_iter().map(String::from).collect());
+        let parent = parent.map(|it| it.id);
         let info = ProcessInfo { pid, ppid, parent, name, command, started_ns, exit: None, allocators, rank_variables };
         self.books.update.processes.push((id, info.clone()));
         self.books.watcher.watch(id, pid);
@@ -265,7 +267,7 @@ impl Process {
 
     /// An unknown one is as likely to be a profiler that passes its calls on to glibc.
     fn check_allocators(&mut self, books: &mut Books, time_ns: u64) {
-        if self.info.allocators.first().is_some_and(|name| name != "glibc" && name != "unknown") {
+        if self.info.allocators.first().is_some_and(|&it| !it.has_census() && it != Allocator::Unknown) {
             self.go_beyond_census(books, time_ns);
         }
     }
@@ -295,7 +297,7 @@ impl Process {
                 return books.update.mappings.push((self.id, mapping));
             }
             Change::Allocators(names) => {
-                self.info.allocators = names.into_iter().map(String::from).collect();
+                self.info.allocators = names;
                 self.check_allocators(books, time_ns);
                 return books.update.processes.push((self.id, self.info.clone()));
             }

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use alloctop_core::model::survey::{Breakdown, Survey};
+use alloctop_core::model::survey::{Breakdown, Category, Survey};
 use alloctop_tests::Job;
 use alloctop_trace::capture::survey::{SharingSource, Surveyor};
 
@@ -31,14 +31,7 @@ fn assert_agrees_with_the_kernel(pid: u32, survey: &Survey) {
 }
 
 fn parts(b: &Breakdown) -> [(&'static str, u64); 6] {
-    [
-        ("live", b.malloc_live.unwrap().rss),
-        ("free", b.malloc_free.unwrap().rss),
-        ("python", b.python_arenas.rss),
-        ("other", b.other_anonymous.rss),
-        ("shared", b.shared_memory.rss),
-        ("file", b.file.rss),
-    ]
+    std::array::from_fn(|it| (["live", "free", "python", "other", "shared", "file"][it], b.parts[it].unwrap().rss))
 }
 
 /// The program also has huge pages, zero pages of both sizes, an untouched block and a terabyte in reserve.
@@ -72,8 +65,18 @@ fn mapped_chunks_are_told_from_the_plain_mappings_they_merged_with() {
     target.run("mapped");
     let after = target.survey().breakdown;
     let slack = SLACK / 4 + 4 * rounding();
-    assert_near("live", after.malloc_live.unwrap().rss - before.malloc_live.unwrap().rss, 73 * MIB, slack);
-    assert_near("other", after.other_anonymous.rss - before.other_anonymous.rss, 5 * MIB, slack);
+    assert_near(
+        "live",
+        after[Category::MallocLive].unwrap().rss - before[Category::MallocLive].unwrap().rss,
+        73 * MIB,
+        slack,
+    );
+    assert_near(
+        "other",
+        after[Category::OtherAnonymous].unwrap().rss - before[Category::OtherAnonymous].unwrap().rss,
+        5 * MIB,
+        slack,
+    );
 }
 
 #[test]
@@ -88,10 +91,10 @@ fn a_forked_child_shows_what_it_copied_and_stays_shared() {
     for pid in [parent, child] {
         for survey in by_each_source(pid) {
             assert_agrees_with_the_kernel(pid, &survey);
-            let Breakdown { anonymous_private, anonymous_shared, malloc_live, .. } = survey.breakdown;
+            let Breakdown { anonymous_private, anonymous_shared, .. } = survey.breakdown;
             assert_near("copied", anonymous_private, 10 * MIB, SLACK);
             assert_near("shared", anonymous_shared, rollup(pid, "Anonymous:") - 10 * MIB, SLACK);
-            let live = malloc_live.unwrap();
+            let live = survey.breakdown[Category::MallocLive].unwrap();
             assert_near("live pss", live.pss, (live.rss + 10 * MIB) / 2, SLACK);
         }
     }
@@ -117,16 +120,16 @@ fn check_python(python: &std::path::Path) {
     let (pools, name) = (numbers(&job.wait_for("ready"))[0], python.display().to_string());
     let found = survey(job.pid());
     assert_agrees_with_the_kernel(job.pid(), &found);
-    assert_near(&name, found.breakdown.python_arenas.rss, pools, pools / 50);
+    assert_near(&name, found.breakdown[Category::PythonArenas].unwrap().rss, pools, pools / 50);
     // The large objects, the list of the small ones, and up to 6 MiB of the interpreter's own.
-    assert_near(&name, found.breakdown.malloc_live.unwrap().rss, (48 + 8 + 3) * MIB, 3 * MIB + rounding());
+    assert_near(&name, found.breakdown[Category::MallocLive].unwrap().rss, (48 + 8 + 3) * MIB, 3 * MIB + rounding());
 
     job.send("fork");
     let child = numbers(&job.wait_for("child"))[0] as u32;
     let forked = survey(child);
     assert_agrees_with_the_kernel(child, &forked);
-    assert_near(&name, forked.breakdown.python_arenas.uss, pools / 2, pools / 10);
-    assert_near(&name, forked.breakdown.malloc_live.unwrap().uss, 0, 2 * MIB);
+    assert_near(&name, forked.breakdown[Category::PythonArenas].unwrap().uss, pools / 2, pools / 10);
+    assert_near(&name, forked.breakdown[Category::MallocLive].unwrap().uss, 0, 2 * MIB);
 }
 
 #[test]

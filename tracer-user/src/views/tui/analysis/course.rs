@@ -1,11 +1,11 @@
 //! Some processes' memory over time, at evenly spaced moments.
 
 use alloctop_core::model::members::{Members, evenly};
+use alloctop_core::model::survey::Category;
 use alloctop_core::model::totals::Total;
 use alloctop_core::model::{Process, ProcessFigures, ProcessId, Snapshot};
 
 use crate::views::columns::Column;
-use crate::views::memory::KINDS;
 
 /// More than the widest chart has columns.
 pub const POINTS: usize = 320;
@@ -15,7 +15,7 @@ pub const LINES: [Column; 5] = [Column::Rss, Column::InUse, Column::Mapped, Colu
 pub struct Sample {
     /// PSS, and its parts as last surveyed: one for each of [`KINDS`].
     pub size: f64,
-    pub parts: [f64; KINDS.len()],
+    pub parts: [f64; Category::COUNT],
     /// For each of [`LINES`].
     pub lines: [Option<f64>; LINES.len()],
     pub running: usize,
@@ -92,7 +92,7 @@ fn readings<'a>(process: &'a Process, moments: &[u64]) -> impl Iterator<Item = (
 
 impl Sample {
     fn new(size: Option<u64>, total: &Total) -> Self {
-        let parts = KINDS.map(|kind| total.breakdown.as_ref().and_then(kind.of).map_or(0.0, |part| part.pss as f64));
+        let parts = total.breakdown.unwrap_or_default().parts.map(|part| part.map_or(0.0, |part| part.pss as f64));
         Self { size: size.unwrap_or(0) as f64, parts, running: total.processes, ..Self::default() }
     }
 

@@ -1,6 +1,7 @@
 //! The selected processes' memory over time: its parts stacked, the figures behind them, and what happened when.
 
 use alloctop_core::format::{bytes, duration, signed_bytes};
+use alloctop_core::model::survey::Category;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -10,7 +11,7 @@ use ratatui::text::Line;
 use super::parts::{draw_lines, explain, paragraph, titled};
 use super::plot::{self, Paint};
 use crate::views::columns::Column;
-use crate::views::memory::{self, KINDS, REST};
+use crate::views::memory::{self, REST};
 use crate::views::tui::analysis::course::{Course, Event, LINES, Sample};
 use crate::views::tui::look::{BLUE, GOLD, GREEN, GREY, MIST, ORANGE, PURPLE, RED, TEAL};
 use crate::views::tui::state::State;
@@ -107,13 +108,13 @@ fn legend_of_parts(state: &State, height: u16) -> Vec<Line<'static>> {
     let surveyed = total.breakdown.map_or(0, |all| i128::from(all.explained().pss) + i128::from(all.unexplained));
     let change = size.map_or(0, i128::from) - surveyed;
     let mut rows = vec![(change.unsigned_abs(), row(Some(UNSURVEYED), "since the survey", &signed_bytes(change)))];
-    for ((kind, paint), cell) in KINDS.iter().zip(PAINTS).zip(&cells) {
-        let part = total.breakdown.as_ref().and_then(kind.of).map_or(0, |part| part.pss);
-        rows.push((part.into(), row(Some(paint), kind.name, cell)));
+    for ((kind, paint), cell) in Category::ALL.iter().zip(PAINTS).zip(&cells) {
+        let part = total.breakdown.as_ref().and_then(|all| all[*kind]).map_or(0, |part| part.pss);
+        rows.push((part.into(), row(Some(paint), kind.names().label, cell)));
     }
     rows.push((u128::MAX, row(None, "total", &size.map_or("-".into(), |size| format!("~{}", bytes(size)))).bold()));
     let outside =
-        REST.iter().zip(&cells[KINDS.len()..]).skip(1).filter(|(_, cell)| !["-", "0 B"].contains(&cell.as_str()));
+        REST.iter().zip(&cells[Category::COUNT..]).skip(1).filter(|(_, cell)| !["-", "0 B"].contains(&cell.as_str()));
     rows.extend(outside.map(|((name, _), cell)| (0, row(None, name, cell))));
     while rows.len() > height.into() {
         let least = (0..rows.len()).rev().min_by_key(|&index| rows[index].0);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use alloctop_core::model::query::{self, Grouping};
 use alloctop_core::model::rank::RankVariables;
 use alloctop_core::model::script::{Call, Script};
-use alloctop_core::model::survey::{Breakdown, Part};
+use alloctop_core::model::survey::{Breakdown, Category, Part};
 use alloctop_core::model::{Ending, Exit, Folding, Memory, Metric, Mode, ProcessFigures, ProcessId};
 
 use super::fleet::{self, LEAKER, SECONDS};
@@ -33,7 +33,7 @@ fn alike_workers_are_one_row_with_the_outlier_and_the_killed_beside_it() {
 fn pages_shared_by_a_fork_count_once_before_the_parent_is_surveyed_again() {
     let figures = |surveyed: u64, pss: u64, uss: u64| {
         let part = Part { rss: 600 * MIB, pss: pss * MIB, uss: uss * MIB };
-        let breakdown = Some(Breakdown { other_anonymous: part, ..Breakdown::default() });
+        let breakdown = Some(Breakdown::of([(Category::OtherAnonymous, part)]));
         let memory = Memory { rss: Some(part.rss), ..Memory::default() };
         ProcessFigures { memory, breakdown, surveyed_ns: Some(surveyed * SECOND), ..ProcessFigures::default() }
     };

@@ -7,6 +7,7 @@ mod planner;
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use alloctop_core::model::Allocator;
 use foldhash::HashSet;
 use functions::{JEMALLOC, MIMALLOC, MIMALLOC_WITH_HEAPS, OPERATORS, STANDARD, TCMALLOC};
 use planner::Planner;
@@ -24,27 +25,10 @@ const MMAP: &str = "mmap";
 const ENDS_A_NAME_IN_JEMALLOC: &str = "sdallocx";
 const MOST_JEMALLOCS: usize = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    Glibc,
-    Musl,
-    Jemalloc,
-    Tcmalloc,
-    Mimalloc,
-    /// Something else that defines malloc. It gets no probe, since nothing is known of what it may do.
-    Unknown,
-}
-
-impl Family {
-    pub fn name(self) -> &'static str {
-        ["glibc", "musl", "jemalloc", "tcmalloc", "mimalloc", "unknown"][self as usize]
-    }
-}
-
 /// Those of one file.
 pub struct Allocators {
     /// The one whose `malloc` it defines comes first.
-    pub families: Vec<Family>,
+    pub families: Vec<Allocator>,
     pub defines_malloc: bool,
     /// The file is the C library, or a program that has it linked in.
     pub has_libc: bool,
@@ -96,39 +80,39 @@ impl Allocators {
         let mut planner = Planner::new(image, symbols, None);
         let mut families = Vec::new();
         for prefix in jemalloc_prefixes(symbols).iter().filter(|prefix| has_both(prefix, "mallocx")) {
-            families.push(Family::Jemalloc);
+            families.push(Allocator::Jemalloc);
             planner.add(prefix, "", &[STANDARD, JEMALLOC].concat());
         }
         if has_both("tc_", "malloc") {
-            families.push(Family::Tcmalloc);
+            families.push(Allocator::Tcmalloc);
             planner.add("tc_", "", &[STANDARD, TCMALLOC].concat());
         }
         if has_both("mi_", "malloc") {
-            families.push(Family::Mimalloc);
+            families.push(Allocator::Mimalloc);
             planner.add("mi_", "", &[STANDARD, MIMALLOC, MIMALLOC_WITH_HEAPS].concat());
             planner.add("mi_heap_", "-", MIMALLOC_WITH_HEAPS);
         }
         let owner = owner_of_malloc(symbols, &families);
         match owner {
-            Some(Family::Glibc | Family::Unknown) | None => {}
-            Some(Family::Musl) => planner.add("", "", STANDARD),
+            Some(Allocator::Glibc | Allocator::Unknown) | None => {}
+            Some(Allocator::Musl) => planner.add("", "", STANDARD),
             Some(_) => planner.add("", "", &[STANDARD, OPERATORS].concat()),
         }
         families.dedup();
         families.retain(|&family| Some(family) != owner);
         families.splice(..0, owner);
 
-        let is_glibc = owner == Some(Family::Glibc);
+        let is_glibc = owner == Some(Allocator::Glibc);
         let plans = [if is_glibc { glibc::plan(image, symbols) } else { Some(Vec::new()) }, planner.plan()];
         let has_libc = has(IN_ANY_LIBC);
         (!families.is_empty()).then(|| Self {
             defines_malloc: owner.is_some(),
             has_libc,
-            is_incomplete: owner == Some(Family::Unknown) || plans.iter().any(Option::is_none),
+            is_incomplete: owner == Some(Allocator::Unknown) || plans.iter().any(Option::is_none),
             probes: plans.into_iter().flatten().flatten().collect(),
             glibc_code: if is_glibc { glibc::code(symbols) } else { 0..0 },
             // tcmalloc takes the place of mmap too, and so makes the program's own calls of it.
-            maps_for_itself: owner.is_some_and(|it| it != Family::Unknown)
+            maps_for_itself: owner.is_some_and(|it| it != Allocator::Unknown)
                 && !image.is_program
                 && !has_libc
                 && !has(MMAP),
@@ -137,19 +121,19 @@ impl Allocators {
     }
 }
 
-fn owner_of_malloc(symbols: &Symbols, prefixed: &[Family]) -> Option<Family> {
+fn owner_of_malloc(symbols: &Symbols, prefixed: &[Allocator]) -> Option<Allocator> {
     let has = |name: &str| symbols.contains_key(name);
     if !has("malloc") || !has("free") || (has(IN_THE_LOADER) && !has(IN_ANY_LIBC)) {
         return None;
     }
     let is_alias_of = |name| symbols.get(name) == symbols.get("malloc");
     Some(match () {
-        () if has(ENDS_A_NAME_IN_JEMALLOC) => Family::Jemalloc,
-        () if is_alias_of("tc_malloc") => Family::Tcmalloc,
-        () if is_alias_of("mi_malloc") => Family::Mimalloc,
-        () if has(IN_ANY_LIBC) && has(IN_GLIBCS_MALLOC) => Family::Glibc,
-        () if has(IN_ANY_LIBC) && IN_MUSL.into_iter().any(has) => Family::Musl,
+        () if has(ENDS_A_NAME_IN_JEMALLOC) => Allocator::Jemalloc,
+        () if is_alias_of("tc_malloc") => Allocator::Tcmalloc,
+        () if is_alias_of("mi_malloc") => Allocator::Mimalloc,
+        () if has(IN_ANY_LIBC) && has(IN_GLIBCS_MALLOC) => Allocator::Glibc,
+        () if has(IN_ANY_LIBC) && IN_MUSL.into_iter().any(has) => Allocator::Musl,
         // Where there are no aliases, the standard names are wrappers.
-        () => prefixed.first().copied().unwrap_or(Family::Unknown),
+        () => prefixed.first().copied().unwrap_or(Allocator::Unknown),
     })
 }

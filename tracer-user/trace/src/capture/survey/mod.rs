@@ -22,7 +22,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 
 use alloctop_core::model::Memory;
-use alloctop_core::model::survey::{Breakdown, Cost, Counters, NoCensus, Part, Survey};
+use alloctop_core::model::survey::{Breakdown, Category, Cost, Counters, NoCensus, Part, Survey};
 pub use backed::Backed;
 use census::Tally;
 pub use content::Content;
@@ -209,12 +209,14 @@ fn break_down(pages: &Pages, contents: &Contents, tally: &Tally) -> Breakdown {
     };
     let anonymous = residency.total(Kind::Anonymous);
     let mut breakdown = Breakdown {
-        malloc_live: contents.heap.is_ok().then(|| tally.live()),
-        malloc_free: contents.heap.is_ok().then(|| tally.free()),
-        python_arenas: resident(&contents.python_pools),
-        other_anonymous: resident(&contents.other),
-        shared_memory: residency.total(Kind::SharedMemory),
-        file: residency.total(Kind::File),
+        parts: Category::ALL.map(|category| match category {
+            Category::MallocLive => contents.heap.is_ok().then(|| tally.live()),
+            Category::MallocFree => contents.heap.is_ok().then(|| tally.free()),
+            Category::PythonArenas => Some(resident(&contents.python_pools)),
+            Category::OtherAnonymous => Some(resident(&contents.other)),
+            Category::SharedMemory => Some(residency.total(Kind::SharedMemory)),
+            Category::File => Some(residency.total(Kind::File)),
+        }),
         swap: counters.swap,
         anonymous_private: anonymous.uss,
         anonymous_shared: anonymous.rss.saturating_sub(anonymous.uss),

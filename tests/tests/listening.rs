@@ -181,7 +181,7 @@ fn a_leak_is_a_finding_and_promtool_and_the_docs_know_every_metric() {
     promtool.close_stdin();
     assert!(promtool.wait().success(), "{}", promtool.stderr());
 
-    let docs = fs::read_to_string(in_repository("docs/clusters.md")).unwrap();
+    let docs = fs::read_to_string(in_repository("docs/reference.md")).unwrap();
     let names: BTreeSet<_> =
         metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     names.iter().for_each(|name| assert!(docs.contains(&format!("`{name}`")), "{name} is not in the docs"));

@@ -18,7 +18,7 @@ pub fn beside_the_tests(name: &str) -> PathBuf {
 }
 
 pub fn directory_from(variable: &str) -> PathBuf {
-    env::var_os(variable).unwrap_or_else(|| panic!("set {variable}; see docs/memory-survey.md")).into()
+    env::var_os(variable).unwrap_or_else(|| panic!("set {variable}; see docs/contributing.md")).into()
 }
 
 /// A build of `heaps.c`.

@@ -13,11 +13,11 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use alloctop::views::{ReportOptions, html};
-use alloctop_core::diagnosis::diagnose;
+use alloctop::render::html;
 use alloctop_core::model::Snapshot;
 use alloctop_core::model::inspection::{Arena, Cell, Inspection};
 use alloctop_core::model::survey::{Breakdown, Category, Part};
+use alloctop_core::report::{Report, ReportOptions};
 use anyhow::{Context, Result};
 use browser::Browser;
 use fastrand::Rng;
@@ -36,7 +36,7 @@ fn main() -> Result<()> {
     let snapshot = trace(sites);
 
     let start = Instant::now();
-    html::write(&snapshot, &diagnose(&snapshot), &ReportOptions::default(), None, &mut File::create(&path)?)?;
+    html::write(&Report::of(&snapshot, &ReportOptions::default()), None, &mut File::create(&path)?)?;
     println!("{sites} sites: {:.1} MB, written in {:.2?}", path.metadata()?.len() as f64 / 1e6, start.elapsed());
 
     let steps: [(&str, Step); 4] = [

@@ -9,10 +9,11 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use alloctop::offline::load::load;
+use alloctop::input::load::load;
 use alloctop::recorder::Writer;
-use alloctop::views::{ReportOptions, json, text};
-use alloctop_core::model::stretch::Stretch;
+use alloctop::render::{json, text};
+use alloctop_core::recording::range::Stretch;
+use alloctop_core::report::{Report, ReportOptions};
 use anyhow::{Context, Result};
 
 const SITES: usize = 20_000;
@@ -45,7 +46,7 @@ fn main() -> Result<()> {
         let start = Instant::now();
         let snapshot = load(&path, stretch, &mut |_, _, _| Ok(()))?.snapshot;
         let write = if as_json { json::write } else { text::write };
-        write(&snapshot, &ReportOptions::default(), &mut io::sink())?;
+        write(&Report::of(&snapshot, &ReportOptions::default()), &mut io::sink())?;
         println!("{name}: {:.2?}", start.elapsed());
     }
     Ok(())

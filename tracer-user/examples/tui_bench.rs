@@ -7,8 +7,8 @@ mod busy;
 
 use std::time::{Duration, Instant};
 
-use alloctop::views::ReportOptions;
-use alloctop::views::tui::{App, Look};
+use alloctop::tui::{App, Look};
+use alloctop_core::report::ReportOptions;
 use anyhow::Result;
 use nix::time::ClockId;
 use ratatui::Terminal;

@@ -26,7 +26,7 @@ pub fn run() -> Result<()> {
 
     tools::ensure(&[tools::TYPESCRIPT])?;
     say("tsc, on the script of the HTML report");
-    shell::run(shell::command("tsc").args(["--project", "tracer-user/src/views/html/page"]))?;
+    shell::run(shell::command("tsc").args(["--project", "tracer-user/src/render/html/page"]))?;
 
     let tools = environments::for_lint()?;
     say("ruff");

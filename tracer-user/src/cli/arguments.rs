@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use alloctop_core::model::Mode;
+use alloctop_core::report::ReportOptions;
 use alloctop_trace::session::{Settings, Target};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
+use super::offline;
 use crate::launch::signals::witness;
 use crate::launch::{elevated, relay};
-use crate::offline;
-use crate::views::ReportOptions;
-use crate::views::tui::Look;
+use crate::tui::Look;
 
 const USAGE: &str = "\
 alloctop [OPTIONS] --pid PID[,PID…]
@@ -88,7 +88,7 @@ pub(super) struct TraceArguments {
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     pub output: Option<PathBuf>,
     /// Serve metrics, heap profiles and the JSON report over HTTP. A bare port means loopback
-    #[arg(long, value_name = "ADDR", value_parser = crate::listen::parse, help_heading = "Output")]
+    #[arg(long, value_name = "ADDR", value_parser = crate::http::parse, help_heading = "Output")]
     pub listen: Option<SocketAddr>,
     #[arg(long = elevated::FLAG, hide = true)]
     pub tracer_for: Option<elevated::Link>,

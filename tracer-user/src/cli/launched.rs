@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::{complain, say};
 use crate::launch::signals::{self, Fate, Forwarder, Witnesses};
 use crate::launch::{Child, Console, Program, State, Streams};
-use crate::views::tui;
+use crate::tui;
 
 pub struct Launched {
     child: Child,

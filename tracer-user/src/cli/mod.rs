@@ -4,6 +4,7 @@ mod arguments;
 mod doctor;
 mod launched;
 mod manuals;
+mod offline;
 mod outputs;
 mod signals;
 mod source;
@@ -12,15 +13,14 @@ mod trace;
 use std::io::Write;
 use std::process::ExitCode;
 
+use alloctop_core::format::safe;
 use anyhow::Result;
-
 pub use arguments::Arguments;
 use arguments::Subcommand;
 
 use crate::launch::signals::witness;
 use crate::launch::{Unrunnable, elevated, relay};
-use crate::views::format::safe;
-use crate::{offline, output};
+use crate::output;
 
 const FAILURE: u8 = 1;
 

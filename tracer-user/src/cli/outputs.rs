@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use alloctop_core::model::{Snapshot, Update};
+use alloctop_core::report::{Report, ReportOptions};
 use anyhow::Result;
 
 use super::arguments::TraceArguments;
 use crate::output::OutputFile;
 use crate::recorder::Recorder;
-use crate::views::{self, ReportOptions};
+use crate::render::{json, text};
 
 pub struct Outputs {
     json: Option<OutputFile>,
@@ -37,7 +38,7 @@ impl Outputs {
     pub fn finish(self, snapshot: &Snapshot, options: &ReportOptions) -> [Result<()>; 2] {
         let recorded = self.recorder.map_or(Ok(()), Recorder::finish);
         let reported = self.json.map_or(Ok(()), |mut file| {
-            views::json::write(snapshot, options, &mut file)?;
+            json::write(&Report::of(snapshot, options), &mut file)?;
             file.commit()
         });
         [recorded, reported]
@@ -46,6 +47,6 @@ impl Outputs {
 
 pub fn print_text(snapshot: &Snapshot, options: &ReportOptions) -> Result<()> {
     let mut stdout = OutputFile::create(Path::new("-"))?;
-    views::text::write(snapshot, options, &mut stdout)?;
+    text::write(&Report::of(snapshot, options), &mut stdout)?;
     stdout.commit()
 }

@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use alloctop_core::error::problem;
+use alloctop_core::format::safe;
 use alloctop_core::model::{Ending, Snapshot, Steering, Update};
 use anyhow::Result;
 
@@ -15,12 +16,10 @@ use super::outputs::{self, Outputs};
 use super::signals::Signals;
 use super::source::Source;
 use super::{FAILURE, complain, say};
+use crate::http::{Port, Server};
 use crate::launch::Program;
-use crate::listen::{Port, Server};
 use crate::output::is_closed_pipe;
-use crate::views::format::safe;
-use crate::views::labels;
-use crate::views::tui::{self, Screen};
+use crate::tui::{self, Screen};
 
 /// Returns the exit status.
 pub fn run(arguments: &TraceArguments) -> Result<u8> {
@@ -94,7 +93,7 @@ impl<'a> Trace<'a> {
         }
         if trace.screen.is_none() {
             let until = if launches { "" } else { "; Ctrl-C ends it" };
-            say(&format!("tracing {} in {} mode{until}", safe(&whom), labels::mode(settings.mode)));
+            say(&format!("tracing {} in {} mode{until}", safe(&whom), settings.mode.name()));
         }
         trace.announce_server();
         Ok(Start::Begun(trace.into()))

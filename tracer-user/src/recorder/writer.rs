@@ -11,13 +11,13 @@ use std::path::Path;
 use std::thread::{self, JoinHandle};
 
 use alloctop_core::model::{SiteFigures, Update};
-use nix::sys::statvfs::fstatvfs;
-
-use crate::output::{Destination, Place, Staged};
 use alloctop_core::recording::container::{self, HEADER_BYTES, State};
 use alloctop_core::recording::deltas::Deltas;
 use alloctop_core::recording::encode::{self, Encoder};
 use alloctop_core::recording::settle::Settler;
+use nix::sys::statvfs::fstatvfs;
+
+use crate::output::{Destination, Place, Staged};
 
 const LEVEL: i32 = 3;
 /// A rewrite copies the whole file, so it waits for a tail of this size and of a tenth of the file.

@@ -2,14 +2,16 @@
 
 use std::io::sink;
 
-use alloctop::export::{Profile, csv, folded, perf, pprof, speedscope};
-use alloctop::offline::diff::Comparison;
-use alloctop::offline::load;
-use alloctop::views::{ReportOptions, json, text};
-use alloctop_core::diagnosis::diagnose;
-use alloctop_core::merge::{Merging, Places};
-use alloctop_core::model::stretch::Stretch;
-use alloctop_core::model::{Folding, Metric, Snapshot};
+use alloctop::input::load;
+use alloctop::render::export::{csv, folded, perf, pprof, speedscope};
+use alloctop::render::{diff, json, text};
+use alloctop_core::analysis::diff::Diff;
+use alloctop_core::analysis::frames::Folding;
+use alloctop_core::analysis::gains::Gains;
+use alloctop_core::analysis::profile::Profile;
+use alloctop_core::model::{Metric, Snapshot};
+use alloctop_core::recording::range::Stretch;
+use alloctop_core::report::{Merging, Report, ReportOptions};
 use alloctop_tests::{Dice, for_each_case, fuzz_cases};
 use clap::ValueEnum;
 
@@ -211,7 +213,7 @@ fn use_fully(file: &[u8], random: &mut Dice) -> bool {
     let mut time = || random.bool().then(|| random.u64(..5 * SECOND));
     let stretch = Stretch { from_ns: time(), to_ns: time() };
     let metric = random.pick(Metric::value_variants());
-    let mut timeline = perf::Timeline::new(metric);
+    let mut timeline = Gains::new(metric);
     let loaded = load::read(file, "fuzz", stretch, &mut |snapshot, update, start_ns| {
         timeline.follow(snapshot, update);
         csv::write_rows(snapshot, update, start_ns, &[], &mut sink())
@@ -219,11 +221,13 @@ fn use_fully(file: &[u8], random: &mut Dice) -> bool {
     let Ok(load::Loaded { snapshot, .. }) = loaded else { return false };
     let folding = random.pick(Folding::value_variants());
     for write in [text::write, json::write] {
-        write(&snapshot, &ReportOptions { folding, ..ReportOptions::default() }, &mut sink()).unwrap();
+        write(&Report::of(&snapshot, &ReportOptions { folding, ..ReportOptions::default() }), &mut sink()).unwrap();
     }
     let (other, options) = (job().snapshot, ReportOptions::default());
-    let comparison = Comparison::new([&other, &snapshot], metric, &options, false);
-    comparison.write_text(&mut sink()).and_then(|()| comparison.write_json(&mut sink())).unwrap();
+    let changes = Diff::new([&other, &snapshot], metric, options.folding, options.grouping, false);
+    diff::write_text(&changes, &options, &mut sink())
+        .and_then(|()| diff::write_json(&changes, &options, &mut sink()))
+        .unwrap();
     report_together([&other, &snapshot]).unwrap();
     let profile = Profile { snapshot: &snapshot, metric, folding, pids: &[] };
     for write in [folded::write, pprof::write, speedscope::write] {
@@ -234,17 +238,16 @@ fn use_fully(file: &[u8], random: &mut Dice) -> bool {
 }
 
 fn report_together(snapshots: [&Snapshot; 2]) -> std::io::Result<()> {
-    let (options, mut merging, mut places) = (ReportOptions::default(), Merging::default(), Places::default());
-    let mut document = json::JobWriter::new(&options);
+    let options = ReportOptions::default();
+    let (mut merging, mut document) = (Merging::new(&options), json::Writer::default());
     for snapshot in snapshots {
-        let diagnosis = diagnose(snapshot);
-        merging.add("node", snapshot, &diagnosis, &[]);
-        places.add(snapshot, options.folding, options.grouping);
-        document.add("file", snapshot, &diagnosis, &mut sink())?;
+        let report = Report::of(snapshot, &options);
+        document.add("file", &report, &mut sink())?;
+        merging.add("node", report, true);
     }
-    let job = merging.finish(Vec::new());
-    document.finish(&job, &mut sink())?;
-    text::write_job(&job, &places, &options, &mut sink())
+    let report = merging.finish(Vec::new());
+    document.finish(&report, &mut sink())?;
+    text::write(&report, &mut sink())
 }
 
 /// Mutates inside the checksums, where random bytes would never get.

@@ -3,9 +3,10 @@
 use std::fs;
 use std::process::Stdio;
 
-use alloctop::views::{ReportOptions, json, text};
+use alloctop::render::{json, text};
 use alloctop_core::model::script::{Call, Script};
 use alloctop_core::model::{Ending, SiteFigures, SiteKind, SiteRole, Update};
+use alloctop_core::report::{Report, ReportOptions};
 use serde_json::json;
 
 use crate::support::{Desk, SECOND, job};
@@ -16,7 +17,7 @@ fn the_report_is_that_of_the_live_run() {
     let desk = Desk::with(&script.updates);
     for (format, write) in ["text", "json"].into_iter().zip([text::write, json::write]) {
         let mut live = Vec::new();
-        write(&script.snapshot, &ReportOptions::default(), &mut live).unwrap();
+        write(&Report::of(&script.snapshot, &ReportOptions::default()), &mut live).unwrap();
         assert_eq!(desk.output(&format!("report run.alloctop --format {format}")).as_bytes(), live);
     }
 }

@@ -2,13 +2,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use alloctop::offline::load::{self, Loaded};
+use alloctop::input::load::{self, Loaded};
 use alloctop::recorder::Writer;
 use alloctop_core::model::script::{Call, Script};
-use alloctop_core::model::stretch::Stretch;
 use alloctop_core::model::{
     CallFigures, Ending, Exit, Memory, Notice, ProcessFigures, SiteFigures, SiteKind, SiteRole, Update,
 };
+use alloctop_core::recording::range::Stretch;
 use tempfile::TempDir;
 
 pub const SECOND: u64 = 1_000_000_000;

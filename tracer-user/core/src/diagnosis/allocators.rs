@@ -1,49 +1,16 @@
-//! What is known of the allocators whose heaps the census cannot read, and how each is made to give memory back.
+//! What is known of the allocators whose heaps the census cannot read.
 
-use super::growth::{Grower, Parts};
+use super::growers::{Grower, Parts};
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use super::trend::{self, Rise};
-use crate::model::{Folding, ShownFrame, SiteKind};
+use crate::analysis::frames::{Folding, ShownFrame};
+use crate::analysis::series;
+use crate::analysis::trend::Rise;
+use crate::model::{Allocator, SiteKind};
 
-#[derive(Clone, Copy)]
-pub struct Allocator {
-    pub name: &'static str,
-    pub release: &'static str,
-    /// How its library's name begins and, for when it is linked in, those of its functions.
-    marks: &'static [&'static str],
-}
-
-const OTHERS: [Allocator; 4] = [
-    Allocator {
-        name: "jemalloc",
-        release: "MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0 in the job's environment makes jemalloc return empty \
-                  pages at once, at the price of more page faults.",
-        marks: &["libjemalloc", "je_"],
-    },
-    Allocator {
-        name: "tcmalloc",
-        release: "TCMALLOC_AGGRESSIVE_DECOMMIT=true in the job's environment makes tcmalloc return empty pages at \
-                  once, at the price of more page faults.",
-        marks: &["libtcmalloc", "tcmalloc::"],
-    },
-    Allocator {
-        name: "mimalloc",
-        release: "MIMALLOC_PURGE_DELAY=0 (in 2.0, MIMALLOC_DECOMMIT_DELAY=0) in the job's environment makes mimalloc \
-                  return empty pages at once, at the price of more page faults.",
-        marks: &["libmimalloc", "mi_", "_mi_"],
-    },
-    Allocator {
-        name: "musl",
-        release: "musl has no setting for this; it returns only what is wholly free.",
-        marks: &["alloc_group", "__libc_malloc_impl"],
-    },
-];
-
-/// The one that serves the process's `malloc`, unless that is glibc's.
+/// The one that serves the process's `malloc`, unless its heap is read or nothing is known of it.
 pub fn of(subject: &Subject) -> Option<Allocator> {
-    let name = subject.process.info.allocators.first()?.name();
-    OTHERS.into_iter().find(|allocator| allocator.name == name)
+    subject.process.info.allocators.first().copied().filter(|&it| !it.has_census() && it != Allocator::Unknown)
 }
 
 /// Whether a line's growth is that allocator taking new space, which it may use for any block or for none.
@@ -51,7 +18,7 @@ pub fn takes_space(case: &Case, subject: &Subject, grower: &Grower) -> bool {
     let Some((allocator, &(site, _))) = of(subject).zip(grower.sites.first()) else { return false };
     let is_its_own = |frame: &ShownFrame| {
         let names = [Some(&*frame.function), frame.module.map(|module| module.name())];
-        names.into_iter().flatten().any(|name| allocator.marks.iter().any(|mark| name.starts_with(mark)))
+        names.into_iter().flatten().any(|name| allocator.prefixes().iter().any(|mark| name.starts_with(mark)))
     };
     case.snapshot.sites[site].0.kind != SiteKind::Malloc
         && case.snapshot.stacks.show(case.stack(site), Folding::Plumbing).frames.iter().any(is_its_own)
@@ -63,7 +30,7 @@ pub fn lagging_live_rate(subject: &Subject, rise: &Rise, parts: Option<Parts>) -
     let during_ns = &rise.during_ns;
     of(subject).filter(|_| subject.coverage(during_ns) >= ALL_SEEN_SHARE && subject.figures.lost_events == 0)?;
     let live = subject.series(|figures| Some(figures.calls?.live_bytes));
-    let live_rate = trend::median_slope(trend::within(&live, during_ns))?.max(0.0);
+    let live_rate = series::median_slope(series::within(&live, during_ns))?.max(0.0);
     let allocated = subject.gain(during_ns, |figures| Some(figures.calls?.allocated_bytes))?;
     let is_in_mappings = parts.is_none_or(|parts| parts.other + parts.malloc > parts.python);
     (is_in_mappings && live_rate < rise.per_second * KEPT_SHARE && allocated >= rise.bytes() * TURNOVER_SHARE)

@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::growth::{self, Grower, Parts, Source};
-use super::lines::{Course, Line, Measure};
+use super::growers::{self, Grower, Parts};
+use super::sources::{self, Source};
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use super::trend::{self, Rise};
+use crate::analysis::lines::{Line, LineHistory, Measure};
+use crate::analysis::series;
+use crate::analysis::trend::Rise;
 use crate::model::SiteKind;
 
 const MOST_GROWERS: usize = 32;
@@ -31,7 +33,7 @@ pub enum Question {
 struct Piece {
     rate: f64,
     source: Source,
-    course: Course,
+    history: LineHistory,
 }
 
 struct Inquiry<'a> {
@@ -62,7 +64,7 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
         inquiry.hold_to_calls(&mut touched, parts.is_none_or(|it| it.malloc >= rise.per_second / 2.0), &replacing);
     }
     let mapped = by_line(&arenas);
-    for Piece { rate, course: Course { line, .. }, .. } in &mut touched {
+    for Piece { rate, history: LineHistory { line, .. }, .. } in &mut touched {
         let for_others = if given.contains_key(line) { 0.0 } else { written_by_others };
         *rate = (*rate - of(&given, line) - of(&mapped, line) - for_others).max(0.0);
     }
@@ -70,42 +72,42 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
     pieces.extend(arenas.into_iter().chain(touched.into_iter().map(|it| Piece { rate: it.rate * scale, ..it })));
 
     pieces.retain(|piece| piece.rate > 0.0);
-    pieces.sort_by(|a, b| a.course.line.cmp(&b.course.line).then(b.rate.total_cmp(&a.rate)));
-    let mut lines: Vec<_> = pieces.chunk_by(|a, b| a.course.line == b.course.line).collect();
+    pieces.sort_by(|a, b| a.history.line.cmp(&b.history.line).then(b.rate.total_cmp(&a.rate)));
+    let mut lines: Vec<_> = pieces.chunk_by(|a, b| a.history.line == b.history.line).collect();
     lines.sort_by(|a, b| total(b).total_cmp(&total(a)));
     let grower = |pieces: &[Piece]| {
         let is_telling = |it: &&Piece| it.source == Source::Allocations && it.rate * leeway >= total(pieces);
-        let Piece { source, course, .. } = pieces.iter().find(is_telling).unwrap_or(&pieces[0]);
-        let sites = course.gainers(case.snapshot, &rise.during_ns, source.measure(subject));
-        Grower { line: course.line, per_second: total(pieces), source: *source, sites }
+        let Piece { source, history, .. } = pieces.iter().find(is_telling).unwrap_or(&pieces[0]);
+        let sites = history.gainers(case.snapshot, &rise.during_ns, source.measure(subject.figures));
+        Grower { line: history.line, per_second: total(pieces), source: *source, sites }
     };
     lines.into_iter().take(MOST_GROWERS).map(grower).collect()
 }
 
 impl Inquiry<'_> {
     fn seconds(&self) -> f64 {
-        trend::seconds(self.rise.length_ns().max(1))
+        series::seconds(self.rise.length_ns().max(1))
     }
 
-    fn courses(&self, measure: Measure) -> impl Iterator<Item = Course> + use<> {
-        self.case.courses(self.subject, measure).into_iter().filter(|course| course.line.known)
+    fn by_line(&self, measure: Measure) -> impl Iterator<Item = LineHistory> + use<> {
+        self.case.by_line(self.subject, measure).into_iter().filter(|history| history.line.known)
     }
 
     fn rates(&self, measure: Measure, during_ns: &Range<u64>) -> HashMap<Line, f64> {
-        self.courses(measure).map(|course| (course.line, course.rate(during_ns))).collect()
+        self.by_line(measure).map(|history| (history.line, history.rate(during_ns))).collect()
     }
 
     /// From end to end, for what comes in bursts. The start is left out, since whatever is held then jumps.
     fn mean_rates(&self, measure: Measure) -> HashMap<Line, f64> {
         let (start, end) = (self.rise.during_ns.start + self.rise.length_ns() / 4, self.rise.during_ns.end);
         let seconds = self.seconds() * 0.75;
-        self.courses(measure).map(|it| (it.line, (it.at(end) - it.at(start)).max(0.0) / seconds)).collect()
+        self.by_line(measure).map(|it| (it.line, (it.at(end) - it.at(start)).max(0.0) / seconds)).collect()
     }
 
     /// The surveys measured `part`, and a source only says whose it is. Little evidence is not blown up.
     fn shares(&self, source: Source, part: f64, least_bytes: f64) -> Vec<Piece> {
-        let piece = |course: Course| Piece { rate: course.rate(&self.rise.during_ns), source, course };
-        let mut pieces: Vec<_> = self.courses(source.measure(self.subject)).map(piece).collect();
+        let piece = |history: LineHistory| Piece { rate: history.rate(&self.rise.during_ns), source, history };
+        let mut pieces: Vec<_> = self.by_line(source.measure(self.subject.figures)).map(piece).collect();
         pieces.retain(|piece| piece.rate > 0.0);
         let seen = total(&pieces);
         pieces.retain(|_| seen * self.seconds() >= least_bytes);
@@ -123,15 +125,15 @@ impl Inquiry<'_> {
         let settled_ns = first_census.map(|it| it.time_ns).filter(|time_ns| is_estimated && is_early(time_ns));
         let during_ns = settled_ns.unwrap_or(rise.during_ns.start)..rise.during_ns.end;
         let [blocks, in_malloc] = [MALLOC_BLOCKS, MALLOC_LIVE].map(|measure| self.rates(measure, &during_ns));
-        let asked = self.rates(growth::live, &rise.during_ns);
+        let asked = self.rates(sources::live, &rise.during_ns);
         let is_glibc = subject.process.info.allocators.iter().all(|allocator| allocator.has_census());
         let heap = self.parts.filter(|_| is_glibc && subject.figures.census.is_some()).map(|it| it.malloc.max(0.0));
 
         let (mut pieces, mut falling) = (Vec::new(), 0.0);
-        for course in self.courses(Source::Allocations.measure(subject)) {
-            let (line, held) = (&course.line, course.at(rise.during_ns.end));
-            falling += growth::lasting_fall(&course, rise);
-            let mut rate = course.rate(&during_ns);
+        for history in self.by_line(Source::Allocations.measure(subject.figures)) {
+            let (line, held) = (&history.line, history.at(rise.during_ns.end));
+            falling += growers::lasting_fall(&history, rise);
+            let mut rate = history.rate(&during_ns);
             // Whoever made an allocator reserve a region is not to blame for what others put in it.
             let takes_more = of(&asked, line) >= rate * NEW_SPACE_SHARE;
             if !takes_more || rate <= 0.0 || (is_estimated && rate * self.seconds() < held * ESTIMATE_DRIFT_SHARE) {
@@ -143,24 +145,23 @@ impl Inquiry<'_> {
             }
             let blocks = of(&blocks, line);
             rate += if rate < blocks * SMALL_BLOCK { blocks * CHUNK_OVERHEAD } else { 0.0 };
-            pieces.push(Piece { rate, source: Source::Allocations, course });
+            pieces.push(Piece { rate, source: Source::Allocations, history });
         }
 
         // Where every call was seen, a line cannot have replaced more blocks than were freed.
         let older_frees = subject.gain(&rise.during_ns, |figures| Some(figures.calls?.unmatched_frees));
         let older_frees = older_frees.filter(|_| !is_estimated).map(|frees| frees / self.seconds());
-        let most_replaced = |piece: &Piece| match (older_frees, of(&blocks, &piece.course.line)) {
+        let most_replaced = |piece: &Piece| match (older_frees, of(&blocks, &piece.history.line)) {
             (Some(frees), blocks) if blocks > 0.0 => falling + piece.rate * frees / blocks,
             _ => f64::INFINITY,
         };
-        let claims: Vec<_> =
-            pieces.iter().map(|it| Claim { rate: it.rate, most_replaced: most_replaced(it) }).collect();
+        let lines: Vec<_> = pieces.iter().map(|it| Gross { rate: it.rate, most_replaced: most_replaced(it) }).collect();
         let mut replacing = Vec::new();
-        for (piece, proved) in pieces.iter_mut().zip(net_of_replaced(&claims, part, falling)) {
+        for (piece, proved) in pieces.iter_mut().zip(net_of_replaced(&lines, part, falling)) {
             // Its malloc blocks are no part of growth elsewhere.
-            let elsewhere = (of(&asked, &piece.course.line) - of(&in_malloc, &piece.course.line)).max(0.0);
+            let elsewhere = (of(&asked, &piece.history.line) - of(&in_malloc, &piece.history.line)).max(0.0);
             let proved = heap.map_or(proved, |heap| proved.min(elsewhere + heap * AGREEMENT));
-            replacing.extend((proved < piece.rate.min(part) / 2.0).then_some(piece.course.line));
+            replacing.extend((proved < piece.rate.min(part) / 2.0).then_some(piece.history.line));
             piece.rate = proved;
         }
         let proved = total(&pieces);
@@ -176,13 +177,13 @@ impl Inquiry<'_> {
     fn hold_to_calls(&self, pieces: &mut [Piece], is_in_heap: bool, replacing: &[Line]) {
         let [taken, kept] = [MALLOC_TOTAL, MALLOC_LIVE].map(|measure| self.mean_rates(measure));
         // Without a census, windows give no live figures, and only blocks that were seen to end count as freed.
-        let seen_gone = |course: &Course| {
-            let figures = course.figures(self.case.snapshot);
+        let seen_gone = |history: &LineHistory| {
+            let figures = history.figures(self.case.snapshot);
             let seen = figures.sizes.iter().map(|&count| count as f64).sum::<f64>();
             (1.0 - (figures.live_blocks as f64 + figures.unknown_blocks as f64) / seen.max(1.0)).max(0.0)
         };
-        let gone: HashMap<_, _> = self.courses(MALLOC_TOTAL).map(|it| (it.line, seen_gone(&it))).collect();
-        for Piece { rate, course: Course { line, .. }, .. } in pieces {
+        let gone: HashMap<_, _> = self.by_line(MALLOC_TOTAL).map(|it| (it.line, seen_gone(&it))).collect();
+        for Piece { rate, history: LineHistory { line, .. }, .. } in pieces {
             let (taken, kept) = (of(&taken, line), of(&kept, line));
             let freed = if self.subject.figures.calls.is_some() { taken - kept } else { taken * of(&gone, line) };
             let least_freed = *rate * if is_in_heap { FREED_IN_HEAP_SHARE } else { FREED_BESIDE_HEAP };
@@ -198,29 +199,29 @@ impl Inquiry<'_> {
 }
 
 /// How fast a line's live bytes rise, and the most of that which can have taken the place of others.
-struct Claim {
+struct Gross {
     rate: f64,
     most_replaced: f64,
 }
 
 /// A queue that is older than the trace rises like a leak until it has turned over. So where lines rise by more than
 /// the `measured` growth, or others are `falling`, each is left with what it gains even if that excess is all its own.
-fn net_of_replaced(claims: &[Claim], measured: f64, falling: f64) -> Vec<f64> {
-    let all: f64 = claims.iter().map(|claim| claim.rate).sum();
+fn net_of_replaced(lines: &[Gross], measured: f64, falling: f64) -> Vec<f64> {
+    let all: f64 = lines.iter().map(|line| line.rate).sum();
     let excess = (all - measured).max(falling);
     if excess <= 0.0 {
-        return claims.iter().map(|claim| claim.rate).collect();
+        return lines.iter().map(|line| line.rate).collect();
     }
     // A line that is the excess, or more than all the growth, is a queue if the others have the growth without it.
-    let may_be_queue = |claim: &Claim| claim.most_replaced * AGREEMENT >= claim.rate;
-    let fits = |claim: &Claim| may_be_queue(claim) && (claim.rate - excess).abs() <= measured * (AGREEMENT - 1.0) / 2.0;
-    let is_unique = claims.iter().filter(|claim| fits(claim)).count() == 1;
-    let is_queue = |it: &Claim| (is_unique && fits(it)) || (may_be_queue(it) && it.rate > measured * AGREEMENT);
-    let queued: f64 = claims.iter().filter(|claim| is_queue(claim)).map(|claim| claim.rate).sum();
+    let may_be_queue = |line: &Gross| line.most_replaced * AGREEMENT >= line.rate;
+    let fits = |line: &Gross| may_be_queue(line) && (line.rate - excess).abs() <= measured * (AGREEMENT - 1.0) / 2.0;
+    let is_unique = lines.iter().filter(|line| fits(line)).count() == 1;
+    let is_queue = |it: &Gross| (is_unique && fits(it)) || (may_be_queue(it) && it.rate > measured * AGREEMENT);
+    let queued: f64 = lines.iter().filter(|line| is_queue(line)).map(|line| line.rate).sum();
     let is_settled = (all - queued) * AGREEMENT >= measured;
     let excess = if is_settled { (excess - queued).max(0.0) } else { excess };
-    let net = |it: &Claim| if is_settled && is_queue(it) { 0.0 } else { it.rate - excess.min(it.most_replaced) };
-    claims.iter().map(|claim| net(claim).max(0.0)).collect()
+    let net = |it: &Gross| if is_settled && is_queue(it) { 0.0 } else { it.rate - excess.min(it.most_replaced) };
+    lines.iter().map(|line| net(line).max(0.0)).collect()
 }
 
 fn total(pieces: &[Piece]) -> f64 {
@@ -228,7 +229,7 @@ fn total(pieces: &[Piece]) -> f64 {
 }
 
 fn by_line(pieces: &[Piece]) -> HashMap<Line, f64> {
-    pieces.iter().map(|piece| (piece.course.line, piece.rate)).collect()
+    pieces.iter().map(|piece| (piece.history.line, piece.rate)).collect()
 }
 
 fn of(rates: &HashMap<Line, f64>, line: &Line) -> f64 {

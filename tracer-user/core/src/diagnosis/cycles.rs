@@ -2,12 +2,12 @@
 
 use foldhash::HashMap;
 
-use super::lines::{Course, Line, Measure};
-use super::subject::{Case, Sighting, Subject, Together};
+use super::finding::{Claim, Evidence, Finding, Remedy, Severity};
+use super::observations::{Cohort, Observation};
+use super::subject::{Case, Subject};
 use super::thresholds::*;
-use super::words::{number, percent, size};
-use super::{Cause, Finding, Severity, trend};
-use crate::format::duration;
+use crate::analysis::lines::{Line, LineHistory, Measure};
+use crate::analysis::series;
 use crate::model::{Frees, ProcessId, SiteKind, StackId};
 
 /// A large block can be seen as a call, as its mapping, or as the part of the heap that it took. Whichever saw most
@@ -35,37 +35,38 @@ pub struct Garbage {
 }
 
 pub fn find(case: &Case) -> (Vec<Finding>, Garbage) {
-    let mut sightings = Vec::new();
+    let mut observations = Vec::new();
     for subject in &case.subjects {
-        let mut own: Vec<_> = VIEWS.into_iter().flat_map(|view| sight(case, subject, view)).collect();
+        let mut own: Vec<_> = VIEWS.into_iter().flat_map(|view| observe(case, subject, view)).collect();
         own.sort_by(|a, b| a.seen.line.cmp(&b.seen.line).then(b.bytes.total_cmp(&a.bytes)));
-        own.dedup_by_key(|sighting| sighting.seen.line);
+        own.dedup_by_key(|observation| observation.seen.line);
         // Several lines may feed one cycle, so it is their sum that must matter.
-        let waiting: f64 = own.iter().map(|sighting| sighting.bytes).sum();
+        let waiting: f64 = own.iter().map(|observation| observation.bytes).sum();
         let blocks = own.iter().map(|it| it.bytes * it.seen.collected.blocks as f64 / it.seen.collected.bytes as f64);
         let least = own.first().map_or(0.0, |it| it.seen.mean_size * WAITING_SHARE).max(LEAST_WAITING_BYTES);
         if waiting >= least && blocks.sum::<f64>() >= LEAST_WAITING_BLOCKS {
-            let most = own.iter().map(|sighting| sighting.bytes).fold(0.0, f64::max);
-            sightings.extend(own.into_iter().filter(|sighting| sighting.bytes >= most * LINE_SHARE));
+            let most = own.iter().map(|observation| observation.bytes).fold(0.0, f64::max);
+            observations.extend(own.into_iter().filter(|observation| observation.bytes >= most * LINE_SHARE));
         }
     }
-    let groups = Together::group(sightings, |seen| seen.line);
+    let groups = Cohort::group(observations, |seen| seen.line);
     let mut garbage = Garbage { lines: groups.iter().map(|it| it.first().seen.line).collect(), ..Garbage::default() };
-    for sighting in groups.iter().flat_map(|group| &group.0) {
-        *garbage.bytes.entry(sighting.subject.id).or_default() += sighting.bytes;
+    for observation in groups.iter().flat_map(|group| &group.0) {
+        *garbage.bytes.entry(observation.subject.id).or_default() += observation.bytes;
     }
-    (groups.iter().map(|group| describe(case, group)).collect(), garbage)
+    (groups.iter().map(describe).collect(), garbage)
 }
 
-fn sight<'a>(case: &Case, subject: &'a Subject<'a>, view: Measure) -> Vec<Sighting<'a, Waiting>> {
-    let sighting = |course: &Course| {
+fn observe<'a>(case: &Case, subject: &'a Subject<'a>, view: Measure) -> Vec<Observation<'a, Waiting>> {
+    let observation = |history: &LineHistory| {
         // An interpreter that exits collects all that it still has.
-        let series = course.within(&subject.during_ns);
+        let series = history.within(&subject.during_ns);
         let first_ns = series.iter().find(|point| point.1 > 0.0)?.0;
-        let figures = course.figures(case.snapshot);
+        let figures = history.figures(case.snapshot);
         let (collected, freed) = (figures.collected, figures.large_frees);
-        let allocated =
-            |time_ns| course.sites.iter().map(|&id| case.snapshot.checkpoints.at(id, time_ns).allocations).sum::<f32>();
+        let allocated = |time_ns| {
+            history.sites.iter().map(|&id| case.snapshot.checkpoints.at(id, time_ns).allocations).sum::<f32>()
+        };
         let goes_on = allocated(subject.during_ns.end) > allocated(first_ns);
         if !goes_on || (collected.bytes as f64) < freed.bytes as f64 * COLLECTED_SHARE || collected.bytes == 0 {
             return None;
@@ -74,47 +75,28 @@ fn sight<'a>(case: &Case, subject: &'a Subject<'a>, view: Measure) -> Vec<Sighti
         let start_ns = series.iter().map(|point| point.0).take_while(|&ns| allocated(ns) == 0.0).last();
         let during_ns = start_ns.unwrap_or(subject.during_ns.start)..subject.exit_ns().unwrap_or(subject.during_ns.end);
         let block_seconds = collected.lifetime_us as f64 / 1e6;
-        let waiting = block_seconds / trend::seconds(during_ns.end.saturating_sub(during_ns.start).max(1));
+        let waiting = block_seconds / series::seconds(during_ns.end.saturating_sub(during_ns.start).max(1));
         let sizes = subject.series(|figures| figures.memory.rss);
-        let sizes = trend::within(&sizes, &during_ns);
+        let sizes = series::within(&sizes, &during_ns);
         let mean_size = sizes.iter().map(|point| point.1).sum::<f64>() / sizes.len().max(1) as f64;
         let bytes = (waiting * collected.bytes as f64 / collected.blocks.max(1) as f64).min(mean_size);
-        let stack = case.stack(course.gainers(case.snapshot, &(0..subject.during_ns.end), view)[0].0);
-        Some(Sighting { subject, bytes, seen: Waiting { line: course.line, stack, collected, freed, mean_size } })
+        let stack = case.stack(history.gainers(case.snapshot, &(0..subject.during_ns.end), view)[0].0);
+        Some(Observation { subject, bytes, seen: Waiting { line: history.line, stack, collected, freed, mean_size } })
     };
-    let courses = case.courses(subject, view);
-    courses.iter().filter(|course| course.line.known && !course.line.importing).filter_map(sighting).collect()
+    let histories = case.by_line(subject, view);
+    histories.iter().filter(|history| history.line.known && !history.line.importing).filter_map(observation).collect()
 }
 
-fn describe(case: &Case, group: &Together<Waiting>) -> Finding {
-    let Sighting { subject, bytes, seen: Waiting { stack, collected, freed, mean_size, .. } } = group.first();
-    let mut finding = group.finding(Cause::GcCycles, Severity::Problem);
-    finding.stack = Some(*stack);
+fn describe(group: &Cohort<Waiting>) -> Finding {
+    let &Observation { bytes, seen: Waiting { stack, collected, freed, mean_size, .. }, .. } = group.first();
     let blocks = collected.blocks.max(1);
-    let (each, life) =
-        (size((collected.bytes / blocks) as f64), duration((collected.lifetime_us / blocks).saturating_mul(1000)));
-    finding.summary = format!(
-        "Blocks of {each} from {} wait ~{life} for Python's cyclic collector, and hold ~{} on average in {}.",
-        case.name(*stack),
-        size(group.bytes()),
-        case.who(&finding.processes)
-    );
+    let (block_bytes, lifetime_ns) = (collected.bytes / blocks, (collected.lifetime_us / blocks).saturating_mul(1000));
+    let mut finding = group.finding(Claim::Garbage { block_bytes, lifetime_ns }, Severity::Problem);
+    finding.stack = Some(stack);
     finding.evidence = vec![
-        format!(
-            "In pid {}, the collector freed {} ({}), {} of the large ones that were freed from this line.",
-            case.pid(subject.id),
-            number(collected.blocks as f64, "block"),
-            size(collected.bytes as f64),
-            percent(collected.bytes as f64, freed.bytes as f64)
-        ),
-        format!("They are ~{} of its mean size of {}.", percent(*bytes, *mean_size), size(*mean_size)),
+        Evidence::Collected { collected, share: collected.bytes as f64 / freed.bytes as f64 },
+        Evidence::ShareOfMeanSize { share: bytes / mean_size, mean_size },
     ];
-    finding.advice = vec![
-        "Whatever holds these blocks is in a reference cycle. Look for a back reference (to a parent, in a closure or \
-         bound method, from a stored exception) and make it a weakref, or clear it."
-            .into(),
-        "`gc.set_debug(gc.DEBUG_SAVEALL)` and then `gc.collect()` leaves the cycle's objects in `gc.garbage`.".into(),
-        "Until then, call `gc.collect()` after each step: the collector counts objects, not bytes.".into(),
-    ];
+    finding.remedies = vec![Remedy::BreakCycle, Remedy::SaveGarbage, Remedy::CollectOften];
     finding
 }

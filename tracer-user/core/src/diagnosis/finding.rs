@@ -1,58 +1,309 @@
-//! What a diagnosis says. All of its text is safe to print in a terminal.
+//! A finding, as data. [`wording`](crate::wording) makes its sentences. Sizes are bytes, and rates are bytes a second.
 
 use std::ops::Range;
 
-use crate::model::{ProcessId, StackId};
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Diagnosis {
-    /// One sentence: the first problem, or else what grows, or that nothing does.
-    pub verdict: String,
-    /// The trace is long enough to tell, and shows no problem and no growth.
-    pub is_steady: bool,
-    /// Problems before notes, and among each the largest first.
-    pub findings: Vec<Finding>,
-    /// Where the evidence is thin, and how to get more.
-    pub caveats: Vec<String>,
-}
-
-impl Diagnosis {
-    pub fn problems(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(|finding| finding.severity == Severity::Problem)
-    }
-}
+use crate::analysis::ranking::Weighing;
+use crate::model::inspection::{Copies, Mapped, Pins};
+use crate::model::survey::{Category, SizeClass};
+use crate::model::{Allocator, Frees, Mode, ProcessId, StackId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
-    pub cause: Cause,
+    pub claim: Claim,
     pub severity: Severity,
-    /// The one that it concerns most comes first.
+    /// The one that it concerns most comes first, and the evidence is of that one.
     pub processes: Vec<ProcessId>,
+    /// That of the first process.
+    pub pid: u32,
     /// The memory that it accounts for; 0 for churn.
     pub bytes: u64,
     /// Of all its processes together, if it is growing.
     pub bytes_per_second: Option<f64>,
-    /// The stretch of the trace that the evidence is from.
+    /// The time that the evidence is from.
     pub during_ns: Range<u64>,
-    /// The place to blame.
+    /// The stack to blame.
     pub stack: Option<StackId>,
-    /// One sentence.
-    pub summary: String,
-    /// A sentence each, with the numbers.
-    pub evidence: Vec<String>,
-    /// Other places that have a part in it.
-    pub related: Vec<Related>,
-    /// What to try, the most promising first.
-    pub advice: Vec<String>,
-    /// Set if the evidence is thin: why, and how to get more.
-    pub doubt: Option<String>,
+    pub evidence: Vec<Evidence>,
+    /// Other stacks that have a part in it.
+    pub related: Vec<(StackId, Role)>,
+    /// The most promising first.
+    pub remedies: Vec<Remedy>,
+    /// Where the evidence is thin.
+    pub doubts: Vec<Doubt>,
+    pub focus: Focus,
 }
 
+impl Finding {
+    pub fn cause(&self) -> Cause {
+        match self.claim {
+            Claim::Leak { .. } | Claim::LeakWithoutLine(_) => Cause::Leak,
+            Claim::Pinned { .. } | Claim::Kept(_) => Cause::Fragmentation,
+            Claim::CopyOnWrite => Cause::CopyOnWrite,
+            Claim::Duplicated { .. } => Cause::Duplicated,
+            Claim::Garbage { .. } => Cause::GcCycles,
+            Claim::SegmentsPileUp(_) => Cause::SharedMemory,
+            Claim::Unexplained(_) => Cause::Unexplained,
+            Claim::Retained(_) => Cause::Retained,
+            Claim::FillingBlock | Claim::FillingSegment(_) => Cause::FirstTouch,
+            Claim::FileCache(_) => Cause::FileCache,
+            Claim::Churn { .. } => Cause::Churn,
+        }
+    }
+
+    pub fn is_problem(&self) -> bool {
+        self.severity == Severity::Problem
+    }
+
+    /// The one to blame, and then the related ones.
+    pub fn stacks(&self) -> impl Iterator<Item = StackId> {
+        self.stack.into_iter().chain(self.related.iter().map(|(stack, _)| *stack))
+    }
+
+    /// For when its stacks move to another table.
+    pub fn map_stacks(&mut self, mut moved: impl FnMut(StackId) -> StackId) {
+        let others =
+            self.related.iter_mut().map(|(stack, _)| stack).chain(self.focus.site.as_mut().map(|it| &mut it.0));
+        self.stack.iter_mut().chain(others).for_each(|stack| *stack = moved(*stack));
+    }
+}
+
+/// What is said to happen. Names are as the target gave them.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Related {
-    /// What that place did: "pushed the heap up by 480 MiB".
-    pub part: String,
-    pub stack: StackId,
+pub enum Claim {
+    /// `is_live` is false where the memory may be an allocator's, and `is_spread` true where other lines share it.
+    Leak {
+        is_live: bool,
+        is_spread: bool,
+        activity: Activity,
+        library: Option<String>,
+    },
+    LeakWithoutLine(Option<Category>),
+    /// Small blocks, mostly of this size, keep glibc's free memory resident.
+    Pinned {
+        in_threads: bool,
+        block_bytes: Option<u64>,
+    },
+    /// The program has freed it, and another allocator keeps it.
+    Kept(Allocator),
+    CopyOnWrite,
+    /// The finding's last process has the original.
+    Duplicated {
+        bytes_each: f64,
+        original_pid: u32,
+        is_unpickled: bool,
+        is_users_line: bool,
+    },
+    Garbage {
+        block_bytes: u64,
+        lifetime_ns: u64,
+    },
+    SegmentsPileUp(String),
+    Unexplained(Option<Category>),
+    Retained(Option<Blocks>),
+    FillingBlock,
+    FillingSegment(String),
+    FileCache(String),
+    Churn {
+        calls_per_second: f64,
+        is_lower_bound: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Blocks {
+    pub count: f64,
+    pub bytes_each: f64,
+}
+
+/// What a growing stack was doing, as far as the names in it tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    Profiling,
+    Compiling,
+    KeepingGraphs,
+    Python,
+    Native,
+}
+
+/// A `share` is between 0 and 1.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Evidence {
+    ProcessGrew {
+        rate: f64,
+        size: f64,
+        in_steps: bool,
+    },
+    TotalGrew {
+        size: f64,
+    },
+    /// The process's own size does not show it.
+    LineRose(f64),
+    /// What the surveys put the growth in, each with its share.
+    Categories(Vec<(Category, f64)>),
+    /// What the line gained, and its share of the process's growth.
+    LineGained {
+        bytes: f64,
+        share: Option<f64>,
+        by: Gain,
+    },
+    LongExited,
+    LiveBytesLag {
+        rate: f64,
+    },
+    NothingAllocated {
+        untouched: Option<f64>,
+    },
+    Heap {
+        time_ns: u64,
+        in_use: u64,
+        resident_free: u64,
+        arenas: usize,
+        pinned_share: f64,
+    },
+    LinePins(Pins),
+    PinsBySize(Vec<(SizeClass, Pins)>),
+    LineCopied {
+        bytes: f64,
+        tree_bytes: f64,
+    },
+    Sharing {
+        private: u64,
+        shared: u64,
+    },
+    SameContent {
+        copies: Copies,
+        original_pid: u32,
+    },
+    CopiesInTree {
+        tree_bytes: f64,
+    },
+    Collected {
+        collected: Frees,
+        share: f64,
+    },
+    ShareOfMeanSize {
+        share: f64,
+        mean_size: f64,
+    },
+    Segments(Mapped),
+    NewSegments(f64),
+    MappedFile {
+        bytes: u64,
+        share: f64,
+    },
+    NotGrowing {
+        share: f64,
+    },
+    InSmallObjects(f64),
+    ShareOfCalls {
+        share: f64,
+        bytes_each: f64,
+    },
+}
+
+/// How a line's growth was seen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gain {
+    Blocks {
+        blocks: Blocks,
+        mostly_untouched: bool,
+    },
+    Allocations,
+    /// The allocator took new space, which it may use for any block.
+    Space(Allocator),
+    PythonArenas,
+    Faults,
+}
+
+/// What a related stack did.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Grows { rate: f64 },
+    AllocatedTheBlock,
+    AllocatedCopiedPages(f64),
+    MadeTheCopy,
+    Pins(Pins),
+    RaisedHeapTop(f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Remedy {
+    /// For a leak, by what its stack was doing.
+    Stop(Activity),
+    BoundContainers,
+    ReplaceWorkers,
+    /// Have the allocator return empty pages.
+    Purge(Allocator),
+    CopySurvivors,
+    PreallocateSurvivors,
+    LowerMmapThreshold {
+        hole_bytes: u64,
+        to_bytes: u64,
+    },
+    Trim {
+        bytes: u64,
+    },
+    OneArena,
+    FreezeCollector,
+    AvoidRefcounts,
+    AvoidWrites,
+    ShareBeforePickling,
+    LoadOnce,
+    MapFile,
+    BreakCycle,
+    SaveGarbage,
+    CollectOften,
+    CloneTensors,
+    UnlinkSegments,
+    /// `is_sure` is false if the block may be an allocator's reserve.
+    ShrinkBlock {
+        is_sure: bool,
+    },
+    ShrinkSegment,
+    DropReadPages,
+    PackObjects,
+    Stream,
+    ReuseBuffer,
+    InspectLines,
+}
+
+/// The mode is that of the trace, and tells how to get more evidence.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    NoLine(Mode),
+    LineFromFaults(Mode),
+    /// Python's small objects bypass malloc.
+    SmallObjects {
+        has_line: bool,
+    },
+    MayBeCache,
+    MaySettle,
+    MayBeFreed(Allocator, Mode),
+    /// By the allocator that serves `malloc`, or else by a library's own.
+    MayBeReserved(Option<Allocator>, Mode),
+    OpaqueHeap(Allocator),
+    PinsUnseen,
+    FewSurveys,
+    CopyUnseen,
+    RateMayBeHigher,
+}
+
+/// Where a view shows a finding best.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Focus {
+    /// One of its stacks, and the ranking in which that stands out.
+    pub site: Option<(StackId, Weighing)>,
+    pub panel: Panel,
+    /// Its evidence is in an inspection: the heap map, the mapped files or the copies.
+    pub is_inspected: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Panel {
+    #[default]
+    Timeline,
+    Sites,
+    Heap,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,29 +337,20 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// As the JSON report has it.
+    /// As the JSON report and the metrics have it.
     pub fn name(self) -> &'static str {
-        self.names().0
-    }
-
-    /// For a heading.
-    pub fn title(self) -> &'static str {
-        self.names().1
-    }
-
-    fn names(self) -> (&'static str, &'static str) {
         match self {
-            Self::Leak => ("leak", "Leak"),
-            Self::Fragmentation => ("fragmentation", "Fragmentation"),
-            Self::CopyOnWrite => ("copy_on_write", "Copy-on-write"),
-            Self::Duplicated => ("duplicated", "Duplicated data"),
-            Self::GcCycles => ("gc_cycles", "Garbage in cycles"),
-            Self::SharedMemory => ("shared_memory", "Shared memory piling up"),
-            Self::Unexplained => ("unexplained", "Unexplained growth"),
-            Self::Retained => ("retained", "Retained"),
-            Self::FirstTouch => ("first_touch", "First touch"),
-            Self::FileCache => ("file_cache", "File cache"),
-            Self::Churn => ("churn", "Churn"),
+            Self::Leak => "leak",
+            Self::Fragmentation => "fragmentation",
+            Self::CopyOnWrite => "copy_on_write",
+            Self::Duplicated => "duplicated",
+            Self::GcCycles => "gc_cycles",
+            Self::SharedMemory => "shared_memory",
+            Self::Unexplained => "unexplained",
+            Self::Retained => "retained",
+            Self::FirstTouch => "first_touch",
+            Self::FileCache => "file_cache",
+            Self::Churn => "churn",
         }
     }
 }

@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
-use super::growth::Source;
-use super::lines::{self, Changes, Course, Lines, Measure};
-use super::steps::{self, Steps};
+use super::finding::{Claim, Finding, Severity};
+use super::sources::Source;
 use super::thresholds::*;
-use super::trend::{self, Rise, Trend};
-use crate::format::counted;
+use crate::analysis::growth::{self, Growth};
+use crate::analysis::lines::{Changes, LineHistory, Lines, Measure};
+use crate::analysis::members::Members;
+use crate::analysis::series;
+use crate::analysis::steps::{self, Steps};
+use crate::analysis::trend::{self, Rise, Trend};
 use crate::model::inspection::Inspection;
-use crate::model::members::Members;
 use crate::model::{Id, Point, Process, ProcessFigures, ProcessId, Reach, SiteId, Snapshot, StackId};
 
 /// A process that lived less long has no history to judge.
@@ -36,7 +38,7 @@ pub struct Subject<'a> {
     pub trend: Trend,
     /// From when it may have been tidying up for its exit.
     pub teardown_ns: Option<u64>,
-    sites: Vec<SiteId>,
+    pub sites: Vec<SiteId>,
 }
 
 impl<'a> Case<'a> {
@@ -57,13 +59,13 @@ impl<'a> Case<'a> {
     fn trend_after_imports(&self, subject: &Subject) -> Trend {
         let anonymous = subject.series(anonymous);
         let since = |start_ns| {
-            let series = trend::within(&anonymous, &(start_ns..u64::MAX));
-            steps::corrected(series, trend::trend_until(series, subject.least_rise(), subject.teardown_ns))
+            let series = series::within(&anonymous, &(start_ns..u64::MAX));
+            growth::detect(series, subject.least_rise(), subject.teardown_ns)
         };
         let (Trend::Rising(rise) | Trend::Levelling(rise)) = since(0) else { return Trend::Flat };
-        let mut touched = self.courses(subject, Source::Faults.measure(subject));
-        touched.retain(|course| course.line.importing);
-        let imported = |time_ns| touched.iter().map(|course| course.at(time_ns)).sum::<f64>();
+        let mut touched = self.by_line(subject, Source::Faults.measure(subject.figures));
+        touched.retain(|history| history.line.importing);
+        let imported = |time_ns| touched.iter().map(|history| history.at(time_ns)).sum::<f64>();
         let nearly_all = imported(rise.during_ns.end) - rise.bytes() * IMPORTS_SHARE;
         let done_ns = self.changes.times.iter().copied().find(|&time_ns| imported(time_ns) >= nearly_all).unwrap_or(0);
         let importing_ns = done_ns.saturating_sub(rise.during_ns.start);
@@ -76,36 +78,19 @@ impl<'a> Case<'a> {
     }
 
     pub fn runs_to_the_end(&self, subject: &Subject) -> bool {
-        subject.exit_ns().is_none_or(|exit_ns| self.is_near_the_end(exit_ns) || subject.was_killed())
+        subject.exit_ns().is_none_or(|exit_ns| self.is_near_the_end(exit_ns) || subject.process.was_oom_killed())
     }
 
-    pub fn courses(&self, subject: &Subject, measure: Measure) -> Vec<Course> {
-        self.changes.courses(self.snapshot, &self.lines, &subject.sites, measure)
+    pub fn by_line(&self, subject: &Subject, measure: Measure) -> Vec<LineHistory> {
+        self.changes.by_line(self.snapshot, &self.lines, &subject.sites, measure)
     }
 
     pub fn stack(&self, site: SiteId) -> StackId {
         self.snapshot.sites[site].0.stack
     }
 
-    pub fn name(&self, stack: StackId) -> String {
-        lines::name(&self.snapshot.stacks, stack)
-    }
-
-    /// ` at data.py:33 (load)`, or nothing.
-    pub fn at(&self, stack: Option<StackId>) -> String {
-        stack.map(|stack| format!(" at {}", self.name(stack))).unwrap_or_default()
-    }
-
     pub fn pid(&self, process: ProcessId) -> u32 {
         self.snapshot.processes[process].info.pid
-    }
-
-    /// `pid 7`, or `16 processes`.
-    pub fn who(&self, processes: &[ProcessId]) -> String {
-        match processes {
-            [only] => format!("pid {}", self.pid(*only)),
-            all => counted(all.len() as u64, "process"),
-        }
     }
 
     /// The PSS of all that ran at a time, or for want of surveys their RSS. A whole machine is no one job, so there
@@ -130,7 +115,7 @@ impl<'a> Subject<'a> {
         if exit_ns.is_some_and(|exit_ns| exit_ns.saturating_sub(process.info.started_ns) < LEAST_LIFE_NS) {
             return None;
         }
-        let mut anonymous = series(process, anonymous);
+        let mut anonymous = readings(process, anonymous);
         // The figures that come with an exit are those of the update before it.
         anonymous.retain(|point| exit_ns.is_none_or(|exit_ns| point.0 < exit_ns));
         let (teardown_ns, fall_ns) = (teardown_ns(process, 1), teardown_ns(process, FALL_OVER_TEARDOWN));
@@ -143,6 +128,31 @@ impl<'a> Subject<'a> {
         let figures = &process.history.at(during_ns.end)?.figures;
         let size = figures.memory.rss? as f64 + figures.resident.map_or(0.0, |resident| resident.swapped as f64);
         Some(Self { id, process, during_ns, figures, size, trend: Trend::Flat, teardown_ns, sites })
+    }
+
+    /// A finding about it, with no evidence yet.
+    pub fn finding(&self, claim: Claim, severity: Severity) -> Finding {
+        let (processes, pid, during_ns) = (vec![self.id], self.process.info.pid, self.during_ns.clone());
+        let (bytes, bytes_per_second, stack, evidence, related, remedies, doubts, focus) = Default::default();
+        Finding {
+            claim,
+            severity,
+            processes,
+            pid,
+            bytes,
+            bytes_per_second,
+            during_ns,
+            stack,
+            evidence,
+            related,
+            remedies,
+            doubts,
+            focus,
+        }
+    }
+
+    pub fn growth(&self) -> Option<Growth> {
+        Growth::new(&self.series(anonymous), self.trend.clone())
     }
 
     pub fn rise(&self) -> Option<Rise> {
@@ -158,18 +168,8 @@ impl<'a> Subject<'a> {
         self.exit_ns().is_none() && self.steps().is_some() && steps::are_too_few(&self.series(anonymous), rise.bytes())
     }
 
-    pub fn was_killed(&self) -> bool {
-        self.process.info.exit.is_some_and(|exit| exit.oom_killed)
-    }
-
-    /// Over the last third of a rise.
-    pub fn latest_rate(&self, rise: &Rise) -> f64 {
-        let late_ns = rise.during_ns.end - rise.length_ns() / 3..rise.during_ns.end;
-        trend::rate(trend::within(&self.series(anonymous), &late_ns)).max(0.0)
-    }
-
     pub fn least_rise(&self) -> f64 {
-        (self.size * LEAST_RISE_SHARE).max(LEAST_RISE_BYTES)
+        growth::least_rise(self.size)
     }
 
     pub fn size_at(&self, time_ns: u64) -> f64 {
@@ -187,7 +187,7 @@ impl<'a> Subject<'a> {
 
     /// A figure at each update.
     pub fn series(&self, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
-        trend::within(&series(self.process, figure), &self.during_ns).to_vec()
+        series::within(&readings(self.process, figure), &self.during_ns).to_vec()
     }
 
     /// A figure at each survey.
@@ -204,19 +204,19 @@ impl<'a> Subject<'a> {
         figure: impl Fn(&ProcessFigures) -> Option<u64>,
     ) -> Option<f64> {
         let surveyed = self.surveyed(figure);
-        let inside = trend::within(&surveyed, during_ns);
+        let inside = series::within(&surveyed, during_ns);
         // An earlier one serves as the start if the process has hardly changed in between.
         let [start, end] = [during_ns.start, during_ns.end].map(|time_ns| self.size_at(time_ns));
         let earlier = surveyed.iter().rfind(|point| point.0 < during_ns.start);
         let earlier = earlier.filter(|point| (start - self.size_at(point.0)).abs() <= (end - start) / 4.0);
-        trend::median_slope(inside).or_else(|| trend::median_slope(&[(during_ns.start, earlier?.1), *inside.last()?]))
+        series::median_slope(inside).or_else(|| series::median_slope(&[(during_ns.start, earlier?.1), *inside.last()?]))
     }
 
     /// The same, but no more than in the later half, so that one early jump is no rate.
     pub fn lasting_rate(&self, during_ns: &Range<u64>, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Option<f64> {
         let surveyed = self.surveyed(&figure);
-        let inside = trend::within(&surveyed, during_ns);
-        let late = trend::median_slope(&inside[inside.len().saturating_sub(1) / 2..]);
+        let inside = series::within(&surveyed, during_ns);
+        let late = series::median_slope(&inside[inside.len().saturating_sub(1) / 2..]);
         self.surveyed_rate(during_ns, figure).map(|whole| late.map_or(whole, |late| late.min(whole)))
     }
 
@@ -258,82 +258,6 @@ fn surveyed(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) 
     points.into_iter().map(|(surveyed_ns, time_ns, figure)| (surveyed_ns.min(time_ns), figure)).collect()
 }
 
-fn series(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
+fn readings(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
     process.history.points().filter_map(|point| Some((point.time_ns, figure(&point.figures)? as f64))).collect()
-}
-
-/// What a rule has seen in one process.
-pub struct Sighting<'a, T> {
-    pub subject: &'a Subject<'a>,
-    pub bytes: f64,
-    pub seen: T,
-}
-
-/// Sightings of the same thing in processes that ran together, the largest first. Never empty.
-pub struct Together<'a, T>(pub Vec<Sighting<'a, T>>);
-
-impl<'a, T> Together<'a, T> {
-    /// Workers that replace each other do not add up, so of each group those are kept that held most at one time.
-    pub fn group<K: Ord>(mut sightings: Vec<Sighting<'a, T>>, key: impl Fn(&T) -> K) -> Vec<Self> {
-        sightings.sort_by(|a, b| key(&a.seen).cmp(&key(&b.seen)).then(b.bytes.total_cmp(&a.bytes)));
-        let mut groups: Vec<Self> = Vec::new();
-        for sighting in sightings {
-            match groups.last_mut().filter(|group| key(&group.first().seen) == key(&sighting.seen)) {
-                Some(group) => group.0.push(sighting),
-                None => groups.push(Self(vec![sighting])),
-            }
-        }
-        groups.iter_mut().for_each(Self::keep_fullest_moment);
-        groups
-    }
-
-    fn keep_fullest_moment(&mut self) {
-        const MOST_MOMENTS: usize = 64;
-        let held_at = |time_ns| self.0.iter().filter(|it| it.subject.lives_at(time_ns)).map(|it| it.bytes).sum::<f64>();
-        let moments = self.0.iter().take(MOST_MOMENTS).map(|it| it.subject.during_ns.end);
-        let fullest = moments.max_by(|&a, &b| held_at(a).total_cmp(&held_at(b)));
-        if let Some(time_ns) = fullest.filter(|&time_ns| held_at(time_ns) > 0.0) {
-            self.0.retain(|it| it.subject.lives_at(time_ns));
-        }
-    }
-
-    pub fn first(&self) -> &Sighting<'a, T> {
-        &self.0[0]
-    }
-
-    pub fn sum(&self, figure: impl Fn(&T) -> f64) -> f64 {
-        self.0.iter().map(|it| figure(&it.seen)).sum()
-    }
-
-    pub fn bytes(&self) -> f64 {
-        self.0.iter().map(|it| it.bytes).sum()
-    }
-
-    pub fn processes(&self) -> Vec<ProcessId> {
-        let mut seen = foldhash::HashSet::default();
-        self.0.iter().map(|it| it.subject.id).filter(|id| seen.insert(*id)).collect()
-    }
-
-    /// A time at which they all ran.
-    pub fn moment_ns(&self) -> u64 {
-        self.0.iter().map(|it| it.subject.during_ns.end).min().unwrap_or(0)
-    }
-
-    /// A finding about them, with nothing said yet.
-    pub fn finding(&self, cause: super::Cause, severity: super::Severity) -> super::Finding {
-        super::Finding {
-            cause,
-            severity,
-            processes: self.processes(),
-            bytes: self.bytes() as u64,
-            bytes_per_second: None,
-            during_ns: self.first().subject.during_ns.clone(),
-            stack: None,
-            summary: String::new(),
-            evidence: Vec::new(),
-            related: Vec::new(),
-            advice: Vec::new(),
-            doubt: None,
-        }
-    }
 }

@@ -1,6 +1,8 @@
 //! The rules on scripted traces, for what real programs would take hours to show.
 
-use super::*;
+use super::diagnose;
+use super::finding::{Cause, Finding, Severity};
+use crate::analysis::timeline::Outlook;
 use crate::model::inspection::{Arena, Copies, Inspection};
 use crate::model::script::{Call, Script};
 use crate::model::survey::Category;
@@ -8,8 +10,10 @@ use crate::model::survey::Category::*;
 use crate::model::survey::{Breakdown, Part};
 use crate::model::{
     CallFigures, CensusFigures, Exit, Frees, Memory, ProcessFigures, ProcessId, Resident, SiteFigures, SiteKind,
-    SiteRole,
+    SiteRole, Snapshot,
 };
+use crate::wording::findings::{Sentences, sentences};
+use crate::wording::{sites, summary};
 
 const SECOND_NS: u64 = 1_000_000_000;
 const MIB: u64 = 1 << 20;
@@ -52,17 +56,29 @@ fn job(workers: u32, calls: &[Call], seconds: impl Iterator<Item = u64>, leaked:
 
 const LINE: [Call; 1] = [Call::Python("log", "/job/job.py", 7)];
 
+fn verdict(snapshot: &Snapshot) -> String {
+    summary::of_node(&snapshot.stacks, &diagnose(snapshot).verdict)
+}
+
+/// The first finding, and its words.
+fn first(snapshot: &Snapshot) -> (Finding, Sentences) {
+    let finding = diagnose(snapshot).findings.remove(0);
+    let words = sentences(&snapshot.stacks, &finding);
+    (finding, words)
+}
+
 fn causes(script: &Script) -> Vec<(Cause, Severity)> {
-    diagnose(&script.snapshot).findings.iter().map(|finding| (finding.cause, finding.severity)).collect()
+    diagnose(&script.snapshot).findings.iter().map(|finding| (finding.cause(), finding.severity)).collect()
 }
 
 #[test]
 fn the_same_line_in_many_workers_is_one_finding_with_their_summed_rate() {
-    let diagnosis = diagnose(&job(16, &LINE, 0..100, |second| second).snapshot);
+    let snapshot = job(16, &LINE, 0..100, |second| second).snapshot;
+    let diagnosis = diagnose(&snapshot);
     let [finding] = &diagnosis.findings[..] else { panic!("{diagnosis:#?}") };
     assert_eq!((finding.processes.len(), finding.bytes_per_second), (16, Some(16.0 * MIB as f64)));
-    assert_eq!(diagnosis.verdict, "Live memory grows by ~960 MiB/min in 16 processes at job.py:7 (log).");
-    assert_eq!(finding.doubt, None);
+    assert_eq!(verdict(&snapshot), "Live memory grows by ~960 MiB/min in 16 processes at job.py:7 (log).");
+    assert_eq!(finding.doubts, []);
 }
 
 #[test]
@@ -80,7 +96,7 @@ fn a_blocks_size_is_what_was_asked_for_however_much_of_it_is_resident() {
             script.site_figures(mapping, SiteFigures { resident_bytes, ..figures });
             script.tick(second * SECOND_NS);
         }
-        let evidence = diagnose(&script.snapshot).findings[0].evidence.concat();
+        let evidence = first(&script.snapshot).1.evidence.concat();
         assert!(evidence.contains(told), "{evidence}");
     }
 }
@@ -90,14 +106,14 @@ fn a_leak_that_begins_on_the_third_day_is_found() {
     const DAY: u64 = 86_400;
     let script = job(1, &LINE, (0..3 * DAY).step_by(60), |second| second.saturating_sub(5 * DAY / 2) / 60);
     let finding = &diagnose(&script.snapshot).findings[0];
-    assert_eq!((finding.cause, finding.stack.is_some()), (Cause::Leak, true));
+    assert_eq!((finding.cause(), finding.stack.is_some()), (Cause::Leak, true));
     assert!(finding.during_ns.start > 2 * DAY * SECOND_NS);
 }
 
 #[test]
 fn a_short_trace_says_that_it_is_short() {
-    assert!(diagnose(&job(1, &LINE, 0..4, |second| 50 * second).snapshot).verdict.starts_with("Too early to tell"));
-    let doubt = diagnose(&job(1, &LINE, 0..12, |second| 50 * second).snapshot).findings[0].doubt.clone();
+    assert!(verdict(&job(1, &LINE, 0..4, |second| 50 * second).snapshot).starts_with("Too early to tell"));
+    let doubt = first(&job(1, &LINE, 0..12, |second| 50 * second).snapshot).1.doubt;
     assert!(doubt.unwrap().contains("It was seen for 11.0s"));
 }
 
@@ -137,7 +153,7 @@ fn workers_that_replace_each_other_do_not_add_up() {
         script.exit(worker, Exit { time_ns: script.snapshot.time_ns, status: Some(0), oom_killed: false });
     }
     let finding = &diagnose(script.tick(51 * SECOND_NS)).findings[0];
-    assert_eq!((finding.cause, finding.bytes), (Cause::Duplicated, 200 * MIB));
+    assert_eq!((finding.cause(), finding.bytes), (Cause::Duplicated, 200 * MIB));
 }
 
 #[test]
@@ -191,8 +207,8 @@ fn one_survey_that_two_updates_have_is_no_rate() {
         script.figures(process, ProcessFigures { breakdown, surveyed_ns, ..figures });
         script.tick(second * SECOND_NS);
     }
-    let finding = &diagnose(&script.snapshot).findings[0];
-    assert!(finding.cause == Cause::Leak && !finding.evidence.concat().contains("By the surveys"), "{finding:#?}");
+    let (finding, words) = first(&script.snapshot);
+    assert!(finding.cause() == Cause::Leak && !words.evidence.concat().contains("By the surveys"), "{finding:#?}");
 }
 
 const QUEUE: [Call; 1] = [Call::Python("remember", "/job/job.py", 5)];
@@ -228,14 +244,14 @@ fn a_queue_that_is_older_than_the_trace_is_never_blamed() {
     for queued in [5, 20, 50, 80, 90, 100, 110, 120, 200, 1500] {
         let snapshot = leak_beside_an_old_queue(queued);
         let diagnosis = diagnose(&snapshot);
-        let verdict = match queued {
+        let expected = match queued {
             90..=110 => "Memory grows by ~375 MiB/min in pid 1, mostly in malloc's live blocks; the line is not known.",
             _ => "Live memory grows by ~375 MiB/min in pid 1 at job.py:7 (log).",
         };
-        assert_eq!(diagnosis.verdict, verdict, "{queued}");
+        assert_eq!(verdict(&snapshot), expected, "{queued}");
         assert_eq!(diagnosis.findings.len(), 1, "{diagnosis:#?}");
         let related = &diagnosis.findings[0].related;
-        assert!(related.iter().all(|it| place_name(&snapshot.stacks, it.stack) == "job.py:7 (log)"), "{related:?}");
+        assert!(related.iter().all(|it| sites::name(&snapshot.stacks, it.0) == "job.py:7 (log)"), "{related:?}");
     }
 }
 
@@ -257,7 +273,7 @@ fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
             script.tick(second * SECOND_NS);
         }
         if Outlook::of_tree(&script.snapshot).growth.is_some() {
-            let Diagnosis { verdict, is_steady, .. } = diagnose(&script.snapshot);
+            let (is_steady, verdict) = (diagnose(&script.snapshot).verdict.is_steady(), verdict(&script.snapshot));
             let tells_growth = verdict.starts_with("Memory grows by ~") || verdict.contains("pid 1 rose by ~");
             assert!(tells_growth && verdict.contains("free space") && !is_steady, "{verdict}");
             growing += 1;
@@ -269,13 +285,13 @@ fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
 #[test]
 fn names_from_the_target_stay_text() {
     let hostile = [Call::Python("\x1b[2Jf", "/job/\x07\u{202e}.py", 7)];
-    let verdict = diagnose(&job(1, &hostile, 0..20, |second| 10 * second).snapshot).verdict;
+    let verdict = verdict(&job(1, &hostile, 0..20, |second| 10 * second).snapshot);
     assert!(verdict.ends_with(r"at \u{7}\u{202e}.py:7 (\u{1b}[2Jf)."), "{verdict}");
 }
 
 /// A process on mimalloc that grows by 4 MiB a second, all of it at one site. With `calls` they are all seen, and
 /// nothing stays live.
-fn on_mimalloc(kind: SiteKind, stack: &[Call], calls: bool, is_reserved: bool) -> Finding {
+fn on_mimalloc(kind: SiteKind, stack: &[Call], calls: bool, is_reserved: bool) -> (Finding, Sentences) {
     let mut script = Script::new();
     let process = script.process(1, None, "job");
     script.next.processes[0].1.allocators = vec![crate::model::Allocator::Mimalloc];
@@ -291,25 +307,25 @@ fn on_mimalloc(kind: SiteKind, stack: &[Call], calls: bool, is_reserved: bool) -
         script.site_figures(site, SiteFigures { live_bytes, resident_bytes: grown, ..SiteFigures::default() });
         script.tick(second * SECOND_NS);
     }
-    diagnose(&script.snapshot).findings.remove(0)
+    first(&script.snapshot)
 }
 
 #[test]
 fn space_that_another_allocator_takes_is_not_called_live() {
     let inside = [Call::Native("extend", "/usr/lib/libmimalloc.so.2"), LINE[0]];
     for (kind, is_reserved) in [(SiteKind::Mmap, false), (SiteKind::Fault, true)] {
-        let finding = on_mimalloc(kind, &inside, false, is_reserved);
+        let (_, finding) = on_mimalloc(kind, &inside, false, is_reserved);
         assert_eq!(finding.summary, "Memory grows by ~240 MiB/min in pid 1 at job.py:7 (log).");
         assert!(finding.advice.concat().contains("MIMALLOC_") && finding.doubt.unwrap().contains("once it is freed"));
     }
-    assert!(on_mimalloc(SiteKind::Mmap, &LINE, false, false).summary.starts_with("Live memory grows"));
+    assert!(on_mimalloc(SiteKind::Mmap, &LINE, false, false).1.summary.starts_with("Live memory grows"));
 }
 
 #[test]
 fn a_line_that_only_writes_uses_freed_memory_unless_the_space_was_there_before() {
-    assert_eq!(on_mimalloc(SiteKind::Fault, &LINE, true, false).cause, Cause::Fragmentation);
-    let filling = on_mimalloc(SiteKind::Fault, &LINE, false, true);
-    assert!(filling.cause == Cause::FirstTouch && filling.doubt.unwrap().contains("mimalloc reserved"));
+    assert_eq!(on_mimalloc(SiteKind::Fault, &LINE, true, false).0.cause(), Cause::Fragmentation);
+    let (filling, words) = on_mimalloc(SiteKind::Fault, &LINE, false, true);
+    assert!(filling.cause() == Cause::FirstTouch && words.doubt.unwrap().contains("mimalloc reserved"));
 }
 
 #[test]
@@ -329,8 +345,8 @@ fn filling_is_said_to_end_only_in_a_block_that_malloc_gave_out() {
             script.site_figures(site, SiteFigures { resident_bytes: second * 4 * MIB, ..SiteFigures::default() });
             script.tick(second * SECOND_NS);
         }
-        let finding = diagnose(&script.snapshot).findings.remove(0);
-        assert_eq!(finding.cause, Cause::FirstTouch);
-        assert_eq!([finding.doubt.is_none(), finding.advice[0].starts_with("This ends")], [is_mallocs; 2]);
+        let (finding, words) = first(&script.snapshot);
+        assert_eq!(finding.cause(), Cause::FirstTouch);
+        assert_eq!([words.doubt.is_none(), words.advice[0].starts_with("This ends")], [is_mallocs; 2]);
     }
 }

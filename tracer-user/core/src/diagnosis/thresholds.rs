@@ -2,64 +2,22 @@
 //!
 //! The few absolute sizes only keep tiny programs, in which any library call is a large share, from raising alarms.
 
-const SECOND_NS: u64 = 1_000_000_000;
-const MIB: f64 = (1 << 20) as f64;
+pub use crate::analysis::thresholds::*;
 
-// What counts as lasting growth.
+// Start-up, teardown and growth of unknown cause.
 
-/// Over less time, any job that is starting seems to leak.
-pub const LEAST_RISE_NS: u64 = 6 * SECOND_NS;
-/// The tails of a series that are tried, longest first, so that start-up and a late onset can be left out.
-pub const TAILS: [f64; 11] = [1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.45, 0.4, 0.33, 0.25, 0.1];
-/// A short tail is the likelier to be one tooth of a saw, so under half of the series it must last this long.
-pub const LEAST_SHORT_TAIL_NS: u64 = 10 * SECOND_NS;
-/// Healthy trainers creep by about this share as their free lists and caches settle.
-pub const LEAST_RISE_SHARE: f64 = 0.01;
-pub const LEAST_RISE_BYTES: f64 = MIB;
-/// That creep comes in steps and swings. A rise with neither counts from this share of the above, if no one update
-/// has more than the second share of it.
-pub const RELENTLESS_SHARE: f64 = 0.4;
-pub const RELENTLESS_STEP_SHARE: f64 = 0.15;
-/// The fastest third of a rise may be this many times the slowest. More is a jump or a plateau.
-pub const MOST_UNEVENNESS: f64 = 3.0;
-/// A rise is levelling off if each third is slower than the one before, and the last is under this share of the first.
-pub const LEVELLING_SHARE: f64 = 0.6;
-/// The same, if the slowing had already begun before the tail. A shared machine's speed drifts by a quarter, and a
-/// leak's rate with it.
-pub const LONG_LEVELLING_SHARE: f64 = 0.7;
-/// The same, if a longer tail has shown it to slow all along.
-pub const DECAYING_SHARE: f64 = 0.85;
-/// Growth has stopped once it has paused for this share of its length, and for twice as long as it ever did before.
-pub const STALL_SHARE: f64 = 0.1;
-/// A rise smaller than the series' usual swing counts only if its floors lie within this share of a straight line.
-pub const STRAIGHT_SHARE: f64 = 0.04;
-/// After a fall, a rise must be this many times the fall, begin well above it, or cover `TAIL_PAST_FALLS` of the series.
-pub const RISE_OVER_FALL: f64 = 1.5;
-pub const TAIL_PAST_FALLS: f64 = 0.7;
 /// A program that exits frees its data first, which says nothing about how it ran. A pause in its growth is put down
 /// to that for this long, or in a long job for this share of its life.
 pub const TEARDOWN_NS: u64 = 4 * SECOND_NS;
 pub const TEARDOWN_SHARE: f64 = 0.01;
-/// A pause of up to this share of the rise is put down to it even if that makes the rise seem to level off.
-pub const SHORT_TEARDOWN_SHARE: f64 = 0.2;
 /// A fall in its size is a surer sign, and may come this many times earlier.
 pub const FALL_OVER_TEARDOWN: u64 = 5;
-/// A smaller fall is none, and one that it climbs back from by more than this share of it is a tooth.
-pub const LEAST_FALL_SHARE: f64 = 0.005;
-pub const CLIMB_BACK_SHARE: f64 = 0.1;
 /// Growth is looked for from the time when less than this share of it was still to come from imports.
 pub const IMPORTS_SHARE: f64 = 0.1;
 /// Imports take minutes on a slow file system. Growth that lasts longer is a program that runs inside one.
 pub const LONGEST_IMPORT_NS: u64 = 300 * SECOND_NS;
-/// Growth seen for less time may still be a cache that is filling, and the finding says so.
-pub const CONVINCING_NS: u64 = 60 * SECOND_NS;
 /// Steps count from this many times the least rise, since a healthy trainer's creep comes in steps too.
 pub const STEPS_OVER_LEAST: f64 = 2.0;
-/// A series pauses if it rises by under this share of that in this time. What comes before its first pause is start-up.
-pub const PAUSE_SHARE: f64 = 0.1;
-pub const LEAST_PAUSE_NS: u64 = 2 * SECOND_NS;
-/// If one step has this share of a rise, there are too few for a trend.
-pub const FEW_STEPS_SHARE: f64 = 0.45;
 /// Growth of unknown cause is a problem once it has lasted this long and is this many times the least rise. Until then
 /// it is a note, which still makes the verdict.
 pub const LASTING_NS: u64 = 30 * SECOND_NS;
@@ -77,8 +35,6 @@ pub const SPREAD_SHARE: f64 = 0.5;
 pub const UNSHARED_SHARE: f64 = 0.6;
 /// Page faults and new arenas that come to this share of the growth stand for all of it.
 pub const EXPLAINED_SHARE: f64 = 0.25;
-/// Two measures of the same growth agree to within this factor.
-pub const AGREEMENT: f64 = 1.25;
 /// Windows may miss all but one part in this many of what a line keeps, and its page faults then tell the rest.
 pub const MOST_UNDERESTIMATE: f64 = 4.0;
 /// A line's page faults in the heap may be those of blocks that it has freed, if it frees this share of them.

@@ -2,20 +2,19 @@
 
 use std::ops::Range;
 
-use super::growth::Source;
-use super::steps::Steps;
-use super::subject::{Case, Sighting, Subject, Together};
+use super::finding::{Cause, Claim, Doubt, Evidence, Finding, Remedy, Severity};
+use super::growers;
+use super::observations::{Cohort, Observation};
+use super::sources::Source;
+use super::subject::{Case, Subject};
 use super::thresholds::*;
-use super::trend::{Rise, Trend};
-use super::words::{percent, rate, size, stretch};
-use super::{Cause, Finding, Severity};
-use crate::format::duration;
+use crate::analysis::growth;
+use crate::analysis::members::{Members, evenly};
+use crate::analysis::steps::Steps;
+use crate::analysis::timeline::{self, Outlook};
+use crate::analysis::trend::{Rise, Trend};
 use crate::model::ProcessId;
-use crate::model::members::{Members, evenly};
 use crate::model::survey::{Breakdown, Category};
-use crate::model::totals::Outlook;
-
-const IN_FILES: &str = "pages of mapped files";
 
 struct Growing {
     rise: Rise,
@@ -25,29 +24,28 @@ struct Growing {
 /// Whether a finding says what a process's growth is. Space that is being filled may be an allocator's, and is no
 /// explanation until it is known to be one block.
 fn explains(finding: &Finding) -> bool {
-    let is_guess = finding.cause == Cause::FirstTouch && finding.doubt.is_some();
+    let is_guess = finding.cause() == Cause::FirstTouch && !finding.doubts.is_empty();
     finding.severity == Severity::Problem || (finding.bytes_per_second.is_some() && !is_guess)
 }
 
 pub fn find(case: &Case, findings: &[Finding], tree: &Outlook) -> Option<Finding> {
     let is_told = |id| findings.iter().any(|it| explains(it) && it.processes.contains(&id));
-    let sight = |subject| {
+    let observe = |subject| {
         let seen = growing(case, subject)?;
-        Some(Sighting { subject, bytes: seen.rise.bytes(), seen })
+        Some(Observation { subject, bytes: seen.rise.bytes(), seen })
     };
     let open = || case.subjects.iter().filter(|subject| case.runs_to_the_end(subject));
-    let sightings = open().filter(|subject| !is_told(subject.id)).filter_map(sight).collect();
-    if let Some(group) = Together::group(sightings, |_| ()).first() {
-        let Sighting { subject, seen, bytes } = group.first();
+    let observations = open().filter(|subject| !is_told(subject.id)).filter_map(observe).collect();
+    if let Some(group) = Cohort::group(observations, |_| ()).first() {
+        let Observation { subject, seen, bytes } = group.first();
         let whole = Rise { per_second: group.sum(|it| it.rise.per_second), ..seen.rise.clone() };
-        let (pid, how) = (case.pid(subject.id), if seen.in_steps { "in steps" } else { "steadily" });
-        let (speed, when) = (rate(seen.rise.per_second), stretch(&seen.rise.during_ns));
-        let evidence = format!("Pid {pid} grew {how} by ~{speed} {when}, to {}.", size(subject.size));
-        return Some(describe(case, group.processes(), whole, bytes / subject.least_rise(), evidence));
+        let evidence =
+            Evidence::ProcessGrew { rate: seen.rise.per_second, size: subject.size, in_steps: seen.in_steps };
+        return Some(describe(case, subject, group.processes(), whole, bytes / subject.least_rise(), evidence));
     }
 
     // The total may grow though no one process does: by many small rises, by new processes, or by shared pages.
-    let rise = Rise { during_ns: tree.growth_during_ns.clone(), per_second: tree.growth?.bytes_per_second };
+    let rise = tree.growth.clone().filter(|growth| !growth.is_levelling)?.rise;
     let is_accounted =
         findings.iter().any(|it| explains(it) && it.processes.iter().any(|&id| open().any(|it| it.id == id)))
             || open().any(|subject| matches!(subject.trend, Trend::Levelling(_)) || subject.has_only_stepped(&rise))
@@ -58,11 +56,9 @@ pub fn find(case: &Case, findings: &[Finding], tree: &Outlook) -> Option<Finding
     }
     let mut all: Vec<_> = open().collect();
     all.sort_by(|a, b| b.size.total_cmp(&a.size));
-    let (total, speed, when) = (tree.total.pss()? as f64, rate(rise.per_second), stretch(&rise.during_ns));
-    let evidence = format!("The total PSS grew by ~{speed} {when}, to ~{}.", size(total));
-    let times_least = rise.bytes() / (total * LEAST_RISE_SHARE).max(LEAST_RISE_BYTES);
-    all.first()?;
-    Some(describe(case, all.iter().map(|subject| subject.id).collect(), rise, times_least, evidence))
+    let (size, ids) = (tree.total.pss()? as f64, all.iter().map(|subject| subject.id).collect());
+    let times_least = rise.bytes() / growth::least_rise(size);
+    Some(describe(case, all.first()?, ids, rise, times_least, Evidence::TotalGrew { size }))
 }
 
 fn growing(case: &Case, subject: &Subject) -> Option<Growing> {
@@ -77,64 +73,62 @@ fn growing(case: &Case, subject: &Subject) -> Option<Growing> {
 /// Whether a rise of the total is mostly pages of files.
 pub fn is_file_cache(case: &Case, rise: &Rise) -> bool {
     let all: Vec<_> = case.subjects.iter().map(|subject| subject.id).collect();
-    parts(case, &all, &rise.during_ns).first().is_some_and(|&(name, share)| name == IN_FILES && share > 0.5)
+    categories(case, &all, &rise.during_ns).first().is_some_and(|&(it, share)| it == Category::File && share > 0.5)
 }
 
 /// Whether Python's imports have most of a rise.
 pub fn is_importing<'a>(case: &Case, subjects: impl IntoIterator<Item = &'a Subject<'a>>, rise: &Rise) -> bool {
     let imported = |subject: &Subject, source: Source| {
-        let courses = case.courses(subject, source.measure(subject)).into_iter().filter(|it| it.line.importing);
-        courses.map(|it| it.at(rise.during_ns.end) - it.at(rise.during_ns.start)).sum::<f64>()
+        let histories =
+            case.by_line(subject, source.measure(subject.figures)).into_iter().filter(|it| it.line.importing);
+        histories.map(|it| it.at(rise.during_ns.end) - it.at(rise.during_ns.start)).sum::<f64>()
     };
     let most = |subject| imported(subject, Source::Faults).max(imported(subject, Source::Allocations));
     rise.length_ns() < LONGEST_IMPORT_NS && subjects.into_iter().map(most).sum::<f64>() >= rise.bytes() / 2.0
 }
 
 /// `times_least` is the rise over the least that counts.
-fn describe(case: &Case, processes: Vec<ProcessId>, rise: Rise, times_least: f64, evidence: String) -> Finding {
+fn describe(
+    case: &Case,
+    first: &Subject,
+    processes: Vec<ProcessId>,
+    rise: Rise,
+    times_least: f64,
+    evidence: Evidence,
+) -> Finding {
     let is_lasting = rise.length_ns() >= LASTING_NS && times_least >= LASTING_OVER_LEAST;
-    let parts = parts(case, &processes, &rise.during_ns);
-    let part = parts.first().map(|(name, _)| format!(", mostly in {name}")).unwrap_or_default();
-    let shares = parts.iter().map(|(name, share)| format!("{} in {name}", percent(*share, 1.0)));
-    let shares = shares.reduce(|one, next| format!("{one}, {next}"));
-    let (speed, who) = (rate(rise.per_second), case.who(&processes));
+    let (severity, categories) =
+        (if is_lasting { Severity::Problem } else { Severity::Note }, categories(case, &processes, &rise.during_ns));
+    let begun = first.finding(Claim::Unexplained(categories.first().map(|(category, _)| *category)), severity);
     Finding {
-        cause: Cause::Unexplained,
-        severity: if is_lasting { Severity::Problem } else { Severity::Note },
         processes,
         bytes: rise.bytes() as u64,
         bytes_per_second: Some(rise.per_second),
-        stack: None,
-        summary: format!("Memory grows by ~{speed} in {who}{part}; the cause is not known."),
+        during_ns: rise.during_ns,
         evidence: [evidence]
             .into_iter()
-            .chain(shares.map(|it| format!("By the surveys, the growth is {it}.")))
+            .chain((!categories.is_empty()).then_some(Evidence::Categories(categories)))
             .collect(),
-        related: Vec::new(),
-        advice: vec![
-            "Look at which lines lead by page faults and by live bytes, and check whether their results are kept."
-                .into(),
-        ],
-        doubt: (!is_lasting).then(|| {
-            format!("It was seen for {}, and may still settle. Trace for longer.", duration(rise.length_ns()))
-        }),
-        during_ns: rise.during_ns,
+        remedies: vec![Remedy::InspectLines],
+        doubts: (!is_lasting).then_some(Doubt::MaySettle).into_iter().collect(),
+        ..begun
     }
 }
 
-/// The parts of memory that grew in a time, each with its share, the largest first.
-pub fn parts(case: &Case, processes: &[ProcessId], during_ns: &Range<u64>) -> Vec<(&'static str, f64)> {
+pub fn main_category(case: &Case, processes: &[ProcessId], during_ns: &Range<u64>) -> Option<Category> {
+    categories(case, processes, during_ns).first().map(|(category, _)| *category)
+}
+
+/// Those that grew in a time, each with its share, the largest first.
+fn categories(case: &Case, processes: &[ProcessId], during_ns: &Range<u64>) -> Vec<(Category, f64)> {
     const MOMENTS: usize = 32;
-    let totals = Members::with_ids(case.snapshot, processes).totals(&evenly(during_ns.start, during_ns.end, MOMENTS));
+    let moments = evenly(during_ns.start, during_ns.end, MOMENTS);
+    let totals = timeline::totals(&Members::with_ids(case.snapshot, processes), &moments);
     let mut surveyed = totals.iter().filter(|total| total.is_whole()).filter_map(|total| total.breakdown);
     let Some((first, last)) = surveyed.next().zip(surveyed.next_back()) else { return Vec::new() };
     let gain = |category: Category| {
         let bytes = |all: Breakdown| all[category].map_or(0, |it| if processes.len() == 1 { it.rss } else { it.pss });
-        (category.names().phrase, bytes(last).saturating_sub(bytes(first)) as f64)
+        (category, bytes(last).saturating_sub(bytes(first)) as f64)
     };
-    let mut parts = Category::ALL.map(gain).to_vec();
-    let all: f64 = parts.iter().map(|(_, bytes)| bytes).sum();
-    parts.retain(|(_, bytes)| *bytes > all / 20.0);
-    parts.sort_by(|a, b| b.1.total_cmp(&a.1));
-    parts.into_iter().map(|(name, bytes)| (name, bytes / all)).collect()
+    growers::shares(Category::ALL.map(gain).into())
 }

@@ -1,101 +1,129 @@
-//! The one sentence that opens a report. It says that there is no problem only if nothing is seen to grow.
+//! What a report opens with. It says that there is no problem only if nothing is seen to grow.
 
-use super::steps::Steps;
-use super::subject::Case;
-use super::thresholds::{LEAST_RISE_NS, PAUSE_SHARE};
-use super::trend::{Rise, Trend};
-use super::words::{rate, size, stretch};
-use super::{Cause, Diagnosis, Finding, Severity, unexplained};
-use crate::format::duration;
-use crate::model::totals::Outlook;
+use std::ops::Range;
 
-/// `findings` are in their final order.
-pub fn conclude(case: &Case, findings: Vec<Finding>, tree: &Outlook) -> Diagnosis {
-    let time = duration(case.snapshot.time_ns);
-    let problem = findings.iter().find(|it| it.severity == Severity::Problem);
-    // A leak is a note once its process has gone.
-    let growing = || findings.iter().filter(|it| it.bytes_per_second.is_some() && it.cause != Cause::Leak);
-    let leading = problem.or(growing().find(|it| it.cause == Cause::Unexplained)).or(growing().next());
-    let mut caveats: Vec<_> = levelling(case, &findings).into_iter().collect();
-    let unsteady = match leading {
-        Some(finding) => Some(finding.summary.clone()),
-        None if case.snapshot.time_ns < LEAST_RISE_NS => {
-            Some(format!("Too early to tell: {time} is too short to see lasting growth."))
-        }
-        None => caveats.pop().or_else(|| total(case, tree)).or_else(|| few_steps(case)),
-    };
-    let is_steady = unsteady.is_none();
-    let verdict = unsteady.unwrap_or_else(|| match tree.growth {
-        Some(_) => {
-            format!("No problem was found: memory stopped growing after {}.", duration(tree.growth_during_ns.end))
-        }
-        None if findings.iter().any(|it| it.cause == Cause::Leak) => {
-            format!("No problem was found in {time}: what grew has exited.")
-        }
-        None => format!("No problem was found: nothing grew steadily in {time}."),
-    });
-    Diagnosis { verdict, is_steady, findings, caveats }
+use super::finding::{Cause, Finding};
+use super::subject::{Case, Subject};
+use super::thresholds::LEAST_RISE_NS;
+use super::unexplained;
+use crate::analysis::growth::Growth;
+use crate::analysis::steps::Steps;
+use crate::analysis::timeline::Outlook;
+use crate::analysis::trend::Rise;
+use crate::model::ProcessId;
+use crate::model::survey::Category;
+
+/// `time_ns` is how long the trace has lasted, unless it says otherwise.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// The first problem, or else the finding that grows.
+    Finding(Box<Finding>),
+    TooShort {
+        time_ns: u64,
+    },
+    /// There are too few steps to tell whether more will come.
+    Stepped {
+        pid: u32,
+        bytes: f64,
+        during_ns: Range<u64>,
+        category: Option<Category>,
+        time_ns: u64,
+    },
+    /// `pid` is that of the first of `processes`.
+    Levelling {
+        bytes_per_second: f64,
+        pid: u32,
+        processes: usize,
+        category: Option<Category>,
+    },
+    /// The total grows, and no finding tells of it.
+    Growing {
+        bytes_per_second: f64,
+        mostly: Option<Mostly>,
+    },
+    StoppedGrowing {
+        after_ns: u64,
+    },
+    GrowerExited {
+        time_ns: u64,
+    },
+    Steady {
+        time_ns: u64,
+    },
 }
 
-fn levelling(case: &Case, findings: &[Finding]) -> Option<String> {
-    let is_told = |id| {
-        let mut telling =
-            findings.iter().filter(|it| it.severity == Severity::Problem || it.bytes_per_second.is_some());
-        telling.any(|it| it.processes.contains(&id))
-    };
-    let (mut processes, mut speed, mut during_ns) = (Vec::new(), 0.0, None);
-    for subject in case.subjects.iter().filter(|it| case.runs_to_the_end(it) && !is_told(it.id)) {
-        let Trend::Levelling(rise) = &subject.trend else { continue };
-        let latest = subject.latest_rate(rise);
-        // One that has come to a halt is a step.
-        if latest > rise.per_second * PAUSE_SHARE {
-            processes.push(subject.id);
-            speed += latest;
-            during_ns.get_or_insert(rise.during_ns.clone());
-        }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mostly {
+    Imports,
+    MappedFiles,
+}
+
+impl Verdict {
+    /// The trace is long enough to tell, and shows no problem and no growth.
+    pub fn is_steady(&self) -> bool {
+        matches!(self, Self::StoppedGrowing { .. } | Self::GrowerExited { .. } | Self::Steady { .. })
     }
-    let part = unexplained::parts(case, &processes, &during_ns?).first().map(|(name, _)| format!(", mostly in {name}"));
-    Some(format!(
-        "Memory grows by ~{} in {}{}, but ever more slowly, like a cache that is filling. Trace for longer to see \
-         whether it stops.",
-        rate(speed),
-        case.who(&processes),
-        part.unwrap_or_default()
-    ))
+}
+
+/// The verdict and its caveat. `findings` are in their final order.
+pub fn conclude(case: &Case, findings: &[Finding], tree: &Outlook) -> (Verdict, Option<Verdict>) {
+    let time_ns = case.snapshot.time_ns;
+    // A leak is a note once its process has gone.
+    let growing = || findings.iter().filter(|it| it.bytes_per_second.is_some() && it.cause() != Cause::Leak);
+    let unexplained = growing().find(|it| it.cause() == Cause::Unexplained);
+    let leading = findings.iter().find(|it| it.is_problem()).or(unexplained).or(growing().next());
+    let mut caveat = levelling(case, findings);
+    let unsteady = match leading {
+        Some(finding) => Some(Verdict::Finding(finding.clone().into())),
+        None if time_ns < LEAST_RISE_NS => Some(Verdict::TooShort { time_ns }),
+        None => caveat.take().or_else(|| total(case, tree)).or_else(|| few_steps(case)),
+    };
+    let steady = match &tree.growth {
+        Some(growth) => Verdict::StoppedGrowing { after_ns: growth.rise.during_ns.end },
+        None if findings.iter().any(|it| it.cause() == Cause::Leak) => Verdict::GrowerExited { time_ns },
+        None => Verdict::Steady { time_ns },
+    };
+    (unsteady.unwrap_or(steady), caveat)
+}
+
+fn levelling(case: &Case, findings: &[Finding]) -> Option<Verdict> {
+    let telling = || findings.iter().filter(|it| it.is_problem() || it.bytes_per_second.is_some());
+    let untold = |it: &&Subject| case.runs_to_the_end(it) && !telling().any(|told| told.processes.contains(&it.id));
+    let slowing = |it: &Subject| Some((it.id, it.growth().filter(|growth| growth.is_levelling)?.rise));
+    let (processes, rises): (Vec<_>, Vec<_>) = case.subjects.iter().filter(untold).filter_map(slowing).unzip();
+    let per_second = rises.iter().map(|rise| rise.per_second).sum();
+    slowing_down(case, &processes, &Rise { per_second, ..rises.first()?.clone() })
+}
+
+fn slowing_down(case: &Case, processes: &[ProcessId], rise: &Rise) -> Option<Verdict> {
+    let (pid, category) = (case.pid(*processes.first()?), unexplained::main_category(case, processes, &rise.during_ns));
+    Some(Verdict::Levelling { bytes_per_second: rise.per_second, pid, processes: processes.len(), category })
 }
 
 /// Growth of the total that has no finding: that of imports, of mapped files, or of processes too young to be judged.
-fn total(case: &Case, tree: &Outlook) -> Option<String> {
-    let rise = Rise { during_ns: tree.growth_during_ns.clone(), per_second: tree.growth?.bytes_per_second };
-    if case.subjects.iter().any(|subject| subject.has_only_stepped(&rise)) {
+fn total(case: &Case, tree: &Outlook) -> Option<Verdict> {
+    let Growth { rise, is_levelling } = tree.growth.as_ref()?;
+    if case.subjects.iter().any(|subject| subject.has_only_stepped(rise)) {
         return few_steps(case);
     }
-    let why = match unexplained::is_importing(case, &case.subjects, &rise) {
-        true => ", mostly while Python imports modules. Trace for longer to see what follows",
-        false if unexplained::is_file_cache(case, &rise) => {
-            ", mostly in pages of mapped files, which the kernel can take back"
-        }
-        false => "; the cause is not known",
+    case.is_near_the_end(rise.during_ns.end).then_some(())?;
+    let mostly = match unexplained::is_importing(case, &case.subjects, rise) {
+        true => Some(Mostly::Imports),
+        false => unexplained::is_file_cache(case, rise).then_some(Mostly::MappedFiles),
     };
-    case.is_near_the_end(rise.during_ns.end).then(|| format!("Memory grows by ~{}{why}.", rate(rise.per_second)))
+    let open: Vec<_> = case.subjects.iter().filter(|it| case.runs_to_the_end(it)).map(|it| it.id).collect();
+    let slowing = (*is_levelling && mostly.is_none()).then(|| slowing_down(case, &open, rise)).flatten();
+    slowing.or(Some(Verdict::Growing { bytes_per_second: rise.per_second, mostly }))
 }
 
 /// A process that has exited takes no further step.
-fn few_steps(case: &Case) -> Option<String> {
-    let running = case.subjects.iter().filter(|it| it.exit_ns().is_none() || it.was_killed());
+fn few_steps(case: &Case) -> Option<Verdict> {
+    let running = case.subjects.iter().filter(|it| it.process.is_running() || it.process.was_oom_killed());
     let stepped = running.filter(|it| case.runs_to_the_end(it)).filter_map(|subject| match subject.steps()? {
         Steps::Few { bytes, during_ns } => Some((subject, bytes, during_ns)),
         Steps::Repeated(rise) => Some((subject, rise.bytes(), rise.during_ns)),
     });
     let (subject, bytes, during_ns) = stepped.max_by(|a, b| a.1.total_cmp(&b.1))?;
-    let when = if during_ns.is_empty() { format!("at {}", duration(during_ns.end)) } else { stretch(&during_ns) };
-    let part =
-        unexplained::parts(case, &[subject.id], &subject.during_ns).first().map(|it| format!(", mostly in {}", it.0));
-    Some(format!(
-        "Too early to tell: pid {} rose by ~{} {when}{}, and {} is too short to tell a step from lasting growth.",
-        case.pid(subject.id),
-        size(bytes),
-        part.unwrap_or_default(),
-        duration(case.snapshot.time_ns)
-    ))
+    let category = unexplained::main_category(case, &[subject.id], &subject.during_ns);
+    Some(Verdict::Stepped { pid: case.pid(subject.id), bytes, during_ns, category, time_ns: case.snapshot.time_ns })
 }

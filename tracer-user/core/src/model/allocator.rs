@@ -1,6 +1,6 @@
 //! The implementations of `malloc` that alloctop tells apart.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Allocator {
     Glibc,
     Musl,
@@ -21,6 +21,27 @@ impl Allocator {
     pub fn from_name(name: &str) -> Self {
         let known = [Self::Glibc, Self::Musl, Self::Jemalloc, Self::Tcmalloc, Self::Mimalloc];
         known.into_iter().find(|allocator| allocator.name() == name).unwrap_or(Self::Unknown)
+    }
+
+    /// How its library's name begins and, for when it is linked in, those of its functions.
+    pub fn prefixes(self) -> &'static [&'static str] {
+        match self {
+            Self::Musl => &["alloc_group", "__libc_malloc_impl"],
+            Self::Jemalloc => &["libjemalloc", "je_"],
+            Self::Tcmalloc => &["libtcmalloc", "tcmalloc::"],
+            Self::Mimalloc => &["libmimalloc", "mi_", "_mi_"],
+            Self::Glibc | Self::Unknown => &[],
+        }
+    }
+
+    /// The environment variable that makes it return empty pages at once.
+    pub fn purge_setting(self) -> Option<&'static str> {
+        match self {
+            Self::Jemalloc => Some("MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0"),
+            Self::Tcmalloc => Some("TCMALLOC_AGGRESSIVE_DECOMMIT=true"),
+            Self::Mimalloc => Some("MIMALLOC_PURGE_DELAY=0 (in 2.0, MIMALLOC_DECOMMIT_DELAY=0)"),
+            Self::Glibc | Self::Musl | Self::Unknown => None,
+        }
     }
 
     /// Whether a survey can walk its heap.

@@ -2,6 +2,8 @@
 
 use std::ops::{Add, AddAssign, Index, IndexMut};
 
+use serde::Serialize;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Category {
     /// This and the next are not measured if no glibc heap was recognised. That memory is then `OtherAnonymous`.
@@ -46,7 +48,7 @@ impl Category {
 }
 
 /// Resident bytes, counted in the kernel's three ways.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Part {
     pub rss: u64,
     /// Each page divided by the number of its mappings, so that processes can be summed.

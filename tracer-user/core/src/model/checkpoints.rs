@@ -3,7 +3,10 @@
 //! The moments follow from the time alone, and a recording stores its sites at each, so whatever is worked out from
 //! them is the same live and recorded.
 
-use super::{Id, Site, SiteFigures, SiteId};
+use super::figures::SiteFigures;
+use super::ids::SiteId;
+use super::site::Site;
+use super::table::Id;
 
 const SECOND_NS: u64 = 1_000_000_000;
 const MOST_CHECKPOINTS: u64 = 32;

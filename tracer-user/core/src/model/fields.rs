@@ -6,9 +6,10 @@
 
 use std::sync::LazyLock;
 
-use super::survey::Category::*;
-use super::survey::{LimitKind, Part};
-use super::{ProcessFigures, SiteFigures};
+use super::breakdown::Category::*;
+use super::breakdown::Part;
+use super::figures::{ProcessFigures, SiteFigures};
+use super::limit::LimitKind;
 
 /// What a stretch makes of a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

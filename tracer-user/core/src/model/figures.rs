@@ -1,9 +1,13 @@
 //! The numbers of a process and of a site. Sizes are bytes, and `None` means not measured.
+//!
+//! The fields of those that are serialized are fields of the JSON report, and so must keep their names.
 
 use std::ops::{Add, AddAssign};
 
-use super::survey::{Breakdown, Limit};
-use super::{Site, SiteKind, SiteRole};
+use serde::Serialize;
+
+use super::breakdown::Breakdown;
+use super::limit::Limit;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ProcessFigures {
@@ -124,7 +128,7 @@ impl Bounds {
 }
 
 /// The program break: two addresses, and how far it moved up and down in between.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct HeapTop {
     pub first: u64,
     pub last: u64,
@@ -132,7 +136,7 @@ pub struct HeapTop {
     pub shrunk: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Memory {
     pub rss: Option<u64>,
     pub pss: Option<u64>,
@@ -157,6 +161,13 @@ pub struct CensusFigures {
     pub in_use: u64,
     pub free: u64,
     pub mmapped: u64,
+}
+
+impl CensusFigures {
+    /// Bytes in use, directly mapped ones included.
+    pub fn held(self) -> u64 {
+        self.in_use.saturating_add(self.mmapped)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -192,12 +203,19 @@ pub type Tallies = [u64; 6];
 pub const SIZE_BOUNDS: [u64; 5] = [128, 1 << 10, 64 << 10, 1 << 20, 32 << 20];
 pub const LIFETIME_BOUNDS_NS: [u64; 5] = [100_000, 10_000_000, 1_000_000_000, 10_000_000_000, 100_000_000_000];
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Frees {
     pub blocks: u64,
     pub bytes: u64,
     /// The sum of the blocks' lifetimes.
     pub lifetime_us: u64,
+}
+
+impl SiteFigures {
+    /// The start of a sum.
+    pub fn zero() -> Self {
+        Self { exact: true, ..Self::default() }
+    }
 }
 
 /// Sums saturate, since a recording can hold any number.
@@ -232,46 +250,5 @@ impl AddAssign for Frees {
         self.blocks = self.blocks.saturating_add(other.blocks);
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.lifetime_us = self.lifetime_us.saturating_add(other.lifetime_us);
-    }
-}
-
-/// What a stack is weighed by.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Metric {
-    /// Bytes live at the end
-    #[default]
-    Live,
-    /// Bytes live when their process held most
-    Peak,
-    /// Bytes allocated in total
-    Allocated,
-    /// Number of allocations
-    Count,
-    /// Bytes by which brk and thread arenas grew
-    HeapGrowth,
-    /// Bytes made resident by first touch
-    Faults,
-    /// Bytes copied on write
-    Cow,
-}
-
-impl Metric {
-    pub const ALL: [Self; 7] =
-        [Self::Live, Self::Peak, Self::Allocated, Self::Count, Self::HeapGrowth, Self::Faults, Self::Cow];
-
-    /// The site's weight; 0 if it does not count towards this metric.
-    pub fn weigh(self, site: &Site, figures: &SiteFigures) -> u64 {
-        let (counts, weight) = match self {
-            Self::Live => (site.counts_as_allocation(), figures.live_bytes),
-            Self::Peak => (site.counts_as_allocation(), figures.peak_bytes),
-            Self::Allocated => (site.counts_as_allocation(), figures.allocated_bytes),
-            Self::Count => (site.counts_as_allocation(), figures.allocations),
-            Self::HeapGrowth => {
-                (site.kind == SiteKind::Brk || site.role == SiteRole::ThreadArena, figures.allocated_bytes)
-            }
-            Self::Faults => (site.kind == SiteKind::Fault, figures.allocated_bytes),
-            Self::Cow => (site.kind == SiteKind::Cow, figures.allocated_bytes),
-        };
-        if counts { weight } else { 0 }
     }
 }

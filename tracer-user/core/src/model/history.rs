@@ -1,6 +1,6 @@
 //! A process's figures over time, for charts and rates, in bounded memory.
 
-use super::ProcessFigures;
+use super::figures::ProcessFigures;
 
 /// When a process has this many, every other one is dropped. More than twice the widest chart.
 const MOST_POINTS: usize = 1024;

@@ -1,7 +1,7 @@
 //! The detail of a survey: where in the heap the free memory lies, what is mapped, and what other processes hold too.
 
+use super::ids::{ProcessId, StackId};
 use super::survey::SizeClass;
-use super::{ProcessId, StackId};
 
 /// A process keeps at most this many, and always the newest few.
 const MOST_KEPT: usize = 12;

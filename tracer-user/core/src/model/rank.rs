@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::{Id, ProcessId, ProcessInfo, Snapshot};
-
 /// Runs of ranks that a description spells out.
 const MOST_RUNS: usize = 6;
 
@@ -73,6 +71,12 @@ struct Task {
 }
 
 impl SlurmTasks {
+    /// `RANK`; else `SLURM_PROCID`, if that task is one rank; else `LOCAL_RANK`.
+    pub(super) fn rank(&self, RankVariables { rank, local_rank, slurm_procid }: RankVariables) -> Option<Rank> {
+        let task = slurm_procid.filter(|number| self.0.get(number).is_none_or(|it| !it.has_other_ranks));
+        rank.or(task).map(Rank::Global).or(local_rank.map(Rank::Local))
+    }
+
     pub(super) fn note(&mut self, RankVariables { rank, local_rank, slurm_procid }: RankVariables) {
         let Some(number) = slurm_procid else { return };
         let task = self.0.entry(number).or_default();
@@ -81,37 +85,11 @@ impl SlurmTasks {
     }
 }
 
-impl Snapshot {
-    /// `RANK`; else `SLURM_PROCID`, if that task is one rank; else `LOCAL_RANK`.
-    pub fn rank(&self, process: &ProcessInfo) -> Option<Rank> {
-        let RankVariables { rank, local_rank, slurm_procid } = process.rank_variables;
-        let task = slurm_procid.filter(|number| self.slurm_tasks.0.get(number).is_none_or(|it| !it.has_other_ranks));
-        rank.or(task).map(Rank::Global).or(local_rank.map(Rank::Local))
-    }
-
-    /// The rank that each process works for. A launcher may have a number of its own, and is none of its ranks.
-    pub fn working_ranks(&self) -> Vec<Option<Rank>> {
-        let labels: Vec<_> = self.processes.rows().iter().map(|process| self.rank(&process.info)).collect();
-        let mut launches = vec![false; labels.len()];
-        let parent_of = |id: ProcessId| self.processes[id].info.parent;
-        for (id, _) in self.processes.iter().rev() {
-            let Some(parent) = parent_of(id) else { continue };
-            let is_other = labels[id.index()].is_some() && labels[id.index()] != labels[parent.index()];
-            launches[parent.index()] |= is_other || launches[id.index()];
-        }
-        // What a launcher starts for itself keeps its variables.
-        for (id, process) in self.processes.iter() {
-            let launcher = parent_of(id).filter(|parent| launches[parent.index()]).map(|it| &self.processes[it].info);
-            launches[id.index()] |= launcher.is_some_and(|it| it.rank_variables == process.info.rank_variables);
-        }
-        labels.into_iter().zip(launches).map(|(rank, launches)| rank.filter(|_| !launches)).collect()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::Rank::{Global, Local};
     use super::*;
+    use crate::model::ProcessId;
     use crate::model::script::Script;
 
     /// Each process is its parent and its three variables, with -1 for none. Gives the labels and the working ranks.

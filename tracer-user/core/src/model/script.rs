@@ -2,11 +2,16 @@
 
 use std::collections::HashMap;
 
+use super::allocator::Allocator;
+use super::figures::{ProcessFigures, SiteFigures};
+use super::ids::{LocationId, ModuleId, ProcessId, SiteId, StackId};
+use super::process::{Exit, Mapping, ProcessInfo};
 use super::rank::RankVariables;
-use super::{
-    Exit, Frame, FrameKind, Id, Location, LocationId, Mapping, Module, ModuleId, ProcessFigures, ProcessId,
-    ProcessInfo, Site, SiteFigures, SiteId, SiteKind, SiteRole, Snapshot, StackId, StackNode, TraceInfo, Update,
-};
+use super::site::{Site, SiteKind, SiteRole};
+use super::snapshot::Snapshot;
+use super::stack::{Frame, FrameKind, Location, Module, StackNode};
+use super::table::Id;
+use super::update::{Reach, TraceInfo, Update};
 
 /// A frame as a script names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,7 +39,7 @@ pub struct Script {
 impl Script {
     pub fn new() -> Self {
         let trace = TraceInfo {
-            reach: super::Reach::Trees,
+            reach: Reach::Trees,
             started_unix_ns: 1_700_000_000_000_000_000,
             host: "node1".into(),
             kernel: "6.1.0".into(),
@@ -53,7 +58,7 @@ impl Script {
             command: command.into(),
             started_ns: self.snapshot.time_ns,
             exit: None,
-            allocators: vec![super::Allocator::Glibc],
+            allocators: vec![Allocator::Glibc],
             rank_variables: parent.map(|parent| self.processes[parent.index()].rank_variables).unwrap_or_default(),
         };
         self.processes.push(info.clone());

@@ -2,12 +2,8 @@
 
 use std::sync::Arc;
 
-use super::table::id_type;
-use super::{Id, Table, Update};
-
-id_type!(ModuleId);
-id_type!(LocationId);
-id_type!(StackId);
+use super::ids::{LocationId, ModuleId, StackId};
+use super::table::{Id, Table};
 
 /// An executable or a shared library.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -67,15 +63,6 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub(super) fn apply(&mut self, update: &Update) {
-        self.modules.extend(update.modules.iter().cloned());
-        self.locations.extend(update.locations.iter().cloned());
-        for (location, frames) in &update.names {
-            self.locations[*location].frames.clone_from(frames);
-        }
-        self.nodes.extend(update.stacks.iter().copied());
-    }
-
     /// For each stack, whether it has a call at one of some locations.
     pub fn passing_through(&self, locations: impl IntoIterator<Item = LocationId>) -> Vec<bool> {
         let mut is_one = vec![false; self.locations.len()];

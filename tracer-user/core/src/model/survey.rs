@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use super::figures::{CensusFigures, Memory};
+
 pub use super::breakdown::{Breakdown, Category, Part};
-use super::{CensusFigures, Memory};
+pub use super::limit::{Limit, LimitKind};
 
 /// The kernel's running counters for a process, which cost it nothing to read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -116,22 +118,6 @@ pub struct Cost {
     pub blocking_ns: u64,
     /// The longest of those reads.
     pub longest_block_ns: u64,
-}
-
-/// The memory limit that a process will meet first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Limit {
-    pub kind: LimitKind,
-    pub bytes: u64,
-    /// What is left under it, counting cache that the kernel can reclaim as room.
-    pub room: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum LimitKind {
-    #[default]
-    Machine,
-    Cgroup,
 }
 
 #[cfg(test)]

@@ -12,25 +12,6 @@ pub trait Id: Copy {
     fn index(self) -> usize;
 }
 
-macro_rules! id_type {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub u32);
-
-        impl $crate::model::Id for $name {
-            fn new(index: usize) -> Self {
-                Self(index as u32)
-            }
-
-            fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-    };
-}
-pub(super) use id_type;
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table<I, T> {
     rows: Vec<T>,

@@ -7,9 +7,12 @@ pub mod container;
 mod decode;
 pub mod deltas;
 pub mod encode;
+pub mod filter;
 mod inspections;
 mod limits;
+pub mod range;
 mod reader;
+pub mod rebuild;
 pub mod settle;
 mod wire;
 

@@ -1,6 +1,10 @@
 //! A scripted job for the page to show, and a diagnosis of it that does not depend on the rules.
 
-use alloctop_core::diagnosis::{Cause, Diagnosis, Finding, Related, Severity};
+use alloctop_core::analysis::ranking::Weighing;
+use alloctop_core::analysis::timeline::Outlook;
+use alloctop_core::diagnosis::{
+    Activity, Claim, Diagnosis, Doubt, Evidence, Finding, Focus, Panel, Remedy, Role, Severity, Verdict,
+};
 use alloctop_core::model::inspection::{Arena, Cell, Inspection, Mapped, Pins};
 use alloctop_core::model::script::Call::{Native, Python};
 use alloctop_core::model::script::Script;
@@ -126,25 +130,33 @@ fn inspection(snapshot: &Snapshot, second: u64) -> Inspection {
 pub fn diagnosis(snapshot: &Snapshot) -> Diagnosis {
     let stack = |site| snapshot.sites[SiteId(site)].0.stack;
     let leak = Finding {
-        cause: Cause::Leak,
+        claim: Claim::Leak {
+            is_live: true,
+            is_spread: false,
+            activity: Activity::Native,
+            library: Some(HOSTILE.into()),
+        },
         severity: Severity::Problem,
         processes: vec![ProcessId(1)],
+        pid: 101,
         bytes: 300 * MIB,
         bytes_per_second: None,
         during_ns: 10 * SECOND..20 * SECOND,
         stack: Some(stack(1)),
-        summary: "the summary".into(),
-        evidence: vec!["the evidence".into(), HOSTILE_SHOWN.into()],
-        related: vec![Related { part: "its part".into(), stack: stack(2) }],
-        advice: vec!["the advice".into()],
-        doubt: Some("the doubt".into()),
+        evidence: vec![Evidence::LongExited],
+        related: vec![(stack(2), Role::MadeTheCopy)],
+        remedies: vec![Remedy::Stream],
+        doubts: vec![Doubt::FewSurveys],
+        focus: Focus { site: Some((stack(1), Weighing::Growth)), panel: Panel::Sites, is_inspected: false },
     };
-    let (processes, during_ns) = (vec![ProcessId(0)], 0..8 * SECOND);
-    let holes = Finding { cause: Cause::Fragmentation, processes, during_ns, ..leak.clone() };
-    Diagnosis {
-        verdict: HOSTILE_SHOWN.into(),
-        is_steady: false,
-        findings: vec![leak, holes],
-        caveats: vec!["the caveat".into()],
-    }
+    let holes = Finding {
+        claim: Claim::Pinned { in_threads: false, block_bytes: None },
+        processes: vec![ProcessId(0)],
+        pid: 100,
+        during_ns: 0..8 * SECOND,
+        focus: Focus { site: None, panel: Panel::Heap, is_inspected: true },
+        ..leak.clone()
+    };
+    let (verdict, caveat) = (Verdict::Finding(leak.clone().into()), Some(Verdict::TooShort { time_ns: SECOND }));
+    Diagnosis { verdict, findings: vec![leak, holes], caveat, outlook: Outlook::of_tree(snapshot) }
 }

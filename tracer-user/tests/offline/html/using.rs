@@ -2,12 +2,13 @@
 
 use std::fs::File;
 
-use alloctop::views::{ReportOptions, html};
+use alloctop::render::html;
 use alloctop_core::format::{bytes, count, marked};
 use alloctop_core::model::SiteKind::{Malloc, Mmap};
 use alloctop_core::model::script::Call::{Native, Python};
 use alloctop_core::model::script::Script;
 use alloctop_core::model::{SiteFigures, SiteRole};
+use alloctop_core::report::{Report, ReportOptions, Summary};
 use serde_json::{Value, json};
 
 use super::browser::Browser;
@@ -39,7 +40,10 @@ fn open_recorded(browser: &mut Browser) -> Desk {
 fn open_diagnosed(browser: &mut Browser) -> Desk {
     let (desk, snapshot) = (Desk::empty(), job().snapshot);
     let mut file = File::create(desk.path("report.html")).unwrap();
-    html::write(&snapshot, &diagnosis(&snapshot), &ReportOptions::default(), None, &mut file).unwrap();
+    let options = ReportOptions::default();
+    let mut report = Report::of(&snapshot, &options);
+    report.summary = Summary::new(&snapshot, diagnosis(&snapshot));
+    html::write(&report, None, &mut file).unwrap();
     browser.open(&desk.path("report.html"));
     desk
 }
@@ -114,15 +118,27 @@ fn findings_lead_to_their_evidence_and_stacks_can_be_searched_zoomed_and_sorted(
     in_browser(|browser| {
         let _desk = open_diagnosed(browser);
         let card = browser.text(".finding");
-        for part in ["the summary", "the evidence", "the advice", "the doubt", "its part", "data.py:7 load", "pid 101"]
-        {
+        for part in [
+            "Live memory grows",
+            "long since exited",
+            "stream it",
+            "very few surveys",
+            "made the copy",
+            "data.py:7 load",
+            "pid 101",
+        ] {
             assert!(card.contains(part), "{part} in {card}");
         }
-        assert_eq!(browser.text("#caveats"), "the caveat");
+        assert_eq!(browser.text("#caveats"), "Too early to tell: 1.0s is too short to see lasting growth.");
 
         browser.click(".finding button", "timeline");
         assert_eq!((browser.text("#timeline-scope"), chosen_times(browser)), ("pid 101".into(), json!(["10s", "20s"])));
-        assert_eq!(browser.texts(".finding.aside > summary"), ["Fragmentation. the summary"]);
+        assert_eq!(
+            browser.texts(".finding.aside > summary"),
+            [
+                "Fragmentation. 300 MiB is free inside the heap of pid 100, but small blocks from data.py:7 (load) pin it."
+            ]
+        );
         browser.click(".finding button", "flame graph");
         assert_eq!(browser.texts("#flame .match"), ["data.py:7 load"]);
         browser.click(".finding button", "heap map");

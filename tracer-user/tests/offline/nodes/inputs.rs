@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use alloctop_core::model::ProcessId;
-use alloctop_core::model::sieve::Sieve;
+use alloctop_core::recording::filter::Sieve;
 use alloctop_tests::sum;
 use serde_json::json;
 

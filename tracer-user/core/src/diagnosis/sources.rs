@@ -1,0 +1,39 @@
+//! The three kinds of evidence that a line holds memory.
+
+use crate::analysis::lines::Measure;
+use crate::model::checkpoints::Levels;
+use crate::model::{ProcessFigures, Site, SiteKind, SiteRole};
+
+/// How a line came to be blamed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Allocations,
+    PythonArenas,
+    Faults,
+}
+
+impl Source {
+    pub fn measure(self, figures: &ProcessFigures) -> Measure {
+        match self {
+            // A recording from before pages were followed knows only what is live.
+            Self::Allocations if figures.resident.is_none() => live,
+            Self::Allocations => live_and_resident,
+            Self::PythonArenas => |site, levels| (site.role == SiteRole::PythonObjects).then_some(levels.live_bytes),
+            Self::Faults => |site, levels| (site.kind == SiteKind::Fault).then_some(levels.resident_bytes),
+        }
+    }
+}
+
+pub fn live(site: &Site, levels: &Levels) -> Option<f32> {
+    (site.counts_as_allocation() && site.role == SiteRole::Program).then_some(levels.live_bytes)
+}
+
+/// A block that malloc mapped has two sites, and the second tells how much of it is untouched.
+fn live_and_resident(site: &Site, levels: &Levels) -> Option<f32> {
+    match (site.kind, site.role) {
+        (SiteKind::Malloc, _) => Some(levels.live_bytes),
+        (SiteKind::Mmap, SiteRole::Program) => Some(levels.resident_bytes),
+        (SiteKind::Mmap, SiteRole::Allocator) => Some(levels.resident_bytes - levels.live_bytes),
+        _ => None,
+    }
+}

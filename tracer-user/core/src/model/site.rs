@@ -1,0 +1,113 @@
+//! Allocation sites, and the metrics by which they are weighed.
+
+use super::figures::SiteFigures;
+use super::ids::{ProcessId, StackId};
+
+/// A stack that takes memory in one process. Stacks are told apart by address, so several sites may show the same frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub process: ProcessId,
+    pub kind: SiteKind,
+    pub role: SiteRole,
+    pub stack: StackId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SiteKind {
+    Malloc,
+    Mmap,
+    Brk,
+    Fault,
+    Cow,
+}
+
+impl SiteKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Malloc => "malloc",
+            Self::Mmap => "mmap",
+            Self::Brk => "brk",
+            Self::Fault => "fault",
+            Self::Cow => "cow",
+        }
+    }
+}
+
+/// For whom the memory was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SiteRole {
+    Program,
+    /// A traced allocator took it for itself; its blocks are counted at their own sites.
+    Allocator,
+    /// Like `Allocator`, and it extends a thread's heap.
+    ThreadArena,
+    /// An arena of Python's small objects, which never reach malloc.
+    PythonObjects,
+}
+
+impl SiteRole {
+    pub fn allocator_owned(self) -> bool {
+        matches!(self, Self::Allocator | Self::ThreadArena)
+    }
+}
+
+impl Site {
+    /// Whether it belongs in a sum of the program's memory, where each byte must count once.
+    pub fn counts_as_allocation(&self) -> bool {
+        self.kind == SiteKind::Malloc || (self.kind == SiteKind::Mmap && !self.role.allocator_owned())
+    }
+}
+
+/// What a stack is weighed by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Metric {
+    /// Bytes live at the end
+    #[default]
+    Live,
+    /// Bytes live when their process held most
+    Peak,
+    /// Bytes allocated in total
+    Allocated,
+    /// Number of allocations
+    Count,
+    /// Bytes by which brk and thread arenas grew
+    HeapGrowth,
+    /// Bytes made resident by first touch
+    Faults,
+    /// Bytes copied on write
+    Cow,
+}
+
+impl Metric {
+    pub const ALL: [Self; 7] =
+        [Self::Live, Self::Peak, Self::Allocated, Self::Count, Self::HeapGrowth, Self::Faults, Self::Cow];
+
+    /// With its unit, as an identifier.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Live => "live_bytes",
+            Self::Peak => "peak_bytes",
+            Self::Allocated => "allocated_bytes",
+            Self::Count => "allocation_count",
+            Self::HeapGrowth => "heap_growth_bytes",
+            Self::Faults => "fault_bytes",
+            Self::Cow => "cow_bytes",
+        }
+    }
+
+    /// The site's weight; 0 if it does not count towards this metric.
+    pub fn weigh(self, site: &Site, figures: &SiteFigures) -> u64 {
+        let (counts, weight) = match self {
+            Self::Live => (site.counts_as_allocation(), figures.live_bytes),
+            Self::Peak => (site.counts_as_allocation(), figures.peak_bytes),
+            Self::Allocated => (site.counts_as_allocation(), figures.allocated_bytes),
+            Self::Count => (site.counts_as_allocation(), figures.allocations),
+            Self::HeapGrowth => {
+                (site.kind == SiteKind::Brk || site.role == SiteRole::ThreadArena, figures.allocated_bytes)
+            }
+            Self::Faults => (site.kind == SiteKind::Fault, figures.allocated_bytes),
+            Self::Cow => (site.kind == SiteKind::Cow, figures.allocated_bytes),
+        };
+        if counts { weight } else { 0 }
+    }
+}

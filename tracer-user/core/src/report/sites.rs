@@ -1,0 +1,70 @@
+//! The sites of many recordings, each summed over all the processes that have it.
+
+use foldhash::HashMap;
+
+use super::stacks::Store;
+use crate::analysis::frames::{Folding, Grouping};
+use crate::analysis::sites::{self, MergedSite, SiteKey};
+use crate::model::{ProcessId, Site, Snapshot};
+
+/// Past either limit, the new sites of a recording become one for each kind, but for its few heaviest.
+const MOST_SITES: usize = 50_000;
+const MOST_CALLS: usize = 1_000_000;
+const ALWAYS_KEPT: usize = 10;
+/// The one frame of what stands for them.
+pub const MERGED: &str = "[smaller sites, merged]";
+
+/// The processes that have a site.
+#[derive(Clone)]
+pub enum Holders {
+    Processes(Vec<ProcessId>),
+    /// `last` is the node that had it last, and its pid there.
+    Counted {
+        processes: usize,
+        nodes: usize,
+        last: (usize, u32),
+    },
+}
+
+#[derive(Default)]
+pub struct Summed {
+    /// The process of each means nothing.
+    pub sites: Vec<MergedSite>,
+    pub holders: Vec<Holders>,
+    pub left_out: usize,
+    by_key: HashMap<SiteKey, usize>,
+}
+
+impl Summed {
+    pub fn add(&mut self, node: usize, snapshot: &Snapshot, folding: Folding, grouping: Grouping, store: &mut Store) {
+        let (own, mut new) = (sites::merged(snapshot, folding, grouping), 0);
+        for merged in sites::by_share(&own).into_iter().map(|index| &own[index]) {
+            let key = SiteKey { process: None, ..merged.key };
+            let index = self.by_key.get(&key).copied().unwrap_or_else(|| {
+                new += 1;
+                let has_room =
+                    new <= ALWAYS_KEPT || (self.sites.len() < MOST_SITES && store.stacks.nodes.len() < MOST_CALLS);
+                self.left_out += usize::from(!has_room);
+                match has_room {
+                    true => {
+                        self.row(key, Site { stack: store.copy(&snapshot.stacks, merged.site.stack), ..merged.site })
+                    }
+                    false => self.row(SiteKey { frames: 0, ..key }, Site { stack: store.mark(MERGED), ..merged.site }),
+                }
+            });
+            self.sites[index].absorb(merged.figures, merged.unknown_bytes);
+            if let Holders::Counted { processes, nodes, last } = &mut self.holders[index] {
+                *nodes += usize::from(*processes == 0 || last.0 != node);
+                (*processes, *last) = (*processes + 1, (node, snapshot.processes[merged.site.process].info.pid));
+            }
+        }
+    }
+
+    fn row(&mut self, key: SiteKey, site: Site) -> usize {
+        *self.by_key.entry(key).or_insert_with(|| {
+            self.sites.push(MergedSite::empty(key, site));
+            self.holders.push(Holders::Counted { processes: 0, nodes: 0, last: (0, 0) });
+            self.sites.len() - 1
+        })
+    }
+}

@@ -1,0 +1,64 @@
+//! Processes, and how they and their trace ended.
+
+use nix::sys::signal::Signal;
+
+use crate::analysis::tree::Branch;
+use crate::format::{listed, safe};
+use crate::model::rank::Rank;
+use crate::model::{Ending, Exit, ProcessId, ProcessInfo, Snapshot};
+
+pub fn signal(number: i32) -> String {
+    Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.as_str().into())
+}
+
+/// Why a trace that is over came to its end.
+pub fn ending(ending: Option<Ending>) -> String {
+    match ending {
+        Some(Ending::AllExited) => "ended when the last process exited".into(),
+        Some(Ending::DurationReached) => "ended at its --duration".into(),
+        Some(Ending::Signal(number)) => format!("ended by {}", signal(number)),
+        Some(Ending::Quit) => "ended by the user".into(),
+        Some(Ending::StretchEnded) => "went on past --to, where this time range ends".into(),
+        None => "ended abruptly: alloctop was killed, failed, or could not write".into(),
+    }
+}
+
+pub fn exit(exit: &Exit) -> String {
+    match (exit.code(), exit.signal()) {
+        _ if exit.oom_killed => "OOM-killed".into(),
+        _ if exit.has_only_left() => "left".into(),
+        (Some(code), _) => format!("exit {code}"),
+        (_, Some(number)) => signal(number),
+        _ => "exited".into(),
+    }
+}
+
+/// The command line without the program's directory, which in an environment would fill the column.
+pub fn command(info: &ProcessInfo) -> String {
+    let program = info.command.split(' ').next().unwrap_or_default();
+    let start = program.rfind('/').filter(|_| program.starts_with('/')).map_or(0, |slash| slash + 1);
+    safe(if info.command.is_empty() { &info.name } else { &info.command[start..] }).into()
+}
+
+/// A process as a line of the tree: its branch, how it ended, and its command.
+pub fn branch(branch: &Branch, info: &ProcessInfo) -> String {
+    const DEEPEST_INDENT: usize = 8;
+    let twig = match branch.depth {
+        0 => String::new(),
+        depth => format!("{}{} ", "  ".repeat(depth.min(DEEPEST_INDENT) - 1), if branch.last { '└' } else { '├' }),
+    };
+    let state = info.exit.map(|ended| format!("[{}] ", exit(&ended))).unwrap_or_default();
+    format!("{twig}{state}{}", command(info))
+}
+
+/// `pid 7`, or `pids 7, 8 (ranks 0-1)`.
+pub fn pids(processes: impl ExactSizeIterator<Item = (u32, Option<Rank>)> + Clone) -> String {
+    const MOST_PIDS: usize = 6;
+    let ranks = Rank::describe(processes.clone().filter_map(|(_, rank)| rank)).map(|ranks| format!(" ({ranks})"));
+    let noun = if processes.len() == 1 { "pid" } else { "pids" };
+    format!("{noun} {}{}", listed(processes.map(|(pid, _)| pid), MOST_PIDS), ranks.unwrap_or_default())
+}
+
+pub fn pids_of(snapshot: &Snapshot, ids: &[ProcessId]) -> String {
+    pids(ids.iter().map(|&id| &snapshot.processes[id].info).map(|info| (info.pid, snapshot.rank(info))))
+}

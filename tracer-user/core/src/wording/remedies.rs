@@ -1,0 +1,116 @@
+//! What to try, in words.
+
+use crate::diagnosis::{Activity, Remedy};
+use crate::format::bytes;
+use crate::model::Allocator;
+
+pub fn advice(remedy: Remedy) -> String {
+    let fixed = match remedy {
+        Remedy::Stop(Activity::Profiling) => {
+            "A profiler keeps every event until it is stopped. Profile a few steps and stop it, or give it a schedule."
+        }
+        Remedy::Stop(Activity::Compiling) => {
+            "Compiled code is never unloaded. Compile once, outside the loop, and pass what varies as an argument."
+        }
+        Remedy::Stop(Activity::KeepingGraphs) => {
+            "A kept tensor keeps the graph behind it. Store `.item()` or `.detach()` of it, or run under `no_grad`."
+        }
+        Remedy::Stop(Activity::Python) => {
+            "Find what keeps this line's results, or the objects that it works on: a list, dict or cache that only \
+             grows. Bound it, or drop each entry once it is used."
+        }
+        Remedy::Stop(Activity::Native) => {
+            "Free these blocks once they are used, or bound the container that holds them."
+        }
+        Remedy::BoundContainers => "Look for a list, dict, cache or queue that only grows, and bound it.",
+        Remedy::ReplaceWorkers => "Until then, replace each worker now and then (in a Pool, `maxtasksperchild`).",
+        Remedy::Purge(allocator) => return purge(allocator),
+        Remedy::CopySurvivors => {
+            "If that changes little, a few survivors hold each page. Copy what you keep into one buffer, and free the \
+             rest."
+        }
+        Remedy::PreallocateSurvivors => {
+            "Keep the small long-lived results from landing between the large short-lived ones: write them into one \
+             buffer that is allocated before the loop."
+        }
+        Remedy::LowerMmapThreshold { hole_bytes, to_bytes } => &format!(
+            "The holes are about {} each. If single blocks leave them, MALLOC_MMAP_THRESHOLD_={to_bytes} in the job's \
+             environment keeps those out of the heap, at the price of more page faults.",
+            bytes(hole_bytes)
+        ),
+        Remedy::Trim { bytes: size } => {
+            &format!("Call malloc_trim(0) now and then; it would return {} now.", bytes(size))
+        }
+        Remedy::OneArena => {
+            "MALLOC_ARENA_MAX=1 lets the threads reuse each other's holes, at the price of a shared lock."
+        }
+        Remedy::FreezeCollector => {
+            "The cyclic collector writes to every object that it visits. Call `gc.freeze()` before the fork."
+        }
+        Remedy::AvoidRefcounts => {
+            "Reading a Python object writes its reference count. Keep the data in one numpy array, tensor or Arrow \
+             table, which has no count for each item."
+        }
+        Remedy::AvoidWrites => {
+            "Do not write to inherited data: keep what changes apart from what is only read, or map it as shared \
+             memory if the workers may see each other's writes."
+        }
+        Remedy::ShareBeforePickling => {
+            "Put the data in shared memory before the workers start, so that only a handle is pickled: a tensor's \
+             `share_memory_()`, or `multiprocessing.shared_memory`."
+        }
+        Remedy::LoadOnce => {
+            "Load the data once, before the fork or into shared memory, and only read it in the workers."
+        }
+        Remedy::MapFile => "Or keep it in a file that each process maps: `numpy.load(path, mmap_mode=\"r\")`.",
+        Remedy::BreakCycle => {
+            "Whatever holds these blocks is in a reference cycle. Look for a back reference (to a parent, in a closure \
+             or bound method, from a stored exception) and make it a weakref, or clear it."
+        }
+        Remedy::SaveGarbage => {
+            "`gc.set_debug(gc.DEBUG_SAVEALL)` and then `gc.collect()` leaves the cycle's objects in `gc.garbage`."
+        }
+        Remedy::CollectOften => {
+            "Until then, call `gc.collect()` after each step: the collector counts objects, not bytes."
+        }
+        Remedy::CloneTensors => {
+            "A tensor that comes from a worker is a shared segment for as long as it is kept. Keep its `.clone()`."
+        }
+        Remedy::UnlinkSegments => {
+            "Unmap and unlink each segment once it is used (`close()` and `unlink()`), or reuse a fixed set."
+        }
+        Remedy::ShrinkBlock { is_sure: true } => {
+            "This ends once the block is full. Make it smaller if all of it would not fit in memory."
+        }
+        Remedy::ShrinkBlock { is_sure: false } => {
+            "If the block is one array or buffer, this ends once it is full. Make it smaller if all of it would not fit \
+             in memory."
+        }
+        Remedy::ShrinkSegment => "This ends once it is full. Make it smaller if all of it would not fit in memory.",
+        Remedy::DropReadPages => {
+            "Nothing needs doing: clean pages are dropped before anything is killed. If a scheduler goes by RSS, \
+             `madvise(MADV_DONTNEED)` what has been read."
+        }
+        Remedy::PackObjects => {
+            "Many small objects cost far more than their data. Keep the data in one array, and index that."
+        }
+        Remedy::Stream => "If it need not all be in memory, stream it or map it from a file.",
+        Remedy::ReuseBuffer => {
+            "This costs time, not memory. If the line is slow, reuse a buffer or work on larger batches."
+        }
+        Remedy::InspectLines => {
+            "Look at which lines lead by page faults and by live bytes, and check whether their results are kept."
+        }
+    };
+    fixed.into()
+}
+
+fn purge(allocator: Allocator) -> String {
+    let name = allocator.name();
+    let Some(setting) = allocator.purge_setting() else {
+        return format!("{name} has no setting for this; it returns only what is wholly free.");
+    };
+    format!(
+        "{setting} in the job's environment makes {name} return empty pages at once, at the price of more page faults."
+    )
+}

@@ -1,0 +1,103 @@
+//! Allocation sites and their figures.
+
+use crate::analysis::frames::{Folding, file_name};
+use crate::analysis::profile::Profile;
+use crate::analysis::ranking::{Ranking, Weighing};
+use crate::analysis::sites::MergedSite;
+use crate::format::{UNMEASURED, bytes, count, counted, fit, marked, safe};
+use crate::model::{Metric, Site, SiteFigures, SiteKind, SiteRole, StackId, Stacks};
+use crate::report::{Holders, Report};
+
+/// `data.py:33 (load)`, or as near to that as is known.
+pub fn name(stacks: &Stacks, stack: StackId) -> String {
+    const WIDEST: usize = 60;
+    let (shown, short) = (stacks.show(stack, Folding::Plumbing), |text: &str| fit(&safe(text), WIDEST).into_owned());
+    let (lead, function) = (shown.lead(), short(&shown.lead().function));
+    match (lead.file.map(file_name), lead.line) {
+        (Some(file), Some(line)) => format!("{}:{line} ({function})", short(file)),
+        (file, _) => {
+            file.or(lead.unnamed_module()).map_or(function.clone(), |it| format!("{function} in {}", short(it)))
+        }
+    }
+}
+
+/// What sort of memory a site takes.
+pub fn source(site: &Site) -> &'static str {
+    match site.role {
+        SiteRole::PythonObjects => "Python objects",
+        SiteRole::ThreadArena => "thread arena",
+        SiteRole::Program | SiteRole::Allocator => site.kind.name(),
+    }
+}
+
+/// A site's figures in a sentence.
+pub fn amounts(merged: &MergedSite) -> String {
+    let figures = &merged.figures;
+    let size = |size| marked(bytes(size), figures.exact);
+    let number = |number, noun| marked(counted(number, noun), figures.exact);
+    if !merged.site.counts_as_allocation() {
+        let (verb, noun) = match merged.site.kind {
+            SiteKind::Fault => (" first touched", "page fault"),
+            SiteKind::Cow => (" copied", "page fault"),
+            _ => ("", "step"),
+        };
+        return format!("{}{verb} in {}", size(figures.allocated_bytes), number(figures.allocations, noun));
+    }
+    let block = if merged.site.role == SiteRole::PythonObjects { "arena" } else { "block" };
+    let live = format!("{} live in {}", size(figures.live_bytes), number(figures.live_blocks, block));
+    let sentence = match (figures.live_blocks, size(merged.unknown_bytes)) {
+        _ if merged.unknown_bytes == 0 => live,
+        (0, unknown) => format!("{unknown} of unknown fate, which may be live"),
+        (_, unknown) => format!("{live}, {unknown} of unknown fate"),
+    };
+    if figures.is_uncounted {
+        return sentence + "; its allocations could not be counted";
+    }
+    sentence + &format!("; {} in {}", size(figures.allocated_bytes), number(figures.allocations, "allocation"))
+}
+
+/// A weight in a ranking.
+pub fn weight(ranking: &Ranking, weight: u64, exact: bool) -> String {
+    match ranking.weighing {
+        _ if ranking.is_uncounted => UNMEASURED.into(),
+        Weighing::By(Metric::Count) => marked(count(weight), exact),
+        _ => marked(bytes(weight), exact),
+    }
+}
+
+pub fn imports(sum: &SiteFigures) -> Option<String> {
+    let (live, calls) =
+        (marked(bytes(sum.live_bytes), sum.exact), marked(counted(sum.allocations, "allocation"), sum.exact));
+    let made = if sum.is_uncounted { String::new() } else { format!("made {calls}, and ") };
+    (sum.allocations > 0).then(|| format!("Set apart: Python's imports {made}hold {live}, mappings included."))
+}
+
+/// The processes that have a site.
+pub fn holders(report: &Report, holders: &Holders) -> String {
+    let name = |node: usize| &report.summary.nodes[node].name;
+    match *holders {
+        Holders::Processes(ref ids) => report.snapshot.map(|it| super::processes::pids_of(it, ids)).unwrap_or_default(),
+        Holders::Counted { processes: 1, last: (node, pid), .. } => format!("pid {pid} on {}", name(node)),
+        Holders::Counted { processes, nodes, last: (node, _) } => {
+            let processes = counted(processes as u64, "process");
+            if nodes == 1 {
+                format!("{processes} on {}", name(node))
+            } else {
+                format!("{processes} of {nodes} recordings")
+            }
+        }
+    }
+}
+
+/// Why no stack of an export weighs anything, if none does.
+pub fn why_empty(profile: &Profile) -> Option<&'static str> {
+    (!profile.weighs_anything(profile.metric)).then(|| match profile.metric {
+        Metric::Live | Metric::Peak if profile.weighs_anything(Metric::Count) => {
+            "all that was allocated was freed; try --metric allocated"
+        }
+        Metric::Live | Metric::Peak | Metric::Allocated | Metric::Count => "no allocation with a stack was seen",
+        Metric::HeapGrowth => "no heap was seen to grow",
+        Metric::Faults => "no first-touch page faults were recorded",
+        Metric::Cow => "no copy-on-write faults were recorded",
+    })
+}

@@ -1,0 +1,200 @@
+// What the Rust modules beside this directory hand to the page. Sizes are bytes, times are nanoseconds since the trace
+// began, null is "not measured", and a `process` is an index into `Page.processes`.
+
+interface Page {
+  summary: Summary;
+  findings: Finding[];
+  ranks: { sentences: string[]; differ: boolean; rows: Rank[]; omitted: number };
+  /** Only the page of many recordings has these, and it has none of the next three. */
+  hosts: Host[];
+  tree: Point[];
+  marks: { shown: Mark[]; omitted: number };
+  processes: Process[];
+  sites: { rows: Site[]; moments: number[]; merged: number };
+  stacks: { frames: Frame[]; nodes: [caller: number | null, frame: number][] };
+}
+
+type Span = [from: number, to: number];
+
+interface Summary {
+  command: string;
+  traced: string;
+  verdict: string;
+  outlook: string;
+  warnings: string[];
+  caveats: string[];
+  about: string[];
+  duration: number;
+  processCount: number;
+  unlisted: number;
+  kinds: string[];
+  sizeBounds: number[];
+  lifetimeBounds: number[];
+}
+
+interface Finding {
+  title: string;
+  severity: 'problem' | 'note';
+  summary: string;
+  evidence: string[];
+  advice: string[];
+  doubt: string | null;
+  who: string;
+  pids: number[];
+  processes: number[];
+  during: Span;
+  stack: Stack | null;
+  related: [part: string, stack: Stack][];
+  focus: [metric: string, stack: Stack] | null;
+  isInspected: boolean;
+}
+
+interface Rank {
+  number: number | null;
+  name: string | null;
+  host: string | null;
+  pid: number;
+  process: number | null;
+  processes: number;
+  size: number | null;
+  growth: number | null;
+  differs: boolean;
+  oddity: string;
+  timeline: [time: number, size: number][];
+}
+
+interface Host {
+  name: string;
+  ranks: string | null;
+  modes: string;
+  started: number | null;
+  pss: number | null;
+  growth: number | null;
+  limit: string | null;
+  room: number | null;
+  timeLeft: number | null;
+}
+
+interface Point {
+  time: number;
+  processes: number;
+  surveyed: number;
+  surveyedAt: number | null;
+  kinds: (number | null)[];
+  swap: number | null;
+  rss: number | null;
+  live: number | null;
+  allocations: number | null;
+  heapTop: number | null;
+  pssExact: boolean;
+  callsExact: boolean;
+  heapTopExact: boolean;
+}
+
+interface Mark {
+  time: number;
+  kind: 'fork' | 'exit' | 'oom';
+  text: string;
+  process: number | null;
+  parent: number | null;
+}
+
+interface Process {
+  pid: number;
+  rank: string | null;
+  command: string;
+  allocators: string[];
+  depth: number;
+  started: number;
+  ended: number | null;
+  exit: string | null;
+  oomKilled: boolean;
+  coverage: number;
+  peak: number | null;
+  growth: number | null;
+  timeline: Point[];
+  maps: HeapMap[];
+}
+
+type Family = 'allocation' | 'heap-growth' | 'faults' | 'cow';
+
+interface Figures {
+  exact: boolean;
+  count: number;
+  allocated: number;
+  blocks: number;
+  live: number;
+  peak: number;
+}
+
+interface Site extends Figures {
+  process: number | null;
+  holders?: string;
+  stack: Stack;
+  family: Family;
+  source: string;
+  importing: boolean;
+  uncounted: boolean;
+  unknown: number;
+  sizes: number[];
+  lifetimes: number[];
+  /**
+   * Five numbers for each moment at which it had changed: the moment's index, count, allocated, blocks and live.
+   * They arrive as text, with commas between them.
+   */
+  levels: string | number[];
+}
+
+interface Stack {
+  node: number;
+  lead: number;
+}
+
+interface Frame {
+  name: string;
+  place: string;
+  label: string;
+  kind: 'user' | 'python' | 'native' | 'cut';
+}
+
+interface HeapMap {
+  time: number;
+  arenas: Arena[];
+  pinsBySize: Pins<string>[];
+  pinsByStack: Pins<Stack>[];
+  mapped: Mapped[];
+  copies: Copies[];
+}
+
+interface Arena {
+  main: boolean;
+  bytes: number;
+  inUse: number;
+  residentFree: number;
+  pinned: number;
+  /** Three bytes a cell, in base64: 255ths in use, 255ths free and resident, and the number of pins. */
+  cells: string;
+}
+
+interface Pins<Of> {
+  of: Of;
+  blocks: number;
+  bytes: number;
+  pinned: number;
+}
+
+interface Mapped {
+  name: string;
+  sharedMemory: boolean;
+  count: number;
+  bytes: number;
+  resident: number;
+  stack: Stack | null;
+}
+
+interface Copies {
+  originalPid: number;
+  blocks: number;
+  bytes: number;
+  stack: Stack | null;
+}

@@ -1,0 +1,56 @@
+//! The page's table of processes.
+
+use alloctop_core::analysis::{growth, timeline};
+use alloctop_core::model::Snapshot;
+use alloctop_core::wording::processes;
+use serde::Serialize;
+
+use super::heap;
+use super::listing::Listing;
+use super::stacks::{Stacks, text};
+use super::timeline::Point;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Process {
+    pid: u32,
+    rank: Option<String>,
+    command: String,
+    allocators: Vec<&'static str>,
+    depth: usize,
+    started: u64,
+    ended: Option<u64>,
+    exit: Option<String>,
+    oom_killed: bool,
+    coverage: f64,
+    peak: Option<u64>,
+    growth: Option<f64>,
+    timeline: Vec<Point>,
+    maps: Vec<heap::Map>,
+}
+
+pub fn list(snapshot: &Snapshot, listing: &Listing, stacks: &mut Stacks) -> Vec<Process> {
+    let listed = listing.branches.iter().map(|branch| {
+        let process = &snapshot.processes[branch.process];
+        let (info, inspections) = (&process.info, process.inspections.all());
+        let keeps_every_map = listing.with_every_map.contains(&branch.process);
+        let first_map = if keeps_every_map { 0 } else { inspections.len().saturating_sub(1) };
+        Process {
+            pid: info.pid,
+            rank: snapshot.rank(info).map(|rank| rank.to_string()),
+            command: text(&processes::command(info)),
+            allocators: info.allocators.iter().map(|allocator| allocator.name()).collect(),
+            depth: branch.depth,
+            started: info.started_ns,
+            ended: info.exit.map(|exit| exit.time_ns),
+            exit: info.exit.as_ref().map(processes::exit),
+            oom_killed: process.was_oom_killed(),
+            coverage: process.figures.coverage(),
+            peak: process.figures.calls.map(|calls| calls.peak_live_bytes),
+            growth: growth::of_process(snapshot, process),
+            timeline: timeline::readings(snapshot, process).map(Point::from).collect(),
+            maps: inspections[first_map..].iter().map(|it| heap::Map::new(snapshot, it, stacks)).collect(),
+        }
+    });
+    listed.collect()
+}

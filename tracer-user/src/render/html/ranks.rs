@@ -1,0 +1,94 @@
+//! The page's tables of ranks and of hosts.
+
+use alloctop_core::format::bytes;
+use alloctop_core::report::{self, Report, Summary};
+use alloctop_core::wording::ranks;
+use serde::Serialize;
+
+use super::listing::Listing;
+
+/// Those that differ are the last to go.
+const MOST_RANKS: usize = 4096;
+
+#[derive(Serialize)]
+pub struct Ranks {
+    sentences: Vec<String>,
+    differ: bool,
+    rows: Vec<Rank>,
+    omitted: usize,
+}
+
+#[derive(Serialize)]
+struct Rank {
+    number: Option<u32>,
+    name: Option<String>,
+    host: Option<String>,
+    pid: u32,
+    /// The row of its oldest process in the page's list.
+    process: Option<usize>,
+    processes: usize,
+    size: Option<u64>,
+    growth: Option<f64>,
+    differs: bool,
+    oddity: String,
+    /// Times on the page's clock, and sizes.
+    timeline: Vec<(u64, u64)>,
+}
+
+impl Ranks {
+    pub fn new(Report { summary, stacks, .. }: &Report, listing: &Listing) -> Self {
+        let (comparison, by_peer) = (&summary.comparison, summary.comparison.by_peer());
+        let row = |index: usize| {
+            let peer = &comparison.peers[index];
+            let (offset_ns, sizes) = (summary.offset_ns(peer.node), peer.sizes.iter().filter(|_| peer.size.is_some()));
+            Rank {
+                number: peer.rank.map(|rank| rank.number()),
+                name: ranks::numbers(peer.rank),
+                host: summary.is_merged.then(|| summary.nodes[peer.node].name.clone()),
+                pid: peer.processes[0].1,
+                process: listing.row(peer.processes[0].0),
+                processes: peer.processes.len(),
+                size: peer.size,
+                growth: peer.bytes_per_second,
+                differs: !by_peer[index].is_empty(),
+                oddity: ranks::oddity(&by_peer[index], comparison.compared[index]),
+                timeline: sizes.map(|&(time_ns, size)| (time_ns.saturating_add(offset_ns), size as u64)).collect(),
+            }
+        };
+        Self {
+            sentences: ranks::sentences(summary, stacks),
+            differ: !comparison.differences.is_empty(),
+            rows: comparison.by_interest().into_iter().take(MOST_RANKS).map(row).collect(),
+            omitted: comparison.peers.len().saturating_sub(MOST_RANKS),
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Host {
+    name: String,
+    ranks: Option<String>,
+    modes: String,
+    started: Option<u64>,
+    pss: Option<u64>,
+    growth: Option<f64>,
+    limit: Option<String>,
+    room: Option<u64>,
+    time_left: Option<u128>,
+}
+
+pub fn hosts(summary: &Summary) -> Vec<Host> {
+    let row = |host: &report::Host| Host {
+        name: ranks::host_name(host),
+        ranks: ranks::numbers(host.ranks.iter().copied()),
+        modes: ranks::modes(summary, host),
+        started: host.nodes.iter().map(|&node| summary.offset_ns(node)).min(),
+        pss: host.pss,
+        growth: host.bytes_per_second,
+        limit: host.limit.map(|limit| format!("{} {}", limit.kind.name(), bytes(limit.bytes))),
+        room: host.limit.map(|limit| limit.room),
+        time_left: host.time_left.map(|left| left.as_nanos()),
+    };
+    summary.hosts.iter().map(row).collect()
+}

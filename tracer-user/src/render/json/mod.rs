@@ -1,0 +1,13 @@
+//! The JSON report. Its fields are a public interface: add to them, and never change one.
+
+mod findings;
+mod head;
+mod memory;
+mod processes;
+mod ranks;
+mod sites;
+mod source;
+mod writer;
+
+pub use sites::Frame;
+pub use writer::{Writer, write, write_so_far};

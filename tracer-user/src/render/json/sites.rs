@@ -1,0 +1,108 @@
+//! The sites of the JSON report, and their frames.
+
+use std::cmp::Reverse;
+
+use alloctop_core::analysis::frames::{Origin, ShownFrame};
+use alloctop_core::analysis::sites::MergedSite;
+use alloctop_core::model::rank::Rank;
+use alloctop_core::model::{FrameKind, Frees, Metric, SiteRole, Snapshot};
+use alloctop_core::report::{Report, ReportOptions};
+use serde::Serialize;
+
+use super::source::Source;
+
+/// The largest first. A report of many has none of its own.
+pub fn list<'a>(report: &'a Report, source: Source<'a>) -> impl Iterator<Item = Site<'a>> {
+    report.snapshot.into_iter().flat_map(move |snapshot| {
+        let mut sites = report.sites().0.into_owned();
+        sites.sort_by_cached_key(|site| Reverse((site.weight(Metric::Live), site.figures.allocated_bytes)));
+        sites.into_iter().map(move |site| Site::new(snapshot, source, &site, report.options))
+    })
+}
+
+#[derive(Serialize)]
+pub struct Site<'a> {
+    pid: u32,
+    process_id: usize,
+    host: &'a str,
+    rank: Option<u32>,
+    kind: &'static str,
+    exact: bool,
+    allocator_owned: bool,
+    thread_arena: bool,
+    python_objects: bool,
+    importing: bool,
+    cut: Option<String>,
+    allocations: Option<u64>,
+    allocated_bytes: Option<u64>,
+    live_blocks: u64,
+    live_bytes: u64,
+    peak_bytes: u64,
+    unknown_blocks: u64,
+    unknown_bytes: u64,
+    large_frees: Frees,
+    collected: Frees,
+    lead: Frame<'a>,
+    frames: Vec<Frame<'a>>,
+}
+
+impl<'a> Site<'a> {
+    fn new(
+        snapshot: &'a Snapshot,
+        source: Source<'a>,
+        MergedSite { site, figures, key, .. }: &MergedSite,
+        options: &ReportOptions,
+    ) -> Self {
+        let stack = snapshot.stacks.show(site.stack, options.folding);
+        let lead = Frame::from(stack.lead().clone());
+        let process = &snapshot.processes[site.process].info;
+        let is_counted = !figures.is_uncounted;
+        Self {
+            pid: process.pid,
+            process_id: source.id(site.process),
+            host: source.host,
+            rank: snapshot.rank(process).and_then(Rank::global),
+            kind: site.kind.name(),
+            exact: figures.exact,
+            allocator_owned: site.role.allocator_owned(),
+            thread_arena: site.role == SiteRole::ThreadArena,
+            python_objects: site.role == SiteRole::PythonObjects,
+            importing: key.importing,
+            cut: stack.cut().map(String::from),
+            allocations: is_counted.then_some(figures.allocations),
+            allocated_bytes: is_counted.then_some(figures.allocated_bytes),
+            live_blocks: figures.live_blocks,
+            live_bytes: figures.live_bytes,
+            peak_bytes: figures.peak_bytes,
+            unknown_blocks: figures.unknown_blocks,
+            unknown_bytes: figures.unknown_bytes,
+            large_frees: figures.large_frees,
+            collected: figures.collected,
+            frames: stack.grouped(options.grouping).iter().cloned().map(Frame::from).collect(),
+            lead,
+        }
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct Frame<'a> {
+    function: std::borrow::Cow<'a, str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    module: Option<&'a str>,
+    language: &'static str,
+    user: bool,
+}
+
+impl<'a> From<ShownFrame<'a>> for Frame<'a> {
+    fn from(frame: ShownFrame<'a>) -> Self {
+        Self {
+            function: frame.function,
+            file: frame.file,
+            line: frame.line,
+            module: frame.module.map(|module| &*module.path),
+            language: if frame.kind == FrameKind::Python { "python" } else { "native" },
+            user: frame.origin == Origin::User,
+        }
+    }
+}

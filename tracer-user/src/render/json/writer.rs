@@ -1,0 +1,94 @@
+//! Writes sites as they are made, so the memory needed grows neither with their stacks nor with the recordings.
+
+use std::io::{self, BufWriter, Write};
+
+use alloctop_core::report::Report;
+use serde::Serialize;
+
+use super::head::{Conclusions, Head};
+use super::source::Source;
+use super::{processes, sites};
+use crate::output::Spool;
+
+const SCHEMA: u32 = 1;
+
+pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    Writer::default().finish(report, out)
+}
+
+/// For a live trace, where the lack of an ending is no mishap.
+pub fn write_so_far(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    Writer { is_live: true, ..Writer::default() }.finish(report, out)
+}
+
+/// Each of many recordings is added in turn, and its processes are held until all the sites are written.
+#[derive(Default)]
+pub struct Writer {
+    is_live: bool,
+    has_begun: bool,
+    sites: List,
+    processes: (List, Spool),
+    recordings: (List, Spool),
+}
+
+/// The items of an array, without its brackets.
+#[derive(Default)]
+struct List {
+    length: usize,
+}
+
+impl List {
+    fn extend(&mut self, items: impl IntoIterator<Item: Serialize>, out: &mut impl Write) -> io::Result<()> {
+        for item in items {
+            out.write_all(if self.length > 0 { b"," } else { b"" })?;
+            serde_json::to_writer(&mut *out, &item)?;
+            self.length += 1;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Serialize)]
+struct Listed<'a> {
+    id: usize,
+    file: &'a str,
+    #[serde(flatten)]
+    head: Head<'a>,
+}
+
+impl Writer {
+    /// `report` is that of the recording alone.
+    pub fn add(&mut self, file: &str, report: &Report, out: &mut dyn Write) -> io::Result<()> {
+        let (out, host) = (&mut BufWriter::with_capacity(1 << 16, out), &report.summary.nodes[0].trace.host);
+        let source = Source { recording: self.recordings.0.length, host, first_id: self.processes.0.length };
+        self.write_sites(report, source, out)?;
+        self.processes.0.extend(processes::list(report, source), &mut self.processes.1)?;
+        let listed = Listed { id: source.recording, file, head: Head::new(report, false) };
+        self.recordings.0.extend([listed], &mut self.recordings.1)?;
+        out.flush()
+    }
+
+    /// `report` is of one recording, or else of those that were added, in their order.
+    pub fn finish(mut self, report: &Report, out: &mut dyn Write) -> io::Result<()> {
+        let (out, sources) = (&mut BufWriter::with_capacity(1 << 16, out), Source::of_each(&report.summary));
+        self.write_sites(report, sources[0], out)?;
+        write!(out, r#"],"processes":["#)?;
+        self.processes.1.pour(out)?;
+        self.processes.0.extend(processes::list(report, sources[0]), out)?;
+        if report.summary.is_merged {
+            write!(out, r#"],"recordings":["#)?;
+            self.recordings.1.pour(out)?;
+        }
+        let rest = serde_json::to_vec(&Conclusions::new(report, &sources, self.is_live))?;
+        // Its opening brace has long been written.
+        out.write_all(&[b"],", &rest[1..], b"\n"].concat())?;
+        out.flush()
+    }
+
+    fn write_sites(&mut self, report: &Report, source: Source, out: &mut impl Write) -> io::Result<()> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            write!(out, r#"{{"schema":{SCHEMA},"sites":["#)?;
+        }
+        self.sites.extend(sites::list(report, source), out)
+    }
+}

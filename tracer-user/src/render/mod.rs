@@ -1,0 +1,11 @@
+//! Lays a [`Report`](alloctop_core::report::Report) out as text, JSON or HTML, and writes the exports.
+
+pub mod diff;
+pub mod export;
+pub mod html;
+pub mod json;
+#[cfg(test)]
+pub mod sample;
+#[cfg(test)]
+mod tests;
+pub mod text;

@@ -1,0 +1,30 @@
+//! The plain-text report. Its length does not depend on the number of processes or recordings.
+
+mod findings;
+mod layout;
+mod processes;
+mod ranks;
+mod sites;
+
+use std::io::{self, BufWriter, Write};
+
+use alloctop_core::report::Report;
+use alloctop_core::wording::{self, summary};
+use layout::wrap;
+pub use layout::write_stack;
+
+pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let out = &mut BufWriter::new(out);
+    findings::write_verdict(report, out)?;
+    writeln!(out, "alloctop traced {}.\n{}", summary::traced(&report.summary), summary::ending(&report.summary))?;
+    if report.has_estimates() {
+        writeln!(out, "Figures marked ~ are estimates.")?;
+    }
+    wording::ranks::prospect(&report.summary).iter().try_for_each(|prospect| wrap("", prospect, out))?;
+    summary::warnings(&report.summary).iter().try_for_each(|warning| writeln!(out, "! {warning}"))?;
+    findings::write(report, out)?;
+    ranks::write(report, out)?;
+    processes::write(report, out)?;
+    sites::write(report, out)?;
+    out.flush()
+}

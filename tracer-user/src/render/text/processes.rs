@@ -1,0 +1,92 @@
+//! The text report's tables of processes: their breakdowns, and their counters.
+
+use std::io::{self, Write};
+use std::iter::once;
+
+use alloctop_core::analysis::columns::Column::*;
+use alloctop_core::analysis::heap::OlderHeap;
+use alloctop_core::analysis::process_table::{self, any_unknown};
+use alloctop_core::analysis::timeline::Total;
+use alloctop_core::analysis::tree::{self, Branch};
+use alloctop_core::format::{duration, fit};
+use alloctop_core::model::survey::Category;
+use alloctop_core::model::{Allocator, Reach, Snapshot};
+use alloctop_core::report::{Report, Summary};
+use alloctop_core::wording::{columns, memory, processes};
+
+use super::layout::{WIDEST_NAME, align, wrap};
+
+const MOST_PROCESSES: usize = 100;
+/// Of a whole machine's processes, only the first get a row in the breakdown.
+const MOST_BROKEN_DOWN: usize = 10;
+
+pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    let (Some(snapshot), mut first) = (report.snapshot, report.processes()) else { return Ok(()) };
+    first.truncate(MOST_PROCESSES);
+    let rows = tree::listed(snapshot, &first);
+    write_breakdown(snapshot, &report.summary, &rows, out)?;
+    write_counters(snapshot, &rows, out)
+}
+
+fn write_breakdown(snapshot: &Snapshot, summary: &Summary, rows: &[Branch], out: &mut dyn Write) -> io::Result<()> {
+    let (most, whole, name) = match snapshot.trace.reach {
+        Reach::Everyone => (MOST_BROKEN_DOWN, "all", "all processes"),
+        _ => (usize::MAX, "tree", "the tree"),
+    };
+    let tree = &summary.nodes[0].outlook;
+    let surveyed = rows.iter().map(|row| &snapshot.processes[row.process]).filter(|it| it.figures.breakdown.is_some());
+    let mut rows: Vec<_> =
+        surveyed.take(most).map(|it| (it.info.pid.to_string(), memory::cells(&Total::of(snapshot, it)))).collect();
+    if rows.is_empty() {
+        return writeln!(out, "\nNo process was surveyed, so there is no breakdown of memory.");
+    }
+    rows.extend((snapshot.processes.len() > 1).then(|| (whole.into(), memory::cells(&tree.total))));
+    let names = once("PID".into()).chain(rows.iter().map(|(name, _)| name.clone())).collect();
+    let titles =
+        Category::ALL.iter().map(|category| category.names().title).chain(memory::REST.map(|(_, title)| title));
+    let figures = titles
+        .enumerate()
+        .map(|(index, title)| once(title.into()).chain(rows.iter().map(|(_, cells)| cells[index].clone())).collect());
+    writeln!(out, "\nMemory by PSS, at each process's last survey")?;
+    for line in align(once(names).chain(figures).map(|cells| (cells, 0))) {
+        writeln!(out, "{}", line.trim_end())?;
+    }
+
+    let when = if tree.is_running { "After" } else { "At the largest that was surveyed while it ran, after" };
+    let (time, size) = (duration(tree.total.time_ns), memory::size(&tree.total));
+    let freshness = memory::freshness(&tree.total).map(|it| format!(" {it}")).unwrap_or_default();
+    writeln!(out, "\n{when} {time}, {name}: {size}.{freshness}")?;
+    wrap("", &memory::prospect(summary, tree), out)?;
+    OlderHeap::of(snapshot.processes.rows()).into_iter().try_for_each(|it| writeln!(out, "{}", memory::older_heap(it)))
+}
+
+fn write_counters(snapshot: &Snapshot, rows: &[Branch], out: &mut dyn Write) -> io::Result<()> {
+    let listed = || rows.iter().map(|row| (row.process, &snapshot.processes[row.process]));
+    let shown = match listed().any(|(_, process)| process.figures.calls.is_some()) {
+        true => &[Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, InUse, Rss, Growth][..],
+        false => &[Pid, InUse, HeapFree, HeapMoved, Mapped, Rss, Growth],
+    };
+    let shown = shown.iter().filter(|column| match column {
+        Unknown => any_unknown(snapshot),
+        Growth => snapshot.trace.reach == Reach::Everyone,
+        _ => true,
+    });
+    let lines = align(shown.map(|&column| {
+        let cells = listed().map(|it| columns::cell(column, process_table::cell(snapshot, None, column, &[it])));
+        (once(columns::title(column).into()).chain(cells).collect(), columns::least_width(column))
+    }));
+    writeln!(out, "\n{}COMMAND", lines[0])?;
+    for (line, branch) in lines[1..].iter().zip(rows) {
+        let info = &snapshot.processes[branch.process].info;
+        let rank = snapshot.rank(info).map(|rank| format!("  [{rank}]")).unwrap_or_default();
+        // The usual one goes without saying.
+        let names: Vec<_> = info.allocators.iter().map(|allocator| allocator.name()).collect();
+        let is_usual = info.allocators.iter().all(|&allocator| allocator == Allocator::Glibc);
+        let allocators = if is_usual { String::new() } else { format!("  [{}]", names.join(", ")) };
+        writeln!(out, "{line}{}{rank}{allocators}", fit(&processes::branch(branch, info), WIDEST_NAME))?;
+    }
+    if let more @ 1.. = snapshot.processes.len() - rows.len() {
+        writeln!(out, "… and {more} smaller ones, which the JSON report lists")?;
+    }
+    Ok(())
+}

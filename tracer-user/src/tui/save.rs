@@ -1,0 +1,168 @@
+//! Saving what is on the screen: the form, and the writing.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use alloctop_core::analysis::families::Scope;
+use alloctop_core::analysis::profile::Profile;
+use alloctop_core::model::{Ending, Metric, Snapshot};
+use alloctop_core::recording::rebuild::retell;
+use alloctop_core::report::{Report, ReportOptions};
+use alloctop_core::wording::sites;
+use anyhow::Result;
+use ratatui::crossterm::event::{KeyCode, KeyEvent};
+
+use super::keys::{self, Way};
+use super::state::{Page, State};
+use crate::output::{OutputFile, unwritable};
+use crate::recorder::Writer;
+use crate::render::export::{folded, pprof, speedscope};
+use crate::render::{html, json, text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Recording,
+    Html,
+    Text,
+    Json,
+    Pprof,
+    Speedscope,
+    Folded,
+}
+
+impl Format {
+    const ALL: [Self; 7] =
+        [Self::Recording, Self::Html, Self::Text, Self::Json, Self::Pprof, Self::Speedscope, Self::Folded];
+
+    /// Its name, what it is for, and how its files' names end.
+    pub fn words(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Recording => ("Recording", "for alloctop view, report, diff and export", ".alloctop"),
+            Self::Html => ("HTML report", "one page, for a colleague", ".html"),
+            Self::Text => ("Text report", "for a bug report", ".txt"),
+            Self::Json => ("JSON report", "for scripts", ".json"),
+            Self::Pprof => ("pprof", "for go tool pprof", ".pb.gz"),
+            Self::Speedscope => ("speedscope", "for its flame graphs", ".speedscope.json"),
+            Self::Folded => ("Folded stacks", "for flame graph tools", ".folded"),
+        }
+    }
+
+    pub fn is_profile(self) -> bool {
+        matches!(self, Self::Pprof | Self::Speedscope | Self::Folded)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Form {
+    pub formats: &'static [Format],
+    pub format: Format,
+    pub path: String,
+}
+
+impl Form {
+    pub fn new(state: &State) -> Self {
+        let formats = &Format::ALL[usize::from(state.replay.is_some())..];
+        let pid = state.latest.processes.rows().first().map_or(0, |process| process.info.pid);
+        let seconds = state.snapshot().time_ns / 1_000_000_000;
+        Self { formats, format: formats[0], path: format!("alloctop-{pid}-{seconds}s{}", formats[0].words().2) }
+    }
+
+    fn choose(&mut self, way: Way) {
+        let former = self.format.words().2;
+        self.format = way.around(self.formats, self.format);
+        if let Some(stem) = self.path.strip_suffix(former) {
+            self.path = format!("{stem}{}", self.format.words().2);
+        }
+    }
+}
+
+impl State {
+    pub fn fill_in(&mut self, key: KeyEvent) {
+        let Some(Page::Save(form)) = &mut self.page else { return };
+        match key.code {
+            KeyCode::Up | KeyCode::BackTab => form.choose(Way::Back),
+            KeyCode::Down | KeyCode::Tab => form.choose(Way::On),
+            KeyCode::Esc => self.turn_to(None),
+            KeyCode::Enter if form.path.is_empty() || form.path == "-" => {
+                self.message = Some("Type a name for the file.".into());
+            }
+            KeyCode::Enter if Path::new(&form.path).symlink_metadata().is_ok() => {
+                self.message = Some("That file exists already. Type another name.".into());
+            }
+            KeyCode::Enter if self.order.is_some() => self.message = Some("Others are still being saved.".into()),
+            KeyCode::Enter => {
+                let (format, path) = (form.format, form.path.clone());
+                self.order = Some(self.order_for(format, path));
+                self.turn_to(None);
+                self.message = Some("Saving…".into());
+            }
+            _ => _ = keys::edit(&mut form.path, key),
+        }
+    }
+
+    fn order_for(&self, format: Format, path: String) -> Order {
+        let table = &self.analysis.table;
+        let members = table.members.iter().filter(|_| table.scope != Scope::All);
+        let (folding, grouping) = (self.selection.folding, self.selection.grouping);
+        Order {
+            format,
+            path,
+            snapshot: Arc::clone(self.snapshot()),
+            cut_by: match &self.replay {
+                Some(_) => self.held.as_ref().map(|_| Ending::StretchEnded),
+                None => Some(Ending::Quit),
+            },
+            sites_stored_ns: self.replay.as_ref().map(|replay| replay.sites_stored_ns.clone()),
+            options: ReportOptions { folding, grouping, ..self.options.clone() },
+            metric: self.selection.weighing.metric(),
+            pids: members.map(|&id| self.latest.processes[id].info.pid).collect(),
+        }
+    }
+}
+
+pub struct Order {
+    format: Format,
+    path: String,
+    snapshot: Arc<Snapshot>,
+    /// Stands in if the snapshot has no ending, which a report would take for a crash.
+    cut_by: Option<Ending>,
+    sites_stored_ns: Option<Vec<u64>>,
+    options: ReportOptions,
+    metric: Metric,
+    pids: Vec<u32>,
+}
+
+impl Order {
+    /// Returns what to tell the user.
+    pub fn carry_out(mut self) -> Result<String> {
+        let path = Path::new(&self.path);
+        if self.snapshot.ending.is_none() {
+            Arc::make_mut(&mut self.snapshot).ending = self.cut_by;
+        }
+        let (snapshot, options) = (&*self.snapshot, &self.options);
+        let profile = Profile { snapshot, metric: self.metric, folding: options.folding, pids: &self.pids };
+        let report = || Report::of(snapshot, options);
+        let write = |write: &dyn Fn(&mut OutputFile) -> std::io::Result<()>| {
+            let mut out = OutputFile::create(path)?;
+            write(&mut out)?;
+            out.commit()
+        };
+        match self.format {
+            Format::Recording => record(snapshot, path).map_err(|error| unwritable(&self.path, &error)),
+            Format::Html => write(&|out| html::write(&report(), self.sites_stored_ns.as_deref(), out)),
+            Format::Text => write(&|out| text::write(&report(), out)),
+            Format::Json => write(&|out| json::write(&report(), out)),
+            Format::Pprof => write(&|out| pprof::write(&profile, out)),
+            Format::Speedscope => write(&|out| speedscope::write(&profile, out)),
+            Format::Folded => write(&|out| folded::write(&profile, out)),
+        }?;
+        let empty = sites::why_empty(&profile).filter(|_| self.format.is_profile());
+        Ok(format!("Saved {}{}", self.path, empty.map(|why| format!(", with no stacks: {why}")).unwrap_or_default()))
+    }
+}
+
+fn record(snapshot: &Snapshot, path: &Path) -> std::io::Result<()> {
+    let mut writer = Writer::create(path)?;
+    retell(snapshot).iter().try_for_each(|update| writer.append(update))?;
+    writer.finish()
+}

@@ -112,8 +112,8 @@ fn no_stretch_of_a_growing_job_is_said_to_have_no_problem_above_its_growth_line(
     let (desk, mut growing) = (desk_with(names), 0);
     for (name, seconds) in names.into_iter().flat_map(|name| [7, 11, 15].map(|seconds| (name, seconds))) {
         let text = desk.output(&format!("report {name} --to {seconds}"));
-        growing += usize::from(text.contains("It grew by"));
-        assert!(!text.contains("It grew by") || !text.contains("No problem"), "{text}");
+        growing += usize::from(text.contains("It grew "));
+        assert!(!text.contains("It grew ") || !text.contains("No problem"), "{text}");
     }
     assert!(growing >= 12, "{growing}");
 }

@@ -101,10 +101,12 @@ mod tests {
     }
 
     #[test]
-    fn no_sawtooth_that_has_fallen_is_growth() {
+    fn a_sawtooth_is_growth_only_while_one_climb_is_most_of_the_series() {
         for period in 2..100 {
             for phase in 0..period {
-                assert_eq!(rate(101, |t| 100 + (t + phase) % period * 900 / period), None, "{period} {phase}");
+                let (found, last_climb) =
+                    (rate(101, |t| 100 + (t + phase) % period * 900 / period), (100 + phase) % period);
+                assert_eq!(found.is_some(), last_climb >= 70, "{period} {phase}");
             }
         }
     }

@@ -183,6 +183,12 @@ impl Outlook {
         Self { total, is_running, size, growth, time_left, has_one_limit }
     }
 
+    /// How far `size` has moved from the surveys behind `total`.
+    pub fn since_survey(&self) -> i128 {
+        let moved = self.size.zip(self.total.breakdown).filter(|_| self.size != self.total.pss());
+        moved.map_or(0, |(size, all)| i128::from(size) - i128::from(all.explained().pss) - i128::from(all.unexplained))
+    }
+
     pub fn bytes_per_second(&self) -> Option<f64> {
         self.growth.as_ref().map(|growth| growth.rise.per_second)
     }
@@ -311,9 +317,10 @@ mod tests {
     fn growth_that_begins_late_is_found() {
         let script = tree(400, |_, second| figures(1000 + second.saturating_sub(300), Some((0, 1000, 100))));
         let outlook = Outlook::of_tree(&script.snapshot);
+        // The moments are 2.9 s apart, and each takes the reading before it.
         assert_eq!(
             (rate(&outlook), outlook.growth.unwrap().rise.during_ns),
-            (Some(10.0), 300 * SECOND_NS..400 * SECOND_NS)
+            (Some(10.0), 302 * SECOND_NS..400 * SECOND_NS)
         );
     }
 

@@ -50,9 +50,7 @@ pub fn trend(series: &Series, least: f64) -> Trend {
         let (before, tail) =
             series.split_at(series.partition_point(|point| point.0 < end_ns.saturating_sub(length_ns)));
         match judge(before, tail, least, is_decaying) {
-            Trend::Rising(rise) if share >= TAIL_PAST_FALLS || !is_sawtooth_peak(before, tail, &rise) => {
-                return Trend::Rising(rise);
-            }
+            Trend::Rising(rise) if !is_sawtooth_peak(series, tail, &rise) => return Trend::Rising(rise),
             levelling @ Trend::Levelling(_) => (found, is_decaying) = (levelling, is_decaying || decays(tail)),
             _ => {}
         }
@@ -60,8 +58,14 @@ pub fn trend(series: &Series, least: f64) -> Trend {
     found
 }
 
-/// Whether it has fallen about as far before, and is not yet well above where it fell from.
-fn is_sawtooth_peak(before: &Series, tail: &Series, rise: &Rise) -> bool {
+/// Whether it has fallen about as far before, and is not yet well above where it fell from. A climb that has lasted for
+/// most of the series counts all the same, since a leak after a peak at start-up looks like that.
+fn is_sawtooth_peak(series: &Series, tail: &Series, rise: &Rise) -> bool {
+    // The fall may lie just inside the tail.
+    let (bottom_ns, bottom) = floors(tail).map_or(tail[0], |floors| floors[0]);
+    let (climb_ns, whole_ns) =
+        (rise.during_ns.end.saturating_sub(bottom_ns), rise.during_ns.end.saturating_sub(series[0].0));
+    let before = within(series, &(0..bottom_ns));
     let (mut peak, mut fell_from) = (f64::MIN, f64::MIN);
     for &(_, bytes) in before {
         peak = peak.max(bytes);
@@ -69,7 +73,7 @@ fn is_sawtooth_peak(before: &Series, tail: &Series, rise: &Rise) -> bool {
             fell_from = peak;
         }
     }
-    tail[0].1 < fell_from + rise.bytes()
+    (climb_ns as f64) < whole_ns as f64 * TAIL_PAST_FALLS && bottom < fell_from + rise.bytes()
 }
 
 /// Whether it slows all along, as a filling cache does, and not just once, as after a jump.

@@ -108,7 +108,7 @@ fn legend_of_parts(state: &State, height: u16) -> Vec<Line<'static>> {
         ])
     };
     let cells = memory::cells(total);
-    let change = size.map_or(0, i128::from) - total.pss().map_or(0, i128::from);
+    let change = state.analysis.timeline.outlook.since_survey();
     let mut rows = vec![(change.unsigned_abs(), row(Some(UNSURVEYED), "since the survey", &signed_bytes(change)))];
     for ((kind, paint), cell) in Category::ALL.iter().zip(PAINTS).zip(&cells) {
         let part = total.breakdown.as_ref().and_then(|all| all[*kind]).map_or(0, |part| part.pss);

@@ -1,6 +1,10 @@
 //! What the keys do, against figures that follow from the scripts.
 
+use crate::render::text;
+use alloctop_core::diagnosis::diagnose;
+use alloctop_core::format::{bytes, per_minute};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use alloctop_core::analysis::families::Scope;
 use alloctop_core::analysis::frames::Folding;
@@ -221,7 +225,7 @@ fn a_recording_of_a_job_that_exits_opens_before_it_frees_its_memory() {
     script.tick(9 * SECOND);
     let mut bench = Bench::recorded(&script.updates);
     bench.shows("", &["7.0s", "9.0s", "1 running"]);
-    bench.shows("}}}", &["Memory at most ~750 MiB PSS"]);
+    bench.shows("}}}", &["Memory at most ~749 MiB PSS"]);
 }
 
 #[test]
@@ -303,4 +307,27 @@ fn the_rank_that_differs_is_named_and_shown_under_its_group() {
     bench.shows("", &["ranks 0-4", "5× python"]);
     bench.shows("", &["104", "outlier rank 3 python"]);
     bench.shows("/rank 1\n", &["102", "rank 1 python"]);
+}
+
+#[test]
+fn the_screen_the_text_and_the_json_agree_on_every_recording_of_the_corpus() {
+    let paths = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/corpus")).unwrap();
+    let paths: Vec<_> = paths.map(|it| it.unwrap().path()).filter(|it| it.extension().unwrap() == "alloctop").collect();
+    assert!(paths.len() > 30);
+    for path in paths {
+        let snapshot = crate::input::load::load(&path, Default::default(), &mut |_, _, _| Ok(())).unwrap().snapshot;
+        let (options, mut as_text, mut as_json) = (ReportOptions::default(), Vec::new(), Vec::new());
+        let report = Report::of(&snapshot, &options);
+        text::write(&report, &mut as_text).and_then(|()| json::write(&report, &mut as_json)).unwrap();
+        let as_text = String::from_utf8(as_text).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+        let as_json: serde_json::Value = serde_json::from_slice(&as_json).unwrap();
+        let mut bench = Bench::of(Arc::new(snapshot.clone()), None, &[], Some(diagnose(&snapshot)));
+        bench.size = (400, 60);
+        let pss = as_json["tree"]["pss"].as_u64().map(|pss| format!("{} PSS", bytes(pss)));
+        let rate = as_json["tree"]["growth_bytes_per_second"].as_f64().map(per_minute);
+        for figure in [as_json["verdict"].as_str().map(String::from), pss, rate].into_iter().flatten() {
+            assert!(as_text.contains(&figure), "{}: the text lacks {figure}", path.display());
+            bench.shows("", &[&figure]);
+        }
+    }
 }

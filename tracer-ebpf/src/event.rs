@@ -5,6 +5,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::arch::Registers;
+
 /// A block of this size always carries a stack.
 pub const LARGE: u64 = 1 << 20;
 pub const MOST_STACK_BYTES: usize = 128 << 10;
@@ -88,31 +90,4 @@ pub struct Sample {
     pub python_frames: u32,
     /// 1 if there were more Python frames than could be read.
     pub python_cut: u32,
-}
-
-/// The kernel's `pt_regs` on x86-64.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Registers {
-    pub r15: u64,
-    pub r14: u64,
-    pub r13: u64,
-    pub r12: u64,
-    pub rbp: u64,
-    pub rbx: u64,
-    pub r11: u64,
-    pub r10: u64,
-    pub r9: u64,
-    pub r8: u64,
-    pub rax: u64,
-    pub rcx: u64,
-    pub rdx: u64,
-    pub rsi: u64,
-    pub rdi: u64,
-    pub orig_rax: u64,
-    pub rip: u64,
-    pub cs: u64,
-    pub eflags: u64,
-    pub rsp: u64,
-    pub ss: u64,
 }

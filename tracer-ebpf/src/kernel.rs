@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 macro_rules! kernel_fields {
-    ($($name:ident = $structure:literal $member:literal,)*) => {
+    ($($name:ident = $structure:literal $member:expr,)*) => {
         #[repr(C)]
         #[derive(Clone, Copy, Debug, Pod, Zeroable)]
         pub struct KernelOffsets {
@@ -31,7 +31,7 @@ kernel_fields! {
     task_mm = "task_struct" "mm",
     task_files = "task_struct" "files",
     task_fs = "task_struct" "fs",
-    task_thread_pointer = "task_struct" "thread.fsbase",
+    task_thread_pointer = "task_struct" crate::arch::THREAD_POINTER,
     pid_level = "pid" "level",
     pid_numbers = "pid" "numbers",
     signal_live = "signal_struct" "live",

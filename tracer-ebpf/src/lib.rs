@@ -4,19 +4,10 @@
 
 #![no_std]
 
+pub mod arch;
 pub mod event;
 pub mod kernel;
-pub mod news;
+pub mod lifecycle;
 pub mod probe;
 pub mod python;
 pub mod state;
-
-/// The programs in `src/programs`, as `cargo xtask ebpf` built them.
-#[cfg(not(target_arch = "bpf"))]
-pub fn object() -> &'static [u8] {
-    #[repr(C, align(8))]
-    struct Aligned<Bytes: ?Sized>(Bytes);
-
-    static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("../object/x86_64.o"));
-    &OBJECT.0
-}

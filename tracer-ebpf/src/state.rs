@@ -7,8 +7,8 @@ use crate::event::Losses;
 pub const MOST_PROCESSES: usize = 8192;
 pub const MOST_THREADS: usize = 32768;
 pub const MOST_RINGS: usize = 8;
-pub const CROSSING_SCALE: u64 = 32;
-pub const NEWS_RING_BYTES: usize = 4 << 20;
+pub const ENTRY_TO_EXIT_SCALE: u64 = 32;
+pub const LIFECYCLE_RING_BYTES: usize = 4 << 20;
 
 /// Fixed before loading.
 #[repr(C)]
@@ -26,7 +26,7 @@ pub mod counter {
     pub const LAST_SERIAL: u32 = 0;
     /// The depth of alloctop's pid namespace.
     pub const PID_LEVEL: u32 = 1;
-    pub const LOST_NEWS: u32 = 2;
+    pub const LOST_LIFECYCLE_EVENTS: u32 = 2;
     /// Children that could not be followed, for want of room.
     pub const LOST_CHILDREN: u32 = 3;
     /// Hits of the program that only counts.
@@ -49,8 +49,8 @@ pub mod tuning {
     pub const ANY_PYTHON: u32 = 4;
     /// What single-stepping an instruction adds to a probe's cost, in hits of other probes.
     pub const HITS_IN_A_STEP: u32 = 5;
-    /// 1 while alloctop wants to hear at once of a process that hits many probes.
-    pub const ALARM: u32 = 6;
+    /// 1 while a process that hits many probes is to wake alloctop at once.
+    pub const WAKE_ON_BUSY: u32 = 6;
     pub const COUNT: usize = 7;
 }
 
@@ -70,9 +70,9 @@ pub struct Process {
     /// for estimating a cost.
     pub probe_hits: u64,
     pub stack_ns: u64,
-    /// A running mean of the time from one of an allocation's probes to the next, times [`CROSSING_SCALE`]. That is
-    /// one trap, as dear as traps are for this process at this moment.
-    pub crossing: u64,
+    /// A running mean of the time from one of an allocation's probes to the next, times [`ENTRY_TO_EXIT_SCALE`]. That is
+    /// one trap, at what a trap costs this process at this moment.
+    pub entry_to_exit: u64,
     /// Allocating calls, the allocator's own among them: those that were traced, and those only counted.
     pub entered_calls: u64,
     pub counted_calls: u64,

@@ -1,6 +1,6 @@
 //! Output files that are safe to write as root, and that replace an older file only once they are whole.
 
-mod place;
+mod destination;
 mod spool;
 
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use place::{Destination, Place, Staged};
+pub use destination::{Destination, DirectoryEntry, Staged};
 pub use spool::Spool;
 
 use alloctop_core::error::problem;

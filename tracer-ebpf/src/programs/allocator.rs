@@ -1,7 +1,8 @@
 //! The probes on the allocators. One at a function's entry notes the call, and one of its exits reports the result.
 
-use alloctop_ebpf::event::{Event, Registers, flag, kind};
-use alloctop_ebpf::news;
+use alloctop_ebpf::arch::Registers;
+use alloctop_ebpf::event::{Event, flag, kind};
+use alloctop_ebpf::lifecycle;
 use alloctop_ebpf::probe::{NO_REGISTER, Operand, Probe, exit_kind, signature};
 use alloctop_ebpf::state::{Process, counter, tuning};
 use aya_ebpf::EbpfContext;
@@ -16,9 +17,9 @@ use crate::maps::{
     PROBES, PROCESSES, THREADS, Thread, count, current_process, current_thread, known_thread, tuned, value,
 };
 use crate::scratch::{slot, with_scratch};
-use crate::{python, report, sampling};
+use crate::{python, report, rings, sampling};
 
-const HITS_BETWEEN_ALARMS: u64 = 4096;
+const HITS_BETWEEN_WAKEUPS: u64 = 4096;
 
 /// Whether a system call with this stack pointer is the allocator's own.
 #[inline(always)]
@@ -59,8 +60,8 @@ fn hit(registers: &Registers, probe: &Probe) -> Option<()> {
     let process = value(PROCESSES.get_ptr_mut(tgid))?;
     let hits = if probe.stepped == 0 { 1 } else { 1 + tuned(tuning::HITS_IN_A_STEP) };
     process.probe_hits += hits;
-    if process.probe_hits % HITS_BETWEEN_ALARMS < hits && tuned(tuning::ALARM) != 0 {
-        report::wake_follower(&news::kind::BUSY.to_ne_bytes());
+    if process.probe_hits % HITS_BETWEEN_WAKEUPS < hits && tuned(tuning::WAKE_ON_BUSY) != 0 {
+        rings::emit_hint(&lifecycle::kind::BUSY.to_ne_bytes());
     }
     if probe.signature == signature::EXIT {
         return leave(process, value(THREADS.get_ptr_mut(tid))?, registers, probe);
@@ -121,7 +122,7 @@ fn enter(
     pointer: u64,
 ) -> Option<()> {
     let (same_stack, serial) = (calls.find(frame.stack), calls.entered);
-    let index = same_stack.unwrap_or_else(|| calls.vacancy());
+    let index = same_stack.unwrap_or_else(|| calls.free_index());
     let call = calls.at(index);
     // One entry point has jumped to another. The same one again is a new call, and the old was abandoned.
     let was_jumped_to = call.frame.probe != frame.probe && call.frame.returns_to == frame.returns_to;
@@ -178,12 +179,12 @@ fn leave(process: &mut Process, thread: &mut Thread, registers: &Registers, prob
     let mut address = result;
     let kind = if pointer == 0 || signature == signature::POSIX_MEMALIGN { kind::ALLOCATED } else { kind::REALLOCATED };
     // A hook that calls the allocator in its turn is counted there. One that does not has its blocks unseen.
-    let has_left_sight = exit.kind == exit_kind::TAIL_CALL;
-    if core::mem::replace(&mut calls.has_left_sight, has_left_sight.into()) != 0 && has_left_sight {
+    let is_tail_call = exit.kind == exit_kind::TAIL_CALL;
+    if core::mem::replace(&mut calls.was_tail_call, is_tail_call.into()) != 0 && is_tail_call {
         report::lose_call::<()>(process);
     }
     match signature {
-        _ if has_left_sight => size = 1,
+        _ if is_tail_call => size = 1,
         signature::POSIX_MEMALIGN if result as u32 != 0 => address = 0,
         signature::POSIX_MEMALIGN if registers.read(exit.stores_to) == pointer => address = registers.read(exit.stores),
         signature::POSIX_MEMALIGN => address = read_user(pointer),

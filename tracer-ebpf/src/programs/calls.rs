@@ -1,6 +1,6 @@
 //! The allocator calls that a thread has entered and not yet left.
 
-use alloctop_ebpf::event::Registers;
+use alloctop_ebpf::arch::Registers;
 use alloctop_ebpf::probe::signature;
 use bytemuck::Zeroable;
 
@@ -25,7 +25,7 @@ pub struct Calls {
     /// The block that the thread was last given, since it last entered a `new`.
     pub last_block: u64,
     /// The last call jumped to unknown code, and no other has ended since.
-    pub has_left_sight: u64,
+    pub was_tail_call: u64,
     /// The last free, of an allocator whose entry points pass blocks on to one another.
     pub free: Frame,
     pub freed: u64,
@@ -88,7 +88,7 @@ impl Calls {
 
     /// A vacant index, or else that of an abandoned call, or else the oldest.
     #[inline(always)]
-    pub fn vacancy(&self) -> usize {
+    pub fn free_index(&self) -> usize {
         let abandoned = || self.open.iter().position(|call| !call.frame.is_on_stack());
         self.find(0).or_else(abandoned).unwrap_or_else(|| {
             let age = |index: &usize| self.entered.wrapping_sub(self.open[*index].serial);

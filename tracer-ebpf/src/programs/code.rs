@@ -1,33 +1,16 @@
 //! Reports the files of code that a process maps, by path: it may be gone before alloctop can ask `/proc`.
 
-use alloctop_ebpf::news::{Code, MOST_PATH_BYTES, kind};
+use alloctop_ebpf::lifecycle::{CodeEvent, MOST_PATH_BYTES, kind};
 use alloctop_ebpf::state::counter;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 
 use crate::arch::INSTRUCTION_POINTER;
 use crate::bpf::{at_most, current_task, now_ns, read_kernel, saved_registers};
 use crate::maps::count;
-use crate::report::{send_news, with_tail};
-use crate::scratch::{slot, with_scratch};
+use crate::rings::{emit_lifecycle_event, with_tail};
+use crate::scratch::{MOST_NAME_BYTES, slot, with_scratch};
 
 const MOST_COMPONENTS: usize = 64;
-const MOST_NAME_BYTES: usize = 256;
-
-#[repr(C)]
-pub struct PathWalk {
-    record: CodeRecord,
-    used: u64,
-    dentry: u64,
-    mount: u64,
-    root_dentry: u64,
-    root_mount: u64,
-}
-
-#[repr(C)]
-struct CodeRecord {
-    code: Code,
-    path: [u8; MOST_PATH_BYTES + MOST_NAME_BYTES],
-}
 
 #[unsafe(no_mangle)]
 #[inline(never)]
@@ -49,7 +32,7 @@ fn report(kind: u32, process: u32, file: u64, start: u64, end: u64, file_offset:
     let reported = with_scratch(|index| {
         let (walk, fs) = (&mut slot(index)?.path, field!(current_task(), task_fs));
         let inode = field!(file, file_inode, inode_number);
-        walk.record.code = Code { kind, process, time_ns: now_ns(), start, end, file_offset, inode };
+        walk.record.code = CodeEvent { kind, process, time_ns: now_ns(), start, end, file_offset, inode };
         walk.used = 0;
         walk.dentry = field!(file, file_dentry);
         walk.mount = field!(file, file_mount) - offset!(mount_public);
@@ -61,9 +44,9 @@ fn report(kind: u32, process: u32, file: u64, start: u64, end: u64, file_offset:
             }
         }
         let walk = &slot(index)?.path;
-        Some(send_news(with_tail(&walk.record, &walk.record.path, walk.used)))
+        Some(emit_lifecycle_event(with_tail(&walk.record, &walk.record.path, walk.used)))
     });
-    reported.map_or_else(|| count(counter::LOST_NEWS), u64::from)
+    reported.map_or_else(|| count(counter::LOST_LIFECYCLE_EVENTS), u64::from)
 }
 
 /// Takes one step towards the process's root. Returns 0 on arriving.

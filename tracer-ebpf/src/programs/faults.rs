@@ -7,11 +7,10 @@ use alloctop_ebpf::event::{Event, kind};
 use alloctop_ebpf::state::counter;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use bytemuck::Zeroable;
 
 use crate::arch::{FAULT_ON_PRESENT_PAGE, FAULT_ON_WRITE, NOT_A_SYSTEM_CALL, PAGE, SYSTEM_CALL_NUMBER};
 use crate::bpf::{argument, now_ns, read_kernel, saved_registers};
-use crate::maps::{FAULT_HOOK_RUNS, count, current_process, current_thread, known_thread, value};
+use crate::maps::{FAULT_HOOK_RUNS, Fault, count, current_process, current_thread, known_thread, value};
 use crate::{report, sampling};
 
 /// Pages for user space are movable, and the kernel's own are not.
@@ -19,17 +18,6 @@ const GFP_MOVABLE: u64 = 0x8;
 const GFP_ZERO: u64 = 0x100;
 /// Inside a system call, a page allocated later than this is not for the fault.
 const LONGEST_FAULT_NS: u64 = 100_000;
-
-/// A thread's last fault, if that was a write and has had no page yet.
-#[repr(C)]
-#[derive(Clone, Copy, Zeroable)]
-pub struct Fault {
-    /// 0 if there is none.
-    address: u64,
-    /// When the kernel faulted on the thread's behalf; 0 if the thread did so itself.
-    in_kernel_ns: u64,
-    was_present: u64,
-}
 
 #[raw_tracepoint]
 fn on_user_fault(context: RawTracePointContext) -> u32 {

@@ -1,6 +1,6 @@
 //! Keeps the set of traced processes: adoption at attach, fork, exec and exit.
 
-use alloctop_ebpf::news::{Life, kind};
+use alloctop_ebpf::lifecycle::{ProcessEvent, kind};
 use alloctop_ebpf::state::{Process, counter};
 use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
 use aya_ebpf::macros::raw_tracepoint;
@@ -11,7 +11,7 @@ use bytemuck::{Zeroable, bytes_of};
 use crate::bpf::{argument, current_ids, current_task, now_ns, read_kernel};
 use crate::code;
 use crate::maps::{BLANK_PROCESS, COUNTERS, PROCESSES, PYTHONS, THREADS, WANTED, count, current_process, value};
-use crate::report::send_news;
+use crate::rings::emit_lifecycle_event;
 
 const SIGNAL_GROUP_EXIT: u32 = 4;
 const SIGKILL: i32 = 9;
@@ -30,7 +30,7 @@ extern "C" fn adopt_wanted(context: *mut core::ffi::c_void) -> u32 {
     }
     // Any living thread will do, since the first may have exited.
     if field!(task, task_mm) != 0 && WANTED.remove(visible_id(field!(task, task_leader))).is_ok() {
-        admit(&context, task, None);
+        start_tracing(&context, task, None);
     }
     0
 }
@@ -43,9 +43,9 @@ fn on_fork(context: RawTracePointContext) -> u32 {
         return 0;
     }
     if option!(follow) != 0 {
-        admit(&context, child, Some(parent));
+        start_tracing(&context, child, Some(parent));
     } else {
-        send_news(bytes_of(&life(kind::LEFT_ALONE, parent, child)));
+        emit_lifecycle_event(bytes_of(&process_event(kind::CHILD_NOT_FOLLOWED, parent, child)));
     }
     0
 }
@@ -59,7 +59,7 @@ fn on_exec(context: RawTracePointContext) -> u32 {
     process.image = count(counter::LAST_SERIAL) as u32;
     process.heap_top = field!(task, task_mm, mm_brk);
     process.first_thread_gone = 0;
-    send_news(bytes_of(&life(kind::EXECUTED, process, task)));
+    emit_lifecycle_event(bytes_of(&process_event(kind::EXECUTED, process, task)));
     code::report_program(process.serial);
     0
 }
@@ -73,7 +73,7 @@ fn on_exit(_context: RawTracePointContext) -> u32 {
     let signal = field!(task, task_signal);
     let all_exiting = field!(signal, signal_flags as u32) & SIGNAL_GROUP_EXIT != 0;
     if field!(signal, signal_live as u32) == 0 {
-        let mut exited = life(kind::EXITED, process, task);
+        let mut exited = process_event(kind::EXITED, process, task);
         exited.wait_status =
             if all_exiting { field!(signal, signal_exit_code as i32) } else { field!(task, task_exit_code as i32) };
         // The OOM killer also marks a process that it finds exiting anyway.
@@ -81,11 +81,14 @@ fn on_exit(_context: RawTracePointContext) -> u32 {
         // Several threads can find that none is left; one of them gets to remove the entry.
         if PROCESSES.remove(tgid).is_ok() {
             let _ = PYTHONS.remove(exited.image);
-            send_news(bytes_of(&exited));
+            emit_lifecycle_event(bytes_of(&exited));
         }
     } else if !all_exiting && (tid == tgid || process.first_thread_gone != 0 || has_lost_first_thread(task)) {
         process.first_thread_gone = 1;
-        send_news(bytes_of(&Life { pid: visible_id(task), ..life(kind::THREAD_EXITED, process, task) }));
+        emit_lifecycle_event(bytes_of(&ProcessEvent {
+            pid: visible_id(task),
+            ..process_event(kind::THREAD_EXITED, process, task)
+        }));
     }
     0
 }
@@ -97,7 +100,7 @@ fn has_lost_first_thread(task: u64) -> bool {
 }
 
 #[inline(always)]
-fn admit(context: &RawTracePointContext, task: u64, parent: Option<&Process>) -> Option<()> {
+fn start_tracing(context: &RawTracePointContext, task: u64, parent: Option<&Process>) -> Option<()> {
     let tgid = field!(task, task_tgid as u32);
     match PROCESSES.insert(tgid, BLANK_PROCESS.get(0)?, BPF_NOEXIST.into()) {
         Ok(()) => {}
@@ -115,8 +118,9 @@ fn admit(context: &RawTracePointContext, task: u64, parent: Option<&Process>) ->
     if let Some(layout) = parent.and_then(|parent| value(PYTHONS.get_ptr_mut(parent.image))) {
         let _ = PYTHONS.insert(process.image, layout, BPF_ANY.into());
     }
-    let born = Life { parent: parent.map_or(0, |parent| parent.serial), ..life(kind::BORN, process, task) };
-    if !send_news(bytes_of(&born)) {
+    let born =
+        ProcessEvent { parent: parent.map_or(0, |parent| parent.serial), ..process_event(kind::BORN, process, task) };
+    if !emit_lifecycle_event(bytes_of(&born)) {
         // Nobody would know whose its events are.
         count(counter::LOST_CHILDREN);
         let _ = PYTHONS.remove(process.image);
@@ -126,9 +130,9 @@ fn admit(context: &RawTracePointContext, task: u64, parent: Option<&Process>) ->
 }
 
 #[inline(always)]
-fn life(kind: u32, process: &Process, task: u64) -> Life {
+fn process_event(kind: u32, process: &Process, task: u64) -> ProcessEvent {
     let leader = field!(task, task_leader);
-    Life {
+    ProcessEvent {
         kind,
         process: process.serial,
         time_ns: now_ns(),
@@ -139,7 +143,7 @@ fn life(kind: u32, process: &Process, task: u64) -> Life {
         losses: process.losses(),
         name: field!(leader, task_name as [u8; 16]),
         key: field!(task, task_tgid as u32).into(),
-        ..Life::zeroed()
+        ..ProcessEvent::zeroed()
     }
 }
 

@@ -19,6 +19,7 @@ mod lifecycle;
 mod maps;
 mod python;
 mod report;
+mod rings;
 mod sampling;
 mod scratch;
 mod stack;

@@ -2,7 +2,7 @@
 
 use alloctop_ebpf::probe::{MAX_PROBES, Probe};
 use alloctop_ebpf::python::PythonLayout;
-use alloctop_ebpf::state::{MOST_PROCESSES, MOST_RINGS, MOST_THREADS, NEWS_RING_BYTES, Process, counter, tuning};
+use alloctop_ebpf::state::{LIFECYCLE_RING_BYTES, MOST_PROCESSES, MOST_RINGS, MOST_THREADS, Process, counter, tuning};
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
@@ -10,8 +10,6 @@ use bytemuck::Zeroable;
 
 use crate::bpf::{current_ids, fetch_add};
 use crate::calls::Calls;
-use crate::faults::Fault;
-use crate::scratch::Scratch;
 use crate::stopwatch::Stopwatch;
 
 #[repr(C)]
@@ -22,10 +20,21 @@ pub struct Thread {
     pub stopwatch: Stopwatch,
 }
 
+/// A thread's last fault, if that was a write and has had no page yet.
+#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
+pub struct Fault {
+    /// 0 if there is none.
+    pub address: u64,
+    /// When the kernel faulted on the thread's behalf; 0 if the thread did so itself.
+    pub in_kernel_ns: u64,
+    pub was_present: u64,
+}
+
 #[btf_map]
 pub static RINGS: ArrayOfMaps<RingBuf<u8, 4096>, MOST_RINGS> = ArrayOfMaps::new();
 #[btf_map]
-pub static NEWS: RingBuf<u8, NEWS_RING_BYTES> = RingBuf::new();
+pub static LIFECYCLE: RingBuf<u8, LIFECYCLE_RING_BYTES> = RingBuf::new();
 #[btf_map]
 pub static PROCESSES: HashMap<u32, Process, MOST_PROCESSES> = HashMap::new();
 /// A process is too large for the stack, so new ones are copied from here.
@@ -47,9 +56,6 @@ pub static PYTHONS: HashMap<u32, PythonLayout, MOST_PROCESSES> = HashMap::new();
 /// Hashes of the code objects whose texts have been sent.
 #[btf_map]
 pub static KNOWN_CODE: LruHashMap<u64, u8, 32768> = LruHashMap::new();
-/// The loader sets the number of slots.
-#[btf_map]
-pub static SCRATCH: Array<Scratch, 1> = Array::new();
 #[btf_map]
 pub static COUNTERS: Array<u64, { counter::COUNT }> = Array::new();
 #[btf_map]
@@ -61,7 +67,7 @@ pub static FAULT_HOOK_RUNS: PerCpuArray<u64, 1> = PerCpuArray::new();
 #[inline(always)]
 pub fn value<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: the kernel keeps a map's values allocated while a program runs. Other CPUs may write them meanwhile:
-    // counts that matter are atomic, and the rest only steer sampling.
+    // counts that matter are atomic, and the rest only guide sampling.
     pointer.map(|pointer| unsafe { &mut *pointer })
 }
 

@@ -1,13 +1,12 @@
-//! Writing records to the rings, and counting those that do not fit.
+//! Sends memory events, with a stack if they were sampled, and counts those that do not fit.
 
 use alloctop_ebpf::event::{Event, kind};
-use alloctop_ebpf::state::{NEWS_RING_BYTES, Process, counter};
-use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_ebpf::helpers::generated::{bpf_ringbuf_output, bpf_ringbuf_query};
+use alloctop_ebpf::state::{Process, counter};
 use bytemuck::Zeroable;
 
 use crate::bpf::{fetch_add, now_ns};
-use crate::maps::{NEWS, RINGS, count};
+use crate::maps::{RINGS, count};
+use crate::rings::{unread, wakeup, write, write_lazily};
 use crate::scratch::{slot, with_scratch};
 use crate::stack;
 
@@ -75,63 +74,4 @@ extern "C" fn send_with_stack(index: u64, image: u64) -> u64 {
     let room = if scratch.record.event.kind >= kind::TOUCHED { capacity / 4 } else { capacity / 2 };
     let record = if unread(ring) < room { stack::take(index, image) } else { None };
     record.is_some_and(|record| write_lazily(ring, capacity, capacity, record)).into()
-}
-
-/// Wakes the reader at once: a new process waits for its probes.
-#[inline(always)]
-pub fn send_news(record: &[u8]) -> bool {
-    let sent = write(&NEWS, record, BPF_RB_FORCE_WAKEUP);
-    if !sent {
-        count(counter::LOST_NEWS);
-    }
-    sent
-}
-
-/// For news that only needs to be heard soon, and is no loss.
-#[inline(always)]
-pub fn wake_follower(record: &[u8]) {
-    if unread(&NEWS) < NEWS_RING_BYTES as u64 / 2 {
-        write(&NEWS, record, BPF_RB_FORCE_WAKEUP);
-    }
-}
-
-/// For news that can be sent again later, and so must not crowd out the rest.
-#[inline(always)]
-pub fn offer_news(record: &[u8]) -> bool {
-    write_lazily(&NEWS, NEWS_RING_BYTES as u64, NEWS_RING_BYTES as u64 / 2, record)
-}
-
-/// The reader comes by itself many times a second. A wake-up costs an interrupt, so there is one only as the ring
-/// passes an eighth of its size.
-#[inline(always)]
-fn wakeup(capacity: u64, unread_before: u64, unread_after: u64) -> u32 {
-    if (unread_before..unread_after).contains(&(capacity / 8)) { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }
-}
-
-#[inline(always)]
-fn write_lazily<Ring>(ring: &Ring, capacity: u64, room: u64, record: &[u8]) -> bool {
-    const RECORD_HEADER: u64 = 8;
-    let unread = unread(ring);
-    unread < room && write(ring, record, wakeup(capacity, unread, unread + RECORD_HEADER + record.len() as u64))
-}
-
-#[inline(always)]
-fn unread<Ring>(ring: &Ring) -> u64 {
-    // SAFETY: the verifier checks that this is a ring.
-    unsafe { bpf_ringbuf_query(core::ptr::from_ref(ring).cast_mut().cast(), BPF_RB_AVAIL_DATA.into()) }
-}
-
-#[inline(always)]
-fn write<Ring>(ring: &Ring, record: &[u8], flags: u32) -> bool {
-    let ring = core::ptr::from_ref(ring).cast_mut().cast();
-    // SAFETY: the verifier checks that this is a ring, and the helper only reads the record.
-    unsafe { bpf_ringbuf_output(ring, record.as_ptr().cast_mut().cast(), record.len() as u64, flags.into()) == 0 }
-}
-
-/// The bytes of a record that ends in an array, up to `used` bytes of that array.
-#[inline(always)]
-pub fn with_tail<'a, Record, const TAIL: usize>(record: &'a Record, _tail: &'a [u8; TAIL], used: u64) -> &'a [u8] {
-    let length = size_of::<Record>() - TAIL + crate::bpf::at_most::<TAIL>(used);
-    // SAFETY: the length is within the record, which is made of `Pod` fields with no padding between them.
-    unsafe { core::slice::from_raw_parts(core::ptr::from_ref(record).cast(), length) }
 }

@@ -3,14 +3,23 @@
 //! A uprobe's program can be preempted, so a buffer for each CPU would not do: a slot is claimed and given back.
 
 use alloctop_ebpf::event::{Event, MOST_PYTHON_FRAMES, MOST_STACK_BYTES, Sample};
-use alloctop_ebpf::python::PythonFrame;
+use alloctop_ebpf::lifecycle::{CodeEvent, MOST_PATH_BYTES};
+use alloctop_ebpf::python::{MOST_TEXT_BYTES, OBJECT_BYTES, ObjectHeader, PythonFrame, PythonLayout, Text};
+use aya_ebpf::btf_maps::Array;
+use aya_ebpf::macros::btf_map;
 
-use crate::bpf::{cpu, swap};
-use crate::code::PathWalk;
-use crate::maps::{SCRATCH, value};
-use crate::python::PythonWalk;
+use crate::bpf::{at_most, copy_user, cpu, swap};
+use crate::maps::value;
 
 pub const PYTHON_BYTES: usize = MOST_PYTHON_FRAMES * size_of::<PythonFrame>();
+/// Of one component of a path.
+pub const MOST_NAME_BYTES: usize = 256;
+/// This much of each end of a text is hashed.
+pub const PIECE_BYTES: usize = 128;
+
+/// The loader sets the number of slots.
+#[btf_map]
+static SCRATCH: Array<Scratch, 1> = Array::new();
 
 /// Small fields come first. Past 32 KiB each field's address takes a register, and those spill to the stack, of
 /// which a whole chain of calls may use only 512 bytes.
@@ -28,6 +37,69 @@ pub struct SampledEvent {
     pub sample: Sample,
     /// The Python frames, and right after them the stack.
     pub body: [u8; PYTHON_BYTES + MOST_STACK_BYTES],
+}
+
+#[repr(C)]
+pub struct PathWalk {
+    pub record: CodeRecord,
+    pub used: u64,
+    pub dentry: u64,
+    pub mount: u64,
+    pub root_dentry: u64,
+    pub root_mount: u64,
+}
+
+#[repr(C)]
+pub struct CodeRecord {
+    pub code: CodeEvent,
+    pub path: [u8; MOST_PATH_BYTES + MOST_NAME_BYTES],
+}
+
+#[repr(C)]
+pub struct PythonWalk {
+    pub layout: PythonLayout,
+    /// What `pthread_self` returns, which Python keeps as the thread's id.
+    pub thread_pointer: u64,
+    pub interpreter: u64,
+    pub thread: u64,
+    pub frame: u64,
+    pub cframe: u64,
+    pub object: Object,
+    pub code: CodeTexts,
+}
+
+/// The start of a frame or code object: one read costs less than one for each field.
+#[repr(C, align(8))]
+pub struct Object([u8; OBJECT_BYTES]);
+
+impl Object {
+    #[inline(always)]
+    pub fn get<T: bytemuck::Pod>(&self, offset: u32) -> T {
+        let offset = at_most::<{ OBJECT_BYTES - 8 }>(offset.into()) & !(size_of::<T>() - 1);
+        // SAFETY: `T` is at most a word, and the offset is aligned and leaves room for one.
+        unsafe { self.0.as_ptr().add(offset).cast::<T>().read() }
+    }
+
+    /// Reads no further than the field at `last`, since the object may end with its page.
+    #[inline(always)]
+    pub fn load(&mut self, address: u64, last: u32) -> bool {
+        copy_user(&mut self.0[..at_most::<OBJECT_BYTES>(u64::from(last & !7) + 8)], address)
+    }
+}
+
+#[repr(C)]
+pub struct CodeTexts {
+    /// By part; a power of two, for the verifier.
+    pub objects: [u64; 4],
+    pub header: ObjectHeader,
+    pub piece: [u64; PIECE_BYTES / 8],
+    pub record: TextRecord,
+}
+
+#[repr(C)]
+pub struct TextRecord {
+    pub text: Text,
+    pub bytes: [u8; MOST_TEXT_BYTES],
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use crate::arch::{Convention, PAGE};
 use crate::bpf::{at_most, copy_kernel, copy_user, current_task, saved_registers};
 use crate::maps::known_thread;
 use crate::python;
-use crate::report::with_tail;
+use crate::rings::with_tail;
 use crate::scratch::{PYTHON_BYTES, Scratch, slot};
 
 /// Completes the record in the scratch slot and returns its bytes.

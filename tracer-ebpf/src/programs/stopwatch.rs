@@ -1,6 +1,6 @@
 //! Times some of a process's allocations from probe to probe, which tells what a trap costs it.
 
-use alloctop_ebpf::state::{CROSSING_SCALE, Process};
+use alloctop_ebpf::state::{ENTRY_TO_EXIT_SCALE, Process};
 use bytemuck::Zeroable;
 
 use crate::bpf::now_ns;
@@ -42,9 +42,9 @@ impl Stopwatch {
             return;
         }
         // A page fault or another task may have come between.
-        process.crossing = match process.crossing / CROSSING_SCALE {
-            0 => took_ns.min(SLOWEST_FIRST_NS) * CROSSING_SCALE,
-            mean_ns => process.crossing - mean_ns + took_ns.min(mean_ns * 2),
+        process.entry_to_exit = match process.entry_to_exit / ENTRY_TO_EXIT_SCALE {
+            0 => took_ns.min(SLOWEST_FIRST_NS) * ENTRY_TO_EXIT_SCALE,
+            mean_ns => process.entry_to_exit - mean_ns + took_ns.min(mean_ns * 2),
         };
     }
 }

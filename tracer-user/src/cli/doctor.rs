@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use alloctop_core::format::{safe, wrap};
-use alloctop_trace::capture::checkup::{self, Check, Outcome};
+use alloctop_trace::doctor::{self, Check, Outcome};
 use anyhow::Result;
 
 use super::FAILURE;
@@ -16,7 +16,7 @@ const TEXT_WIDTH: usize = 74;
 
 /// Returns the exit status, which tells the verdict even to a reader who has left.
 pub fn run() -> Result<u8> {
-    let checks = checkup::run();
+    let checks = doctor::run();
     let any = |outcome| checks.iter().any(|check| check.outcome == outcome);
     let verdict = match (any(Outcome::Failed), any(Outcome::Limited)) {
         (true, _) => "Tracing will not work like this. Recordings can be read all the same.",

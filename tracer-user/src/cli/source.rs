@@ -47,8 +47,8 @@ impl Source {
 
     pub fn steer(&self, steering: Steering) {
         match self {
-            Self::Own(session) => session.steer(steering),
-            Self::Elevated(tracer, _) => tracer.steer(steering),
+            Self::Own(session) => session.change_mode(steering),
+            Self::Elevated(tracer, _) => tracer.change_mode(steering),
         }
     }
 
@@ -63,7 +63,7 @@ impl Source {
     pub fn complaint(self) -> Option<anyhow::Error> {
         match self {
             Self::Own(_) => None,
-            Self::Elevated(tracer, _) => tracer.complaint(),
+            Self::Elevated(tracer, _) => tracer.error(),
         }
     }
 }

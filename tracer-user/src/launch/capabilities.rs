@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use alloctop_trace::capture::privileges;
+use alloctop_trace::os::privileges;
 use nix::errno::Errno;
 use nix::unistd::{getegid, geteuid, getgid, getuid};
 use procfs::process::Process;

@@ -146,6 +146,6 @@ impl Child {
     }
 
     fn wait(&self, flags: c_int) -> (c_int, c_int) {
-        alloctop_trace::capture::hold::wait(self.0, flags).unwrap_or_default()
+        alloctop_trace::os::hold::wait(self.0, flags).unwrap_or_default()
     }
 }

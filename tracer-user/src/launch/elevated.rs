@@ -33,7 +33,7 @@ pub struct Elevated {
     pub pid: u32,
     requests: PipeWriter,
     updates: UnboundedReceiver<Update>,
-    complaints: JoinHandle<String>,
+    errors: JoinHandle<String>,
 }
 
 impl Elevated {
@@ -46,15 +46,15 @@ impl Elevated {
             [release.as_raw_fd(), their_requests.as_raw_fd(), their_stream.as_raw_fd(), their_errors.as_raw_fd()];
         run_sudo(&Link { owner: std::process::id(), held, pipes }, flags)?;
         drop((release, their_requests, their_stream, their_errors));
-        // If the tracer is gone already, its complaint says why.
+        // If the tracer is gone already, its error says why.
         let mut pid = [0; 4];
         let _ = stream.read_exact(&mut pid).and_then(|()| requests.write_all(&[0]));
 
-        let complaints = thread::spawn(move || io::read_to_string(errors).unwrap_or_default());
-        let mut tracer = Self { pid: u32::from_ne_bytes(pid), requests, updates: read_updates(stream), complaints };
+        let errors = thread::spawn(move || io::read_to_string(errors).unwrap_or_default());
+        let mut tracer = Self { pid: u32::from_ne_bytes(pid), requests, updates: read_updates(stream), errors };
         match tracer.next().await {
             Some(first) => Ok((tracer, first)),
-            None => Err(tracer.complaint().unwrap_or_else(|| anyhow!("the tracer ended without a word"))),
+            None => Err(tracer.error().unwrap_or_else(|| anyhow!("the tracer ended without a word"))),
         }
     }
 
@@ -66,12 +66,8 @@ impl Elevated {
         self.ask(Request::Stop(ending));
     }
 
-    pub fn set_mode(&self, mode: Mode) {
-        self.steer(Steering::Mode(mode));
-    }
-
-    pub fn steer(&self, steering: Steering) {
-        self.ask(Request::Steer(steering));
+    pub fn change_mode(&self, request: Steering) {
+        self.ask(Request::ChangeMode(request));
     }
 
     fn ask(&self, request: Request) {
@@ -79,9 +75,9 @@ impl Elevated {
     }
 
     /// Waits for the tracer to exit, and returns what it wrote to its stderr.
-    pub fn complaint(self) -> Option<anyhow::Error> {
+    pub fn error(self) -> Option<anyhow::Error> {
         drop(self.requests);
-        let text = self.complaints.join().ok()?;
+        let text = self.errors.join().ok()?;
         Some(text.trim().trim_start_matches("alloctop: ")).filter(|text| !text.is_empty()).map(|text| anyhow!("{text}"))
     }
 }
@@ -120,7 +116,7 @@ fn read_updates(stream: PipeReader) -> UnboundedReceiver<Update> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Request {
     Stop(Ending),
-    Steer(Steering),
+    ChangeMode(Steering),
 }
 
 impl Request {
@@ -131,18 +127,18 @@ impl Request {
             Self::Stop(Ending::AllExited),
             Self::Stop(Ending::DurationReached),
             Self::Stop(Ending::Signal(number.cast_signed())),
-            Self::Steer(Steering::Mode(Mode::Exact)),
-            Self::Steer(Steering::Mode(Mode::Auto)),
-            Self::Steer(Steering::Mode(Mode::Light)),
-            Self::Steer(Steering::Calls { pid: number, on: true }),
-            Self::Steer(Steering::Calls { pid: number, on: false }),
+            Self::ChangeMode(Steering::Mode(Mode::Exact)),
+            Self::ChangeMode(Steering::Mode(Mode::Auto)),
+            Self::ChangeMode(Steering::Mode(Mode::Light)),
+            Self::ChangeMode(Steering::Calls { pid: number, on: true }),
+            Self::ChangeMode(Steering::Calls { pid: number, on: false }),
         ]
     }
 
     fn encode(self) -> [u8; 8] {
         let number = match self {
             Self::Stop(Ending::Signal(signal)) => signal.cast_unsigned(),
-            Self::Steer(Steering::Calls { pid, .. }) => pid,
+            Self::ChangeMode(Steering::Calls { pid, .. }) => pid,
             _ => 0,
         };
         bytemuck::cast([Self::kinds(number).iter().position(|&kind| kind == self).unwrap_or(0) as u32, number])
@@ -214,7 +210,7 @@ pub fn serve(link: &Link, settings: &Settings) -> Result<()> {
                 },
                 Some(request) = asked.recv() => match request {
                     Request::Stop(ending) => session.stop(ending),
-                    Request::Steer(steering) => session.steer(steering),
+                    Request::ChangeMode(request) => session.change_mode(request),
                 },
             }
         }

@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 
-use alloctop_trace::access::User;
+use alloctop_trace::os::access::User;
 use anyhow::{Context, Result};
 use nix::unistd::{Gid, Uid, getegid, geteuid, getgroups, setgroups, setresgid, setresuid};
 

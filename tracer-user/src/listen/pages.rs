@@ -5,7 +5,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use alloctop_core::model::{Metric, Snapshot, Update};
-use alloctop_trace::cpu_time;
+use alloctop_trace::os::cpu_time;
 use foldhash::HashMap;
 use hyper::body::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};

@@ -11,13 +11,13 @@ use std::path::Path;
 use std::thread::{self, JoinHandle};
 
 use alloctop_core::model::{SiteFigures, Update};
-use nix::sys::statvfs::fstatvfs;
-
-use crate::output::{Destination, Place, Staged};
 use alloctop_core::recording::container::{self, HEADER_BYTES, State};
 use alloctop_core::recording::deltas::Deltas;
 use alloctop_core::recording::encode::{self, Encoder};
 use alloctop_core::recording::settle::Settler;
+use nix::sys::statvfs::fstatvfs;
+
+use crate::output::{Destination, DirectoryEntry, Staged};
 
 const LEVEL: i32 = 3;
 /// A rewrite copies the whole file, so it waits for a tail of this size and of a tenth of the file.
@@ -30,7 +30,7 @@ pub struct Writer {
     file: File,
     length: u64,
     /// `None` for a pipe or a device.
-    place: Option<Place>,
+    place: Option<DirectoryEntry>,
     /// An older file of the same name stays until there is an update to replace it with.
     staged: Option<Staged>,
     encoder: Encoder,
@@ -40,7 +40,7 @@ pub struct Writer {
 }
 
 struct Compactor {
-    place: Place,
+    place: DirectoryEntry,
     settler: Settler,
     /// The part of the tail that the settler has up to date.
     covered: Range<u64>,

@@ -2,7 +2,7 @@
 
 fn main() -> anyhow::Result<()> {
     let pids = std::env::args().skip(1).map(|pid| pid.parse()).collect::<Result<Vec<u32>, _>>()?;
-    alloctop_trace::capture::floor::with_empty_probes(&pids, || {
+    alloctop_trace::baseline::with_empty_probes(&pids, || {
         println!("tracing");
         loop {
             std::thread::park();

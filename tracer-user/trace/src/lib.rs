@@ -1,11 +1,29 @@
 //! Traces processes with eBPF and `/proc`, and yields the [updates](alloctop_core::model::Update) of a trace.
+//!
+//! [`session`] runs a trace. Each module imports only from the groups above it in this list.
 
-pub mod access;
 pub mod arch;
-pub mod capture;
-pub mod cpu_time;
+
+pub mod os;
+
+mod bpf;
+pub mod elf;
+
+pub mod allocators;
+pub mod runtimes;
+
+pub mod binary;
+
 pub mod ledger;
-pub mod own_processes;
-pub mod session;
+mod lifecycle;
 pub mod stacks;
-mod status;
+pub mod survey;
+
+mod probes;
+mod tracker;
+
+mod inventory;
+
+pub mod baseline;
+pub mod doctor;
+pub mod session;

@@ -7,15 +7,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use alloctop_core::model::Update;
-use alloctop_ebpf::event::{Registers, Sample};
+use alloctop_ebpf::arch::Registers;
+use alloctop_ebpf::event::Sample;
 use alloctop_ebpf::python::MOST_TEXT_BYTES;
 use alloctop_tests::{Dice, compile, for_each_case, library};
-use alloctop_trace::capture::CopiedStack;
-use alloctop_trace::capture::binary::Binary;
-use alloctop_trace::capture::files::MappedCode;
-use alloctop_trace::capture::frames::FrameEntries;
-use alloctop_trace::capture::interpreter::static_text;
-use alloctop_trace::stacks::{CodeMap, PerfMapFile, Stacker};
+use alloctop_trace::binary::{Binary, MappedCode};
+use alloctop_trace::elf::FrameEntries;
+use alloctop_trace::runtimes::cpython::static_text;
+use alloctop_trace::stacks::{CodeMap, CopiedStack, PerfMapFile, StackResolver};
 use object::{Object, ObjectSection, ObjectSymbol};
 
 const ROUNDS: u64 = 1500;
@@ -45,9 +44,10 @@ fn parsed_parts(bytes: &[u8]) -> Vec<(u64, u64)> {
 /// Stacks whose words are the file's own addresses, the stack's, or anything.
 fn unwind_noise(binary: &Arc<Binary>, random: &mut Dice) {
     const STACK: u64 = 0x7000_0000;
-    let (mut stacker, mut code_map, perf_map) = (Stacker::new().unwrap(), CodeMap::default(), PerfMapFile::of(0));
+    let (mut resolver, mut code_map, perf_map) =
+        (StackResolver::new().unwrap(), CodeMap::default(), PerfMapFile::of(0));
     let end = binary.image.eh_frame.clone().map_or(0, |frames| frames.start).clamp(1, 1 << 20);
-    stacker.map(&mut code_map, &MappedCode { start: 0, end, file_offset: 0, bias: 0, binary: binary.clone() });
+    resolver.map(&mut code_map, &MappedCode { start: 0, end, file_offset: 0, bias: 0, binary: binary.clone() });
     for _ in 0..20 {
         let mut word = || [random.u64(..end), STACK + random.u64(..512) * 8, random.u64(..)][random.usize(..3)];
         let (words, registers): ([u64; 512], [u64; 21]) = (from_fn(|_| word()), from_fn(|_| word()));
@@ -55,10 +55,10 @@ fn unwind_noise(binary: &Arc<Binary>, random: &mut Dice) {
         let sample = Sample { registers, stack_start: STACK, ..bytemuck::Zeroable::zeroed() };
         let copy =
             CopiedStack { sample: &sample, python: &[], bytes: bytemuck::cast_slice(&words), interrupted: false };
-        stacker.take(&code_map, &perf_map, &copy);
+        resolver.resolve(&code_map, &perf_map, &copy);
     }
     let mut update = Update::default();
-    stacker.publish(&mut update, true);
+    resolver.publish(&mut update, true);
     assert!(!update.stacks.is_empty());
 }
 

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use alloctop_ebpf::probe::{NEVER_TAKEN, Probe as Shape, signature};
 use alloctop_tests::{compile, compile_with, library, skip};
-use alloctop_trace::capture::allocator::Probe;
-use alloctop_trace::capture::binary::Binary;
+use alloctop_trace::allocators::Probe;
+use alloctop_trace::binary::Binary;
 
 struct Instruction {
     text: String,

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use alloctop_trace::capture::binary::Binary;
+use alloctop_trace::binary::Binary;
 
 fn fields(text: &str, separator: char) -> BTreeMap<String, String> {
     let pairs = text.split(separator).filter_map(|field| field.trim().split_once(": "));

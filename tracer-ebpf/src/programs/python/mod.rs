@@ -3,47 +3,15 @@
 mod text;
 
 use alloctop_ebpf::event::{MOST_PYTHON_FRAMES, flag};
-use alloctop_ebpf::python::{FIRST_MARKER_OWNER, OBJECT_BYTES, PythonFrame, PythonLayout};
+use alloctop_ebpf::python::{FIRST_MARKER_OWNER, PythonFrame};
 use alloctop_ebpf::state::{Process, tuning};
 
-use crate::bpf::{at_most, copy_user, current_task, read_user};
+use crate::bpf::{at_most, current_task, read_user};
 use crate::maps::{PYTHONS, tuned, value};
 use crate::scratch::{Scratch, slot};
 
 /// Thread states and interpreters that are looked through for the current thread's.
 const MOST_THREAD_STATES: usize = 1024;
-
-#[repr(C)]
-pub struct PythonWalk {
-    layout: PythonLayout,
-    /// What `pthread_self` returns, which Python keeps as the thread's id.
-    thread_pointer: u64,
-    interpreter: u64,
-    thread: u64,
-    frame: u64,
-    cframe: u64,
-    object: Object,
-    code: text::CodeTexts,
-}
-
-/// The start of a frame or code object: one read costs less than one for each field.
-#[repr(C, align(8))]
-struct Object([u8; OBJECT_BYTES]);
-
-impl Object {
-    #[inline(always)]
-    fn get<T: bytemuck::Pod>(&self, offset: u32) -> T {
-        let offset = at_most::<{ OBJECT_BYTES - 8 }>(offset.into()) & !(size_of::<T>() - 1);
-        // SAFETY: `T` is at most a word, and the offset is aligned and leaves room for one.
-        unsafe { self.0.as_ptr().add(offset).cast::<T>().read() }
-    }
-
-    /// Reads no further than the field at `last`, since the object may end with its page.
-    #[inline(always)]
-    fn load(&mut self, address: u64, last: u32) -> bool {
-        copy_user(&mut self.0[..at_most::<OBJECT_BYTES>(u64::from(last & !7) + 8)], address)
-    }
-}
 
 #[inline(always)]
 fn word(base: u64, offset: u32) -> u64 {

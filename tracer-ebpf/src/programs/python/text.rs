@@ -3,35 +3,18 @@
 //! Reading them later from alloctop would be cheaper, but by then the object may be freed, its address reused, or
 //! its process gone.
 
-use alloctop_ebpf::news::kind;
-use alloctop_ebpf::python::{MOST_TEXT_BYTES, ObjectHeader, Text, part};
+use alloctop_ebpf::lifecycle::kind;
+use alloctop_ebpf::python::{MOST_TEXT_BYTES, part};
 use aya_ebpf::bindings::BPF_ANY;
 use bytemuck::{bytes_of_mut, cast_slice_mut};
 
 use crate::bpf::{at_most, copy_user};
 use crate::maps::KNOWN_CODE;
-use crate::report::{offer_news, with_tail};
-use crate::scratch::{Scratch, slot};
+use crate::rings::{emit_if_room, with_tail};
+use crate::scratch::{CodeTexts, PIECE_BYTES, Scratch, slot};
 
-/// This much of each end of a text is hashed.
-const PIECE_BYTES: usize = 128;
 /// Stands for a code object that could not be read. It is never sent.
 const UNREADABLE: u64 = 1;
-
-#[repr(C)]
-pub struct CodeTexts {
-    /// By part; a power of two, for the verifier.
-    objects: [u64; 4],
-    header: ObjectHeader,
-    piece: [u64; PIECE_BYTES / 8],
-    record: TextRecord,
-}
-
-#[repr(C)]
-struct TextRecord {
-    text: Text,
-    bytes: [u8; MOST_TEXT_BYTES],
-}
 
 #[inline(always)]
 fn mix(hash: u64, word: u64) -> u64 {
@@ -105,5 +88,5 @@ extern "C" fn send_code_text(index: u64, part: u64) -> u64 {
     let read = copy_user(&mut record.bytes[..length], contents.address) && found;
     (record.text.object, record.text.part) = (object, part as u32);
     record.text.width = if read { contents.width as u32 } else { 0 };
-    offer_news(with_tail(record, &record.bytes, if read { length as u64 } else { 0 })).into()
+    emit_if_room(with_tail(record, &record.bytes, if read { length as u64 } else { 0 })).into()
 }

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use alloctop_trace::capture::truncation;
+use alloctop_trace::os::truncation;
 use nix::sys::signal::{SigSet, Signal};
 
 /// The kernel's `sigaction`: handler, flags, restorer and mask. The C library's calls refuse signals 32 and 33.

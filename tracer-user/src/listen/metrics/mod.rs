@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use alloctop_core::diagnosis::{Finding, Severity, diagnose};
 use alloctop_core::model::totals::Outlook;
 use alloctop_core::model::{Process, Snapshot, Update};
-use alloctop_trace::own_processes;
+use alloctop_trace::os::own_processes;
 
 use self::seats::Seats;
 use self::text::{Text, labels};

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use alloctop_core::diagnosis::{Diagnosis, diagnose};
 use alloctop_core::merge::Comparison;
 use alloctop_core::model::{Ending, LocationId, Snapshot, Update};
-use alloctop_trace::cpu_time;
+use alloctop_trace::os::cpu_time;
 use anyhow::Result;
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyEvent;

@@ -3,49 +3,52 @@
 use alloctop_core::model::{
     CallFigures, HeapTop, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole, StackId, survey,
 };
+use alloctop_ebpf::event::Losses;
 
+use super::address_space::AddressSpace;
 use super::calls::Calls;
+use super::class_growth::Attribution;
 use super::coverage::Coverage;
-use super::estimate::{Attribution, Seen, Tally, Windows};
+use super::estimate::{Seen, Windows};
+use super::events::{Event, Sample};
 use super::lost::Lost;
-use super::sites::{Book, Entry, Share, Sites};
-use super::space::Space;
+use super::sites::{Context, ProcessSites, Sites, WeightedSite};
+use super::tally::Tally;
 use super::unseen::{Census, SAMPLE_FADE, Unseen};
-use super::{Event, Losses, Sample};
 
 pub struct Account {
     /// Until it execs.
     pub forked_from: Option<ProcessId>,
-    book: Book,
+    own_sites: ProcessSites,
     coverage: Coverage,
     pub calls: Calls,
-    pub space: Space,
+    pub space: AddressSpace,
     released_bytes: u64,
     copied_bytes: u64,
     /// The most that its blocks and its own mappings have come to at once.
-    most_held: u64,
+    peak_held: u64,
     lost: Lost,
     windows: Windows,
     unseen: Unseen,
     overhead_ns: u64,
 }
 
-/// What is live at the end of a stretch this long was not merely in flight.
-const LONG_STRETCH_NS: u64 = 1_000_000_000;
+/// What is live at the end of an epoch this long was not merely in flight.
+const LONG_EPOCH_NS: u64 = 1_000_000_000;
 
 impl Account {
     pub fn new(id: ProcessId, time_ns: u64, heap_top: u64, forked: bool) -> Self {
-        let mut space = Space::default();
+        let mut space = AddressSpace::default();
         space.restart(HeapTop { first: heap_top, last: heap_top, grown: 0, shrunk: 0 });
         Self {
             forked_from: None,
-            book: Book::new(id),
+            own_sites: ProcessSites::new(id),
             coverage: Coverage::new(time_ns, forked),
             calls: Calls::default(),
             space,
             released_bytes: 0,
             copied_bytes: 0,
-            most_held: 0,
+            peak_held: 0,
             lost: Lost::default(),
             windows: Windows::default(),
             unseen: Unseen::default(),
@@ -59,49 +62,49 @@ impl Account {
 
     #[inline]
     pub fn apply(&mut self, sites: &mut Sites, time_ns: u64, event: Event) {
-        let entry = &mut Entry { book: &mut self.book, sites, time_ns };
+        let context = &mut Context { own: &mut self.own_sites, sites, time_ns };
         match event {
             // Probes go in one by one. Until all are there, a block could be seen to come and not to go.
             Event::Allocated(_) | Event::Freeing { .. } | Event::Reallocating { .. } | Event::Reallocated { .. }
                 if !self.coverage.is_probed() => {}
             Event::Allocated(block) => {
-                self.calls.allocate(entry, block);
+                self.calls.allocate(context, block);
                 self.note_peak(sites);
             }
-            Event::Freeing { address, collecting } => self.calls.free(entry, address, collecting),
+            Event::Freeing { address, collecting } => self.calls.free(context, address, collecting),
             _ if self.coverage.has_ended() => {}
-            _ => self.apply_rarer(sites, time_ns, event),
+            _ => self.apply_infrequent(sites, time_ns, event),
         }
     }
 
-    fn apply_rarer(&mut self, sites: &mut Sites, time_ns: u64, event: Event) {
-        let (space, entry) = (&mut self.space, &mut Entry { book: &mut self.book, sites, time_ns });
+    fn apply_infrequent(&mut self, sites: &mut Sites, time_ns: u64, event: Event) {
+        let (space, context) = (&mut self.space, &mut Context { own: &mut self.own_sites, sites, time_ns });
         match event {
             Event::Allocated(_) | Event::Freeing { .. } => {}
-            Event::Reallocating { call, address } => self.calls.begin_realloc(entry, call, address),
-            Event::Reallocated { call, outcome } => self.calls.end_realloc(entry, call, outcome),
-            Event::BreakMoved { old, new, collecting, cause } => space.move_break(entry, old, new, collecting, cause),
-            Event::Mapped { start, length, kind, cause } => space.map(entry, start, length, kind, cause),
+            Event::Reallocating { call, address } => self.calls.begin_realloc(context, call, address),
+            Event::Reallocated { call, outcome } => self.calls.end_realloc(context, call, outcome),
+            Event::BreakMoved { old, new, collecting, cause } => space.move_break(context, old, new, collecting, cause),
+            Event::Mapped { start, length, kind, cause } => space.map(context, start, length, kind, cause),
             Event::Unmapping { call, start, length, collecting } => {
-                space.begin_unmap(entry, call, start, length, collecting)
+                space.begin_unmap(context, call, start, length, collecting)
             }
-            Event::Unmapped { call, outcome } => space.end_unmap(entry, call, outcome),
+            Event::Unmapped { call, outcome } => space.end_unmap(context, call, outcome),
             Event::Protected { start, length, accessible, cause } => {
-                space.protect(entry, start, length, accessible, cause)
+                space.protect(context, start, length, accessible, cause)
             }
             Event::Released { start, length } => {
-                space.release(entry, start, length);
+                space.release(context, start, length);
                 self.released_bytes = self.released_bytes.saturating_add(length);
             }
             Event::Faulted { address, bytes, copied, sample: Sample { stack, weight, .. } } => {
                 let kind = if copied { SiteKind::Cow } else { SiteKind::Fault };
-                let site = entry.book.site(entry.sites, (kind, SiteRole::Program, stack), 0);
+                let site = context.own.site(context.sites, (kind, SiteRole::Program, stack), 0);
                 let faults = Tally { count: weight.into(), bytes: bytes * u64::from(weight) };
-                entry.book.add_allocations(entry.sites, site, faults);
+                context.own.add_allocations(context.sites, site, faults);
                 if copied {
                     self.copied_bytes = self.copied_bytes.saturating_add(faults.bytes);
                 } else {
-                    space.touch(entry, address, faults.bytes, site);
+                    space.touch(context, address, faults.bytes, site);
                 }
             }
             Event::Probed { after_gap } => {
@@ -112,14 +115,14 @@ impl Account {
             Event::SampleBegins => {}
             Event::Unprobed => {
                 let first = !std::mem::replace(&mut self.windows.any_closed, true);
-                let carry = first || self.coverage.probed_for_ns(time_ns) >= LONG_STRETCH_NS;
-                self.windows.lost_sight |= self.coverage.is_probed();
+                let carry = first || self.coverage.probed_for_ns(time_ns) >= LONG_EPOCH_NS;
+                self.windows.was_detached |= self.coverage.is_probed();
                 self.coverage.unprobe(time_ns);
-                self.end_era(sites, carry && self.windows.can_estimate());
+                self.end_epoch(sites, carry && self.windows.can_estimate());
             }
             Event::Unseen(allocations) => {
                 let unseen = self.unseen.extend(&self.calls.figures, time_ns, allocations);
-                self.book.add_unseen(sites, unseen);
+                self.own_sites.add_unseen(sites, unseen);
             }
             Event::Overhead { total_ns } => self.overhead_ns = total_ns,
             Event::BeyondCensus => self.windows.beyond_census = true,
@@ -129,7 +132,7 @@ impl Account {
                 self.windows.any_closed &= !self.coverage.is_probed();
                 self.coverage.exec(time_ns);
                 self.forked_from = None;
-                self.book.drop_everything(sites);
+                self.own_sites.drop_everything(sites);
                 self.windows.start_empty_heap();
                 self.space.restart(HeapTop { first: heap_top, last: heap_top, ..self.space.heap_top });
                 self.calls.restart();
@@ -147,40 +150,40 @@ impl Account {
     fn count_losses(&mut self, sites: &mut Sites, losses: Losses) {
         let [of_calls, of_system_calls] = self.lost.advance(losses);
         if of_calls {
-            self.end_era(sites, false);
+            self.end_epoch(sites, false);
         }
         if of_system_calls {
-            self.book.lose_sight(sites, false, false);
-            self.space.release(&mut Entry { book: &mut self.book, sites, time_ns: 0 }, 0, u64::MAX);
+            self.own_sites.mark_unknown(sites, false, false);
+            self.space.release(&mut Context { own: &mut self.own_sites, sites, time_ns: 0 }, 0, u64::MAX);
             self.space.restart(self.space.heap_top);
         }
     }
 
     /// With `carry`, the blocks that are live count as live until the next census says better.
-    fn end_era(&mut self, sites: &mut Sites, carry: bool) {
-        let live = self.calls.end_era(carry);
+    fn end_epoch(&mut self, sites: &mut Sites, carry: bool) {
+        let live = self.calls.end_epoch(carry);
         if carry {
             self.windows.carried += live;
         }
-        self.book.lose_sight(sites, true, carry);
+        self.own_sites.mark_unknown(sites, true, carry);
     }
 
     fn begin_window(&mut self, sites: &mut Sites, fade: f64, is_calm: bool) {
         self.unseen.begin_window(&self.calls.figures, fade, is_calm);
-        self.book.fade_sample(sites, fade);
+        self.own_sites.fade_sample(sites, fade);
     }
 
     /// Charges a copied page to the site that mapped it, and says whether this process was seen to map it.
     pub fn note_copied(&mut self, sites: &mut Sites, address: u64, bytes: u64) -> bool {
         let Some(owner) = self.space.owner(address) else { return false };
-        if let Some(Share { site, weight }) = owner {
-            let figures = self.book.change(sites, site);
+        if let Some(WeightedSite { site, weight }) = owner {
+            let figures = self.own_sites.change(sites, site);
             figures.copied_bytes = figures.copied_bytes.saturating_add(bytes.saturating_mul(weight.into()));
         }
         true
     }
 
-    pub fn hold_to_census(
+    pub fn reconcile_with_census(
         &mut self,
         sites: &mut Sites,
         census: &[survey::Blocks],
@@ -199,18 +202,19 @@ impl Account {
             self.unseen.count_blocks_from_here(None, self.heap_bytes());
         }
         if let Some(Attribution { mut by_site, rest }) =
-            self.windows.hold_to_census(census, &seen).filter(|_| self.coverage.ever_probed)
+            self.windows.reconcile_with_census(census, &seen).filter(|_| self.coverage.ever_probed)
         {
             if rest.count > 0 {
-                by_site.push((self.book.site(sites, (SiteKind::Malloc, SiteRole::Program, unattributed), 0), rest));
+                by_site
+                    .push((self.own_sites.site(sites, (SiteKind::Malloc, SiteRole::Program, unattributed), 0), rest));
             }
-            self.book.carry_only(sites, by_site);
+            self.own_sites.carry_only(sites, by_site);
             self.note_peak(sites);
             let (live, older_gone) = (self.windows.live(&self.calls.figures), self.windows.older_gone(census));
             let found = Census { time_ns, live, older_gone, heap_bytes: self.heap_bytes() };
-            self.unseen.hold_to_census(&self.calls.figures, found);
+            self.unseen.reconcile_with_census(&self.calls.figures, found);
         }
-        self.calls.forget_old_blocks(&mut Entry { book: &mut self.book, sites, time_ns: 0 });
+        self.calls.forget_old_blocks(&mut Context { own: &mut self.own_sites, sites, time_ns: 0 });
     }
 
     /// What the allocator has taken from the kernel. The heap's top counts at its highest.
@@ -230,9 +234,9 @@ impl Account {
         let live_bytes = calls.live_bytes + self.windows.carried.bytes;
         calls.peak_live_bytes = calls.peak_live_bytes.max(live_bytes + self.windows.mapped.bytes);
         let held = live_bytes + self.space.program_bytes;
-        if held > self.most_held {
-            self.most_held = held;
-            self.book.note_peak(sites);
+        if held > self.peak_held {
+            self.peak_held = held;
+            self.own_sites.note_peak(sites);
         }
     }
 
@@ -260,10 +264,10 @@ impl Account {
 
     pub fn publish_sites(&mut self, sites: &mut Sites, changes: &mut Vec<(SiteId, SiteFigures)>) {
         let seen_all = [self.saw_every_call(&self.coverage), self.lost.system_calls == 0];
-        self.book.set_uncounted(sites, !self.call_figures(&self.coverage).allocation_bounds().is_narrow());
-        self.book.publish(sites, seen_all, changes);
+        self.own_sites.set_uncounted(sites, !self.call_figures(&self.coverage).allocation_bounds().is_narrow());
+        self.own_sites.publish(sites, seen_all, changes);
         if self.has_exited() {
-            self.book.close();
+            self.own_sites.close();
         }
     }
 }

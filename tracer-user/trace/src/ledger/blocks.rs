@@ -3,27 +3,27 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
-use super::sites::Share;
+use super::sites::WeightedSite;
 
-/// The table has 31 bits for an era.
-pub const ERA_MASK: u32 = u32::MAX >> 1;
+/// The table has 31 bits for an epoch.
+pub const EPOCH_MASK: u32 = u32::MAX >> 1;
 const SAMPLED: u64 = 1 << 63;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Held {
+pub struct BlockRecord {
     pub size: u64,
-    /// An era ends whenever a free may have gone unseen. Only the blocks of the present one are known to be live.
-    pub era: u32,
-    pub share: Option<Share>,
+    /// An epoch ends whenever a free may have gone unseen. Only the blocks of the present one are known to be live.
+    pub epoch: u32,
+    pub share: Option<WeightedSite>,
     /// Kept only along with a share.
     pub since_ns: u64,
 }
 
 #[derive(Default)]
 pub struct Blocks {
-    /// The era and the size; or [`SAMPLED`] and an index into `sampled`.
+    /// The epoch and the size; or [`SAMPLED`] and an index into `sampled`.
     packed: HashMap<u64, u64, BuildHasherDefault<NearbyHasher>>,
-    sampled: Vec<Held>,
+    sampled: Vec<BlockRecord>,
     vacant: Vec<u32>,
 }
 
@@ -53,35 +53,35 @@ impl Hasher for NearbyHasher {
 impl Blocks {
     /// Returns the block that was thought to be at that address.
     #[inline]
-    pub fn insert(&mut self, address: u64, block: Held) -> Option<Held> {
+    pub fn insert(&mut self, address: u64, block: BlockRecord) -> Option<BlockRecord> {
         let packed = match (block.share, u32::try_from(block.size)) {
-            (None, Ok(size)) => u64::from(block.era) << 32 | u64::from(size),
+            (None, Ok(size)) => u64::from(block.epoch) << 32 | u64::from(size),
             _ => SAMPLED | self.keep(block) as u64,
         };
         self.packed.insert(address, packed).map(|old| self.unpack(old))
     }
 
     #[inline]
-    pub fn remove(&mut self, address: u64) -> Option<Held> {
+    pub fn remove(&mut self, address: u64) -> Option<BlockRecord> {
         self.packed.remove(&address).map(|packed| self.unpack(packed))
     }
 
-    pub fn get(&self, address: u64) -> Option<Held> {
+    pub fn get(&self, address: u64) -> Option<BlockRecord> {
         self.packed.get(&address).map(|&packed| self.peek(packed))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Held> {
+    pub fn iter(&self) -> impl Iterator<Item = BlockRecord> {
         self.packed.values().map(|&packed| self.peek(packed))
     }
 
     /// Takes out the blocks that `forget` picks.
-    pub fn extract(&mut self, forget: impl Fn(&Held) -> bool) -> Vec<Held> {
+    pub fn extract(&mut self, forget: impl Fn(&BlockRecord) -> bool) -> Vec<BlockRecord> {
         let picked: Vec<u64> =
             self.packed.iter().filter(|(_, packed)| forget(&self.peek(**packed))).map(|(at, _)| *at).collect();
         picked.into_iter().filter_map(|address| self.remove(address)).collect()
     }
 
-    fn keep(&mut self, block: Held) -> usize {
+    fn keep(&mut self, block: BlockRecord) -> usize {
         let Some(index) = self.vacant.pop() else {
             self.sampled.push(block);
             return self.sampled.len() - 1;
@@ -91,7 +91,7 @@ impl Blocks {
     }
 
     #[inline]
-    fn unpack(&mut self, packed: u64) -> Held {
+    fn unpack(&mut self, packed: u64) -> BlockRecord {
         if packed & SAMPLED != 0 {
             self.vacant.push(packed as u32);
         }
@@ -99,9 +99,14 @@ impl Blocks {
     }
 
     #[inline]
-    fn peek(&self, packed: u64) -> Held {
+    fn peek(&self, packed: u64) -> BlockRecord {
         if packed & SAMPLED == 0 {
-            return Held { size: packed & u64::from(u32::MAX), era: (packed >> 32) as u32, share: None, since_ns: 0 };
+            return BlockRecord {
+                size: packed & u64::from(u32::MAX),
+                epoch: (packed >> 32) as u32,
+                share: None,
+                since_ns: 0,
+            };
         }
         self.sampled[packed as u32 as usize]
     }

@@ -3,45 +3,22 @@
 //! They cannot be scaled up: what outlives a window may be a leak, or merely in flight. So the census says how much
 //! each size has grown, and the blocks that outlived their windows say only whose that growth is.
 
-use std::ops::AddAssign;
-
 use alloctop_core::model::survey::{self, SizeClass};
 use alloctop_core::model::{CallFigures, SiteId};
 use foldhash::HashMap;
 
+use super::address_space::AddressSpace;
 use super::calls::Calls;
-use super::pile::Pile;
+use super::class_growth::{Attribution, ClassGrowth};
 use super::sites::Sites;
-use super::space::Space;
 use super::survivors::{self, Claimed, Survivors, Windowed};
+use super::tally::Tally;
 
 const CHUNK_HEADER_BYTES: u64 = 8;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    pub count: u64,
-    pub bytes: u64,
-}
-
-impl AddAssign for Tally {
-    fn add_assign(&mut self, more: Self) {
-        *self = Self { count: self.count.saturating_add(more.count), bytes: self.bytes.saturating_add(more.bytes) };
-    }
-}
-
-impl Tally {
-    pub fn times(self, factor: f64) -> Self {
-        Self { count: (self.count as f64 * factor).round() as u64, bytes: (self.bytes as f64 * factor).round() as u64 }
-    }
-
-    pub fn less(self, other: Self) -> Self {
-        Self { count: self.count.saturating_sub(other.count), bytes: self.bytes.saturating_sub(other.bytes) }
-    }
-}
-
 /// What the probes and hooks have seen of a process.
 pub struct Seen<'a> {
-    pub space: &'a Space,
+    pub space: &'a AddressSpace,
     pub calls: &'a Calls,
     pub sites: &'a Sites,
     /// Allocations for each one that was seen.
@@ -49,17 +26,10 @@ pub struct Seen<'a> {
 }
 
 #[derive(Default)]
-pub struct Attribution {
-    pub by_site: Vec<(SiteId, Tally)>,
-    /// Growth that no site accounts for.
-    pub rest: Tally,
-}
-
-#[derive(Default)]
 pub struct Windows {
     pub any_closed: bool,
     /// Probes have been taken from it since its last exec, and not just been late.
-    pub lost_sight: bool,
+    pub was_detached: bool,
     /// It has blocks of another allocator than glibc's.
     pub beyond_census: bool,
     /// Estimated live blocks besides the known ones: at malloc sites, and counted as mappings.
@@ -67,9 +37,9 @@ pub struct Windows {
     pub mapped: Tally,
     /// Blocks of each size that are older than the trace.
     older: Option<HashMap<SizeClass, u64>>,
-    /// How the newer ones piled up, until the census in this era.
-    piles: HashMap<SizeClass, Pile>,
-    census_era: u32,
+    /// How the newer ones piled up, until the census in this epoch.
+    growths: HashMap<SizeClass, ClassGrowth>,
+    census_epoch: u32,
     /// The most blocks of each size that a census has found.
     most: HashMap<SizeClass, u64>,
 }
@@ -104,14 +74,14 @@ impl Windows {
 
     pub fn start_empty_heap(&mut self) {
         (self.carried, self.mapped, self.older) = (Tally::default(), Tally::default(), Some(HashMap::default()));
-        (self.lost_sight, self.beyond_census) = (false, false);
-        self.piles.clear();
+        (self.was_detached, self.beyond_census) = (false, false);
+        self.growths.clear();
         self.most.clear();
     }
 
     /// Nothing tells how many of another allocator's blocks came or went between windows.
     pub fn can_estimate(&self) -> bool {
-        !(self.beyond_census && self.lost_sight)
+        !(self.beyond_census && self.was_detached)
     }
 
     /// While every call is seen, one census is enough: it tells what was there before.
@@ -120,7 +90,7 @@ impl Windows {
     }
 
     /// `None` while every call is seen.
-    pub fn hold_to_census(&mut self, census: &[survey::Blocks], seen: &Seen) -> Option<Attribution> {
+    pub fn reconcile_with_census(&mut self, census: &[survey::Blocks], seen: &Seen) -> Option<Attribution> {
         if self.beyond_census {
             (self.carried, self.mapped) = Default::default();
             return Some(Attribution::default());
@@ -135,7 +105,7 @@ impl Windows {
         }
         let mut attribution = Attribution::default();
         (self.carried, self.mapped) = Default::default();
-        let eras = [std::mem::replace(&mut self.census_era, seen.calls.era), seen.calls.era];
+        let epochs = [std::mem::replace(&mut self.census_epoch, seen.calls.epoch), seen.calls.epoch];
         let calls_per_seen = seen.calls_per_seen;
         let windowed = Windowed {
             calls_per_seen,
@@ -143,13 +113,14 @@ impl Windows {
             most_gained: seen.calls.turnover.most_gained() + dwindled(&mut self.most, census) as f64 / calls_per_seen,
             older_frees: seen.calls.turnover.older_frees(),
         };
-        let mut before = std::mem::take(&mut self.piles);
+        let mut before = std::mem::take(&mut self.growths);
         let (mut grown, mut claimed) = (Vec::new(), Claimed::default());
         for blocks in census {
             let mut class = classes.remove(&blocks.class).unwrap_or_default();
             let newer = blocks.count.saturating_sub(older.get(&blocks.class).copied().unwrap_or(0));
-            let pile = self.piles.entry(blocks.class).or_insert(before.remove(&blocks.class).unwrap_or_default());
-            pile.note_census(blocks.count, newer, eras, &mut class.survivors);
+            let class_growth =
+                self.growths.entry(blocks.class).or_insert(before.remove(&blocks.class).unwrap_or_default());
+            class_growth.note_census(blocks.count, newer, epochs, &mut class.survivors);
             let newer = newer.saturating_sub(class.known);
             let mapped = newer.min(class.mapped.count);
             self.mapped += class.mapped.times(mapped as f64 / class.mapped.count.max(1) as f64);
@@ -160,8 +131,8 @@ impl Windows {
         }
         for (class, growth, sites) in grown {
             let credits = survivors::credits(&sites, growth.count, windowed, claimed);
-            let pile = self.piles.entry(class).or_default();
-            self.carried += pile.attribute(growth, &sites, &credits, eras[0], &mut attribution);
+            let class_growth = self.growths.entry(class).or_default();
+            self.carried += class_growth.attribute(growth, &sites, &credits, epochs[0], &mut attribution);
         }
         Some(attribution)
     }
@@ -181,14 +152,14 @@ fn by_class(seen: &Seen) -> HashMap<SizeClass, Class> {
     let turnover = &seen.calls.turnover;
     for block in seen.calls.blocks.iter() {
         let class = classes.entry(SizeClass::of_request(block.size)).or_default();
-        *if block.era == seen.calls.era { &mut class.known } else { &mut class.unknown } += 1;
-        if let Some(share) = block.share.filter(|_| block.era != seen.calls.era) {
+        *if block.epoch == seen.calls.epoch { &mut class.known } else { &mut class.unknown } += 1;
+        if let Some(share) = block.share.filter(|_| block.epoch != seen.calls.epoch) {
             let survivors = class.survivors.entry(share.site).or_insert_with(|| Survivors {
                 gone: turnover.gone(share.site, SizeClass::of_request(block.size)),
                 is_short_lived: seen.sites.is_short_lived(share.site),
                 ..Survivors::default()
             });
-            survivors.add(block.era, block.size, share.weight, turnover.was_window(block.era));
+            survivors.add(block.epoch, block.size, share.weight, turnover.was_window(block.epoch));
         }
     }
     for (length, weight) in seen.space.unprobed_blocks() {

@@ -1,6 +1,6 @@
 //! When the blocks of one size piled up, which says whose they are: those of the places that were at work then.
 //!
-//! Time is counted in eras, of which each window ends one. A fall takes from the newest layers, so blocks that are
+//! Time is counted in epochs, of which each window ends one. A fall takes from the newest layers, so blocks that are
 //! merely in flight come and go without moving what lies below them.
 
 use alloctop_core::model::SiteId;
@@ -14,7 +14,7 @@ const FADING: i32 = 6;
 /// The sampled blocks of one site that outlived one window, scaled up by their weights.
 pub struct Claim {
     pub site: SiteId,
-    pub era: u32,
+    pub epoch: u32,
     pub count: f64,
 }
 
@@ -26,23 +26,23 @@ pub struct Layers(Vec<Layer>);
 struct Layer {
     /// The number of blocks with this layer and those below it.
     top: u64,
-    /// The eras of the censuses before and after it.
-    eras: [u32; 2],
+    /// The epochs of the censuses before and after it.
+    epochs: [u32; 2],
 }
 
 impl Layers {
-    /// A census has found `count` blocks. `eras` are those of the census before it, and its own.
-    pub fn rise_or_fall_to(&mut self, count: u64, eras: [u32; 2]) {
+    /// A census has found `count` blocks. `epochs` are those of the census before it, and its own.
+    pub fn rise_or_fall_to(&mut self, count: u64, epochs: [u32; 2]) {
         let below = self.0.partition_point(|layer| layer.top < count);
         if let Some(layer) = self.0.get_mut(below) {
             layer.top = count;
             return self.0.truncate(below + usize::from(count > 0));
         }
-        self.0.extend((count > 0).then_some(Layer { top: count, eras }));
+        self.0.extend((count > 0).then_some(Layer { top: count, epochs }));
         if self.0.len() > MOST_LAYERS {
-            let span = |upper: &usize| self.0[*upper].eras[1].saturating_sub(self.0[upper - 1].eras[0]);
+            let span = |upper: &usize| self.0[*upper].epochs[1].saturating_sub(self.0[upper - 1].epochs[0]);
             let upper = (1..self.0.len()).min_by_key(span).unwrap_or(1);
-            self.0[upper].eras[0] = self.0[upper - 1].eras[0];
+            self.0[upper].epochs[0] = self.0[upper - 1].epochs[0];
             self.0.remove(upper - 1);
         }
     }
@@ -53,7 +53,7 @@ impl Layers {
         for layer in &self.0 {
             let blocks = layer.top.min(count) - std::mem::replace(&mut bottom, layer.top.min(count));
             claims.clear();
-            claims.extend(survivors.iter().map(|it| it.count / (0.5 + layer.distance(it.era)).powi(FADING)));
+            claims.extend(survivors.iter().map(|it| it.count / (0.5 + layer.distance(it.epoch)).powi(FADING)));
             let all: f64 = claims.iter().sum();
             if blocks > 0 && all > 0.0 {
                 won.resize(survivors.len(), 0.0);
@@ -67,10 +67,10 @@ impl Layers {
 }
 
 impl Layer {
-    /// A census comes between two windows: after that of the era before its own.
-    fn distance(self, era: u32) -> f64 {
-        let [from, to] = self.eras.map(|era| f64::from(era) - 0.5);
-        (from - f64::from(era)).max(f64::from(era) - to).max(0.0)
+    /// A census comes between two windows: after that of the epoch before its own.
+    fn distance(self, epoch: u32) -> f64 {
+        let [from, to] = self.epochs.map(|epoch| f64::from(epoch) - 0.5);
+        (from - f64::from(epoch)).max(f64::from(epoch) - to).max(0.0)
     }
 }
 
@@ -84,12 +84,12 @@ mod tests {
     /// A million blocks in the first two windows' time, and then a hundred in each, under a swing of some thousands.
     fn shares_after(windows: u32) -> [f64; 2] {
         let (mut layers, mut survivors, mut count) = (Layers::default(), Vec::new(), 0);
-        for era in 0..windows {
-            let (site, seen) = if era < 2 { (LOADER, 10_000.0) } else { (LEAK, 2.0) };
-            survivors.push(Claim { site, era, count: seen });
-            count = if era < 2 { 500_000 * u64::from(era + 1) } else { count + 100 };
-            layers.rise_or_fall_to(count + 5000, [era, era + 1]);
-            layers.rise_or_fall_to(count, [era + 1, era + 1]);
+        for epoch in 0..windows {
+            let (site, seen) = if epoch < 2 { (LOADER, 10_000.0) } else { (LEAK, 2.0) };
+            survivors.push(Claim { site, epoch, count: seen });
+            count = if epoch < 2 { 500_000 * u64::from(epoch + 1) } else { count + 100 };
+            layers.rise_or_fall_to(count + 5000, [epoch, epoch + 1]);
+            layers.rise_or_fall_to(count, [epoch + 1, epoch + 1]);
         }
         assert!(layers.0.len() <= MOST_LAYERS);
         let shares = layers.share(count, &survivors);
@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn one_survivor_from_any_time_claims_what_no_other_does() {
         let mut layers = Layers::default();
-        (1..100).for_each(|era| layers.rise_or_fall_to(u64::from(era) * 10, [era - 1, era]));
-        assert_eq!(layers.share(700, &[Claim { site: LEAK, era: 3, count: 1.0 }])[&LEAK].round(), 700.0);
+        (1..100).for_each(|epoch| layers.rise_or_fall_to(u64::from(epoch) * 10, [epoch - 1, epoch]));
+        assert_eq!(layers.share(700, &[Claim { site: LEAK, epoch: 3, count: 1.0 }])[&LEAK].round(), 700.0);
     }
 }

@@ -46,7 +46,7 @@ impl Heap {
 
     fn census(&mut self, time_ns: u64, count: u64) {
         let blocks = Blocks { class: SizeClass::of_request(SIZE), count, bytes: count * (SIZE + 16) };
-        self.ledger.hold_to_census(self.process, &[blocks], StackId(3), time_ns);
+        self.ledger.reconcile_with_census(self.process, &[blocks], StackId(3), time_ns);
     }
 }
 

@@ -4,14 +4,15 @@ use alloctop_core::model::{
     Frees, Id, LIFETIME_BOUNDS_NS, ProcessId, SIZE_BOUNDS, Site, SiteFigures, SiteId, SiteKind, SiteRole, StackId,
     Table, Tallies,
 };
+use alloctop_ebpf::event::LARGE;
 use foldhash::HashMap;
 
-use super::estimate::Tally;
-use super::{LARGE, Sample};
+use super::events::Sample;
+use super::tally::Tally;
 
 /// What one sampled block or range adds to its site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Share {
+pub struct WeightedSite {
     pub site: SiteId,
     pub weight: u32,
 }
@@ -34,7 +35,7 @@ struct Row {
     carried: Tally,
     /// Its allocations and their bytes in the sample from which a pause in probing is estimated.
     sample: [f64; 2],
-    /// Whether it is in each of its book's lists.
+    /// Whether it is in each of its process's lists.
     changed: bool,
     changed_since_peak: bool,
     holding: bool,
@@ -53,7 +54,7 @@ impl Sites {
         self.rows[site].site.stack
     }
 
-    /// Whether most of the blocks that it was seen to allocate were seen freed in the same era.
+    /// Whether most of the blocks that it was seen to allocate were seen freed in the same epoch.
     pub fn is_short_lived(&self, site: SiteId) -> bool {
         let SiteFigures { sizes, lifetimes, .. } = &self.rows[site].figures;
         lifetimes.iter().sum::<u64>() > sizes.iter().sum::<u64>() / 2
@@ -66,16 +67,16 @@ impl Sites {
 }
 
 /// Where the sites' figures are kept, and the time of the event at hand.
-pub struct Entry<'a> {
-    pub book: &'a mut Book,
+pub struct Context<'a> {
+    pub own: &'a mut ProcessSites,
     pub sites: &'a mut Sites,
     pub time_ns: u64,
 }
 
 /// One process's sites. Each list spares a walk over all of them.
-pub struct Book {
+pub struct ProcessSites {
     process: ProcessId,
-    by_place: HashMap<(SiteKind, SiteRole, StackId), SiteId>,
+    by_key: HashMap<(SiteKind, SiteRole, StackId), SiteId>,
     changed: Vec<SiteId>,
     changed_since_peak: Vec<SiteId>,
     /// Sites that may have live memory: of malloc, and of the other kinds.
@@ -90,13 +91,13 @@ pub struct Book {
     is_uncounted: bool,
 }
 
-impl Book {
+impl ProcessSites {
     pub fn new(process: ProcessId) -> Self {
-        let (by_place, changed, changed_since_peak, holding, still_exact, skipped_callers) = Default::default();
+        let (by_key, changed, changed_since_peak, holding, still_exact, skipped_callers) = Default::default();
         let (skipped_system_calls, in_sample, carrying) = Default::default();
         Self {
             process,
-            by_place,
+            by_key,
             changed,
             changed_since_peak,
             holding,
@@ -114,7 +115,7 @@ impl Book {
         *self = Self::new(self.process);
     }
 
-    /// Counts an allocation at its site. The caller goes on to [`Book::hold`] it.
+    /// Counts an allocation at its site. The caller goes on to [`ProcessSites::hold`] it.
     #[inline]
     pub fn allocate(
         &mut self,
@@ -123,7 +124,7 @@ impl Book {
         caller: u16,
         sample: Option<Sample>,
         bytes: u64,
-    ) -> Option<Share> {
+    ) -> Option<WeightedSite> {
         if !sample.is_some_and(|sample| sample.taken && sample.weight == 1) {
             self.note_skipped(kind, caller);
         }
@@ -139,7 +140,7 @@ impl Book {
             }
             *sample = [sample[0] + taken.count as f64, sample[1] + taken.bytes as f64];
         }
-        Some(Share { site, weight })
+        Some(WeightedSite { site, weight })
     }
 
     pub fn site(
@@ -148,9 +149,9 @@ impl Book {
         (kind, role, stack): (SiteKind, SiteRole, StackId),
         caller: u16,
     ) -> SiteId {
-        let has_room = !sites.is_full() || self.by_place.contains_key(&(kind, role, stack));
+        let has_room = !sites.is_full() || self.by_key.contains_key(&(kind, role, stack));
         let stack = if has_room { stack } else { sites.merged };
-        *self.by_place.entry((kind, role, stack)).or_insert_with(|| {
+        *self.by_key.entry((kind, role, stack)).or_insert_with(|| {
             let (site, figures) = (Site { process: self.process, kind, role, stack }, SiteFigures::default());
             let (carried, sample, changed, changed_since_peak, holding) = Default::default();
             // Faults are reported only when sampled, and their hooks are not always on.
@@ -219,7 +220,7 @@ impl Book {
         self.skipped_callers[usize::from(caller / 64)] |= 1 << (caller % 64);
     }
 
-    pub fn hold(&mut self, sites: &mut Sites, share: Share, bytes: u64) {
+    pub fn hold(&mut self, sites: &mut Sites, share: WeightedSite, bytes: u64) {
         let figures = self.change(sites, share.site);
         figures.live_blocks += u64::from(share.weight);
         figures.live_bytes += bytes * u64::from(share.weight);
@@ -229,20 +230,27 @@ impl Book {
         }
     }
 
-    pub fn release(&mut self, sites: &mut Sites, share: Share, bytes: u64) {
+    pub fn release(&mut self, sites: &mut Sites, share: WeightedSite, bytes: u64) {
         let figures = self.change(sites, share.site);
         figures.live_blocks -= u64::from(share.weight);
         figures.live_bytes -= bytes * u64::from(share.weight);
     }
 
     /// A block of unknown fate has turned out to be gone.
-    pub fn release_unknown(&mut self, sites: &mut Sites, share: Share, bytes: u64) {
+    pub fn release_unknown(&mut self, sites: &mut Sites, share: WeightedSite, bytes: u64) {
         let figures = self.change(sites, share.site);
         figures.unknown_blocks -= u64::from(share.weight);
         figures.unknown_bytes -= bytes * u64::from(share.weight);
     }
 
-    pub fn note_free(&mut self, sites: &mut Sites, share: Share, bytes: u64, lifetime_ns: u64, collecting: bool) {
+    pub fn note_free(
+        &mut self,
+        sites: &mut Sites,
+        share: WeightedSite,
+        bytes: u64,
+        lifetime_ns: u64,
+        collecting: bool,
+    ) {
         tally(&mut self.change(sites, share.site).lifetimes, &LIFETIME_BOUNDS_NS, lifetime_ns, share.weight);
         if bytes < LARGE {
             return;
@@ -262,7 +270,7 @@ impl Book {
 
     /// What is live at the malloc sites, or at the others, may be freed unseen. With `carry` it is still counted as
     /// live, by way of an estimate.
-    pub fn lose_sight(&mut self, sites: &mut Sites, of_malloc: bool, carry: bool) {
+    pub fn mark_unknown(&mut self, sites: &mut Sites, of_malloc: bool, carry: bool) {
         for site in std::mem::take(&mut self.holding[usize::from(!of_malloc)]) {
             sites.rows[site].holding = false;
             let carried = sites.rows[site].carried;
@@ -280,7 +288,7 @@ impl Book {
     /// The address space is gone, and with it everything that was or may have been live.
     pub fn drop_everything(&mut self, sites: &mut Sites) {
         self.carry_only(sites, []);
-        let all: Vec<SiteId> = self.by_place.values().copied().collect();
+        let all: Vec<SiteId> = self.by_key.values().copied().collect();
         for site in all {
             let figures = sites.rows[site].figures;
             if figures.live_blocks > 0 || figures.unknown_blocks > 0 || figures.resident_bytes > 0 {
@@ -316,7 +324,7 @@ impl Book {
 
     pub fn set_uncounted(&mut self, sites: &mut Sites, is_uncounted: bool) {
         if std::mem::replace(&mut self.is_uncounted, is_uncounted) != is_uncounted {
-            let of_malloc = self.by_place.iter().filter(|((kind, ..), _)| *kind == SiteKind::Malloc);
+            let of_malloc = self.by_key.iter().filter(|((kind, ..), _)| *kind == SiteKind::Malloc);
             for site in of_malloc.map(|(_, &site)| site).collect::<Vec<_>>() {
                 self.change(sites, site).is_uncounted = is_uncounted;
             }

@@ -6,7 +6,7 @@
 use alloctop_core::model::SiteId;
 use foldhash::HashMap;
 
-use super::estimate::Tally;
+use super::tally::Tally;
 use super::turnover::Gone;
 
 /// A site that is seen to free blocks must leave others in this many windows to be believed.
@@ -25,7 +25,7 @@ const MAJOR_SHARE: f64 = 0.03;
 /// One site's sampled blocks in one class that are not known to be gone, scaled up by their weights.
 #[derive(Clone, Default)]
 pub struct Survivors {
-    pub by_era: HashMap<u32, Tally>,
+    pub by_epoch: HashMap<u32, Tally>,
     /// Those that windows left, and the variance that sampling gives this figure.
     pub windowed: f64,
     pub variance: f64,
@@ -66,9 +66,9 @@ pub struct Credit {
 }
 
 impl Survivors {
-    pub fn add(&mut self, era: u32, size: u64, weight: u32, was_window: bool) {
+    pub fn add(&mut self, epoch: u32, size: u64, weight: u32, was_window: bool) {
         let weight = f64::from(weight);
-        *self.by_era.entry(era).or_default() += Tally { count: 1, bytes: size }.times(weight);
+        *self.by_epoch.entry(epoch).or_default() += Tally { count: 1, bytes: size }.times(weight);
         if was_window {
             self.windowed += weight;
             self.variance += weight * (weight - 1.0);
@@ -77,7 +77,7 @@ impl Survivors {
 
     pub fn total(&self) -> Tally {
         let mut total = Tally::default();
-        self.by_era.values().for_each(|&tally| total += tally);
+        self.by_epoch.values().for_each(|&tally| total += tally);
         total
     }
 
@@ -87,7 +87,7 @@ impl Survivors {
 
     /// Windows are few, and each sees a different part of a step.
     fn spread(&self) -> f64 {
-        1.0 / (self.by_era.len().max(1) as f64).sqrt()
+        1.0 / (self.by_epoch.len().max(1) as f64).sqrt()
     }
 
     /// The share of them that is still there. A window sees the end of only one block in `calls_per_seen`, so each
@@ -104,7 +104,7 @@ impl Survivors {
     fn kept_share(&self, calls_per_seen: f64) -> Option<f64> {
         let Gone { soon, late, .. } = self.gone;
         // A site may leak on one path and free on another. Its blocks in flight are then found gone at once, if ever.
-        let leaks_too = self.by_era.len() >= LEAST_WINDOWS && soon <= self.total().count;
+        let leaks_too = self.by_epoch.len() >= LEAST_WINDOWS && soon <= self.total().count;
         match self.frees_most(calls_per_seen) {
             _ if self.replaces => None,
             false => self.share_left(soon + late, calls_per_seen),
@@ -152,7 +152,7 @@ pub fn credits(
         let Some(share) = it.kept(grown, windowed) else {
             // Even if every older block that the windows saw freed was its own, it has gained the rest.
             let gained = it.windowed - it.margin() - windowed.older_frees;
-            let gained = if it.by_era.len() >= LEAST_WINDOWS { gained.max(0.0) } else { 0.0 };
+            let gained = if it.by_epoch.len() >= LEAST_WINDOWS { gained.max(0.0) } else { 0.0 };
             let counted = (counted - it.gone.counted as f64 * scale).max(0.0);
             return Credit { seen: counted + gained, most: counted + gained * scale };
         };
@@ -166,7 +166,7 @@ pub fn credits(
             own = (own - (excess + margin).clamp(0.0, 2.0 * windowed.older_frees)).max(0.0);
         }
         let seen = counted * share + own;
-        let is_proved = it.by_era.len() >= 2 && own > 2.0 * windowed.older_frees;
+        let is_proved = it.by_epoch.len() >= 2 && own > 2.0 * windowed.older_frees;
         let error = if is_proved && it.grows_steadily { WORST_SCALE_ERROR } else { SCALE_ERROR };
         let leeway = if own >= it.windowed / 2.0 { error * (1.0 + it.spread()) } else { 1.0 };
         Credit { seen, most: seen * scale * leeway }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use alloctop_core::model::survey::SizeClass;
-use alloctop_core::model::{CallFigures, Metric, ProcessInfo, SiteKind, SiteRole, Snapshot};
+use alloctop_core::model::{Bounds, CallFigures, Metric, ProcessInfo, SiteKind, SiteRole, Snapshot};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -172,7 +172,7 @@ impl Run {
         self.send(Event::Reallocated { call: 1, outcome });
     }
 
-    fn lose_sight(&mut self) {
+    fn mark_unknown(&mut self) {
         self.blocks.values_mut().for_each(|block| block.known = false);
         self.exact = false;
     }
@@ -220,7 +220,7 @@ impl Run {
             Step::LoseCall => {
                 self.losses.calls += 1;
                 self.send(Event::Lost(self.losses));
-                self.lose_sight();
+                self.mark_unknown();
             }
             Step::CloseAndOpenWindow => {
                 self.send(Event::Unprobed);
@@ -230,7 +230,7 @@ impl Run {
                 let blocks = self.blocks.values().filter(|block| block.known).count() as u64;
                 self.carried.get_or_insert([blocks, self.bytes(true, false), self.bytes(true, true)]);
                 self.has_paused = true;
-                self.lose_sight();
+                self.mark_unknown();
             }
             Step::Exec => {
                 self.send(Event::Executed { heap_top: 0 });
@@ -322,7 +322,7 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
             .map(|(size, count)| Blocks { class: class(size), count, bytes: count * (size + 8) })
             .collect()
     };
-    run.ledger.hold_to_census(run.process, &heap([70, 1, 0]), unseen, 0);
+    run.ledger.reconcile_with_census(run.process, &heap([70, 1, 0]), unseen, 0);
     for window in 0..10 {
         for (address, size, stack) in [(100 + window, 100, leak), (200 + window, 5000, churn)] {
             let sample = Some(Sample { stack, weight: 1, taken: true });
@@ -333,7 +333,7 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
             run.send(event);
         }
     }
-    run.ledger.hold_to_census(run.process, &heap([170, 1, 6]), unseen, run.time_ns);
+    run.ledger.reconcile_with_census(run.process, &heap([170, 1, 6]), unseen, run.time_ns);
     let mut update = Update::default();
     run.ledger.publish(run.time_ns, &mut update);
     run.snapshot.apply(&update);
@@ -346,7 +346,7 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
 fn a_leak_that_one_window_saw_grows_all_through_a_long_pause() {
     let (mut run, [leak, unseen]) = (Run::new(), [1, 2].map(StackId));
     let heap = |count| [Blocks { class: SizeClass::of_request(104), count, bytes: count * 112 }];
-    run.ledger.hold_to_census(run.process, &heap(0), unseen, 0);
+    run.ledger.reconcile_with_census(run.process, &heap(0), unseen, 0);
     let sample = Some(Sample { stack: leak, weight: 1, taken: true });
     run.send(Event::Allocated(Block { address: 100, size: 100, caller: 0, sample }));
     run.send(Event::Unprobed);
@@ -355,7 +355,7 @@ fn a_leak_that_one_window_saw_grows_all_through_a_long_pause() {
         let mut update = Update::default();
         run.ledger.publish(count * window_ns, &mut update);
         run.snapshot.apply(&std::mem::take(&mut update));
-        run.ledger.hold_to_census(run.process, &heap(count), unseen, count * window_ns);
+        run.ledger.reconcile_with_census(run.process, &heap(count), unseen, count * window_ns);
         run.ledger.publish(count * window_ns, &mut update);
         run.snapshot.apply(&update);
         assert_eq!(run.snapshot.sites.rows()[0].1.live_blocks, count);

@@ -4,11 +4,11 @@ use alloctop_core::model::SiteId;
 use alloctop_core::model::survey::SizeClass;
 use foldhash::{HashMap, HashSet};
 
-use super::blocks::{ERA_MASK, Held};
+use super::blocks::{BlockRecord, EPOCH_MASK};
 
 /// A block that is found gone within this many windows may merely have been in flight.
-const IN_FLIGHT_ERAS: u32 = 3;
-/// What a long era left is taken as it is, if that is this many times the older blocks that it freed.
+const IN_FLIGHT_EPOCHS: u32 = 3;
+/// What a long epoch left is taken as it is, if that is this many times the older blocks that it freed.
 const MOSTLY_NEW: u64 = 8;
 /// In standard deviations.
 const BALANCE_MARGIN: f64 = 3.0;
@@ -18,15 +18,15 @@ const BALANCE_MARGIN: f64 = 3.0;
 pub struct Gone {
     pub soon: u64,
     pub late: u64,
-    /// Those of both that an era left which was no window.
+    /// Those of both that an epoch left which was no window.
     pub counted: u64,
 }
 
 #[derive(Default)]
 pub struct Turnover {
     gone: HashMap<(SiteId, SizeClass), Gone>,
-    /// Eras that were no mere windows, and replaced little. What they left is a count, and no sample.
-    long_eras: HashSet<u32>,
+    /// Epochs that were no mere windows, and replaced little. What they left is a count, and no sample.
+    long_epochs: HashSet<u32>,
     older_frees_now: u64,
     /// Over all windows: the blocks that they left, and the frees of blocks from before them.
     left: u64,
@@ -40,23 +40,23 @@ impl Turnover {
         self.older_frees_now += 1;
     }
 
-    /// A block of an earlier era was seen freed, or its address was handed out again.
-    pub fn note_gone(&mut self, block: Held, era: u32) {
+    /// A block of an earlier epoch was seen freed, or its address was handed out again.
+    pub fn note_gone(&mut self, block: BlockRecord, epoch: u32) {
         let Some(share) = block.share else { return };
-        let was_window = self.was_window(block.era);
+        let was_window = self.was_window(block.epoch);
         let gone = self.gone.entry((share.site, SizeClass::of_request(block.size))).or_default();
-        let is_soon = era.wrapping_sub(block.era) & ERA_MASK <= IN_FLIGHT_ERAS;
+        let is_soon = epoch.wrapping_sub(block.epoch) & EPOCH_MASK <= IN_FLIGHT_EPOCHS;
         *if is_soon { &mut gone.soon } else { &mut gone.late } += u64::from(share.weight);
         gone.counted += if was_window { 0 } else { share.weight.into() };
     }
 
-    pub fn end_era(&mut self, era: u32, left: u64, is_long: bool) {
+    pub fn end_epoch(&mut self, epoch: u32, left: u64, is_long: bool) {
         let older_frees = std::mem::take(&mut self.older_frees_now);
         if !is_long || older_frees * MOSTLY_NEW > left {
             (self.left, self.older_frees) = (self.left + left, self.older_frees + older_frees);
             self.squared_losses += (older_frees.saturating_sub(left) as f64).powi(2);
         } else if left > 0 {
-            self.long_eras.insert(era);
+            self.long_epochs.insert(epoch);
         }
     }
 
@@ -64,8 +64,8 @@ impl Turnover {
         self.gone.get(&(site, class)).copied().unwrap_or_default()
     }
 
-    pub fn was_window(&self, era: u32) -> bool {
-        !self.long_eras.contains(&era)
+    pub fn was_window(&self, epoch: u32) -> bool {
+        !self.long_epochs.contains(&epoch)
     }
 
     pub fn older_frees(&self) -> f64 {

@@ -1,13 +1,13 @@
 //! The call figures of a process that is probed in windows.
 //!
-//! Capture estimates how many allocations the pauses missed. The recent windows say what those were like, and the
+//! The scheduler estimates how many allocations the pauses missed. The recent windows say what those were like, and the
 //! census how many blocks they left. So frees are not estimated by themselves: they are the allocations less the blocks.
 
 use std::collections::VecDeque;
 
 use alloctop_core::model::{Bounds, CallFigures};
 
-use super::estimate::Tally;
+use super::tally::Tally;
 
 /// What is left of the sample each time a window opens. Pooling windows evens out which part of a step each one saw.
 pub const SAMPLE_FADE: f64 = 0.75;
@@ -46,7 +46,7 @@ pub struct Unseen {
     /// How many times the sample has been added since that window opened, and all that has been added.
     times_sample: f64,
     added: Totals,
-    /// Capture's estimates with their times, the newest last.
+    /// The scheduler's estimates with their times, the newest last.
     estimates: VecDeque<(u64, Bounds)>,
     baseline: Baseline,
     /// The last census, and the blocks that the unseen calls had left by then.
@@ -69,12 +69,12 @@ struct Baseline {
     heap_bytes: u64,
 }
 
-/// The last time that a census told how many allocations there were.
+/// The last time that a census reported how many allocations there were.
 #[derive(Clone, Copy, Default)]
 struct Counted {
     time_ns: u64,
     allocations: Bounds,
-    /// Capture's last estimate before it, and the low end of its first one after it.
+    /// The scheduler's last estimate before it, and the low end of its first one after it.
     before: Bounds,
     low_after: Option<u64>,
     kept: f64,
@@ -97,7 +97,7 @@ impl Unseen {
         self.unmatched_in_windows + if self.is_in_window { seen.unmatched_frees - self.unmatched_at_start } else { 0 }
     }
 
-    /// Takes in capture's estimate. Returns what the new calls make of a figure of the sample, in such a way that
+    /// Adds the scheduler's estimate. Returns what the new calls make of a figure of the sample, in such a way that
     /// rounding errors do not add up.
     pub fn extend(&mut self, seen: &CallFigures, time_ns: u64, estimate: Bounds) -> impl Fn(f64) -> u64 + use<> {
         if self.estimates.len() == REMEMBERED_ESTIMATES {
@@ -128,7 +128,7 @@ impl Unseen {
         (self.census, self.counted.kept) = (None, 0.0);
     }
 
-    pub fn hold_to_census(&mut self, seen: &CallFigures, census: Census) {
+    pub fn reconcile_with_census(&mut self, seen: &CallFigures, census: Census) {
         self.census = Some((census, (census.live.count as f64 - net(seen) + self.baseline.seen_net) as u64));
         self.count_by_census();
     }
@@ -156,7 +156,7 @@ impl Unseen {
         known.map_or(self.baseline.estimate, |&(_, estimate)| estimate)
     }
 
-    /// By the last census that could count them, and by capture's estimates since.
+    /// By the last census that could count them, and by the scheduler's estimates since.
     fn allocations(&self) -> Bounds {
         let (Counted { allocations, before, low_after, time_ns, .. }, now) = (self.counted, self.estimate_at(u64::MAX));
         // The first estimate after a census may be of calls that it has counted.
@@ -223,7 +223,7 @@ mod tests {
         let mut unseen = Unseen::default();
         unseen.count_blocks_from_here(None, 0);
         unseen.extend(&seen, 1, estimate)(0.0);
-        unseen.hold_to_census(&seen, Census { time_ns: 2, live, older_gone: 0, heap_bytes });
+        unseen.reconcile_with_census(&seen, Census { time_ns: 2, live, older_gone: 0, heap_bytes });
         let all = unseen.scale_up(CallFigures { live_blocks: live.count, live_bytes: live.bytes, ..seen });
         assert_eq!(all.allocations - all.frees, blocks);
         assert!(all.allocations_low.unwrap() >= blocks && all.allocated_bytes >= live.bytes);

@@ -1,4 +1,4 @@
-//! Merges capture's news and events by time, and passes them through the stacks to the ledger.
+//! Merges lifecycle events and memory events by time, and passes them through the stacks to the ledger.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,13 +13,17 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
 use super::inspector::Inspector;
+use super::monitor::{Monitor, NewSurvey};
+use super::settings::Settings;
 use super::translate::translate;
-use super::watcher::{Fresh, Watcher};
-use crate::capture::news::{Birth, Change, News};
-use crate::capture::survey::is_limit_hidden;
-use crate::capture::{Batch, Record, Settings, now_ns, privileges, share};
+use crate::bpf::{Batch, Record};
 use crate::ledger::{Event, Ledger, Losses, Sample};
-use crate::stacks::{CodeMap, Maker, Mark, PerfMapFile, Stacker};
+use crate::lifecycle::{Birth, Change, LifecycleEvent};
+use crate::os::clock::now_ns;
+use crate::os::privileges;
+use crate::probes::share;
+use crate::stacks::{Caller, CodeMap, PerfMapFile, Placeholder, StackResolver};
+use crate::survey::is_limit_hidden;
 
 const SETTLING_NS: u64 = 20_000_000_000;
 const TAKEN_FOR_EACH_DROPPED: u64 = 10;
@@ -27,22 +31,22 @@ const TAKEN_FOR_EACH_DROPPED: u64 = 10;
 pub struct Aggregator {
     /// By the kernel side's serial.
     living: HashMap<u32, Process>,
-    books: Books,
+    state: LedgerState,
     trace: TraceInfo,
     time_ns: u64,
-    lost_by_the_dead: u64,
-    lost_by_nobody: u64,
+    lost_by_exited: u64,
+    lost_unattributed: u64,
 }
 
 /// Everything that is not one process's own.
-struct Books {
+struct LedgerState {
     started_ns: u64,
     ledger: Ledger,
-    stacker: Stacker,
-    watcher: Watcher,
+    resolver: StackResolver,
+    monitor: Monitor,
     inspector: Inspector,
     update: Update,
-    told: HashSet<String>,
+    noticed: HashSet<String>,
     taken_stacks: u64,
     dropped_stacks: u64,
 }
@@ -54,10 +58,10 @@ struct Process {
     perf_map: Arc<PerfMapFile>,
     losses: Losses,
     /// Between windows, or in light mode.
-    is_resting: bool,
+    is_paused: bool,
     beyond_census: bool,
-    /// News that its events have not caught up with, oldest first.
-    ahead: VecDeque<(u64, Change)>,
+    /// Changes that its memory events have not caught up with, oldest first.
+    pending: VecDeque<(u64, Change)>,
 }
 
 impl Aggregator {
@@ -71,26 +75,26 @@ impl Aggregator {
             mode: settings.mode,
             reach,
         };
-        let mut stacker = Stacker::new()?;
-        let mut books = Books {
+        let mut resolver = StackResolver::new()?;
+        let mut state = LedgerState {
             started_ns,
-            ledger: Ledger::new(stacker.mark(Mark::Merged)),
-            stacker,
-            watcher: Watcher::start(started_ns, settings.budget * share::SURVEYS)?,
+            ledger: Ledger::new(resolver.placeholder(Placeholder::Merged)),
+            resolver,
+            monitor: Monitor::start(started_ns, settings.budget * share::SURVEYS)?,
             inspector: Inspector::default(),
             update: Update { trace: Some(trace.clone()), ..Update::default() },
-            told: HashSet::default(),
+            noticed: HashSet::default(),
             taken_stacks: 0,
             dropped_stacks: 0,
         };
-        privileges::losses().for_each(|text| books.notice(started_ns, text));
+        privileges::losses().for_each(|text| state.notice(started_ns, text));
         Ok(Self {
             living: HashMap::default(),
-            books,
+            state,
             trace,
             time_ns: started_ns,
-            lost_by_the_dead: 0,
-            lost_by_nobody: 0,
+            lost_by_exited: 0,
+            lost_unattributed: 0,
         })
     }
 
@@ -98,23 +102,25 @@ impl Aggregator {
         self.living.is_empty()
     }
 
-    pub fn hear(&mut self, news: Vec<News>) {
-        for item in news {
-            match item {
-                News::Born { process, time_ns, birth } => self.born(process, time_ns, birth),
-                News::Changed { process, time_ns, change } => {
-                    if let Some(Process { ahead, .. }) = self.living.get_mut(&process) {
-                        ahead
-                            .insert(ahead.partition_point(|&(earlier_ns, _)| earlier_ns <= time_ns), (time_ns, change));
+    pub fn apply_lifecycle_events(&mut self, events: Vec<LifecycleEvent>) {
+        for event in events {
+            match event {
+                LifecycleEvent::Born { process, time_ns, birth } => self.born(process, time_ns, birth),
+                LifecycleEvent::Changed { process, time_ns, change } => {
+                    if let Some(Process { pending, .. }) = self.living.get_mut(&process) {
+                        pending.insert(
+                            pending.partition_point(|&(earlier_ns, _)| earlier_ns <= time_ns),
+                            (time_ns, change),
+                        );
                     }
                 }
-                News::PythonText(text) => self.books.stacker.learn(text),
-                News::Mode(mode) => {
+                LifecycleEvent::PythonText(text) => self.state.resolver.learn(text),
+                LifecycleEvent::Mode(mode) => {
                     self.trace.mode = mode;
-                    self.books.update.trace = Some(self.trace.clone());
+                    self.state.update.trace = Some(self.trace.clone());
                 }
-                News::Lost(total) => self.lost_by_nobody = total,
-                News::Notice(text) => self.books.notice(self.time_ns, text),
+                LifecycleEvent::Lost(total) => self.lost_unattributed = total,
+                LifecycleEvent::Notice(text) => self.state.notice(self.time_ns, text),
             }
         }
     }
@@ -127,32 +133,32 @@ impl Aggregator {
         if let Some(parent) = parent.filter(|_| forked) {
             code_map = parent.code_map.forked();
             // The parent's own events may be lagging, but all of this happened before the fork.
-            for (_, change) in &parent.ahead {
+            for (_, change) in &parent.pending {
                 match change {
                     Change::Executed { .. } => code_map = CodeMap::default(),
-                    Change::Mapped(code) => drop(self.books.stacker.map(&mut code_map, code)),
+                    Change::Mapped(code) => drop(self.state.resolver.map(&mut code_map, code)),
                     _ => {}
                 }
             }
         }
-        let id = self.books.ledger.open_account(time_ns, heap_top, forked);
+        let id = self.state.ledger.open_account(time_ns, heap_top, forked);
         if let Some(parent) = parent.filter(|_| forked) {
-            self.books.ledger.inherit(id, parent.id);
+            self.state.ledger.inherit(id, parent.id);
         }
-        let started_ns = if forked || launched || joined { self.books.since_start(time_ns).max(1) } else { 0 };
+        let started_ns = if forked || launched || joined { self.state.since_start(time_ns).max(1) } else { 0 };
         let parent = parent.map(|it| it.id);
         let info = ProcessInfo { pid, ppid, parent, name, command, started_ns, exit: None, allocators, rank_variables };
-        self.books.update.processes.push((id, info.clone()));
-        self.books.watcher.watch(id, pid);
+        self.state.update.processes.push((id, info.clone()));
+        self.state.monitor.watch(id, pid);
         if !forked && is_limit_hidden(pid) {
             let text = "the job's memory cgroup cannot be seen from here, so the limit and the time left are the \
                         machine's; run alloctop on the host, or with the host's cgroups mounted";
-            self.books.notice(time_ns, text.into());
+            self.state.notice(time_ns, text.into());
         }
-        let (perf_map, losses, ahead) = (PerfMapFile::of(pid), Losses::default(), VecDeque::new());
+        let (perf_map, losses, pending) = (PerfMapFile::of(pid), Losses::default(), VecDeque::new());
         let mut process =
-            Process { id, info, code_map, perf_map, losses, is_resting: false, beyond_census: false, ahead };
-        process.check_allocators(&mut self.books, time_ns);
+            Process { id, info, code_map, perf_map, losses, is_paused: false, beyond_census: false, pending };
+        process.check_allocators(&mut self.state, time_ns);
         self.living.insert(serial, process);
     }
 
@@ -161,53 +167,53 @@ impl Aggregator {
         while let Some(first) = records.next() {
             let serial = first.event.process;
             let Some(process) = self.living.get_mut(&serial) else { continue };
-            process.fold(&mut self.books, first);
+            process.fold(&mut self.state, first);
             while let Some(record) = records.next_if(|record| record.event.process == serial) {
-                process.fold(&mut self.books, record);
+                process.fold(&mut self.state, record);
             }
         }
         self.time_ns = self.time_ns.max(batch.complete_until_ns);
         self.living.retain(|_, process| {
-            process.catch_up(&mut self.books, self.time_ns);
+            process.catch_up(&mut self.state, self.time_ns);
             if process.info.exit.is_some() {
-                self.lost_by_the_dead += self.books.ledger.figures(process.id, self.time_ns).lost_events;
+                self.lost_by_exited += self.state.ledger.figures(process.id, self.time_ns).lost_events;
             }
             process.info.exit.is_none()
         });
     }
 
     pub fn publish(&mut self, ending: Option<Ending>) -> Update {
-        let (books, last) = (&mut self.books, ending.is_some());
-        books.take_surveys(self.time_ns, last);
-        if books.ledger.is_merging() || books.stacker.is_merging() {
-            books.notice(
+        let (state, last) = (&mut self.state, ending.is_some());
+        state.take_surveys(self.time_ns, last);
+        if state.ledger.is_merging() || state.resolver.is_merging() {
+            state.notice(
                 self.time_ns,
                 "there are more distinct stacks than alloctop keeps, so new ones are merged".into(),
             );
         }
         // A launch drops some in its first burst, and those have a site of their own that says so.
-        let has_settled = last || books.since_start(self.time_ns) > SETTLING_NS;
-        if has_settled && books.dropped_stacks > books.taken_stacks / TAKEN_FOR_EACH_DROPPED {
+        let has_settled = last || state.since_start(self.time_ns) > SETTLING_NS;
+        if has_settled && state.dropped_stacks > state.taken_stacks / TAKEN_FOR_EACH_DROPPED {
             let text = "stacks came faster than they could be read, so some allocations are counted without one";
-            books.notice(self.time_ns, text.into());
+            state.notice(self.time_ns, text.into());
         }
-        books.stacker.publish(&mut books.update, last);
-        books.stacker.notices().into_iter().for_each(|text| books.notice(self.time_ns, text));
-        let Books { ledger, watcher, update, .. } = books;
+        state.resolver.publish(&mut state.update, last);
+        state.resolver.notices().into_iter().for_each(|text| state.notice(self.time_ns, text));
+        let LedgerState { ledger, monitor, update, .. } = state;
         for process in self.living.values_mut() {
-            if watcher.describe(process.id, &mut process.info) {
+            if monitor.describe(process.id, &mut process.info) {
                 update.processes.push((process.id, process.info.clone()));
             }
         }
         ledger.publish(self.time_ns, update);
-        watcher.publish(update);
+        monitor.publish(update);
         let living: u64 = self.living.values().map(|it| ledger.figures(it.id, self.time_ns).lost_events).sum();
-        let lost_events = living + self.lost_by_the_dead + self.lost_by_nobody;
-        Update { time_ns: books.since_start(self.time_ns), lost_events, ending, ..std::mem::take(&mut books.update) }
+        let lost_events = living + self.lost_by_exited + self.lost_unattributed;
+        Update { time_ns: state.since_start(self.time_ns), lost_events, ending, ..std::mem::take(&mut state.update) }
     }
 }
 
-impl Books {
+impl LedgerState {
     fn since_start(&self, time_ns: u64) -> u64 {
         time_ns.saturating_sub(self.started_ns)
     }
@@ -215,18 +221,23 @@ impl Books {
     /// Tells the user, once for each text.
     fn notice(&mut self, time_ns: u64, text: String) {
         const MOST_NOTICES: usize = 100;
-        if self.told.len() < MOST_NOTICES && self.told.insert(text.clone()) {
+        if self.noticed.len() < MOST_NOTICES && self.noticed.insert(text.clone()) {
             self.update.notices.push(Notice { time_ns: self.since_start(time_ns), text });
         }
     }
 
     fn take_surveys(&mut self, time_ns: u64, last: bool) {
-        for Fresh { process, surveyed_ns, survey, details } in self.watcher.fresh_surveys(last) {
+        for NewSurvey { process, surveyed_ns, survey, details } in self.monitor.new_surveys(last) {
             let inspection = self.inspector.inspect(&self.ledger, (process, surveyed_ns), details, last);
             self.update.inspections.extend(inspection.map(|inspection| (process, inspection)));
             if let Some(census) = &survey.census {
                 let began_ns = (self.started_ns + surveyed_ns).saturating_sub(survey.cost.cpu_ns);
-                self.ledger.hold_to_census(process, &census.sizes, self.stacker.mark(Mark::Unattributed), began_ns);
+                self.ledger.reconcile_with_census(
+                    process,
+                    &census.sizes,
+                    self.resolver.placeholder(Placeholder::Unattributed),
+                    began_ns,
+                );
             } else if let Some(why @ (NoCensus::UnknownLayout | NoCensus::Swapped)) = survey.no_census {
                 self.notice(time_ns, format!("a process has no heap census: {why}"));
             }
@@ -236,86 +247,90 @@ impl Books {
 
 impl Process {
     #[inline]
-    fn fold(&mut self, books: &mut Books, Record { event: raw, stack }: Record) {
-        self.catch_up(books, raw.time_ns);
+    fn fold(&mut self, state: &mut LedgerState, Record { event: raw, stack }: Record) {
+        self.catch_up(state, raw.time_ns);
         if raw.losses != self.losses {
             self.losses = raw.losses;
-            books.ledger.apply(self.id, raw.time_ns, Event::Lost(raw.losses));
+            state.ledger.apply(self.id, raw.time_ns, Event::Lost(raw.losses));
         }
-        let (mut sample, mut maker) = (None, Maker::default());
+        let (mut sample, mut caller) = (None, Caller::default());
         if let Some(copy) = stack {
-            books.taken_stacks += 1;
-            let taken = books.stacker.take(&self.code_map, &self.perf_map, &copy);
-            sample = Some(Sample { stack: taken.stack, weight: raw.weight, taken: true });
+            state.taken_stacks += 1;
+            let resolved = state.resolver.resolve(&self.code_map, &self.perf_map, &copy);
+            sample = Some(Sample { stack: resolved.stack, weight: raw.weight, taken: true });
             // While its blocks are not being counted, its mappings are all that shows of them.
-            maker = Maker { other_allocator: taken.maker.other_allocator && !self.is_resting, ..taken.maker };
+            caller = Caller { other_allocator: resolved.caller.other_allocator && !self.is_paused, ..resolved.caller };
         } else if raw.weight != 0 {
-            sample = Some(Sample { stack: books.stacker.mark(Mark::NotTaken), weight: raw.weight, taken: false });
-            books.dropped_stacks += 1;
+            sample = Some(Sample {
+                stack: state.resolver.placeholder(Placeholder::NotTaken),
+                weight: raw.weight,
+                taken: false,
+            });
+            state.dropped_stacks += 1;
         }
-        // Libraries that come to lie there are news of their own; this is for generated code in an old one's place.
+        // Libraries that come to lie there have lifecycle events of their own; this is for generated code in an old one's place.
         if raw.kind == kind::MAPPED && raw.flags & flag::ANONYMOUS != 0 {
             self.code_map.remove(raw.address, raw.address.saturating_add(raw.size));
         }
         if raw.flags & flag::NOT_GLIBC != 0 && matches!(raw.kind, kind::ALLOCATED | kind::REALLOCATED) {
-            self.go_beyond_census(books, raw.time_ns);
+            self.go_beyond_census(state, raw.time_ns);
         }
-        if let Some(event) = translate(raw, sample, maker) {
-            books.ledger.apply(self.id, raw.time_ns, event);
+        if let Some(event) = translate(raw, sample, caller) {
+            state.ledger.apply(self.id, raw.time_ns, event);
         }
     }
 
     /// An unknown one is as likely to be a profiler that passes its calls on to glibc.
-    fn check_allocators(&mut self, books: &mut Books, time_ns: u64) {
+    fn check_allocators(&mut self, state: &mut LedgerState, time_ns: u64) {
         if self.info.allocators.first().is_some_and(|&it| !it.has_census() && it != Allocator::Unknown) {
-            self.go_beyond_census(books, time_ns);
+            self.go_beyond_census(state, time_ns);
         }
     }
 
-    fn go_beyond_census(&mut self, books: &mut Books, time_ns: u64) {
+    fn go_beyond_census(&mut self, state: &mut LedgerState, time_ns: u64) {
         if !std::mem::replace(&mut self.beyond_census, true) {
-            books.ledger.apply(self.id, time_ns, Event::BeyondCensus);
+            state.ledger.apply(self.id, time_ns, Event::BeyondCensus);
         }
     }
 
     #[inline]
-    fn catch_up(&mut self, books: &mut Books, until_ns: u64) {
-        while let Some((time_ns, change)) = self.ahead.pop_front_if(|(time_ns, _)| *time_ns <= until_ns) {
-            self.change(books, time_ns, change);
+    fn catch_up(&mut self, state: &mut LedgerState, until_ns: u64) {
+        while let Some((time_ns, change)) = self.pending.pop_front_if(|(time_ns, _)| *time_ns <= until_ns) {
+            self.change(state, time_ns, change);
         }
     }
 
-    fn change(&mut self, books: &mut Books, time_ns: u64, change: Change) {
+    fn change(&mut self, state: &mut LedgerState, time_ns: u64, change: Change) {
         if matches!(change, Change::Probed { .. } | Change::Unprobed) {
-            self.is_resting = matches!(change, Change::Unprobed);
+            self.is_paused = matches!(change, Change::Unprobed);
         }
         let event = match change {
             Change::Mapped(code) => {
-                let module = books.stacker.map(&mut self.code_map, &code);
+                let module = state.resolver.map(&mut self.code_map, &code);
                 let (start, end, file_offset) = (code.start, code.end, code.file_offset);
-                let mapping = Mapping { time_ns: books.since_start(time_ns), module, start, end, file_offset };
-                return books.update.mappings.push((self.id, mapping));
+                let mapping = Mapping { time_ns: state.since_start(time_ns), module, start, end, file_offset };
+                return state.update.mappings.push((self.id, mapping));
             }
             Change::Allocators(names) => {
                 self.info.allocators = names;
-                self.check_allocators(books, time_ns);
-                return books.update.processes.push((self.id, self.info.clone()));
+                self.check_allocators(state, time_ns);
+                return state.update.processes.push((self.id, self.info.clone()));
             }
             Change::Executed { name, command, rank_variables, heap_top } => {
                 self.info.rank_variables = rank_variables;
                 (self.info.name, self.info.command, self.info.allocators) = (name, command, Vec::new());
                 (self.code_map, self.perf_map) = (CodeMap::default(), PerfMapFile::of(self.info.pid));
-                books.update.processes.push((self.id, self.info.clone()));
-                books.watcher.watch(self.id, self.info.pid);
-                books.inspector.forget(self.id);
+                state.update.processes.push((self.id, self.info.clone()));
+                state.monitor.watch(self.id, self.info.pid);
+                state.inspector.forget(self.id);
                 self.beyond_census = false;
                 Event::Executed { heap_top }
             }
             Change::Exited { status, oom_killed } => {
-                self.info.exit = Some(Exit { time_ns: books.since_start(time_ns), status, oom_killed });
-                books.update.processes.push((self.id, self.info.clone()));
-                books.watcher.forget(self.id);
-                books.inspector.forget(self.id);
+                self.info.exit = Some(Exit { time_ns: state.since_start(time_ns), status, oom_killed });
+                state.update.processes.push((self.id, self.info.clone()));
+                state.monitor.forget(self.id);
+                state.inspector.forget(self.id);
                 Event::Exited
             }
             Change::Probed { after_gap } => Event::Probed { after_gap },
@@ -326,13 +341,13 @@ impl Process {
             Change::Incomplete => Event::Incomplete,
             Change::Lost(losses) => Event::Lost(losses),
         };
-        books.ledger.apply(self.id, time_ns, event);
-        if self.beyond_census && self.is_resting {
-            let figures = books.ledger.figures(self.id, time_ns);
+        state.ledger.apply(self.id, time_ns, event);
+        if self.beyond_census && self.is_paused {
+            let figures = state.ledger.figures(self.id, time_ns);
             if figures.calls.is_none() && figures.probed_ns > 0 {
                 let text = "only glibc's live blocks can be estimated from windows, so a busy process on another allocator \
                             has no call figures and shows as mappings and faults; --mode exact counts its blocks";
-                books.notice(time_ns, text.into());
+                state.notice(time_ns, text.into());
             }
         }
     }

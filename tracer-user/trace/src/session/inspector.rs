@@ -9,8 +9,8 @@ use alloctop_core::model::inspection::{Copies, Inspection, Mapped, Pins};
 use alloctop_core::model::survey::SizeClass;
 use foldhash::HashMap;
 
-use crate::capture::survey::{Content, Details, Pin};
 use crate::ledger::Ledger;
+use crate::survey::{Content, Details, Pin};
 
 const MOST_DRAWN_ARENAS: usize = 8;
 const MOST_PIN_ROWS: usize = 24;

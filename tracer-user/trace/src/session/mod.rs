@@ -1,22 +1,26 @@
-//! A live trace: runs capture, stacks and the ledger on threads of their own, and hands out their updates.
+//! A live trace: runs the collector, the stacks, the surveys and the ledger on their threads, and hands out updates.
 
 mod aggregator;
+mod collector;
 mod drift;
+mod follower;
 mod inspector;
+mod monitor;
+mod settings;
 mod surveys;
 mod translate;
-mod watcher;
 
-use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, OnceLock};
 
 use aggregator::Aggregator;
+use alloctop_core::model::{Ending, Steering, Update};
 use anyhow::Result;
+use collector::{Collector, Command, Delivery, Mailbox};
+pub use settings::{Settings, Target};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::capture::{Capture, now_ns};
-pub use crate::capture::{Settings, Target, is_privileged};
-use alloctop_core::model::{Ending, Mode, Steering, Update};
+use crate::os::clock::now_ns;
+pub use crate::os::privileges::is_privileged;
 
 const UPDATE_EVERY_NS: u64 = 500_000_000;
 
@@ -24,23 +28,22 @@ pub struct Session {
     updates: UnboundedReceiver<Update>,
     /// Why tracing is to end, and when that was asked.
     stop: Arc<OnceLock<(Ending, u64)>>,
-    steerings: Sender<Steering>,
+    commands: Mailbox<Command>,
 }
 
 impl Session {
     /// Returns once the probes are in place. A held process has been released by then, and is never reaped here.
     pub fn start(target: Target, settings: &Settings) -> Result<Self> {
-        let capture = Capture::start(target, settings)?;
-        let mut aggregator = Aggregator::new(capture.started_ns, capture.reach.clone(), settings)?;
+        let collector = Collector::start(target, settings)?;
+        let mut aggregator = Aggregator::new(collector.started_ns, collector.reach.clone(), settings)?;
         let (sender, updates) = unbounded_channel();
-        let (steerings, asked) = channel();
-        let session = Self { updates, stop: Arc::default(), steerings };
+        let session = Self { updates, stop: Arc::default(), commands: collector.commands.clone() };
         let stop = session.stop.clone();
         std::thread::Builder::new().name("aggregate".into()).spawn(move || {
-            let ending = run(&capture, &mut aggregator, &sender, &stop, &asked);
+            let ending = run(&collector, &mut aggregator, &sender, &stop);
             // The probes go while the last surveys and names are awaited. The channel closes only when they are gone.
             std::thread::scope(|scope| {
-                let _ = std::thread::Builder::new().name("detach".into()).spawn_scoped(scope, || drop(capture));
+                let _ = std::thread::Builder::new().name("detach".into()).spawn_scoped(scope, || drop(collector));
                 if ending.is_some() {
                     let _ = sender.send(aggregator.publish(ending));
                 }
@@ -55,13 +58,9 @@ impl Session {
         self.updates.recv().await
     }
 
-    pub fn set_mode(&self, mode: Mode) {
-        self.steer(Steering::Mode(mode));
-    }
-
     /// An update tells when the mode has changed.
-    pub fn steer(&self, steering: Steering) {
-        let _ = self.steerings.send(steering);
+    pub fn change_mode(&self, request: Steering) {
+        self.commands.send(Command::ChangeMode(request));
     }
 
     /// Asks for the last update. Tracing also ends by itself when the last traced process exits.
@@ -72,25 +71,23 @@ impl Session {
 
 /// Returns how the trace has ended, with its last update still to be sent; `None` if it failed.
 fn run(
-    capture: &Capture,
+    collector: &Collector,
     aggregator: &mut Aggregator,
     updates: &UnboundedSender<Update>,
     stop: &OnceLock<(Ending, u64)>,
-    steerings: &Receiver<Steering>,
 ) -> Option<Ending> {
     let (mut due_ns, mut last_ns) = (0, None);
-    while let Some((news, batch)) = capture.next() {
-        steerings.try_iter().for_each(|steering| capture.steer(steering));
-        aggregator.hear(news);
+    while let Some(Delivery { batch, expects_members }) = collector.next() {
+        aggregator.apply_lifecycle_events(collector.lifecycle_events());
         aggregator.fold(&batch);
         let time_ns = batch.complete_until_ns;
-        // Everything that happened before the request is counted, and one more round brings the audit's news.
+        // Everything that happened before the request is counted, and one more round brings the audit's findings.
         if last_ns.is_none() && stop.get().is_some_and(|&(_, asked_ns)| asked_ns <= time_ns) {
-            capture.audit();
+            let _ = collector.audit().recv();
             last_ns = Some(now_ns());
         }
         let ending = match stop.get() {
-            _ if aggregator.all_exited() && !capture.expects_members() => Some(Ending::AllExited),
+            _ if aggregator.all_exited() && !expects_members => Some(Ending::AllExited),
             Some(&(ending, _)) if last_ns.is_some_and(|last_ns| last_ns <= time_ns) => Some(ending),
             _ => None,
         };
@@ -98,13 +95,15 @@ fn run(
             continue;
         }
         if ending == Some(Ending::AllExited) {
-            aggregator.hear(capture.last_audit());
+            // No batch will follow to bring what it finds.
+            let _ = collector.audit().recv();
+            aggregator.apply_lifecycle_events(collector.lifecycle_events());
         }
         if ending.is_some() {
             return ending;
         }
         updates.send(aggregator.publish(None)).ok()?;
-        capture.audit();
+        collector.audit();
         due_ns = time_ns + UPDATE_EVERY_NS;
     }
     None

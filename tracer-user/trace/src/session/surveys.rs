@@ -10,8 +10,11 @@ use alloctop_core::model::ProcessId;
 use alloctop_core::model::survey::{Limit, Survey};
 use foldhash::HashMap;
 
-use crate::capture::survey::{Details, Surveyor, limit};
-use crate::capture::{CPUS, competes_with_job, now_ns, share, target};
+use crate::os::clock::now_ns;
+use crate::os::process;
+use crate::os::scheduling::CPUS;
+use crate::probes::{competes_with_job, share};
+use crate::survey::{Details, Surveyor, limit};
 
 /// Surveys run on another core than the job's thread, so they may take this much more CPU than they may block it.
 const CPU_OVER_BLOCKING: f64 = 2.0;
@@ -34,7 +37,7 @@ const PART_FOR_THE_CHEAP: f64 = 0.2;
 /// A newborn process is left alone this long, since many are gone by then.
 const FIRST_DELAY: Duration = Duration::from_millis(30);
 
-enum Order {
+enum Request {
     Watch { process: ProcessId, pid: u32, round: u64 },
     Hasten(ProcessId),
     Forget(ProcessId),
@@ -52,7 +55,7 @@ pub struct Surveyed {
 }
 
 pub struct Surveys {
-    orders: Sender<Order>,
+    requests: Sender<Request>,
     done: Receiver<Surveyed>,
     cancel: Arc<AtomicBool>,
 }
@@ -60,38 +63,38 @@ pub struct Surveys {
 impl Surveys {
     /// `budget` is the share of a process's time for which its mmap may be kept waiting.
     pub fn start(budget: f64) -> std::io::Result<Self> {
-        let ((orders, ordered), (found, done)) = (channel(), channel());
+        let ((requests, requested), (found, done)) = (channel(), channel());
         let cancel = Arc::<AtomicBool>::default();
-        let rota = Rota {
-            turns: HashMap::default(),
+        let schedule = Schedule {
+            processes: HashMap::default(),
             budget,
-            paid_up: Instant::now(),
+            earned_by: Instant::now(),
             rested: Instant::now(),
             surveys: 0,
             found,
             cancel: cancel.clone(),
         };
-        std::thread::Builder::new().name("survey".into()).spawn(move || rota.run(&ordered))?;
-        Ok(Self { orders, done, cancel })
+        std::thread::Builder::new().name("survey".into()).spawn(move || schedule.run(&requested))?;
+        Ok(Self { requests, done, cancel })
     }
 
     pub fn watch(&self, process: ProcessId, pid: u32, round: u64) {
-        let _ = self.orders.send(Order::Watch { process, pid, round });
+        let _ = self.requests.send(Request::Watch { process, pid, round });
     }
 
     /// The process has changed since its last survey.
     pub fn hasten(&self, process: ProcessId) {
-        let _ = self.orders.send(Order::Hasten(process));
+        let _ = self.requests.send(Request::Hasten(process));
     }
 
     pub fn forget(&self, process: ProcessId) {
-        let _ = self.orders.send(Order::Forget(process));
+        let _ = self.requests.send(Request::Forget(process));
     }
 
     /// What has been found since the last call. With a deadline, everything is surveyed once more until then.
     pub fn done(&self, last_by: Option<Instant>) -> Vec<Surveyed> {
         let Some(deadline) = last_by else { return self.done.try_iter().collect() };
-        let _ = self.orders.send(Order::SurveyAllAndEnd);
+        let _ = self.requests.send(Request::SurveyAllAndEnd);
         std::iter::from_fn(|| self.done.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()).collect()
     }
 }
@@ -102,7 +105,7 @@ impl Drop for Surveys {
     }
 }
 
-struct Turn {
+struct Scheduled {
     pid: u32,
     round: u64,
     due: Instant,
@@ -114,7 +117,7 @@ struct Turn {
     surveyor: Option<Surveyor>,
 }
 
-impl Turn {
+impl Scheduled {
     /// `cheaply` is the interval that it can always afford, and `harmlessly` the least that its budget allows.
     fn plan(&mut self, cheaply: Duration, harmlessly: Duration) {
         let (age, now) = (self.watched_since.elapsed(), Instant::now());
@@ -124,11 +127,11 @@ impl Turn {
     }
 }
 
-struct Rota {
-    turns: HashMap<ProcessId, Turn>,
+struct Schedule {
+    processes: HashMap<ProcessId, Scheduled>,
     budget: f64,
     /// When the CPU time spent so far will have been earned.
-    paid_up: Instant,
+    earned_by: Instant,
     /// When the next survey may begin if the job needs every core.
     rested: Instant,
     surveys: u64,
@@ -136,29 +139,29 @@ struct Rota {
     cancel: Arc<AtomicBool>,
 }
 
-impl Rota {
-    fn run(mut self, orders: &Receiver<Order>) {
+impl Schedule {
+    fn run(mut self, requests: &Receiver<Request>) {
         loop {
-            let next = self.next_turn();
-            let affordable = self.paid_up.checked_sub(ADVANCE.div_f64(self.cpu_share())).unwrap_or_else(Instant::now);
+            let next = self.next_due();
+            let affordable = self.earned_by.checked_sub(ADVANCE.div_f64(self.cpu_share())).unwrap_or_else(Instant::now);
             let wait =
                 next.map_or(Duration::MAX, |(due, _)| due.max(affordable).saturating_duration_since(Instant::now()));
             let rest = self.rested.saturating_duration_since(Instant::now());
             let must_rest = wait < rest && competes_with_job();
-            match orders.recv_timeout(if must_rest { rest.min(LOOK_AGAIN) } else { wait }) {
-                Ok(Order::Watch { process, pid, round }) => {
+            match requests.recv_timeout(if must_rest { rest.min(LOOK_AGAIN) } else { wait }) {
+                Ok(Request::Watch { process, pid, round }) => {
                     let (watched_since, due) = (Instant::now(), Instant::now() + FIRST_DELAY);
-                    let turn =
-                        Turn { pid, round, due, earliest: due, watched_since, has_changed: false, surveyor: None };
-                    self.turns.insert(process, turn);
+                    let entry =
+                        Scheduled { pid, round, due, earliest: due, watched_since, has_changed: false, surveyor: None };
+                    self.processes.insert(process, entry);
                 }
-                Ok(Order::Hasten(process)) => self
-                    .turns
+                Ok(Request::Hasten(process)) => self
+                    .processes
                     .get_mut(&process)
                     .into_iter()
                     .for_each(|it| (it.due, it.has_changed) = (it.earliest, true)),
-                Ok(Order::Forget(process)) => drop(self.turns.remove(&process)),
-                Ok(Order::SurveyAllAndEnd) => return self.survey_all(),
+                Ok(Request::Forget(process)) => drop(self.processes.remove(&process)),
+                Ok(Request::SurveyAllAndEnd) => return self.survey_all(),
                 Err(RecvTimeoutError::Timeout) if must_rest => {}
                 Err(RecvTimeoutError::Timeout) => {
                     next.and_then(|(_, process)| self.survey(process)).unwrap_or_default()
@@ -170,8 +173,8 @@ impl Rota {
 
     /// There may not be time for all, and the last survey of one that has not changed is still true.
     fn survey_all(&mut self) {
-        let is_known = |turn: &Turn| !turn.has_changed && turn.surveyor.is_some();
-        let mut all: Vec<_> = self.turns.iter().map(|(&id, turn)| (is_known(turn), id)).collect();
+        let is_known = |entry: &Scheduled| !entry.has_changed && entry.surveyor.is_some();
+        let mut all: Vec<_> = self.processes.iter().map(|(&id, entry)| (is_known(entry), id)).collect();
         all.sort_unstable();
         let began = Instant::now();
         for (is_known, process) in all {
@@ -188,40 +191,45 @@ impl Rota {
 
     /// Behind a queue of hundreds that are due, one that changes would never be surveyed twice. So three turns in four
     /// go to those.
-    fn next_turn(&self) -> Option<(Instant, ProcessId)> {
+    fn next_due(&self) -> Option<(Instant, ProcessId)> {
         let (now, may_jump) = (Instant::now(), !self.surveys.is_multiple_of(4));
-        let place = |turn: &Turn| (!(may_jump && turn.has_changed && turn.due <= now), turn.due);
-        self.turns.iter().min_by_key(|&(&process, turn)| (place(turn), process)).map(|(&id, turn)| (turn.due, id))
+        let place = |entry: &Scheduled| (!(may_jump && entry.has_changed && entry.due <= now), entry.due);
+        self.processes
+            .iter()
+            .min_by_key(|&(&process, entry)| (place(entry), process))
+            .map(|(&id, entry)| (entry.due, id))
     }
 
     /// Of one core. A large tree on a large machine gets more.
     fn cpu_share(&self) -> f64 {
-        self.budget * CPU_OVER_BLOCKING * (*CPUS / 2).min(self.turns.len() / 4).max(1) as f64
+        self.budget * CPU_OVER_BLOCKING * (*CPUS / 2).min(self.processes.len() / 4).max(1) as f64
     }
 
     fn survey(&mut self, process: ProcessId) -> Option<()> {
-        let (cpu_share, cores, processes) = (self.cpu_share(), self.cores_when_competing(), self.turns.len());
-        let turn = self.turns.get_mut(&process)?;
+        let (cpu_share, cores, processes) = (self.cpu_share(), self.cores_when_competing(), self.processes.len());
+        let entry = self.processes.get_mut(&process)?;
         self.surveys += 1;
-        turn.due = Instant::now() + LEAST_INTERVAL;
-        turn.earliest = turn.due;
+        entry.due = Instant::now() + LEAST_INTERVAL;
+        entry.earliest = entry.due;
         // Until it execs, a vfork child would show its parent's memory as its own.
-        if turn.surveyor.is_none() && !target::shares_memory_with_parent(turn.pid) {
-            turn.surveyor = Surveyor::new(turn.pid).ok();
+        if entry.surveyor.is_none() && !process::shares_memory_with_parent(entry.pid) {
+            entry.surveyor = Surveyor::new(entry.pid).ok();
         }
         // Read first, so that the survey's success shows that they are not those of a dead process.
-        let (command, limit) = (target::command(turn.pid), limit(turn.pid).ok());
-        let (survey, details) = turn.surveyor.as_mut()?.detailed(&self.cancel, processes > 1).ok()?;
+        let (command, limit) = (process::command(entry.pid), limit(entry.pid).ok());
+        let (survey, details) = entry.surveyor.as_mut()?.detailed(&self.cancel, processes > 1).ok()?;
         let cheaply =
             Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
         // Time beyond its own CPU time was spent waiting, mostly for the target, and one such wait must not blind us.
         let harmlessly = Duration::from_nanos(survey.cost.blocking_ns.min(survey.cost.cpu_ns / 2)).div_f64(self.budget);
-        turn.plan(cheaply, harmlessly);
-        let cpu_share = if std::mem::take(&mut turn.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
-        self.paid_up = self.paid_up.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
+        entry.plan(cheaply, harmlessly);
+        let cpu_share =
+            if std::mem::take(&mut entry.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
+        self.earned_by =
+            self.earned_by.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
         self.rested = Instant::now() + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cores);
         self.found
-            .send(Surveyed { process, round: turn.round, time_ns: now_ns(), survey, details, command, limit })
+            .send(Surveyed { process, round: entry.round, time_ns: now_ns(), survey, details, command, limit })
             .ok()
     }
 }

@@ -4,22 +4,22 @@ use alloctop_core::model::SiteRole;
 use alloctop_ebpf::event::{Event as Raw, flag, kind};
 
 use crate::ledger::{Block, Cause, Event, MapKind, Outcome, Remap, Sample};
-use crate::stacks::Maker;
+use crate::stacks::Caller;
 
 #[inline]
-pub fn translate(raw: &Raw, sample: Option<Sample>, maker: Maker) -> Option<Event> {
+pub fn translate(raw: &Raw, sample: Option<Sample>, origin: Caller) -> Option<Event> {
     let &Raw { address, size, call, caller, .. } = raw;
     let has = |flag| raw.flags & flag != 0;
     let (start, length, collecting) = (address, size, has(flag::COLLECTING));
     let block = Block { address, size, caller, sample };
     // A block that malloc maps while it is not probed is counted as that mapping, which has the caller's stack.
     let is_block = matches!(raw.kind, kind::MAPPED | kind::REMAPPED) && !has(flag::INACCESSIBLE);
-    let role = match maker.python_arena_bytes {
-        _ if has(flag::IN_ALLOCATOR) || maker.other_allocator || (maker.malloc && !is_block) => SiteRole::Allocator,
+    let role = match origin.python_arena_bytes {
+        _ if has(flag::IN_ALLOCATOR) || origin.other_allocator || (origin.malloc && !is_block) => SiteRole::Allocator,
         Some(arena_bytes) if raw.kind == kind::MAPPED && size == arena_bytes => SiteRole::PythonObjects,
         _ => SiteRole::Program,
     };
-    let cause = Cause { role, sample, unprobed_malloc: maker.malloc && role == SiteRole::Program };
+    let cause = Cause { role, sample, unprobed_malloc: origin.malloc && role == SiteRole::Program };
     Some(match raw.kind {
         kind::ALLOCATED => Event::Allocated(block),
         kind::FREEING => Event::Freeing { address, collecting },
@@ -31,7 +31,7 @@ pub fn translate(raw: &Raw, sample: Option<Sample>, maker: Maker) -> Option<Even
         kind::MAPPED => {
             let kind = match (has(flag::ANONYMOUS), has(flag::INACCESSIBLE), has(flag::THREAD_STACK)) {
                 // From 2.42 on, glibc maps a thread's stack writable at once.
-                (true, false, true) if maker.libc => MapKind::Other,
+                (true, false, true) if origin.libc => MapKind::Other,
                 (true, false, _) => MapKind::Anonymous,
                 (true, true, false) => MapKind::Reserved,
                 _ => MapKind::Other,

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use alloctop_core::model::ModuleId;
 
-use crate::capture::files::MappedCode;
+use crate::binary::MappedCode;
 
 #[derive(Clone, Copy)]
 struct Region {

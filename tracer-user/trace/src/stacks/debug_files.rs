@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use object::Object;
 
 use super::dwarf::Elf;
-use crate::access::{Root, reopen};
-use crate::capture::binary::Binary;
+use crate::binary::Binary;
+use crate::os::access::{Root, reopen};
 
 const DIRECTORY: &str = "/usr/lib/debug";
 /// Of a file that only its checksum can vouch for, since all of it must be read.
@@ -19,19 +19,19 @@ const MOST_SUMMED_BYTES: u64 = 4 << 30;
 pub fn separate(binary: &Binary, own: &Elf) -> Option<(Elf, PathBuf)> {
     let elf = own.parse()?;
     let link = elf.gnu_debuglink().ok().flatten();
-    let directory = Path::new(&binary.path).parent()?;
+    let directory = Path::new(&binary.image.path).parent()?;
     let mirrored = Path::new(DIRECTORY).join(directory.strip_prefix("/").unwrap_or(directory));
     // A link is a name, never a path.
     let name = link.map(|(name, _)| OsStr::from_bytes(name)).filter(|name| Path::new(name).file_name() == Some(name));
     let linked = name.map(|name| [directory, &directory.join(".debug"), &mirrored].map(|place| place.join(name)));
-    let paths = by_build_id(&binary.build_id).into_iter().chain(linked.into_iter().flatten());
+    let paths = by_build_id(&binary.image.build_id).into_iter().chain(linked.into_iter().flatten());
     first_of(binary, paths.collect(), |found| {
         let Some(parsed) = found.parse() else { return false };
         // The stripped file has the same build id, and may well have the name that its link gives.
         let adds_something = found.has_dwarf() || parsed.symbol_table().is_some();
         adds_something
-            && match parsed.build_id().ok().flatten().filter(|_| !binary.build_id.is_empty()) {
-                Some(id) => id == binary.build_id,
+            && match parsed.build_id().ok().flatten().filter(|_| !binary.image.build_id.is_empty()) {
+                Some(id) => id == binary.image.build_id,
                 None => link.is_some_and(|(_, expected)| checksum(found) == Some(expected)),
             }
     })

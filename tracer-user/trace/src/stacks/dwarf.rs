@@ -11,6 +11,8 @@ use memmap2::Mmap;
 use object::read::elf::ElfFile64;
 use object::{CompressionFormat, Object, ObjectSection};
 
+use crate::elf::limits;
+
 /// Of one compressed section. A few megabytes could otherwise ask for all of the machine's memory.
 const MOST_UNPACKED_BYTES: u64 = 1 << 30;
 /// Those that finding a line takes. The others are often the larger part.
@@ -60,8 +62,8 @@ impl Elf {
     pub fn map(file: File) -> Option<Self> {
         // SAFETY: the bytes are only ever parsed with bounds checks, so a change to the file gives nonsense at worst.
         let bytes = Rc::new(unsafe { Mmap::map(&file) }.ok()?);
-        crate::capture::elf_limits::check(&bytes)?;
-        Some(Self { file, bytes }).filter(|elf| elf.parse().is_some())
+        limits::parse(&bytes)?;
+        Some(Self { file, bytes })
     }
 
     pub fn parse(&self) -> Option<ElfFile64<'_, object::LittleEndian>> {
@@ -75,21 +77,21 @@ impl Elf {
     fn section(&self, id: SectionId) -> Option<Section> {
         let elf = self.parse().filter(|_| NEEDED.contains(&id))?;
         let legacy = || elf.section_by_name(&id.name().replacen('.', ".z", 1));
-        let place = elf.section_by_name(id.name()).or_else(legacy)?.compressed_file_range().ok()?;
-        let range = place.offset as usize..place.offset.checked_add(place.compressed_size)? as usize;
+        let stored = elf.section_by_name(id.name()).or_else(legacy)?.compressed_file_range().ok()?;
+        let range = stored.offset as usize..stored.offset.checked_add(stored.compressed_size)? as usize;
         let packed = self.bytes.get(range.clone())?;
-        let unpacker: Box<dyn Read> = match place.format {
+        let unpacker: Box<dyn Read> = match stored.format {
             CompressionFormat::None => {
                 return Some(Section::new(Bytes::Mapped(self.bytes.clone()), LittleEndian).range(range));
             }
-            _ if place.uncompressed_size > MOST_UNPACKED_BYTES => return None,
+            _ if stored.uncompressed_size > MOST_UNPACKED_BYTES => return None,
             CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
             CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
             _ => return None,
         };
         let mut bytes = Vec::new();
-        bytes.try_reserve_exact(place.uncompressed_size as usize).ok()?;
-        unpacker.take(place.uncompressed_size).read_to_end(&mut bytes).ok()?;
+        bytes.try_reserve_exact(stored.uncompressed_size as usize).ok()?;
+        unpacker.take(stored.uncompressed_size).read_to_end(&mut bytes).ok()?;
         Some(Section::new(Bytes::Unpacked(bytes.into()), LittleEndian))
     }
 
@@ -104,7 +106,7 @@ pub struct Dwarf(Context<Section>);
 #[derive(Default)]
 pub struct Call<'a> {
     pub function: Option<String>,
-    pub place: Option<Location<'a>>,
+    pub source: Option<Location<'a>>,
 }
 
 impl Dwarf {
@@ -123,7 +125,7 @@ impl Dwarf {
         let (mut frames, mut calls) = (self.0.find_frames(address).skip_all_loads().ok()?, Vec::new());
         while let Some(frame) = frames.next().ok()? {
             let function = frame.function.and_then(|name| Some(name.demangle().ok()?.into_owned()));
-            calls.push(Call { function: function.filter(|name| !name.is_empty()), place: frame.location });
+            calls.push(Call { function: function.filter(|name| !name.is_empty()), source: frame.location });
         }
         Some(calls)
     }

@@ -1,4 +1,4 @@
-//! Looks addresses up in a file's debug information and symbol tables. It runs [confined](super::confined).
+//! Looks addresses up in a file's debug information and symbol tables. It runs in a [sandbox](super::sandbox).
 
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::dwarf::{Dwarf, Elf};
-use crate::access::name_of;
+use crate::os::access::name_of;
 
 /// Templates make longer names, and nobody reads those to the end.
 const MOST_NAME_BYTES: usize = 1024;
@@ -27,8 +27,8 @@ pub enum Depth {
 
 /// It comes with the file, then its separate debug file if it has one, and then the supplement if there is one.
 #[derive(Serialize, Deserialize)]
-pub struct Question {
-    /// The same for each question about that file.
+pub struct Request {
+    /// The same for each request about that file.
     pub file: usize,
     pub has_separate: bool,
     pub depth: Depth,
@@ -36,7 +36,7 @@ pub struct Question {
 }
 
 /// For each address its calls, innermost first.
-pub type Answer = Vec<Vec<Name>>;
+pub type Response = Vec<Vec<Name>>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Name {
@@ -66,31 +66,31 @@ struct Tables {
 }
 
 impl Lookups {
-    pub fn answer(&mut self, question: Question, files: Vec<File>) -> Answer {
-        let tables = self.tables.entry(question.file).or_insert_with(|| Tables::open(&question, files));
-        question.addresses.iter().map(|&address| tables.names(address).unwrap_or_default()).collect()
+    pub fn answer(&mut self, request: Request, files: Vec<File>) -> Response {
+        let tables = self.tables.entry(request.file).or_insert_with(|| Tables::open(&request, files));
+        request.addresses.iter().map(|&address| tables.names(address).unwrap_or_default()).collect()
     }
 }
 
 impl Tables {
-    fn open(question: &Question, mut files: Vec<File>) -> Self {
-        let supplement = (files.len() > 1 + usize::from(question.has_separate)).then(|| files.pop()).flatten();
-        let dwarf = survived(|| {
-            let file = Elf::map(files.last().filter(|_| question.depth == Depth::Lines)?.try_clone().ok()?)?;
+    fn open(request: &Request, mut files: Vec<File>) -> Self {
+        let supplement = (files.len() > 1 + usize::from(request.has_separate)).then(|| files.pop()).flatten();
+        let dwarf = catch_panic(|| {
+            let file = Elf::map(files.last().filter(|_| request.depth == Depth::Lines)?.try_clone().ok()?)?;
             Dwarf::load(&file, supplement.and_then(Elf::map).as_ref())
         });
         let symbolizer = Symbolizer::builder().enable_auto_reload(false);
-        Self { files, dwarf, symbolizer: symbolizer.enable_demangling(question.depth != Depth::Mangled).build() }
+        Self { files, dwarf, symbolizer: symbolizer.enable_demangling(request.depth != Depth::Mangled).build() }
     }
 
     /// Damaged or unsupported debug information does not hide the symbol table.
     fn names(&self, address: u64) -> Option<Vec<Name>> {
-        let mut calls = survived(|| self.dwarf.as_ref()?.calls(address)).unwrap_or_default();
+        let mut calls = catch_panic(|| self.dwarf.as_ref()?.calls(address)).unwrap_or_default();
         let outermost = calls.pop().unwrap_or_default();
-        let from_symbols = || self.files.iter().rev().find_map(|file| survived(|| self.symbol(file, address)));
+        let from_symbols = || self.files.iter().rev().find_map(|file| catch_panic(|| self.symbol(file, address)));
         let function = outermost.function.or_else(from_symbols)?;
-        let inlined = calls.into_iter().filter_map(|call| Some((call.function?, call.place))).take(MOST_INLINED);
-        Some(inlined.chain([(function, outermost.place)]).map(|(name, place)| Name::new(&name, place)).collect())
+        let inlined = calls.into_iter().filter_map(|call| Some((call.function?, call.source))).take(MOST_INLINED);
+        Some(inlined.chain([(function, outermost.source)]).map(|(name, place)| Name::new(&name, place)).collect())
     }
 
     /// blazesym is given no debug information to read, since it would open whatever path a debug link names.
@@ -101,6 +101,6 @@ impl Tables {
 }
 
 /// Targets choose these files, and a parser's panic on one must cost only what that parser would have told.
-pub fn survived<T>(parse: impl FnOnce() -> Option<T>) -> Option<T> {
+pub fn catch_panic<T>(parse: impl FnOnce() -> Option<T>) -> Option<T> {
     catch_unwind(AssertUnwindSafe(parse)).ok()?
 }

@@ -1,15 +1,15 @@
 //! Turns a copied stack into a stack id: unwinds it, merges the Python frames in, and has the addresses named.
 
 mod code_map;
-mod confined;
 mod debug_files;
 mod dwarf;
 mod lookup;
 mod module;
-mod namer;
 mod perf_map;
 mod python;
 mod rules;
+mod sandbox;
+mod symbolizer;
 mod symbols;
 mod table;
 mod unwind;
@@ -24,17 +24,17 @@ pub use perf_map::PerfMapFile;
 use rules::Rule;
 use symbols::{Query, Symbols};
 use table::StackTable;
-use unwind::{Cut, NativeFrame, Place};
+use unwind::{AddressInfo, Cut, NativeFrame};
 
-use crate::capture::CopiedStack;
-use crate::capture::files::MappedCode;
-use crate::capture::news::PythonText;
+use crate::binary::MappedCode;
+pub use crate::bpf::CopiedStack;
+use crate::runtimes::cpython::PythonText;
 
-pub struct Stacker {
+pub struct StackResolver {
     modules: Modules,
     table: StackTable,
     symbols: Symbols,
-    python: python::Codes,
+    python: python::Locator,
     /// Addresses outside any file, which mean something only in one address space.
     generated: HashMap<(u64, u64), LocationId>,
     /// Buffers that every stack reuses.
@@ -44,7 +44,7 @@ pub struct Stacker {
 
 /// Stands in for a stack.
 #[derive(Clone, Copy)]
-pub enum Mark {
+pub enum Placeholder {
     /// There was no room or no time for it.
     NotTaken,
     /// The census found the blocks, and no window saw them.
@@ -52,14 +52,14 @@ pub enum Mark {
     Merged,
 }
 
-pub struct Taken {
+pub struct Resolved {
     pub stack: StackId,
-    pub maker: Maker,
+    pub caller: Caller,
 }
 
 /// Who made a system call, as far as its stack tells.
 #[derive(Clone, Copy, Default)]
-pub struct Maker {
+pub struct Caller {
     /// glibc's.
     pub malloc: bool,
     pub other_allocator: bool,
@@ -69,7 +69,7 @@ pub struct Maker {
     pub python_arena_bytes: Option<u64>,
 }
 
-impl Stacker {
+impl StackResolver {
     pub fn new() -> std::io::Result<Self> {
         let (modules, table, python, generated, native, merged) = Default::default();
         Ok(Self { modules, table, symbols: Symbols::start()?, python, generated, native, merged })
@@ -81,26 +81,28 @@ impl Stacker {
         module
     }
 
-    pub fn learn(&mut self, text: PythonText) {
-        self.python.learn(text);
+    pub(crate) fn learn(&mut self, text: PythonText) {
+        self.python.codes.learn(text);
     }
 
-    pub fn take(&mut self, code_map: &CodeMap, perf_map: &Arc<PerfMapFile>, copy: &CopiedStack) -> Taken {
+    pub fn resolve(&mut self, code_map: &CodeMap, perf_map: &Arc<PerfMapFile>, copy: &CopiedStack) -> Resolved {
         let Self { modules, table, symbols, generated, native, .. } = self;
         let cut = unwind::unwind(copy, native, |address| match code_map.find(address) {
-            Some((module, address)) => modules.place(module, address, |binary, offset| {
+            Some((module, address)) => modules.info(module, address, |binary, offset| {
                 let location = table.add_location(Location { module: Some(module), offset, frames: Vec::new() });
                 symbols.ask(location, Query::File { binary: binary.clone(), address });
                 location
             }),
             // Generated code is the one source of addresses that need not end.
-            None if table.is_full() => Place::without_tables(table.cut(Cut::NoTables.reason())),
-            None => Place::without_tables(*generated.entry((code_map.identity(), address)).or_insert_with(|| {
-                let location = table.add_location(Location { module: None, offset: address, frames: Vec::new() });
-                perf_map.try_open();
-                symbols.ask(location, Query::Generated { perf_map: perf_map.clone(), address });
-                location
-            })),
+            None if table.is_full() => AddressInfo::without_tables(table.cut(Cut::NoTables.reason())),
+            None => {
+                AddressInfo::without_tables(*generated.entry((code_map.identity(), address)).or_insert_with(|| {
+                    let location = table.add_location(Location { module: None, offset: address, frames: Vec::new() });
+                    perf_map.try_open();
+                    symbols.ask(location, Query::Generated { perf_map: perf_map.clone(), address });
+                    location
+                }))
+            }
         });
         self.mark_guesses();
         self.merged.clear();
@@ -110,34 +112,37 @@ impl Stacker {
         if copy.sample.python_cut != 0 {
             self.merged.push(self.table.cut(Cut::PYTHON));
         }
-        let caller = self.native.get(1).and_then(|frame| frame.place.module).map(|module| self.modules.binary(module));
-        let python = caller.and_then(|binary| binary.interpreter.as_ref());
-        let maker = Maker {
+        let module = self.native.get(1).and_then(|frame| frame.info.module).map(|module| self.modules.binary(module));
+        let python = module.and_then(|binary| binary.interpreter.as_ref());
+        let caller = Caller {
             // brk is three calls below malloc's own code, and mmap one.
-            malloc: self.native.iter().take(4).any(|frame| frame.place.in_malloc),
-            other_allocator: caller.and_then(|it| it.allocators.as_ref()).is_some_and(|it| it.maps_for_itself),
-            libc: caller.is_some_and(|it| it.has_libc()),
+            malloc: self.native.iter().take(4).any(|frame| frame.info.in_malloc),
+            other_allocator: module.and_then(|it| it.allocators.as_ref()).is_some_and(|it| it.maps_for_itself),
+            libc: module.is_some_and(|it| it.has_libc()),
             python_arena_bytes: python.and_then(|python| python.arena_bytes()),
         };
-        Taken { stack: self.table.stack(&self.merged).unwrap_or_else(|| self.mark(Mark::Merged)), maker }
+        Resolved {
+            stack: self.table.stack(&self.merged).unwrap_or_else(|| self.placeholder(Placeholder::Merged)),
+            caller,
+        }
     }
 
     /// Puts a mark after each run of frames that had no unwind rule and yet led on to a caller.
     fn mark_guesses(&mut self) {
-        let lacks_rule = |frame: &NativeFrame| matches!(frame.place.rule, Rule::Missing);
+        let lacks_rule = |frame: &NativeFrame| matches!(frame.info.rule, Rule::Missing);
         for after in (1..self.native.len()).rev() {
             if lacks_rule(&self.native[after - 1]) && !lacks_rule(&self.native[after]) {
-                let place = Place::without_tables(self.table.cut(Cut::GUESSED));
-                self.native.insert(after, NativeFrame { place, stack: 0..0 });
+                let info = AddressInfo::without_tables(self.table.cut(Cut::GUESSED));
+                self.native.insert(after, NativeFrame { info, stack: 0..0 });
             }
         }
     }
 
-    pub fn mark(&mut self, mark: Mark) -> StackId {
-        self.table.mark(match mark {
-            Mark::NotTaken => "[no stack: alloctop fell behind]",
-            Mark::Unattributed => "[no stack: allocated between windows]",
-            Mark::Merged => "[merged: too many distinct stacks]",
+    pub fn placeholder(&mut self, kind: Placeholder) -> StackId {
+        self.table.mark(match kind {
+            Placeholder::NotTaken => "[no stack: alloctop fell behind]",
+            Placeholder::Unattributed => "[no stack: allocated between windows]",
+            Placeholder::Merged => "[merged: too many distinct stacks]",
         })
     }
 

@@ -9,7 +9,8 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 
-use crate::access::{Root, reopen};
+use crate::os::access::{Root, reopen};
+use crate::os::process;
 
 const MOST_FILE_BYTES: u64 = 256 << 20;
 /// Of all maps together, each function counted with its place in the table.
@@ -24,20 +25,20 @@ pub struct PerfMapFile {
     pid: u32,
     since: SystemTime,
     /// Where a process in a container keeps it, which cannot be asked once it has exited.
-    contained: Option<Home>,
+    contained: Option<MapLocation>,
     file: OnceLock<File>,
 }
 
-struct Home {
+struct MapLocation {
     root: Arc<Root>,
     /// As its own pid namespace sees it.
     pid: i32,
     user: u32,
 }
 
-impl Home {
+impl MapLocation {
     fn of(pid: u32) -> Option<Self> {
-        let (status, root) = (crate::status::of(pid)?, Root::of(pid)?);
+        let (status, root) = (process::status(pid)?, Root::of(pid)?);
         let pid = status.nspid.and_then(|pids| pids.last().copied()).unwrap_or(status.tgid);
         Some(Self { root, pid, user: status.fuid })
     }
@@ -55,8 +56,9 @@ fn open_under(root: &Root, pid: i32, accept: impl Fn(&Metadata) -> bool) -> Opti
 
 impl PerfMapFile {
     pub fn of(pid: u32) -> Arc<Self> {
-        let contained = Home::of(pid).filter(|home| home.pid as u32 != pid || home.root.is_elsewhere());
-        // We hear of a process a little late, and file times are coarse.
+        let contained =
+            MapLocation::of(pid).filter(|location| location.pid as u32 != pid || location.root.is_elsewhere());
+        // We learn of a process a little late, and file times are coarse.
         Arc::new(Self { pid, since: SystemTime::now() - Duration::from_secs(2), contained, file: OnceLock::new() })
     }
 
@@ -68,8 +70,8 @@ impl PerfMapFile {
     }
 
     fn open(&self) -> Option<File> {
-        if let Some(home) = Home::of(self.pid).as_ref().or(self.contained.as_ref()) {
-            return home.open();
+        if let Some(location) = MapLocation::of(self.pid).as_ref().or(self.contained.as_ref()) {
+            return location.open();
         }
         // It has exited. An older file is that of another process with the same pid, and one with a second name may
         // be somebody else's.

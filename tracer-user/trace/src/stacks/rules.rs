@@ -1,13 +1,12 @@
 //! Reads `.eh_frame`: how to find the caller of the code at an address.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::{CfaRule, EhFrame, Register, RegisterRule, UnwindContext, UnwindTableRow};
 
-use crate::arch::{CALLEE_SAVED, RETURN_ADDRESS};
-use crate::capture::binary::Binary;
-use crate::capture::frames::{Bytes, FrameEntries};
+use crate::arch::{CALLEE_SAVED, RETURN_ADDRESS, RETURN_ADDRESS_OFFSET};
+use crate::binary::Binary;
+use crate::elf::{Bytes, FrameEntries};
 
 /// The frame's address, or CFA, is what the stack pointer was before the call.
 #[derive(Clone)]
@@ -58,10 +57,6 @@ impl Tables {
         &self.binary
     }
 
-    pub fn function(&mut self, address: u64) -> Option<Range<u64>> {
-        self.entries.function(&self.binary.image, address)
-    }
-
     pub fn rule(&mut self, address: u64) -> Rule {
         let Some((section, bases, entry)) = self.entries.entry(&self.binary.image, address) else {
             return Rule::Missing;
@@ -88,7 +83,8 @@ fn usual(row: &UnwindTableRow<usize>) -> Option<Rule> {
             Some(_) => return None,
         };
     }
-    let returns_as_usual = row.register(Register(RETURN_ADDRESS as u16)) == Some(RegisterRule::Offset(-8));
+    let returns_as_usual =
+        row.register(Register(RETURN_ADDRESS as u16)) == Some(RegisterRule::Offset(RETURN_ADDRESS_OFFSET));
     let register = u8::try_from(register.0).ok().filter(|&register| usize::from(register) < RETURN_ADDRESS)?;
     returns_as_usual.then_some(Rule::Usual { register, offset: offset.try_into().ok()?, saved })
 }

@@ -8,11 +8,12 @@ use foldhash::HashSet;
 use indexmap::IndexMap;
 
 use super::lookup::Name;
-use super::namer::Namer;
 use super::perf_map::{PerfMapFile, PerfMaps};
-use crate::capture::binary::Binary;
+use super::symbolizer::FileSymbolizer;
+use crate::binary::Binary;
+use crate::os::scheduling::{BACKGROUND, set_niceness};
 
-/// Each question to the helper waits for the scheduler twice, so one holds many addresses.
+/// Each request to the helper waits for the scheduler twice, so one holds many addresses.
 const MOST_AT_ONCE: usize = 512;
 
 pub enum Query {
@@ -57,8 +58,8 @@ fn serve(
     answers: &Sender<(LocationId, Vec<Frame>)>,
     notices: &Sender<String>,
 ) -> Option<()> {
-    crate::capture::set_niceness(crate::capture::UNHURRIED);
-    let (mut namer, mut perf_maps, mut texts) = (Namer::new(), PerfMaps::default(), HashSet::default());
+    set_niceness(BACKGROUND);
+    let (mut symbolizer, mut perf_maps, mut texts) = (FileSymbolizer::new(), PerfMaps::default(), HashSet::default());
     let mut answer = |location, names: Vec<Name>| {
         answers.send((location, names.iter().map(|name| frame(&mut texts, name)).collect())).ok()
     };
@@ -77,9 +78,9 @@ fn serve(
         }
         for (binary, places) in by_file.into_values() {
             let (locations, addresses): (Vec<_>, Vec<_>) = places.into_iter().unzip();
-            let mut names = namer.names(&binary, &addresses).unwrap_or_default().into_iter();
+            let mut names = symbolizer.names(&binary, &addresses).unwrap_or_default().into_iter();
             // Whoever has waited for the answers then has these too.
-            namer.notices.drain(..).try_for_each(|notice| notices.send(notice)).ok()?;
+            symbolizer.notices.drain(..).try_for_each(|notice| notices.send(notice)).ok()?;
             locations.into_iter().try_for_each(|location| answer(location, names.next().unwrap_or_default()))?;
         }
     }

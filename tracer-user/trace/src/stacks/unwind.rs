@@ -5,8 +5,11 @@ use alloctop_ebpf::event::MOST_STACK_BYTES;
 use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location};
 
 use super::rules::{Rule, Source, UnusualRule, Value};
-use crate::arch::{self, CALLEE_SAVED, FRAME_POINTER, PAGE_BYTES, RETURN_ADDRESS, STACK_POINTER, UnwindRegisters};
-use crate::capture::CopiedStack;
+use crate::arch::{
+    self, CALLEE_SAVED, FRAME_POINTER, PAGE_BYTES, RETURN_ADDRESS, RETURN_ADDRESS_OFFSET, STACK_POINTER,
+    UnwindRegisters,
+};
+use crate::bpf::CopiedStack;
 
 const MOST_FRAMES: usize = 2048;
 /// The loader's entry point has no unwind rule, and lies this close to the top of the stack.
@@ -14,7 +17,7 @@ const NEAR_THE_TOP: u64 = 64;
 
 /// What is known of one address.
 #[derive(Clone)]
-pub struct Place {
+pub struct AddressInfo {
     pub location: LocationId,
     pub module: Option<ModuleId>,
     pub rule: Rule,
@@ -22,14 +25,14 @@ pub struct Place {
     pub in_malloc: bool,
 }
 
-impl Place {
+impl AddressInfo {
     pub fn without_tables(location: LocationId) -> Self {
         Self { location, module: None, rule: Rule::Missing, evaluates_python: false, in_malloc: false }
     }
 }
 
 pub struct NativeFrame {
-    pub place: Place,
+    pub info: AddressInfo,
     /// The stack that it uses; empty where its end is not known.
     pub stack: std::ops::Range<u64>,
 }
@@ -85,7 +88,7 @@ impl Memory<'_> {
 pub fn unwind(
     copy: &CopiedStack,
     frames: &mut Vec<NativeFrame>,
-    mut place_of: impl FnMut(u64) -> Place,
+    mut info_of: impl FnMut(u64) -> AddressInfo,
 ) -> Option<Cut> {
     let memory = Memory(copy);
     let mut registers = arch::unwind_registers(&copy.sample.registers);
@@ -93,8 +96,8 @@ pub fn unwind(
     let mut in_call = u64::from(!copy.interrupted);
     frames.clear();
     while frames.len() < MOST_FRAMES {
-        let (place, bottom) = (place_of(registers[RETURN_ADDRESS].wrapping_sub(in_call)), registers[STACK_POINTER]);
-        let stepped = match &place.rule {
+        let (info, bottom) = (info_of(registers[RETURN_ADDRESS].wrapping_sub(in_call)), registers[STACK_POINTER]);
+        let stepped = match &info.rule {
             &Rule::Usual { register, offset, ref saved } => {
                 step(&mut registers, &memory, register, offset, saved).map(Some)
             }
@@ -103,14 +106,16 @@ pub fn unwind(
             Rule::Missing if !memory.is_cut_short() && memory.end().wrapping_sub(bottom) <= NEAR_THE_TOP => Ok(None),
             Rule::Missing => step_by_frame_pointer(&mut registers, &memory).map(Some),
         };
-        in_call = u64::from(!matches!(&place.rule, Rule::Unusual(rule) if rule.interrupted));
-        let guessed = matches!(place.rule, Rule::Missing);
+        in_call = u64::from(!matches!(&info.rule, Rule::Unusual(rule) if rule.interrupted));
+        let guessed = matches!(info.rule, Rule::Missing);
         let top = if matches!(stepped, Ok(Some(()))) && !guessed { registers[STACK_POINTER] } else { bottom };
-        frames.push(NativeFrame { place, stack: bottom..top });
+        frames.push(NativeFrame { info, stack: bottom..top });
         match stepped {
             Ok(None) => return None,
             Ok(Some(())) if registers[RETURN_ADDRESS] == 0 && !guessed => {
-                return memory.is_blank_around(top.wrapping_sub(8)).then_some(Cut::Unreadable);
+                return memory
+                    .is_blank_around(top.wrapping_add_signed(RETURN_ADDRESS_OFFSET))
+                    .then_some(Cut::Unreadable);
             }
             Ok(Some(())) => {}
             Err(cut) => return Some(cut),
@@ -125,7 +130,7 @@ fn step(registers: &mut UnwindRegisters, memory: &Memory, register: u8, offset: 
     if cfa <= registers[STACK_POINTER] {
         return Err(Cut::Unreadable);
     }
-    registers[RETURN_ADDRESS] = memory.word(cfa.wrapping_sub(8))?;
+    registers[RETURN_ADDRESS] = memory.word(cfa.wrapping_add_signed(RETURN_ADDRESS_OFFSET))?;
     for (register, &place) in CALLEE_SAVED.into_iter().zip(saved).filter(|(_, place)| **place != 0) {
         // In an epilogue the place may lie below the stack pointer, and the register is restored already.
         registers[register] = memory.word(cfa.wrapping_add_signed(place.into())).unwrap_or(registers[register]);
@@ -142,7 +147,8 @@ fn step_by_frame_pointer(registers: &mut UnwindRegisters, memory: &Memory) -> Re
     if frame.wrapping_sub(bottom) >= LARGEST_FRAME || !frame.is_multiple_of(16) {
         return Err(Cut::NoTables);
     }
-    step(registers, memory, FRAME_POINTER as u8, 16, &[0, -16]).map_err(|_| Cut::NoTables)
+    step(registers, memory, FRAME_POINTER as u8, arch::CFA_FROM_FRAME_POINTER, &arch::SAVED_BY_FRAME_POINTER)
+        .map_err(|_| Cut::NoTables)
 }
 
 fn step_unusual(registers: &mut UnwindRegisters, memory: &Memory, rule: &UnusualRule) -> Result<(), Cut> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use alloctop_core::model::survey::{Breakdown, Category, Survey};
 use alloctop_tests::Job;
-use alloctop_trace::capture::survey::{SharingSource, Surveyor};
+use alloctop_trace::survey::{SharingSource, Surveyor};
 
 use crate::target::{MIB, Program, assert_near, beside_the_tests, directory_from, numbers, rollup, survey};
 

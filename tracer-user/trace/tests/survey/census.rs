@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use alloctop_core::model::survey::{Census, SizeClass};
-use alloctop_trace::capture::survey::Surveyor;
-use alloctop_trace::capture::survey::heap::{Chunk, State, Visitor};
+use alloctop_trace::allocators::glibc::heap::{Chunk, State, Visitor};
+use alloctop_trace::survey::Surveyor;
 
 use crate::target::{MIB, Program, Target, assert_near, directory_from, rollup};
 

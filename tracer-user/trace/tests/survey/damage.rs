@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::atomic::AtomicBool;
 
 use alloctop_tests::{Job, compile, for_each_seed};
-use alloctop_trace::capture::survey::Surveyor;
+use alloctop_trace::survey::Surveyor;
 
 #[test]
 fn damage_costs_at_most_the_census_and_only_while_it_lasts() {

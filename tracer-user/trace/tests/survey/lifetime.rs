@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use alloctop_trace::capture::survey::heap::{Chunk, Visitor};
-use alloctop_trace::capture::survey::{Surveyor, limit};
+use alloctop_trace::allocators::glibc::heap::{Chunk, Visitor};
+use alloctop_trace::survey::{Surveyor, limit};
 use nix::sys::ptrace;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;

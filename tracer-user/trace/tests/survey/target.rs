@@ -8,7 +8,7 @@ use std::{env, fs};
 use alloctop_core::model::CensusFigures;
 use alloctop_core::model::survey::Survey;
 use alloctop_tests::Job;
-use alloctop_trace::capture::survey::Surveyor;
+use alloctop_trace::survey::Surveyor;
 use tempfile::TempDir;
 
 pub const MIB: u64 = 1 << 20;

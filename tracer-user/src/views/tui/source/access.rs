@@ -6,8 +6,8 @@
 use std::io::Read;
 use std::time::SystemTime;
 
-pub use alloctop_trace::access::User;
-use alloctop_trace::access::{Denial, Root, reopen};
+pub use alloctop_trace::os::access::User;
+use alloctop_trace::os::access::{Denial, Root, reopen};
 
 const MOST_BYTES: u64 = 2 << 20;
 

@@ -8,7 +8,7 @@ use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, OpAccess, OpKind, Register,
 };
 
-use super::register_number;
+use super::registers::register_number;
 
 /// Those of the arguments in order, and that of the result.
 const SCRATCH: [Register; 7] =

@@ -8,7 +8,7 @@ use alloctop_ebpf::probe::{Exit, NO_REGISTER, Operand, exit_kind};
 use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
 use super::graph::{Graph, Node, Role};
-use super::register_number;
+use super::registers::register_number;
 
 const RAX: u8 = 0;
 const RSP: u8 = 4;

@@ -19,12 +19,12 @@ pub fn merge(native: &[NativeFrame], cut: Option<LocationId>, mut python: &[Loca
     let mut group = next_group(python);
     for frame in native {
         let evaluated = match group {
-            _ if frame.place.evaluates_python => python.len().min(1),
+            _ if frame.info.evaluates_python => python.len().min(1),
             Some((length, anchor)) if frame.stack.contains(&anchor) => length,
             _ => 0,
         };
         if evaluated == 0 {
-            merged.push(frame.place.location);
+            merged.push(frame.info.location);
             continue;
         }
         merged.extend(python[..evaluated].iter().filter_map(|frame| frame.location));
@@ -38,7 +38,7 @@ pub fn merge(native: &[NativeFrame], cut: Option<LocationId>, mut python: &[Loca
     merged.splice(rest_at..rest_at, shown(python));
     // Frames that are not shown may have taken the place of all the native ones.
     if merged.is_empty() {
-        merged.extend(native.iter().map(|frame| frame.place.location));
+        merged.extend(native.iter().map(|frame| frame.info.location));
     }
 }
 

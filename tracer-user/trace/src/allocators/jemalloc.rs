@@ -1,0 +1,57 @@
+//! jemalloc. A build may put any prefix before its names, and one file may hold several builds.
+
+use alloctop_core::model::Allocator;
+use alloctop_ebpf::probe::signature::{FREE, MALLOC, REALLOC, RESIZE};
+
+use super::functions::{Function, STANDARD, is_among};
+use super::planner::Planner;
+use super::recognizer::Recognizer;
+use crate::elf::Symbols;
+
+/// Only jemalloc has it, so what stands before it is the prefix of that build.
+const MARKER: &str = "sdallocx";
+const MOST_BUILDS: usize = 4;
+
+/// With [`STANDARD`], after whatever prefix the build was given.
+const FUNCTIONS: &[Function] = &[
+    ("dallocx", FREE, "b"),
+    ("sdallocx", FREE, "b"),
+    ("mallocx", MALLOC, "s"),
+    ("rallocx", REALLOC, "bs"),
+    ("xallocx", RESIZE, "bs"),
+];
+
+pub struct Jemalloc;
+
+impl Recognizer for Jemalloc {
+    fn allocator(&self) -> Allocator {
+        Allocator::Jemalloc
+    }
+
+    fn wants(&self, name: &str) -> bool {
+        name.ends_with(MARKER) || is_among(FUNCTIONS, name)
+    }
+
+    fn read_more(&self, symbols: &mut Symbols) {
+        let prefixes = prefixes(symbols);
+        if prefixes.iter().any(|prefix| !prefix.is_empty()) {
+            let is_entry = |name: &str| is_among(STANDARD, name) || is_among(FUNCTIONS, name);
+            symbols.add(|name| prefixes.iter().filter_map(|prefix| name.strip_prefix(prefix)).any(is_entry));
+        }
+    }
+
+    fn add_own_names(&self, symbols: &Symbols, planner: &mut Planner) -> bool {
+        let mut builds = prefixes(symbols);
+        builds.retain(|prefix| ["free", "mallocx"].iter().all(|name| symbols.has(&format!("{prefix}{name}"))));
+        builds.iter().for_each(|prefix| planner.add(prefix, "", &[STANDARD, FUNCTIONS]));
+        !builds.is_empty()
+    }
+
+    fn owns_malloc(&self, symbols: &Symbols) -> bool {
+        symbols.has(MARKER)
+    }
+}
+
+fn prefixes(symbols: &Symbols) -> Vec<String> {
+    symbols.names().filter_map(|name| name.strip_suffix(MARKER)).take(MOST_BUILDS).map(String::from).collect()
+}

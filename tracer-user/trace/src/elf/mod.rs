@@ -1,0 +1,11 @@
+//! Reads the ELF files that targets map. A file may hold anything, so every table has a limit.
+
+mod frames;
+mod image;
+pub(crate) mod limits;
+mod symbols;
+
+pub(crate) use frames::Bytes;
+pub use frames::FrameEntries;
+pub use image::Image;
+pub(crate) use symbols::Symbols;

@@ -1,0 +1,107 @@
+//! The few symbols of a file that alloctop looks for.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use foldhash::HashMap;
+use object::LittleEndian as LE;
+use object::elf::{SHF_ALLOC, STT_FUNC, STT_OBJECT, Sym64};
+use object::read::elf::{ElfFile64, Rela, SectionHeader, Sym};
+
+use super::image::{Image, section_range};
+use crate::arch;
+
+/// Beyond what any allocator has, so that a file cannot make us keep its whole table.
+const MOST_SYMBOLS: usize = 4096;
+const MOST_NAME_BYTES: usize = 96;
+const MOST_SLOTS: usize = 1 << 20;
+
+pub struct Symbols<'a> {
+    elf: ElfFile64<'a, LE>,
+    is_program: bool,
+    /// The compiler may have inlined a local function into some of its callers, or changed its arguments. So only those
+    /// that this accepts are taken.
+    may_be_local: fn(&str) -> bool,
+    by_name: BTreeMap<String, Range<u64>>,
+    slots: OnceCell<HashMap<u64, u64>>,
+}
+
+impl<'a> Symbols<'a> {
+    /// It has none until they are [added](Self::add).
+    pub fn new(image: &'a Image, may_be_local: fn(&str) -> bool) -> Option<Self> {
+        let (elf, is_program) = (image.parse()?, image.is_program);
+        Some(Self { elf, is_program, may_be_local, by_name: BTreeMap::new(), slots: OnceCell::new() })
+    }
+
+    /// A library exports whatever matters here. A program may not, if something was linked into it statically.
+    pub fn add(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        let Self { elf, by_name, .. } = self;
+        let is_defined = |it: &&Sym64<LE>| !it.is_undefined(LE) && matches!(it.st_type(), STT_FUNC | STT_OBJECT);
+        let is_static = elf.elf_dynamic_symbol_table().len() <= 1;
+        let tables = [Some(elf.elf_dynamic_symbol_table()), self.is_program.then(|| elf.elf_symbol_table())];
+        for table in tables.into_iter().flatten() {
+            let strings =
+                elf.elf_section_table().section(table.string_section()).and_then(|it| it.data(LE, elf.data()));
+            let strings = strings.unwrap_or_default();
+            for symbol in table.iter().filter(is_defined).filter(|it| is_static || !it.is_local()) {
+                let Some(name) = short_name(strings, symbol.st_name(LE)).filter(|name| is_wanted(name)) else {
+                    continue;
+                };
+                let is_sound = !symbol.is_local() || (self.may_be_local)(name);
+                let start = symbol.st_value(LE);
+                // Local symbols come first, and give way.
+                if is_sound && by_name.len() < MOST_SYMBOLS && (is_static || !by_name.contains_key(name)) {
+                    by_name.insert(name.into(), start..start.saturating_add(symbol.st_size(LE)));
+                }
+            }
+        }
+    }
+
+    /// Lets a section, if the file has it, stand for a symbol that may have been stripped.
+    pub fn add_section(&mut self, section: &str, name: &str) {
+        self.by_name.extend(section_range(&self.elf, section).map(|range| (name.into(), range)));
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Range<u64>> {
+        self.by_name.get(name)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.by_name.contains_key(name)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.by_name.keys().map(String::as_str)
+    }
+
+    /// The file's own function that the loader puts in this slot, unless another file takes its place.
+    pub fn in_slot(&self, slot: u64) -> Option<u64> {
+        self.slots.get_or_init(|| slots(&self.elf).take(MOST_SLOTS).collect()).get(&slot).copied()
+    }
+
+    /// The slot through which the file calls a function that another file may define in its place.
+    pub fn slot_of(&self, name: &str) -> Option<u64> {
+        let function = self.get(name)?;
+        slots(&self.elf).find(|&(_, address)| address == function.start).map(|(slot, _)| slot)
+    }
+}
+
+/// Looks no further than the longest name wanted, however long the file has made this one.
+fn short_name(strings: &[u8], offset: u32) -> Option<&str> {
+    let rest = strings.get(offset as usize..)?;
+    std::ffi::CStr::from_bytes_until_nul(&rest[..rest.len().min(MOST_NAME_BYTES)]).ok()?.to_str().ok()
+}
+
+fn slots<'a>(elf: &'a ElfFile64<LE>) -> impl Iterator<Item = (u64, u64)> + 'a {
+    relocations(elf).filter(|(_, symbol)| !symbol.is_undefined(LE)).map(|(slot, symbol)| (slot, symbol.st_value(LE)))
+}
+
+fn relocations<'a>(elf: &'a ElfFile64<LE>) -> impl Iterator<Item = (u64, &'a Sym64<LE>)> + 'a {
+    let table = elf.elf_dynamic_symbol_table();
+    let loaded = elf.elf_section_table().iter().filter(|section| section.sh_flags(LE) & u64::from(SHF_ALLOC) != 0);
+    let sections = loaded.filter_map(|section| section.rela(LE, elf.data()).ok()?);
+    let dynamic = sections.filter(move |&(_, link)| link == table.section()).take(4).flat_map(|(entries, _)| entries);
+    let of_slots = dynamic.filter(|entry| arch::SLOT_RELOCATIONS.contains(&entry.r_type(LE, false)));
+    of_slots.filter_map(move |entry| Some((entry.r_offset(LE), table.symbol(entry.symbol(LE, false)?).ok()?)))
+}

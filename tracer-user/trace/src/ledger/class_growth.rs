@@ -1,0 +1,154 @@
+//! Whose the growth of one size class is, by the blocks that outlived their windows.
+
+use alloctop_core::model::SiteId;
+use foldhash::HashMap;
+
+use super::layers::{Claim, Layers};
+use super::survivors::{Credit, Survivors};
+use super::tally::Tally;
+
+/// A class grows steadily once it has risen at this many censuses, and at nine in ten.
+const LEAST_RISES: u32 = 3;
+
+#[derive(Default)]
+pub struct Attribution {
+    pub by_site: Vec<(SiteId, Tally)>,
+    /// Growth that no site accounts for.
+    pub rest: Tally,
+}
+
+/// The blocks of one size that are newer than the trace.
+#[derive(Default)]
+pub struct ClassGrowth {
+    layers: Layers,
+    /// The sites that got less than their claim at the last census.
+    capped: HashMap<SiteId, Capped>,
+    /// All blocks of the size, at the last census.
+    count: Option<u64>,
+    /// The intervals between censuses since it first grew, and those in which it grew.
+    intervals: u32,
+    rises: u32,
+    activity: HashMap<SiteId, Activity>,
+}
+
+/// In how many intervals between censuses a site left survivors, and in how many of those the class stood still.
+#[derive(Default)]
+struct Activity {
+    intervals: u32,
+    standstills: u32,
+}
+
+impl Activity {
+    /// Once may be a burst that came just after its census.
+    fn replaces(&self) -> bool {
+        self.standstills >= 2 && self.standstills * 4 >= self.intervals
+    }
+}
+
+struct Capped {
+    claim: f64,
+    got: f64,
+}
+
+impl ClassGrowth {
+    /// A census has found `count` blocks, of which `newer` are newer than the trace. `epochs` are those of the census before it, and
+    /// its own. Tells the sites what the counts so far say of them.
+    pub fn note_census(&mut self, count: u64, newer: u64, epochs: [u32; 2], sites: &mut HashMap<SiteId, Survivors>) {
+        self.layers.rise_or_fall_to(newer, epochs);
+        let Some(before) = self.count.replace(count) else { return };
+        self.rises += u32::from(count > before);
+        self.intervals += u32::from(self.rises > 0);
+        let grows_steadily = self.rises >= LEAST_RISES && self.rises * 10 >= self.intervals * 9;
+        for (&site, survivors) in sites {
+            // Each of these windows left at least one block, whatever the weights.
+            let windows = survivors.by_epoch.keys().filter(|&&epoch| epoch >= epochs[0]).count() as u64;
+            if windows > 0 {
+                let activity = self.activity.entry(site).or_default();
+                activity.intervals += 1;
+                activity.standstills += u32::from(count.abs_diff(before) < windows);
+            }
+            survivors.grows_steadily = grows_steadily;
+            survivors.replaces = self.activity.get(&site).is_some_and(Activity::replaces);
+        }
+    }
+
+    /// Shares the growth among the sites of its survivors, and returns the total at the sizes that they asked for.
+    /// `since_epoch` is that of the census before.
+    pub fn attribute(
+        &mut self,
+        growth: Tally,
+        sites: &HashMap<SiteId, Survivors>,
+        credits: &HashMap<SiteId, Credit>,
+        since_epoch: u32,
+        into: &mut Attribution,
+    ) -> Tally {
+        let mut capped = std::mem::take(&mut self.capped);
+        for (site, survivors) in sites {
+            // Only new evidence reopens a claim. Else a line that has finished would grow as the coverage falls.
+            if survivors.by_epoch.keys().any(|&epoch| epoch >= since_epoch) {
+                capped.remove(site);
+            }
+        }
+        let mut claims = Vec::new();
+        for (&site, credit) in credits {
+            let share = credit.seen / sites[&site].total().count.max(1) as f64;
+            let claim = |(&epoch, tally): (&u32, &Tally)| Claim { site, epoch, count: tally.count as f64 * share };
+            claims.extend(sites[&site].by_epoch.iter().map(claim));
+        }
+        let (mut total, mut claimed) = (Tally::default(), 0.0);
+        for (site, claim) in self.layers.share(growth.count, &claims) {
+            let seen = sites[&site].total();
+            let open = capped.get(&site).map_or(claim, |last| claim.min(last.got + (claim - last.claim).max(0.0)));
+            let count = open.min(credits[&site].most);
+            self.capped.extend((count < claim).then_some((site, Capped { claim, got: count })));
+            let share = seen.times(count / seen.count.max(1) as f64);
+            // Bytes with no block to hold them would read as a mistake.
+            into.by_site.extend((share.bytes > 0).then_some((site, Tally { count: share.count.max(1), ..share })));
+            total += share;
+            claimed += count;
+        }
+        let rest = growth.less(growth.times(claimed / growth.count.max(1) as f64));
+        into.rest += rest;
+        total += rest;
+        total
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::survivors::{Claimed, Windowed, credits};
+
+    const LINE: SiteId = SiteId(0);
+
+    /// The line's blocks after each census, given its survivors' epochs, the blocks in all, and the calls per seen one.
+    fn shares(censuses: &[(&[u32], u64, f64)]) -> Vec<u64> {
+        let mut class_growth = ClassGrowth::default();
+        let census = |(&(epochs, count, calls_per_seen), epoch): (&(&[u32], u64, f64), u32)| {
+            let (mut survivors, mut attribution) = (Survivors::default(), Attribution::default());
+            epochs.iter().for_each(|&epoch| (0..10).for_each(|_| survivors.add(epoch, 16, 1, true)));
+            let mut sites: HashMap<_, _> = [(LINE, survivors)].into_iter().collect();
+            let windowed = Windowed { calls_per_seen, most_gained: 10.0 * epochs.len() as f64, older_frees: 0.0 };
+            class_growth.note_census(count, count, [epoch, epoch + 1], &mut sites);
+            let credits = credits(&sites, count, windowed, Claimed::default());
+            class_growth.attribute(Tally { count, bytes: count * 16 }, &sites, &credits, epoch, &mut attribution);
+            attribution.by_site[0].1.count
+        };
+        censuses.iter().zip(0..).map(census).collect()
+    }
+
+    #[test]
+    fn a_line_that_has_finished_does_not_grow_as_the_coverage_falls() {
+        assert_eq!(shares(&[(&[0], 9000, 10.0), (&[0], 9000, 20.0), (&[0], 9000, 40.0)]), [300, 300, 300]);
+    }
+
+    #[test]
+    fn a_line_gains_from_new_blocks_and_from_new_survivors() {
+        assert_eq!(shares(&[(&[0], 9000, 10.0), (&[0], 9100, 20.0), (&[0, 2], 9100, 20.0)]), [300, 400, 1024]);
+    }
+
+    #[test]
+    fn a_fall_takes_first_from_what_the_line_did_not_get() {
+        assert_eq!(shares(&[(&[0], 9000, 10.0), (&[0], 5000, 20.0), (&[0], 200, 20.0)]), [300, 300, 200]);
+    }
+}

@@ -1,0 +1,54 @@
+//! When the job keeps every core busy, alloctop's own CPU time is taken from it too, and leaves less for probes.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use procfs::{Current, LoadAverage};
+
+use super::share;
+use crate::os::cpu_time;
+use crate::os::scheduling::CPUS;
+
+const EVERY_NS: u64 = 1_000_000_000;
+const SATURATED: f64 = 0.85;
+/// The part of the budget for probes and our own time together, and the least that probes keep of their own part.
+const WITH_OWN_TIME: f64 = 0.45;
+const LEAST_KEPT: f64 = 0.4;
+
+/// It is taken to until it is known.
+static JOB_FILLS_MACHINE: AtomicBool = AtomicBool::new(true);
+
+/// Whether CPU time that alloctop uses now is taken from the job.
+pub fn competes_with_job() -> bool {
+    JOB_FILLS_MACHINE.load(Relaxed) && LoadAverage::current().is_ok_and(|load| load.cur as usize > *CPUS)
+}
+
+#[derive(Default)]
+pub struct Saturation {
+    /// The time and our CPU time at the last look.
+    last: Option<(u64, Duration)>,
+    /// Our share of the machine, while the job could have used it.
+    taken: f64,
+}
+
+impl Saturation {
+    pub fn is_saturated(&self) -> bool {
+        JOB_FILLS_MACHINE.load(Relaxed)
+    }
+
+    /// `busy` is the number of cores that the traced processes use.
+    pub fn rate_for_probes(&mut self, budget: f64, time_ns: u64, busy: f64) -> f64 {
+        if self.last.is_none_or(|(last_ns, _)| time_ns >= last_ns + EVERY_NS) {
+            let cpu = cpu_time::of_process();
+            if let Some((last_ns, last_cpu)) = self.last.replace((time_ns, cpu)) {
+                let (own, cpus) =
+                    (cpu.saturating_sub(last_cpu).as_nanos() as f64 / (time_ns - last_ns) as f64, *CPUS as f64);
+                JOB_FILLS_MACHINE.store(busy + own >= cpus * SATURATED, Relaxed);
+                self.taken = if self.is_saturated() { own / cpus } else { 0.0 };
+            }
+        }
+        let usual = budget * share::PROBES;
+        (budget * WITH_OWN_TIME - self.taken).clamp(usual * LEAST_KEPT, usual)
+    }
+}

@@ -1,0 +1,3 @@
+//! The language runtimes whose frames are shown among the native ones. Each is one directory.
+
+pub mod cpython;

@@ -1,0 +1,223 @@
+//! Looks at a process from outside, through `/proc`: no probe, no stop, and no change to its pages.
+//!
+//! A full survey lists the mappings, asks `pagemap` which pages are resident, reads glibc's and CPython's headers in
+//! those pages, and adds up the resident bytes under each thing that it recognised.
+
+mod backed;
+mod census;
+mod content;
+mod layout;
+mod limit;
+mod maps;
+mod pagemap;
+mod process;
+mod residency;
+mod sharing;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+
+use alloctop_core::model::Memory;
+use alloctop_core::model::survey::{Breakdown, Category, Cost, Counters, NoCensus, Part, Survey};
+pub use backed::Backed;
+use census::CensusBuilder;
+pub use content::Content;
+use layout::LayoutBuilder;
+pub use layout::{Layout, Pin};
+pub use limit::{is_limit_hidden, limit};
+use maps::{Filesystems, Mapping};
+use pagemap::{Pagemap, ResidentMemory};
+use process::{Meter, Process, ProgramImage};
+use residency::{Kind, Residency};
+pub use sharing::SharingSource;
+
+use crate::allocators::glibc::heap::{self, Contents, SearchAreas, Visitor};
+
+/// A survey is taken again, once, if more than one part in this many of RSS is unexplained while RSS is moving.
+const TOLERATED_DRIFT: u64 = 50;
+
+/// What a survey sees besides its totals. It names addresses, which only the ledger can put stacks to.
+#[derive(Debug, Default)]
+pub struct Details {
+    pub layout: Layout,
+    pub backed: Backed,
+    /// Empty unless it was asked for.
+    pub contents: Vec<Content>,
+}
+
+/// Surveys one process. It holds one file descriptor, which ties it to that process whoever gets the pid later.
+///
+/// Its methods fail with `ESRCH` once the process has exited, and all but `quick` also if it execs meanwhile.
+pub struct Surveyor {
+    process: Process,
+    filesystems: Filesystems,
+    sharing: SharingSource,
+}
+
+impl Surveyor {
+    pub fn new(pid: u32) -> io::Result<Self> {
+        Ok(Self { process: Process::open(pid)?, filesystems: Filesystems::default(), sharing: SharingSource::best() })
+    }
+
+    /// Overrides the choice of where proportional shares come from.
+    pub fn with_sharing(self, sharing: SharingSource) -> Self {
+        Self { sharing, ..self }
+    }
+
+    /// Reads the kernel's counters, which never makes the target wait.
+    pub fn quick(&mut self) -> io::Result<Counters> {
+        self.process.counters()
+    }
+
+    /// Measures RSS, PSS and USS alone. It reads none of the target's memory, and so costs far less than `full`.
+    pub fn memory(&mut self, cancel: &AtomicBool) -> io::Result<(Memory, Cost)> {
+        let meter = Meter::start(cancel);
+        let pages = self.pages(&meter)?;
+        self.process.check_unchanged(&pages.image, &pages.mem)?;
+        Ok((pages.memory(), meter.cost()))
+    }
+
+    /// Takes the census and the breakdown. Setting `cancel` ends it early with [`io::ErrorKind::Interrupted`].
+    pub fn full(&mut self, cancel: &AtomicBool) -> io::Result<Survey> {
+        self.full_with(cancel, || ()).map(|(survey, ())| survey)
+    }
+
+    /// Like [`Self::full`], and shows every chunk to a visitor. A second attempt gets a new visitor.
+    pub fn full_with<V: Visitor>(&mut self, cancel: &AtomicBool, visitor: impl Fn() -> V) -> io::Result<(Survey, V)> {
+        self.survey(cancel, false, visitor).map(|(survey, _, seen)| (survey, seen))
+    }
+
+    /// Like [`Self::full`], with the details. Contents are sampled only if there is something to `compare` them with.
+    pub fn detailed(&mut self, cancel: &AtomicBool, compare: bool) -> io::Result<(Survey, Details)> {
+        self.survey(cancel, compare, || ()).map(|(survey, details, ())| (survey, details))
+    }
+
+    fn survey<V: Visitor>(
+        &mut self,
+        cancel: &AtomicBool,
+        compare: bool,
+        visitor: impl Fn() -> V,
+    ) -> io::Result<(Survey, Details, V)> {
+        let meter = Meter::start(cancel);
+        let mut seen = visitor();
+        let (mut survey, mut details) = self.attempt(&meter, compare, &mut seen)?;
+        if self.was_disturbed(&survey)? {
+            seen = visitor();
+            (survey, details) = self.attempt(&meter, compare, &mut seen)?;
+        }
+        survey.cost = meter.cost();
+        Ok((survey, details, seen))
+    }
+
+    fn was_disturbed(&mut self, survey: &Survey) -> io::Result<bool> {
+        let tolerated = survey.counters.rss / TOLERATED_DRIFT;
+        let moving = self.quick()?.rss != survey.counters.rss;
+        Ok(survey.no_census == Some(NoCensus::Unsettled)
+            || moving && survey.breakdown.unexplained.unsigned_abs() > tolerated)
+    }
+
+    fn pages<'a>(&mut self, meter: &'a Meter) -> io::Result<Pages<'a>> {
+        let before = self.process.counters()?;
+        let image = self.process.image()?;
+        let mem = self.process.file("mem")?;
+        let mappings = maps::read(&self.process, &mut self.filesystems, meter)?;
+        let pagemap = Pagemap::open(&self.process, before.swap > 0, meter)?;
+        let mut sharing = self.sharing.open(&self.process, before.rss, meter)?;
+        let residency = pagemap.residency(&mappings, &mut sharing)?;
+        let (counters, areas) = (self.process.counters()?, maps::search_areas(&mappings, &image));
+        Ok(Pages { image, mem, mappings, pagemap, areas, residency, counters, pss_sampled: sharing.sampled() })
+    }
+
+    fn attempt(&mut self, meter: &Meter, compare: bool, visitor: &mut impl Visitor) -> io::Result<(Survey, Details)> {
+        let pages = self.pages(meter)?;
+        let memory = ResidentMemory { mem: &pages.mem, pagemap: &pages.pagemap, residency: &pages.residency };
+        let mut census_builder = CensusBuilder::new(&pages.residency);
+        let mut builder = LayoutBuilder::new(&pages.residency);
+        let contents = heap::read(&memory, &pages.areas, &mut (&mut (&mut census_builder, &mut builder), visitor));
+        let mut details = Details {
+            layout: builder.finish(),
+            backed: backed::group(&self.process, &pages.mappings, &pages.residency),
+            contents: Vec::new(),
+        };
+        if compare {
+            let others = contents.other.iter().flat_map(|other| pages.anonymous_within(other));
+            let blocks = details.layout.large_blocks.drain(..).chain(others).collect();
+            details.contents = content::sample(&memory, &pages.residency, blocks);
+        }
+        meter.check_cancelled()?;
+        self.process.check_unchanged(&pages.image, &pages.mem)?;
+
+        let breakdown = break_down(&pages, &contents, &census_builder);
+        let census = contents.heap.and_then(|heap| census_builder.into_census(&heap, &pages.counters));
+        if census.is_err() {
+            details.layout = Layout::default();
+        }
+        let survey = Survey {
+            counters: pages.counters,
+            memory: pages.memory(),
+            no_census: census.as_ref().err().copied(),
+            census: census.ok(),
+            breakdown,
+            cost: meter.cost(),
+        };
+        Ok((survey, details))
+    }
+}
+
+/// What the kernel says about a process's pages, and the means to read them.
+struct Pages<'a> {
+    image: ProgramImage,
+    mem: File,
+    mappings: Vec<Mapping>,
+    pagemap: Pagemap<'a>,
+    areas: SearchAreas,
+    residency: Residency,
+    counters: Counters,
+    pss_sampled: bool,
+}
+
+impl Pages<'_> {
+    /// The writable anonymous areas inside a range that have much in memory.
+    fn anonymous_within(&self, range: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let areas = &self.areas.anonymous[self.areas.anonymous.partition_point(|area| area.end <= range.start)..];
+        let inside = areas.iter().take_while(|area| area.start < range.end);
+        let inside = inside.map(|area| area.start.max(range.start)..area.end.min(range.end));
+        inside.filter(|area| self.residency.anonymous_in(area.clone()).rss >= layout::LARGE_BLOCK)
+    }
+
+    fn memory(&self) -> Memory {
+        let [anonymous, shared, file] =
+            [Kind::Anonymous, Kind::SharedMemory, Kind::File].map(|kind| self.residency.total(kind));
+        let Part { pss, uss, .. } = anonymous + shared + file;
+        Memory { rss: Some(self.counters.rss), pss: Some(pss), uss: Some(uss) }
+    }
+}
+
+fn break_down(pages: &Pages, contents: &Contents, census_builder: &CensusBuilder) -> Breakdown {
+    let Pages { residency, counters, .. } = pages;
+    let resident = |ranges: &[Range<u64>]| {
+        ranges.iter().fold(Part::default(), |sum, range| sum + residency.anonymous_in(range.clone()))
+    };
+    let anonymous = residency.total(Kind::Anonymous);
+    let mut breakdown = Breakdown {
+        parts: Category::ALL.map(|category| match category {
+            Category::MallocLive => contents.heap.is_ok().then(|| census_builder.live()),
+            Category::MallocFree => contents.heap.is_ok().then(|| census_builder.free()),
+            Category::PythonArenas => Some(resident(&contents.python_pools)),
+            Category::OtherAnonymous => Some(resident(&contents.other)),
+            Category::SharedMemory => Some(residency.total(Kind::SharedMemory)),
+            Category::File => Some(residency.total(Kind::File)),
+        }),
+        swap: counters.swap,
+        anonymous_private: anonymous.uss,
+        anonymous_shared: anonymous.rss.saturating_sub(anonymous.uss),
+        pss_sampled: pages.pss_sampled,
+        unexplained: 0,
+    };
+    breakdown.unexplained = counters.rss as i64 - breakdown.explained().rss as i64;
+    breakdown
+}

@@ -27,6 +27,13 @@ impl Job {
         Self { child, stdout, stderr, patience: crate::PATIENCE }
     }
 
+    /// Spawns a program that says `ready`, and waits until it has.
+    pub fn ready(command: &mut Command) -> Self {
+        let mut job = Self::spawn(command);
+        job.wait_for("ready");
+        job
+    }
+
     /// Sets how long each wait may take.
     pub fn set_patience(&mut self, patience: Duration) {
         self.patience = patience;
@@ -54,6 +61,18 @@ impl Job {
         if let Err(error) = self.child.stdin.as_ref().expect("stdin is open").write_all(whole.as_bytes()) {
             self.fail(&format!("cannot send {line:?}: {error}"));
         }
+    }
+
+    /// Sends a line, and returns the next one on stdout that starts with `prefix`.
+    pub fn ask(&mut self, line: &str, prefix: &str) -> String {
+        self.send(line);
+        self.wait_for(prefix)
+    }
+
+    /// Closes its stdin, and waits for the exit that this asks for.
+    pub fn finish(&mut self) -> ExitStatus {
+        self.close_stdin();
+        self.wait()
     }
 
     pub fn close_stdin(&mut self) {

@@ -2,16 +2,12 @@
 //! the processes printed.
 //!
 //! ```no_run
-//! use alloctop_tests::{Job, Tracer, can_trace, compile};
+//! use alloctop_tests::{Job, Tracer, compile, needs_root};
 //!
-//! if !can_trace() {
-//!     return;
-//! }
-//! let mut job = Job::spawn(&mut std::process::Command::new(compile("obedient.c", &["-O2"])));
-//! job.wait_for("ready");
+//! needs_root!();
+//! let mut job = Job::ready(&mut std::process::Command::new(compile("obedient.c", &["-O2"])));
 //! let tracer = Tracer::attach(job.pid(), &["--stacks", "all"]);
-//! job.send("keep");
-//! job.wait_for("did keep");
+//! job.ask("keep", "did keep");
 //! assert!(tracer.stop().process(job.pid())["allocations"].as_u64() > Some(0));
 //! ```
 
@@ -60,6 +56,16 @@ pub fn can_trace() -> bool {
         skip("it needs root; `cargo xtask test` runs it through sudo");
     }
     root
+}
+
+/// Ends the calling test, as skipped, unless it runs as root.
+#[macro_export]
+macro_rules! needs_root {
+    () => {
+        if !$crate::can_trace() {
+            return;
+        }
+    };
 }
 
 /// Polls for something that gives no signal of its own.

@@ -25,9 +25,7 @@ impl Pace {
     /// It is ready, and begins at a line of input.
     pub fn start(self) -> Job {
         let arguments = [self.calls, self.work, self.burst, self.sleep_us, self.kept_percent].map(|it| it.to_string());
-        let mut job = Job::spawn(Command::new(compile("paced.c", &["-O2", "-fno-builtin", "-w"])).args(arguments));
-        job.wait_for("ready");
-        job
+        Job::ready(Command::new(compile("paced.c", &["-O2", "-fno-builtin", "-w"])).args(arguments))
     }
 }
 

@@ -29,6 +29,15 @@ impl Report {
         found.unwrap_or_else(|| panic!("pid {pid} is not among {:#}", self["processes"]))
     }
 
+    pub fn has_notice(&self, words: &str) -> bool {
+        self["notices"].to_string().contains(words)
+    }
+
+    #[track_caller]
+    pub fn assert_notice(&self, words: &str) {
+        assert!(self.has_notice(words), "no {words:?} in {:#}", self["notices"]);
+    }
+
     pub fn sites(&self) -> &[Value] {
         list(self, "sites")
     }

@@ -112,7 +112,7 @@ impl Terminal {
         status
     }
 
-    /// Takes in what has been written, so that the writer is not held up.
+    /// Reads what has been written, so that the writer is not held up.
     pub fn catch_up(&mut self) {
         while self.read(0) {}
     }

@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -185,8 +186,7 @@ impl Trial {
         let (mut tracer, _job) = match self.start {
             Start::Launched => (Tracer::launch(flags, &command), None),
             Start::Attached => {
-                let mut job = Job::spawn(Command::new(&command[0]).args(&command[1..]));
-                job.wait_for("ready");
+                let job = Job::ready(Command::new(&command[0]).args(&command[1..]));
                 (Tracer::attach(job.pid(), flags), Some(job))
             }
         };

@@ -3,12 +3,10 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use alloctop_tests::{Job, Report, Signal, Tracer, alloctop, can_trace, compile, number};
+use alloctop_tests::{Job, Report, Signal, Tracer, alloctop, compile, needs_root, number};
 
 fn obedient() -> Job {
-    let mut job = Job::spawn(&mut Command::new(compile("obedient.c", &["-g"])));
-    job.wait_for("ready");
-    job
+    Job::ready(&mut Command::new(compile("obedient.c", &["-g"])))
 }
 
 fn ask(job: &mut Job, order: &str) {
@@ -52,9 +50,7 @@ fn an_unwritable_output_is_found_before_anything_runs() {
 
 #[test]
 fn each_signal_writes_the_outputs_and_spares_the_job() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = obedient();
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
         let mut tracer = Tracer::attach(job.pid(), &[]);
@@ -66,15 +62,12 @@ fn each_signal_writes_the_outputs_and_spares_the_job() {
         assert_eq!(number(report.process(job.pid()), "live_bytes"), 4 << 20);
         assert!(tracer.job.stdout().contains("keep_a_block"));
     }
-    job.send("count");
-    assert_eq!(job.wait_for("interrupts"), "interrupts: 0.");
+    assert_eq!(job.ask("count", "interrupts"), "interrupts: 0.");
 }
 
 #[test]
 fn tracing_ends_at_the_duration_or_with_the_last_process() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut jobs = [obedient(), obedient()];
     let pids = format!("{},{},{0}", jobs[0].pid(), jobs[1].pid());
     let report = Tracer::start(["-p", &pids, "-d", "300ms"]).finish();
@@ -90,9 +83,7 @@ fn tracing_ends_at_the_duration_or_with_the_last_process() {
 
 #[test]
 fn one_failed_output_does_not_cost_the_others() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (job, directory) = (obedient(), tempfile::tempdir().unwrap());
     let arguments = ["-p", &job.pid().to_string(), "-d", "100ms", "--json", "/dev/full", "-o", "kept.alloctop"];
     let output = alloctop().current_dir(&directory).args(arguments).output().unwrap();
@@ -104,9 +95,7 @@ fn one_failed_output_does_not_cost_the_others() {
 
 #[test]
 fn a_closed_pipe_is_quiet() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (job, directory) = (obedient(), tempfile::tempdir().unwrap());
     for json in ["-", "report.json"] {
         let (_, closed) = std::io::pipe().unwrap();

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use alloctop_tests::{
-    Account, Job, Report, Signal, Sudo, Terminal, Tracer, alloctop, can_trace, compile, eventually, sum,
+    Account, Job, Report, Signal, Sudo, Terminal, Tracer, alloctop, can_trace, compile, eventually, needs_root, sum,
 };
 
 const CTRL_C: &str = "\x03";
@@ -17,9 +17,7 @@ fn obedient() -> PathBuf {
 
 #[test]
 fn the_exit_status_is_the_commands() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     for (script, status) in [("exit 0", 0), ("exit 42", 42), ("kill -TERM $$", 143), ("kill -35 $$", 163)] {
         assert_eq!(Tracer::launch(&[], ["sh", "-c", script]).wait().0.code(), Some(status), "{script}");
     }
@@ -46,9 +44,7 @@ fn a_command_that_cannot_run_exits_as_in_a_shell() {
 
 #[test]
 fn the_command_starts_as_it_would_without_alloctop() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let script = "grep -E '^(Sig(Blk|Ign)|Uid|Groups|TracerPid)' /proc/self/status; ulimit -n; ls /proc/self/fd; env";
     let run = |wrapper: &[&std::ffi::OsStr]| {
         let mut shell = Command::new("sh");
@@ -63,9 +59,7 @@ fn the_command_starts_as_it_would_without_alloctop() {
 
 #[test]
 fn json_on_stdout_has_stdout_to_itself() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let output = alloctop().args(["--mode", "exact", "--json", "-", "--"]).arg(obedient()).arg("3").output().unwrap();
     assert_eq!(sum(Report::parse(&output.stdout).sites_in("keep_a_block", "malloc"), "live_bytes"), 12 << 20);
     assert!(String::from_utf8_lossy(&output.stderr).contains("ready\n"));
@@ -73,13 +67,10 @@ fn json_on_stdout_has_stdout_to_itself() {
 
 #[test]
 fn the_command_outlives_the_trace_and_gets_our_signals() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut tracer = Tracer::launch(&["-d", "100ms"], [obedient()]);
     tracer.job.wait_for("Tracing ended at its --duration");
-    tracer.job.send("keep");
-    tracer.job.wait_for("did keep");
+    tracer.job.ask("keep", "did keep");
     tracer.job.signal(Signal::SIGTERM);
     assert_eq!(tracer.wait().0.code(), Some(143));
 }
@@ -103,9 +94,8 @@ const BRIEF: [&str; 4] = ["--batch", "--top=1", "--frames=0", "--"];
 
 #[test]
 fn ctrl_c_reaches_the_command_once() {
-    if can_trace() {
-        interrupt_once(Terminal::spawn(alloctop().args(BRIEF).arg(obedient())));
-    }
+    needs_root!();
+    interrupt_once(Terminal::spawn(alloctop().args(BRIEF).arg(obedient())));
 }
 
 #[test]
@@ -184,8 +174,7 @@ fn the_elevated_tracer_never_outlives_alloctop() {
         assert!(tracer_runs());
         job.signal(Signal::SIGKILL);
         eventually("the tracer to exit", || (!tracer_runs()).then_some(()));
-        job.send("keep");
-        job.wait_for("did keep");
+        job.ask("keep", "did keep");
     });
 }
 

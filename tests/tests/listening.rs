@@ -9,7 +9,7 @@ use std::process::Command;
 
 use alloctop_tests::{
     Account, Job, PATIENCE, Report, Sudo, Terminal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually,
-    has, isolated, number, output_of, sum,
+    has, isolated, needs_root, number, output_of, sum,
 };
 use serde_json::Value;
 
@@ -99,8 +99,7 @@ fn pool() -> (Job, Tracer, Site, u64) {
 
 /// Returns its pid, once it holds its blocks.
 fn start_worker(pool: &mut Job, site: &Site) -> u64 {
-    pool.send("");
-    let pid = pool.wait_for("born ")["born ".len()..].parse().unwrap();
+    let pid = pool.ask("", "born ")["born ".len()..].parse().unwrap();
     site.wait_for("alloctop_pid", pid);
     eventually("its probes", || (values(&site.get("/metrics"), "alloctop_live_bytes").len() == 2).then_some(()));
     pool.send("");
@@ -109,8 +108,7 @@ fn start_worker(pool: &mut Job, site: &Site) -> u64 {
 }
 
 fn end_worker(pool: &mut Job) {
-    pool.send("");
-    pool.wait_for("gone");
+    pool.ask("", "gone");
 }
 
 #[test]
@@ -178,8 +176,7 @@ fn a_leak_is_a_finding_and_promtool_and_the_docs_know_every_metric() {
     });
     let mut promtool = Job::spawn(Command::new("promtool").args(["check", "metrics"]));
     promtool.send(metrics.trim_end());
-    promtool.close_stdin();
-    assert!(promtool.wait().success(), "{}", promtool.stderr());
+    assert!(promtool.finish().success(), "{}", promtool.stderr());
 
     let docs = fs::read_to_string(in_repository("docs/reference.md")).unwrap();
     let names: BTreeSet<_> =
@@ -222,13 +219,11 @@ fn the_units_command_watches_hundreds_of_processes_in_few_series() {
         let kept = setting("CapabilityBoundingSet=").replace("CAP_", "+").replace(' ', ",").to_lowercase();
 
         let script = format!("for n in $(seq {CROWD}); do sleep 600 & done; echo ready; wait");
-        let mut crowd = Job::spawn(Command::new("sh").args(["-c", &script]));
-        crowd.wait_for("ready");
+        let _sleepers = Job::ready(Command::new("sh").args(["-c", &script]));
         let large = "import time; kept = b'1' * (100 << 20); print('ready', flush=True); time.sleep(600)";
         let mut as_another = Command::new("setpriv");
         as_another.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/usr/bin/python3", "-c", large]);
-        let mut job = Job::spawn(as_another.current_dir("/"));
-        job.wait_for("ready");
+        let job = Job::ready(as_another.current_dir("/"));
 
         let mut service = Command::new("setpriv");
         service
@@ -242,20 +237,17 @@ fn the_units_command_watches_hundreds_of_processes_in_few_series() {
         });
         assert!(values(&metrics, "alloctop_pid").contains(&job.pid().into()), "{metrics}");
         let counts = values(&metrics, "alloctop_processes");
-        // Beside the crowd: its shell, the large process, the test and the namespace's init.
+        // Beside the sleepers: its shell, the large process, the test and the namespace's init.
         assert!(counts.iter().sum::<f64>() == (CROWD + 4) as f64 && counts.len() <= 34, "{metrics}");
     });
 }
 
 #[test]
 fn clients_that_hang_stall_neither_the_trace_nor_its_end() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let recording = directory.path().join("run.alloctop");
-    let mut job = Job::spawn(&mut Command::new(compile("obedient.c", &["-g"])));
-    job.wait_for("ready");
+    let mut job = Job::ready(&mut Command::new(compile("obedient.c", &["-g"])));
     let mut tracer = Tracer::attach(job.pid(), &["--listen", "0", "-o", recording.to_str().unwrap()]);
     let site = Site::of(&mut tracer.job);
     let hang = |request: &str| {
@@ -309,9 +301,7 @@ fn a_taken_port_costs_a_command_neither_its_run_nor_its_recording() {
 
 #[test]
 fn the_port_closes_with_the_trace() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut tracer = Tracer::launch(&["-d", "100ms", "--listen", "0"], [compile("obedient.c", &["-g"])]);
     let site = Site::of(&mut tracer.job);
     eventually("the port to close", || TcpStream::connect(&site.0).err());
@@ -321,9 +311,7 @@ fn the_port_closes_with_the_trace() {
 
 #[test]
 fn light_mode_has_no_counts() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut tracer = Tracer::launch(&["--mode", "light", "--listen", "0"], [compile("obedient.c", &["-g"])]);
     let site = Site::of(&mut tracer.job);
     let metrics =
@@ -336,9 +324,7 @@ fn light_mode_has_no_counts() {
 
 #[test]
 fn the_tui_tells_the_address() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let flags = ["--mode", "exact", "--listen", "0", "--"];
     let mut terminal = Terminal::spawn(alloctop().args(flags).arg(compile("obedient.c", &["-g"])).arg("3"));
     terminal.wait_for(ANNOUNCEMENT);

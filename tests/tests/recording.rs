@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Output};
 
 use alloctop_tests::{
-    Cgroup, Job, Report, Signal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually, isolated, number,
+    Cgroup, Job, Report, Signal, Tracer, alloctop, alloctop_path, compile, eventually, isolated, needs_root, number,
     skip, sum,
 };
 use tempfile::TempDir;
@@ -31,16 +31,14 @@ impl Night {
         let program = directory.path().join("recorded");
         // A file that this process has open for writing could not be run while another test forks.
         text(Command::new("cp").arg(compile("recorded.c", &["-O1", "-g", "-pthread"])).arg(&program).output().unwrap());
-        let mut job = Job::spawn(&mut Command::new(program));
-        job.wait_for("ready");
+        let job = Job::ready(&mut Command::new(program));
         let recording = directory.path().join(recording);
         let tracer = Tracer::attach(job.pid(), &["--stacks", "all", "-o", recording.to_str().unwrap()]);
         Self { job, tracer, directory }
     }
 
     fn ask(&mut self, command: &str) {
-        self.job.send(command);
-        self.job.wait_for("done");
+        self.job.ask(command, "done");
     }
 
     fn stop(&mut self) -> Report {
@@ -76,9 +74,7 @@ fn kept(report: &Report) -> u64 {
 
 #[test]
 fn the_report_of_a_recording_equals_the_live_one() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut night = Night::start();
     night.ask("keep");
     let first = number(&night.wait_until_recorded("run.alloctop", KEPT_BYTES), "duration_ns");
@@ -94,9 +90,7 @@ fn the_report_of_a_recording_equals_the_live_one() {
 
 #[test]
 fn two_runs_differ_only_where_they_did_something_else() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (mut before, mut after) = (Night::start(), Night::start());
     ["churn", "keep"].iter().for_each(|command| before.ask(command));
     ["churn", "keep", "keep"].iter().for_each(|command| after.ask(command));
@@ -112,9 +106,7 @@ fn two_runs_differ_only_where_they_did_something_else() {
 
 #[test]
 fn a_recording_survives_kill_9() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut night = Night::start();
     night.ask("keep");
     night.wait_until_recorded("run.alloctop", KEPT_BYTES);
@@ -129,9 +121,7 @@ fn a_recording_survives_kill_9() {
 
 #[test]
 fn an_oom_kill_is_recorded_with_the_memory_that_caused_it() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let Some(cgroup) = Cgroup::limited_to(64 << 20) else { return skip("it needs to make a memory cgroup") };
     let mut night = Night::start();
     cgroup.set("cgroup.procs", night.job.pid().into()).unwrap();
@@ -147,9 +137,7 @@ fn an_oom_kill_is_recorded_with_the_memory_that_caused_it() {
 
 #[test]
 fn every_report_of_an_oom_kill_shows_the_moment_before_it() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let Some(cgroup) = Cgroup::limited_to(64 << 20) else { return skip("it needs to make a memory cgroup") };
     let mut night = Night::start();
     cgroup.set("cgroup.procs", night.job.pid().into()).unwrap();
@@ -200,9 +188,7 @@ fn a_full_disk_stops_the_recording_and_not_the_trace() {
 
 #[test]
 fn a_limit_on_file_size_stops_the_recording_and_not_the_trace() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut night = Night::start();
     night.ask("keep");
     night.wait_until_recorded("run.alloctop", KEPT_BYTES);
@@ -219,9 +205,7 @@ fn a_limit_on_file_size_stops_the_recording_and_not_the_trace() {
 
 #[test]
 fn perf_names_the_frames_after_the_binary_is_gone() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     if Command::new("perf").arg("version").output().is_err() {
         return skip("it needs perf");
     }
@@ -248,9 +232,7 @@ fn perf_names_the_frames_after_the_binary_is_gone() {
 
 #[test]
 fn files_made_under_sudo_are_the_users_own_to_read() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let at = |name| directory.path().join(name);
     let under_sudo = |arguments: &str| {
@@ -273,9 +255,7 @@ fn files_made_under_sudo_are_the_users_own_to_read() {
 
 #[test]
 fn root_follows_no_link_that_another_user_planted() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let at = |name| directory.path().join(name);
     fs::create_dir(at("precious")).unwrap();

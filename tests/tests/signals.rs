@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use alloctop_tests::{Account, Job, Report, Sudo, Terminal, alloctop, can_trace, compile, eventually, sum};
+use alloctop_tests::{Account, Job, Report, Sudo, Terminal, alloctop, compile, eventually, needs_root, sum};
 use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2};
 
 /// Forwarded signals keep their order, so when this one has come, no earlier one is still on its way.
@@ -389,14 +389,11 @@ fn tracing_goes_on_when_the_command_outlives_its_terminal() {
 
 #[test]
 fn what_a_killed_command_leaves_running_is_not_waited_for() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     for signal in [SIGTERM, SIGUSR1, 40] {
         let directory = tempfile::tempdir().unwrap();
         let arguments = ["--json", "r.json", "--", "sh", "-c", "sleep 600 & echo ready; wait"];
-        let mut job = Job::spawn(alloctop().current_dir(&directory).args(arguments));
-        job.wait_for("ready");
+        let mut job = Job::ready(alloctop().current_dir(&directory).args(arguments));
         kill(job.pid() as i32, signal);
         assert_eq!(job.wait().code(), Some(128 + signal));
         assert_eq!(Report::read(&directory.path().join("r.json"))["ending_signal"], signal);

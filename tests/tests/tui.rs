@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use alloctop_tests::{
-    Account, Job, Report, Signal, Sudo, Terminal, alloctop, alloctop_path, can_trace, compile, eventually,
+    Account, Job, Report, Signal, Sudo, Terminal, alloctop, alloctop_path, can_trace, compile, eventually, needs_root,
 };
 
 /// Prints on both streams before and after it finds the file `go`, and then answers a line of input.
@@ -15,8 +15,7 @@ until test -e go; do sleep 0.02; done
 seq 20000; echo "late out"; : > finished; read line; echo "heard $line"; exit 5"#;
 
 fn watch_a_job(directory: &Path) -> (Job, Terminal) {
-    let mut job = Job::spawn(&mut Command::new(compile("obedient.c", &["-g"])));
-    job.wait_for("ready");
+    let job = Job::ready(&mut Command::new(compile("obedient.c", &["-g"])));
     let arguments = ["--pid", &job.pid().to_string(), "--mode", "exact", "--json", "r.json"];
     let mut terminal = Terminal::spawn(alloctop().current_dir(directory).args(arguments));
     terminal.wait_for("ALLOC/s");
@@ -29,9 +28,7 @@ fn wait_for_file(path: PathBuf) {
 
 #[test]
 fn it_shows_a_live_job_and_leaves_the_terminal_as_it_was() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let (mut job, mut terminal) = watch_a_job(directory.path());
     job.send("keep\nkeep\nkeep");
@@ -49,9 +46,7 @@ fn it_shows_a_live_job_and_leaves_the_terminal_as_it_was() {
 
 #[test]
 fn what_is_saved_from_inside_opens_and_goes_back_in_time() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let (mut job, mut terminal) = watch_a_job(directory.path());
     job.send("keep");
@@ -83,12 +78,9 @@ fn what_is_saved_from_inside_opens_and_goes_back_in_time() {
 
 #[test]
 fn it_suits_itself_to_the_terminal_and_passes_no_name_on_as_it_is() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let hostile = "\x1b]0;taken\x07";
-    let mut job = Job::spawn(Command::new(compile("obedient.c", &["-g"])).arg0(hostile));
-    job.wait_for("ready");
+    let job = Job::ready(Command::new(compile("obedient.c", &["-g"])).arg0(hostile));
     let watch = |flags: &[&str], variables: &[(&str, &str)]| {
         let mut command = alloctop();
         command.args(["--mode", "light", "--pid", &job.pid().to_string()]).args(flags).envs(variables.iter().copied());
@@ -111,9 +103,7 @@ fn it_suits_itself_to_the_terminal_and_passes_no_name_on_as_it_is() {
 
 #[test]
 fn every_way_out_restores_the_terminal_and_writes_the_report() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let ways: [(fn(&mut Terminal), _); 3] = [
         (|terminal| terminal.press("q"), "quit"),
         (|terminal| terminal.press("\x03"), "signal"),
@@ -125,16 +115,13 @@ fn every_way_out_restores_the_terminal_and_writes_the_report() {
         leave(&mut terminal);
         assert!(terminal.wait().success() && terminal.is_as_before());
         assert_eq!(Report::read(&directory.path().join("r.json"))["ending"], ending);
-        job.send("keep");
-        job.wait_for("did keep");
+        job.ask("keep", "did keep");
     }
 }
 
 #[test]
 fn the_report_is_written_when_the_terminal_is_gone() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let (job, mut terminal) = watch_a_job(directory.path());
     terminal.hang_up();
@@ -174,9 +161,7 @@ fn talk_under_the_tui(command: &mut Command, directory: &Path) {
 
 #[test]
 fn a_commands_output_waits_until_the_tui_closes() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (directory, logs) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     talk_under_the_tui(alloctop().env("TMPDIR", logs.path()), directory.path());
     eventually("the log to be removed", || fs::read_dir(&logs).unwrap().next().is_none().then_some(()));
@@ -214,9 +199,7 @@ fn keys_switch_the_mode_of_our_own_tracer_and_of_an_elevated_one() {
 
 #[test]
 fn ctrl_c_in_the_tui_reaches_the_command() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut terminal = Terminal::spawn(alloctop().args(["--", "sleep", "600"]));
     terminal.wait_for("ALLOC/s");
     terminal.press("\x03");
@@ -226,9 +209,7 @@ fn ctrl_c_in_the_tui_reaches_the_command() {
 
 #[test]
 fn a_command_runs_without_the_tui_if_its_output_cannot_be_kept() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut terminal =
         Terminal::spawn(alloctop().env("TMPDIR", "/no/such").args(["--", "sh", "-c", "echo ran; exit 5"]));
     assert_eq!(terminal.wait().code(), Some(5));
@@ -238,9 +219,7 @@ fn a_command_runs_without_the_tui_if_its_output_cannot_be_kept() {
 
 #[test]
 fn a_commands_output_survives_alloctops_death() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (directory, logs) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     // alloctop leads this terminal's session, so its death hangs the terminal up.
     let script = format!("trap '' HUP; {}", TALKER.replace("read line;", ""));

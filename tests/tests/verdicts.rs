@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, assert_right, in_parallel};
-use alloctop_tests::{Report, Tracer, can_trace, case, compile, functions, library, number, python};
+use alloctop_tests::{Report, Tracer, can_trace, case, compile, functions, library, needs_root, number, python};
 
 const SECONDS: u32 = 16;
 const MIB: f64 = (1 << 20) as f64;
@@ -21,9 +21,7 @@ fn assert_near(found: f64, expected: f64, share: f64) {
 /// One test, so that the cases, which mostly sleep, share the machine with nothing else.
 #[test]
 fn each_small_program_gets_its_verdict() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     // `cargo xtask bench small-verdicts` has every case both ways, with its twin.
     let starts = [Start::Launched, Start::Attached].into_iter().cycle();
     let trials = OWN_CASES.iter().zip(starts).map(|(case, start)| Trial { case, start, remedy: None });
@@ -98,9 +96,7 @@ fn a_profiler_that_is_left_on_leads_by_count() {
 #[test]
 #[ignore = "cargo xtask ml"]
 fn advice_fits_the_allocator() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let allocators = [
         ("jemalloc", "libjemalloc.so.2", "MALLOC_CONF="),
         ("tcmalloc", "libtcmalloc_minimal.so.4", "TCMALLOC_"),

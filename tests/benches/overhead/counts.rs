@@ -31,8 +31,7 @@ pub fn run() {
             let mut job = Pace { kept_percent, ..pace }.start();
             let attached = Tool::Auto.attach(job.pid());
             std::thread::sleep(std::time::Duration::from_millis(500));
-            job.send("go");
-            job.wait_for("truth");
+            job.ask("go", "truth");
             std::thread::sleep(std::time::Duration::from_secs(2));
             let report = attached.stop().unwrap();
             let process = report.process(job.pid());

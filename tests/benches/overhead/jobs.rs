@@ -18,8 +18,7 @@ impl Loops {
     }
 
     pub fn run(&mut self, what: &str, times: u64) -> f64 {
-        self.0.send(&format!("{what} {times}"));
-        self.0.wait_for("= ")[2..].parse().unwrap()
+        self.0.ask(&format!("{what} {times}"), "= ")[2..].parse().unwrap()
     }
 }
 

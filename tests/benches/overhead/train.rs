@@ -28,10 +28,9 @@ struct Trainer {
 
 impl Trainer {
     fn start(python: &Path) -> Self {
-        let mut job = Job::spawn(
+        let mut job = Job::ready(
             Command::new(python).args(["-c", TELLING_STEPS]).arg(case("train.py")).args(["--steps", "1000000"]),
         );
-        job.wait_for("ready");
         let trainer = Self { pid: job.pid(), lines: Arc::new(Mutex::new(vec![Instant::now()])) };
         let lines = Arc::downgrade(&trainer.lines);
         std::thread::spawn(move || {

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, Tracer, can_trace, compile, compile_with, functions, library, number, sum};
+use alloctop_tests::{
+    Job, Report, Tracer, can_trace, compile, compile_with, functions, library, needs_root, number, sum,
+};
 use serde_json::json;
 
 use crate::stacks::site_of;
-use crate::{C_FLAGS, Watched, assert_counts, truth};
+use crate::{C_FLAGS, Watched, assert_counts, go, truth};
 
 const JEMALLOC: &str = "libjemalloc.so.2";
 const TCMALLOC: &str = "libtcmalloc_minimal.so.4";
@@ -27,17 +29,14 @@ fn preloading(library: impl AsRef<Path>) -> Command {
 /// `said` is what the program is to say of itself.
 #[track_caller]
 fn counts_match(mut command: Command, without: &str, allocators: &[&str], said: &str) -> Report {
-    let mut job = Job::spawn(&mut command);
-    job.wait_for("ready");
+    let mut job = Job::ready(&mut command);
     let tracer = Watched::attach(job.pid(), &["--stacks", "all"], without);
-    job.send("go");
-    assert_eq!(job.wait_for("extensions"), said);
+    assert_eq!(job.ask("go", "extensions"), said);
     let truth = truth(&mut job);
     let report = tracer.stop();
     assert_counts(&report, &truth);
     assert_eq!(report.process(job.pid())["allocators"], json!(allocators));
-    job.close_stdin();
-    assert!(job.wait().success());
+    assert!(job.finish().success());
     report
 }
 
@@ -145,22 +144,17 @@ fn prefixed_jemalloc(directory: &Path) -> PathBuf {
 
 #[test]
 fn three_in_one_process_one_prefixed_and_one_loaded_later() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let (program, archive) = (directory.path().join("several"), prefixed_jemalloc(directory.path()));
     let mut gcc = Command::new("gcc");
     gcc.arg(alloctop_tests::program("several.c")).arg(archive).args(C_FLAGS).args(["-lm", "-o"]).arg(&program);
     assert!(gcc.status().unwrap().success());
-    let mut job = Job::spawn(&mut Command::new(program));
-    job.wait_for("ready");
+    let mut job = Job::ready(&mut Command::new(program));
     let tracer = Watched::attach(job.pid(), &["--stacks", "all"], "");
-    job.send("go");
-    job.wait_for("loaded");
+    job.ask("go", "loaded");
     tracer.wait_for_process(job.pid(), "mimalloc", |it| it["allocators"].to_string().contains("mimalloc"));
-    job.send("go");
-    job.wait_for("done");
+    job.ask("go", "done");
     let report = tracer.stop();
 
     let process = report.process(job.pid());
@@ -174,35 +168,28 @@ fn three_in_one_process_one_prefixed_and_one_loaded_later() {
     let destroyed = site_of(&report, 500_000);
     assert_eq!((number(destroyed, "live_bytes"), number(&report, "lost_events")), (0, 1));
     assert_eq!(process["exact"], false);
-    assert!(report["notices"].to_string().contains("was loaded while traced"), "{:#}", report["notices"]);
+    report.assert_notice("was loaded while traced");
 }
 
 #[test]
 fn one_without_symbols_is_explained_by_its_mappings_and_faults() {
-    if !can_trace() {
-        return;
-    }
-    let mut job = Job::spawn(&mut as_cpp(&["-static", "-ljemalloc", "-s"]));
-    job.wait_for("ready");
+    needs_root!();
+    let mut job = Job::ready(&mut as_cpp(&["-static", "-ljemalloc", "-s"]));
     let tracer = Tracer::attach(job.pid(), &[]);
-    job.send("go");
-    let truth = truth(&mut job);
+    let truth = go(&mut job);
     let report = tracer.stop();
     let process = report.process(job.pid());
     assert!(process["live_bytes"].is_null() && process["allocators"] == json!([]), "{process:#}");
     let mappings = report.sites_of(job.pid(), "mmap").into_iter().filter(|site| site["allocator_owned"] == false);
     let (mapped, live) = (sum(mappings, "live_bytes"), number(&truth, "live_bytes"));
     assert!((live * 9 / 10..live * 2).contains(&mapped), "{mapped} bytes are mapped for {live}");
-    assert!(report["notices"].to_string().contains("with symbols"), "{:#}", report["notices"]);
+    report.assert_notice("with symbols");
 }
 
 #[test]
 fn in_windows_there_is_no_live_figure_and_the_leak_shows_in_mappings() {
-    if !can_trace() {
-        return;
-    }
-    let mut job = Job::spawn(Command::new(compile("busy.c", C_FLAGS)).env("LD_PRELOAD", library(JEMALLOC)));
-    job.wait_for("ready");
+    needs_root!();
+    let mut job = Job::ready(Command::new(compile("busy.c", C_FLAGS)).env("LD_PRELOAD", library(JEMALLOC)));
     let tracer = Watched::attach(job.pid(), &["--mode", "auto"], "");
     job.send("go");
     tracer.wait_until("mappings made between windows", |report| {
@@ -212,6 +199,6 @@ fn in_windows_there_is_no_live_figure_and_the_leak_shows_in_mappings() {
     let report = tracer.stop();
     let process = report.process(job.pid());
     assert!(process["live_bytes"].is_null() && process["exact"] == false, "{process:#}");
-    assert!(report["notices"].to_string().contains("--mode exact"), "{:#}", report["notices"]);
+    report.assert_notice("--mode exact");
     assert!(!report.sites_in("churn", "malloc").is_empty());
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use alloctop_tests::{Account, Image, Isolation, Report, alloctop_path, can_trace, number};
+use alloctop_tests::{Account, Image, Isolation, Report, alloctop_path, needs_root, number};
 use serde_json::json;
 
 use crate::containers::{Tenant, Work, image_with_unwinder, lose_main_thread, tenant_program, with_own_libc};
@@ -78,9 +78,7 @@ fn has_calls_or_says_why_not(work: &Work, report: &Report) -> bool {
 
 #[test]
 fn four_give_everything_in_another_users_container() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (installed, image) = (Installed::new(), Image::of(&tenant_program()));
     for (grant, without) in [(Installed::with_ambient as fn(&_, &_) -> _, "multi"), (Installed::with_file, "")] {
         let mut tenant = Tenant::in_container(&image, Isolation::Rootless);
@@ -94,9 +92,7 @@ fn four_give_everything_in_another_users_container() {
 
 #[test]
 fn two_are_enough_for_ones_own_process() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (installed, image) = (Installed::new(), Image::of(&tenant_program()));
     for grant in [Installed::with_ambient, Installed::with_file] {
         let mut tenant = Tenant::start(as_user("").arg(image.path(Image::PROGRAM)));
@@ -109,9 +105,7 @@ fn two_are_enough_for_ones_own_process() {
 
 #[test]
 fn all_but_sys_admin_do_for_another_users_container_and_a_deleted_libc() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (installed, image) = (Installed::new(), Image::of(&tenant_program()));
     let (deprived, libc) = with_own_libc(&image, &mut Command::new("env"));
     fs::remove_file(libc).unwrap();
@@ -128,9 +122,7 @@ fn all_but_sys_admin_do_for_another_users_container_and_a_deleted_libc() {
 
 #[test]
 fn each_that_nothing_works_without_is_named() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (installed, tenant) = (Installed::new(), Tenant::start(&mut Command::new(tenant_program())));
     for (held, cause, remedy) in [
         ("", "lacks CAP_BPF and CAP_PERFMON", "setcap"),
@@ -144,9 +136,7 @@ fn each_that_nothing_works_without_is_named() {
 
 #[test]
 fn without_dac_read_search_another_users_process_has_calls_and_no_survey() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (installed, image) = (Installed::new(), Image::of(&tenant_program()));
     let mut tenant = Tenant::start(&mut Command::new(image.path(Image::PROGRAM)));
     let (work, report) = trace(installed.with_ambient("sys_admin,sys_ptrace,sys_nice"), &mut tenant, "");
@@ -159,9 +149,7 @@ fn without_dac_read_search_another_users_process_has_calls_and_no_survey() {
 
 #[test]
 fn without_checkpoint_restore_a_deleted_libc_gives_no_calls() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (installed, image) = (Installed::new(), Image::of(&tenant_program()));
     let (mut tenant, libc) = with_own_libc(&image, &mut as_user(""));
     fs::remove_file(&libc).unwrap();
@@ -172,9 +160,7 @@ fn without_checkpoint_restore_a_deleted_libc_gives_no_calls() {
 
 #[test]
 fn without_the_right_to_tracefs_perf_events_give_a_notice() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (installed, image) = (Installed::new(), image_with_unwinder());
     for is_headless in [false, true] {
         let mut tenant = Tenant::start(as_user("").arg(image.path(Image::PROGRAM)));
@@ -186,9 +172,7 @@ fn without_the_right_to_tracefs_perf_events_give_a_notice() {
 
 #[test]
 fn without_sys_admin_a_libc_that_an_overlay_may_have_copied_gives_no_calls() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (installed, image) = (Installed::new(), Image::of(&tenant_program()));
     let mut tenant = Tenant::in_container(&image, Isolation::Docker);
     fs::hard_link(tenant.reach(tenant.libc()), tenant.reach("/backup")).unwrap();
@@ -199,9 +183,7 @@ fn without_sys_admin_a_libc_that_an_overlay_may_have_copied_gives_no_calls() {
 
 #[test]
 fn a_launched_command_gets_its_whole_environment_and_none_of_ours() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (installed, image) = (Installed::new(), Image::of(&tenant_program()));
     for (grant, held) in [
         (Installed::with_ambient as fn(&_, &_) -> _, "sys_admin,sys_ptrace,dac_read_search"),
@@ -217,8 +199,7 @@ fn a_launched_command_gets_its_whole_environment_and_none_of_ours() {
         }
         assert!(["MALLOC_ARENA_MAX=3\0", "LD_LIBRARY_PATH=/opt/cuda\0"].iter().all(|it| environment.contains(it)));
         let work = tenant.work();
-        tenant.job.close_stdin();
-        assert!(tenant.job.wait().success(), "{}", tenant.job.stderr());
+        assert!(tenant.job.finish().success(), "{}", tenant.job.stderr());
         let report = Report::read(&json);
         assert_counts(&report, &work.truth);
         assert_eq!(report.process(work.pid)["gap_ns"], 0);

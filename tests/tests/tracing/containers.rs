@@ -7,7 +7,7 @@ use std::process::Command;
 
 use alloctop_tests::{
     Cgroup, Image, Isolation, Job, Report, Signal, Tracer, alloctop, alloctop_path, can_trace, compile, compile_with,
-    eventually, functions, library, number, skip, sum, youngest,
+    eventually, functions, library, needs_root, number, skip, sum, youngest,
 };
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
@@ -39,8 +39,7 @@ pub struct Work {
 
 impl Tenant {
     pub fn start(command: &mut Command) -> Self {
-        let mut job = Job::spawn(command);
-        job.wait_for("ready");
+        let job = Job::ready(command);
         Self { pid: youngest(job.pid()), job }
     }
 
@@ -49,8 +48,7 @@ impl Tenant {
     }
 
     pub fn order(&mut self, order: &str) {
-        self.job.send(order);
-        self.job.wait_for("ready");
+        self.job.ask(order, "ready");
         self.pid = youngest(self.job.pid());
     }
 
@@ -125,7 +123,7 @@ impl Work {
     pub fn assert_unseen_in(&self, report: &Report, why: &str) {
         let process = report.process(self.pid);
         assert!(process["allocations"].is_null() && process["exact"] == false, "{process:#}");
-        assert!(report["notices"].to_string().contains(why), "{:#}", report["notices"]);
+        report.assert_notice(why);
     }
 }
 
@@ -177,9 +175,7 @@ fn a_chroot() {
 
 #[test]
 fn a_container_that_is_started_under_alloctop() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (image, directory) = (Image::of(&tenant_program()), tempfile::tempdir().unwrap());
     let container = image.run(Isolation::Docker);
     let mut command = alloctop();
@@ -191,16 +187,13 @@ fn a_container_that_is_started_under_alloctop() {
     tenant.breed("e", &tracer);
     let work = tenant.work();
     tracer.wait_for_process(work.pid, "a survey", |it| it["census"]["in_use"].as_u64() > Some(KEPT_BYTES));
-    tenant.job.close_stdin();
-    assert!(tenant.job.wait().success());
+    assert!(tenant.job.finish().success());
     work.assert_seen_in(&Report::read(&tracer.directory.path().join("report.json")));
 }
 
 #[test]
 fn musl_in_place_of_the_hosts_glibc() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let image = Image::empty();
     image.copy(&compile_with("musl-gcc", "tenant.c", C_FLAGS), Image::PROGRAM);
     image.copy("/lib/ld-musl-x86_64.so.1".as_ref(), "/lib/ld-musl-x86_64.so.1");
@@ -270,9 +263,7 @@ pub fn image_with_unwinder() -> Image {
 
 #[test]
 fn a_main_thread_that_exited_before_we_came() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let Some(cgroup) = Cgroup::limited_to(LIMIT) else { return skip("it needs to make a memory cgroup") };
     let mut image = image_with_unwinder();
     // A thread's arena would make the program's own figure of its heap differ from the census.
@@ -287,8 +278,7 @@ fn a_main_thread_that_exited_before_we_came() {
         assert_eq!((&process["limit"]["kind"], &process["limit"]["bytes"]), (&"cgroup".into(), &LIMIT.into()));
     }
     // The cgroup can go only once it is empty.
-    tenant.job.close_stdin();
-    tenant.job.wait();
+    tenant.job.finish();
 }
 
 #[test]
@@ -312,9 +302,7 @@ fn a_perf_map_is_found_by_the_inner_pid_through_the_containers_links_even_after_
 
 #[test]
 fn a_child_that_is_gone_before_we_look_has_its_names() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let image = Image::of(&tenant_program());
     image.copy(&tenant_program(), "/bin/brief");
     let mut tenant = Tenant::in_container(&image, Isolation::Docker);
@@ -341,9 +329,7 @@ if len(sys.argv) == 1:
     os.wait()
 print('done', flush=True), sys.stdin.readline()
 ";
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let python = Path::new("/usr/bin/python3");
     let asked = Command::new(python).args(["-c", "import os; print(end=os.path.dirname(os.__file__))"]).output();
     let (mut image, standard) = (Image::empty(), String::from_utf8(asked.unwrap().stdout).unwrap());
@@ -353,8 +339,7 @@ print('done', flush=True), sys.stdin.readline()
     let mut job = Tenant::start(image.run(Isolation::Docker).args(["/usr/bin/python-inside", "-IS", "/job/train.py"]));
     let (parent, tracer) = (job.pid, watch(job.pid, ""));
     job.breed("go", &tracer);
-    job.job.send("go");
-    job.job.wait_for("done");
+    job.job.ask("go", "done");
     let report = tracer.stop();
     for pid in [parent, job.pid] {
         // One more for the NUL.
@@ -403,9 +388,7 @@ pub fn stop_inside(mut tracer: Watched) -> Report {
 
 #[test]
 fn alloctop_inside_the_container_with_its_own_pids_cgroups_and_clock() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let Some(cgroup) = Cgroup::limited_to(LIMIT) else { return skip("it needs to make a memory cgroup") };
     let mut image = image_with_alloctop();
     let kind = if cgroup.0.join("memory.max").exists() { "cgroup2" } else { "cgroup -o memory" };
@@ -429,8 +412,7 @@ fn alloctop_inside_the_container_with_its_own_pids_cgroups_and_clock() {
     let report = stop_inside(tracer);
     done.iter().for_each(|work| work.assert_seen_in(&report));
     assert_eq!((&report.process(1)["limit"]["bytes"], &report["notices"]), (&LIMIT.into(), &json!([])));
-    tenant.job.close_stdin();
-    tenant.job.wait();
+    tenant.job.finish();
 }
 
 pub fn inner_pid(pid: u32) -> u32 {
@@ -440,17 +422,14 @@ pub fn inner_pid(pid: u32) -> u32 {
 
 #[test]
 fn a_limit_that_cannot_be_seen_is_told_of() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let Some(cgroup) = Cgroup::limited_to(LIMIT) else { return skip("it needs to make a memory cgroup") };
     let image = image_with_alloctop();
     let mut tenant = Tenant::in_container(&image, Isolation::Docker);
     cgroup.set("cgroup.procs", tenant.pid.into()).unwrap();
     let inside = stop_inside(Watched::attach_with(alloctop_inside(&tenant, &[]), 1, &[], ""));
-    assert!(inside["notices"].to_string().contains("memory cgroup cannot be seen"), "{:#}", inside["notices"]);
+    inside.assert_notice("memory cgroup cannot be seen");
     let outside = Tracer::attach(tenant.pid, &[]).stop();
     assert_eq!((&outside.process(tenant.pid)["limit"]["bytes"], &outside["notices"]), (&LIMIT.into(), &json!([])));
-    tenant.job.close_stdin();
-    tenant.job.wait();
+    tenant.job.finish();
 }

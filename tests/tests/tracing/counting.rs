@@ -1,6 +1,6 @@
-use alloctop_tests::{Signal, Tracer, can_trace, compile, eventually, number, sum};
+use alloctop_tests::{Signal, Tracer, can_trace, compile, eventually, needs_root, number, sum};
 
-use crate::{C_FLAGS, Watched, assert_counts, start, truth};
+use crate::{C_FLAGS, Watched, assert_counts, go, start};
 
 /// With all that the kernel offers, and as on Linux 5.15.
 const KERNELS: [&str; 2] = ["", "multi,fexit"];
@@ -9,8 +9,7 @@ fn counts_match(program: &str, arguments: &[&str]) {
     for without in KERNELS.into_iter().filter(|_| can_trace()) {
         let mut job = start(program, arguments);
         let tracer = Watched::attach(job.pid(), &[], without);
-        job.send("go");
-        let truth = truth(&mut job);
+        let truth = go(&mut job);
         assert_counts(&tracer.stop(), &truth);
     }
 }
@@ -37,9 +36,7 @@ fn new_and_delete() {
 
 #[test]
 fn a_launched_program_is_traced_from_its_first_allocation_and_still_catches_bad_alloc() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut tracer = Tracer::launch(&["--stacks", "all"], [compile("operators.cpp", C_FLAGS)]);
     tracer.job.close_stdin();
     tracer.job.wait_for("caught");
@@ -60,8 +57,7 @@ fn mappings_that_overlap_split_and_move_and_the_heap_top() {
     for without in KERNELS.into_iter().filter(|_| can_trace()) {
         let mut job = start("mappings.c", &[]);
         let tracer = Watched::attach(job.pid(), &["--stacks", "all"], without);
-        job.send("go");
-        let truth = truth(&mut job);
+        let truth = go(&mut job);
         let report = tracer.stop();
         let process = report.process(job.pid());
 
@@ -84,9 +80,7 @@ fn mappings_that_overlap_split_and_move_and_the_heap_top() {
 
 #[test]
 fn a_threads_stack_is_no_mapping_of_the_programs_and_its_own_stack_is() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("recorded.c", &[]);
     let tracer = Watched::attach(job.pid(), &[], "");
     job.send("stacks");
@@ -99,20 +93,15 @@ fn a_threads_stack_is_no_mapping_of_the_programs_and_its_own_stack_is() {
 
 #[test]
 fn lost_events_are_counted_and_a_lost_free_is_no_leak() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("calls.c", &["flood"]);
     let tracer = Watched::attach(job.pid(), &["--stacks", "all"], "");
-    job.send("go");
-    job.wait_for("kept");
+    job.ask("go", "kept");
     tracer.job.signal(Signal::SIGSTOP);
-    job.send("go");
-    job.wait_for("flooded");
+    job.ask("go", "flooded");
     tracer.job.signal(Signal::SIGCONT);
     tracer.wait_until("the loss to be noticed", |report| report["lost_events"] != 0);
-    job.send("go");
-    let truth = truth(&mut job);
+    let truth = go(&mut job);
     let report = tracer.stop();
 
     let process = report.process(job.pid());
@@ -129,16 +118,12 @@ fn lost_events_are_counted_and_a_lost_free_is_no_leak() {
 
 #[test]
 fn a_process_whose_first_thread_exits_is_still_traced_but_not_exactly() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("calls.c", &["headless"]);
     let tracer = Watched::attach(job.pid(), &[], "");
-    job.send("go");
-    job.wait_for("alone");
+    job.ask("go", "alone");
     tracer.wait_for_process(job.pid(), "new probes", |it| it["exact"] == false && it["coverage"].as_f64() > Some(0.9));
-    job.send("go");
-    truth(&mut job);
+    go(&mut job);
     assert_eq!(sum(tracer.stop().sites_in("keep_for_good", "malloc"), "live_bytes"), 777);
 }
 
@@ -149,16 +134,14 @@ fn probes_follow_from_thread_to_thread_when_the_first_was_gone_before_we_came() 
         let mut job = start("relay.c", &[]);
         let tracer = Watched::attach(job.pid(), &[], "");
         for _ in 0..passes {
-            job.send("pass");
-            job.wait_for("ready");
+            job.ask("pass", "ready");
         }
         eventually("the last thread's calls", || {
-            job.send("keep");
-            job.wait_for("kept");
+            job.ask("keep", "kept");
             (sum(tracer.report()?.sites_in("keep_for_good", "malloc"), "allocations") > 0).then_some(())
         });
         let report = tracer.stop();
         assert_eq!(report.process(job.pid())["exact"], false);
-        assert!(!report["notices"].to_string().contains("not traced"), "{:#}", report["notices"]);
+        assert!(!report.has_notice("not traced"), "{:#}", report["notices"]);
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use alloctop_tests::{Account, Image, Isolation, Report, can_trace, compile, functions, isolated, program};
+use alloctop_tests::{Account, Image, Isolation, Report, can_trace, compile, functions, isolated, needs_root, program};
 
 use crate::containers::{Tenant, tenant_program, watch};
 use crate::stacks::{line_marked, site_of};
@@ -80,18 +80,16 @@ fn by_debug_link_in_each_of_its_places() {
 
 #[test]
 fn the_right_one_after_a_wrong_one() {
-    if can_trace() {
-        assert_found(tenant_program(), r#"link; cp $other $by_id; mkfifo "$job.debug"; cp $debug "$dir/.debug""#);
-    }
+    needs_root!();
+    assert_found(tenant_program(), r#"link; cp $other $by_id; mkfifo "$job.debug"; cp $debug "$dir/.debug""#);
 }
 
 #[test]
 fn with_a_part_that_dwz_has_moved_to_a_shared_file() {
-    if can_trace() {
-        let script =
-            "cp $debug $other; dwz -m usr/lib/debug/common -M /usr/lib/debug/common $debug $other; cp $debug $by_id";
-        assert_found(tenant_program(), script);
-    }
+    needs_root!();
+    let script =
+        "cp $debug $other; dwz -m usr/lib/debug/common -M /usr/lib/debug/common $debug $other; cp $debug $by_id";
+    assert_found(tenant_program(), script);
 }
 
 #[test]
@@ -107,37 +105,31 @@ fn under_the_hosts_root_if_anybody_may_read_it() {
 
 #[test]
 fn another_builds_file_is_not_used() {
-    if can_trace() {
-        assert_nameless(tenant_program(), r#"link; cp $other $by_id; cp $other "$job.debug""#, "");
-        assert_nameless(without_build_id(), r#"link; echo >>$debug; cp $debug "$dir""#, "");
-    }
+    needs_root!();
+    assert_nameless(tenant_program(), r#"link; cp $other $by_id; cp $other "$job.debug""#, "");
+    assert_nameless(without_build_id(), r#"link; echo >>$debug; cp $debug "$dir""#, "");
 }
 
 #[test]
 fn a_file_that_the_target_could_not_read_is_not_used() {
-    if can_trace() {
-        let user = Account::ID + 1;
-        assert_nameless(
-            tenant_program(),
-            "cp $debug usr/private; ln -s /usr/private $by_id",
-            &format!("chown {user} usr/private; chmod 600 usr/private"),
-        );
-        assert_nameless(tenant_program(), r#"link; ln -s $spare/job.debug $by_id; ln -s ../$debug "$job.debug""#, "");
-        assert_nameless(tenant_program(), r#"section .gnu_debuglink "$spare/job.debug\0\0\0\0\0\0\0\0" "$job""#, "");
-    }
+    needs_root!();
+    let user = Account::ID + 1;
+    assert_nameless(
+        tenant_program(),
+        "cp $debug usr/private; ln -s /usr/private $by_id",
+        &format!("chown {user} usr/private; chmod 600 usr/private"),
+    );
+    assert_nameless(tenant_program(), r#"link; ln -s $spare/job.debug $by_id; ln -s ../$debug "$job.debug""#, "");
+    assert_nameless(tenant_program(), r#"section .gnu_debuglink "$spare/job.debug\0\0\0\0\0\0\0\0" "$job""#, "");
 }
 
 #[test]
 fn pipes_devices_and_endless_files_hold_nothing_up() {
-    if can_trace() {
-        let script = r#"link; mkfifo "$job.debug"; mknod "$dir/.debug/job.debug" c 1 5
+    needs_root!();
+    let script = r#"link; mkfifo "$job.debug"; mknod "$dir/.debug/job.debug" c 1 5
             cp $debug "usr/lib/debug/$dir"; truncate -s 1T "usr/lib/debug/$job.debug""#;
-        assert_nameless(without_build_id(), script, "");
-        let to_pipe = r#"mkfifo $spare/pipe; name="$spare/pipe\0abcdefghijklmnopqrst""#;
-        assert_nameless(tenant_program(), &format!(r#"{to_pipe}; section .gnu_debuglink $name "$job""#), "");
-        assert_found(
-            tenant_program(),
-            &format!(r#"{to_pipe}; cp "$1" "$job"; section .gnu_debugaltlink $name "$job""#),
-        );
-    }
+    assert_nameless(without_build_id(), script, "");
+    let to_pipe = r#"mkfifo $spare/pipe; name="$spare/pipe\0abcdefghijklmnopqrst""#;
+    assert_nameless(tenant_program(), &format!(r#"{to_pipe}; section .gnu_debuglink $name "$job""#), "");
+    assert_found(tenant_program(), &format!(r#"{to_pipe}; cp "$1" "$job"; section .gnu_debugaltlink $name "$job""#));
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use alloctop_tests::{Isolation, alloctop, alloctop_path, can_trace};
+use alloctop_tests::{Isolation, alloctop, alloctop_path, can_trace, needs_root};
 
 use crate::capabilities::{EVERYTHING, Installed};
 use crate::containers::{Tenant, alloctop_inside, image_with_alloctop};
@@ -86,9 +86,7 @@ fn as_root_it_names_the_features_that_a_trace_then_uses() {
 
 #[test]
 fn as_an_ordinary_user_it_says_what_it_could_not_try() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let installed = Installed::new();
     let plain = Diagnosis::by(&mut installed.with_ambient(""));
     plain.assert_stopped_by("privileges", &["CAP_BPF and CAP_PERFMON", "sudo", "setcap"]);
@@ -108,9 +106,7 @@ fn as_an_ordinary_user_it_says_what_it_could_not_try() {
 
 #[test]
 fn inside_a_container() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let image = image_with_alloctop();
     let tenant = Tenant::in_container(&image, Isolation::Docker);
     let diagnosis = Diagnosis::by(&mut alloctop_inside(&tenant, &[]));
@@ -121,9 +117,7 @@ fn inside_a_container() {
 
 #[test]
 fn in_namespaces_where_tracing_cannot_work() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let unshare = |flags: &[&str]| Diagnosis::by(Command::new("unshare").args(flags).arg(alloctop_path()));
     unshare(&["--user", "--map-root-user"]).assert_stopped_by("container", &["user namespace", "on the host"]);
     unshare(&["--pid", "--fork"]).assert_stopped_by("container", &["another pid namespace", "mount -t proc"]);
@@ -133,11 +127,10 @@ fn in_namespaces_where_tracing_cannot_work() {
 
 #[test]
 fn without_uprobes_it_points_to_light_mode() {
-    if can_trace() {
-        // The definitions cannot be written here, and the events cannot be found.
-        let script = "mount -t tmpfs none /sys/kernel/tracing; touch /sys/kernel/tracing/uprobe_events";
-        let diagnosis = Diagnosis::by(after(script).env("ALLOCTOP_WITHOUT", "multi"));
-        diagnosis.assert("uprobes", "FAILED", &["CONFIG_UPROBE_EVENTS", "--mode light"]);
-        assert!(!diagnosis.will_work);
-    }
+    needs_root!();
+    // The definitions cannot be written here, and the events cannot be found.
+    let script = "mount -t tmpfs none /sys/kernel/tracing; touch /sys/kernel/tracing/uprobe_events";
+    let diagnosis = Diagnosis::by(after(script).env("ALLOCTOP_WITHOUT", "multi"));
+    diagnosis.assert("uprobes", "FAILED", &["CONFIG_UPROBE_EVENTS", "--mode light"]);
+    assert!(!diagnosis.will_work);
 }

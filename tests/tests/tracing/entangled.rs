@@ -2,19 +2,15 @@
 
 use std::process::Command;
 
-use alloctop_tests::{Job, Tracer, can_trace, compile, functions};
+use alloctop_tests::{Job, Tracer, compile, functions, needs_root};
 
 /// `shown` is the name that the function is to have in the end, and `loss` what the last notice says.
 #[track_caller]
 fn assert_costs_only(flags: &[&str], shown: &str, loss: &str) {
-    if !can_trace() {
-        return;
-    }
-    let mut job = Job::spawn(&mut Command::new(compile("entangled.c", &[&["-O1", "-fno-builtin"], flags].concat())));
-    job.wait_for("ready");
+    needs_root!();
+    let mut job = Job::ready(&mut Command::new(compile("entangled.c", &[&["-O1", "-fno-builtin"], flags].concat())));
     let tracer = Tracer::attach(job.pid(), &["--mode", "exact", "--stacks", "all"]);
-    job.send("go");
-    job.wait_for("done");
+    job.ask("go", "done");
     let report = tracer.stop();
     let site = report.sites().iter().find(|site| site["kind"] == "malloc" && site["live_bytes"] == 4321).unwrap();
     let frames = functions(site);

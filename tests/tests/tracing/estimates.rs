@@ -1,6 +1,6 @@
 //! Counts from windows, against the programs' own. How often an estimate is right is left to the benchmarks.
 //!
-//! Each has a C library of its own, since other tests' probes on the same file would make its traps dearer.
+//! Each has a C library of its own, since other tests' probes on the same file would make its traps slower.
 
 use alloctop_tests::paces::{Pace, estimate_over_truth, is_in_range};
 use alloctop_tests::{Report, isolated, number};

@@ -1,11 +1,11 @@
 use std::cell::Cell;
 
-use alloctop_tests::{Job, Signal, Tracer, can_trace, isolated, number};
+use alloctop_tests::{Job, Signal, Tracer, can_trace, isolated, needs_root, number};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::{Watched, assert_counts, start, truth};
+use crate::{Watched, assert_counts, go, start, truth};
 
 const LATER_CHILDREN: usize = 5;
 
@@ -69,8 +69,7 @@ fn a_reused_pid_is_a_new_process() {
     isolated(|| {
         let mut job = start("lives.c", &["twins"]);
         let tracer = Tracer::attach(job.pid(), &["--gapless"]);
-        job.send("go");
-        job.wait_for("done");
+        job.ask("go", "done");
         let report = tracer.stop();
         let twins = report.processes().iter().filter(|process| process["pid"] == 5000);
         assert_eq!(twins.map(|twin| number(twin, "live_bytes")).collect::<Vec<_>>(), [100, 200]);
@@ -82,8 +81,7 @@ fn exec_drops_the_live_figures_and_keeps_the_totals() {
     for turn in ["exec", "exec in a thread"].into_iter().filter(|_| can_trace()) {
         let mut job = start("lives.c", &[turn]);
         let tracer = Watched::attach(job.pid(), &[], "");
-        job.send("go");
-        job.wait_for("executed");
+        job.ask("go", "executed");
         tracer.wait_for_process(job.pid(), "the exec", |it| it["command"].as_str().unwrap().ends_with(" after"));
         // The first thread dies in the other's exec, and takes the probes with it. Coverage falls until they are back.
         let earlier = Cell::new(1.0);
@@ -91,8 +89,7 @@ fn exec_drops_the_live_figures_and_keeps_the_totals() {
             let coverage = it["coverage"].as_f64().unwrap();
             coverage > earlier.replace(coverage) || coverage == 1.0
         });
-        job.send("go");
-        truth(&mut job);
+        go(&mut job);
         let report = tracer.stop();
         let process = report.process(job.pid());
         // After such a break the live figures are those of the census, which counts malloc's own cache too.
@@ -110,20 +107,16 @@ fn a_child_that_is_not_followed_loses_the_breakpoints_it_inherited() {
     for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
         let mut job = start("lives.c", &["unfollowed"]);
         let tracer = Watched::attach(job.pid(), &["--no-follow"], without);
-        job.send("go");
-        job.wait_for("clean");
+        job.ask("go", "clean");
         assert_eq!(tracer.stop().processes().len(), 1);
     }
 }
 
 #[test]
 fn another_user_of_the_same_library_has_no_breakpoint() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (traced, mut bystander) = (start("lives.c", &["idle"]), start("lives.c", &["unfollowed"]));
     let tracer = Tracer::attach(traced.pid(), &[]);
-    bystander.send("go");
-    bystander.wait_for("failed: !malloc_is_untouched");
+    bystander.ask("go", "failed: !malloc_is_untouched");
     assert_eq!(tracer.stop().processes().len(), 1);
 }

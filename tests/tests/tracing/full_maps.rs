@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, can_trace, compile, number, sum};
+use alloctop_tests::{Job, Report, can_trace, compile, needs_root, number, sum};
 
 use crate::mishaps::{OPEN_MAP, kernel_objects};
 use crate::{C_FLAGS, Watched, start};
@@ -68,16 +68,11 @@ impl Map {
 }
 
 fn keep(job: &mut Job) {
-    job.send("keep");
-    job.wait_for("done");
+    job.ask("keep", "done");
 }
 
 fn kept(report: &Report) -> u64 {
     sum(report.sites_in("keep_blocks", "malloc"), "live_bytes")
-}
-
-fn tells(report: &Report, words: &str) -> bool {
-    report["notices"].to_string().contains(words)
 }
 
 /// A shell that runs the command after a line of input.
@@ -92,8 +87,7 @@ fn shell(command: &str, argument: impl AsRef<std::ffi::OsStr>) -> Job {
 fn of_threads() {
     for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
         let mut job = start("recorded.c", &[]);
-        job.send("nothing");
-        job.wait_for("done");
+        job.ask("nothing", "done");
         let tracer = Watched::attach(job.pid(), &["--stacks", "all"], without);
         let threads = Map::of(&tracer, "THREADS").filled();
         keep(&mut job);
@@ -103,22 +97,19 @@ fn of_threads() {
         let process = report.process(job.pid());
         assert_eq!([number(process, "lost_events"), number(process, "allocations")], [100, 100], "{process:#}");
         assert_eq!((kept(&report), &process["exact"]), (KEPT_BYTES, &false.into()));
-        assert!(tells(&report, "too many threads"), "{:#}", report["notices"]);
+        report.assert_notice("too many threads");
     }
 }
 
 #[test]
 fn of_processes() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = shell(r#""$0""#, compile("recorded.c", C_FLAGS));
     let tracer = Watched::attach(job.pid(), &["--stacks", "all"], "");
     let processes = Map::of(&tracer, "PROCESSES").filled();
-    job.send("go");
-    job.wait_for("ready");
+    job.ask("go", "ready");
     keep(&mut job);
-    tracer.wait_until("the notice", |report| tells(report, "not followed") && report.processes().len() == 1);
+    tracer.wait_until("the notice", |report| report.has_notice("not followed") && report.processes().len() == 1);
     processes.empty();
     tracer.wait_until("the child", |report| report.processes().get(1).is_some_and(|it| it["allocations"].is_u64()));
     keep(&mut job);
@@ -129,39 +120,33 @@ fn of_processes() {
 
 #[test]
 fn of_processes_in_the_last_moment() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = shell(r#""$0""#, "/bin/true");
     let mut tracer = Watched::attach(job.pid(), &[], "");
     Map::of(&tracer, "PROCESSES").filled();
     job.send("go");
     tracer.job.wait();
     let report = tracer.stop();
-    assert!(report["lost_events"] == 1 && tells(&report, "not followed"), "{:#}", report["notices"]);
+    assert!(report["lost_events"] == 1 && report.has_notice("not followed"), "{:#}", report["notices"]);
 }
 
 #[test]
 fn of_interpreters() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let script = "import time\ndef work(): bytearray(2_000_000)\nwhile True: work(); time.sleep(0.05)";
     let mut job = shell(r#"/usr/bin/python3 -c "$0""#, script);
     let tracer = Watched::attach(job.pid(), &[], "");
     let pythons = Map::of(&tracer, "PYTHONS").filled();
     job.send("go");
     let has_frames = |report: &Report| !report.sites_in("work", "malloc").is_empty();
-    tracer.wait_until("the notice", |report| tells(report, "lack their Python frames") && !has_frames(report));
+    tracer.wait_until("the notice", |report| report.has_notice("lack their Python frames") && !has_frames(report));
     pythons.empty();
     tracer.wait_until("Python frames", has_frames);
 }
 
 #[test]
 fn of_scratch_slots() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("recorded.c", &[]);
     let tracer = Watched::attach(job.pid(), &["--stacks", "all"], "");
     let slots = Map::of(&tracer, "SCRATCH");
@@ -172,5 +157,5 @@ fn of_scratch_slots() {
     let report = tracer.stop();
     let without_stack = sum(report.sites_in("[no stack: alloctop fell behind]", "malloc"), "live_bytes");
     assert_eq!((kept(&report), without_stack), (KEPT_BYTES, KEPT_BYTES));
-    assert!(tells(&report, "counted without one"), "{:#}", report["notices"]);
+    report.assert_notice("counted without one");
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use alloctop_tests::{Tracer, can_trace, compile, skip};
 
-use crate::{C_FLAGS, assert_counts, truth};
+use crate::{C_FLAGS, assert_counts, go};
 
 pub fn find(root: &Path, name: &str) -> Option<PathBuf> {
     let directories = ["lib64", "usr/lib64", "lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu"];
@@ -27,11 +27,9 @@ fn every_call_is_counted_on_old_and_new_glibcs() {
         for way in ["family", "threads"] {
             let mut command = std::process::Command::new(&loader);
             let mut job =
-                alloctop_tests::Job::spawn(command.arg("--library-path").args([&libraries, &program]).arg(way));
-            job.wait_for("ready");
+                alloctop_tests::Job::ready(command.arg("--library-path").args([&libraries, &program]).arg(way));
             let tracer = Tracer::attach(job.pid(), &[]);
-            job.send("go");
-            let truth = truth(&mut job);
+            let truth = go(&mut job);
             println!("{} {way}", root.display());
             assert_counts(&tracer.stop(), &truth);
         }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, can_trace, compile, eventually};
+use alloctop_tests::{Job, can_trace, compile, eventually, needs_root};
 use nix::sys::stat::Mode;
 use serde_json::json;
 
@@ -39,10 +39,6 @@ impl Stalled {
     }
 }
 
-fn tells(report: &Report, words: &str) -> bool {
-    report["notices"].to_string().contains(words)
-}
-
 #[test]
 fn a_process_that_has_yet_to_map_libc_is_probed_once_it_has() {
     for (mode, without) in [("exact", ""), ("exact", "multi"), ("auto", "")].into_iter().filter(|_| can_trace()) {
@@ -53,19 +49,17 @@ fn a_process_that_has_yet_to_map_libc_is_probed_once_it_has() {
         let truth = keeps_some(&mut job, &tracer, pid);
         let report = tracer.stop();
         assert_eq!(report.process(pid)["allocations"], truth["allocations"], "{mode}");
-        assert!(!tells(&report, "no 64-bit C library"), "{:#}", report["notices"]);
+        assert!(!report.has_notice("no 64-bit C library"), "{:#}", report["notices"]);
     }
 }
 
 #[test]
 fn a_long_wait_for_libc_gets_a_notice_and_then_probes() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let stalled = Stalled::start();
     let pid = stalled.job.pid();
     let tracer = Watched::attach(pid, &[], "");
-    tracer.wait_until("a notice", |report| tells(report, "has not loaded a C library"));
+    tracer.wait_until("a notice", |report| report.has_notice("has not loaded a C library"));
     let mut job = stalled.release();
     let truth = keeps_some(&mut job, &tracer, pid);
     assert_counts(&tracer.stop(), &truth);
@@ -77,9 +71,8 @@ fn after_a_launcher(mode: &str) -> (Job, Watched) {
     let mut job = Job::spawn(Command::new(launcher).arg(compile("member.c", C_FLAGS)));
     job.wait_for("waiting");
     let tracer = Watched::attach(job.pid(), &["--mode", mode], "");
-    tracer.wait_until("a notice", |report| tells(report, "/launcher has no 64-bit C library"));
-    job.send("go");
-    job.wait_for("ready");
+    tracer.wait_until("a notice", |report| report.has_notice("/launcher has no 64-bit C library"));
+    job.ask("go", "ready");
     tracer.wait_for_process(job.pid(), "the exec", |process| process["allocators"] == json!(["glibc"]));
     (job, tracer)
 }
@@ -92,15 +85,13 @@ fn what_a_program_without_libc_becomes_is_probed() {
         let truth = keeps_some(&mut job, &tracer, pid);
         let report = tracer.stop();
         assert_eq!(report.process(pid)["allocations"], truth["allocations"], "{mode}");
-        assert!(!tells(&report, "member has"), "{:#}", report["notices"]);
+        assert!(!report.has_notice("member has"), "{:#}", report["notices"]);
     }
 }
 
 #[test]
 fn light_mode_sets_no_probe_after_a_program_without_libc() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let (job, tracer) = after_a_launcher("light");
     let report = tracer.stop();
     assert!(report.process(job.pid())["allocations"].is_null(), "{:#}", report.process(job.pid()));

@@ -35,9 +35,13 @@ const C_FLAGS: &[&str] = &["-O2", "-g", "-w", "-fno-builtin", "-fomit-frame-poin
 
 /// Starts a program of `tests/programs` and waits until it is ready.
 fn start(name: &str, arguments: &[&str]) -> Job {
-    let mut job = Job::spawn(Command::new(compile(name, C_FLAGS)).args(arguments));
-    job.wait_for("ready");
-    job
+    Job::ready(Command::new(compile(name, C_FLAGS)).args(arguments))
+}
+
+/// Has it do its work, and returns what it says that it did.
+fn go(job: &mut Job) -> Value {
+    job.send("go");
+    truth(job)
 }
 
 fn truth(job: &mut Job) -> Value {

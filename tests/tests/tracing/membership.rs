@@ -10,8 +10,7 @@ use crate::{C_FLAGS, Watched, assert_counts, start, truth};
 
 /// Returns the pid of whoever answered.
 fn ask(job: &mut Job, order: &str) -> u32 {
-    job.send(order);
-    job.wait_for("did ")[4..].parse().unwrap()
+    job.ask(order, "did ")[4..].parse().unwrap()
 }
 
 pub fn keeps_some(job: &mut Job, tracer: &Watched, pid: u32) -> serde_json::Value {
@@ -128,9 +127,7 @@ impl Groups {
         let script = r#"echo 0 > "$0"; i=0; while [ $i -lt $2 ]; do i=$((i + 1)); done; exec "$1""#;
         let mut shell = Command::new("sh");
         shell.args(["-c", script]).arg(self.path(below).join("cgroup.procs")).arg(compile("member.c", C_FLAGS));
-        let mut job = Job::spawn(shell.arg(delay.to_string()));
-        job.wait_for("ready");
-        job
+        Job::ready(shell.arg(delay.to_string()))
     }
 }
 
@@ -178,8 +175,7 @@ fn follows_membership(mount_options: &[&str], named: impl Fn(&Groups) -> PathBuf
     assert_eq!((&report["ending"], &report.process(leaver_pid)["exited"]), (&"all_exited".into(), &false.into()));
     assert!(number(report.process(joiner_pid), "started_ns") > 0 && report.process(joiner_pid)["left_ns"].is_null());
     assert!(Path::new(report["cgroup"].as_str().unwrap()).ends_with(format!("{}/job", groups.name)));
-    leaver.close_stdin();
-    assert!(leaver.wait().success());
+    assert!(leaver.finish().success());
 }
 
 #[test]
@@ -227,6 +223,6 @@ fn a_joiner_is_probed_wherever_in_its_exec_it_is_found() {
             jobs.iter().all(|job| report.process(job.pid())["live_bytes"].as_u64() >= Some(3210)).then_some(())
         });
         let report = tracer.stop();
-        assert!(!report["notices"].to_string().contains("C library"), "{:#}", report["notices"]);
+        assert!(!report.has_notice("C library"), "{:#}", report["notices"]);
     });
 }

@@ -6,11 +6,12 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use alloctop_tests::{
-    Job, Signal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually, isolated, library, number, output_of,
+    Job, Signal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually, isolated, library, needs_root,
+    number, output_of,
 };
 use serde_json::Value;
 
-use crate::{C_FLAGS, Watched, assert_counts, start, truth};
+use crate::{C_FLAGS, Watched, assert_counts, go, start, truth};
 
 /// The commands of `bpf` that open an object by its id.
 const OPEN_PROGRAM: i32 = 13;
@@ -35,8 +36,7 @@ fn has_breakpoints(pid: u32) -> bool {
 #[track_caller]
 fn assert_unharmed(mut job: Job) {
     eventually("the breakpoints to go", || (!has_breakpoints(job.pid())).then_some(()));
-    job.send("stop");
-    assert_eq!(job.wait_for("damaged "), "damaged 0");
+    assert_eq!(job.ask("stop", "damaged "), "damaged 0");
     assert!(job.wait().success());
 }
 
@@ -72,16 +72,12 @@ fn exists(&(command, id): &(i32, u32)) -> bool {
 }
 
 fn on_jemalloc() -> Job {
-    let mut job = Job::spawn(Command::new(compile("steady.c", C_FLAGS)).env("LD_PRELOAD", library("libjemalloc.so.2")));
-    job.wait_for("ready");
-    job
+    Job::ready(Command::new(compile("steady.c", C_FLAGS)).env("LD_PRELOAD", library("libjemalloc.so.2")))
 }
 
 #[test]
 fn killed_at_any_moment() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let jobs = [start("steady.c", &[]), on_jemalloc()];
     let pids = format!("{},{}", jobs[0].pid(), jobs[1].pid());
     let began = Instant::now();
@@ -121,22 +117,17 @@ fn no_uprobe_event_is_left_defined_however_it_ends() {
 
 #[test]
 fn killed_under_a_command_that_it_started() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut tracer = Tracer::launch(&[], [compile("steady.c", C_FLAGS)]);
     tracer.job.wait_for("ready");
     tracer.job.signal(Signal::SIGKILL);
     tracer.job.wait();
-    tracer.job.send("stop");
-    assert_eq!(tracer.job.wait_for("damaged "), "damaged 0");
+    assert_eq!(tracer.job.ask("stop", "damaged "), "damaged 0");
 }
 
 #[test]
 fn stopped_while_its_target_forks_and_finishes() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("awkward.c", &["forks"]);
     let tracer = Tracer::attach(job.pid(), &[]);
     tracer.job.signal(Signal::SIGSTOP);
@@ -169,9 +160,7 @@ fn out_of_disk() {
 }
 
 fn attach_and_detach(cycles: usize) {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let jobs = [start("steady.c", &[]), on_jemalloc()];
     let pids = format!("{},{}", jobs[0].pid(), jobs[1].pid());
     // Two at a time, so that one's probes come and go under the other's.
@@ -199,32 +188,25 @@ fn attached_and_detached_200_times_under_load() {
 
 #[test]
 fn two_on_one_target_both_count_every_call() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("calls.c", &["family"]);
     let tracers = ["", "multi"].map(|without| Watched::attach(job.pid(), &[], without));
     // One that leaves must not take the others' probes with it.
     Tracer::attach(job.pid(), &[]).stop();
-    job.send("go");
-    let truth = truth(&mut job);
+    let truth = go(&mut job);
     tracers.into_iter().for_each(|tracer| assert_counts(&tracer.stop(), &truth));
     assert!(!has_breakpoints(job.pid()));
-    job.close_stdin();
-    assert!(job.wait().success());
+    assert!(job.finish().success());
 }
 
 #[test]
 fn a_library_that_is_cut_short_under_it() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let copy = directory.path().join("calls");
     fs::copy(compile("calls.c", C_FLAGS), &copy).unwrap();
     // A program that is run through the loader can be written to, like a library.
-    let mut job = Job::spawn(Command::new("/lib64/ld-linux-x86-64.so.2").arg(&copy).arg("family"));
-    job.wait_for("ready");
+    let mut job = Job::ready(Command::new("/lib64/ld-linux-x86-64.so.2").arg(&copy).arg("family"));
     let tracer = Tracer::attach(job.pid(), &["--stacks", "all"]);
     tracer.job.signal(Signal::SIGSTOP);
     job.close_stdin();
@@ -237,9 +219,7 @@ fn a_library_that_is_cut_short_under_it() {
 
 #[test]
 fn out_of_descriptors_it_says_so_and_probes_again_once_there_are_some() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let limited = |files: u32| {
         let mut command = Command::new("prlimit");
         command.arg(format!("--nofile={files}")).arg(alloctop_path());
@@ -248,26 +228,22 @@ fn out_of_descriptors_it_says_so_and_probes_again_once_there_are_some() {
     // With perf events each process takes one for each probe.
     let script = r#"for i in 1 2 3 4 5 6 7 8; do sleep 600 & all="$all $!"; done; echo ready
         read go; kill $all; wait; echo fewer; read go; "$0" family; true"#;
-    let mut job = Job::spawn(Command::new("sh").args(["-c", script]).arg(compile("calls.c", C_FLAGS)));
-    job.wait_for("ready");
+    let mut job = Job::ready(Command::new("sh").args(["-c", script]).arg(compile("calls.c", C_FLAGS)));
     let mut refused = Job::spawn(limited(40).args(["--pid", &job.pid().to_string()]));
     assert!(refused.wait().code() == Some(1) && refused.stderr().contains("ulimit -n"), "{}", refused.stderr());
 
     let tracer = Watched::attach_with(limited(256), job.pid(), &[], "multi");
-    job.send("go");
-    job.wait_for("fewer");
+    job.ask("go", "fewer");
     // The shell alone has as many perf events as there are probes, and each of those has a link.
     let links = || kernel_objects(tracer.job.pid()).iter().filter(|(command, _)| *command == OPEN_LINK).count();
     eventually("the events of the dead to be closed", || (perf_events(tracer.job.pid()) < links()).then_some(()));
-    job.send("go");
-    job.wait_for("ready");
+    job.ask("go", "ready");
     let is_probed =
         |it: &Value| it["command"].as_str().unwrap().ends_with("calls family") && it["allocations"].is_u64();
     tracer.wait_until("the last child's probes", |report| report.processes().iter().any(is_probed));
-    job.send("go");
-    let truth = truth(&mut job);
+    let truth = go(&mut job);
     let report = tracer.stop();
-    assert!(report["notices"].to_string().contains("too many open files"), "{:#}", report["notices"]);
+    report.assert_notice("too many open files");
     assert!(report.processes().iter().any(|process| process["allocations"].is_null()));
     // It does not count the buffers of stdio, which may come before its probes or after.
     let (own, seen) = (number(&truth, "allocations"), report.process(number(&truth, "pid") as u32));

@@ -1,7 +1,7 @@
 use alloctop_tests::paces::{estimate_over_truth, is_in_range};
-use alloctop_tests::{Tracer, can_trace, number, sum};
+use alloctop_tests::{Tracer, needs_root, number, sum};
 
-use crate::{Watched, assert_counts, start, truth};
+use crate::{Watched, assert_counts, go, start, truth};
 
 #[track_caller]
 fn assert_near(found: u64, expected: u64, share: f64) {
@@ -10,14 +10,11 @@ fn assert_near(found: u64, expected: u64, share: f64) {
 
 #[test]
 fn faults_tell_first_touch_from_copying_and_are_weighed_in_bytes() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("touches.c", &[]);
     // A budget that keeps the hooks on whatever other tests do to the machine, and stacks on every fault.
     let tracer = Tracer::attach(job.pid(), &["--mode", "light", "--budget", "1000"]);
-    job.send("go");
-    let truth = truth(&mut job);
+    let truth = go(&mut job);
     let report = tracer.stop();
     let bytes = number(&truth, "bytes");
     for (function, touched, copied) in [
@@ -42,15 +39,12 @@ fn faults_tell_first_touch_from_copying_and_are_weighed_in_bytes() {
 
 #[test]
 fn light_mode_sets_no_probe_and_still_has_the_census() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("busy.c", &[]);
     let tracer = Watched::attach(job.pid(), &["--mode", "light"], "");
     job.send("go");
     tracer.wait_for_process(job.pid(), "the heap to grow", |it| it["heap_top"]["grown"].as_u64() > Some(500_000));
-    job.send("stop");
-    let in_use = job.wait_for("heap ")[5..].parse().unwrap();
+    let in_use = job.ask("stop", "heap ")[5..].parse().unwrap();
     let report = tracer.stop();
     let process = report.process(job.pid());
     assert!(!std::fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap().contains("[uprobes"));
@@ -61,21 +55,16 @@ fn light_mode_sets_no_probe_and_still_has_the_census() {
 
 #[test]
 fn auto_mode_traces_a_quiet_process_exactly() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("calls.c", &["family"]);
     let tracer = Tracer::attach(job.pid(), &["--mode", "auto"]);
-    job.send("go");
-    let truth = truth(&mut job);
+    let truth = go(&mut job);
     assert_counts(&tracer.stop(), &truth);
 }
 
 #[test]
 fn auto_mode_finds_a_leak_under_a_flood_from_windows_and_resumes_when_it_calms() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("busy.c", &[]);
     let tracer = Watched::attach(job.pid(), &["--mode", "auto"], "");
     job.send("go");
@@ -89,8 +78,7 @@ fn auto_mode_finds_a_leak_under_a_flood_from_windows_and_resumes_when_it_calms()
         coverage.set(it["coverage"].as_f64().unwrap().min(coverage.get()));
         it["coverage"].as_f64() > Some(coverage.get() + 0.15)
     });
-    job.send("go");
-    job.wait_for("done");
+    job.ask("go", "done");
     let report = tracer.stop();
 
     let (process, leaked) = (report.process(job.pid()), number(&truth, "live_bytes") + 77_770);

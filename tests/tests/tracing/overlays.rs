@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use alloctop_tests::{Image, Isolation, can_trace, isolated, library};
+use alloctop_tests::{Image, Isolation, can_trace, isolated, library, needs_root};
 
 use crate::Watched;
 use crate::containers::{
@@ -55,9 +55,7 @@ fn a_libc_that_is_changed_while_we_trace() {
 
 #[test]
 fn a_program_that_was_overwritten_keeps_its_own_names() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let image = Image::empty();
     image.install(&tenant_program(), "/lib/job.so");
     let mut tenant = Tenant::start(image.run(Isolation::Docker).args(["/lib64/ld-linux-x86-64.so.2", "/lib/job.so"]));

@@ -13,14 +13,11 @@ fn python_frames(site: &Value) -> Vec<Value> {
 
 /// Runs `frames.py`, and returns the report and the stacks as Python saw them.
 fn trace(python: &mut Command) -> (Report, Vec<Value>) {
-    let mut job = Job::spawn(python.arg("-B").arg(program("python/frames.py")));
-    job.wait_for("ready");
+    let mut job = Job::ready(python.arg("-B").arg(program("python/frames.py")));
     let tracer = Tracer::attach(job.pid(), &[]);
-    job.send("go");
-    job.wait_for("done");
+    job.ask("go", "done");
     let report = tracer.stop();
-    job.close_stdin();
-    job.wait();
+    job.finish();
     let stdout = job.stdout();
     let seen = stdout.lines().filter_map(|line| line.strip_prefix("stack "));
     (report, seen.map(|line| serde_json::from_str(line).unwrap()).collect())
@@ -161,8 +158,7 @@ mod ml {
     #[ignore = "cargo xtask ml"]
     fn a_trainer_and_its_workers_have_whole_stacks() {
         let Some(python) = python("torch").filter(|_| can_trace()) else { return };
-        let mut job = Job::spawn(Command::new(python).arg(case("train.py")).args(["--steps", "100000"]));
-        job.wait_for("ready");
+        let mut job = Job::ready(Command::new(python).arg(case("train.py")).args(["--steps", "100000"]));
         let tracer = Tracer::attach(job.pid(), &[]);
         // Each line is 100 steps, and the first may be older than the trace.
         (0..3).for_each(|_| drop(job.wait_for("t=")));

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, Tracer, alloctop, can_trace, case, number, python};
+use alloctop_tests::{Job, Report, Tracer, alloctop, can_trace, case, needs_root, number, python};
 use nix::sched::{CloneFlags, unshare};
 use serde_json::{Value, json};
 
@@ -19,12 +19,9 @@ fn ranks_are_read_at_adoption_and_exec_and_kept_over_a_fork() {
     // Its children wait on the same stdin, which a background job would lose.
     const SCRIPT: &str = "echo ready; read go; exec 3<&0; (read never <&3) & echo forked $!; \
         RANK=7 LOCAL_RANK=x cat <&3 & echo changed $!; env -i /bin/cat <&3 & echo emptied $!; wait";
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let variables = [("RANK", "5"), ("LOCAL_RANK", "1"), ("SLURM_PROCID", "2"), ("TOKEN", SECRET), ("NODE_RANK", "9")];
-    let mut job = Job::spawn(Command::new("sh").args(["-c", SCRIPT]).envs(variables));
-    job.wait_for("ready");
+    let mut job = Job::ready(Command::new("sh").args(["-c", SCRIPT]).envs(variables));
     let tracer = Watched::attach(job.pid(), &["--mode", "light"], "");
     job.send("go");
     let [forked, changed, emptied] = ["forked ", "changed ", "emptied "]

@@ -1,7 +1,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use alloctop_tests::{alloctop, alloctop_path, can_trace};
+use alloctop_tests::{alloctop, alloctop_path, needs_root};
 
 use crate::start;
 
@@ -23,9 +23,7 @@ fn shell(script: &str) -> Command {
 
 #[test]
 fn pids_that_cannot_be_traced() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     assert_refused(alloctop().args(["--pid", "4194305"]), "no process with pid 4194305", "pgrep");
     assert_refused(&mut shell("exec $0 --pid $$"), "alloctop itself", "pgrep");
 
@@ -42,9 +40,7 @@ fn pids_that_cannot_be_traced() {
 
 #[test]
 fn machines_that_cannot_trace() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let job = start("lives.c", &["idle"]);
     let attach = |prefix: &str| shell(&format!("{prefix} $0 --pid {}", job.pid()));
     assert_refused(&mut attach("exec setarch i686"), "architecture is i686", "x86-64");

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, Tracer, can_trace, compile, library, output_of, program};
+use alloctop_tests::{Job, Report, Tracer, can_trace, compile, library, needs_root, output_of, program};
 use serde_json::Value;
 
 use crate::stacks::line_marked;
@@ -22,8 +22,7 @@ fn script() -> PathBuf {
 }
 
 fn step(job: &mut Job, line: &str) {
-    job.send(line);
-    job.wait_for("did ");
+    job.ask(line, "did ");
 }
 
 fn innermost_line(report: &Report, size: u64) -> Option<u64> {
@@ -39,8 +38,7 @@ fn notices_on_python(report: &Report) -> Vec<&str> {
 
 fn keep_in_parent_and_child(job: &mut Job) {
     step(job, "keep 3145728");
-    job.send("fork");
-    job.wait_for("forked");
+    job.ask("fork", "forked");
     step(job, "5242880");
 }
 
@@ -83,8 +81,7 @@ fn host_of_two(started: &str, flags: &[&str]) -> Report {
     fs::copy(libpython(), &copy).unwrap();
     let code = "print('ready', flush=True)\ninput()\nkept = bytearray(3000000)\nprint('did it', flush=True)\ninput()";
     let mut host = Command::new(compile("python/two_libraries.c", &[]));
-    let mut job = Job::spawn(host.arg(libpython()).arg(copy).args([started, code]).env("PYTHONHOME", "/usr"));
-    job.wait_for("ready");
+    let mut job = Job::ready(host.arg(libpython()).arg(copy).args([started, code]).env("PYTHONHOME", "/usr"));
     let tracer = Tracer::attach(job.pid(), flags);
     if started.is_empty() {
         return tracer.finish();
@@ -103,9 +100,7 @@ fn of_two_libraries_the_one_that_was_started_is_read() {
 
 #[test]
 fn a_python_without_frames_gets_a_notice_that_says_why() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let assert_told = |report: Report, why: &str| {
         let notices = notices_on_python(&report);
         assert!(notices.len() == 1 && notices[0].contains(why), "{notices:?}");
@@ -116,7 +111,6 @@ fn a_python_without_frames_gets_a_notice_that_says_why() {
     let directory = tempfile::tempdir().unwrap();
     let pypy = directory.path().join("pypy3");
     std::os::unix::fs::symlink(compile("obedient.c", &["-g"]), &pypy).unwrap();
-    let mut job = Job::spawn(&mut Command::new(pypy));
-    job.wait_for("ready");
+    let job = Job::ready(&mut Command::new(pypy));
     assert_told(Tracer::attach(job.pid(), &["-d", "4"]).finish(), "pypy3 has no CPython");
 }

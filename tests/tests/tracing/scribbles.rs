@@ -3,22 +3,19 @@
 use std::path::Path;
 use std::process::Command;
 
-use alloctop_tests::{Job, Tracer, can_trace, compile, fuzz_cases, number, program, python, sum};
+use alloctop_tests::{Job, Tracer, can_trace, compile, fuzz_cases, needs_root, number, program, python, sum};
 
 use crate::{C_FLAGS, Watched};
 
 #[test]
 fn over_its_heap() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = Job::spawn(&mut Command::new(compile("scribbler.c", C_FLAGS)));
     let in_use: u64 = job.wait_for("ready ")["ready ".len()..].parse().unwrap();
     let tracer = Watched::attach(job.pid(), &[], "");
     // Each of these tracers surveys it as it ends, and the one above now and then.
     for seed in (0..=fuzz_cases(3)).rev() {
-        job.send(&seed.to_string());
-        job.wait_for("done");
+        job.ask(&seed.to_string(), "done");
         Tracer::attach(job.pid(), &["--mode", "light"]).stop();
     }
     tracer.wait_for_process(job.pid(), "the right census", |process| process["census"]["in_use"] == in_use);
@@ -28,16 +25,13 @@ fn over_its_heap() {
 fn over_its_frames(python: &Path) {
     let (library, rounds) = (compile("scribbler.c", &[C_FLAGS, &["-shared", "-fPIC"]].concat()), fuzz_cases(3000));
     let mut command = Command::new(python);
-    let mut job = Job::spawn(command.arg(program("python/scribbler.py")).arg(library).arg(rounds.to_string()));
-    job.wait_for("ready");
+    let mut job = Job::ready(command.arg(program("python/scribbler.py")).arg(library).arg(rounds.to_string()));
     let tracer = Watched::attach(job.pid(), &["--stacks", "all"], "");
-    job.send("go");
-    job.wait_for("done");
+    job.ask("go", "done");
     tracer.wait_for_process(job.pid(), "the calls", |it| {
         it["frees"].as_u64().unwrap_or(0) + number(it, "lost_events") >= rounds
     });
-    job.send("go");
-    job.wait_for("done");
+    job.ask("go", "done");
     let report = tracer.stop();
     assert!(report.sites_in("allocate_while_damaged", "malloc").len() > 10, "the damage did not show");
     let large: Vec<_> = report.sites().iter().filter(|site| number(site, "live_bytes") > 3_000_000).collect();
@@ -48,9 +42,8 @@ fn over_its_frames(python: &Path) {
 
 #[test]
 fn over_its_python_frames() {
-    if can_trace() {
-        over_its_frames(Path::new("/usr/bin/python3"));
-    }
+    needs_root!();
+    over_its_frames(Path::new("/usr/bin/python3"));
 }
 
 #[test]

@@ -3,24 +3,21 @@
 use std::process::Command;
 
 use alloctop_tests::verdicts::in_parallel;
-use alloctop_tests::{Job, Tracer, alloctop, can_trace, case, compile, isolated, library};
+use alloctop_tests::{Job, Tracer, alloctop, can_trace, case, compile, isolated, library, needs_root};
 
 use crate::{C_FLAGS, Watched, assert_counts, start, truth};
 
 #[track_caller]
 fn is_counted_and_unharmed(mut job: Job, flags: &[&str], without: &str) {
     let tracer = Watched::attach(job.pid(), flags, without);
-    job.send("go");
-    assert_eq!(job.wait_for("done "), "done 500");
+    assert_eq!(job.ask("go", "done "), "done 500");
     let truth = truth(&mut job);
     assert_counts(&tracer.stop(), &truth);
 }
 
 #[test]
 fn whenever_it_is_set_up_and_whatever_else_is_probed() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let neighbour = start("calls.c", &["family"]);
     let _tracer = Tracer::attach(neighbour.pid(), &[]);
     for without in ["", "multi"] {
@@ -32,12 +29,10 @@ fn whenever_it_is_set_up_and_whatever_else_is_probed() {
 
 #[test]
 fn on_another_allocator() {
-    if can_trace() {
-        let mut command = Command::new(compile("signal_stacks.c", C_FLAGS));
-        let mut job = Job::spawn(command.arg("faults").env("LD_PRELOAD", library("libjemalloc.so.2")));
-        job.wait_for("ready");
-        is_counted_and_unharmed(job, &[], "");
-    }
+    needs_root!();
+    let mut command = Command::new(compile("signal_stacks.c", C_FLAGS));
+    let job = Job::ready(command.arg("faults").env("LD_PRELOAD", library("libjemalloc.so.2")));
+    is_counted_and_unharmed(job, &[], "");
 }
 
 #[test]
@@ -54,8 +49,7 @@ fn a_handler_can_unwind_through_the_call_that_it_interrupts_and_nothing_is_mappe
     for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
         let mut job = start("signal_stacks.c", &["backtrace"]);
         let tracer = Watched::attach(job.pid(), &[], without);
-        job.send("go");
-        assert_eq!(job.wait_for("whole "), "whole 500");
+        assert_eq!(job.ask("go", "whole "), "whole 500");
         assert!(!std::fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap().contains("[uprobes"));
         assert_eq!(tracer.stop().process(job.pid())["exact"], true);
     }
@@ -73,8 +67,7 @@ fn none_dies_in_200_runs_of_each_way_to_attach() {
             let mut command = alloctop();
             command.env("ALLOCTOP_WITHOUT", without).arg("--batch");
             command.arg("--").arg(&program);
-            let mut job = Job::spawn(&mut if is_launched { command } else { Command::new(&program) });
-            job.wait_for("ready");
+            let mut job = Job::ready(&mut if is_launched { command } else { Command::new(&program) });
             let _tracer = (!is_launched).then(|| Watched::attach(job.pid(), &["--mode", "auto"], without));
             assert_eq!(job.wait().code(), Some(0), "without {without:?}, launched: {is_launched}");
         });

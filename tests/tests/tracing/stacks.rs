@@ -1,7 +1,7 @@
-use alloctop_tests::{Report, Tracer, can_trace, compile, functions, isolated, number, program, sum};
+use alloctop_tests::{Report, Tracer, compile, functions, isolated, needs_root, number, program, sum};
 use serde_json::Value;
 
-use crate::{start, truth};
+use crate::{go, start};
 
 pub fn site_of(report: &Report, size: u64) -> &Value {
     let found = report.sites().iter().find(|site| site["kind"] == "malloc" && site["allocated_bytes"] == size);
@@ -29,8 +29,7 @@ fn stacks_are_whole_without_frame_pointers_or_say_why_not() {
         let (first, second) = (plugin("-DNAME=in_first"), plugin("-DNAME=in_other"));
         let mut job = start("depths.c", &["all", first.to_str().unwrap(), second.to_str().unwrap()]);
         let tracer = Tracer::attach(job.pid(), &["--stacks", "all", "--gapless"]);
-        job.send("go");
-        job.wait_for("done");
+        job.ask("go", "done");
         let report = tracer.stop();
         std::fs::remove_file(format!("/tmp/perf-{}.map", job.pid())).unwrap();
         let site = |size| site_of(&report, size);
@@ -63,13 +62,10 @@ fn stacks_are_whole_without_frame_pointers_or_say_why_not() {
 
 #[test]
 fn names_are_demangled_with_files_lines_and_inlined_frames() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("operators.cpp", &[]);
     let tracer = Tracer::attach(job.pid(), &["--stacks", "all"]);
-    job.send("go");
-    truth(&mut job);
+    go(&mut job);
     let report = tracer.stop();
     let frames = site_of(&report, 4321)["frames"].as_array().unwrap();
     assert!(frames[0]["function"].as_str().unwrap().starts_with("operator new"), "{frames:#?}");
@@ -85,13 +81,10 @@ fn names_are_demangled_with_files_lines_and_inlined_frames() {
 
 #[test]
 fn samples_are_unbiased_by_count_and_by_bytes_and_say_that_they_are_samples() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let mut job = start("depths.c", &["sampled"]);
     let tracer = Tracer::attach(job.pid(), &[]);
-    job.send("go");
-    job.wait_for("done");
+    job.ask("go", "done");
     let report = tracer.stop();
     // Each estimate rests on several hundred samples at the least, so a fifth is more than five deviations.
     for (function, calls, size) in [("frequent", 200_000, 16), ("bulky", 10_000, 60_000)] {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, Tracer, can_trace, compile, number, program, skip};
+use alloctop_tests::{Job, Report, Tracer, can_trace, compile, needs_root, number, program, skip};
 use serde_json::Value;
 
 use crate::{Watched, assert_counts, start, truth};
@@ -11,12 +11,10 @@ use crate::{Watched, assert_counts, start, truth};
 fn finishes(way: &str, flags: &[&str], without: &str, done: u32) -> (Report, Value) {
     let mut job = start("awkward.c", &[way]);
     let tracer = Watched::attach(job.pid(), flags, without);
-    job.send("go");
-    assert_eq!(job.wait_for("done "), format!("done {done}"));
+    assert_eq!(job.ask("go", "done "), format!("done {done}"));
     let truth = truth(&mut job);
     let report = tracer.stop();
-    job.close_stdin();
-    assert!(job.wait().success());
+    assert!(job.finish().success());
     (report, truth)
 }
 
@@ -59,19 +57,15 @@ fn a_thousand_forks_a_second() {
 
 #[test]
 fn go_with_cgo() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let built = directory.path().join("cgo");
     let mut go = Command::new("go");
     go.env("GOCACHE", directory.path()).env("GOPATH", directory.path()).env("CGO_ENABLED", "1");
     assert!(go.args(["build", "-o"]).arg(&built).arg(program("cgo.go")).status().unwrap().success());
-    let mut job = Job::spawn(&mut Command::new(built));
-    job.wait_for("ready");
+    let mut job = Job::ready(&mut Command::new(built));
     let tracer = Tracer::attach(job.pid(), &[]);
-    job.send("");
-    assert_eq!(job.wait_for("total "), "total 4321000");
+    assert_eq!(job.ask("", "total "), "total 4321000");
     assert!(job.wait().success());
     let report = tracer.finish();
     // Each thread that Go starts allocates a little too.
@@ -83,23 +77,18 @@ fn go_with_cgo() {
 
 #[test]
 fn a_32_bit_program_gets_no_probe_and_a_notice() {
-    if !can_trace() {
-        return;
-    }
+    needs_root!();
     let narrow = compile("narrow.c", &["-m32", "-O1", "-w", "-static", "-nostdlib", "-fno-builtin", "-fno-pie"]);
     if Command::new(&narrow).stdin(std::process::Stdio::null()).output().is_err() {
         return skip("this kernel runs no 32-bit programs");
     }
-    let mut job = Job::spawn(&mut Command::new(&narrow));
-    job.wait_for("ready");
+    let mut job = Job::ready(&mut Command::new(&narrow));
     let attached = Tracer::attach(job.pid(), &[]);
-    job.send("go");
-    job.wait_for("right");
+    job.ask("go", "right");
     let mut launched = Tracer::launch(&[], [narrow]);
-    launched.job.send("go");
-    launched.job.wait_for("right");
+    launched.job.ask("go", "right");
     for report in [attached.finish(), launched.finish()] {
         assert!(report.processes()[0]["allocations"].is_null());
-        assert!(report["notices"].to_string().contains("no 64-bit C library"), "{:#}", report["notices"]);
+        report.assert_notice("no 64-bit C library");
     }
 }

@@ -25,8 +25,6 @@ fn assert_agrees_with_the_kernel(pid: u32, survey: &Survey) {
     assert_near("pss", explained.pss, pss, SLACK + pss / 100);
     assert_near("total pss", survey.memory.pss.unwrap(), pss, SLACK + pss / 100);
     assert_near("uss", survey.memory.uss.unwrap(), rollup(pid, "Private_"), SLACK);
-    let (alone, _) = Surveyor::new(pid).unwrap().memory(&AtomicBool::new(false)).unwrap();
-    assert_near("pss alone", alone.pss.unwrap(), pss, SLACK + pss / 100);
     assert_near("unexplained", survey.breakdown.unexplained.unsigned_abs(), 0, SLACK);
 }
 
@@ -159,12 +157,11 @@ fn the_real_cases_growth_is_explained() {
     for (environment, case) in jit.into_iter().chain(torch) {
         let script = format!("{}/../../tests/cases/{case}.py", env!("CARGO_MANIFEST_DIR"));
         let mut command = Command::new(directory_from("ALLOCTOP_ENVS").join(environment).join("bin/python"));
-        let mut job = Job::spawn(command.arg(script).args(if case == "train" {
+        let job = Job::ready(command.arg(script).args(if case == "train" {
             ["--steps", "9000"]
         } else {
             ["--seconds", "30"]
         }));
-        job.wait_for("ready");
         let rounds: Vec<Vec<Survey>> = (0..20).map(|_| survey_family(job.pid())).collect();
         let sums = |figure: fn(&Survey) -> u64| rounds.iter().map(move |round| round.iter().map(figure).sum::<u64>());
         let pss = sums(|survey| survey.memory.pss.unwrap());

@@ -12,8 +12,7 @@ fn damage_costs_at_most_the_census_and_only_while_it_lasts() {
     let in_use: u64 = job.wait_for("ready ")["ready ".len()..].parse().unwrap();
     let (mut surveyor, mut disturbed) = (Surveyor::new(job.pid()).unwrap(), 0);
     let mut in_use_with = |seed: u64| {
-        job.send(&seed.to_string());
-        job.wait_for("done");
+        job.ask(&seed.to_string(), "done");
         let (survey, _) = surveyor.detailed(&AtomicBool::new(false), true).unwrap();
         assert!(survey.breakdown.explained().rss <= survey.counters.rss + (1 << 20), "{survey:?}");
         survey.census.map(|census| census.figures.in_use)

@@ -32,8 +32,7 @@ fn interrupted_by(act: impl Fn(&mut Target, &AtomicBool)) -> std::io::Error {
 #[test]
 fn an_exit_midway_fails_the_survey() {
     let error = interrupted_by(|target, _| {
-        target.job.close_stdin();
-        target.job.wait();
+        target.job.finish();
     });
     assert_eq!(error.raw_os_error(), Some(libc::ESRCH));
 }
@@ -78,8 +77,7 @@ fn counters_are_the_kernels_until_the_process_dies() {
     assert_near("shared", counters.shared_memory, 12 * MIB, MIB);
     assert_eq!(counters.anonymous + counters.file + counters.shared_memory, counters.rss);
 
-    target.job.close_stdin();
-    target.job.wait();
+    target.job.finish();
     assert_eq!(surveyor.quick().unwrap_err().raw_os_error(), Some(libc::ESRCH), "a zombie");
     drop(target);
     assert_eq!(surveyor.quick().unwrap_err().raw_os_error(), Some(libc::ESRCH), "reaped");

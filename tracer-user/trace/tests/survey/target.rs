@@ -49,10 +49,7 @@ pub struct Target {
 impl Target {
     /// Runs the commands, and returns who answered the last and what its `mallinfo` said.
     pub fn run(&mut self, commands: &str) -> (u32, CensusFigures) {
-        let answers = commands.split(' ').map(|command| {
-            self.job.send(command);
-            self.job.wait_for("done")
-        });
+        let answers = commands.split(' ').map(|command| self.job.ask(command, "done"));
         let numbers = numbers(&answers.collect::<Vec<_>>().pop().unwrap());
         (numbers[0] as u32, CensusFigures { in_use: numbers[1], free: numbers[2], mmapped: numbers[3] })
     }

@@ -19,7 +19,8 @@ pub mod kind {
     pub const CHILD_NOT_FOLLOWED: u32 = 4;
     /// [`super::ProcessEvent`]; `PROGRAM_LOADED` follows.
     pub const EXECUTED: u32 = 5;
-    /// [`super::CodeEvent`]: `start` is the program's first code, and `end` the address of the first instruction to run.
+    /// [`super::CodeEvent`]: `start` is the program's first code, and `end` the address of the first instruction to
+    /// run.
     pub const PROGRAM_LOADED: u32 = 6;
     /// [`super::CodeEvent`].
     pub const CODE_MAPPED: u32 = 7;

@@ -70,8 +70,8 @@ pub struct Process {
     /// for estimating a cost.
     pub probe_hits: u64,
     pub stack_ns: u64,
-    /// A running mean of the time from one of an allocation's probes to the next, times [`ENTRY_TO_EXIT_SCALE`]. That is
-    /// one trap, at what a trap costs this process at this moment.
+    /// A running mean of the time from one of an allocation's probes to the next, times [`ENTRY_TO_EXIT_SCALE`]. That
+    /// is one trap, at what a trap costs this process at this moment.
     pub entry_to_exit: u64,
     /// Allocating calls, the allocator's own among them: those that were traced, and those only counted.
     pub entered_calls: u64,

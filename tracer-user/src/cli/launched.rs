@@ -8,13 +8,13 @@ use anyhow::{Result, bail};
 use tokio::sync::watch;
 
 use super::{complain, say};
-use crate::launch::signals::{self, Fate, Forwarder, Witnesses};
-use crate::launch::{Child, Console, Program, State, Streams};
+use crate::launch::signals::{ExitState, Forwarder, Witnesses};
+use crate::launch::{Child, Console, Program, State, Streams, signal_mask};
 use crate::views::tui;
 
 pub struct Launched {
     child: Child,
-    fate: watch::Receiver<Fate>,
+    exit: watch::Receiver<ExitState>,
     /// Its terminal, if the TUI has ours.
     console: Option<Console>,
 }
@@ -29,7 +29,7 @@ pub enum Beside {
 impl Launched {
     /// Also returns the pipe that releases it. If it can have no terminal of its own it shares ours, and has no log.
     pub fn hold(program: Program, words: &[OsString], beside: Beside) -> Result<(Self, File)> {
-        signals::block_all()?;
+        signal_mask::block_all()?;
         let (console, streams) = match beside {
             Beside::Tui => match Console::open() {
                 Ok((console, streams)) => (Some(console), streams),
@@ -46,8 +46,8 @@ impl Launched {
         let witnesses = Witnesses::start(child.pid(), words)
             .map_err(|error| complain(&error.context("a signal to the whole job may reach the command twice")))
             .ok();
-        let fate = Forwarder::start(child, witnesses, tui::suspend)?;
-        Ok((Self { child, fate, console }, release))
+        let exit = Forwarder::start(child, witnesses, tui::suspend)?;
+        Ok((Self { child, exit, console }, release))
     }
 
     pub fn pid(&self) -> u32 {
@@ -61,8 +61,8 @@ impl Launched {
 
     /// Returns once it has exited and a signal has asked the job to end.
     pub async fn ending_signal(&mut self) -> c_int {
-        let fate = self.fate.wait_for(|fate| fate.ended_by.is_some()).await.map(|fate| *fate);
-        match fate.ok().and_then(|fate| fate.ended_by) {
+        let exit = self.exit.wait_for(|exit| exit.ended_by.is_some()).await.map(|exit| *exit);
+        match exit.ok().and_then(|exit| exit.ended_by) {
             Some(signal) => signal,
             None => std::future::pending().await,
         }
@@ -86,7 +86,7 @@ impl Launched {
             say(&format!("alloctop: tracing has ended; waiting for the command, pid {}", self.child.pid()));
             console.pass_input();
         }
-        let _ = self.fate.wait_for(|fate| fate.has_exited).await;
+        let _ = self.exit.wait_for(|exit| exit.has_exited).await;
         self.show_output();
         let State::Ended { status, .. } = self.child.state() else { bail!("cannot wait for the command") };
         self.child.reap();

@@ -1,6 +1,7 @@
 //! Looks a user up without the C library, which in a static binary would load the host's NSS modules and may crash.
 //!
-//! The system's own programs are asked, since only they know a cluster's LDAP users. A bare container has just the files.
+//! The system's own programs are asked, since only they know a cluster's LDAP users. A bare container has just the
+//! files.
 
 use std::fs;
 use std::path::Path;

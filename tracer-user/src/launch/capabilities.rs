@@ -9,9 +9,9 @@ use nix::unistd::{getegid, geteuid, getgid, getuid};
 use procfs::process::Process;
 
 /// The command's ambient and inheritable sets; `None` if there is nothing to give up.
-pub struct Kept(Option<(u64, u64)>);
+pub struct KeptCapabilities(Option<(u64, u64)>);
 
-impl Kept {
+impl KeptCapabilities {
     pub fn find() -> Self {
         let status = Process::myself().and_then(|me| me.status()).ok().filter(|it| it.euid != 0 && it.capprm != 0);
         let others = !privileges::for_tracing_only();

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use nix::unistd::{ForkResult, Pid, fork, getpgid, write};
 
 use super::program::{Program, status_for};
-use super::signals;
+use super::signal_mask;
 
 /// What the command gets in place of our stdin, stdout and stderr.
 #[derive(Default)]
@@ -55,7 +55,7 @@ impl Program {
             ForkResult::Child => {
                 drop(release);
                 let assumed = self.invoker.as_ref().map_or_else(|| self.kept.assume(), |invoker| invoker.assume());
-                signals::restore();
+                signal_mask::restore();
                 drop(unready);
                 let status = match self.exec_when(released, assumed, &streams, &arguments, &environment) {
                     Some(cause) => self.explain(cause),

@@ -22,7 +22,7 @@ use alloctop_trace::session::{Session, Settings, Target};
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::signals;
+use super::signal_mask;
 use crate::recorder::Recorder;
 
 /// The hidden flag that makes alloctop the tracer, and whose value is a [`Link`].
@@ -90,7 +90,7 @@ fn run_sudo(link: &Link, flags: impl Iterator<Item = OsString>) -> Result<()> {
     // SAFETY: the closure makes system calls and nothing else.
     unsafe {
         sudo.pre_exec(|| {
-            signals::restore();
+            signal_mask::restore();
             Ok(())
         })
     };
@@ -184,7 +184,7 @@ pub fn serve(link: &Link, settings: &Settings) -> Result<()> {
     let (release, mut requests) = (link.open(release, true)?, link.open(requests, false)?);
     let (mut stream, errors) = (link.open(stream, true)?, link.open(errors, true)?);
     // sudo's terminal may hang up before we have left it, and we stay in the job's cgroup.
-    signals::ignore_all()?;
+    signal_mask::ignore_all()?;
     nix::unistd::daemon(true, false)?;
     nix::unistd::dup2_stderr(errors)?;
     stream.write_all(&std::process::id().to_ne_bytes())?;

@@ -8,6 +8,7 @@ pub mod elevated;
 mod invoker;
 mod program;
 pub mod relay;
+pub mod signal_mask;
 pub mod signals;
 
 pub use child::{Child, State, Streams};

@@ -9,7 +9,7 @@ use anyhow::Result;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
-use super::capabilities::{self, Kept};
+use super::capabilities::{self, KeptCapabilities};
 use super::invoker::Invoker;
 
 /// Everything that its process needs between fork and exec, where nothing may be allocated.
@@ -18,7 +18,7 @@ pub struct Program {
     pub(super) arguments: Vec<CString>,
     pub(super) environment: Vec<CString>,
     pub(super) invoker: Option<Invoker>,
-    pub(super) kept: Kept,
+    pub(super) kept: KeptCapabilities,
 }
 
 impl Program {
@@ -41,7 +41,7 @@ impl Program {
             arguments: command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<_, _>>()?,
             environment: entries.collect::<Result<_, _>>()?,
             invoker,
-            kept: Kept::find(),
+            kept: KeptCapabilities::find(),
         })
     }
 }

@@ -46,7 +46,7 @@ pub fn run(Arguments { descriptor, path }: Arguments) -> Result<()> {
                 let _ = socket.write_all(&[0]);
             } else {
                 console = None;
-                sink.tell_whereabouts();
+                sink.name_the_log();
             }
         }
     }
@@ -54,10 +54,10 @@ pub fn run(Arguments { descriptor, path }: Arguments) -> Result<()> {
     Ok(())
 }
 
-fn ready(files: &[&Option<File>], patience: PollTimeout) -> bool {
+fn ready(files: &[&Option<File>], timeout: PollTimeout) -> bool {
     let open = files.iter().copied().flatten();
     let mut watched: Vec<_> = open.map(|file| PollFd::new(file.as_fd(), PollFlags::POLLIN)).collect();
-    poll(&mut watched, patience).is_ok_and(|ready| ready > 0)
+    poll(&mut watched, timeout).is_ok_and(|ready| ready > 0)
 }
 
 /// Clears `command` once everything that had its terminal has closed it.
@@ -123,7 +123,7 @@ impl Sink {
         self.log.metadata().is_ok_and(|log| log.len() == self.shown)
     }
 
-    fn tell_whereabouts(&mut self) {
+    fn name_the_log(&mut self) {
         if !self.is_all_shown() {
             let _ =
                 write!(self.terminal, "\r\nalloctop is gone; the command's output is in {}\r\n", self.path.display());

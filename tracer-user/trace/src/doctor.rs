@@ -18,7 +18,7 @@ const WITHOUT_MULTI: &str = "probes are set with perf events, which take tracefs
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
     Good,
-    /// Tracing works, and something is lost or dearer.
+    /// Tracing works, and something is lost or slower.
     Limited,
     Failed,
     Untried,

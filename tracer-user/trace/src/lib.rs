@@ -2,7 +2,7 @@
 //!
 //! [`session`] runs a trace. Each module imports only from the groups above it in this list.
 
-pub mod arch;
+mod arch;
 
 pub mod os;
 

@@ -14,8 +14,6 @@ pub struct Counters {
     pub shared_memory: u64,
     /// Private memory that is swapped out. Not part of `rss`.
     pub swap: u64,
-    /// Pages from the reserved hugetlb pool. Not part of `rss`.
-    pub hugetlb: u64,
     /// Private writable address space, touched or not.
     pub writable: u64,
     /// All of its address space.
@@ -114,8 +112,6 @@ pub struct Cost {
     pub cpu_ns: u64,
     /// Time spent in reads that make the target's `mmap` and `brk` wait.
     pub blocking_ns: u64,
-    /// The longest of those reads.
-    pub longest_block_ns: u64,
 }
 
 /// The memory limit that a process will meet first.

@@ -15,16 +15,16 @@ use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{getpgrp, getpid, getppid, gettid, tcgetpgrp, tcsetpgrp};
 use tokio::sync::watch;
 
-use super::mask;
 use super::pending::{Pending, Sent};
 use super::witness::Witnesses;
 use crate::launch::child::{Child, State};
+use crate::launch::signal_mask;
 
 /// The thread's id, for a signal handler.
 static THREAD: AtomicI32 = AtomicI32::new(0);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Fate {
+pub struct ExitState {
     /// The command has exited, and may be reaped: no signal goes to its pid any more.
     pub has_exited: bool,
     /// It has exited, and this signal has asked the job to end, so what it left running is not waited for.
@@ -36,7 +36,7 @@ pub struct Forwarder {
     signals: SignalFd,
     witnesses: Option<Witnesses>,
     pending: Pending,
-    fate: watch::Sender<Fate>,
+    exit: watch::Sender<ExitState>,
     /// Each signal that we have got, as a bit.
     received: u64,
     /// The job was told to stop, and not yet to continue.
@@ -45,22 +45,23 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    /// [All signals must be blocked](mask::block_all). `suspend` gets the terminal ready for a shell, and then calls
-    /// its argument, which returns when we are continued.
+    /// [All signals must be blocked](signal_mask::block_all). `suspend` gets the terminal ready for a shell, and then
+    /// calls its argument, which returns when we are continued.
     pub fn start(
         command: Child,
         witnesses: Option<Witnesses>,
         suspend: fn(&dyn Fn()),
-    ) -> Result<watch::Receiver<Fate>> {
+    ) -> Result<watch::Receiver<ExitState>> {
         let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        let (fate, heard) = watch::channel(Fate::default());
+        let (exit, receiver) = watch::channel(ExitState::default());
         let pending = Pending::default();
-        let forwarder = Self { command, signals, witnesses, pending, fate, received: 0, is_to_stop: false, suspend };
+        let forwarder = Self { command, signals, witnesses, pending, exit, received: 0, is_to_stop: false, suspend };
         let thread = std::thread::Builder::new().name("signals".into());
         thread.spawn(|| forwarder.run()).context("cannot start a thread for the command's signals")?;
         // SAFETY: the call takes no pointer, and a signal handler may make it.
-        mask::unblock_sigbus(|| _ = unsafe { libc::tgkill(getpid().as_raw(), THREAD.load(Relaxed), libc::SIGBUS) })?;
-        Ok(heard)
+        let pass_on = || _ = unsafe { libc::tgkill(getpid().as_raw(), THREAD.load(Relaxed), libc::SIGBUS) };
+        signal_mask::unblock_sigbus(pass_on)?;
+        Ok(receiver)
     }
 
     fn run(mut self) {
@@ -78,11 +79,11 @@ impl Forwarder {
     fn wait(&self) {
         let witnesses = self.witnesses.iter().flat_map(|it| [it.in_group.socket(), it.outside.socket()]).flatten();
         let watched = witnesses.chain([self.signals.as_fd()]).map(|it| PollFd::new(it, PollFlags::POLLIN));
-        let patience = self.pending.next_due().map(|due| due.saturating_duration_since(Instant::now()).into());
-        let _ = ppoll(&mut watched.collect::<Vec<_>>(), patience, None);
+        let timeout = self.pending.next_due().map(|due| due.saturating_duration_since(Instant::now()).into());
+        let _ = ppoll(&mut watched.collect::<Vec<_>>(), timeout, None);
     }
 
-    /// Takes in what we and the witnesses got, and forwards what is due.
+    /// Reads what we and the witnesses got, and forwards what is due.
     fn listen(&mut self) {
         let now = Instant::now();
         let is_due = self.pending.next_due().is_some_and(|due| due <= now);
@@ -143,7 +144,7 @@ impl Forwarder {
             return self.command.signal(libc::SIGCONT, None, true);
         }
         let signal = wants_terminal.unwrap_or(Signal::SIGTSTP);
-        mask::set_default(signal as c_int);
+        signal_mask::set_default(signal as c_int);
         // It stays pending until it is unblocked, so a SIGCONT that comes first discards it.
         let _ = raise(signal);
         self.witnesses.iter_mut().for_each(|it| it.outside.tell_of_stop(true));
@@ -154,7 +155,8 @@ impl Forwarder {
         self.witnesses.iter_mut().for_each(|it| it.outside.tell_of_stop(false));
     }
 
-    /// A command that makes itself a group's leader, as `timeout` does, would have led the foreground group in our place.
+    /// A command that makes itself a group's leader, as `timeout` does, would have led the foreground group in our
+    /// place.
     fn hand_terminal_over(&self) -> Option<()> {
         let group = self.command.group().filter(|group| group.as_raw().cast_unsigned() == self.command.pid())?;
         let terminal = File::open("/dev/tty").ok().filter(|terminal| tcgetpgrp(terminal) == Ok(getpid()))?;
@@ -164,13 +166,15 @@ impl Forwarder {
     /// After the command's exit, signals only say whether to wait for the processes that it has left.
     fn outlive(mut self, killed_by: Option<c_int>) {
         self.witnesses = None;
-        let enders = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
-        let enders = enders.into_iter().filter(|&signal| signal != libc::SIGHUP || !mask::is_ignored(signal));
+        let ending_signals = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+        let ending_signals =
+            ending_signals.into_iter().filter(|&signal| signal != libc::SIGHUP || !signal_mask::is_ignored(signal));
         loop {
             self.receive();
             self.pending = Pending::default();
-            let ended_by = killed_by.into_iter().chain(enders.clone()).find(|it| self.received >> (it - 1) & 1 != 0);
-            self.fate.send_replace(Fate { has_exited: true, ended_by });
+            let ended_by =
+                killed_by.into_iter().chain(ending_signals.clone()).find(|it| self.received >> (it - 1) & 1 != 0);
+            self.exit.send_replace(ExitState { has_exited: true, ended_by });
             self.wait();
         }
     }

@@ -5,11 +5,9 @@
 //! [witnesses](witness) stand beside the command, and what they get too is not forwarded.
 
 mod forwarder;
-mod mask;
 mod pending;
 mod stops;
 pub mod witness;
 
-pub use forwarder::{Fate, Forwarder};
-pub use mask::{block_all, ignore_all, restore};
+pub use forwarder::{ExitState, Forwarder};
 pub use witness::Witnesses;

@@ -27,7 +27,7 @@ use super::stops::{self, Watch};
 pub const SUBCOMMAND: &str = "internal-witness";
 const NAME: &CStr = c"signal-witness";
 /// How long one that does not answer may hold a signal up.
-const PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A signal's number and its sender. Signal 0 ends an answer.
 type Record = [u32; 2];
@@ -63,7 +63,7 @@ pub(super) struct Witness {
 impl Witness {
     fn start(pid: u32, words: &[OsString], leaves_group: bool) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(PATIENCE))?;
+        ours.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0(OsStr::from_bytes(NAME.to_bytes())).args([SUBCOMMAND, &pid.to_string(), "--"]).args(words);
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
@@ -144,10 +144,10 @@ pub fn run(Arguments { pid, .. }: Arguments) -> Result<()> {
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // The one outside the group goes on running when the group is stopped.
     let mut watch = (getpgrp() == getpid()).then(|| Watch::new(pid)).flatten();
-    let patience = if watch.is_some() { PollTimeout::from(stops::LOOK_EVERY_MS) } else { PollTimeout::NONE };
+    let timeout = if watch.is_some() { PollTimeout::from(stops::LOOK_EVERY_MS) } else { PollTimeout::NONE };
     loop {
         let mut watched = [socket.as_fd(), signals.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
-        if poll(&mut watched, patience) == Ok(0) {
+        if poll(&mut watched, timeout) == Ok(0) {
             watch.iter_mut().for_each(Watch::look);
         }
         let mut asked = [0];
@@ -161,7 +161,7 @@ pub fn run(Arguments { pid, .. }: Arguments) -> Result<()> {
         match asked[0] {
             _ if !is_asked => {}
             request::REPORT => socket.write_all(bytemuck::bytes_of(&Record::default()))?,
-            news => watch.iter_mut().for_each(|watch| watch.set_together(news == request::STOPPING)),
+            other => watch.iter_mut().for_each(|watch| watch.set_together(other == request::STOPPING)),
         }
     }
 }

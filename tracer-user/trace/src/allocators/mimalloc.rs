@@ -4,9 +4,7 @@ use alloctop_core::model::Allocator;
 use alloctop_ebpf::probe::signature::{COPY_TEXT, FREE, FREE_MANY, MALLOC, NEW, REALLOC, REALLOC_OR_FREE};
 
 use super::functions::{Function, STANDARD};
-use super::planner::Planner;
-use super::recognizer::Recognizer;
-use crate::elf::Symbols;
+use super::recognizer::Prefixed;
 
 /// With [`STANDARD`], after `mi_`.
 const FUNCTIONS: &[Function] = &[
@@ -53,27 +51,7 @@ const WITH_HEAPS: &[Function] = &[
     ("strndup", COPY_TEXT, ""),
 ];
 
-pub struct Mimalloc;
-
-impl Recognizer for Mimalloc {
-    fn allocator(&self) -> Allocator {
-        Allocator::Mimalloc
-    }
-
-    fn wants(&self, name: &str) -> bool {
-        name.starts_with("mi_")
-    }
-
-    fn add_own_names(&self, symbols: &Symbols, planner: &mut Planner) -> bool {
-        let is_there = symbols.has("mi_malloc") && symbols.has("mi_free");
-        if is_there {
-            planner.add("mi_", "", &[STANDARD, FUNCTIONS, WITH_HEAPS]);
-            planner.add("mi_heap_", "-", &[WITH_HEAPS]);
-        }
-        is_there
-    }
-
-    fn owns_malloc(&self, symbols: &Symbols) -> bool {
-        symbols.get("mi_malloc") == symbols.get("malloc")
-    }
-}
+pub const MIMALLOC: Prefixed = Prefixed {
+    allocator: Allocator::Mimalloc,
+    entries: &[("mi_", "", &[STANDARD, FUNCTIONS, WITH_HEAPS]), ("mi_heap_", "-", &[WITH_HEAPS])],
+};

@@ -26,7 +26,7 @@ use crate::elf::{Image, Symbols};
 
 /// The first that claims a file's `malloc` owns it, so the C libraries come last.
 const RECOGNIZERS: [&dyn Recognizer; 5] =
-    [&jemalloc::Jemalloc, &tcmalloc::Tcmalloc, &mimalloc::Mimalloc, &glibc::Glibc, &musl::Musl];
+    [&jemalloc::Jemalloc, &tcmalloc::TCMALLOC, &mimalloc::MIMALLOC, &glibc::Glibc, &musl::Musl];
 
 /// Until glibc 2.32 the loader exports a stop-gap malloc of its own.
 const IN_THE_LOADER: &str = "_rtld_global";

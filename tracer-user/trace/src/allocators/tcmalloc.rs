@@ -4,9 +4,7 @@ use alloctop_core::model::Allocator;
 use alloctop_ebpf::probe::signature::{FREE, MALLOC, NEW};
 
 use super::functions::{Function, STANDARD};
-use super::planner::Planner;
-use super::recognizer::Recognizer;
-use crate::elf::Symbols;
+use super::recognizer::Prefixed;
 
 /// With [`STANDARD`], after `tc_`.
 const FUNCTIONS: &[Function] = &[
@@ -33,26 +31,5 @@ const FUNCTIONS: &[Function] = &[
     ("newarray_aligned_nothrow", NEW, "s"),
 ];
 
-pub struct Tcmalloc;
-
-impl Recognizer for Tcmalloc {
-    fn allocator(&self) -> Allocator {
-        Allocator::Tcmalloc
-    }
-
-    fn wants(&self, name: &str) -> bool {
-        name.starts_with("tc_")
-    }
-
-    fn add_own_names(&self, symbols: &Symbols, planner: &mut Planner) -> bool {
-        let is_there = symbols.has("tc_malloc") && symbols.has("tc_free");
-        if is_there {
-            planner.add("tc_", "", &[STANDARD, FUNCTIONS]);
-        }
-        is_there
-    }
-
-    fn owns_malloc(&self, symbols: &Symbols) -> bool {
-        symbols.get("tc_malloc") == symbols.get("malloc")
-    }
-}
+pub const TCMALLOC: Prefixed =
+    Prefixed { allocator: Allocator::Tcmalloc, entries: &[("tc_", "", &[STANDARD, FUNCTIONS])] };

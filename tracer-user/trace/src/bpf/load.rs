@@ -26,7 +26,7 @@ pub struct Programs {
     pub hooks: Hooks,
     pub fault_hooks: FaultHooks,
     pub reader: Reader,
-    pub lifecycle_ring: LifecycleRing,
+    pub ring: LifecycleRing,
     pub adopter: Adopter,
     /// Two handles on one map.
     pub processes: [ProcessMap; 2],
@@ -63,7 +63,7 @@ impl Programs {
             hooks: Hooks::attach(&mut ebpf, &btf)?,
             adopter: Adopter::load(&mut ebpf, &btf)?,
             fault_hooks: FaultHooks::load(&mut ebpf)?,
-            lifecycle_ring: LifecycleRing(take(&mut ebpf, "LIFECYCLE")?),
+            ring: LifecycleRing(take(&mut ebpf, "LIFECYCLE")?),
             processes: [duplicate(&ebpf, "PROCESSES")?, take(&mut ebpf, "PROCESSES")?].map(ProcessMap),
             pythons: PythonMap::take(&mut ebpf)?,
             prober: Prober::new(ebpf, multi)?,

@@ -75,7 +75,8 @@ fn mount_detached() -> io::Result<OwnedFd> {
     const CLOSE_ON_EXEC: u32 = 1;
     const FSCONFIG_CMD_CREATE: u32 = 6;
     let checked = |result: i64| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) };
-    // SAFETY: the only pointer is to a C string, and the first and last calls return descriptors that nothing else owns.
+    // SAFETY: the only pointer is to a C string, and the first and last calls return descriptors that nothing else
+    // owns.
     unsafe {
         let context =
             OwnedFd::from_raw_fd(checked(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOSE_ON_EXEC))?);

@@ -65,7 +65,7 @@ pub fn trap_ns(prober: &mut Prober) -> Option<f64> {
     call_ns(prober, empty_function, 200)
 }
 
-/// What single-stepping adds to a probe, in hits of a probe that needs none. It is far dearer in a virtual machine.
+/// What single-stepping adds to a probe, in hits of a probe that needs none. It costs far more in a virtual machine.
 fn hits_in_a_step(prober: &mut Prober, trap_ns: f64) -> u64 {
     call_ns(prober, stepped_function, 10).map_or(ASSUMED_HITS_IN_A_STEP, |ns| (ns / trap_ns - 1.0).round() as u64)
 }

@@ -229,7 +229,8 @@ impl Inventory {
     }
 
     /// Gives up on a process until its next exec, if its program will never have calls to probe. What it has mapped
-    /// cannot decide that, since we may come to it at any point of an exec. `program` is `None` unless it is a 64-bit one.
+    /// cannot decide that, since we may come to it at any point of an exec. `program` is `None` unless it is a 64-bit
+    /// one.
     fn check_program(&mut self, serial: u32, path: &Path, program: Option<&Binary>, probes: &mut Scheduler) {
         let is_loader = path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-"));
         if program.is_some_and(|program| is_loader || program.image.loader.is_some() || is_libc_to_probe(program)) {

@@ -51,8 +51,8 @@ struct Capped {
 }
 
 impl ClassGrowth {
-    /// A census has found `count` blocks, of which `newer` are newer than the trace. `epochs` are those of the census before it, and
-    /// its own. Tells the sites what the counts so far say of them.
+    /// A census has found `count` blocks, `newer` of them newer than the trace. `epochs` are those of the census before
+    /// it, and its own. Tells the sites what the counts so far say of them.
     pub fn note_census(&mut self, count: u64, newer: u64, epochs: [u32; 2], sites: &mut HashMap<SiteId, Survivors>) {
         self.layers.rise_or_fall_to(newer, epochs);
         let Some(before) = self.count.replace(count) else { return };

@@ -1,7 +1,8 @@
 //! The call figures of a process that is probed in windows.
 //!
 //! The scheduler estimates how many allocations the pauses missed. The recent windows say what those were like, and the
-//! census how many blocks they left. So frees are not estimated by themselves: they are the allocations less the blocks.
+//! census how many blocks they left. So frees are not estimated by themselves: they are the allocations less the
+//! blocks.
 
 use std::collections::VecDeque;
 

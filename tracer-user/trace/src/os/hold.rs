@@ -66,7 +66,8 @@ pub fn run_until_probed(pid: u32, mut release: File, mut is_probed: impl FnMut()
     Ok(())
 }
 
-/// The `si_code` and `si_status` of `waitid`, or zeros if nothing has happened. nix's wrapper fails on real-time signals.
+/// The `si_code` and `si_status` of `waitid`, or zeros if nothing has happened. nix's wrapper fails on real-time
+/// signals.
 pub fn wait(pid: Pid, flags: c_int) -> nix::Result<(c_int, c_int)> {
     // SAFETY: zeros are a valid `siginfo_t`, and the call fills in those of a child.
     unsafe {
@@ -89,7 +90,7 @@ fn system_call_number(pid: Pid) -> Option<u64> {
     std::fs::read_to_string(format!("/proc/{pid}/syscall")).ok()?.split(' ').next()?.parse().ok()
 }
 
-/// A tracee's parent hears of its exit only after its tracer has, unless the two are one.
+/// A tracee's parent learns of its exit only after its tracer has, unless the two are one.
 fn hand_back_exit(pid: Pid) -> Result<()> {
     let parent = procfs::process::Process::new(pid.as_raw()).and_then(|process| process.stat()).map(|stat| stat.ppid);
     if parent.is_ok_and(|parent| parent as u32 != std::process::id()) {

@@ -1,7 +1,7 @@
 //! Parses the lines of `/proc/PID/maps`.
 //!
-//! procfs's parser fails the whole file on a path that is not UTF-8, and panics on some that begin with `/SYSV`. Targets
-//! choose these paths.
+//! procfs's parser fails the whole file on a path that is not UTF-8, and panics on some that begin with `/SYSV`.
+//! Targets choose these paths.
 
 use std::ops::Range;
 

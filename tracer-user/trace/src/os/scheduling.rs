@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 /// A job may have many more busy threads than there are cores. Its probes would stay while ours waited their turn, and
-/// so would its newborn children, its full rings, and its `mmap` during a survey.
+/// so would its new children, its full rings, and its `mmap` during a survey.
 pub const URGENT: i32 = -20;
 /// For work that holds nobody up. Among dozens of busy workers it takes a tenth of two cores, and is still soon done.
 pub const BACKGROUND: i32 = -10;

@@ -40,8 +40,7 @@ impl Attacher {
         self.prober.close(self.processes.remove(&serial).map(|mut it| it.take_links()).unwrap_or_default());
     }
 
-    /// In the background.
-    pub fn detach_all(&mut self) {
+    pub(super) fn detach_all(&mut self) {
         for (_, mut process) in self.processes.drain() {
             self.prober.close(process.take_links());
         }

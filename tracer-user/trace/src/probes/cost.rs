@@ -3,7 +3,7 @@
 //! The kernel side times an allocation from its entry probe to its exit probe, in the process itself.
 //! That follows the machine's speed and the number of probed processes from moment to moment.
 
-/// The timed span has a whole trap in it, but only a part of our programs, and nothing of the slower running that follows.
+/// The timed span holds a whole trap, but only a part of our programs, and none of the slower running afterwards.
 const HIT_OVER_TIMED: f64 = 1.25;
 /// A counted call is one trap, with a smaller program.
 const COUNTED_OVER_TIMED: f64 = 1.0;

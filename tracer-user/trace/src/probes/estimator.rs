@@ -1,9 +1,9 @@
 //! Estimates the calls that a process makes outside its windows, with a 95% interval. Pure.
 //!
 //! Each window and each count is a sample of its calls for each second of its own CPU time, and that rate is applied
-//! to its CPU time in the pauses. So a process that does not run gets no calls. The interval has two parts: how much the
-//! samples differ, and how much of their CPU time was the probes', whose price is known only roughly. In a loop that
-//! does little but allocate, that leaves no estimate worth the name, and the interval says so.
+//! to its CPU time in the pauses. So a process that does not run gets no calls. The interval has two parts: how much
+//! the samples differ, and how much of their CPU time was the probes', whose price is known only roughly. In a loop
+//! that does little but allocate, that leaves no estimate worth the name, and the interval says so.
 
 use std::ops::AddAssign;
 
@@ -166,13 +166,13 @@ impl Estimator {
         }
         let at_price = |price, calls: f64| calls * unseen.work_at(price) / pooled.work_at(price).max(1.0);
         let calls = (unseen.work_at(1.0) * self.rate()).max(unseen.calls);
-        // The probes of the counts lie in the unseen time too, and a dearer price takes from both.
+        // The probes of the counts lie in the unseen time too, and a higher price takes from both.
         let fewest = at_price(1.0 - PRICE_ERROR, pooled.calls);
         // Windows and counts may disagree because the price is far off, as when another tracer probes the same calls.
         let scatter = self.relative_scatter();
-        let dearest = 1.0 + scatter.clamp(PRICE_ERROR, 1.0);
+        let highest_price = 1.0 + scatter.clamp(PRICE_ERROR, 1.0);
         // Having seen none, it is 95% sure that there were at most three.
-        let most = (pooled.calls + 3.0 * self.one_call) * unseen.work_at(1.0) / pooled.work_at(dearest).max(1.0);
+        let most = (pooled.calls + 3.0 * self.one_call) * unseen.work_at(1.0) / pooled.work_at(highest_price).max(1.0);
         let (below, above) = ((calls - fewest).max(0.0), (most - calls).max(0.0));
         Estimate { calls, certain: unseen.calls, below, above, scatter: (calls * scatter).powi(2) }
     }

@@ -160,6 +160,12 @@ impl Scheduler {
         self.attacher.remove(serial);
     }
 
+    /// In the background.
+    pub fn detach_all(&mut self) {
+        self.attacher.detach_all();
+        self.attacher.prober.close(self.processes.drain().filter_map(|(_, process)| process.counting).collect());
+    }
+
     /// A probe costs an interpreter more.
     pub fn note_python(&mut self, serial: u32) {
         self.processes.entry(serial).and_modify(|process| process.is_python = true);

@@ -268,7 +268,8 @@ impl Process {
             });
             state.dropped_stacks += 1;
         }
-        // Libraries that come to lie there have lifecycle events of their own; this is for generated code in an old one's place.
+        // Libraries that come to lie there have lifecycle events of their own; this is for generated code in an old
+        // one's place.
         if raw.kind == kind::MAPPED && raw.flags & flag::ANONYMOUS != 0 {
             self.code_map.remove(raw.address, raw.address.saturating_add(raw.size));
         }

@@ -85,6 +85,7 @@ impl Drop for Threads {
 impl Collector {
     /// Returns once the probes are in place.
     pub fn start(target: Target, settings: &Settings) -> Result<Self> {
+        let &Settings { mode, budget, follow, all_stacks, gapless } = settings;
         requirements::check()?;
         set_niceness(BACKGROUND);
         let (pids, release, membership) = match target {
@@ -95,16 +96,8 @@ impl Collector {
         };
         pids.iter().try_for_each(|&pid| process::check(pid).and_then(|()| process::check_access(pid)))?;
         descriptors::raise_limit();
-        let Programs {
-            prober,
-            hooks,
-            mut fault_hooks,
-            reader,
-            lifecycle_ring: ring,
-            adopter,
-            processes: [map, counters],
-            pythons,
-        } = Programs::load(settings.follow, settings.all_stacks)?;
+        let Programs { prober, hooks, mut fault_hooks, reader, ring, adopter, processes: [map, counters], pythons } =
+            Programs::load(follow, all_stacks)?;
         set_niceness(URGENT);
         let (wakeups, mail) =
             (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
@@ -117,15 +110,8 @@ impl Collector {
         let mut follower = Follower {
             ring,
             inventory: Inventory::new(pythons, membership.is_some(), events.clone()),
-            tracker: Tracker::new(map, adopter, membership, settings.follow, events.clone()),
-            scheduler: Scheduler::new(
-                prober,
-                counters,
-                settings.mode,
-                settings.budget,
-                settings.gapless,
-                events.clone(),
-            ),
+            tracker: Tracker::new(map, adopter, membership, follow, events.clone()),
+            scheduler: Scheduler::new(prober, counters, mode, budget, gapless, events.clone()),
             hooks,
             misses: Misses::default(),
             started: Instant::now(),
@@ -137,10 +123,9 @@ impl Collector {
         let ((batches, read), (commands, commanded), (deliver, deliveries)) = (channel(), channel(), channel());
         let (batches, commands) = (Mailbox(batches, mail.clone()), Mailbox(commands, mail));
         threads.spawn("read", move |stop| reader.run(|batch| batches.send(batch), stop))?;
-        let budget = settings.budget * share::FAULT_HOOKS;
         fault_hooks.open(1)?;
-        threads.spawn("faults", move |stop| fault_windows::run(fault_hooks, budget, stop))?;
-        follower.begin(&pids, settings.follow)?;
+        threads.spawn("faults", move |stop| fault_windows::run(fault_hooks, budget * share::FAULT_HOOKS, stop))?;
+        follower.begin(&pids, follow)?;
         if let Some(release) = release {
             hold::run_until_probed(pids[0], release, || {
                 follower.catch_up();
@@ -148,7 +133,7 @@ impl Collector {
             })?;
             follower.scheduler.attacher.held = None;
         }
-        threads.spawn("follow", move |stop| follow(follower, &wakeups, &read, &commanded, &deliver, stop))?;
+        threads.spawn("follow", move |stop| run_follower(follower, &wakeups, &read, &commanded, &deliver, stop))?;
         Ok(Self { started_ns, reach, commands, deliveries, lifecycle_events, _threads: threads })
     }
 
@@ -172,7 +157,7 @@ impl Collector {
 }
 
 /// Runs until it is stopped or `read` has died, and then detaches everything.
-fn follow(
+fn run_follower(
     mut follower: Follower,
     wakeups: &Epoll,
     read: &Receiver<Batch>,
@@ -181,7 +166,7 @@ fn follow(
     stop: &AtomicBool,
 ) {
     while !stop.load(Relaxed) {
-        // Resolved before the lifecycle ring is read, so that none of them is newer than what that has told.
+        // Taken before the lifecycle ring is read, so that none is newer than its last record.
         let batches: Vec<_> = match read.try_recv() {
             Ok(first) => [first].into_iter().chain(read.try_iter()).collect(),
             Err(TryRecvError::Empty) => Vec::new(),

@@ -253,7 +253,7 @@ impl Follower {
 /// Each link waits for the kernel when it is closed, so all begin to close before any is awaited.
 impl Drop for Follower {
     fn drop(&mut self) {
-        self.scheduler.attacher.detach_all();
+        self.scheduler.detach_all();
         self.hooks.remove();
     }
 }

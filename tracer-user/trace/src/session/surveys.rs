@@ -34,7 +34,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const STEADY_INTERVALS: [Duration; 2] = [Duration::from_secs(12), Duration::from_secs(60)];
 /// Neither waits if it is so cheap to survey that this part of the surveys' CPU time pays for more.
 const PART_FOR_THE_CHEAP: f64 = 0.2;
-/// A newborn process is left alone this long, since many are gone by then.
+/// A new process is left alone this long, since many are gone by then.
 const FIRST_DELAY: Duration = Duration::from_millis(30);
 
 enum Request {
@@ -69,7 +69,7 @@ impl Surveys {
             processes: HashMap::default(),
             budget,
             earned_by: Instant::now(),
-            rested: Instant::now(),
+            idle_until: Instant::now(),
             surveys: 0,
             found,
             cancel: cancel.clone(),
@@ -133,7 +133,7 @@ struct Schedule {
     /// When the CPU time spent so far will have been earned.
     earned_by: Instant,
     /// When the next survey may begin if the job needs every core.
-    rested: Instant,
+    idle_until: Instant,
     surveys: u64,
     found: Sender<Surveyed>,
     cancel: Arc<AtomicBool>,
@@ -146,9 +146,9 @@ impl Schedule {
             let affordable = self.earned_by.checked_sub(ADVANCE.div_f64(self.cpu_share())).unwrap_or_else(Instant::now);
             let wait =
                 next.map_or(Duration::MAX, |(due, _)| due.max(affordable).saturating_duration_since(Instant::now()));
-            let rest = self.rested.saturating_duration_since(Instant::now());
-            let must_rest = wait < rest && competes_with_job();
-            match requests.recv_timeout(if must_rest { rest.min(LOOK_AGAIN) } else { wait }) {
+            let idle = self.idle_until.saturating_duration_since(Instant::now());
+            let must_idle = wait < idle && competes_with_job();
+            match requests.recv_timeout(if must_idle { idle.min(LOOK_AGAIN) } else { wait }) {
                 Ok(Request::Watch { process, pid, round }) => {
                     let (watched_since, due) = (Instant::now(), Instant::now() + FIRST_DELAY);
                     let entry =
@@ -162,7 +162,7 @@ impl Schedule {
                     .for_each(|it| (it.due, it.has_changed) = (it.earliest, true)),
                 Ok(Request::Forget(process)) => drop(self.processes.remove(&process)),
                 Ok(Request::SurveyAllAndEnd) => return self.survey_all(),
-                Err(RecvTimeoutError::Timeout) if must_rest => {}
+                Err(RecvTimeoutError::Timeout) if must_idle => {}
                 Err(RecvTimeoutError::Timeout) => {
                     next.and_then(|(_, process)| self.survey(process)).unwrap_or_default()
                 }
@@ -227,7 +227,7 @@ impl Schedule {
             if std::mem::take(&mut entry.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
         self.earned_by =
             self.earned_by.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
-        self.rested = Instant::now() + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cores);
+        self.idle_until = Instant::now() + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cores);
         self.found
             .send(Surveyed { process, round: entry.round, time_ns: now_ns(), survey, details, command, limit })
             .ok()

@@ -96,7 +96,7 @@ fn line_of(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
-/// Lets go of all that the child has inherited but the socket, which it returns.
+/// Closes all that the child has inherited but the socket, which it returns.
 fn confine(socket: &UnixStream) -> anyhow::Result<UnixStream> {
     // The others stay blocked, since the last names are asked for after a Ctrl-C.
     SigSet::from_iter([Signal::SIGPROF, Signal::SIGBUS]).thread_unblock()?;

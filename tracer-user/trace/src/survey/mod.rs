@@ -22,7 +22,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
 use alloctop_core::model::Memory;
-use alloctop_core::model::survey::{Breakdown, Category, Cost, Counters, NoCensus, Part, Survey};
+use alloctop_core::model::survey::{Breakdown, Category, Counters, NoCensus, Part, Survey};
 pub use backed::Backed;
 use census::CensusBuilder;
 pub use content::Content;
@@ -71,14 +71,6 @@ impl Surveyor {
     /// Reads the kernel's counters, which never makes the target wait.
     pub fn quick(&mut self) -> io::Result<Counters> {
         self.process.counters()
-    }
-
-    /// Measures RSS, PSS and USS alone. It reads none of the target's memory, and so costs far less than `full`.
-    pub fn memory(&mut self, cancel: &AtomicBool) -> io::Result<(Memory, Cost)> {
-        let meter = Meter::start(cancel);
-        let pages = self.pages(&meter)?;
-        self.process.check_unchanged(&pages.image, &pages.mem)?;
-        Ok((pages.memory(), meter.cost()))
     }
 
     /// Takes the census and the breakdown. Setting `cancel` ends it early with [`io::ErrorKind::Interrupted`].

@@ -118,7 +118,6 @@ impl Process {
             file: bytes("RssFile:").ok_or_else(gone)?,
             shared_memory: bytes("RssShmem:").ok_or_else(gone)?,
             swap: bytes("VmSwap:").ok_or_else(gone)?,
-            hugetlb: bytes("HugetlbPages:").unwrap_or(0),
             mapped: bytes("VmSize:").unwrap_or(0),
             writable: bytes("VmData:").unwrap_or(0),
         })
@@ -154,12 +153,11 @@ pub struct Meter<'a> {
     cancel: &'a AtomicBool,
     cpu_at_start: Duration,
     blocking: Cell<Duration>,
-    longest_block: Cell<Duration>,
 }
 
 impl<'a> Meter<'a> {
     pub fn start(cancel: &'a AtomicBool) -> Self {
-        Self { cancel, cpu_at_start: cpu_time::of_thread(), blocking: Cell::default(), longest_block: Cell::default() }
+        Self { cancel, cpu_at_start: cpu_time::of_thread(), blocking: Cell::default() }
     }
 
     pub fn check_cancelled(&self) -> io::Result<()> {
@@ -171,9 +169,7 @@ impl<'a> Meter<'a> {
         self.check_cancelled()?;
         let start = Instant::now();
         let result = call();
-        let took = start.elapsed();
-        self.blocking.set(self.blocking.get() + took);
-        self.longest_block.set(self.longest_block.get().max(took));
+        self.blocking.set(self.blocking.get() + start.elapsed());
         result
     }
 
@@ -181,7 +177,6 @@ impl<'a> Meter<'a> {
         Cost {
             cpu_ns: cpu_time::of_thread().saturating_sub(self.cpu_at_start).as_nanos() as u64,
             blocking_ns: self.blocking.get().as_nanos() as u64,
-            longest_block_ns: self.longest_block.get().as_nanos() as u64,
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::os::clock::now_ns;
 const CGROUP_EVERY_NS: u64 = 100_000_000;
 const EVERYONE_EVERY_NS: u64 = 500_000_000;
 /// A listing that is slow waits this many times its own length, or the second figure if a change is known.
-const REST_OVER_WORK: [u64; 2] = [200, 5];
+const WAIT_OVER_WORK: [u64; 2] = [200, 5];
 
 #[derive(Default)]
 pub struct Membership {
@@ -90,10 +90,10 @@ impl Membership {
     pub fn compare(&mut self, traced: impl Iterator<Item = (u32, u32)> + Clone) -> Result<Difference> {
         let started_ns = now_ns();
         let listed = self.list();
-        let [rest_ns, least_rest_ns] = REST_OVER_WORK.map(|times| (now_ns() - started_ns) * times);
+        let [wait_ns, least_wait_ns] = WAIT_OVER_WORK.map(|times| (now_ns() - started_ns) * times);
         let usual_ns = if self.cgroup.is_some() { CGROUP_EVERY_NS } else { EVERYONE_EVERY_NS };
-        self.due_ns = started_ns + usual_ns.max(rest_ns.min(usual_ns * 10));
-        self.earliest_ns = self.due_ns.min(started_ns + least_rest_ns);
+        self.due_ns = started_ns + usual_ns.max(wait_ns.min(usual_ns * 10));
+        self.earliest_ns = self.due_ns.min(started_ns + least_wait_ns);
         let listed = listed.context("cannot list them")?;
 
         let known: HashSet<u32> = traced.clone().map(|(_, pid)| pid).collect();

@@ -184,7 +184,7 @@ mod tests {
 
     use alloctop_ebpf::probe::Operand;
 
-    use super::super::{Target, flow_of};
+    use super::super::flow::{Target, flow_of};
     use super::*;
 
     const PUSH_RBX: &[u8] = &[0x53];

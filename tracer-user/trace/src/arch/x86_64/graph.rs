@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use iced_x86::{Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
 
-use super::flow::{Target, flow_of, slot_of};
+use super::flow::{Flow, Target, flow_of, slot_of};
 
 /// jemalloc has about 10,000. The file may be anything.
 const MAX_INSTRUCTIONS: usize = 100_000;
@@ -138,7 +138,7 @@ impl<T: Text> Explorer<'_, T> {
         instructions.binary_search(&address).ok().map(|_| Some(start..*end))
     }
 
-    fn sweep(&mut self, function: Range<u64>) -> Option<super::Flow> {
+    fn sweep(&mut self, function: Range<u64>) -> Option<Flow> {
         let code = self.text.bytes(function.clone())?;
         self.swept_bytes += code.len();
         (self.swept_bytes <= MAX_SWEPT_BYTES).then(|| flow_of(code, function.start))?

@@ -10,9 +10,9 @@ mod results;
 use std::ffi::CStr;
 
 pub use exits::{Entry, place_exits};
-pub use flow::{Flow, Target, flow_of, stub_slot};
+pub use flow::{Target, flow_of, stub_slot};
 pub use graph::Text;
-pub use placement::{Placement, jumps_out_of, place_probe};
+pub use placement::{jumps_out_of, place_probe};
 pub use registers::{
     CALLEE_SAVED, CFA_FROM_FRAME_POINTER, FRAME_POINTER, RETURN_ADDRESS, RETURN_ADDRESS_OFFSET, SAVED_BY_FRAME_POINTER,
     STACK_POINTER, UnwindRegisters, unwind_registers,
@@ -33,7 +33,8 @@ pub const FAULT_TRACEPOINTS: [&CStr; 2] = [c"page_fault_user", c"page_fault_kern
 /// The dynamic loader makes this call once it has mapped a program's libraries, and before it runs their code.
 pub const LOADED_SYSTEM_CALL: u64 = 218;
 
-/// Does nothing, beginning with an instruction that the kernel emulates: a probe on it costs what a well-placed one does.
+/// Does nothing, beginning with an instruction that the kernel emulates: a probe on it costs what a well-placed one
+/// does.
 #[unsafe(naked)]
 pub extern "C" fn empty_function() {
     std::arch::naked_asm!("push rbp", "pop rbp", "ret");

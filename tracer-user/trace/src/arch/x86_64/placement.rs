@@ -182,11 +182,11 @@ mod tests {
                 code.insert(random.usize(..=code.len()), random.u8(..));
             }
             let Some(Placement { offset, stepped, .. }) = place_probe(&code, random.u8(..64)) else { return };
-            if let Some(flow) = super::super::flow_of(&code, 0) {
+            if let Some(flow) = super::super::flow::flow_of(&code, 0) {
                 assert!(offset == 0 || flow.instructions.contains(&offset), "{code:x?}");
             }
             if offset != 0 {
-                let skipped = super::super::flow_of(&code[..offset as usize], 0).unwrap();
+                let skipped = super::super::flow::flow_of(&code[..offset as usize], 0).unwrap();
                 assert!(skipped.returns.is_empty() && skipped.jumps_out.is_empty());
                 assert!(!stepped && !skipped.has_calls && !skipped.has_computed_jumps, "{code:x?}");
                 moved += 1;

@@ -38,8 +38,8 @@ impl Interpreter {
             .then(|| Self { layout: layout(image, symbols), evaluation_loop: symbols.get(EVALUATION_LOOP).cloned() })
     }
 
-    /// The code of the evaluation loop in 3.9, which leaves no other sign of its calls on the stack. A stripped file has
-    /// no name for the loop's cold part; it is the function into whose middle the loop jumps.
+    /// The code of the evaluation loop in 3.9, which leaves no other sign of its calls on the stack. A stripped file
+    /// has no name for the loop's cold part; it is the function into whose middle the loop jumps.
     pub(crate) fn evaluation_loop(&self, image: &Image) -> Option<Vec<Range<u64>>> {
         const LONGEST_LOOP: usize = 1 << 20;
         let hot = self.evaluation_loop.clone().filter(|_| self.layout.as_ref().is_ok_and(|it| it.minor == 9))?;

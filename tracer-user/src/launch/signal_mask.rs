@@ -42,7 +42,8 @@ pub(super) fn is_ignored(signal: c_int) -> bool {
     IGNORED.load(Relaxed) >> (signal - 1) & 1 != 0
 }
 
-/// Keeps every signal pending for a [`Forwarder`](super::Forwarder). A thread that is older must block them itself.
+/// Keeps every signal pending for a [`Forwarder`](super::signals::Forwarder). A thread that is older must block them
+/// itself.
 pub fn block_all() -> nix::Result<()> {
     SigSet::all().thread_block()
 }

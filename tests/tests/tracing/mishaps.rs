@@ -245,7 +245,9 @@ fn out_of_descriptors_it_says_so_and_probes_again_once_there_are_some() {
     let report = tracer.stop();
     report.assert_notice("too many open files");
     assert!(report.processes().iter().any(|process| process["allocations"].is_null()));
-    // It does not count the buffers of stdio, which may come before its probes or after.
-    let (own, seen) = (number(&truth, "allocations"), report.process(number(&truth, "pid") as u32));
+    // It does not count what it allocates before it is ready, which may come before its probes or after. Two of those
+    // blocks are freed later, and the frees are matched if they were seen. Two others stay.
+    let seen = report.process(number(&truth, "pid") as u32);
+    let own = number(&truth, "allocations") + number(&truth, "unmatched_frees") - number(seen, "unmatched_frees");
     assert!((own..=own + 2).contains(&number(seen, "allocations")), "{own}: {seen:#}");
 }

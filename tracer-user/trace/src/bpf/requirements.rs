@@ -22,7 +22,7 @@ pub fn check_machine() -> Result<()> {
     if machine != arch::NAME {
         return Err(problem(
             format!("this machine's architecture is {machine}, and alloctop can trace only on {}", arch::NAME),
-            "Trace with an alloctop that was built for this machine. Recordings can be read anywhere.",
+            format!("Trace on an {} machine. Recordings can be read anywhere.", arch::DISPLAY_NAME),
         ));
     }
     Ok(())

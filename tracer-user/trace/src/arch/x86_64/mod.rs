@@ -20,6 +20,7 @@ pub use registers::{
 
 /// As `uname` gives it.
 pub const NAME: &str = "x86_64";
+pub const DISPLAY_NAME: &str = "x86-64";
 pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
 /// Those by which the loader writes a function's address into a slot.
 pub const SLOT_RELOCATIONS: [u32; 2] = [object::elf::R_X86_64_JUMP_SLOT, object::elf::R_X86_64_GLOB_DAT];

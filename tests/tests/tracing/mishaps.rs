@@ -246,7 +246,7 @@ fn out_of_descriptors_it_says_so_and_probes_again_once_there_are_some() {
     report.assert_notice("too many open files");
     assert!(report.processes().iter().any(|process| process["allocations"].is_null()));
     // It does not count what it allocates before it is ready, which may come before its probes or after. Two of those
-    // blocks are freed later, and the frees are matched if they were seen. Two others stay.
+    // blocks are freed later, and the frees are matched if they were seen. At most two others stay.
     let seen = report.process(number(&truth, "pid") as u32);
     let own = number(&truth, "allocations") + number(&truth, "unmatched_frees") - number(seen, "unmatched_frees");
     assert!((own..=own + 2).contains(&number(seen, "allocations")), "{own}: {seen:#}");

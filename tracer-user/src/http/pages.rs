@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use alloctop_core::analysis::profile::Profile;
 use alloctop_core::model::{Metric, Snapshot, Update};
 use alloctop_core::report::{Report, ReportOptions};
-use alloctop_trace::cpu_time;
+use alloctop_trace::os::cpu_time;
 use foldhash::HashMap;
 use hyper::body::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};

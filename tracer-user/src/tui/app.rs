@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use alloctop_core::model::{Ending, LocationId, Snapshot, Update};
 use alloctop_core::report::{ReportOptions, Summary};
-use alloctop_trace::cpu_time;
+use alloctop_trace::os::cpu_time;
 use anyhow::Result;
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyEvent;

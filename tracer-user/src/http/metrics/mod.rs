@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use alloctop_core::diagnosis::{Diagnosis, Finding, diagnose};
 use alloctop_core::model::{Snapshot, Update};
-use alloctop_trace::own_processes;
+use alloctop_trace::os::own_processes;
 
 use self::seats::Seats;
 use self::text::{Text, labels};

@@ -9,8 +9,8 @@ use crate::arch::Registers;
 
 /// A block of this size always carries a stack.
 pub const LARGE: u64 = 1 << 20;
-pub const MOST_STACK_BYTES: usize = 128 << 10;
-pub const MOST_PYTHON_FRAMES: usize = 1024;
+pub const MAX_STACK_BYTES: usize = 128 << 10;
+pub const MAX_PYTHON_FRAMES: usize = 1024;
 
 /// A [`Sample`] follows it if a stack was taken.
 #[repr(C)]

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::event::Losses;
 
-pub const MOST_PATH_BYTES: usize = 4096;
+pub const MAX_PATH_BYTES: usize = 4096;
 
 pub mod kind {
     /// [`super::ProcessEvent`]: forked by a traced process, or adopted at attach.

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-pub const MOST_TEXT_BYTES: usize = 32 << 10;
+pub const MAX_TEXT_BYTES: usize = 32 << 10;
 /// The fields that we read lie within this many bytes of the start of a frame or a code object.
 pub const OBJECT_BYTES: usize = 152;
 

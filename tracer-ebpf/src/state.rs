@@ -4,9 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::event::Losses;
 
-pub const MOST_PROCESSES: usize = 8192;
-pub const MOST_THREADS: usize = 32768;
-pub const MOST_RINGS: usize = 8;
+pub const MAX_PROCESSES: usize = 8192;
+pub const MAX_THREADS: usize = 32768;
+pub const MAX_RINGS: usize = 8;
 pub const ENTRY_TO_EXIT_SCALE: u64 = 32;
 pub const LIFECYCLE_RING_BYTES: usize = 4 << 20;
 

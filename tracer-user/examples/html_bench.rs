@@ -14,9 +14,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use alloctop::render::html;
-use alloctop_core::model::Snapshot;
-use alloctop_core::model::inspection::{Arena, Cell, Inspection};
-use alloctop_core::model::survey::{Breakdown, Category, Part};
+use alloctop_core::model::{Arena, Breakdown, Category, Cell, Inspection, Part, Snapshot};
 use alloctop_core::report::{Report, ReportOptions};
 use anyhow::{Context, Result};
 use browser::Browser;
@@ -42,7 +40,7 @@ fn main() -> Result<()> {
     let steps: [(&str, Step); 4] = [
         ("opening", &|browser| browser.open(&path)),
         ("another metric", &|browser| browser.click("#metrics button", "Allocations")),
-        ("a stretch", &|browser| browser.enter("#from", "20m")),
+        ("a time range", &|browser| browser.enter("#from", "20m")),
         ("a search", &|browser| browser.enter("#search", "op_a")),
     ];
     let mut times = steps.map(|_| Vec::new());
@@ -77,10 +75,10 @@ fn trace(sites: usize) -> Snapshot {
     busy::Busy::with_workers(WORKERS, sites, 750).run(SECONDS, |update| {
         let mut update = update.clone();
         updates += 1;
-        for (process, figures) in &mut update.process_figures {
+        for (process, counters) in &mut update.process_counters {
             let mut part = || Part { pss: random.u64(50 << 20..60 << 20), ..Part::default() };
-            figures.surveyed_ns = Some(update.time_ns);
-            figures.breakdown = Some(Breakdown::of(Category::ALL.map(|category| (category, part()))));
+            counters.surveyed_ns = Some(update.time_ns);
+            counters.breakdown = Some(Breakdown::of(Category::ALL.map(|category| (category, part()))));
             if updates % 600 == 0 {
                 let arenas = (0..8).map(|index| arena(index == 0, &mut random)).collect();
                 update

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use alloctop::input::load::load;
 use alloctop::recorder::Writer;
 use alloctop::render::{json, text};
-use alloctop_core::recording::range::Stretch;
+use alloctop_core::recording::range::TimeRange;
 use alloctop_core::report::{Report, ReportOptions};
 use anyhow::{Context, Result};
 
@@ -37,14 +37,14 @@ fn main() -> Result<()> {
     println!("{seconds} s of {SITES} sites: {size:.2} MB, at most {largest:.2} MB on the way");
     println!("writing an update: {:.2?}", writing / (2 * seconds) as u32);
 
-    let half = Stretch { from_ns: Some(seconds * 500_000_000), to_ns: None };
-    for (name, stretch, as_json) in [
-        ("text report", Stretch::default(), false),
-        ("JSON report", Stretch::default(), true),
+    let half = TimeRange { from_ns: Some(seconds * 500_000_000), to_ns: None };
+    for (name, time_range, as_json) in [
+        ("text report", TimeRange::default(), false),
+        ("JSON report", TimeRange::default(), true),
         ("second half", half, false),
     ] {
         let start = Instant::now();
-        let snapshot = load(&path, stretch, &mut |_, _, _| Ok(()))?.snapshot;
+        let snapshot = load(&path, time_range, &mut |_, _, _| Ok(()))?.snapshot;
         let write = if as_json { json::write } else { text::write };
         write(&Report::of(&snapshot, &ReportOptions::default()), &mut io::sink())?;
         println!("{name}: {:.2?}", start.elapsed());

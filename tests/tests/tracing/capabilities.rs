@@ -11,7 +11,7 @@ use crate::refusals::assert_refused;
 use crate::{Watched, assert_counts, doctor};
 
 pub const EVERYTHING: &str = "sys_admin,sys_ptrace,dac_override,sys_nice";
-const LEAST: &str = "bpf,perfmon";
+const MIN: &str = "bpf,perfmon";
 /// Not the one whose rootless containers are traced.
 const USER: u32 = Account::ID + 1;
 
@@ -96,7 +96,7 @@ fn two_are_enough_for_ones_own_process() {
     let (installed, image) = (Installed::new(), Image::of(&tenant_program()));
     for grant in [Installed::with_ambient, Installed::with_file] {
         let mut tenant = Tenant::start(as_user("").arg(image.path(Image::PROGRAM)));
-        let (work, report) = trace(grant(&installed, LEAST), &mut tenant, "");
+        let (work, report) = trace(grant(&installed, MIN), &mut tenant, "");
         work.assert_surveyed_in(&report);
         has_calls_or_says_why_not(&work, &report).then(|| work.assert_seen_in(&report));
         assert_eq!(missed(&report), ["SYS_PTRACE", "DAC_READ_SEARCH", "CHECKPOINT_RESTORE", "SYS_ADMIN", "SYS_NICE"]);
@@ -153,7 +153,7 @@ fn without_checkpoint_restore_a_deleted_libc_gives_no_calls() {
     let (installed, image) = (Installed::new(), Image::of(&tenant_program()));
     let (mut tenant, libc) = with_own_libc(&image, &mut as_user(""));
     fs::remove_file(&libc).unwrap();
-    let (work, report) = trace(installed.with_ambient(LEAST), &mut tenant, "");
+    let (work, report) = trace(installed.with_ambient(MIN), &mut tenant, "");
     work.assert_unseen_in(&report, &format!("{} is deleted", libc.display()));
     work.assert_surveyed_in(&report);
 }
@@ -165,7 +165,7 @@ fn without_the_right_to_tracefs_perf_events_give_a_notice() {
     for is_headless in [false, true] {
         let mut tenant = Tenant::start(as_user("").arg(image.path(Image::PROGRAM)));
         is_headless.then(|| lose_main_thread(&mut tenant));
-        let (work, report) = trace(installed.with_ambient(LEAST), &mut tenant, if is_headless { "" } else { "multi" });
+        let (work, report) = trace(installed.with_ambient(MIN), &mut tenant, if is_headless { "" } else { "multi" });
         work.assert_unseen_in(&report, "probes need tracefs");
     }
 }

@@ -1,6 +1,6 @@
 //! Reports the files of code that a process maps, by path: it may be gone before alloctop can ask `/proc`.
 
-use alloctop_ebpf::lifecycle::{CodeEvent, MOST_PATH_BYTES, kind};
+use alloctop_ebpf::lifecycle::{CodeEvent, MAX_PATH_BYTES, kind};
 use alloctop_ebpf::state::counter;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 
@@ -8,9 +8,9 @@ use crate::arch::INSTRUCTION_POINTER;
 use crate::bpf::{at_most, current_task, now_ns, read_kernel, saved_registers};
 use crate::maps::count;
 use crate::rings::{emit_lifecycle_event, with_tail};
-use crate::scratch::{MOST_NAME_BYTES, slot, with_scratch};
+use crate::scratch::{MAX_NAME_BYTES, slot, with_scratch};
 
-const MOST_COMPONENTS: usize = 64;
+const MAX_COMPONENTS: usize = 64;
 
 #[unsafe(no_mangle)]
 #[inline(never)]
@@ -38,7 +38,7 @@ fn report(kind: u32, process: u32, file: u64, start: u64, end: u64, file_offset:
         walk.mount = field!(file, file_mount) - offset!(mount_public);
         walk.root_dentry = field!(fs, fs_root_dentry);
         walk.root_mount = field!(fs, fs_root_mount) - offset!(mount_public);
-        for _ in 0..MOST_COMPONENTS {
+        for _ in 0..MAX_COMPONENTS {
             if climb_path(index) == 0 {
                 break;
             }
@@ -63,10 +63,10 @@ extern "C" fn climb_path(index: u64) -> u64 {
         walk.mount = field!(mount, mount_parent);
         return (walk.mount != mount).into();
     }
-    let name = walk.record.path[at_most::<MOST_PATH_BYTES>(walk.used)..].as_mut_ptr();
+    let name = walk.record.path[at_most::<MAX_PATH_BYTES>(walk.used)..].as_mut_ptr();
     // SAFETY: the array has room for one more name after the longest path.
     let length =
-        unsafe { bpf_probe_read_kernel_str(name.cast(), MOST_NAME_BYTES as u32, field!(dentry, dentry_name) as _) };
+        unsafe { bpf_probe_read_kernel_str(name.cast(), MAX_NAME_BYTES as u32, field!(dentry, dentry_name) as _) };
     walk.used += length.max(0) as u64;
     walk.dentry = field!(dentry, dentry_parent);
     (walk.dentry != dentry).into()

@@ -2,7 +2,7 @@
 
 use alloctop_ebpf::probe::{MAX_PROBES, Probe};
 use alloctop_ebpf::python::PythonLayout;
-use alloctop_ebpf::state::{LIFECYCLE_RING_BYTES, MOST_PROCESSES, MOST_RINGS, MOST_THREADS, Process, counter, tuning};
+use alloctop_ebpf::state::{LIFECYCLE_RING_BYTES, MAX_PROCESSES, MAX_RINGS, MAX_THREADS, Process, counter, tuning};
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
@@ -32,16 +32,16 @@ pub struct Fault {
 }
 
 #[btf_map]
-pub static RINGS: ArrayOfMaps<RingBuf<u8, 4096>, MOST_RINGS> = ArrayOfMaps::new();
+pub static RINGS: ArrayOfMaps<RingBuf<u8, 4096>, MAX_RINGS> = ArrayOfMaps::new();
 #[btf_map]
 pub static LIFECYCLE: RingBuf<u8, LIFECYCLE_RING_BYTES> = RingBuf::new();
 #[btf_map]
-pub static PROCESSES: HashMap<u32, Process, MOST_PROCESSES> = HashMap::new();
+pub static PROCESSES: HashMap<u32, Process, MAX_PROCESSES> = HashMap::new();
 /// A process is too large for the stack, so new ones are copied from here.
 #[btf_map]
 pub static BLANK_PROCESS: Array<Process, 1> = Array::new();
 #[btf_map]
-pub static THREADS: HashMap<u32, Thread, MOST_THREADS> = HashMap::new();
+pub static THREADS: HashMap<u32, Thread, MAX_THREADS> = HashMap::new();
 #[btf_map]
 pub static BLANK_THREAD: Array<Thread, 1> = Array::new();
 /// By attach cookie.
@@ -49,10 +49,10 @@ pub static BLANK_THREAD: Array<Thread, 1> = Array::new();
 pub static PROBES: Array<Probe, MAX_PROBES> = Array::new();
 /// Pids, in alloctop's namespace, that the next walk over all tasks is to adopt.
 #[btf_map]
-pub static WANTED: HashMap<u32, u8, MOST_PROCESSES> = HashMap::new();
+pub static WANTED: HashMap<u32, u8, MAX_PROCESSES> = HashMap::new();
 /// By image.
 #[btf_map]
-pub static PYTHONS: HashMap<u32, PythonLayout, MOST_PROCESSES> = HashMap::new();
+pub static PYTHONS: HashMap<u32, PythonLayout, MAX_PROCESSES> = HashMap::new();
 /// Hashes of the code objects whose texts have been sent.
 #[btf_map]
 pub static KNOWN_CODE: LruHashMap<u64, u8, 32768> = LruHashMap::new();

@@ -2,18 +2,18 @@
 //!
 //! A uprobe's program can be preempted, so a buffer for each CPU would not do: a slot is claimed and given back.
 
-use alloctop_ebpf::event::{Event, MOST_PYTHON_FRAMES, MOST_STACK_BYTES, Sample};
-use alloctop_ebpf::lifecycle::{CodeEvent, MOST_PATH_BYTES};
-use alloctop_ebpf::python::{MOST_TEXT_BYTES, OBJECT_BYTES, ObjectHeader, PythonFrame, PythonLayout, Text};
+use alloctop_ebpf::event::{Event, MAX_PYTHON_FRAMES, MAX_STACK_BYTES, Sample};
+use alloctop_ebpf::lifecycle::{CodeEvent, MAX_PATH_BYTES};
+use alloctop_ebpf::python::{MAX_TEXT_BYTES, OBJECT_BYTES, ObjectHeader, PythonFrame, PythonLayout, Text};
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
 
 use crate::bpf::{at_most, copy_user, cpu, swap};
 use crate::maps::value;
 
-pub const PYTHON_BYTES: usize = MOST_PYTHON_FRAMES * size_of::<PythonFrame>();
+pub const PYTHON_BYTES: usize = MAX_PYTHON_FRAMES * size_of::<PythonFrame>();
 /// Of one component of a path.
-pub const MOST_NAME_BYTES: usize = 256;
+pub const MAX_NAME_BYTES: usize = 256;
 /// This much of each end of a text is hashed.
 pub const PIECE_BYTES: usize = 128;
 
@@ -36,7 +36,7 @@ pub struct SampledEvent {
     pub event: Event,
     pub sample: Sample,
     /// The Python frames, and right after them the stack.
-    pub body: [u8; PYTHON_BYTES + MOST_STACK_BYTES],
+    pub body: [u8; PYTHON_BYTES + MAX_STACK_BYTES],
 }
 
 #[repr(C)]
@@ -52,7 +52,7 @@ pub struct PathWalk {
 #[repr(C)]
 pub struct CodeRecord {
     pub code: CodeEvent,
-    pub path: [u8; MOST_PATH_BYTES + MOST_NAME_BYTES],
+    pub path: [u8; MAX_PATH_BYTES + MAX_NAME_BYTES],
 }
 
 #[repr(C)]
@@ -99,7 +99,7 @@ pub struct CodeTexts {
 #[repr(C)]
 pub struct TextRecord {
     pub text: Text,
-    pub bytes: [u8; MOST_TEXT_BYTES],
+    pub bytes: [u8; MAX_TEXT_BYTES],
 }
 
 #[inline(always)]

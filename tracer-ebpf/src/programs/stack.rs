@@ -1,6 +1,6 @@
 //! Copies the current thread's registers and stack, for alloctop to unwind.
 
-use alloctop_ebpf::event::{MOST_STACK_BYTES, kind};
+use alloctop_ebpf::event::{MAX_STACK_BYTES, kind};
 use alloctop_ebpf::python::PythonFrame;
 
 use crate::arch::{Convention, PAGE};
@@ -33,11 +33,11 @@ extern "C" fn copy_stack(index: u64) -> u64 {
     }
 
     let python = at_most::<PYTHON_BYTES>(u64::from(record.sample.python_frames) * size_of::<PythonFrame>() as u64);
-    let copy = &mut record.body[python..python + MOST_STACK_BYTES];
+    let copy = &mut record.body[python..python + MAX_STACK_BYTES];
     let bottom = record.sample.registers.stack();
     let top = stack_top(task, bottom);
     record.sample.stack_start = bottom;
-    let length = at_most::<MOST_STACK_BYTES>(top - bottom);
+    let length = at_most::<MAX_STACK_BYTES>(top - bottom);
     if copy_user(&mut copy[..length], bottom) {
         return (python + length) as u64;
     }
@@ -46,7 +46,7 @@ extern "C" fn copy_stack(index: u64) -> u64 {
     let start = bottom & !(PAGE - 1);
     record.sample.stack_start = start;
     let mut copied = 0;
-    while copied < MOST_STACK_BYTES && start + (copied as u64) < top {
+    while copied < MAX_STACK_BYTES && start + (copied as u64) < top {
         copy_user(&mut copy[copied..copied + PAGE as usize], start + copied as u64);
         copied += PAGE as usize;
     }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use alloctop_core::model::{Ending, Steering, Update};
+use alloctop_core::model::{Control, Ending, Update};
 use alloctop_trace::session::{self, Session, Settings, Target};
 use anyhow::Result;
 
@@ -45,10 +45,10 @@ impl Source {
         }
     }
 
-    pub fn steer(&self, steering: Steering) {
+    pub fn control(&self, control: Control) {
         match self {
-            Self::Own(session) => session.change_mode(steering),
-            Self::Elevated(tracer, _) => tracer.change_mode(steering),
+            Self::Own(session) => session.change_mode(control),
+            Self::Elevated(tracer, _) => tracer.change_mode(control),
         }
     }
 

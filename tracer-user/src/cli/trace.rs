@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use alloctop_core::error::problem;
 use alloctop_core::format::safe;
-use alloctop_core::model::{Ending, Snapshot, Steering, Update};
+use alloctop_core::model::{Control, Ending, Snapshot, Update};
 use anyhow::Result;
 
 use super::arguments::TraceArguments;
@@ -135,9 +135,9 @@ impl<'a> Trace<'a> {
                 biased;
                 signal = ending_signal(&self.signals, &mut self.launched), if asked.is_none() => Ending::Signal(signal),
                 () = &mut time_up, if asked.is_none() => Ending::DurationReached,
-                steering = steering_from(&mut self.screen), if asked.is_none() && !is_hung_up => {
-                    if let Some(steering) = steering {
-                        self.source.steer(steering);
+                control = control_from(&mut self.screen), if asked.is_none() && !is_hung_up => {
+                    if let Some(control) = control {
+                        self.source.control(control);
                         continue;
                     }
                     // A command may outlive its terminal, and then so does the trace.
@@ -225,9 +225,9 @@ async fn ending_signal(signals: &Option<Signals>, launched: &mut Option<Launched
     }
 }
 
-async fn steering_from(screen: &mut Option<Screen>) -> Option<Steering> {
+async fn control_from(screen: &mut Option<Screen>) -> Option<Control> {
     match screen {
-        Some(screen) => screen.steering().await,
+        Some(screen) => screen.control().await,
         None => std::future::pending().await,
     }
 }

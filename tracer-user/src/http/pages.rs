@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use alloctop_core::analysis::profile::Profile;
+use alloctop_core::analysis::Profile;
 use alloctop_core::model::{Metric, Snapshot, Update};
 use alloctop_core::report::{Report, ReportOptions};
 use alloctop_trace::os::cpu_time;
@@ -13,13 +13,14 @@ use hyper::body::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::metrics::{Assessment, Metrics};
-use super::server::CONNECTION_TIME;
 use crate::render::export::pprof;
 use crate::render::json;
 
+/// The longest that a client may take, and so that a page may be in use.
+pub const CONNECTION_TIME: Duration = Duration::from_secs(30);
 /// Making one thing again and again may take one part in this many of a core.
 const PARTS_OF_A_CORE: u32 = 20;
-const MOST_PAGE_BYTES: usize = 256 << 20;
+const MAX_PAGE_BYTES: usize = 256 << 20;
 /// Slow clients must not each hold a copy of their own of a page above this size.
 const LARGE_PAGE_BYTES: usize = 1 << 20;
 
@@ -124,9 +125,9 @@ struct Body(Vec<u8>);
 
 impl Write for Body {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MOST_PAGE_BYTES {
+        if self.0.len() + bytes.len() > MAX_PAGE_BYTES {
             let remedy = "start alloctop with --group-by line, or record with -o and use `alloctop report`";
-            return Err(io::Error::other(format!("this page is over {} MiB: {remedy}", MOST_PAGE_BYTES >> 20)));
+            return Err(io::Error::other(format!("this page is over {} MiB: {remedy}", MAX_PAGE_BYTES >> 20)));
         }
         self.0.write(bytes)
     }
@@ -163,7 +164,7 @@ mod tests {
 
     #[test]
     fn a_page_past_the_limit_is_refused_with_a_remedy() {
-        let answer = written(|out| out.write_all(&vec![0; MOST_PAGE_BYTES + 1])).made;
+        let answer = written(|out| out.write_all(&vec![0; MAX_PAGE_BYTES + 1])).made;
         assert!(answer.is_err_and(|reason| reason.contains("256 MiB") && reason.contains("alloctop report")));
     }
 }

@@ -20,13 +20,12 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::address::{is_local_name, is_loopback};
-use super::pages::{Message, Page};
+use super::pages::{CONNECTION_TIME, Message, Page};
 
 /// One more closes the oldest, so clients that say nothing cannot lock a scraper out.
-pub const MOST_CONNECTIONS: usize = 64;
-pub const MOST_HEAD_BYTES: usize = 16 << 10;
+pub const MAX_CONNECTIONS: usize = 64;
+pub const MAX_HEAD_BYTES: usize = 16 << 10;
 const HEAD_TIME: Duration = Duration::from_secs(5);
-pub const CONNECTION_TIME: Duration = Duration::from_secs(30);
 /// Keeps a flood of connections, or a lack of descriptors, from taking a core.
 const BETWEEN_CONNECTIONS: Duration = Duration::from_millis(2);
 
@@ -59,7 +58,7 @@ pub fn prepare(
     stopped: oneshot::Receiver<()>,
 ) -> io::Result<impl FnOnce() + Send> {
     let is_on_loopback = is_loopback(listener.local_addr()?.ip());
-    let site = Arc::new(Site { pages, questions: Semaphore::new(MOST_CONNECTIONS).into(), is_on_loopback });
+    let site = Arc::new(Site { pages, questions: Semaphore::new(MAX_CONNECTIONS).into(), is_on_loopback });
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = {
@@ -76,7 +75,7 @@ async fn accept(listener: TcpListener, site: Arc<Site>) {
         if let Ok((stream, _)) = listener.accept().await {
             open.retain(|connection| !connection.is_finished());
             open.push_back(tokio::spawn(converse(stream, site.clone())));
-            open.drain(..open.len().saturating_sub(MOST_CONNECTIONS)).for_each(|oldest| oldest.abort());
+            open.drain(..open.len().saturating_sub(MAX_CONNECTIONS)).for_each(|oldest| oldest.abort());
         }
         sleep(BETWEEN_CONNECTIONS).await;
     }
@@ -89,7 +88,7 @@ async fn converse(stream: TcpStream, site: Arc<Site>) {
         async move { Ok::<_, Infallible>(site.answer(request).await) }
     });
     let mut http = http1::Builder::new();
-    http.keep_alive(false).half_close(true).max_buf_size(MOST_HEAD_BYTES);
+    http.keep_alive(false).half_close(true).max_buf_size(MAX_HEAD_BYTES);
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME);
     let _ = timeout(CONNECTION_TIME, http.serve_connection(TokioIo::new(stream), service)).await;
 }

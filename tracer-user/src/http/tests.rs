@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use alloctop_core::model::script::Script;
 use alloctop_tests::{PATIENCE, eventually};
 
-use super::server::{MOST_CONNECTIONS, MOST_HEAD_BYTES};
+use super::server::{MAX_CONNECTIONS, MAX_HEAD_BYTES};
 use super::*;
 
 fn serve() -> Server {
@@ -81,7 +81,7 @@ fn on_loopback_a_foreign_host_is_refused() {
 #[test]
 fn oversized_requests_are_refused_unread() {
     let server = serve();
-    let padding = "a".repeat(4 * MOST_HEAD_BYTES);
+    let padding = "a".repeat(4 * MAX_HEAD_BYTES);
     assert!(ask(&server, "GET /", &format!("localhost\r\nPadding: {padding}")).starts_with("HTTP/1.1 431"));
     assert!(ask(&server, "PUT /", "localhost\r\nContent-Length: 99999999999").starts_with("HTTP/1.1 405"));
 }
@@ -89,7 +89,7 @@ fn oversized_requests_are_refused_unread() {
 #[test]
 fn clients_that_never_finish_are_dropped_and_lock_nobody_out() {
     let server = serve();
-    let slow: Vec<_> = (0..2 * MOST_CONNECTIONS).map(|_| send(&server, "GET /metrics HTTP/1.1\r\nHo")).collect();
+    let slow: Vec<_> = (0..2 * MAX_CONNECTIONS).map(|_| send(&server, "GET /metrics HTTP/1.1\r\nHo")).collect();
     assert!(ask(&server, "GET /metrics", "localhost").contains("alloctop_pid"));
     slow.into_iter().for_each(|stream| assert!(!rest_of(stream).contains("alloctop")));
 }

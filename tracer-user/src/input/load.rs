@@ -5,8 +5,8 @@ use std::path::Path;
 
 use alloctop_core::model::{Notice, Snapshot, Update};
 use alloctop_core::recording::Reader;
-use alloctop_core::recording::filter::Sieve;
-use alloctop_core::recording::range::{Cutter, Stretch};
+use alloctop_core::recording::filter::ProcessFilter;
+use alloctop_core::recording::range::{Cutter, TimeRange};
 use anyhow::Result;
 
 use super::open::{Input, Progress, name_of};
@@ -23,32 +23,32 @@ pub struct Loaded {
 pub type Observer<'a> = &'a mut dyn FnMut(&Snapshot, &Update, u64) -> io::Result<()>;
 
 /// `-` is stdin. A long read shows its progress if stderr is a terminal.
-pub fn load(path: &Path, stretch: Stretch, observe: Observer) -> Result<Loaded> {
+pub fn load(path: &Path, time_range: TimeRange, observe: Observer) -> Result<Loaded> {
     let name = name_of(path);
     let file = match Input::open(path)? {
-        Input::Stream(stream) => return read(BufReader::new(stream), &name, stretch, observe),
+        Input::Stream(stream) => return read(BufReader::new(stream), &name, time_range, observe),
         Input::File(file) => file,
     };
     let mut progress = Progress::new("reading", file.metadata()?.len())?;
-    read(BufReader::new(progress.bar.wrap_read(file)), &name, stretch, &mut |snapshot, update, start_ns| {
+    read(BufReader::new(progress.bar.wrap_read(file)), &name, time_range, &mut |snapshot, update, start_ns| {
         progress.advance(0);
         observe(snapshot, update, start_ns)
     })
 }
 
-pub fn read(input: impl Read, name: &str, stretch: Stretch, observe: Observer) -> Result<Loaded> {
-    read_part(input, name, Sieve::default(), stretch, observe)
+pub fn read(input: impl Read, name: &str, time_range: TimeRange, observe: Observer) -> Result<Loaded> {
+    read_part(input, name, ProcessFilter::default(), time_range, observe)
 }
 
 pub fn read_part(
     input: impl Read,
     name: &str,
-    mut sieve: Sieve,
-    stretch: Stretch,
+    mut filter: ProcessFilter,
+    time_range: TimeRange,
     observe: Observer,
 ) -> Result<Loaded> {
     let mut reader = Reader::new(input).map_err(|fault| fault.explain(name, None))?;
-    let mut cutter = (stretch != Stretch::default()).then(|| Cutter::new(stretch));
+    let mut cutter = (time_range != TimeRange::default()).then(|| Cutter::new(time_range));
     let mut snapshot = Snapshot::default();
     let mut sites_stored_ns = Vec::new();
     let mut take = |update: &Update, start_ns, sites_current: bool| {
@@ -62,7 +62,7 @@ pub fn read_part(
             shortfall = reader.shortfall();
             break;
         };
-        sieve.sift(&mut step.update);
+        filter.apply(&mut step.update);
         match &mut cutter {
             Some(cutter) => {
                 let updates = cutter.take(&step.update, step.sites_current);

@@ -16,7 +16,7 @@ use std::str::FromStr;
 use std::thread::{self, JoinHandle};
 
 use alloctop_core::error::problem;
-use alloctop_core::model::{Ending, Mode, Steering, Update};
+use alloctop_core::model::{Control, Ending, Mode, Update};
 use alloctop_core::recording::Reader;
 use alloctop_trace::session::{Session, Settings, Target};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -66,7 +66,7 @@ impl Elevated {
         self.ask(Request::Stop(ending));
     }
 
-    pub fn change_mode(&self, request: Steering) {
+    pub fn change_mode(&self, request: Control) {
         self.ask(Request::ChangeMode(request));
     }
 
@@ -116,7 +116,7 @@ fn read_updates(stream: PipeReader) -> UnboundedReceiver<Update> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Request {
     Stop(Ending),
-    ChangeMode(Steering),
+    ChangeMode(Control),
 }
 
 impl Request {
@@ -127,18 +127,18 @@ impl Request {
             Self::Stop(Ending::AllExited),
             Self::Stop(Ending::DurationReached),
             Self::Stop(Ending::Signal(number.cast_signed())),
-            Self::ChangeMode(Steering::Mode(Mode::Exact)),
-            Self::ChangeMode(Steering::Mode(Mode::Auto)),
-            Self::ChangeMode(Steering::Mode(Mode::Light)),
-            Self::ChangeMode(Steering::Calls { pid: number, on: true }),
-            Self::ChangeMode(Steering::Calls { pid: number, on: false }),
+            Self::ChangeMode(Control::Mode(Mode::Exact)),
+            Self::ChangeMode(Control::Mode(Mode::Auto)),
+            Self::ChangeMode(Control::Mode(Mode::Light)),
+            Self::ChangeMode(Control::Calls { pid: number, on: true }),
+            Self::ChangeMode(Control::Calls { pid: number, on: false }),
         ]
     }
 
     fn encode(self) -> [u8; 8] {
         let number = match self {
             Self::Stop(Ending::Signal(signal)) => signal.cast_unsigned(),
-            Self::ChangeMode(Steering::Calls { pid, .. }) => pid,
+            Self::ChangeMode(Control::Calls { pid, .. }) => pid,
             _ => 0,
         };
         bytemuck::cast([Self::kinds(number).iter().position(|&kind| kind == self).unwrap_or(0) as u32, number])

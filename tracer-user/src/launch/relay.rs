@@ -16,9 +16,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 pub const SUBCOMMAND: &str = "internal-relay";
 
 /// How much is kept in memory when the disk is full. Beyond it output is dropped, since waiting would stall the job.
-const MOST_UNSAVED: usize = 64 << 20;
+const MAX_UNSAVED: usize = 64 << 20;
 /// More reads than it takes to empty a terminal. A command that never stops writing must not hold up a request.
-const MOST_READS: usize = 256;
+const MAX_READS: usize = 256;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -63,7 +63,7 @@ fn ready(files: &[&Option<File>], timeout: PollTimeout) -> bool {
 /// Clears `command` once everything that had its terminal has closed it.
 fn drain(command: &mut Option<File>, sink: &mut Sink) {
     let mut buffer = [0; 1 << 14];
-    for _ in 0..MOST_READS {
+    for _ in 0..MAX_READS {
         if !ready(&[command], PollTimeout::ZERO) {
             return;
         }
@@ -97,7 +97,7 @@ impl Sink {
         {
             output = &output[written..];
         }
-        if self.dropped == 0 && self.unsaved.len() + output.len() <= MOST_UNSAVED {
+        if self.dropped == 0 && self.unsaved.len() + output.len() <= MAX_UNSAVED {
             self.unsaved.extend_from_slice(output);
         } else {
             self.dropped += output.len();

@@ -13,7 +13,7 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 use std::sync::Arc;
 
-use alloctop_trace::os::access::{MOST_LINKS, name_of};
+use alloctop_trace::os::access::{MAX_LINKS, name_of};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, readlinkat, renameat};
 use nix::sys::stat::{FileStat, Mode, fchmod, fstat, fstatat};
@@ -186,7 +186,7 @@ fn descend(mut directory: OwnedFd, path: &Path, link_owners: &mut Vec<u32>) -> i
         } else if fstatfs(&entry)?.filesystem_type() == PROC_SUPER_MAGIC {
             // Nobody plants these, and their text does not say where they lead.
             open_path(&directory, part, OFlag::O_DIRECTORY)?
-        } else if link_owners.len() < MOST_LINKS {
+        } else if link_owners.len() < MAX_LINKS {
             link_owners.push(status.st_uid);
             descend(directory, readlinkat(&entry, "")?.as_ref(), link_owners)?
         } else {

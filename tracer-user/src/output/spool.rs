@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Seek, Write};
 use tempfile::SpooledTempFile;
 
 /// More goes to a nameless file in `$TMPDIR`.
-const MOST_IN_MEMORY: usize = 8 << 20;
+const MAX_IN_MEMORY: usize = 8 << 20;
 
 pub struct Spool {
     writer: BufWriter<SpooledTempFile>,
@@ -14,7 +14,7 @@ pub struct Spool {
 
 impl Default for Spool {
     fn default() -> Self {
-        Self { writer: BufWriter::with_capacity(1 << 16, SpooledTempFile::new(MOST_IN_MEMORY)), length: 0 }
+        Self { writer: BufWriter::with_capacity(1 << 16, SpooledTempFile::new(MAX_IN_MEMORY)), length: 0 }
     }
 }
 

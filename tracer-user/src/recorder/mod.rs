@@ -17,7 +17,7 @@ pub use writer::Writer;
 use crate::output::{name_of, unwritable};
 
 /// Five minutes' worth. If the disk stalls for longer, further updates are merged into one.
-const MOST_QUEUED: usize = 600;
+const MAX_QUEUED: usize = 600;
 
 pub struct Recorder {
     name: String,
@@ -31,7 +31,7 @@ impl Recorder {
     pub fn create(path: &Path) -> Result<Self> {
         let name = name_of(path);
         let writer = Writer::create(path).map_err(|error| unwritable(&name, &error))?;
-        let (sender, updates) = sync_channel(MOST_QUEUED);
+        let (sender, updates) = sync_channel(MAX_QUEUED);
         let failure = Arc::new(OnceLock::new());
         let reported = Arc::clone(&failure);
         let thread = thread::Builder::new().name("recorder".into()).spawn(move || {
@@ -113,10 +113,10 @@ fn merged(earlier: Update, later: Update) -> Update {
         stacks: joined(earlier.stacks, later.stacks),
         processes: latest(earlier.processes, later.processes),
         mappings: joined(earlier.mappings, later.mappings),
-        process_figures: latest(earlier.process_figures, later.process_figures),
+        process_counters: latest(earlier.process_counters, later.process_counters),
         inspections: joined(earlier.inspections, later.inspections),
         sites: joined(earlier.sites, later.sites),
-        site_figures: latest(earlier.site_figures, later.site_figures),
+        site_counters: latest(earlier.site_counters, later.site_counters),
         notices: joined(earlier.notices, later.notices),
         ending: later.ending.or(earlier.ending),
     }

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 
-use alloctop_core::model::{SiteFigures, Update};
+use alloctop_core::model::{SiteCounters, Update};
 use alloctop_core::recording::container::{self, HEADER_BYTES, State};
 use alloctop_core::recording::deltas::Deltas;
 use alloctop_core::recording::encode::{self, Encoder};
@@ -21,9 +21,9 @@ use crate::output::{Destination, DirectoryEntry, Staged};
 
 const LEVEL: i32 = 3;
 /// A rewrite copies the whole file, so it waits for a tail of this size and of a tenth of the file.
-const LEAST_TAIL_BYTES: u64 = 256 << 10;
+const MIN_TAIL_BYTES: u64 = 256 << 10;
 /// If rewriting keeps failing, the settled blocks are given up at this size.
-const MOST_WAITING_BYTES: usize = 64 << 20;
+const MAX_WAITING_BYTES: usize = 64 << 20;
 
 /// Blocks on the disk; [`Recorder`](super::Recorder) runs one on a thread of its own.
 pub struct Writer {
@@ -34,7 +34,7 @@ pub struct Writer {
     /// An older file of the same name stays until there is an update to replace it with.
     staged: Option<Staged>,
     encoder: Encoder,
-    sites: Deltas<SiteFigures>,
+    sites: Deltas<SiteCounters>,
     steps: u32,
     compactor: Option<Compactor>,
 }
@@ -105,7 +105,7 @@ impl Writer {
             }
             compactor.settler.take(update, &step);
         }
-        encode::site_figures(&mut step, &mut self.sites, &update.site_figures);
+        encode::site_counters(&mut step, &mut self.sites, &update.site_counters);
         let block = container::block(&step.0, self.steps, LEVEL)?;
         self.write_block(&block)?;
         self.length += block.len() as u64;
@@ -116,7 +116,7 @@ impl Writer {
         if let Some(compactor) = &mut self.compactor {
             compactor.advance(&mut self.file, &mut self.length);
         }
-        self.compactor.take_if(|compactor| compactor.settler.blocks.len() > MOST_WAITING_BYTES);
+        self.compactor.take_if(|compactor| compactor.settler.blocks.len() > MAX_WAITING_BYTES);
         Ok(())
     }
 
@@ -145,7 +145,7 @@ impl Compactor {
     }
 
     fn advance(&mut self, file: &mut File, length: &mut u64) {
-        let worthwhile = LEAST_TAIL_BYTES.max(self.covered.start / 10);
+        let worthwhile = MIN_TAIL_BYTES.max(self.covered.start / 10);
         let tail = self.covered.end - self.covered.start;
         match &self.rewrite {
             // A tail that outruns the copying would undo the bound on the file's size.

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use alloctop_core::analysis::diff::{Change, Diff, Weights};
+use alloctop_core::analysis::diff::Change;
+use alloctop_core::analysis::{Diff, Weights};
 use alloctop_core::format::{bytes, count, counted, duration, fit, marked, safe};
 use alloctop_core::model::{Ending, Metric};
 use alloctop_core::report::ReportOptions;

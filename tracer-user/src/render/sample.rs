@@ -2,10 +2,9 @@
 
 use alloctop_core::model::script::Call::{self, Cut, Native, Python};
 use alloctop_core::model::script::Script;
-use alloctop_core::model::survey::{Breakdown, Limit, LimitKind, Part};
 use alloctop_core::model::{
-    CallFigures, CensusFigures, Exit, HeapTop, Memory, Notice, ProcessFigures, ProcessId, SiteFigures, SiteKind,
-    SiteRole,
+    Breakdown, CallCounters, CensusCounters, Exit, HeapTop, Limit, LimitKind, Memory, Notice, Part, ProcessCounters,
+    ProcessId, SiteCounters, SiteKind, SiteRole,
 };
 
 pub const SECOND: u64 = 1_000_000_000;
@@ -15,9 +14,9 @@ const TORCH: &str = "/env/lib/python3.12/site-packages/torch/lib/libc10.so";
 const EVAL: Call = Native("_PyEval_EvalFrameDefault", INTERPRETER);
 const START: Call = Native("_start", INTERPRETER);
 
-pub fn holding(live_bytes: u64, allocations: u64, exact: bool) -> SiteFigures {
+pub fn holding(live_bytes: u64, allocations: u64, exact: bool) -> SiteCounters {
     let live_blocks = live_bytes.div_ceil(MIB);
-    SiteFigures {
+    SiteCounters {
         exact,
         allocations,
         allocated_bytes: live_bytes + allocations * 64,
@@ -27,24 +26,24 @@ pub fn holding(live_bytes: u64, allocations: u64, exact: bool) -> SiteFigures {
     }
 }
 
-pub fn add(script: &mut Script, process: ProcessId, calls: &[Call], figures: SiteFigures) {
+pub fn add(script: &mut Script, process: ProcessId, calls: &[Call], counters: SiteCounters) {
     let site = script.site(process, SiteKind::Malloc, SiteRole::Program, calls);
-    script.site_figures(site, figures);
+    script.site_counters(site, counters);
 }
 
-pub fn figures(seconds: u64, calls_a_second: u64, live_bytes: u64) -> ProcessFigures {
+pub fn counters(seconds: u64, calls_a_second: u64, live_bytes: u64) -> ProcessCounters {
     let (allocations, live_blocks) = (seconds * calls_a_second, live_bytes.div_ceil(MIB));
-    let calls = CallFigures {
+    let calls = CallCounters {
         allocations,
         frees: allocations - live_blocks,
         allocated_bytes: allocations * 64 + live_bytes,
         live_blocks,
         live_bytes,
         peak_live_bytes: live_bytes,
-        ..CallFigures::default()
+        ..CallCounters::default()
     };
     let grown = live_bytes / 2;
-    ProcessFigures {
+    ProcessCounters {
         calls: Some(calls),
         exact: true,
         gap_ns: Some(0),
@@ -53,14 +52,14 @@ pub fn figures(seconds: u64, calls_a_second: u64, live_bytes: u64) -> ProcessFig
         heap_top: Some(HeapTop { first: 0x5555_0000_0000, last: 0x5555_0000_0000 + grown, grown, shrunk: 0 }),
         mapped_bytes: 8 * MIB,
         memory: Memory { rss: Some(100 * MIB + live_bytes), ..Memory::default() },
-        census: Some(CensusFigures { in_use: 30 * MIB + live_bytes, free: 12 * MIB, mmapped: 0 }),
+        census: Some(CensusCounters { in_use: 30 * MIB + live_bytes, free: 12 * MIB, mmapped: 0 }),
         resident_free: Some(10 * MIB),
         trimmable: Some(4 * MIB),
         breakdown: Some(breakdown(live_bytes)),
         surveyed_ns: Some(seconds * SECOND),
         limit: Some(Limit { kind: LimitKind::Cgroup, bytes: 8192 * MIB, room: 4800 * MIB }),
         overhead_ns: seconds * calls_a_second * 100,
-        ..ProcessFigures::default()
+        ..ProcessCounters::default()
     }
 }
 
@@ -93,9 +92,9 @@ pub fn training() -> Script {
         add(&mut script, worker, &calls, holding(leak * MIB, leak, true));
     }
     for second in 1..=20 {
-        script.figures(trainer, figures(second, 313_000, (40 + second) * MIB));
-        script.figures(workers[0], figures(second, 2000, second * 10 * MIB));
-        script.figures(workers[1], figures(second, 1000, second * 5 * MIB));
+        script.counters(trainer, counters(second, 313_000, (40 + second) * MIB));
+        script.counters(workers[0], counters(second, 2000, second * 10 * MIB));
+        script.counters(workers[1], counters(second, 1000, second * 5 * MIB));
         script.tick(second * SECOND);
     }
     script
@@ -117,30 +116,30 @@ fn add_trainer_sites(script: &mut Script, trainer: ProcessId) {
     add(script, trainer, &importing, holding(27 * MIB, 50_000, true));
     let objects = [Native("_PyObject_Malloc", INTERPRETER), Python("log", "/job/train.py", 61), EVAL, main, START];
     let arenas = script.site(trainer, SiteKind::Mmap, SiteRole::PythonObjects, &objects);
-    script.site_figures(arenas, holding(8 * MIB, 8, true));
+    script.site_counters(arenas, holding(8 * MIB, 8, true));
     for (kind, size) in [(SiteKind::Fault, 64 * MIB), (SiteKind::Cow, 3 * MIB)] {
         let faults = script.site(trainer, kind, SiteRole::Program, &[Python("fill", "/job/train.py", 70), main, START]);
-        script.site_figures(
+        script.site_counters(
             faults,
-            SiteFigures { allocations: size / 4096, allocated_bytes: size, ..Default::default() },
+            SiteCounters { allocations: size / 4096, allocated_bytes: size, ..Default::default() },
         );
     }
     let top = script.site(trainer, SiteKind::Brk, SiteRole::Allocator, &forward(tensor, EVAL));
-    script.site_figures(top, holding(30 * MIB, 12, true));
+    script.site_counters(top, holding(30 * MIB, 12, true));
 }
 
 /// A second later: events were lost, a worker was killed, and a process with a hostile name was never probed.
 pub fn troubled() -> Script {
     let mut script = training();
-    let mut hit = figures(21, 313_000, 2 * MIB);
+    let mut hit = counters(21, 313_000, 2 * MIB);
     (hit.exact, hit.lost_events) = (false, 1234);
-    hit.calls = hit.calls.map(|calls| CallFigures { unknown_blocks: 60, unknown_bytes: 60 * MIB, ..calls });
-    script.figures(ProcessId(0), hit);
+    hit.calls = hit.calls.map(|calls| CallCounters { unknown_blocks: 60, unknown_bytes: 60 * MIB, ..calls });
+    script.counters(ProcessId(0), hit);
     script.next.lost_events = 1234;
     script.exit(ProcessId(1), Exit { time_ns: 21 * SECOND, status: Some(libc::SIGKILL), oom_killed: true });
     let hostile = script.process(103, Some(ProcessId(2)), "sh\x1b[2J\n-c");
-    script.figures(hostile, ProcessFigures::default());
-    let unknown = SiteFigures { unknown_blocks: 5, unknown_bytes: 5 * MIB, ..holding(400 * MIB, 400, false) };
+    script.counters(hostile, ProcessCounters::default());
+    let unknown = SiteCounters { unknown_blocks: 5, unknown_bytes: 5 * MIB, ..holding(400 * MIB, 400, false) };
     add(&mut script, ProcessId(0), &[Python("evil\x1b]0;title\x07", "/job/\u{202e}yp.a", 1)], unknown);
     script.next.notices.push(Notice { time_ns: 21 * SECOND, text: "pid 103 is static, so its calls go unseen".into() });
     script.tick(21 * SECOND);

@@ -1,7 +1,4 @@
-use alloctop_core::analysis::frames::{Folding, Grouping};
-use alloctop_core::analysis::paths::Paths;
-use alloctop_core::analysis::ranking::{self, Entry, Ranking, Selection};
-use alloctop_core::analysis::tree;
+use alloctop_core::analysis::{Entry, Folding, Grouping, Paths, Ranking, Selection, ranking, tree};
 use alloctop_core::model::script::{Call, Script};
 use alloctop_core::model::{Ending, LocationId, ProcessId, Snapshot};
 use alloctop_core::report::{Report, ReportOptions};
@@ -93,14 +90,14 @@ fn between_windows_unknown_bytes_are_not_shown_as_more_memory() {
         [report.contains("UNKNOWN"), report.contains("MiB of unknown fate")]
     };
     assert_eq!(shows(&snapshot), [true; 2]);
-    snapshot.processes[ProcessId(0)].figures.probed_ns /= 10;
+    snapshot.processes[ProcessId(0)].counters.probed_ns /= 10;
     assert_eq!(shows(&snapshot), [false; 2]);
 }
 
 #[test]
 fn json_sites_add_up_however_they_are_merged() {
     let snapshot = sample::training().snapshot;
-    let live: u64 = snapshot.sites.rows().iter().map(|(_, figures)| figures.live_bytes).sum();
+    let live: u64 = snapshot.sites.rows().iter().map(|(_, counters)| counters.live_bytes).sum();
     for (folding, grouping, entries) in [
         (Folding::None, Grouping::Stack, 11),
         (Folding::Plumbing, Grouping::Stack, 10),
@@ -144,7 +141,7 @@ fn stacks_merge_once_their_names_arrive() {
     script.next.names.push((other, script.snapshot.stacks.locations[one].frames.clone()));
     paths.forget(&script.tick(2).stacks, &[other]);
     let [Entry { merged, .. }] = &rank(&mut paths, &script.snapshot)[..] else { panic!("not merged") };
-    assert_eq!((merged.figures.live_bytes, merged.figures.exact), (2 * MIB, false));
+    assert_eq!((merged.counters.live_bytes, merged.counters.exact), (2 * MIB, false));
 }
 
 #[test]

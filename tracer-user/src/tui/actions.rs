@@ -3,18 +3,16 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use alloctop_core::analysis::calls::CallTree;
-use alloctop_core::analysis::families::Scope;
-use alloctop_core::analysis::frames::{Folding, Grouping};
-use alloctop_core::analysis::ranking::{Mark, Weighing};
+use alloctop_core::analysis::{CallTree, Folding, Grouping, Mark, Scope, Weighing};
 use alloctop_core::format::{bytes, counted};
-use alloctop_core::model::{Metric, Steering};
+use alloctop_core::model::{Control, Metric};
 use ratatui::crossterm::event::{KeyCode, KeyEvent};
 
-use super::keys::{self, Action, Motion, Way};
+use super::keys::{self, Action};
+use super::navigation::{Layout, Motion, Side, View};
 use super::replay::Replay;
 use super::save::Form;
-use super::state::{Layout, Page, Scroll, State, View};
+use super::state::{Page, Scroll, State};
 
 const FOLDINGS: [Folding; 3] = [Folding::Plumbing, Folding::Libraries, Folding::None];
 
@@ -41,7 +39,7 @@ impl State {
             Action::Back | Action::Open if self.page.is_some() => self.turn_to(None),
             Action::Open => self.open(),
             Action::Back => self.go_back(),
-            Action::Process(way) => self.step_process(if way == Way::On { Motion::Down } else { Motion::Up }),
+            Action::Process(way) => self.step_process(if way == Side::On { Motion::Down } else { Motion::Up }),
             Action::Filter => {
                 if self.view == View::Stacks {
                     self.turn_to(None)
@@ -58,13 +56,13 @@ impl State {
             }
             Action::Reverse if self.view == View::Processes => self.arrangement.reversed ^= true,
             Action::Layout if self.view == View::Processes => self.arrangement.flat ^= true,
-            Action::Layout if self.view == View::Stacks => self.lay_out(Way::On.around(&Layout::ALL, self.layout)),
+            Action::Layout if self.view == View::Stacks => self.lay_out(Side::On.around(&Layout::ALL, self.layout)),
             Action::Unfold(open) => self.unfold(open),
             Action::Breakdown if self.view == View::Timeline && self.page.is_none() => self.go_back(),
             Action::Breakdown => self.visit(View::Timeline),
             Action::Faults => {
                 let ring = [Metric::Faults, Metric::Cow, Metric::Live].map(Weighing::By);
-                self.weigh(Way::On.around(&ring, self.selection.weighing));
+                self.weigh(Side::On.around(&ring, self.selection.weighing));
             }
             Action::Group => {
                 if self.view != View::Stacks {
@@ -73,10 +71,10 @@ impl State {
                 if self.layout != Layout::List {
                     self.lay_out(Layout::List);
                 }
-                self.selection.grouping = Way::On.around(&[Grouping::Stack, Grouping::Line], self.selection.grouping);
+                self.selection.grouping = Side::On.around(&[Grouping::Stack, Grouping::Line], self.selection.grouping);
             }
             Action::Fold => {
-                self.selection.folding = Way::On.around(&FOLDINGS, self.selection.folding);
+                self.selection.folding = Side::On.around(&FOLDINGS, self.selection.folding);
                 self.explorer = Default::default();
             }
             Action::Imports => (self.selection.imports, self.entry) = (!self.selection.imports, 0),
@@ -84,12 +82,12 @@ impl State {
             Action::Mark => self.toggle_mark(),
             Action::Pause => self.toggle_pause(),
             Action::Scrub(hundredths) => self.travel(|replay| replay.scrub(hundredths)),
-            Action::Save => self.turn_to(Some(Page::Save(Form::new(self)))),
+            Action::Save => self.turn_to(Some(Page::Save(Form::new(self.snapshot(), self.replay.is_some())))),
             Action::Help => self.toggle(Page::Help),
             Action::Notices => self.toggle(Page::Notices),
             Action::Modes if !self.is_over() => self.toggle(Page::Modes),
             Action::Switch(mode) if self.page == Some(Page::Modes) => {
-                self.steerings.push(Steering::Mode(mode));
+                self.controls.push(Control::Mode(mode));
                 self.page = None;
             }
             Action::TraceCalls(on) => self.trace_calls(on),
@@ -111,7 +109,7 @@ impl State {
         } else if table.scope == Scope::All && pids.len() > 1 {
             self.say("Select a process first. m switches the mode of all.");
         } else {
-            self.steerings.extend(pids.into_iter().map(|pid| Steering::Calls { pid, on }));
+            self.controls.extend(pids.into_iter().map(|pid| Control::Calls { pid, on }));
             let (verb, whom) = (if on { "Tracing" } else { "No longer tracing" }, self.scope_title());
             self.say(&format!("{verb} the allocator calls of {whom}, with all descendants."));
         }
@@ -204,10 +202,10 @@ impl State {
         }
     }
 
-    fn step_sideways(&mut self, way: Way) {
+    fn step_sideways(&mut self, way: Side) {
         match self.calls() {
             Some(tree) if self.layout == Layout::Flame => self.explorer.step_sideways(&tree, way),
-            Some(tree) => self.explorer.unfold(&tree, Some(way == Way::On)),
+            Some(tree) => self.explorer.unfold(&tree, Some(way == Side::On)),
             None => self.show(way.around(self.views(), self.view)),
         }
     }

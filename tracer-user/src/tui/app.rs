@@ -14,10 +14,11 @@ use anyhow::Result;
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyEvent;
 
-use super::queries::{Analysis, Analyst, Job, Question};
+use super::navigation::View;
+use super::queries::{Analysis, Job, Queries, Question};
 use super::replay::{Recording, Replay};
-use super::source::{Errand, Librarian, Lookup, Spot};
-use super::state::{State, View};
+use super::source::{Lookup, SourceReader, SourceRequest, Spot};
+use super::state::State;
 use super::worker::Worker;
 use super::{Look, panels, save};
 
@@ -31,14 +32,14 @@ pub struct App {
     pub(super) state: State,
     updates: Vec<Update>,
     renamed: Vec<LocationId>,
-    analyst: Worker<Job, Analysis>,
-    /// The last question and edition that the analyst was given.
+    queries: Worker<Job, Analysis>,
+    /// The last question and edition that `queries` was given.
     asked: Option<(Question, u64)>,
-    doctor: Worker<Arc<Snapshot>, (Summary, Duration)>,
-    /// The time and the ending of the last snapshot that the doctor was given.
+    diagnoser: Worker<Arc<Snapshot>, (Summary, Duration)>,
+    /// The time and the ending of the last snapshot that `diagnoser` was given.
     diagnosed: Option<(u64, Option<Ending>)>,
     next_diagnosis: Instant,
-    librarian: Worker<Errand, Vec<(Spot, Lookup)>>,
+    source_reader: Worker<SourceRequest, Vec<(Spot, Lookup)>>,
     saver: Worker<save::Order, Result<String>>,
 }
 
@@ -53,17 +54,17 @@ impl App {
     }
 
     pub(super) fn new(state: State, diagnose: impl Fn(&Snapshot) -> Summary + Send + 'static) -> io::Result<Self> {
-        let (mut analyst, mut librarian) = (Analyst::default(), Librarian::default());
+        let (mut queries, mut source_reader) = (Queries::default(), SourceReader::default());
         Ok(Self {
             state,
             updates: Vec::new(),
             renamed: Vec::new(),
-            analyst: Worker::start("tui-analyst", move |job| analyst.answer(job))?,
+            queries: Worker::start("tui-analyst", move |job| queries.answer(job))?,
             asked: None,
-            doctor: Worker::start("tui-diagnosis", move |it: Arc<Snapshot>| cpu_time::taken_by(|| diagnose(&it)))?,
+            diagnoser: Worker::start("tui-diagnosis", move |it: Arc<Snapshot>| cpu_time::taken_by(|| diagnose(&it)))?,
             diagnosed: None,
             next_diagnosis: Instant::now(),
-            librarian: Worker::start("tui-source", move |errand| librarian.run(errand))?,
+            source_reader: Worker::start("tui-source", move |request| source_reader.run(request))?,
             saver: Worker::start("tui-save", save::Order::carry_out)?,
         })
     }
@@ -95,14 +96,14 @@ impl App {
     /// Takes in what the workers have finished and gives them what is due. Tells whether the screen has changed.
     pub fn advance(&mut self) -> bool {
         let mut changed = self.hear(Duration::ZERO) | self.collect();
-        if self.analyst.is_idle() && self.doctor.is_idle() {
+        if self.queries.is_idle() && self.diagnoser.is_idle() {
             for update in std::mem::take(&mut self.updates) {
                 self.renamed.extend(update.names.iter().map(|(location, _)| *location));
                 self.state.take(&update);
             }
         }
         self.ask();
-        self.send_errands();
+        self.start_workers();
         if self.state.view == View::Output && !self.state.is_paused() {
             changed |= self.state.catch_up_with_output();
         }
@@ -111,9 +112,9 @@ impl App {
 
     /// Whether the screen will stay as it is until the next key or update.
     pub fn is_settled(&self) -> bool {
-        let idle = self.analyst.is_idle() && self.doctor.is_idle() && self.saver.is_idle();
+        let idle = self.queries.is_idle() && self.diagnoser.is_idle() && self.saver.is_idle();
         let seeking = self.state.replay.as_ref().is_some_and(Replay::is_seeking);
-        let sources = !self.librarian.is_idle() || self.state.excerpts.are_wanted();
+        let sources = !self.source_reader.is_idle() || self.state.excerpts.are_wanted();
         idle && !seeking && !sources && self.updates.is_empty() && !self.has_new_question()
     }
 
@@ -134,11 +135,11 @@ impl App {
 
     fn ask(&mut self) {
         let state = &self.state;
-        if !self.analyst.is_idle() || !(self.has_new_question() || state.analysis.ranking.partial) {
+        if !self.queries.is_idle() || !(self.has_new_question() || state.analysis.ranking.partial) {
             return;
         }
         self.asked = Some((state.question(), state.edition));
-        self.analyst.give(Job {
+        self.queries.give(Job {
             question: state.question(),
             edition: state.edition,
             snapshot: Arc::clone(state.snapshot()),
@@ -149,7 +150,7 @@ impl App {
     }
 
     fn hear(&mut self, patience: Duration) -> bool {
-        let Some(analysis) = self.analyst.take(patience) else { return false };
+        let Some(analysis) = self.queries.take(patience) else { return false };
         self.state.awaiting &= self.has_new_question();
         self.state.install(analysis);
         true
@@ -158,30 +159,30 @@ impl App {
     fn collect(&mut self) -> bool {
         let state = &mut self.state;
         let moment = state.replay.as_mut().and_then(|replay| replay.take(Duration::ZERO)).map(|it| state.arrive(it));
-        let diagnosis = self.doctor.take(Duration::ZERO).map(|(summary, took)| {
+        let diagnosis = self.diagnoser.take(Duration::ZERO).map(|(summary, took)| {
             self.next_diagnosis = Instant::now() + DIAGNOSIS_INTERVAL.max(took * DIAGNOSIS_PARTS);
             state.conclude(summary);
         });
-        let excerpts = self.librarian.take(Duration::ZERO).filter(|found| !found.is_empty());
+        let excerpts = self.source_reader.take(Duration::ZERO).filter(|found| !found.is_empty());
         let excerpts = excerpts.map(|found| state.excerpts.take(found));
         let saved = self.saver.take(Duration::ZERO).map(|result| state.tell(result));
         [moment, diagnosis, excerpts, saved].contains(&Some(()))
     }
 
-    fn send_errands(&mut self) {
+    fn start_workers(&mut self) {
         let state = &mut self.state;
         let is_still = state.is_over() || state.is_paused();
         let edition = (state.whole().time_ns, state.whole().ending);
         let is_due = self.diagnosed != Some(edition) && (is_still || Instant::now() >= self.next_diagnosis);
-        let diagnosing = is_due && self.doctor.is_idle() && !state.whole().processes.is_empty();
+        let diagnosing = is_due && self.diagnoser.is_idle() && !state.whole().processes.is_empty();
         if diagnosing {
             self.diagnosed = Some(edition);
-            self.doctor.give(Arc::clone(state.whole()));
+            self.diagnoser.give(Arc::clone(state.whole()));
         }
-        // The librarian must meet each process while it runs, whether or not a line is wanted yet.
-        if self.librarian.is_idle() && (diagnosing || state.excerpts.are_wanted()) {
+        // The source reader must meet each process while it runs, whether or not a line is wanted yet.
+        if self.source_reader.is_idle() && (diagnosing || state.excerpts.are_wanted()) {
             let live = !state.is_over();
-            self.librarian.give(state.excerpts.errand(&state.latest, live));
+            self.source_reader.give(state.excerpts.request(&state.latest, live));
         }
 
         if let Some(order) = state.order.take_if(|_| self.saver.is_idle()) {

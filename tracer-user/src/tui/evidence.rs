@@ -1,13 +1,12 @@
 //! From a finding to the view that shows it, and the heap that the map is of.
 
-use alloctop_core::analysis::families::Scope;
-use alloctop_core::analysis::frames::{Grouping, digest};
-use alloctop_core::analysis::heap;
+use alloctop_core::analysis::frames::digest;
+use alloctop_core::analysis::{Grouping, Scope, heap};
 use alloctop_core::diagnosis::Panel;
-use alloctop_core::model::inspection::{Inspection, Pins};
-use alloctop_core::model::{ProcessId, StackId};
+use alloctop_core::model::{Inspection, Pins, ProcessId, StackId};
 
-use super::state::{Layout, State, View};
+use super::navigation::{Layout, View};
+use super::state::State;
 
 impl State {
     /// Sets the views up as the selected finding saw the trace.

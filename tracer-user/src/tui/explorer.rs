@@ -2,10 +2,10 @@
 
 use std::hash::BuildHasher;
 
-use alloctop_core::analysis::calls::{CallTree, Direction, Route};
+use alloctop_core::analysis::{CallTree, Direction, Route};
 use foldhash::HashMap;
 
-use super::keys::{Motion, Way};
+use super::navigation::{Motion, Side};
 
 /// Top-down, and until the user says otherwise, a call is unfolded if it weighs one in this many of the whole.
 const UNFOLDED_FROM: u64 = 5;
@@ -21,7 +21,7 @@ pub struct Explorer {
 
 /// A row of an outline.
 #[derive(Clone, Copy)]
-pub struct Twig {
+pub struct OutlineRow {
     pub node: usize,
     /// Only a fork indents, or deep stacks would leave no room for names.
     pub indent: usize,
@@ -47,25 +47,26 @@ impl Explorer {
     }
 
     /// The rows, and the cursor's.
-    pub fn outline(&self, tree: &CallTree) -> (Vec<Twig>, usize) {
+    pub fn outline(&self, tree: &CallTree) -> (Vec<OutlineRow>, usize) {
         let way = self.way(tree);
         let (mut rows, mut cursor) = (Vec::new(), 0);
-        let mut waiting = vec![(Twig { node: 0, indent: 0, unfolded: true, parent: 0, digest: 0 }, 0)];
-        while let Some((mut twig, depth)) = waiting.pop() {
-            let node = &tree.nodes[twig.node];
-            let on_the_way = way.get(depth) == Some(&twig.node);
-            let only_child = rows.get(twig.parent).is_some_and(|it: &Twig| tree.nodes[it.node].children().len() == 1);
+        let mut waiting = vec![(OutlineRow { node: 0, indent: 0, unfolded: true, parent: 0, digest: 0 }, 0)];
+        while let Some((mut entry, depth)) = waiting.pop() {
+            let node = &tree.nodes[entry.node];
+            let on_the_way = way.get(depth) == Some(&entry.node);
+            let only_child =
+                rows.get(entry.parent).is_some_and(|it: &OutlineRow| tree.nodes[it.node].children().len() == 1);
             let is_heavy = tree.direction == Direction::TopDown && node.weight >= tree.nodes[0].weight / UNFOLDED_FROM;
             let by_default = depth == 0 || only_child || is_heavy;
-            twig.unfolded =
-                (on_the_way && depth + 1 < way.len()) || *self.unfolded.get(&twig.digest).unwrap_or(&by_default);
+            entry.unfolded =
+                (on_the_way && depth + 1 < way.len()) || *self.unfolded.get(&entry.digest).unwrap_or(&by_default);
             cursor = if on_the_way { rows.len() } else { cursor };
-            let indent = twig.indent + usize::from(depth > 0 && (node.children().len() > 1 || !only_child));
-            for node in node.children().rev().filter(|_| twig.unfolded) {
-                let digest = digest(twig.digest, tree, node);
-                waiting.push((Twig { node, indent, unfolded: false, parent: rows.len(), digest }, depth + 1));
+            let indent = entry.indent + usize::from(depth > 0 && (node.children().len() > 1 || !only_child));
+            for node in node.children().rev().filter(|_| entry.unfolded) {
+                let digest = digest(entry.digest, tree, node);
+                waiting.push((OutlineRow { node, indent, unfolded: false, parent: rows.len(), digest }, depth + 1));
             }
-            rows.push(twig);
+            rows.push(entry);
         }
         (rows, cursor)
     }
@@ -73,12 +74,12 @@ impl Explorer {
     pub fn step_in_outline(&mut self, tree: &CallTree, motion: Motion) {
         let (rows, cursor) = self.outline(tree);
         // What is open only for the cursor's sake must not close behind it.
-        self.unfolded.extend(ancestors(&rows, cursor).skip(1).map(|twig| (twig.digest, true)));
+        self.unfolded.extend(ancestors(&rows, cursor).skip(1).map(|entry| (entry.digest, true)));
         self.go_to_row(tree, &rows, motion.apply(cursor, rows.len()));
     }
 
-    fn go_to_row(&mut self, tree: &CallTree, rows: &[Twig], row: usize) {
-        let mut way: Vec<_> = ancestors(rows, row).map(|twig| twig.node).collect();
+    fn go_to_row(&mut self, tree: &CallTree, rows: &[OutlineRow], row: usize) {
+        let mut way: Vec<_> = ancestors(rows, row).map(|entry| entry.node).collect();
         way.reverse();
         self.cursor = Some(tree.route(&way));
     }
@@ -86,14 +87,14 @@ impl Explorer {
     /// `None` toggles. Folding what is folded goes to the fork above it.
     pub fn unfold(&mut self, tree: &CallTree, wanted: Option<bool>) {
         let (rows, mut cursor) = self.outline(tree);
-        let twig = rows[cursor];
-        if wanted == Some(false) && (!twig.unfolded || tree.nodes[twig.node].children().is_empty()) {
-            cursor = twig.parent;
+        let entry = rows[cursor];
+        if wanted == Some(false) && (!entry.unfolded || tree.nodes[entry.node].children().is_empty()) {
+            cursor = entry.parent;
             while cursor > 0 && tree.nodes[rows[cursor].node].children().len() == 1 {
                 cursor = rows[cursor].parent;
             }
         } else {
-            self.unfolded.insert(twig.digest, wanted.unwrap_or(!twig.unfolded));
+            self.unfolded.insert(entry.digest, wanted.unwrap_or(!entry.unfolded));
         }
         self.go_to_row(tree, &rows, cursor);
     }
@@ -109,11 +110,11 @@ impl Explorer {
     }
 
     /// To the nearest call at the same depth or, where the neighbour is shallower, to its end.
-    pub fn step_sideways(&mut self, tree: &CallTree, side: Way) {
+    pub fn step_sideways(&mut self, tree: &CallTree, side: Side) {
         let mut way = self.way(tree);
         let depth = way.len();
         let neighbour = |at: usize| {
-            let node = if side == Way::On { way[at] + 1 } else { way[at] - 1 };
+            let node = if side == Side::On { way[at] + 1 } else { way[at] - 1 };
             tree.nodes[way[at - 1]].children().contains(&node).then_some((at, node))
         };
         let Some((at, node)) = (self.zoomed(tree).len()..depth).rev().find_map(neighbour) else { return };
@@ -134,6 +135,6 @@ impl Explorer {
 }
 
 /// A row and those above it, up to the root.
-fn ancestors(rows: &[Twig], row: usize) -> impl Iterator<Item = &Twig> {
+fn ancestors(rows: &[OutlineRow], row: usize) -> impl Iterator<Item = &OutlineRow> {
     std::iter::successors(Some(row), |&row| (row > 0).then(|| rows[row].parent)).map(|row| &rows[row])
 }

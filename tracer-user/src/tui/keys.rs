@@ -4,20 +4,20 @@ use alloctop_core::model::Mode;
 use ratatui::crossterm::event::KeyCode::{self, Char};
 use ratatui::crossterm::event::{KeyEvent, KeyModifiers};
 
-use super::state::View;
+use super::navigation::{Motion, Side, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Move(Motion),
     /// Within a tree or a flame graph, and otherwise between the views.
-    Sideways(Way),
-    Turn(Way),
+    Sideways(Side),
+    Turn(Side),
     Show(View),
     Open,
     Back,
-    Process(Way),
+    Process(Side),
     Filter,
-    Sort(Way),
+    Sort(Side),
     Reverse,
     Layout,
     Unfold(bool),
@@ -42,51 +42,6 @@ pub enum Action {
     Quit,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
-    Back,
-    On,
-}
-
-impl Way {
-    /// The neighbour of `item` in a ring; the first, if it is not in it.
-    pub fn around<T: Copy + PartialEq>(self, ring: &[T], item: T) -> T {
-        let step = if self == Self::On { 1 } else { ring.len().saturating_sub(1) };
-        let index = ring.iter().position(|other| *other == item).map_or(0, |index| (index + step) % ring.len());
-        ring.get(index).copied().unwrap_or(item)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Motion {
-    Up,
-    Down,
-    PageUp,
-    PageDown,
-    First,
-    Last,
-}
-
-impl Motion {
-    /// Where it leads from `row` in a list of `rows`.
-    pub fn apply(self, row: usize, rows: usize) -> usize {
-        const PAGE: usize = 10;
-        let wanted = match self {
-            Self::Up => row.saturating_sub(1),
-            Self::Down => row + 1,
-            Self::PageUp => row.saturating_sub(PAGE),
-            Self::PageDown => row + PAGE,
-            Self::First => 0,
-            Self::Last => rows,
-        };
-        wanted.min(rows.saturating_sub(1))
-    }
-
-    pub fn is_by_one(self) -> bool {
-        matches!(self, Self::Up | Self::Down)
-    }
-}
-
 /// A line of the help: some keys, each with its action.
 pub struct Binding {
     pub keys: &'static [(KeyCode, Action)],
@@ -104,7 +59,7 @@ pub const BINDINGS: [Binding; 26] = {
     use Action::*;
     [
         bind("Tab, Shift-Tab", "Next and previous view", &[
-            (KeyCode::Tab, Turn(Way::On)), (KeyCode::BackTab, Turn(Way::Back)),
+            (KeyCode::Tab, Turn(Side::On)), (KeyCode::BackTab, Turn(Side::Back)),
         ]),
         bind("1 to 6", "Go to a view", &[
             (Char('1'), Show(View::Processes)), (Char('2'), Show(View::Stacks)), (Char('3'), Show(View::Timeline)),
@@ -117,18 +72,18 @@ pub const BINDINGS: [Binding; 26] = {
             (KeyCode::Home, Move(Motion::First)), (KeyCode::End, Move(Motion::Last)),
         ]),
         bind("← →", "Move in a tree or flame graph; elsewhere, change the view", &[
-            (KeyCode::Left, Sideways(Way::Back)), (KeyCode::Right, Sideways(Way::On)),
+            (KeyCode::Left, Sideways(Side::Back)), (KeyCode::Right, Sideways(Side::On)),
         ]),
         bind("Enter, Esc", "Open, zoom or see the evidence; go back", &[(KeyCode::Enter, Open), (KeyCode::Esc, Back)]),
         bind("w, W", "Next and previous process, from any view", &[
-            (Char('w'), Process(Way::On)), (Char('W'), Process(Way::Back)),
+            (Char('w'), Process(Side::On)), (Char('W'), Process(Side::Back)),
         ]),
         bind("/", "Filter processes by pid, rank or command; stacks by a frame", &[
             (Char('/'), Filter), (KeyCode::F(3), Filter), (KeyCode::F(4), Filter),
         ]),
         bind("s or >, <", "Sort processes by the next column; rank stacks otherwise", &[
-            (Char('s'), Sort(Way::On)), (Char('>'), Sort(Way::On)), (KeyCode::F(6), Sort(Way::On)),
-            (Char('<'), Sort(Way::Back)),
+            (Char('s'), Sort(Side::On)), (Char('>'), Sort(Side::On)), (KeyCode::F(6), Sort(Side::On)),
+            (Char('<'), Sort(Side::Back)),
         ]),
         bind("r", "Reverse the order of processes", &[(Char('r'), Reverse)]),
         bind("t", "Processes: tree or list. Stacks: list, trees, flame graph", &[

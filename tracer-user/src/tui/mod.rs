@@ -8,11 +8,13 @@ mod evidence;
 mod explorer;
 mod keys;
 mod look;
+mod navigation;
 mod output;
 mod panels;
 mod queries;
 mod replay;
 mod save;
+mod save_keys;
 mod source;
 mod state;
 mod terminal;
@@ -38,7 +40,7 @@ use terminal::Terminal;
 pub use terminal::{is_available, suspend};
 
 use alloctop_core::error::problem;
-use alloctop_core::model::{Mode, Steering, Update};
+use alloctop_core::model::{Control, Mode, Update};
 use alloctop_core::report::ReportOptions;
 
 /// How long a key is waited for before updates are looked at, and the same while a worker's answer is due.
@@ -56,7 +58,7 @@ pub struct Screen {
     messages: Sender<Message>,
     thread: JoinHandle<Result<()>>,
     /// The thread drops the other end as it ends.
-    steerings: UnboundedReceiver<Steering>,
+    controls: UnboundedReceiver<Control>,
 }
 
 impl Screen {
@@ -71,9 +73,9 @@ impl Screen {
         let terminal =
             Terminal::take(app.state.output.is_some()).context("cannot set up the terminal (--batch needs none)")?;
         let (messages, inbox) = mpsc::channel();
-        let (asking, steerings) = unbounded_channel();
+        let (asking, controls) = unbounded_channel();
         let thread = thread::Builder::new().name("tui".into()).spawn(move || run(app, terminal, &inbox, &asking))?;
-        Ok(Self { messages, thread, steerings })
+        Ok(Self { messages, thread, controls })
     }
 
     pub fn update(&self, update: Update) {
@@ -98,15 +100,15 @@ impl Screen {
     /// The next mode that the user asks for; `None` once they have left.
     pub async fn asked_mode(&mut self) -> Option<Mode> {
         loop {
-            if let Steering::Mode(mode) = self.steering().await? {
+            if let Control::Mode(mode) = self.control().await? {
                 return Some(mode);
             }
         }
     }
 
     /// Like [`Self::asked_mode`], for all that the user can ask.
-    pub async fn steering(&mut self) -> Option<Steering> {
-        self.steerings.recv().await
+    pub async fn control(&mut self) -> Option<Control> {
+        self.controls.recv().await
     }
 
     /// Returns with the terminal as it was, and whatever was being saved on the disk.
@@ -140,9 +142,9 @@ fn run(
     mut app: App,
     mut terminal: Terminal,
     inbox: &Receiver<Message>,
-    steerings: &UnboundedSender<Steering>,
+    controls: &UnboundedSender<Control>,
 ) -> Result<()> {
-    let result = match interact(&mut app, &mut terminal, inbox, steerings) {
+    let result = match interact(&mut app, &mut terminal, inbox, controls) {
         _ if terminal.was_taken_by_a_panic() => Err(anyhow!("the TUI crashed")),
         Err(error) if !terminal.is_lost() => Err(error).context("cannot use the terminal"),
         _ => Ok(()),
@@ -155,7 +157,7 @@ fn interact(
     app: &mut App,
     terminal: &mut Terminal,
     inbox: &Receiver<Message>,
-    steerings: &UnboundedSender<Steering>,
+    controls: &UnboundedSender<Control>,
 ) -> std::io::Result<()> {
     let mut changed = true;
     while !terminal.is_lost() {
@@ -177,8 +179,8 @@ fn interact(
             if app.press(key).is_break() {
                 return Ok(());
             }
-            for steering in app.state.steerings.drain(..) {
-                let _ = steerings.send(steering);
+            for control in app.state.controls.drain(..) {
+                let _ = controls.send(control);
             }
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use alloctop_core::format::safe;
 
-const MOST_BYTES: u64 = 256 << 10;
+const MAX_BYTES: u64 = 256 << 10;
 const TAB_STOP: usize = 8;
 
 pub struct Output {
@@ -26,7 +26,7 @@ impl Output {
 
     /// Whether earlier lines are in the file only.
     pub fn is_cut(&self) -> bool {
-        self.length > MOST_BYTES
+        self.length > MAX_BYTES
     }
 
     /// Tells whether there is anything new.
@@ -35,8 +35,8 @@ impl Output {
         if std::mem::replace(&mut self.length, length) == length {
             return false;
         }
-        let mut tail = vec![0; length.min(MOST_BYTES) as usize];
-        let read = self.file.read_at(&mut tail, length.saturating_sub(MOST_BYTES)).unwrap_or(0);
+        let mut tail = vec![0; length.min(MAX_BYTES) as usize];
+        let read = self.file.read_at(&mut tail, length.saturating_sub(MAX_BYTES)).unwrap_or(0);
         let text = String::from_utf8_lossy(&tail[..read]);
         let broken = usize::from(self.is_cut() && text.trim_end().contains('\n'));
         self.lines = text.lines().skip(broken).map(plain).collect();

@@ -4,12 +4,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use alloctop_core::analysis::calls::{CallTree, Direction};
-use alloctop_core::analysis::families::Scope;
-use alloctop_core::analysis::paths::Paths;
-use alloctop_core::analysis::process_table::{Arrangement, ProcessTable};
-use alloctop_core::analysis::ranking::{self, Mark, Ranking, Selection, Weighing};
-use alloctop_core::analysis::timeline::{Outlook, Timeline, worst_cost};
+use alloctop_core::analysis::timeline::worst_cost;
+use alloctop_core::analysis::{
+    Arrangement, CallTree, Direction, Mark, Outlook, Paths, ProcessTable, Ranking, Scope, Selection, Timeline,
+    Weighing, ranking,
+};
 use alloctop_core::model::{LocationId, Metric, ProcessId, Snapshot};
 use alloctop_core::wording::warnings;
 
@@ -78,7 +77,7 @@ impl<Key: PartialEq, Value> Memo<Key, Value> {
 type RankingKey = (u64, Scope, Selection, u64);
 
 #[derive(Default)]
-pub struct Analyst {
+pub struct Queries {
     /// One for each folding, so that going back to one is quick.
     paths: [Paths; 3],
     status: Memo<u64, Status>,
@@ -89,7 +88,7 @@ pub struct Analyst {
     calls: Memo<(RankingKey, Direction), CallTree>,
 }
 
-impl Analyst {
+impl Queries {
     pub fn answer(&mut self, Job { question, edition, snapshot, whole, mark, renamed }: Job) -> Analysis {
         let (snapshot, mark) = (&*snapshot, mark.as_deref());
         let status = self.status.get(edition, || status_of(snapshot, &whole));

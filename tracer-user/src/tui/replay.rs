@@ -6,7 +6,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 use std::{io, thread};
 
-use alloctop_core::analysis::members::{Members, evenly};
+use alloctop_core::analysis::Members;
+use alloctop_core::analysis::members::evenly;
 use alloctop_core::model::Snapshot;
 
 /// A job that has exited is taken to have spent no more than this on freeing its memory.

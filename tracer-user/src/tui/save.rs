@@ -3,17 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use alloctop_core::analysis::families::Scope;
-use alloctop_core::analysis::profile::Profile;
+use alloctop_core::analysis::Profile;
 use alloctop_core::model::{Ending, Metric, Snapshot};
-use alloctop_core::recording::rebuild::retell;
+use alloctop_core::recording::rebuild::rebuild;
 use alloctop_core::report::{Report, ReportOptions};
 use alloctop_core::wording::sites;
 use anyhow::Result;
-use ratatui::crossterm::event::{KeyCode, KeyEvent};
 
-use super::keys::{self, Way};
-use super::state::{Page, State};
+use super::navigation::Side;
 use crate::output::{OutputFile, unwritable};
 use crate::recorder::Writer;
 use crate::render::export::{folded, pprof, speedscope};
@@ -60,14 +57,15 @@ pub struct Form {
 }
 
 impl Form {
-    pub fn new(state: &State) -> Self {
-        let formats = &Format::ALL[usize::from(state.replay.is_some())..];
-        let pid = state.latest.processes.rows().first().map_or(0, |process| process.info.pid);
-        let seconds = state.snapshot().time_ns / 1_000_000_000;
+    /// A recording that is being viewed needs no saving.
+    pub fn new(shown: &Snapshot, is_recording: bool) -> Self {
+        let formats = &Format::ALL[usize::from(is_recording)..];
+        let pid = shown.processes.rows().first().map_or(0, |process| process.info.pid);
+        let seconds = shown.time_ns / 1_000_000_000;
         Self { formats, format: formats[0], path: format!("alloctop-{pid}-{seconds}s{}", formats[0].words().2) }
     }
 
-    fn choose(&mut self, way: Way) {
+    pub fn choose(&mut self, way: Side) {
         let former = self.format.words().2;
         self.format = way.around(self.formats, self.format);
         if let Some(stem) = self.path.strip_suffix(former) {
@@ -76,60 +74,16 @@ impl Form {
     }
 }
 
-impl State {
-    pub fn fill_in(&mut self, key: KeyEvent) {
-        let Some(Page::Save(form)) = &mut self.page else { return };
-        match key.code {
-            KeyCode::Up | KeyCode::BackTab => form.choose(Way::Back),
-            KeyCode::Down | KeyCode::Tab => form.choose(Way::On),
-            KeyCode::Esc => self.turn_to(None),
-            KeyCode::Enter if form.path.is_empty() || form.path == "-" => {
-                self.message = Some("Type a name for the file.".into());
-            }
-            KeyCode::Enter if Path::new(&form.path).symlink_metadata().is_ok() => {
-                self.message = Some("That file exists already. Type another name.".into());
-            }
-            KeyCode::Enter if self.order.is_some() => self.message = Some("Others are still being saved.".into()),
-            KeyCode::Enter => {
-                let (format, path) = (form.format, form.path.clone());
-                self.order = Some(self.order_for(format, path));
-                self.turn_to(None);
-                self.message = Some("Saving…".into());
-            }
-            _ => _ = keys::edit(&mut form.path, key),
-        }
-    }
-
-    fn order_for(&self, format: Format, path: String) -> Order {
-        let table = &self.analysis.table;
-        let members = table.members.iter().filter(|_| table.scope != Scope::All);
-        let (folding, grouping) = (self.selection.folding, self.selection.grouping);
-        Order {
-            format,
-            path,
-            snapshot: Arc::clone(self.snapshot()),
-            cut_by: match &self.replay {
-                Some(_) => self.held.as_ref().map(|_| Ending::StretchEnded),
-                None => Some(Ending::Quit),
-            },
-            sites_stored_ns: self.replay.as_ref().map(|replay| replay.sites_stored_ns.clone()),
-            options: ReportOptions { folding, grouping, ..self.options.clone() },
-            metric: self.selection.weighing.metric(),
-            pids: members.map(|&id| self.latest.processes[id].info.pid).collect(),
-        }
-    }
-}
-
 pub struct Order {
-    format: Format,
-    path: String,
-    snapshot: Arc<Snapshot>,
+    pub format: Format,
+    pub path: String,
+    pub snapshot: Arc<Snapshot>,
     /// Stands in if the snapshot has no ending, which a report would take for a crash.
-    cut_by: Option<Ending>,
-    sites_stored_ns: Option<Vec<u64>>,
-    options: ReportOptions,
-    metric: Metric,
-    pids: Vec<u32>,
+    pub cut_by: Option<Ending>,
+    pub sites_stored_ns: Option<Vec<u64>>,
+    pub options: ReportOptions,
+    pub metric: Metric,
+    pub pids: Vec<u32>,
 }
 
 impl Order {
@@ -163,6 +117,6 @@ impl Order {
 
 fn record(snapshot: &Snapshot, path: &Path) -> std::io::Result<()> {
     let mut writer = Writer::create(path)?;
-    retell(snapshot).iter().try_for_each(|update| writer.append(update))?;
+    rebuild(snapshot).iter().try_for_each(|update| writer.append(update))?;
     writer.finish()
 }

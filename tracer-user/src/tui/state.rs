@@ -2,58 +2,22 @@
 
 use std::sync::Arc;
 
-use alloctop_core::analysis::calls::Direction;
-use alloctop_core::analysis::columns::Column;
-use alloctop_core::analysis::families::Scope;
-use alloctop_core::analysis::frames::Grouping;
-use alloctop_core::analysis::process_table::{Arrangement, Row};
-use alloctop_core::analysis::ranking::{Entry, Mark, Selection, Weighing};
+use alloctop_core::analysis::process_table::Row;
+use alloctop_core::analysis::{Arrangement, Column, Entry, Grouping, Mark, Scope, Selection, Weighing};
 use alloctop_core::diagnosis::Finding;
 use alloctop_core::format::safe;
-use alloctop_core::model::{LocationId, Metric, Mode, ProcessId, Reach, Snapshot, StackId, Steering, Update};
+use alloctop_core::model::{Control, LocationId, Metric, Mode, ProcessId, Snapshot, StackId, Targets, Update};
 use alloctop_core::report::{ReportOptions, Summary};
 use alloctop_core::wording::processes;
 
 use super::Look;
 use super::explorer::Explorer;
+use super::navigation::{Layout, View};
 use super::output::Output;
 use super::queries::{Analysis, Question};
 use super::replay::Replay;
 use super::save::{Form, Order};
 use super::source::Excerpts;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum View {
-    #[default]
-    Processes,
-    Stacks,
-    Timeline,
-    Heap,
-    Findings,
-    Output,
-}
-
-/// Of the stacks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Layout {
-    #[default]
-    List,
-    Flame,
-    TopDown,
-    BottomUp,
-}
-
-impl Layout {
-    pub const ALL: [Self; 4] = [Self::List, Self::Flame, Self::TopDown, Self::BottomUp];
-
-    pub fn direction(self) -> Option<Direction> {
-        match self {
-            Self::List => None,
-            Self::Flame | Self::TopDown => Some(Direction::TopDown),
-            Self::BottomUp => Some(Direction::BottomUp),
-        }
-    }
-}
 
 /// What can take the place of a view.
 #[derive(Clone, Debug, PartialEq)]
@@ -124,7 +88,7 @@ pub struct State {
     pub is_wide: bool,
 
     /// Chosen by the user, and not yet passed on.
-    pub steerings: Vec<Steering>,
+    pub controls: Vec<Control>,
     pub order: Option<Order>,
 }
 
@@ -132,7 +96,7 @@ impl State {
     pub fn new(latest: Arc<Snapshot>, replay: Option<Replay>, options: &ReportOptions, look: Look) -> Self {
         let (folding, grouping, weighing) = (options.folding, options.grouping, usual_weighing(latest.trace.mode));
         let selection = Selection { folding, grouping, weighing, ..Selection::default() };
-        let arrangement = Arrangement::usual(&latest.trace.reach);
+        let arrangement = Arrangement::usual(&latest.trace.targets);
         Self { look, options: options.clone(), latest, replay, selection, arrangement, ..Self::default() }
     }
 
@@ -225,10 +189,12 @@ impl State {
 
     pub fn take(&mut self, update: &Update) {
         let was = usual_weighing(self.latest.trace.mode);
-        if let Some(trace) =
-            update.trace.as_ref().filter(|it| it.reach == Reach::Everyone && it.reach != self.latest.trace.reach)
+        if let Some(trace) = update
+            .trace
+            .as_ref()
+            .filter(|it| it.targets == Targets::Everyone && it.targets != self.latest.trace.targets)
         {
-            self.arrangement = Arrangement::usual(&trace.reach);
+            self.arrangement = Arrangement::usual(&trace.targets);
         }
         Arc::make_mut(&mut self.latest).apply(update);
         self.edition += u64::from(self.held.is_none());

@@ -5,17 +5,14 @@ use std::io::sink;
 use alloctop::input::load;
 use alloctop::render::export::{csv, folded, perf, pprof, speedscope};
 use alloctop::render::{diff, json, text};
-use alloctop_core::analysis::diff::Diff;
-use alloctop_core::analysis::frames::Folding;
-use alloctop_core::analysis::gains::Gains;
-use alloctop_core::analysis::profile::Profile;
+use alloctop_core::analysis::{Diff, Folding, Gains, Profile};
 use alloctop_core::model::{Metric, Snapshot};
-use alloctop_core::recording::range::Stretch;
+use alloctop_core::recording::range::TimeRange;
 use alloctop_core::report::{Merging, Report, ReportOptions};
 use alloctop_tests::{Dice, for_each_case, fuzz_cases};
 use clap::ValueEnum;
 
-use crate::support::{Desk, SECOND, job, read, read_stretch};
+use crate::support::{Desk, SECOND, job, read, read_time_range};
 
 const HEADER: usize = 32;
 const TIME: [u8; 4] = [1, 2, 0, 0];
@@ -145,7 +142,7 @@ fn the_part_before_damage_opens_as_the_message_says() {
     let mut file = killed();
     *file.last_mut().unwrap() ^= 1;
     assert!(error(&file).contains("--to 1.9s"));
-    let early = read_stretch(&file, Stretch { from_ns: None, to_ns: Some(19 * SECOND / 10) }).unwrap();
+    let early = read_time_range(&file, TimeRange { from_ns: None, to_ns: Some(19 * SECOND / 10) }).unwrap();
     assert_eq!(early.snapshot.sites.rows()[1].1.allocations, 1000);
 }
 
@@ -211,10 +208,10 @@ fn mutate(sections: &mut Vec<(u8, Vec<u8>)>, random: &mut Dice) {
 /// Runs every view and export on the file, if it opens.
 fn use_fully(file: &[u8], random: &mut Dice) -> bool {
     let mut time = || random.bool().then(|| random.u64(..5 * SECOND));
-    let stretch = Stretch { from_ns: time(), to_ns: time() };
+    let time_range = TimeRange { from_ns: time(), to_ns: time() };
     let metric = random.pick(Metric::value_variants());
     let mut timeline = Gains::new(metric);
-    let loaded = load::read(file, "fuzz", stretch, &mut |snapshot, update, start_ns| {
+    let loaded = load::read(file, "fuzz", time_range, &mut |snapshot, update, start_ns| {
         timeline.follow(snapshot, update);
         csv::write_rows(snapshot, update, start_ns, &[], &mut sink())
     });

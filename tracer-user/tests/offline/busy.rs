@@ -2,7 +2,7 @@
 
 use alloctop_core::model::script::{Call, Script};
 use alloctop_core::model::{
-    CallFigures, Ending, HeapTop, Id, Memory, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole,
+    CallCounters, Ending, HeapTop, Id, Memory, ProcessCounters, ProcessId, SiteCounters, SiteId, SiteKind, SiteRole,
     Update,
 };
 use fastrand::Rng;
@@ -65,24 +65,24 @@ impl Busy {
             let (size, calls, live_blocks) =
                 (24 + u64::from(id.0) % 4000, self.random.u64(1..900), self.random.u64(..4));
             let (allocations, live_bytes) = (was.allocations + calls, live_blocks * size);
-            let figures =
-                SiteFigures { allocations, allocated_bytes: allocations * size, live_blocks, live_bytes, ..was };
-            self.script.site_figures(id, figures);
+            let counters =
+                SiteCounters { allocations, allocated_bytes: allocations * size, live_blocks, live_bytes, ..was };
+            self.script.site_counters(id, counters);
         }
         for id in (0..self.script.snapshot.processes.len()).map(ProcessId::new) {
-            let figures = self.process_figures(id, time_ns);
-            self.script.figures(id, figures);
+            let counters = self.process_counters(id, time_ns);
+            self.script.counters(id, counters);
         }
         self.script.tick(time_ns);
     }
 
-    fn process_figures(&mut self, id: ProcessId, time_ns: u64) -> ProcessFigures {
-        let (was, random) = (&self.script.snapshot.processes[id].figures, &mut self.random);
+    fn process_counters(&mut self, id: ProcessId, time_ns: u64) -> ProcessCounters {
+        let (was, random) = (&self.script.snapshot.processes[id].counters, &mut self.random);
         let (calls, top) = (was.calls.unwrap_or_default(), was.heap_top.unwrap_or_default());
         let (allocations, live_blocks) = (calls.allocations + random.u64(140_000..160_000), random.u64(9000..9900));
         let mut level = || random.u64(90_000..95_000) << 12;
-        ProcessFigures {
-            calls: Some(CallFigures {
+        ProcessCounters {
+            calls: Some(CallCounters {
                 allocations,
                 frees: allocations - live_blocks,
                 allocated_bytes: calls.allocated_bytes + level() + allocations % 4096,

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use alloctop::render::{json, text};
 use alloctop_core::model::script::{Call, Script};
-use alloctop_core::model::{Ending, SiteFigures, SiteKind, SiteRole, Update};
+use alloctop_core::model::{Ending, SiteCounters, SiteKind, SiteRole, Update};
 use alloctop_core::report::{Report, ReportOptions};
 use serde_json::json;
 
@@ -23,7 +23,7 @@ fn the_report_is_that_of_the_live_run() {
 }
 
 #[test]
-fn a_stretch_shows_what_grew_in_it() {
+fn a_time_range_shows_what_grew_in_it() {
     let desk = Desk::with(&job().updates);
     let report = desk.json("report run.alloctop --format json --from 1s --to 3");
     assert_eq!(report["duration_ns"], 2 * SECOND);
@@ -96,7 +96,7 @@ fn installed_run(home: &str, pid: u32, live: [(u32, u64); 3]) -> Vec<Update> {
         let process = script.process(process, None, "python train.py");
         let calls = [Call::Native("alloc", &library), Call::Native("jit", "-"), Call::Python("step", &file, line)];
         let site = script.site(process, SiteKind::Malloc, SiteRole::Program, &calls);
-        script.site_figures(site, SiteFigures { exact: true, live_bytes, allocations: 1, ..SiteFigures::default() });
+        script.site_counters(site, SiteCounters { exact: true, live_bytes, allocations: 1, ..SiteCounters::default() });
     }
     for location in &mut script.next.locations {
         location.offset += u64::from(pid);

@@ -107,7 +107,7 @@ fn each_recording_has_an_answer_and_each_cause_a_recording() {
 }
 
 #[test]
-fn no_stretch_of_a_growing_job_is_said_to_have_no_problem_above_its_growth_line() {
+fn no_time_range_of_a_growing_job_is_said_to_have_no_problem_above_its_growth_line() {
     let names = ["released-huge_pages", "released-arrow_batches", "released-free_threaded", "memoising", "lazy_block"];
     let (desk, mut growing) = (desk_with(names), 0);
     for (name, seconds) in names.into_iter().flat_map(|name| [7, 11, 15].map(|seconds| (name, seconds))) {

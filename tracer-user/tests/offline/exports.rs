@@ -87,7 +87,7 @@ fn speedscope_has_a_sampled_profile_for_each_process() {
 fn estimated_weights_are_marked_and_exact_ones_are_not() {
     for exact in [true, false] {
         let mut updates = job().updates;
-        updates.iter_mut().flat_map(|update| &mut update.site_figures).for_each(|(_, site)| site.exact = exact);
+        updates.iter_mut().flat_map(|update| &mut update.site_counters).for_each(|(_, site)| site.exact = exact);
         let desk = Desk::with(&updates);
         for (format, marks_its_file) in [("speedscope", true), ("perf", true), ("folded", false)] {
             let arguments = format!("export run.alloctop --format {format} -o -");
@@ -136,7 +136,7 @@ fn csv_has_every_reading_and_no_formula() {
     let worker = csv.lines().nth(2).unwrap();
     assert!(worker.contains(r#","'=cmd|'","'=cmd|' /C x';a,""b""\n\u{1b}[2J数 12",,"#), "{worker}");
 
-    let stretch = desk.output("export run.alloctop --format csv --pid 100 --from 2 --to 3 -o -");
-    let starts: Vec<_> = stretch.lines().skip(1).map(|line| line.split(',').take(7).collect::<Vec<_>>()).collect();
+    let time_range = desk.output("export run.alloctop --format csv --pid 100 --from 2 --to 3 -o -");
+    let starts: Vec<_> = time_range.lines().skip(1).map(|line| line.split(',').take(7).collect::<Vec<_>>()).collect();
     assert_eq!(starts.iter().map(|row| (row[0], row[6])).collect::<Vec<_>>(), [("2.000", "0"), ("3.000", "1001")]);
 }

@@ -1,7 +1,7 @@
 //! A real recording of each version of the format. These files are never made again.
 
-use alloctop_core::model::fields::Figures;
-use alloctop_core::model::{ProcessFigures, SiteFigures};
+use alloctop_core::model::fields::Counters;
+use alloctop_core::model::{ProcessCounters, SiteCounters};
 use alloctop_tests::{Report, number, sum};
 use serde_json::json;
 
@@ -35,7 +35,7 @@ fn version_1_opens() {
 /// The description is what other readers go by, and it keeps a released tag from moving unnoticed.
 #[test]
 fn the_description_of_the_format_lists_the_tags_in_order() {
-    fn check<T: Figures>(title: &str) {
+    fn check<T: Counters>(title: &str) {
         let page =
             std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/recording-format.md")).unwrap();
         let table = page.split(title).nth(1).unwrap().split("\n\n").next().unwrap();
@@ -46,6 +46,6 @@ fn the_description_of_the_format_lists_the_tags_in_order() {
         names.dedup();
         assert_eq!(listed, names, "docs/recording-format.md");
     }
-    check::<ProcessFigures>("Of a process");
-    check::<SiteFigures>("Of a site");
+    check::<ProcessCounters>("Of a process");
+    check::<SiteCounters>("Of a site");
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use alloctop_core::model::script::{Call, Script};
-use alloctop_core::model::{SiteFigures, SiteKind, SiteRole};
+use alloctop_core::model::{SiteCounters, SiteKind, SiteRole};
 use linux_perf_data::linux_perf_event_reader::{EventRecord, Mmap2FileId};
 use linux_perf_data::{PerfFileReader, PerfFileRecord};
 
@@ -76,7 +76,7 @@ fn a_stack_too_deep_for_a_record_keeps_both_ends() {
     let middle = [Call::Native("eval", "/lib/a.so"), Call::Python("recurse", "a.py", 2)].repeat(5000);
     let calls = [&[Call::Python(&long, "a.py", 1)][..], &middle, &[Call::Python("outermost", "a.py", 3)]].concat();
     let site = script.site(process, SiteKind::Malloc, SiteRole::Program, &calls);
-    script.site_figures(site, SiteFigures { live_bytes: 5, ..SiteFigures::default() });
+    script.site_counters(site, SiteCounters { live_bytes: 5, ..SiteCounters::default() });
     script.tick(SECOND);
     let desk = Desk::with(&script.updates);
     for native in ["names", "addresses"] {

@@ -6,25 +6,25 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use alloctop::recorder::Recorder;
-use alloctop_core::model::fields::Figures;
+use alloctop_core::model::fields::Counters;
 use alloctop_core::model::script::{Call, Script};
 use alloctop_core::model::{Frame, FrameKind, LocationId, SiteKind, SiteRole, Snapshot, Update};
 use alloctop_core::recording::Reader;
-use alloctop_core::recording::range::Stretch;
+use alloctop_core::recording::range::TimeRange;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::busy::Busy;
-use crate::support::{Desk, SECOND, job, read, read_stretch};
+use crate::support::{Desk, SECOND, job, read, read_time_range};
 
 /// Any mix of measured and unmeasured fields, with values at both ends of the range.
-fn figures<T: Figures + std::fmt::Debug>() -> impl Strategy<Value = T> {
+fn counters<T: Counters + std::fmt::Debug>() -> impl Strategy<Value = T> {
     let value = prop_oneof![0..3_u64, any::<u64>(), Just(u64::MAX), Just(1 << 63)];
     vec((0..T::fields().len(), value), 0..12).prop_map(|values| {
-        let mut figures = T::default();
-        values.into_iter().for_each(|(tag, value)| T::fields()[tag].set(&mut figures, value));
-        figures
+        let mut counters = T::default();
+        values.into_iter().for_each(|(tag, value)| T::fields()[tag].set(&mut counters, value));
+        counters
     })
 }
 
@@ -32,11 +32,11 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn any_trace_reads_back(steps in vec((0..3 * SECOND, any::<String>(), figures(), figures(), any::<u8>()), 1..20)) {
+    fn any_trace_reads_back(steps in vec((0..3 * SECOND, any::<String>(), counters(), counters(), any::<u8>()), 1..20)) {
         let mut script = Script::new();
         let mut process = script.process(1, None, "first");
         let mut sites = Vec::new();
-        for (elapsed_ns, name, process_figures, site_figures, choice) in steps {
+        for (elapsed_ns, name, process_counters, site_counters, choice) in steps {
             if choice % 4 == 0 {
                 process = script.process(choice.into(), Some(process), &name);
             }
@@ -44,8 +44,8 @@ proptest! {
             sites.push(script.site(process, SiteKind::Mmap, SiteRole::ThreadArena, &calls[usize::from(choice % 3)..]));
             let late = Frame { kind: FrameKind::Native, function: name.into(), file: None, line: Some(u32::MAX) };
             script.next.names.push((LocationId(0), vec![late; usize::from(choice % 3)]));
-            script.figures(process, process_figures);
-            script.site_figures(sites[usize::from(choice) % sites.len()], site_figures);
+            script.counters(process, process_counters);
+            script.site_counters(sites[usize::from(choice) % sites.len()], site_counters);
             script.tick(script.snapshot.time_ns + elapsed_ns);
         }
         script.next.ending = Some(alloctop_core::model::Ending::Quit);
@@ -95,9 +95,10 @@ fn a_busy_trace_stays_small_and_is_whole_at_every_moment() {
     assert!(bytes.len() as u64 <= 300_000 + for_checkpoints + SECONDS * 100_000_000 / 86_400, "{} bytes", bytes.len());
     assert_eq!(fs::read_dir(desk.path("")).unwrap().count(), 1);
 
-    let stretch = Stretch { from_ns: Some(300 * SECOND), to_ns: Some(900 * SECOND) };
-    let total = |sites: &[(_, alloctop_core::model::SiteFigures)]| sites.iter().map(|it| it.1.allocations).sum::<u64>();
-    let found = read_stretch(&bytes, stretch).unwrap().snapshot;
+    let time_range = TimeRange { from_ns: Some(300 * SECOND), to_ns: Some(900 * SECOND) };
+    let total =
+        |sites: &[(_, alloctop_core::model::SiteCounters)]| sites.iter().map(|it| it.1.allocations).sum::<u64>();
+    let found = read_time_range(&bytes, time_range).unwrap().snapshot;
     assert_eq!(total(found.sites.rows()), total(at_minute[2].rows()) - total(at_minute[0].rows()));
 }
 
@@ -131,7 +132,7 @@ fn a_stalled_disk_holds_up_nothing_and_loses_no_figure() {
     let (found, live) = (read(&drain.join().unwrap().unwrap()).unwrap(), busy.script.snapshot);
     assert_eq!(found.shortfall, None);
     assert!(found.snapshot.sites == live.sites);
-    assert_eq!(found.snapshot.processes.rows()[2].figures, live.processes.rows()[2].figures);
+    assert_eq!(found.snapshot.processes.rows()[2].counters, live.processes.rows()[2].counters);
 }
 
 #[test]

@@ -6,9 +6,9 @@ use alloctop::input::load::{self, Loaded};
 use alloctop::recorder::Writer;
 use alloctop_core::model::script::{Call, Script};
 use alloctop_core::model::{
-    CallFigures, Ending, Exit, Memory, Notice, ProcessFigures, SiteFigures, SiteKind, SiteRole, Update,
+    CallCounters, Ending, Exit, Memory, Notice, ProcessCounters, SiteCounters, SiteKind, SiteRole, Update,
 };
-use alloctop_core::recording::range::Stretch;
+use alloctop_core::recording::range::TimeRange;
 use tempfile::TempDir;
 
 pub const SECOND: u64 = 1_000_000_000;
@@ -56,14 +56,14 @@ pub fn job() -> Script {
         for (site, calls, bytes) in sites {
             let (allocations, live_bytes) = (second * calls, second * bytes);
             let (allocated_bytes, peak_bytes) = (2 * live_bytes, live_bytes + 1);
-            let figures =
-                SiteFigures { allocations, allocated_bytes, live_bytes, peak_bytes, ..SiteFigures::default() };
-            script.site_figures(site, SiteFigures { exact: true, live_blocks: second, ..figures });
+            let counters =
+                SiteCounters { allocations, allocated_bytes, live_bytes, peak_bytes, ..SiteCounters::default() };
+            script.site_counters(site, SiteCounters { exact: true, live_blocks: second, ..counters });
         }
-        let calls = Some(CallFigures { allocations: 1001 * second, ..CallFigures::default() });
+        let calls = Some(CallCounters { allocations: 1001 * second, ..CallCounters::default() });
         let memory = Memory { rss: Some(second << 20), ..Memory::default() };
-        script.figures(trainer, ProcessFigures { calls, memory, exact: true, ..ProcessFigures::default() });
-        script.figures(worker, ProcessFigures::default());
+        script.counters(trainer, ProcessCounters { calls, memory, exact: true, ..ProcessCounters::default() });
+        script.counters(worker, ProcessCounters::default());
         if second == 4 {
             script.exit(worker, Exit { time_ns: 3 * SECOND + 1, status: Some(9), oom_killed: true });
             script.next.ending = Some(Ending::Signal(2));
@@ -135,11 +135,11 @@ pub fn stdout(output: Output) -> String {
 }
 
 pub fn read(bytes: &[u8]) -> anyhow::Result<Loaded> {
-    read_stretch(bytes, Stretch::default())
+    read_time_range(bytes, TimeRange::default())
 }
 
-pub fn read_stretch(bytes: &[u8], stretch: Stretch) -> anyhow::Result<Loaded> {
-    load::read(bytes, "the file", stretch, &mut |_, _, _| Ok(()))
+pub fn read_time_range(bytes: &[u8], time_range: TimeRange) -> anyhow::Result<Loaded> {
+    load::read(bytes, "the file", time_range, &mut |_, _, _| Ok(()))
 }
 
 /// Whether a program is installed; if not, the test has been reported as skipped.

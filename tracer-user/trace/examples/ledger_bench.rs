@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use alloctop_core::model::survey::{Blocks, SizeClass};
-use alloctop_core::model::{Bounds, ProcessId, Snapshot, StackId, Update};
+use alloctop_core::model::{Blocks, Bounds, ProcessId, SizeClass, Snapshot, StackId, Update};
 use alloctop_trace::ledger::{Block, Event, Ledger, Sample};
 
 const BLOCKS: u64 = 10_000_000;

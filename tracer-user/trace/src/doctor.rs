@@ -2,7 +2,7 @@
 
 use alloctop_core::error::Problem;
 use alloctop_core::format;
-use alloctop_core::model::survey::LimitKind;
+use alloctop_core::model::LimitKind;
 use anyhow::Result;
 use nix::sys::utsname::uname;
 use nix::unistd::geteuid;

@@ -2,8 +2,7 @@
 
 use std::sync::mpsc::Sender;
 
-use alloctop_core::model::Allocator;
-use alloctop_core::model::rank::RankVariables;
+use alloctop_core::model::{Allocator, RankVariables};
 use alloctop_ebpf::event::Losses;
 
 use crate::binary::MappedCode;

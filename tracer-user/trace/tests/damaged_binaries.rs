@@ -9,7 +9,7 @@ use std::sync::Arc;
 use alloctop_core::model::Update;
 use alloctop_ebpf::arch::Registers;
 use alloctop_ebpf::event::Sample;
-use alloctop_ebpf::python::MOST_TEXT_BYTES;
+use alloctop_ebpf::python::MAX_TEXT_BYTES;
 use alloctop_tests::{Dice, compile, for_each_case, library};
 use alloctop_trace::binary::{Binary, MappedCode};
 use alloctop_trace::elf::FrameEntries;
@@ -91,7 +91,7 @@ fn survives_damage(path: &Path, rounds: u64) {
         for layout in binary.interpreter.iter().flat_map(|it| &it.layout) {
             for object in (0..2000).map(|word| layout.runtime.wrapping_add(word * 8)) {
                 let text = static_text(&binary.image, layout, random.u32(..3), object);
-                assert!(text.is_none_or(|(text, _)| text.len() <= MOST_TEXT_BYTES));
+                assert!(text.is_none_or(|(text, _)| text.len() <= MAX_TEXT_BYTES));
             }
             understood += 10;
         }

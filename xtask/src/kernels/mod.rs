@@ -41,7 +41,7 @@ const CHOSEN: [&str; 11] = [
 ];
 const TEST_EXECUTABLE: &str = "tracing";
 const PASSED: &str = "guest: passed";
-const MOST_SECONDS: &str = "1800";
+const MAX_SECONDS: &str = "1800";
 
 pub fn run(only: Option<&str>, filters: &[String]) -> Result<()> {
     let series: Vec<_> = SERIES.iter().filter(|series| only.is_none_or(|only| only == series.version)).collect();
@@ -77,7 +77,7 @@ fn passes(emulator: &[OsString], series: &Series, image: &Path, archive: &Path) 
     say(format!("booting Linux {version}; its console is in {}", log.display()));
     let _ = fs::remove_file(&log);
     let mut qemu = shell::command("timeout");
-    qemu.args(["--foreground", MOST_SECONDS]).args(emulator);
+    qemu.args(["--foreground", MAX_SECONDS]).args(emulator);
     // With a thread for each CPU, QEMU can run a stale breakpoint while the kernel patches a tracepoint, which panics it.
     qemu.args(["-accel", "tcg,thread=single", "-smp", "2", "-m", "3G"]);
     qemu.args(["-nodefaults", "-display", "none", "-no-reboot", "-serial"]).arg(format!("file:{}", log.display()));

@@ -2,7 +2,7 @@
 
 mod text;
 
-use alloctop_ebpf::event::{MOST_PYTHON_FRAMES, flag};
+use alloctop_ebpf::event::{MAX_PYTHON_FRAMES, flag};
 use alloctop_ebpf::python::{FIRST_MARKER_OWNER, PythonFrame};
 use alloctop_ebpf::state::{Process, tuning};
 
@@ -11,7 +11,7 @@ use crate::maps::{PYTHONS, tuned, value};
 use crate::scratch::{Scratch, slot};
 
 /// Thread states and interpreters that are looked through for the current thread's.
-const MOST_THREAD_STATES: usize = 1024;
+const MAX_THREAD_STATES: usize = 1024;
 
 #[inline(always)]
 fn word(base: u64, offset: u32) -> u64 {
@@ -46,7 +46,7 @@ pub extern "C" fn walk_python(index: u64, image: u64) -> u64 {
     walk.thread_pointer = field!(current_task(), task_thread_pointer);
     walk.interpreter = word(layout.runtime, layout.runtime_interpreters);
     (walk.thread, walk.frame) = (0, 0);
-    let searched_all = (0..MOST_THREAD_STATES).any(|_| try_python_thread(index) == 0);
+    let searched_all = (0..MAX_THREAD_STATES).any(|_| try_python_thread(index) == 0);
     record.sample.python_cut = (!searched_all).into();
     read_python_frames(index)
 }
@@ -54,7 +54,7 @@ pub extern "C" fn walk_python(index: u64, image: u64) -> u64 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn read_python_frames(index: u64) -> u64 {
-    let stopped = (0..MOST_PYTHON_FRAMES).any(|_| read_python_frame(index) == 0);
+    let stopped = (0..MAX_PYTHON_FRAMES).any(|_| read_python_frame(index) == 0);
     if let Some(scratch) = slot(index).filter(|scratch| scratch.python.frame != 0) {
         scratch.record.sample.python_cut = 1;
     }
@@ -116,7 +116,7 @@ extern "C" fn read_python_frame(index: u64) -> u64 {
         }
         frame.code = text::identify_code(index, code);
     }
-    let depth = at_most::<{ MOST_PYTHON_FRAMES - 1 }>(record.sample.python_frames.into());
+    let depth = at_most::<{ MAX_PYTHON_FRAMES - 1 }>(record.sample.python_frames.into());
     // SAFETY: the body is aligned and begins with room for that many frames.
     unsafe { record.body.as_mut_ptr().cast::<PythonFrame>().add(depth).write(frame) };
     record.sample.python_frames += 1;

@@ -4,7 +4,7 @@
 //! its process gone.
 
 use alloctop_ebpf::lifecycle::kind;
-use alloctop_ebpf::python::{MOST_TEXT_BYTES, part};
+use alloctop_ebpf::python::{MAX_TEXT_BYTES, part};
 use aya_ebpf::bindings::BPF_ANY;
 use bytemuck::{bytes_of_mut, cast_slice_mut};
 
@@ -84,7 +84,7 @@ extern "C" fn send_code_text(index: u64, part: u64) -> u64 {
     let object = objects[part as usize & 3];
     let found = copy_user(bytes_of_mut(header), object);
     let contents = walk.layout.contents(part as u32, object, header);
-    let length = at_most::<MOST_TEXT_BYTES>(contents.bytes);
+    let length = at_most::<MAX_TEXT_BYTES>(contents.bytes);
     let read = copy_user(&mut record.bytes[..length], contents.address) && found;
     (record.text.object, record.text.part) = (object, part as u32);
     record.text.width = if read { contents.width as u32 } else { 0 };

@@ -1,4 +1,4 @@
-//! Places summed into a tree of calls, for the outlines and the flame graph.
+//! Sites summed into a tree of calls, for the outlines and the flame graph.
 
 use std::cmp::Reverse;
 use std::ops::Range;

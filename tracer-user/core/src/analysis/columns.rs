@@ -1,7 +1,7 @@
 //! The figures that a table of processes can show.
 
 use super::growth;
-use crate::model::{Bounds, CallFigures, CensusFigures, Process, ProcessFigures, Snapshot};
+use crate::model::{Bounds, CallCounters, CensusCounters, Process, ProcessCounters, Snapshot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Column {
@@ -28,23 +28,23 @@ pub enum Column {
 
 impl Column {
     /// The figure behind the column, which for a rate is the running total. `None` if it was not measured.
-    pub fn measure(self, figures: &ProcessFigures) -> Option<i128> {
-        let call = |figure: fn(CallFigures) -> u64| figures.calls.map(figure);
+    pub fn measure(self, counters: &ProcessCounters) -> Option<i128> {
+        let call = |figure: fn(CallCounters) -> u64| counters.calls.map(figure);
         let value = match self {
             Self::Pid | Self::Growth => None,
-            Self::Allocations | Self::AllocationRate => figures.counted_calls().map(|calls| calls.allocations),
-            Self::Frees | Self::FreeRate => figures.counted_calls().map(|calls| calls.frees),
+            Self::Allocations | Self::AllocationRate => counters.counted_calls().map(|calls| calls.allocations),
+            Self::Frees | Self::FreeRate => counters.counted_calls().map(|calls| calls.frees),
             Self::LiveBlocks => call(|calls| calls.live_blocks),
             Self::Live => call(|calls| calls.live_bytes),
             Self::Peak => call(|calls| calls.peak_live_bytes),
             Self::Unknown => call(|calls| calls.unknown_bytes),
-            Self::HeapTop => figures.heap_top.map(|top| top.last),
-            Self::HeapMoved => return figures.heap_top.map(|top| i128::from(top.last) - i128::from(top.first)),
-            Self::Mapped => Some(figures.mapped_bytes),
-            Self::InUse => figures.census.map(CensusFigures::held),
-            Self::HeapFree => figures.census.map(|census| census.free),
-            Self::Rss => figures.memory.rss,
-            Self::Pss => figures.breakdown.zip(figures.memory.rss).map(|(survey, rss)| survey.carried_pss(rss)),
+            Self::HeapTop => counters.heap_top.map(|top| top.last),
+            Self::HeapMoved => return counters.heap_top.map(|top| i128::from(top.last) - i128::from(top.first)),
+            Self::Mapped => Some(counters.mapped_bytes),
+            Self::InUse => counters.census.map(CensusCounters::held),
+            Self::HeapFree => counters.census.map(|census| census.free),
+            Self::Rss => counters.memory.rss,
+            Self::Pss => counters.breakdown.zip(counters.memory.rss).map(|(survey, rss)| survey.carried_pss(rss)),
         };
         value.map(i128::from)
     }
@@ -57,21 +57,21 @@ impl Column {
             Self::AllocationRate | Self::FreeRate => self.rate(process),
             // Between windows, these bytes are what the live estimate is made from.
             Self::Unknown if process.is_windowed() => None,
-            _ => self.measure(&process.figures),
+            _ => self.measure(&process.counters),
         }
     }
 
-    pub fn level(self, figures: &ProcessFigures) -> Option<Level> {
-        Some(Level { value: self.measure(figures)?, exact: self.is_exact(figures) })
+    pub fn level(self, counters: &ProcessCounters) -> Option<Level> {
+        Some(Level { value: self.measure(counters)?, exact: self.is_exact(counters) })
     }
 
-    pub fn is_exact(self, figures: &ProcessFigures) -> bool {
+    pub fn is_exact(self, counters: &ProcessCounters) -> bool {
         match self {
             Self::Pid | Self::HeapTop | Self::Rss => true,
-            Self::HeapMoved | Self::Mapped => figures.lost_events == 0,
+            Self::HeapMoved | Self::Mapped => counters.lost_events == 0,
             // These are as old as the last survey.
             Self::InUse | Self::HeapFree | Self::Pss | Self::Growth => false,
-            _ => figures.exact,
+            _ => counters.exact,
         }
     }
 
@@ -81,16 +81,16 @@ impl Column {
     }
 
     /// The interval of a count, or of the count behind a rate.
-    pub fn bounds(self, figures: &ProcessFigures) -> Option<Bounds> {
+    pub fn bounds(self, counters: &ProcessCounters) -> Option<Bounds> {
         match self {
-            Self::Allocations | Self::AllocationRate => figures.calls.map(CallFigures::allocation_bounds),
-            Self::Frees | Self::FreeRate => figures.calls.map(CallFigures::free_bounds),
+            Self::Allocations | Self::AllocationRate => counters.calls.map(CallCounters::allocation_bounds),
+            Self::Frees | Self::FreeRate => counters.calls.map(CallCounters::free_bounds),
             _ => None,
         }
     }
 
     fn rate(self, process: &Process) -> Option<i128> {
-        let rate = process.history.per_second(|figures| Some(self.measure(figures)? as u64));
+        let rate = process.history.per_second(|counters| Some(self.measure(counters)? as u64));
         rate.filter(|_| process.info.exit.is_none()).map(|rate| rate.round() as i128)
     }
 }

@@ -53,8 +53,8 @@ impl<'a> Diff<'a> {
     ) -> Self {
         let (mut totals, mut changes) = (Weights::default(), IndexMap::new());
         for (run, snapshot) in runs.into_iter().enumerate() {
-            let keyed = snapshot.sites.iter().filter_map(|(id, (site, figures))| {
-                let weight = Some(metric.weigh(site, figures)).filter(|&weight| weight > 0)?;
+            let keyed = snapshot.sites.iter().filter_map(|(id, (site, counters))| {
+                let weight = Some(metric.weigh(site, counters)).filter(|&weight| weight > 0)?;
                 let stack = snapshot.stacks.show(site.stack, folding);
                 let frames = stack.grouped(grouping).iter().map(|frame| {
                     let mut key = frame.key().portable();

@@ -9,12 +9,12 @@ use super::tree::tree;
 use crate::model::{Id, Process, ProcessId, Snapshot};
 
 /// Fewer are easier to read one by one.
-const LEAST_ALIKE: usize = 4;
-const LEAST_EXITED: usize = 2;
+const MIN_ALIKE: usize = 4;
+const MIN_EXITED: usize = 2;
 /// Once nothing runs, those that ended this close to the last are the job, and not its leavings.
 const WINDING_UP_NS: u64 = 5_000_000_000;
-const MOST_OUTLIERS: usize = 3;
-const LEAST_EXCESS: u64 = 16 << 20;
+const MAX_OUTLIERS: usize = 3;
+const MIN_EXCESS: u64 = 16 << 20;
 
 /// The processes that the views are about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,7 +92,7 @@ impl<'a> Families<'a> {
         }
         let mut siblings = Vec::new();
         for (group, members) in groups {
-            if members.len() >= if group.has_exited() { LEAST_EXITED } else { LEAST_ALIKE } {
+            if members.len() >= if group.has_exited() { MIN_EXITED } else { MIN_ALIKE } {
                 siblings.push(Sibling { scope: Scope::Group(group), members });
             } else {
                 alone.extend(members);
@@ -132,16 +132,16 @@ pub fn outliers(snapshot: &Snapshot, members: &[ProcessId]) -> Vec<ProcessId> {
     let usual = median(&sizes);
     let mut spreads: Vec<_> = sizes.iter().map(|&(size, id)| (size.abs_diff(usual), id)).collect();
     spreads.sort_unstable();
-    let bound = usual.saturating_add(LEAST_EXCESS.max(usual / 4).max(median(&spreads).saturating_mul(5)));
+    let bound = usual.saturating_add(MIN_EXCESS.max(usual / 4).max(median(&spreads).saturating_mul(5)));
     let mut found: Vec<_> = sizes.iter().rev().filter(|(size, _)| *size > bound).map(|(_, id)| *id).collect();
 
     let rates = measure(&|process| Some(Column::Growth.value(snapshot, process).unwrap_or(0) as u64));
     let fast: Vec<_> = rates.iter().rev().filter(|(rate, _)| *rate > median(&rates).saturating_mul(4)).collect();
     // Where many grow, growing is no distinction.
-    if fast.len() * LEAST_ALIKE <= members.len() {
+    if fast.len() * MIN_ALIKE <= members.len() {
         let others: Vec<_> = fast.iter().map(|(_, id)| *id).filter(|id| !found.contains(id)).collect();
         found.extend(others);
     }
-    found.truncate(MOST_OUTLIERS);
+    found.truncate(MAX_OUTLIERS);
     found
 }

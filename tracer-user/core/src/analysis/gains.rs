@@ -6,7 +6,7 @@
 use crate::model::{Id, Metric, SiteId, Snapshot, Update};
 
 /// A site's gains are merged into at most this many equal spans of time.
-const MOST_SPANS: u64 = 128;
+const MAX_SPANS: u64 = 128;
 
 pub struct Gains {
     metric: Metric,
@@ -24,15 +24,15 @@ impl Gains {
     pub fn follow(&mut self, snapshot: &Snapshot, update: &Update) {
         self.levels.resize(snapshot.sites.len(), Vec::new());
         self.end_ns = self.end_ns.max(update.time_ns);
-        for (id, figures) in &update.site_figures {
-            let weight = self.metric.weigh(&snapshot.sites[*id].0, figures);
+        for (id, counters) in &update.site_counters {
+            let weight = self.metric.weigh(&snapshot.sites[*id].0, counters);
             let levels = &mut self.levels[id.index()];
             let below = levels.partition_point(|&(_, level)| level < weight);
             let reached_ns = levels.get(below).map_or(self.end_ns, |&(time_ns, _)| time_ns);
             levels.truncate(below);
             levels.extend((weight > 0).then_some((reached_ns, weight)));
-            if levels.len() as u64 > 2 * MOST_SPANS {
-                merge(levels, self.end_ns / MOST_SPANS + 1);
+            if levels.len() as u64 > 2 * MAX_SPANS {
+                merge(levels, self.end_ns / MAX_SPANS + 1);
             }
         }
     }
@@ -41,7 +41,7 @@ impl Gains {
     pub fn finish(mut self, wanted: impl Fn(SiteId) -> bool, most: usize) -> Vec<(u64, SiteId, u64)> {
         let sites = self.levels.iter_mut().enumerate().map(|(index, levels)| (SiteId::new(index), levels));
         let mut sites: Vec<_> = sites.filter(|(id, _)| wanted(*id)).collect();
-        let mut spans = MOST_SPANS;
+        let mut spans = MAX_SPANS;
         while spans > 0 && sites.iter().map(|(_, levels)| levels.len()).sum::<usize>() > most {
             sites.iter_mut().for_each(|(_, levels)| merge(levels, (self.end_ns / spans).saturating_add(1)));
             spans /= 2;
@@ -70,14 +70,14 @@ fn merge(levels: &mut Vec<(u64, u64)>, span_ns: u64) {
 mod tests {
     use super::*;
     use crate::model::script::{Call, Script};
-    use crate::model::{SiteFigures, SiteKind, SiteRole};
+    use crate::model::{SiteCounters, SiteKind, SiteRole};
 
     fn gains(live: impl IntoIterator<Item = u64>, most: usize) -> Vec<(u64, u64)> {
         let (mut script, mut gains) = (Script::new(), Gains::new(Metric::Live));
         let process = script.process(1, None, "job");
         let site = script.site(process, SiteKind::Malloc, SiteRole::Program, &[Call::Cut("[cut]")]);
         for (time_ns, live_bytes) in (1..).zip(live) {
-            script.site_figures(site, SiteFigures { live_bytes, ..SiteFigures::default() });
+            script.site_counters(site, SiteCounters { live_bytes, ..SiteCounters::default() });
             script.tick(time_ns);
             gains.follow(&script.snapshot, script.updates.last().unwrap());
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::members::{self, Members};
 use super::series::{self, Series};
 use super::steps;
-use super::thresholds::{LEAST_RISE_BYTES, LEAST_RISE_SHARE, PAUSE_SHARE, SETTLING_NS};
+use super::thresholds::{MIN_RISE_BYTES, MIN_RISE_SHARE, PAUSE_SHARE, SETTLING_NS};
 use super::trend::{self, Rise, Trend};
 use crate::model::{Process, Snapshot};
 
@@ -16,7 +16,7 @@ pub fn detect(series: &Series, least: f64, teardown_ns: Option<u64>) -> Trend {
 
 /// A smaller rise is noise to a process of this size.
 pub fn least_rise(size: f64) -> f64 {
-    (size * LEAST_RISE_SHARE).max(LEAST_RISE_BYTES)
+    (size * MIN_RISE_SHARE).max(MIN_RISE_BYTES)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,7 +45,7 @@ impl Growth {
     pub fn of(members: &Members, during_ns: Range<u64>) -> Option<Self> {
         let series = members.series(&members::moments(during_ns.start, during_ns.end));
         let has_settled = during_ns.end.saturating_sub(during_ns.start) >= SETTLING_NS;
-        let least = if has_settled { LEAST_RISE_BYTES } else { least_rise(series.last()?.1) };
+        let least = if has_settled { MIN_RISE_BYTES } else { least_rise(series.last()?.1) };
         Self::new(&series, detect(&series, least, None))
     }
 }
@@ -72,7 +72,7 @@ mod tests {
     }
 
     fn growth(series: &Series) -> Option<f64> {
-        Some(Growth::new(series, detect(series, LEAST_RISE_BYTES, None))?.rise.per_second)
+        Some(Growth::new(series, detect(series, MIN_RISE_BYTES, None))?.rise.per_second)
     }
 
     #[test]

@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 
 use indexmap::IndexMap;
 
-use crate::model::inspection::{Arena, Inspection, Pins};
-use crate::model::{Process, ProcessId, Snapshot, StackId};
+use crate::model::{Arena, Inspection, Pins, Process, ProcessId, Snapshot, StackId};
 
 /// The pins of a heap summed by `line`, which may leave a stack out. Each has the stack that pins most; most come first.
 pub fn pins_by_line<L: Eq + std::hash::Hash>(

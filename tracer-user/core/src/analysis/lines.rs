@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use super::frames::digest;
 use super::series::{self, Series};
 use super::trend;
-use crate::model::checkpoints::Levels;
-use crate::model::{FrameKind, Id, LocationId, Site, SiteFigures, SiteId, SiteKind, Snapshot, StackId, Stacks};
+use crate::model::{
+    FrameKind, Id, Levels, LocationId, Site, SiteCounters, SiteId, SiteKind, Snapshot, StackId, Stacks,
+};
 
 /// Equal for stacks that are blamed on the same line, in whatever process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -84,8 +85,8 @@ impl LineHistory {
         gainers
     }
 
-    pub fn figures(&self, snapshot: &Snapshot) -> SiteFigures {
-        let mut sum = SiteFigures::zero();
+    pub fn counters(&self, snapshot: &Snapshot) -> SiteCounters {
+        let mut sum = SiteCounters::zero();
         self.sites.iter().for_each(|&id| sum += snapshot.sites[id].1);
         sum
     }

@@ -2,8 +2,7 @@
 
 use std::ptr;
 
-use crate::model::survey::{Breakdown, Category, Part};
-use crate::model::{Point, Process, ProcessFigures, ProcessId, Snapshot};
+use crate::model::{Breakdown, Category, Part, Point, Process, ProcessCounters, ProcessId, Snapshot};
 
 /// The processes that a sum is over.
 pub struct Members<'a> {
@@ -43,8 +42,8 @@ impl<'a> Members<'a> {
     pub fn share(&self, process: &Process, survey: Breakdown, time_ns: u64) -> Breakdown {
         let parent = process.info.parent.and_then(|id| self.get(id)).filter(|parent| parent.runs_at(time_ns));
         let before_fork = parent.and_then(|parent| {
-            let figures = &parent.history.at(time_ns)?.figures;
-            (figures.surveyed_ns? < process.info.started_ns).then_some(figures.breakdown?)
+            let counters = &parent.history.at(time_ns)?.counters;
+            (counters.surveyed_ns? < process.info.started_ns).then_some(counters.breakdown?)
         });
         let Some(parents) = before_fork else { return survey };
         // A child that has called exec shares its libraries with others than its parent.
@@ -58,7 +57,7 @@ impl<'a> Members<'a> {
 
     /// The PSS of those that have a survey, at each of some moments in order.
     pub fn sizes(&self, moments: &[u64]) -> Vec<Option<u64>> {
-        let sums = self.sums(moments, |process, point, time_ns| self.size(process, &point.figures, time_ns));
+        let sums = self.sums(moments, |process, point, time_ns| self.size(process, &point.counters, time_ns));
         sums.into_iter().map(|sum| Some(sum?.1)).collect()
     }
 
@@ -66,11 +65,11 @@ impl<'a> Members<'a> {
     /// point has the time of its newest reading, since the moment that was asked for would bend the slope.
     pub fn series(&self, moments: &[u64]) -> Vec<(u64, f64)> {
         let rise = |process: &Process, point: &Point| {
-            let first = process.history.points().find_map(|point| point.figures.memory.rss)?;
-            Some(point.figures.memory.rss?.saturating_sub(first))
+            let first = process.history.points().find_map(|point| point.counters.memory.rss)?;
+            Some(point.counters.memory.rss?.saturating_sub(first))
         };
         let size = |process: &_, point: &Point, time_ns| {
-            self.size(process, &point.figures, time_ns).or_else(|| rise(process, point))
+            self.size(process, &point.counters, time_ns).or_else(|| rise(process, point))
         };
         let mut points: Vec<_> = self.sums(moments, size).into_iter().flatten().collect();
         points.sort_by_key(|&(time_ns, _)| time_ns);
@@ -79,9 +78,9 @@ impl<'a> Members<'a> {
     }
 
     /// Before the first survey, that one is carried back, so surveys that come one by one are not growth.
-    pub fn size(&self, process: &Process, figures: &ProcessFigures, time_ns: u64) -> Option<u64> {
-        let survey = figures.breakdown.or_else(|| process.history.first_survey()?.figures.breakdown)?;
-        Some(self.share(process, survey, time_ns).carried_pss(figures.memory.rss?))
+    pub fn size(&self, process: &Process, counters: &ProcessCounters, time_ns: u64) -> Option<u64> {
+        let survey = counters.breakdown.or_else(|| process.history.first_survey()?.counters.breakdown)?;
+        Some(self.share(process, survey, time_ns).carried_pss(counters.memory.rss?))
     }
 
     /// For each moment, the time of the newest reading and the sum.
@@ -107,9 +106,9 @@ pub fn evenly(start_ns: u64, end_ns: u64, count: usize) -> Vec<u64> {
 
 /// A timeline's moments: evenly spaced, no closer than updates are, and ending at `end_ns`.
 pub fn moments(start_ns: u64, end_ns: u64) -> Vec<u64> {
-    const MOST_STEPS: u64 = 140;
-    const LEAST_STEP_NS: u64 = 500_000_000;
+    const MAX_STEPS: u64 = 140;
+    const MIN_STEP_NS: u64 = 500_000_000;
     let length_ns = end_ns.saturating_sub(start_ns);
-    let step_ns = length_ns.div_ceil(MOST_STEPS).max(LEAST_STEP_NS);
+    let step_ns = length_ns.div_ceil(MAX_STEPS).max(MIN_STEP_NS);
     (0..=length_ns / step_ns).rev().map(|back| end_ns - back * step_ns).collect()
 }

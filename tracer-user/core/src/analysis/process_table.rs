@@ -11,8 +11,7 @@ use super::families::{self, Families, Scope, Sibling, Workers};
 use super::members::{Members, evenly};
 use super::ranking::Mark;
 use super::timeline::Outlook;
-use crate::model::rank::Rank;
-use crate::model::{Bounds, Exit, Process, ProcessId, Reach, Snapshot};
+use crate::model::{Bounds, Exit, Process, ProcessId, Rank, Snapshot, Targets};
 
 /// In the order in which they are shown.
 pub const COLUMNS: [Column; 15] = [
@@ -33,7 +32,7 @@ pub const COLUMNS: [Column; 15] = [
     HeapTop,
 ];
 /// Nobody pages through more; a filter finds the rest.
-const MOST_ROWS: usize = 1000;
+const MAX_ROWS: usize = 1000;
 const DEEPEST_INDENT: usize = 8;
 const TREND_POINTS: usize = 32;
 
@@ -59,9 +58,9 @@ impl Default for Arrangement {
 
 impl Arrangement {
     /// On a whole machine, the question is who grows.
-    pub fn usual(reach: &Reach) -> Self {
-        match reach {
-            Reach::Everyone => Self { sort: Growth, flat: true, hide_exited: true, ..Self::default() },
+    pub fn usual(targets: &Targets) -> Self {
+        match targets {
+            Targets::Everyone => Self { sort: Growth, flat: true, hide_exited: true, ..Self::default() },
             _ => Self::default(),
         }
     }
@@ -126,8 +125,8 @@ impl ProcessTable {
     pub fn new(snapshot: &Snapshot, mark: Option<&Mark>, outlook: &Outlook, how: &Arrangement, wanted: Scope) -> Self {
         let builder = Builder { snapshot, mark, outlook, arrangement: how };
         let mut listed = builder.list(wanted);
-        let cut = listed.len() > MOST_ROWS;
-        listed.truncate(MOST_ROWS);
+        let cut = listed.len() > MAX_ROWS;
+        listed.truncate(MAX_ROWS);
         let rows = listed.iter().map(|pending| builder.row(pending)).collect();
         let chosen = listed.iter().find(|pending| pending.sibling.scope == wanted).or(listed.first());
         // With one process there is no row for all, and yet a second one should join the scope when it comes.
@@ -166,12 +165,12 @@ impl Builder<'_> {
         }
         if how.flat {
             let all = self.sorted(everyone().filter(|&id| keep(id)).map(Sibling::one).collect());
-            listed.extend(all.into_iter().take(MOST_ROWS + 1).map(root));
+            listed.extend(all.into_iter().take(MAX_ROWS + 1).map(root));
             return listed;
         }
         let families = Families::new(snapshot, keep);
         let mut waiting: Vec<_> = self.sorted(families.under(None)).into_iter().rev().map(root).collect();
-        while let Some(next) = waiting.pop().filter(|_| listed.len() <= MOST_ROWS) {
+        while let Some(next) = waiting.pop().filter(|_| listed.len() <= MAX_ROWS) {
             let (below, group, outliers) = match next.sibling.scope {
                 Scope::Group(group) => {
                     let members = &next.sibling.members;
@@ -184,7 +183,7 @@ impl Builder<'_> {
                 }
                 _ => (families.under(Some(next.sibling.members[0])), None, Vec::new()),
             };
-            for (from_last, sibling) in self.sorted(below).into_iter().take(MOST_ROWS).rev().enumerate() {
+            for (from_last, sibling) in self.sorted(below).into_iter().take(MAX_ROWS).rev().enumerate() {
                 let mut lines = next.lines[..next.lines.len().min(DEEPEST_INDENT - 1)].to_vec();
                 lines.push(from_last > 0);
                 waiting.push(Pending { outlier: outliers.contains(&sibling.members[0]), sibling, lines, group });
@@ -261,8 +260,8 @@ pub fn any_unknown(snapshot: &Snapshot) -> bool {
 
 /// The sum of a column over some processes.
 pub fn cell(snapshot: &Snapshot, mark: Option<&Mark>, column: Column, processes: &[(ProcessId, &Process)]) -> Cell {
-    let bounds = || processes.iter().filter_map(|(_, process)| column.bounds(&process.figures));
-    let is_uncounted = |(_, it): &(_, &Process)| it.figures.calls.is_some() && it.figures.counted_calls().is_none();
+    let bounds = || processes.iter().filter_map(|(_, process)| column.bounds(&process.counters));
+    let is_uncounted = |(_, it): &(_, &Process)| it.counters.calls.is_some() && it.counters.counted_calls().is_none();
     // A sum without those that have only a range would pass for the whole.
     if bounds().next().is_some() && processes.iter().any(is_uncounted) {
         let is_total = mark.is_none() && column.accumulates();
@@ -275,7 +274,7 @@ pub fn cell(snapshot: &Snapshot, mark: Option<&Mark>, column: Column, processes:
 fn level(snapshot: &Snapshot, mark: Option<&Mark>, column: Column, all: &[(ProcessId, &Process)]) -> Option<Level> {
     Level::sum(all.iter().map(|&(id, process)| {
         let before = mark.and_then(|mark| mark.process(id)).filter(|_| column.accumulates());
-        let before = before.map_or(Some(0), |figures| column.measure(figures))?;
-        Some(Level { value: column.value(snapshot, process)? - before, exact: column.is_exact(&process.figures) })
+        let before = before.map_or(Some(0), |counters| column.measure(counters))?;
+        Some(Level { value: column.value(snapshot, process)? - before, exact: column.is_exact(&process.counters) })
     }))
 }

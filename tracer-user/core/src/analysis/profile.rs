@@ -3,7 +3,7 @@
 use super::frames::{Folding, Grouping, ShownFrame};
 use super::sites::{Groups, Keys, MergedSite};
 use super::warnings::{self, Warning};
-use crate::model::{Metric, ProcessInfo, Site, SiteFigures, Snapshot};
+use crate::model::{Metric, ProcessInfo, Site, SiteCounters, Snapshot};
 
 /// The stacks to export, and what to weigh them by.
 #[derive(Clone, Copy)]
@@ -21,12 +21,12 @@ impl<'a> Profile<'a> {
     }
 
     pub fn weighs_anything(&self, metric: Metric) -> bool {
-        self.sites().any(|(site, figures)| metric.weigh(site, figures) > 0)
+        self.sites().any(|(site, counters)| metric.weigh(site, counters) > 0)
     }
 
     /// Whether any weight is scaled up from samples or windows.
     pub fn is_estimated(&self) -> bool {
-        self.sites().any(|(site, figures)| !figures.exact && self.metric.weigh(site, figures) > 0)
+        self.sites().any(|(site, counters)| !counters.exact && self.metric.weigh(site, counters) > 0)
     }
 
     /// What the reader must know before trusting the weights.
@@ -34,21 +34,22 @@ impl<'a> Profile<'a> {
         warnings::of(self.snapshot).into_iter().chain(self.is_estimated().then_some(Warning::Estimated)).collect()
     }
 
-    fn sites(&self) -> impl Iterator<Item = &'a (Site, SiteFigures)> {
+    fn sites(&self) -> impl Iterator<Item = &'a (Site, SiteCounters)> {
         self.snapshot.sites.rows().iter().filter(|(site, _)| self.includes(self.process(site)))
     }
 
     /// The sites that `wanted` accepts, process by process.
-    pub fn merged(&self, wanted: impl Fn(&Site, &SiteFigures) -> bool) -> Vec<MergedSite> {
+    pub fn merged(&self, wanted: impl Fn(&Site, &SiteCounters) -> bool) -> Vec<MergedSite> {
         let mut keys = Keys::new(&self.snapshot.stacks, self.folding, Grouping::Stack);
-        let is_wanted = |site: &Site, figures: &SiteFigures| self.includes(self.process(site)) && wanted(site, figures);
+        let is_wanted =
+            |site: &Site, counters: &SiteCounters| self.includes(self.process(site)) && wanted(site, counters);
         let mut merged = Groups::by_process(self.snapshot, &mut keys, is_wanted).merge(self.snapshot);
         merged.sort_by_key(|merged| merged.site.process);
         merged
     }
 
     pub fn weighty(&self) -> Vec<MergedSite> {
-        self.merged(|site, figures| self.metric.weigh(site, figures) > 0)
+        self.merged(|site, counters| self.metric.weigh(site, counters) > 0)
     }
 
     /// Innermost first.

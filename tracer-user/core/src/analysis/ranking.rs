@@ -5,12 +5,11 @@ use std::cmp::Reverse;
 use super::frames::{Folding, Grouping};
 use super::paths::{PathId, Paths};
 use super::sites::{Group, Groups, MergedSite, SiteKey};
-use crate::model::checkpoints::Levels;
-use crate::model::fields::Figures;
-use crate::model::{Id, LocationId, Metric, ProcessFigures, ProcessId, SiteFigures, SiteId, Snapshot};
+use crate::model::fields::Counters;
+use crate::model::{Id, Levels, LocationId, Metric, ProcessCounters, ProcessId, SiteCounters, SiteId, Snapshot};
 
 /// Nobody pages through more; a filter finds the rest.
-const MOST_ENTRIES: usize = 1000;
+const MAX_ENTRIES: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weighing {
@@ -56,22 +55,22 @@ pub struct Selection {
 /// The figures at the moment that the user marked.
 pub struct Mark {
     pub time_ns: u64,
-    processes: Vec<ProcessFigures>,
-    sites: Vec<SiteFigures>,
+    processes: Vec<ProcessCounters>,
+    sites: Vec<SiteCounters>,
 }
 
 impl Mark {
     pub fn of(snapshot: &Snapshot) -> Self {
-        let processes = snapshot.processes.rows().iter().map(|process| process.figures.clone()).collect();
-        let sites = snapshot.sites.rows().iter().map(|(_, figures)| *figures).collect();
+        let processes = snapshot.processes.rows().iter().map(|process| process.counters.clone()).collect();
+        let sites = snapshot.sites.rows().iter().map(|(_, counters)| *counters).collect();
         Self { time_ns: snapshot.time_ns, processes, sites }
     }
 
-    pub fn process(&self, id: ProcessId) -> Option<&ProcessFigures> {
+    pub fn process(&self, id: ProcessId) -> Option<&ProcessCounters> {
         self.processes.get(id.index())
     }
 
-    fn site(&self, id: SiteId) -> Option<&SiteFigures> {
+    fn site(&self, id: SiteId) -> Option<&SiteCounters> {
         self.sites.get(id.index())
     }
 }
@@ -85,7 +84,7 @@ pub struct Entry {
     pub processes: Vec<ProcessId>,
 }
 
-/// A place as the trees need it.
+/// A site as the trees need it.
 #[derive(Clone, Copy)]
 pub struct Leaf {
     pub path: PathId,
@@ -99,7 +98,7 @@ pub struct Ranking {
     pub weighing: Weighing,
     pub grouping: Grouping,
     pub entries: Vec<Entry>,
-    /// Every place that weighs anything, listed or not.
+    /// Every site that weighs anything, listed or not.
     pub leaves: Vec<Leaf>,
     /// The weight of the leaves, and whether it is exact.
     pub total: (u64, bool),
@@ -107,7 +106,7 @@ pub struct Ranking {
     pub apart: (u64, bool),
     /// The time from which weights count, if not from the start.
     pub since_ns: Option<u64>,
-    /// Some stacks have not been read yet, so a place's figures may be only a part.
+    /// Some stacks have not been read yet, so a site's figures may be only a part.
     pub partial: bool,
     /// The weights are counts that give only shares.
     pub is_uncounted: bool,
@@ -128,19 +127,19 @@ pub fn read_stacks(
     is_late: impl Fn() -> bool,
 ) -> bool {
     /// However late it is, so that there is always progress.
-    const LEAST_READ: usize = 100;
+    const MIN_READ: usize = 100;
     /// More than can be read in one go.
-    const MOST_SORTED: usize = 4000;
+    const MAX_SORTED: usize = 4000;
     let unknown = sites.iter().map(|&id| &snapshot.sites[id]).filter(|(site, _)| paths.shape(site.stack).is_none());
     let weighed = unknown.map(|(site, it)| (Reverse(selection.weighing.metric().weigh(site, it)), site.stack));
     let mut waiting: Vec<_> = weighed.collect();
-    let sorted = waiting.len().min(MOST_SORTED);
+    let sorted = waiting.len().min(MAX_SORTED);
     if sorted < waiting.len() {
         waiting.select_nth_unstable(sorted);
     }
     waiting[..sorted].sort_unstable();
     for (done, (_, stack)) in waiting.into_iter().enumerate() {
-        if done >= LEAST_READ && is_late() {
+        if done >= MIN_READ && is_late() {
             return false;
         }
         paths.add(&snapshot.stacks, stack, selection.folding, Grouping::Stack);
@@ -149,7 +148,7 @@ pub fn read_stacks(
 }
 
 /// Weighs a site, against what it was at the mark or at a checkpoint.
-struct Scales<'a> {
+struct Weigher<'a> {
     snapshot: &'a Snapshot,
     metric: Metric,
     mark: Option<&'a Mark>,
@@ -157,7 +156,7 @@ struct Scales<'a> {
     since_ns: Option<u64>,
 }
 
-impl<'a> Scales<'a> {
+impl<'a> Weigher<'a> {
     fn new(snapshot: &'a Snapshot, mark: Option<&'a Mark>, weighing: Weighing) -> Self {
         let (mut earlier, mut since_ns) = (Vec::new(), mark.map(|mark| mark.time_ns));
         if weighing == Weighing::Growth && mark.is_none() {
@@ -169,8 +168,8 @@ impl<'a> Scales<'a> {
     }
 
     fn weigh(&self, id: SiteId) -> i128 {
-        let (site, figures) = &self.snapshot.sites[id];
-        let now = self.metric.weigh(site, figures);
+        let (site, counters) = &self.snapshot.sites[id];
+        let now = self.metric.weigh(site, counters);
         match (self.mark, self.earlier.get(id.index())) {
             // Only the peak of the whole trace is known.
             (Some(_), _) if self.metric == Metric::Peak => 0,
@@ -195,16 +194,16 @@ impl Ranking {
         selection: &Selection,
         complete: bool,
     ) -> Self {
-        let scales = Scales::new(snapshot, mark, selection.weighing);
+        let weigher = Weigher::new(snapshot, mark, selection.weighing);
         let matching = (!selection.filter.is_empty()).then(|| paths.matching(&selection.filter));
         let mut apart = (0, complete);
         let keyed = sites.iter().filter_map(|&id| {
-            let (site, figures) = &snapshot.sites[id];
+            let (site, counters) = &snapshot.sites[id];
             let shape =
                 paths.shape(site.stack).filter(|it| matching.as_ref().is_none_or(|all| all[it.path as usize]))?;
-            let weight = scales.weigh(id);
+            let weight = weigher.weigh(id);
             if shape.importing != selection.imports {
-                apart = (apart.0 + weight * i128::from(shape.importing), apart.1 && (figures.exact || weight == 0));
+                apart = (apart.0 + weight * i128::from(shape.importing), apart.1 && (counters.exact || weight == 0));
                 return None;
             }
             let frames = if selection.grouping == Grouping::Line { shape.lead } else { shape.path };
@@ -222,16 +221,16 @@ impl Ranking {
         };
         let leaves: Vec<_> = groups.all.iter().filter(|group| group.weight > 0).filter_map(leaf).collect();
 
-        let top = groups.top(MOST_ENTRIES);
+        let top = groups.top(MAX_ENTRIES);
         let marked =
             mark.map(|mark| groups.merge_some(snapshot, &top, |id| mark.site(id).copied().unwrap_or_default()));
         let entries = groups.merge_some(snapshot, &top, |id| snapshot.sites[id].1).into_iter().enumerate();
         let entries = entries.map(|(rank, (mut merged, processes))| {
             if let Some((then, _)) = marked.as_ref().map(|marked| &marked[rank]) {
-                merged.figures = merged.figures.since(&then.figures);
+                merged.counters = merged.counters.since(&then.counters);
                 merged.unknown_bytes = merged.unknown_bytes.saturating_sub(then.unknown_bytes);
             }
-            merged.figures.exact &= complete;
+            merged.counters.exact &= complete;
             let lead = paths.shape(merged.site.stack).map_or(LocationId(0), |shape| shape.lead_location);
             Entry { merged, weight: positive(groups.all[top[rank]].weight), lead, processes }
         });
@@ -242,9 +241,9 @@ impl Ranking {
             total: leaves.iter().fold((0, true), |(sum, exact), it| (it.weight.saturating_add(sum), exact && it.exact)),
             leaves,
             apart: (positive(apart.0), apart.1),
-            since_ns: scales.since_ns,
+            since_ns: weigher.since_ns,
             partial: !complete,
-            is_uncounted: matches!(scales.metric, Metric::Count | Metric::Allocated)
+            is_uncounted: matches!(weigher.metric, Metric::Count | Metric::Allocated)
                 && sites.iter().any(|&id| snapshot.sites[id].1.is_uncounted),
         }
     }

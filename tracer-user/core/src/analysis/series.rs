@@ -11,8 +11,8 @@ pub fn seconds(ns: u64) -> f64 {
 
 /// The median of the slopes between any two points: for a few points with an odd one among them.
 pub fn median_slope(series: &Series) -> Option<f64> {
-    const MOST_POINTS: usize = 40;
-    let points: Vec<_> = series.iter().copied().step_by(series.len().div_ceil(MOST_POINTS).max(1)).collect();
+    const MAX_POINTS: usize = 40;
+    let points: Vec<_> = series.iter().copied().step_by(series.len().div_ceil(MAX_POINTS).max(1)).collect();
     let pairs =
         points.iter().enumerate().flat_map(|(index, from)| points[index + 1..].iter().map(move |to| (*from, *to)));
     let mut slopes: Vec<_> = pairs.map(|(from, to)| slope(from, to)).collect();

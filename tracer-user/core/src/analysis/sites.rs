@@ -5,8 +5,9 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::frames::{Folding, Grouping, ShownFrame, digest};
-use crate::model::checkpoints::Levels;
-use crate::model::{Id, Metric, ProcessId, Site, SiteFigures, SiteId, SiteKind, SiteRole, Snapshot, StackId, Stacks};
+use crate::model::{
+    Id, Levels, Metric, ProcessId, Site, SiteCounters, SiteId, SiteKind, SiteRole, Snapshot, StackId, Stacks,
+};
 
 /// Equal for sites that are merged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,8 +73,8 @@ pub struct MergedSite {
     pub key: SiteKey,
     /// The heaviest of them.
     pub site: Site,
-    pub figures: SiteFigures,
-    /// Those of `figures`, but for the ones from which live bytes are estimated between windows.
+    pub counters: SiteCounters,
+    /// Those of `counters`, but for the ones from which live bytes are estimated between windows.
     pub unknown_bytes: u64,
 }
 
@@ -98,10 +99,11 @@ impl Groups {
     }
 
     /// Keeps each process's sites apart. The one that holds most stands for its group.
-    pub fn by_process(snapshot: &Snapshot, keys: &mut Keys, wanted: impl Fn(&Site, &SiteFigures) -> bool) -> Self {
-        let sites = snapshot.sites.iter().filter(|(_, (site, figures))| wanted(site, figures));
-        let keyed = sites.map(|(id, (site, figures))| {
-            let [live, allocated] = [figures.live_bytes, figures.allocated_bytes].map(|it| i128::from(it.min(1 << 48)));
+    pub fn by_process(snapshot: &Snapshot, keys: &mut Keys, wanted: impl Fn(&Site, &SiteCounters) -> bool) -> Self {
+        let sites = snapshot.sites.iter().filter(|(_, (site, counters))| wanted(site, counters));
+        let keyed = sites.map(|(id, (site, counters))| {
+            let [live, allocated] =
+                [counters.live_bytes, counters.allocated_bytes].map(|it| i128::from(it.min(1 << 48)));
             (id, SiteKey { process: Some(site.process), ..keys.of(site) }, (live << 49) + allocated)
         });
         Self::new(snapshot, keyed)
@@ -124,7 +126,7 @@ impl Groups {
         &self,
         snapshot: &Snapshot,
         chosen: &[usize],
-        of: impl Fn(SiteId) -> SiteFigures,
+        of: impl Fn(SiteId) -> SiteCounters,
     ) -> Vec<(MergedSite, Vec<ProcessId>)> {
         let slots: HashMap<_, _> = chosen.iter().enumerate().map(|(slot, &index)| (index as u32, slot)).collect();
         let mut merged: Vec<_> = chosen.iter().map(|&index| (self.all[index].empty(snapshot), Vec::new())).collect();
@@ -156,22 +158,22 @@ impl Group {
 
 impl MergedSite {
     pub fn empty(key: SiteKey, site: Site) -> Self {
-        Self { key, site, figures: SiteFigures::zero(), unknown_bytes: 0 }
+        Self { key, site, counters: SiteCounters::zero(), unknown_bytes: 0 }
     }
 
     pub fn weight(&self, metric: Metric) -> u64 {
-        metric.weigh(&self.site, &self.figures)
+        metric.weigh(&self.site, &self.counters)
     }
 
-    pub fn absorb(&mut self, figures: SiteFigures, unknown_bytes: u64) {
-        self.figures += figures;
+    pub fn absorb(&mut self, counters: SiteCounters, unknown_bytes: u64) {
+        self.counters += counters;
         self.unknown_bytes = self.unknown_bytes.saturating_add(unknown_bytes);
     }
 
-    fn add(&mut self, snapshot: &Snapshot, id: SiteId, figures: SiteFigures) {
+    fn add(&mut self, snapshot: &Snapshot, id: SiteId, counters: SiteCounters) {
         let site = &snapshot.sites[id].0;
         let is_estimate = site.kind == SiteKind::Malloc && snapshot.processes[site.process].is_windowed();
-        self.absorb(figures, if is_estimate { 0 } else { figures.unknown_bytes });
+        self.absorb(counters, if is_estimate { 0 } else { counters.unknown_bytes });
     }
 }
 
@@ -223,5 +225,5 @@ pub fn for_each_checkpoint(
         }
     }
     // Rounded like the checkpoints, so that a site which has not changed since shows no difference.
-    visit(snapshot.time_ns, &snapshot.sites.rows().iter().map(|(_, figures)| figures.into()).collect::<Vec<_>>());
+    visit(snapshot.time_ns, &snapshot.sites.rows().iter().map(|(_, counters)| counters.into()).collect::<Vec<_>>());
 }

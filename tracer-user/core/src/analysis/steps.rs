@@ -19,7 +19,7 @@ pub fn steps(series: &Series, least: f64) -> Option<Steps> {
     let mut floor = series.to_vec();
     (1..floor.len()).rev().for_each(|index| floor[index - 1].1 = floor[index - 1].1.min(floor[index].1));
     let is_pause = |&(from_ns, level): &(u64, f64)| {
-        let later = floor.get(floor.partition_point(|point| point.0 < from_ns.saturating_add(LEAST_PAUSE_NS)));
+        let later = floor.get(floor.partition_point(|point| point.0 < from_ns.saturating_add(MIN_PAUSE_NS)));
         later.is_some_and(|later| later.1 - level < least * PAUSE_SHARE)
     };
     let started = floor.iter().position(is_pause)?;
@@ -32,8 +32,8 @@ pub fn steps(series: &Series, least: f64) -> Option<Steps> {
     let reaches = |share: f64| floor.iter().find(|point| point.1 >= bottom + bytes * share).copied();
     let [early, middle, late] = [reaches(0.15)?, reaches(0.5)?, reaches(0.85)?];
     let [first_ns, second_ns] = [middle.0.saturating_sub(early.0), late.0.saturating_sub(middle.0)];
-    let is_even = first_ns.min(second_ns) >= LEAST_PAUSE_NS
-        && first_ns.max(second_ns) as f64 <= first_ns.min(second_ns) as f64 * MOST_UNEVENNESS;
+    let is_even = first_ns.min(second_ns) >= MIN_PAUSE_NS
+        && first_ns.max(second_ns) as f64 <= first_ns.min(second_ns) as f64 * MAX_UNEVENNESS;
     let per_second = (late.1 - early.1) / series::seconds(late.0.saturating_sub(early.0).max(1));
     let rise = Rise { during_ns: start_ns..end_ns, per_second };
     if is_even && !trend::has_stalled(floor, &rise) {

@@ -6,8 +6,7 @@ use std::time::Duration;
 use super::columns::{Column, Level};
 use super::growth::Growth;
 use super::members::{self, Members};
-use crate::model::survey::{Breakdown, Limit, LimitKind};
-use crate::model::{Process, ProcessFigures, ProcessId, ProcessInfo, Reach, Snapshot};
+use crate::model::{Breakdown, Limit, LimitKind, Process, ProcessCounters, ProcessId, ProcessInfo, Snapshot, Targets};
 
 /// Probes come in windows, so their cost is taken over several.
 const COST_NS: u64 = 10_000_000_000;
@@ -40,29 +39,29 @@ pub struct Total {
 impl Total {
     /// One process as of its last reading, whether or not it still runs.
     pub fn of(snapshot: &Snapshot, process: &Process) -> Self {
-        Self::of_reading(snapshot, process, process.last_seen_ns(snapshot.time_ns), &process.figures)
+        Self::of_reading(snapshot, process, process.last_seen_ns(snapshot.time_ns), &process.counters)
     }
 
-    fn of_reading(snapshot: &Snapshot, process: &Process, time_ns: u64, figures: &ProcessFigures) -> Self {
+    fn of_reading(snapshot: &Snapshot, process: &Process, time_ns: u64, counters: &ProcessCounters) -> Self {
         let mut total = Self { time_ns, ..Self::default() };
-        total.add(&Members::new(snapshot, [process]), process, Some(figures));
+        total.add(&Members::new(snapshot, [process]), process, Some(counters));
         total
     }
 
-    fn add(&mut self, members: &Members, process: &Process, figures: Option<&ProcessFigures>) {
+    fn add(&mut self, members: &Members, process: &Process, counters: Option<&ProcessCounters>) {
         self.processes += 1;
         for (sum, column) in self.levels.iter_mut().zip(LEVELS) {
-            let part = figures.and_then(|figures| column.level(figures));
+            let part = counters.and_then(|counters| column.level(counters));
             *sum = if self.processes == 1 { part } else { Level::sum([*sum, part]) };
         }
-        let Some(figures) = figures else { return };
-        let size = members.size(process, figures, self.time_ns);
+        let Some(counters) = counters else { return };
+        let size = members.size(process, counters, self.time_ns);
         self.carried_pss = self.carried_pss.into_iter().chain(size).reduce(u64::saturating_add);
-        let Some(breakdown) = figures.breakdown else { return };
+        let Some(breakdown) = counters.breakdown else { return };
         let breakdown = members.share(process, breakdown, self.time_ns);
-        let surveyed_ns = figures.surveyed_ns.unwrap_or(self.time_ns);
+        let surveyed_ns = counters.surveyed_ns.unwrap_or(self.time_ns);
         self.surveyed += 1;
-        self.surveyed_rss = self.surveyed_rss.saturating_add(figures.memory.rss.unwrap_or(u64::MAX));
+        self.surveyed_rss = self.surveyed_rss.saturating_add(counters.memory.rss.unwrap_or(u64::MAX));
         self.age_ns = self.age_ns.max(self.time_ns.saturating_sub(surveyed_ns));
         self.breakdown = Some(self.breakdown.map_or(breakdown, |sum| sum + breakdown));
         let parent = process.info.parent.map(|parent| &members.snapshot.processes[parent].info);
@@ -71,8 +70,8 @@ impl Total {
         }
         // One container's limit says nothing about the growth of a whole machine.
         let applies =
-            |limit: &Limit| members.snapshot.trace.reach != Reach::Everyone || limit.kind == LimitKind::Machine;
-        let limit = figures.limit.filter(applies).map(|limit| (limit, surveyed_ns));
+            |limit: &Limit| members.snapshot.trace.targets != Targets::Everyone || limit.kind == LimitKind::Machine;
+        let limit = counters.limit.filter(applies).map(|limit| (limit, surveyed_ns));
         self.limit = self.limit.into_iter().chain(limit).min_by_key(|(limit, _)| limit.room);
     }
 
@@ -108,7 +107,7 @@ pub fn totals(members: &Members, moments: &[u64]) -> Vec<Total> {
     let mut totals: Vec<_> = moments.iter().map(|&time_ns| Total { time_ns, ..Total::default() }).collect();
     for process in members.processes() {
         for index in process.runs_during(moments) {
-            totals[index].add(members, process, process.history.at(moments[index]).map(|point| &point.figures));
+            totals[index].add(members, process, process.history.at(moments[index]).map(|point| &point.counters));
         }
     }
     totals
@@ -121,7 +120,7 @@ pub fn history(snapshot: &Snapshot) -> Vec<Total> {
 
 /// One process at each of its readings.
 pub fn readings<'a>(snapshot: &'a Snapshot, process: &'a Process) -> impl Iterator<Item = Total> + 'a {
-    process.history.points().map(|point| Total::of_reading(snapshot, process, point.time_ns, &point.figures))
+    process.history.points().map(|point| Total::of_reading(snapshot, process, point.time_ns, &point.counters))
 }
 
 /// At most so many times at which any process was read, and last the end of the trace.
@@ -178,7 +177,7 @@ impl Outlook {
         let time_left = growth.as_ref().filter(|_| is_running).and_then(|it| total.time_left(it.rise.per_second));
         let size = if is_running && members.snapshot.ending.is_none() { total.carried_pss } else { total.pss() };
         let running = members.processes().iter().filter(|process| process.is_running());
-        let mut limits = running.filter_map(|process| process.figures.limit).map(|limit| (limit.kind, limit.bytes));
+        let mut limits = running.filter_map(|process| process.counters.limit).map(|limit| (limit.kind, limit.bytes));
         let has_one_limit = limits.next().is_some_and(|first| limits.all(|limit| limit == first));
         Self { total, is_running, size, growth, time_left, has_one_limit }
     }
@@ -239,7 +238,7 @@ pub fn worst_cost(snapshot: &Snapshot) -> Option<f64> {
     let cost = |process: &Process| {
         let since = process.history.at(snapshot.time_ns.saturating_sub(COST_NS)).or(process.history.points().next())?;
         let elapsed_ns = snapshot.time_ns.checked_sub(since.time_ns).filter(|&ns| ns > 0)?;
-        Some(process.figures.overhead_ns.saturating_sub(since.figures.overhead_ns) as f64 / elapsed_ns as f64)
+        Some(process.counters.overhead_ns.saturating_sub(since.counters.overhead_ns) as f64 / elapsed_ns as f64)
     };
     snapshot.running().filter_map(cost).reduce(f64::max)
 }
@@ -248,31 +247,30 @@ pub fn worst_cost(snapshot: &Snapshot) -> Option<f64> {
 mod tests {
     use super::*;
     use crate::model::script::Script;
-    use crate::model::survey::{Category, Part};
-    use crate::model::{Allocator, CallFigures, CensusFigures, Exit, Memory, ProcessId};
+    use crate::model::{Allocator, CallCounters, Category, CensusCounters, Exit, Memory, Part, ProcessId};
 
     const SECOND_NS: u64 = 1_000_000_000;
     const MIB: u64 = 1 << 20;
 
     /// `survey` is its second, and the RSS and PSS that it found. Sizes are MiB.
-    fn figures(rss: u64, survey: Option<(u64, u64, u64)>) -> ProcessFigures {
-        ProcessFigures {
+    fn counters(rss: u64, survey: Option<(u64, u64, u64)>) -> ProcessCounters {
+        ProcessCounters {
             memory: Memory { rss: Some(rss * MIB), ..Memory::default() },
             surveyed_ns: survey.map(|(second, ..)| second * SECOND_NS),
             limit: survey.map(|_| Limit { room: 1000 * MIB, ..Limit::default() }),
             breakdown: survey.map(|(_, rss, pss)| {
                 Breakdown::of([(Category::OtherAnonymous, Part { rss: rss * MIB, pss: pss * MIB, uss: 0 })])
             }),
-            ..ProcessFigures::default()
+            ..ProcessCounters::default()
         }
     }
 
     /// Ten processes for some seconds; `of` is given a process's number and the second.
-    fn tree(seconds: u64, of: impl Fn(u64, u64) -> ProcessFigures) -> Script {
+    fn tree(seconds: u64, of: impl Fn(u64, u64) -> ProcessCounters) -> Script {
         let mut script = Script::new();
         let ids: Vec<_> = (0..10).map(|pid| script.process(pid, None, "job")).collect();
         for second in 0..=seconds {
-            ids.iter().for_each(|&id| script.figures(id, of(id.0.into(), second)));
+            ids.iter().for_each(|&id| script.counters(id, of(id.0.into(), second)));
             script.tick(second * SECOND_NS);
         }
         script
@@ -284,7 +282,7 @@ mod tests {
 
     #[test]
     fn surveys_that_come_in_one_by_one_are_a_partial_total_and_no_growth() {
-        let script = tree(14, |n, second| figures(1000, (second >= 2 * n).then_some((2 * n, 1000, 100))));
+        let script = tree(14, |n, second| counters(1000, (second >= 2 * n).then_some((2 * n, 1000, 100))));
         let outlook = Outlook::of_tree(&script.snapshot);
         assert_eq!(
             (outlook.total.pss(), outlook.total.surveyed, outlook.total.is_whole()),
@@ -295,7 +293,7 @@ mod tests {
 
     #[test]
     fn fresh_rss_gives_the_rate_and_the_time_left_before_a_second_survey() {
-        let script = tree(14, |_, second| figures(1000 + second, Some((0, 1000, 100))));
+        let script = tree(14, |_, second| counters(1000 + second, Some((0, 1000, 100))));
         let outlook = Outlook::of_tree(&script.snapshot);
         assert_eq!(rate(&outlook), Some(10.0));
         assert_eq!(outlook.time_left, Some(Duration::from_secs(100 - 14)));
@@ -303,19 +301,19 @@ mod tests {
 
     #[test]
     fn copying_on_write_is_growth_though_rss_stays() {
-        let script = tree(70, |_, second| figures(1000, Some((second, 1000, 100 + 2 * second))));
+        let script = tree(70, |_, second| counters(1000, Some((second, 1000, 100 + 2 * second))));
         assert_eq!(rate(&Outlook::of_tree(&script.snapshot)), Some(20.0));
     }
 
     #[test]
     fn a_slight_rise_is_growth_only_once_it_has_lasted() {
-        let creeping = |seconds| tree(seconds, |_, second| figures(100_000 + second, Some((0, 1000, 1000))));
+        let creeping = |seconds| tree(seconds, |_, second| counters(100_000 + second, Some((0, 1000, 1000))));
         assert_eq!([40, 400].map(|seconds| rate(&Outlook::of_tree(&creeping(seconds).snapshot))), [None, Some(10.0)]);
     }
 
     #[test]
     fn growth_that_begins_late_is_found() {
-        let script = tree(400, |_, second| figures(1000 + second.saturating_sub(300), Some((0, 1000, 100))));
+        let script = tree(400, |_, second| counters(1000 + second.saturating_sub(300), Some((0, 1000, 100))));
         let outlook = Outlook::of_tree(&script.snapshot);
         // The moments are 2.9 s apart, and each takes the reading before it.
         assert_eq!(
@@ -328,12 +326,12 @@ mod tests {
     fn pages_that_a_fork_shares_count_once_before_the_parent_is_surveyed_again() {
         let mut script = Script::new();
         let parent = script.process(1, None, "job");
-        script.figures(parent, figures(900, Some((0, 900, 900))));
+        script.counters(parent, counters(900, Some((0, 900, 900))));
         script.tick(SECOND_NS);
         let children = [2, 3].map(|pid| script.process(pid, Some(parent), "job"));
-        children.into_iter().for_each(|child| script.figures(child, figures(900, Some((2, 900, 300)))));
+        children.into_iter().for_each(|child| script.counters(child, counters(900, Some((2, 900, 300)))));
         script.tick(2 * SECOND_NS);
-        script.figures(parent, figures(900, Some((3, 900, 300))));
+        script.counters(parent, counters(900, Some((3, 900, 300))));
         let snapshot = script.tick(3 * SECOND_NS);
 
         let moments = [1, 2, 3].map(|second| second * SECOND_NS);
@@ -347,11 +345,11 @@ mod tests {
     fn a_small_parent_does_not_hide_what_its_children_share_with_each_other() {
         let mut script = Script::new();
         let shell = script.process(1, None, "sh");
-        script.figures(shell, figures(2, Some((0, 2, 2))));
+        script.counters(shell, counters(2, Some((0, 2, 2))));
         script.tick(SECOND_NS);
         for pid in [2, 3] {
             let child = script.process(pid, Some(shell), "python");
-            script.figures(child, figures(900, Some((2, 900, 450))));
+            script.counters(child, counters(900, Some((2, 900, 450))));
         }
         let total = Outlook::of_tree(script.tick(2 * SECOND_NS)).total.pss().unwrap();
         assert!((898 * MIB..=902 * MIB).contains(&total), "{total}");
@@ -359,7 +357,7 @@ mod tests {
 
     #[test]
     fn a_tree_that_has_exited_is_shown_at_its_largest() {
-        let mut script = tree(10, |_, second| figures(1000, Some((second, 1000, 100 - second.abs_diff(4)))));
+        let mut script = tree(10, |_, second| counters(1000, Some((second, 1000, 100 - second.abs_diff(4)))));
         (0..10).for_each(|id| {
             script.exit(ProcessId(id), Exit { time_ns: 10 * SECOND_NS, status: None, oom_killed: false })
         });
@@ -369,11 +367,11 @@ mod tests {
 
     #[test]
     fn the_older_heap_and_the_cost_outlast_the_thinning_of_history() {
-        let mut script = tree(3000, |n, second| ProcessFigures {
-            census: (second >= 3).then_some(CensusFigures { in_use: 500 + second, free: 9, mmapped: 200 }),
-            calls: Some(CallFigures { live_bytes: second, ..CallFigures::default() }),
+        let mut script = tree(3000, |n, second| ProcessCounters {
+            census: (second >= 3).then_some(CensusCounters { in_use: 500 + second, free: 9, mmapped: 200 }),
+            calls: Some(CallCounters { live_bytes: second, ..CallCounters::default() }),
             overhead_ns: n * second.saturating_sub(2000) * SECOND_NS / 100,
-            ..ProcessFigures::default()
+            ..ProcessCounters::default()
         });
         assert_eq!(script.snapshot.processes[ProcessId(0)].older_heap(), Some(700));
         script.snapshot.processes[ProcessId(0)].info.allocators = vec![Allocator::Jemalloc, Allocator::Glibc];

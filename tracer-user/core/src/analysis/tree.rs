@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::columns::Column;
-use crate::model::{Id, ProcessId, Reach, Snapshot};
+use crate::model::{Id, ProcessId, Snapshot, Targets};
 
 /// A process's position in the family tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +46,9 @@ pub fn by_interest(snapshot: &Snapshot, blamed: &[ProcessId]) -> Vec<ProcessId> 
     let mut ids: Vec<_> = snapshot.processes.iter().map(|(id, _)| id).collect();
     ids.sort_by_cached_key(|id| {
         let process = &snapshot.processes[*id];
-        let rss = process.history.points().filter_map(|point| point.figures.memory.rss).max();
-        let size = rss.max(process.figures.calls.map(|calls| calls.peak_live_bytes));
-        let on_machine = (snapshot.trace.reach == Reach::Everyone)
+        let rss = process.history.points().filter_map(|point| point.counters.memory.rss).max();
+        let size = rss.max(process.counters.calls.map(|calls| calls.peak_live_bytes));
+        let on_machine = (snapshot.trace.targets == Targets::Everyone)
             .then(|| (process.is_running(), Column::Growth.value(snapshot, process)));
         Reverse((process.was_oom_killed(), on_machine, blamed.contains(id), size))
     });
@@ -57,7 +57,7 @@ pub fn by_interest(snapshot: &Snapshot, blamed: &[ProcessId]) -> Vec<ProcessId> 
 
 /// The first few of [`by_interest`]: a job's as a tree, and a machine's in that order.
 pub fn listed(snapshot: &Snapshot, first: &[ProcessId]) -> Vec<Branch> {
-    if snapshot.trace.reach == Reach::Everyone {
+    if snapshot.trace.targets == Targets::Everyone {
         return first.iter().map(|&process| Branch { process, depth: 0, last: true }).collect();
     }
     let first: foldhash::HashSet<_> = first.iter().collect();
@@ -68,21 +68,21 @@ pub fn listed(snapshot: &Snapshot, first: &[ProcessId]) -> Vec<Branch> {
 mod tests {
     use super::*;
     use crate::model::script::Script;
-    use crate::model::{Exit, ProcessFigures};
+    use crate::model::{Exit, ProcessCounters};
 
     #[test]
     fn a_machine_lists_its_victims_then_the_living_then_the_rest() {
         let mut script = Script::new();
         for (pid, oom_killed) in [(1, Some(true)), (2, None), (3, None), (4, Some(false))] {
-            let (process, mut figures) = (script.process(pid, None, "job"), ProcessFigures::default());
-            figures.memory.rss = Some(u64::from(pid) << 20);
-            script.figures(process, figures);
+            let (process, mut counters) = (script.process(pid, None, "job"), ProcessCounters::default());
+            counters.memory.rss = Some(u64::from(pid) << 20);
+            script.counters(process, counters);
             if let Some(oom_killed) = oom_killed {
                 script.exit(process, Exit { time_ns: 1, status: None, oom_killed });
             }
         }
         script.tick(2);
-        script.snapshot.trace.reach = Reach::Everyone;
+        script.snapshot.trace.targets = Targets::Everyone;
         let pids = listed(&script.snapshot, &by_interest(&script.snapshot, &[]))
             .into_iter()
             .map(|row| script.snapshot.processes[row.process].info.pid);

@@ -44,7 +44,7 @@ pub fn trend(series: &Series, least: f64) -> Trend {
     let (mut found, mut is_decaying) = (Trend::Flat, false);
     for share in TAILS {
         let length_ns = (end_ns.saturating_sub(start_ns) as f64 * share) as u64;
-        if length_ns < if share < 0.5 { LEAST_SHORT_TAIL_NS } else { LEAST_RISE_NS } {
+        if length_ns < if share < 0.5 { MIN_SHORT_TAIL_NS } else { MIN_RISE_NS } {
             break;
         }
         let (before, tail) =
@@ -89,13 +89,13 @@ fn judge(before: &Series, tail: &Series, least: f64, is_decaying: bool) -> Trend
     let rise = Rise { during_ns: tail[0].0..tail[tail.len() - 1].0, per_second: median(&mut [first, middle, last]) };
     let never_falls_back = floors.windows(2).all(|pair| pair[1].1 - pair[0].1 > -rise.bytes() / 10.0);
     let least =
-        if is_monotonic(tail, &rise) { (least * MONOTONIC_SHARE).max(least.min(LEAST_RISE_BYTES)) } else { least };
+        if is_monotonic(tail, &rise) { (least * MONOTONIC_SHARE).max(least.min(MIN_RISE_BYTES)) } else { least };
     if rise.bytes() < least || !never_falls_back || has_stalled(tail, &rise) || is_noise(tail, &floors, &rise) {
         return Trend::Flat;
     }
     let earlier = before.iter().find(|point| point.0 >= tail[0].0.saturating_sub(rise.length_ns() / 3));
     let slowed_before =
-        earlier.is_some_and(|&earlier| (1.0..MOST_UNEVENNESS).contains(&(slope(earlier, tail[0]) / first)));
+        earlier.is_some_and(|&earlier| (1.0..MAX_UNEVENNESS).contains(&(slope(earlier, tail[0]) / first)));
     let levelling_share = match (slowed_before, is_decaying) {
         (true, true) => DECAYING_SHARE,
         (true, false) => LONG_LEVELLING_SHARE,
@@ -104,13 +104,13 @@ fn judge(before: &Series, tail: &Series, least: f64, is_decaying: bool) -> Trend
     if first > middle && middle > last && last < first * levelling_share {
         return Trend::Levelling(rise);
     }
-    let is_even = first.max(middle).max(last) <= first.min(middle).min(last) * MOST_UNEVENNESS;
+    let is_even = first.max(middle).max(last) <= first.min(middle).min(last) * MAX_UNEVENNESS;
     if is_even { Trend::Rising(rise) } else { Trend::Flat }
 }
 
 /// Whether it has long risen in small steps only, and never fallen.
 fn is_monotonic(tail: &Series, rise: &Rise) -> bool {
-    rise.length_ns() >= LEAST_SHORT_TAIL_NS
+    rise.length_ns() >= MIN_SHORT_TAIL_NS
         && largest_step(tail) <= rise.bytes() * MONOTONIC_STEP_SHARE
         && largest_fall(tail) <= rise.bytes() * STRAIGHT_SHARE
 }
@@ -128,7 +128,7 @@ pub fn before_teardown(series: &Series, teardown_ns: Option<u64>) -> &Series {
     let has_fallen = |&highest: &usize| {
         let (top, last) = (series[highest].1, series[series.len() - 1].1);
         let bottom = series[highest..].iter().map(|point| point.1).fold(top, f64::min);
-        last < top * (1.0 - LEAST_FALL_SHARE) && last - bottom <= (top - bottom) * CLIMB_BACK_SHARE
+        last < top * (1.0 - MIN_FALL_SHARE) && last - bottom <= (top - bottom) * CLIMB_BACK_SHARE
     };
     highest.filter(has_fallen).map_or(series, |highest| &series[..=highest])
 }

@@ -1,7 +1,6 @@
 //! What the reader of any report or export must know before trusting its figures.
 
-use crate::model::rank::Rank;
-use crate::model::{Process, Snapshot};
+use crate::model::{Process, Rank, Snapshot};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Warning {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::finding::Activity;
 use super::subject::Case;
-use crate::analysis::frames::{Folding, Origin, ShownFrame};
+use crate::analysis::{Folding, Origin, ShownFrame};
 use crate::model::{FrameKind, SiteId};
 
 /// Only the sites that gained most are read.
-const MOST_SITES: usize = 100;
+const MAX_SITES: usize = 100;
 
 /// Parts of the names of functions, files and libraries.
 const SIGNS: [(Activity, &[&str]); 3] = [
@@ -34,7 +34,7 @@ pub struct Character {
 /// `sites` come with their gains, the largest first.
 pub fn character(case: &Case, sites: &[(SiteId, f64)]) -> Option<Character> {
     let (mut activities, mut libraries, mut all) = (BTreeMap::new(), BTreeMap::new(), 0.0);
-    for &(site, gain) in sites.iter().take(MOST_SITES) {
+    for &(site, gain) in sites.iter().take(MAX_SITES) {
         let frames = case.snapshot.stacks.show(case.stack(site), Folding::Plumbing).frames;
         let gain = gain.max(0.0);
         all += gain;

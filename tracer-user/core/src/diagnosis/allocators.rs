@@ -3,9 +3,7 @@
 use super::growers::{Grower, Parts};
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::frames::{Folding, ShownFrame};
-use crate::analysis::series;
-use crate::analysis::trend::Rise;
+use crate::analysis::{Folding, Rise, ShownFrame, series};
 use crate::model::{Allocator, SiteKind};
 
 /// The one that serves the process's `malloc`, unless its heap is read or nothing is known of it.
@@ -28,10 +26,10 @@ pub fn takes_space(case: &Case, subject: &Subject, grower: &Grower) -> bool {
 /// it is live. The rest is then with the allocator.
 pub fn lagging_live_rate(subject: &Subject, rise: &Rise, parts: Option<Parts>) -> Option<f64> {
     let during_ns = &rise.during_ns;
-    of(subject).filter(|_| subject.coverage(during_ns) >= ALL_SEEN_SHARE && subject.figures.lost_events == 0)?;
-    let live = subject.series(|figures| Some(figures.calls?.live_bytes));
+    of(subject).filter(|_| subject.coverage(during_ns) >= ALL_SEEN_SHARE && subject.counters.lost_events == 0)?;
+    let live = subject.series(|counters| Some(counters.calls?.live_bytes));
     let live_rate = series::median_slope(series::within(&live, during_ns))?.max(0.0);
-    let allocated = subject.gain(during_ns, |figures| Some(figures.calls?.allocated_bytes))?;
+    let allocated = subject.gain(during_ns, |counters| Some(counters.calls?.allocated_bytes))?;
     let is_in_mappings = parts.is_none_or(|parts| parts.other + parts.malloc > parts.python);
     (is_in_mappings && live_rate < rise.per_second * KEPT_SHARE && allocated >= rise.bytes() * TURNOVER_SHARE)
         .then_some(live_rate)

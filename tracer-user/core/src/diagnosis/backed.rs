@@ -6,12 +6,10 @@ use super::observations::{Cohort, Observation};
 use super::sources::Source;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::series;
-use crate::analysis::trend::{self, Rise};
-use crate::model::StackId;
-use crate::model::inspection::Mapped;
+use crate::analysis::{Rise, series, trend};
+use crate::model::{Mapped, StackId};
 
-struct Pile<'a> {
+struct SegmentGrowth<'a> {
     rise: Rise,
     new_segments: f64,
     mapped: &'a Mapped,
@@ -20,19 +18,19 @@ struct Pile<'a> {
 
 pub fn find(case: &Case) -> Vec<Finding> {
     let piles = case.subjects.iter().filter_map(|subject| pile(case, subject)).collect();
-    let piles = Cohort::group(piles, |pile| (pile.new_segments >= LEAST_NEW_SEGMENTS, pile.mapped.name.clone()));
+    let piles = Cohort::group(piles, |pile| (pile.new_segments >= MIN_NEW_SEGMENTS, pile.mapped.name.clone()));
     let files = Cohort::group(case.subjects.iter().filter_map(file).collect(), |mapped| mapped.name.clone());
     piles.iter().map(describe_pile).chain(files.iter().map(describe_file)).collect()
 }
 
-fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, Pile<'a>>> {
+fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, SegmentGrowth<'a>>> {
     // What it touches shows at every update; what it only maps, at the surveys.
-    let touched = subject.series(|figures| Some(figures.resident?.shared_memory));
-    let mapped = subject.series(|figures| figures.shared_segment_bytes);
+    let touched = subject.series(|counters| Some(counters.resident?.shared_memory));
+    let mapped = subject.series(|counters| counters.shared_segment_bytes);
     let rising = |series| trend::trend_until(series, subject.least_rise(), subject.teardown_ns).rising();
     let rise = rising(&touched).or_else(|| rising(&mapped))?;
-    let segments = subject.lasting_rate(&rise.during_ns, |figures| figures.shared_segments)?;
-    let filled = subject.lasting_rate(&rise.during_ns, |figures| figures.shared_segment_bytes)?;
+    let segments = subject.lasting_rate(&rise.during_ns, |counters| counters.shared_segments)?;
+    let filled = subject.lasting_rate(&rise.during_ns, |counters| counters.shared_segment_bytes)?;
     // A worker that reads its way through a shared dataset adds nothing to it.
     if filled < rise.per_second / 2.0 {
         return None;
@@ -48,12 +46,12 @@ fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, Pil
     let earlier = midway.and_then(|midway| midway.mapped.iter().find(|then| then.name == mapped.name)?.stack);
     let stack = mapped.stack.or(earlier).or_else(|| growers::main_riser(case, subject, &rise, Source::Faults));
     let new_segments = (segments * series::seconds(rise.length_ns())).min(mapped.count as f64);
-    Some(Observation { subject, bytes: rise.bytes(), seen: Pile { rise, new_segments, mapped, stack } })
+    Some(Observation { subject, bytes: rise.bytes(), seen: SegmentGrowth { rise, new_segments, mapped, stack } })
 }
 
-fn describe_pile(group: &Cohort<Pile>) -> Finding {
-    let Observation { bytes, seen: Pile { rise, new_segments, mapped, .. }, .. } = group.first();
-    let (piles_up, name) = (*new_segments >= LEAST_NEW_SEGMENTS, mapped.name.clone());
+fn describe_pile(group: &Cohort<SegmentGrowth>) -> Finding {
+    let Observation { bytes, seen: SegmentGrowth { rise, new_segments, mapped, .. }, .. } = group.first();
+    let (piles_up, name) = (*new_segments >= MIN_NEW_SEGMENTS, mapped.name.clone());
     let (claim, severity, remedy) = match piles_up {
         true if name.contains("torch_") => (Claim::SegmentsPileUp(name), Severity::Problem, Remedy::CloneTensors),
         true => (Claim::SegmentsPileUp(name), Severity::Problem, Remedy::UnlinkSegments),
@@ -73,7 +71,7 @@ fn describe_pile(group: &Cohort<Pile>) -> Finding {
 fn file<'a>(subject: &'a Subject<'a>) -> Option<Observation<'a, &'a Mapped>> {
     let mapped = subject.inspection()?.mapped.iter().find(|mapped| !mapped.shared_memory)?;
     let bytes = mapped.resident as f64;
-    (bytes >= (subject.size * NOTE_SHARE).max(LEAST_NOTE_BYTES)).then_some(Observation { subject, bytes, seen: mapped })
+    (bytes >= (subject.size * NOTE_SHARE).max(MIN_NOTE_BYTES)).then_some(Observation { subject, bytes, seen: mapped })
 }
 
 fn describe_file(group: &Cohort<&Mapped>) -> Finding {

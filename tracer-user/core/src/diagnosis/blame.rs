@@ -8,12 +8,10 @@ use super::growers::{self, Grower, Parts};
 use super::sources::{self, Source};
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::lines::{Line, LineHistory, Measure};
-use crate::analysis::series;
-use crate::analysis::trend::Rise;
+use crate::analysis::{Line, LineHistory, Measure, Rise, series};
 use crate::model::SiteKind;
 
-const MOST_GROWERS: usize = 32;
+const MAX_GROWERS: usize = 32;
 /// What malloc adds to a block on average, which matters up to the second size.
 const CHUNK_OVERHEAD: f64 = 16.0;
 const SMALL_BLOCK: f64 = 1024.0;
@@ -36,7 +34,7 @@ struct Piece {
     history: LineHistory,
 }
 
-struct Inquiry<'a> {
+struct Attribution<'a> {
     case: &'a Case<'a>,
     subject: &'a Subject<'a>,
     rise: &'a Rise,
@@ -47,21 +45,21 @@ struct Inquiry<'a> {
 /// The lines that `rise` is due to, fastest first. Their rates add up to at most its own.
 pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, question: Question) -> Vec<Grower> {
     let is_estimated = subject.coverage(&rise.during_ns) < ALL_SEEN_SHARE;
-    let inquiry = Inquiry { case, subject, rise, parts, is_estimated };
+    let attribution = Attribution { case, subject, rise, parts, is_estimated };
     let python = parts.map_or(0.0, |parts| parts.python.clamp(0.0, rise.per_second));
-    let (mut pieces, replacing) = inquiry.by_allocations(rise.per_second - python);
+    let (mut pieces, replacing) = attribution.by_allocations(rise.per_second - python);
 
-    let mut arenas = inquiry.shares(Source::PythonArenas, python, LEAST_PYTHON_ARENA_BYTES);
-    let mut touched = inquiry.shares(Source::Faults, rise.per_second, 0.0);
+    let mut arenas = attribution.shares(Source::PythonArenas, python, MIN_PYTHON_ARENA_BYTES);
+    let mut touched = attribution.shares(Source::Faults, rise.per_second, 0.0);
     // The pages of a line's blocks may be written by another line, which is not to blame for them.
     let (given, first_touched) = (by_line(&pieces), by_line(&touched));
-    let leeway = if is_estimated { MOST_UNDERESTIMATE } else { 1.0 };
+    let leeway = if is_estimated { MAX_UNDERESTIMATE } else { 1.0 };
     let written_by_others: f64 =
         given.iter().map(|(line, rate)| (rate * leeway - of(&first_touched, line)).max(0.0)).sum();
     let unshared = (rise.per_second - total(&pieces) - total(&arenas)).max(0.0);
     if question == Question::WhoKeeps {
-        inquiry.hold_to_calls(&mut arenas, false, &replacing);
-        inquiry.hold_to_calls(&mut touched, parts.is_none_or(|it| it.malloc >= rise.per_second / 2.0), &replacing);
+        attribution.hold_to_calls(&mut arenas, false, &replacing);
+        attribution.hold_to_calls(&mut touched, parts.is_none_or(|it| it.malloc >= rise.per_second / 2.0), &replacing);
     }
     let mapped = by_line(&arenas);
     for Piece { rate, history: LineHistory { line, .. }, .. } in &mut touched {
@@ -78,13 +76,13 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
     let grower = |pieces: &[Piece]| {
         let is_telling = |it: &&Piece| it.source == Source::Allocations && it.rate * leeway >= total(pieces);
         let Piece { source, history, .. } = pieces.iter().find(is_telling).unwrap_or(&pieces[0]);
-        let sites = history.gainers(case.snapshot, &rise.during_ns, source.measure(subject.figures));
+        let sites = history.gainers(case.snapshot, &rise.during_ns, source.measure(subject.counters));
         Grower { line: history.line, per_second: total(pieces), source: *source, sites }
     };
-    lines.into_iter().take(MOST_GROWERS).map(grower).collect()
+    lines.into_iter().take(MAX_GROWERS).map(grower).collect()
 }
 
-impl Inquiry<'_> {
+impl Attribution<'_> {
     fn seconds(&self) -> f64 {
         series::seconds(self.rise.length_ns().max(1))
     }
@@ -107,7 +105,7 @@ impl Inquiry<'_> {
     /// The surveys measured `part`, and a source only says whose it is. Little evidence is not blown up.
     fn shares(&self, source: Source, part: f64, least_bytes: f64) -> Vec<Piece> {
         let piece = |history: LineHistory| Piece { rate: history.rate(&self.rise.during_ns), source, history };
-        let mut pieces: Vec<_> = self.by_line(source.measure(self.subject.figures)).map(piece).collect();
+        let mut pieces: Vec<_> = self.by_line(source.measure(self.subject.counters)).map(piece).collect();
         pieces.retain(|piece| piece.rate > 0.0);
         let seen = total(&pieces);
         pieces.retain(|_| seen * self.seconds() >= least_bytes);
@@ -120,17 +118,17 @@ impl Inquiry<'_> {
         let Self { subject, rise, is_estimated, .. } = *self;
         // The first census in the rise also hands out what came before it.
         let first_census =
-            subject.process.history.points().find(|it| it.figures.surveyed_ns > Some(rise.during_ns.start));
+            subject.process.history.points().find(|it| it.counters.surveyed_ns > Some(rise.during_ns.start));
         let is_early = |time_ns: &u64| *time_ns < rise.during_ns.start + rise.length_ns() / 2;
         let settled_ns = first_census.map(|it| it.time_ns).filter(|time_ns| is_estimated && is_early(time_ns));
         let during_ns = settled_ns.unwrap_or(rise.during_ns.start)..rise.during_ns.end;
         let [blocks, in_malloc] = [MALLOC_BLOCKS, MALLOC_LIVE].map(|measure| self.rates(measure, &during_ns));
         let asked = self.rates(sources::live, &rise.during_ns);
         let is_glibc = subject.process.info.allocators.iter().all(|allocator| allocator.has_census());
-        let heap = self.parts.filter(|_| is_glibc && subject.figures.census.is_some()).map(|it| it.malloc.max(0.0));
+        let heap = self.parts.filter(|_| is_glibc && subject.counters.census.is_some()).map(|it| it.malloc.max(0.0));
 
         let (mut pieces, mut falling) = (Vec::new(), 0.0);
-        for history in self.by_line(Source::Allocations.measure(subject.figures)) {
+        for history in self.by_line(Source::Allocations.measure(subject.counters)) {
             let (line, held) = (&history.line, history.at(rise.during_ns.end));
             falling += growers::lasting_fall(&history, rise);
             let mut rate = history.rate(&during_ns);
@@ -149,7 +147,7 @@ impl Inquiry<'_> {
         }
 
         // Where every call was seen, a line cannot have replaced more blocks than were freed.
-        let older_frees = subject.gain(&rise.during_ns, |figures| Some(figures.calls?.unmatched_frees));
+        let older_frees = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees));
         let older_frees = older_frees.filter(|_| !is_estimated).map(|frees| frees / self.seconds());
         let most_replaced = |piece: &Piece| match (older_frees, of(&blocks, &piece.history.line)) {
             (Some(frees), blocks) if blocks > 0.0 => falling + piece.rate * frees / blocks,
@@ -178,21 +176,21 @@ impl Inquiry<'_> {
         let [taken, kept] = [MALLOC_TOTAL, MALLOC_LIVE].map(|measure| self.mean_rates(measure));
         // Without a census, windows give no live figures, and only blocks that were seen to end count as freed.
         let seen_gone = |history: &LineHistory| {
-            let figures = history.figures(self.case.snapshot);
-            let seen = figures.sizes.iter().map(|&count| count as f64).sum::<f64>();
-            (1.0 - (figures.live_blocks as f64 + figures.unknown_blocks as f64) / seen.max(1.0)).max(0.0)
+            let counters = history.counters(self.case.snapshot);
+            let seen = counters.sizes.iter().map(|&count| count as f64).sum::<f64>();
+            (1.0 - (counters.live_blocks as f64 + counters.unknown_blocks as f64) / seen.max(1.0)).max(0.0)
         };
         let gone: HashMap<_, _> = self.by_line(MALLOC_TOTAL).map(|it| (it.line, seen_gone(&it))).collect();
         for Piece { rate, history: LineHistory { line, .. }, .. } in pieces {
             let (taken, kept) = (of(&taken, line), of(&kept, line));
-            let freed = if self.subject.figures.calls.is_some() { taken - kept } else { taken * of(&gone, line) };
+            let freed = if self.subject.counters.calls.is_some() { taken - kept } else { taken * of(&gone, line) };
             let least_freed = *rate * if is_in_heap { FREED_IN_HEAP_SHARE } else { FREED_BESIDE_HEAP };
             if replacing.contains(line) {
                 *rate = 0.0;
             } else if freed > taken / 2.0 && freed >= least_freed {
                 // A trace of kept blocks, as a queue may show by chance, bears out nothing.
-                let is_telling = self.is_estimated && kept * MOST_UNDERESTIMATE >= self.rise.per_second * LINE_SHARE;
-                *rate = rate.min(kept * if is_telling { MOST_UNDERESTIMATE } else { 1.0 });
+                let is_telling = self.is_estimated && kept * MAX_UNDERESTIMATE >= self.rise.per_second * LINE_SHARE;
+                *rate = rate.min(kept * if is_telling { MAX_UNDERESTIMATE } else { 1.0 });
             }
         }
     }

@@ -6,14 +6,11 @@ use super::finding::{Claim, Evidence, Finding, Remedy, Role, Severity};
 use super::observations::{Cohort, Observation};
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::frames::Folding;
-use crate::analysis::lines::{Line, LineHistory, Measure};
-use crate::analysis::series;
-use crate::model::survey::Breakdown;
-use crate::model::{FrameKind, SiteKind, StackId};
+use crate::analysis::{Folding, Line, LineHistory, Measure, series};
+use crate::model::{Breakdown, FrameKind, SiteKind, StackId};
 
 const COPIED: Measure = |site, levels| (site.kind == SiteKind::Cow).then_some(levels.allocated_bytes);
-const MOST_OWNERS: usize = 3;
+const MAX_OWNERS: usize = 3;
 
 struct Copying {
     line: Line,
@@ -34,14 +31,14 @@ fn sharing_ns(case: &Case, subject: &Subject) -> Option<Range<u64>> {
     let children = case.subjects.iter().filter(|other| other.process.info.parent == Some(subject.id));
     let lasting = children.filter(|child| child.lives_at(end_ns.saturating_sub(TEARDOWN_NS)));
     let eldest_ns = lasting.map(|child| child.process.info.started_ns).min();
-    let shares = subject.figures.breakdown.is_some_and(|breakdown| breakdown.anonymous_shared > 0);
+    let shares = subject.counters.breakdown.is_some_and(|breakdown| breakdown.anonymous_shared > 0);
     let own_ns = (subject.process.info.parent.is_some() || (shares && eldest_ns.is_none())).then_some(0);
     own_ns.or(eldest_ns).map(|start_ns| start_ns..end_ns)
 }
 
 fn observe<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Copying>> {
     let mut histories = case.by_line(subject, COPIED);
-    histories.retain(|history| history.line.known && history.at(subject.during_ns.end) >= LEAST_COPYING_BYTES);
+    histories.retain(|history| history.line.known && history.at(subject.during_ns.end) >= MIN_COPYING_BYTES);
     let Some(during_ns) = (!histories.is_empty()).then(|| sharing_ns(case, subject)).flatten() else {
         return Vec::new();
     };
@@ -55,11 +52,11 @@ fn observe<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Cop
         let gain = |thirds_back: u64| {
             history.at(end_ns - (thirds_back - 1) * third_ns) - history.at(end_ns - thirds_back * third_ns)
         };
-        let goes_on = 3 * third_ns >= LEAST_RISE_NS && gain(1).min(gain(2)) >= bytes * RECENT_COPIES_SHARE;
+        let goes_on = 3 * third_ns >= MIN_RISE_NS && gain(1).min(gain(2)) >= bytes * RECENT_COPIES_SHARE;
         let per_second = goes_on.then(|| gain(1) / series::seconds(third_ns));
         let stack = case.stack(history.gainers(case.snapshot, &during_ns, COPIED)[0].0);
         let bytes = if goes_on { bytes } else { bytes * missed_by_sampling(subject) };
-        let least = if goes_on { LEAST_COPYING_BYTES } else { LEAST_COPIED_BYTES };
+        let least = if goes_on { MIN_COPYING_BYTES } else { MIN_COPIED_BYTES };
         (bytes >= least).then_some(Observation {
             subject,
             bytes,
@@ -71,10 +68,10 @@ fn observe<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Cop
 
 /// Fault hooks that are on only now and then see a short burst badly. The surveys say how much became private.
 fn missed_by_sampling(subject: &Subject) -> f64 {
-    let shared = subject.surveyed(|figures| Some(figures.breakdown?.anonymous_shared));
+    let shared = subject.surveyed(|counters| Some(counters.breakdown?.anonymous_shared));
     let unshared = shared.first().zip(shared.last()).map_or(0.0, |(first, last)| first.1 - last.1);
-    let factor = unshared / subject.figures.copied_bytes.unwrap_or(0).max(1) as f64;
-    if (1.0..MOST_MISSED_COPIES).contains(&factor) { factor } else { 1.0 }
+    let factor = unshared / subject.counters.copied_bytes.unwrap_or(0).max(1) as f64;
+    if (1.0..MAX_MISSED_COPIES).contains(&factor) { factor } else { 1.0 }
 }
 
 fn describe(case: &Case, group: &Cohort<Copying>) -> Option<Finding> {
@@ -88,7 +85,7 @@ fn describe(case: &Case, group: &Cohort<Copying>) -> Option<Finding> {
     finding.bytes_per_second = seen.per_second.map(|_| group.sum(|seen| seen.per_second.unwrap_or(0.0)));
     finding.evidence.push(Evidence::LineCopied { bytes: *bytes, tree_bytes: tree });
     let sharing = |all: Breakdown| Evidence::Sharing { private: all.anonymous_private, shared: all.anonymous_shared };
-    finding.evidence.extend(subject.figures.breakdown.map(sharing));
+    finding.evidence.extend(subject.counters.breakdown.map(sharing));
     finding.related = owners(case, subject, group.bytes());
     finding.remedies.push(remedy(case, seen.stack));
     Some(finding)
@@ -111,7 +108,7 @@ fn owners(case: &Case, subject: &Subject, copied: f64) -> Vec<(StackId, Role)> {
     owners.retain(|(bytes, _)| *bytes >= copied / 10.0);
     owners.sort_by(|a, b| b.0.total_cmp(&a.0));
     let owner = |&(bytes, stack): &(f64, StackId)| (stack, Role::AllocatedCopiedPages(bytes.min(copied)));
-    owners.iter().take(MOST_OWNERS).map(owner).collect()
+    owners.iter().take(MAX_OWNERS).map(owner).collect()
 }
 
 fn remedy(case: &Case, stack: StackId) -> Remedy {

@@ -6,8 +6,7 @@ use super::finding::{Claim, Evidence, Finding, Remedy, Severity};
 use super::observations::{Cohort, Observation};
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::lines::{Line, LineHistory, Measure};
-use crate::analysis::series;
+use crate::analysis::{Line, LineHistory, Measure, series};
 use crate::model::{Frees, ProcessId, SiteKind, StackId};
 
 /// A large block can be seen as a call, as its mapping, or as the part of the heap that it took. Whichever saw most
@@ -43,8 +42,8 @@ pub fn find(case: &Case) -> (Vec<Finding>, Garbage) {
         // Several lines may feed one cycle, so it is their sum that must matter.
         let waiting: f64 = own.iter().map(|observation| observation.bytes).sum();
         let blocks = own.iter().map(|it| it.bytes * it.seen.collected.blocks as f64 / it.seen.collected.bytes as f64);
-        let least = own.first().map_or(0.0, |it| it.seen.mean_size * WAITING_SHARE).max(LEAST_WAITING_BYTES);
-        if waiting >= least && blocks.sum::<f64>() >= LEAST_WAITING_BLOCKS {
+        let least = own.first().map_or(0.0, |it| it.seen.mean_size * WAITING_SHARE).max(MIN_WAITING_BYTES);
+        if waiting >= least && blocks.sum::<f64>() >= MIN_WAITING_BLOCKS {
             let most = own.iter().map(|observation| observation.bytes).fold(0.0, f64::max);
             observations.extend(own.into_iter().filter(|observation| observation.bytes >= most * LINE_SHARE));
         }
@@ -62,8 +61,8 @@ fn observe<'a>(case: &Case, subject: &'a Subject<'a>, view: Measure) -> Vec<Obse
         // An interpreter that exits collects all that it still has.
         let series = history.within(&subject.during_ns);
         let first_ns = series.iter().find(|point| point.1 > 0.0)?.0;
-        let figures = history.figures(case.snapshot);
-        let (collected, freed) = (figures.collected, figures.large_frees);
+        let counters = history.counters(case.snapshot);
+        let (collected, freed) = (counters.collected, counters.large_frees);
         let allocated = |time_ns| {
             history.sites.iter().map(|&id| case.snapshot.checkpoints.at(id, time_ns).allocations).sum::<f32>()
         };
@@ -76,7 +75,7 @@ fn observe<'a>(case: &Case, subject: &'a Subject<'a>, view: Measure) -> Vec<Obse
         let during_ns = start_ns.unwrap_or(subject.during_ns.start)..subject.exit_ns().unwrap_or(subject.during_ns.end);
         let block_seconds = collected.lifetime_us as f64 / 1e6;
         let waiting = block_seconds / series::seconds(during_ns.end.saturating_sub(during_ns.start).max(1));
-        let sizes = subject.series(|figures| figures.memory.rss);
+        let sizes = subject.series(|counters| counters.memory.rss);
         let sizes = series::within(&sizes, &during_ns);
         let mean_size = sizes.iter().map(|point| point.1).sum::<f64>() / sizes.len().max(1) as f64;
         let bytes = (waiting * collected.bytes as f64 / collected.blocks.max(1) as f64).min(mean_size);

@@ -4,17 +4,16 @@ use super::finding::{Claim, Doubt, Evidence, Finding, Remedy, Role, Severity};
 use super::observations::{Cohort, Observation};
 use super::subject::Case;
 use super::thresholds::*;
-use crate::analysis::frames::{Folding, Origin};
-use crate::model::StackId;
-use crate::model::inspection::Copies;
+use crate::analysis::{Folding, Origin};
+use crate::model::{Copies, StackId};
 
 pub fn find(case: &Case) -> Vec<Finding> {
     let mut observations = Vec::new();
     for subject in &case.subjects {
         let copies = subject.inspection().into_iter().flat_map(|inspection| &inspection.copies);
         // Pages that were copied on write are mostly alike too, and have a rule of their own.
-        let written = subject.figures.copied_bytes.unwrap_or(0);
-        let large = copies.filter(|copies| copies.bytes as f64 >= LEAST_DUPLICATED_BYTES && copies.bytes / 2 > written);
+        let written = subject.counters.copied_bytes.unwrap_or(0);
+        let large = copies.filter(|copies| copies.bytes as f64 >= MIN_DUPLICATED_BYTES && copies.bytes / 2 > written);
         observations.extend(large.map(|&seen| Observation { subject, bytes: seen.bytes as f64, seen }));
     }
     let groups = Cohort::group(observations, |copies| copies.original);

@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 
-use crate::analysis::ranking::Weighing;
-use crate::model::inspection::{Copies, Mapped, Pins};
-use crate::model::survey::{Category, SizeClass};
-use crate::model::{Allocator, Frees, Mode, ProcessId, StackId};
+use crate::analysis::Weighing;
+use crate::model::{Allocator, Category, Copies, Frees, Mapped, Mode, Pins, ProcessId, SizeClass, StackId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {

@@ -2,7 +2,7 @@
 
 use super::finding::{Cause, Claim, Evidence, Finding, Focus, Gain, Panel};
 use super::subject::Case;
-use crate::analysis::ranking::Weighing;
+use crate::analysis::Weighing;
 use crate::model::{Metric, StackId};
 
 /// For a line that has no weight in the metric of its cause, as in light mode.
@@ -24,8 +24,9 @@ pub fn of(case: &Case, finding: &Finding) -> Focus {
     let subjects = || case.subjects.iter().filter(|subject| finding.processes.contains(&subject.id));
     let weighs = |stack: StackId, metric: Metric| {
         let mut sites = subjects().flat_map(|subject| &subject.sites).map(|&id| &case.snapshot.sites[id]);
-        sites
-            .any(|(site, figures)| case.lines.of(site.stack) == case.lines.of(stack) && metric.weigh(site, figures) > 0)
+        sites.any(|(site, counters)| {
+            case.lines.of(site.stack) == case.lines.of(stack) && metric.weigh(site, counters) > 0
+        })
     };
     let site = [best].into_iter().chain(OTHER_METRICS).find_map(|metric| {
         let weighing =

@@ -5,12 +5,8 @@ use std::ops::Range;
 use super::sources::Source;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::lines::{Line, LineHistory};
-use crate::analysis::series;
-use crate::analysis::trend::{self, Rise};
-use crate::model::checkpoints::Levels;
-use crate::model::survey::Category;
-use crate::model::{SiteId, StackId};
+use crate::analysis::{Line, LineHistory, Rise, series, trend};
+use crate::model::{Category, Levels, SiteId, StackId};
 
 /// How fast each part of the breakdown rose, in bytes a second.
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,7 +19,7 @@ pub struct Parts {
 
 impl Parts {
     pub fn of(subject: &Subject, during_ns: &Range<u64>) -> Option<Self> {
-        let rate = |category| subject.surveyed_rate(during_ns, |figures| Some(figures.breakdown?[category]?.rss));
+        let rate = |category| subject.surveyed_rate(during_ns, |counters| Some(counters.breakdown?[category]?.rss));
         Some(Self {
             malloc: rate(Category::MallocLive).unwrap_or(0.0),
             free: rate(Category::MallocFree).unwrap_or(0.0),
@@ -57,7 +53,7 @@ pub struct Grower {
 
 /// The stack of a line that has half of `rise` by one source.
 pub fn main_riser(case: &Case, subject: &Subject, rise: &Rise, source: Source) -> Option<StackId> {
-    let measure = source.measure(subject.figures);
+    let measure = source.measure(subject.counters);
     let histories = case.by_line(subject, measure);
     let history = histories.iter().find(|it| it.line.known && it.rate(&rise.during_ns) >= rise.per_second / 2.0)?;
     Some(case.stack(history.gainers(case.snapshot, &rise.during_ns, measure)[0].0))
@@ -74,13 +70,13 @@ pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
         return Vec::new();
     };
     let seen_ns = start_ns.max(subject.during_ns.start)..end_ns;
-    let measure = Source::Allocations.measure(subject.figures);
+    let measure = Source::Allocations.measure(subject.counters);
     let histories = case.by_line(subject, measure);
     let grower = |history: &LineHistory| {
         let rise = trend::trend_until(history.within(&seen_ns), subject.least_rise(), subject.teardown_ns).rising()?;
         let sites = history.gainers(case.snapshot, &rise.during_ns, measure);
         let shrinking: f64 = histories.iter().map(|other| lasting_fall(other, &rise)).sum();
-        let older_freed = subject.gain(&rise.during_ns, |figures| Some(figures.calls?.unmatched_frees))?;
+        let older_freed = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees))?;
         let is_new = shrinking < rise.per_second / 2.0 && older_freed < new_blocks(case, &sites, &rise.during_ns) / 2.0;
         (is_new && could_hide(subject, &rise)).then(|| {
             let grower = Grower { line: history.line, per_second: rise.per_second, source: Source::Allocations, sites };

@@ -10,23 +10,19 @@ use super::sources::Source;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
 use super::{allocators, unexplained};
-use crate::analysis::frames::Folding;
-use crate::analysis::lines::{CALLS, Line};
-use crate::analysis::series;
-use crate::analysis::trend::{self, Rise};
-use crate::model::checkpoints::Levels;
-use crate::model::survey::Category;
-use crate::model::{Allocator, Site, SiteKind, SiteRole, StackId};
+use crate::analysis::lines::CALLS;
+use crate::analysis::{Folding, Line, Rise, series, trend};
+use crate::model::{Allocator, Category, Levels, Site, SiteKind, SiteRole, StackId};
 
 struct Leak {
     rise: Rise,
     parts: Option<Parts>,
     /// The process's own rate, if it shows the growth.
     whole: Option<f64>,
-    place: Option<(Grower, Character)>,
+    culprit: Option<(Grower, Character)>,
     /// Lines with a smaller share, and their rates.
     others: Vec<(StackId, f64)>,
-    /// Many lines share it, and `place` is only the first of them.
+    /// Many lines share it, and `culprit` is only the first of them.
     is_spread: bool,
     kind: Kind,
 }
@@ -42,28 +38,28 @@ enum Kind {
 impl Leak {
     /// A profiler's events come from every line, and are still one leak.
     fn key(&self) -> (Kind, Option<Result<Line, Activity>>) {
-        let place = |(grower, character): &(Grower, Character)| match character.activity {
+        let culprit = |(grower, character): &(Grower, Character)| match character.activity {
             Activity::Profiling => Err(Activity::Profiling),
             _ => Ok(grower.line),
         };
-        (self.kind, self.place.as_ref().map(place))
+        (self.kind, self.culprit.as_ref().map(culprit))
     }
 }
 
 pub fn find(case: &Case, garbage: &Garbage) -> Vec<Finding> {
     let mut observations = Vec::new();
     for subject in &case.subjects {
-        let is_blameless = |growth: &Leak| match &growth.place {
+        let is_blameless = |leak: &Leak| match &leak.culprit {
             Some((Grower { line, .. }, _)) => {
-                garbage.lines.contains(line) || (line.importing && growth.rise.length_ns() < LONGEST_IMPORT_NS)
+                garbage.lines.contains(line) || (line.importing && leak.rise.length_ns() < LONGEST_IMPORT_NS)
             }
             // The floor of the collector's saw wanders by less than the garbage that waits.
-            None => garbage.bytes.get(&subject.id).is_some_and(|&waiting| growth.rise.bytes() < waiting),
+            None => garbage.bytes.get(&subject.id).is_some_and(|&waiting| leak.rise.bytes() < waiting),
         };
-        let blamed = |growths: Vec<Leak>| growths.into_iter().filter(|it| !is_blameless(it)).collect::<Vec<_>>();
+        let blamed = |leaks: Vec<Leak>| leaks.into_iter().filter(|it| !is_blameless(it)).collect::<Vec<_>>();
         let visible = blamed(visible(case, subject).unwrap_or_default());
-        let growths = if visible.is_empty() { blamed(hidden(case, subject)) } else { visible }.into_iter();
-        observations.extend(growths.map(|seen| Observation { subject, bytes: seen.rise.bytes(), seen }));
+        let leaks = if visible.is_empty() { blamed(hidden(case, subject)) } else { visible }.into_iter();
+        observations.extend(leaks.map(|seen| Observation { subject, bytes: seen.rise.bytes(), seen }));
     }
     let groups = Cohort::group(observations, Leak::key);
     groups
@@ -89,8 +85,8 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
     let mut growers =
         if kind == Kind::Leak { blame::growers(case, subject, &rise, parts, Question::WhoKeeps) } else { users };
     // Under a saw, or without surveys, what is kept cannot be told from what is free. Only blocks count then.
-    let live = subject.surveyed(|figures| Some(figures.breakdown?[Category::MallocLive]?.rss));
-    let is_unsurveyed = parts.is_none() && subject.figures.census.is_some();
+    let live = subject.surveyed(|counters| Some(counters.breakdown?[Category::MallocLive]?.rss));
+    let is_unsurveyed = parts.is_none() && subject.counters.census.is_some();
     if is_unsurveyed || series::largest_fall(series::within(&live, &rise.during_ns)) > rise.bytes() {
         // Where every call was seen, the lines' own rates are better than any share of the whole.
         let is_estimated = subject.coverage(&rise.during_ns) < ALL_SEEN_SHARE;
@@ -106,18 +102,18 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
     let others = growers.split_off(leaders + usize::from(is_spread));
     let others = others.iter().filter(|it| !it.line.importing && it.per_second >= rise.per_second * LINE_SHARE / 4.0);
     let others: Vec<_> = others.map(|grower| (case.stack(grower.sites[0].0), grower.per_second)).collect();
-    let growth = |per_second, place| {
+    let leak = |per_second, culprit| {
         let rise = Rise { per_second, ..rise.clone() };
-        Leak { rise, parts, whole: Some(whole), place, others: others.clone(), is_spread, kind }
+        Leak { rise, parts, whole: Some(whole), culprit, others: others.clone(), is_spread, kind }
     };
     let unshared = rise.per_second - growers.iter().map(|grower| grower.per_second).sum::<f64>();
     let has_rest =
         growers.is_empty() || (kind == Kind::Leak && !is_spread && unshared >= rise.per_second * UNSHARED_SHARE);
-    let placed = |grower: Grower| {
+    let with_culprit = |grower: Grower| {
         let character = activity::character(case, &grower.sites)?;
-        Some(growth(if is_spread { shared } else { grower.per_second }, Some((grower, character))))
+        Some(leak(if is_spread { shared } else { grower.per_second }, Some((grower, character))))
     };
-    Some(growers.into_iter().filter_map(placed).chain(has_rest.then(|| growth(unshared, None))).collect())
+    Some(growers.into_iter().filter_map(with_culprit).chain(has_rest.then(|| leak(unshared, None))).collect())
 }
 
 fn kind(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, leader: Option<&Grower>) -> Kind {
@@ -134,12 +130,12 @@ fn kind(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, leade
 }
 
 fn hidden(case: &Case, subject: &Subject) -> Vec<Leak> {
-    let growth = |(rise, grower): (Rise, Grower)| {
-        let place =
+    let leak = |(rise, grower): (Rise, Grower)| {
+        let culprit =
             Some((activity::character(case, &grower.sites)?, grower)).map(|(character, grower)| (grower, character));
-        Some(Leak { rise, parts: None, whole: None, place, others: Vec::new(), is_spread: false, kind: Kind::Leak })
+        Some(Leak { rise, parts: None, whole: None, culprit, others: Vec::new(), is_spread: false, kind: Kind::Leak })
     };
-    growers::hidden_growers(case, subject).into_iter().filter_map(growth).collect()
+    growers::hidden_growers(case, subject).into_iter().filter_map(leak).collect()
 }
 
 /// Whether the line called the allocator during the rise.
@@ -149,14 +145,14 @@ fn allocates(case: &Case, subject: &Subject, rise: &Rise, line: Line) -> bool {
 
 /// Whether pages come into memory though nothing new is allocated or mapped.
 fn is_filling(subject: &Subject, rise: &Rise, parts: Option<Parts>) -> bool {
-    let writable = subject.series(|figures| Some(figures.resident?.writable));
+    let writable = subject.series(|counters| Some(counters.resident?.writable));
     let writable = series::within(&writable, &rise.during_ns);
     // A block that is made as the rise begins is part of what is being filled.
     let edge = (writable.len() / 7 + 1).min(writable.len());
     let end = writable[writable.len() - edge..].iter().map(|point| point.1).reduce(f64::min);
     let mapped = end.zip(writable[..edge].last().map(|point| point.1));
-    let held = subject.surveyed_rate(&rise.during_ns, |figures| Some(figures.census?.held())).unwrap_or(0.0);
-    let live = subject.series(|figures| Some(figures.calls?.live_bytes));
+    let held = subject.surveyed_rate(&rise.during_ns, |counters| Some(counters.census?.held())).unwrap_or(0.0);
+    let live = subject.series(|counters| Some(counters.calls?.live_bytes));
     let allocated =
         held.max(trend::rate(series::within(&live, &rise.during_ns))) + parts.map_or(0.0, |parts| parts.python);
     mapped.is_some_and(|(end, start)| end - start < rise.bytes() * NEW_SPACE_SHARE)
@@ -166,9 +162,9 @@ fn is_filling(subject: &Subject, rise: &Rise, parts: Option<Parts>) -> bool {
 fn begin(case: &Case, group: &Cohort<Leak>, claim: Claim, severity: Severity) -> Finding {
     let Observation { subject, seen, .. } = group.first();
     let mut finding = group.finding(claim, severity);
-    finding.bytes_per_second = Some(group.sum(|growth| growth.rise.per_second));
+    finding.bytes_per_second = Some(group.sum(|leak| leak.rise.per_second));
     finding.during_ns = seen.rise.during_ns.clone();
-    finding.stack = seen.place.as_ref().map(|(_, character)| case.stack(character.site));
+    finding.stack = seen.culprit.as_ref().map(|(_, character)| case.stack(character.site));
     finding.evidence.push(match seen.whole {
         Some(rate) => Evidence::ProcessGrew { rate, size: subject.size, in_steps: false },
         None => Evidence::LineRose(seen.rise.bytes()),
@@ -178,7 +174,7 @@ fn begin(case: &Case, group: &Cohort<Leak>, claim: Claim, severity: Severity) ->
 
 fn leak(case: &Case, group: &Cohort<Leak>) -> Finding {
     let Observation { subject, seen, .. } = group.first();
-    let (grower, character) = seen.place.as_ref().map(|(grower, character)| (grower, character)).unzip();
+    let (grower, character) = seen.culprit.as_ref().map(|(grower, character)| (grower, character)).unzip();
     // Its heap is opaque, so only blocks that were seen show that memory is live.
     let is_blocks = |it: &Grower| it.source != Source::Faults && !allocators::takes_space(case, subject, it);
     let keeper = allocators::of(subject).filter(|_| !grower.is_some_and(is_blocks));

@@ -6,9 +6,9 @@ use super::observations::{Cohort, Observation};
 use super::sources::Source;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::lines::{CALLS, Line, LineHistory};
-use crate::analysis::{series, trend};
-use crate::model::{CallFigures, StackId};
+use crate::analysis::lines::CALLS;
+use crate::analysis::{Line, LineHistory, series, trend};
+use crate::model::{CallCounters, StackId};
 
 struct Holding {
     line: Line,
@@ -36,17 +36,16 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Hol
         if series::largest_fall(until_then) > least / 2.0 { 0.0 } else { least }
     };
     let [allocated, arenas, touched] = [Source::Allocations, Source::PythonArenas, Source::Faults].map(|source| {
-        let mut histories = case.by_line(subject, source.measure(subject.figures));
-        histories.retain(|history| {
-            history.line.known && !history.line.importing && kept(history) >= LEAST_NOTE_BYTES / 16.0
-        });
+        let mut histories = case.by_line(subject, source.measure(subject.counters));
+        histories
+            .retain(|history| history.line.known && !history.line.importing && kept(history) >= MIN_NOTE_BYTES / 16.0);
         histories
     });
     let mut lines: Vec<_> = allocated.iter().chain(&arenas).chain(&touched).map(|history| history.line).collect();
     lines.sort_unstable();
     lines.dedup();
     // A queue that is older than the trace seems to fill while it replaces its blocks.
-    let heap = subject.figures.census.zip(subject.process.older_heap()).zip(subject.figures.calls);
+    let heap = subject.counters.census.zip(subject.process.older_heap()).zip(subject.counters.calls);
     let replaced =
         heap.map_or(0, |((now, older), calls)| calls.live_bytes.saturating_add(older).saturating_sub(now.held()));
     let observation = |line: Line| {
@@ -56,11 +55,11 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Hol
         let in_blocks = (in_blocks - replaced as f64).max(0.0);
         // Whoever first touched the heap's pages may long have freed them, so faults only stand in for calls that
         // were not seen, or scale up those that were seen in windows.
-        let is_heap_full = subject.figures.resident_free.unwrap_or(0) as f64 <= by_faults / 2.0;
+        let is_heap_full = subject.counters.resident_free.unwrap_or(0) as f64 <= by_faults / 2.0;
         let is_over =
             touched.is_some_and(|history| history.at(late_ns.end) - history.at(late_ns.start) < by_faults / 20.0);
         let trusts_faults =
-            is_heap_full && is_over && (subject.figures.calls.is_none() || subject.process.is_windowed());
+            is_heap_full && is_over && (subject.counters.calls.is_none() || subject.process.is_windowed());
         let bytes =
             if trusts_faults { by_faults.max(in_blocks + python) } else { in_blocks + python }.min(subject.size);
         let (history, source) = match (allocated, arenas) {
@@ -69,12 +68,12 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Hol
             _ => (touched?, Source::Faults),
         };
         let until_ns = 0..trend::before_teardown(history.within(&late_ns), subject.teardown_ns).last()?.0;
-        let sites = history.gainers(case.snapshot, &until_ns, source.measure(subject.figures));
+        let sites = history.gainers(case.snapshot, &until_ns, source.measure(subject.counters));
         let blocks = (source == Source::Allocations)
             .then(|| growers::new_blocks(case, &sites, &until_ns) * (bytes - python) / kept(history).max(1.0));
         let seen =
             Holding { line, stack: case.stack(sites[0].0), blocks: blocks.filter(|blocks| *blocks >= 1.0), python };
-        (bytes >= (subject.size * NOTE_SHARE).max(LEAST_NOTE_BYTES)).then_some(Observation { subject, bytes, seen })
+        (bytes >= (subject.size * NOTE_SHARE).max(MIN_NOTE_BYTES)).then_some(Observation { subject, bytes, seen })
     };
     lines.into_iter().filter_map(observation).collect()
 }
@@ -115,16 +114,16 @@ fn churner<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, 
     let rated: Vec<_> =
         running.map(|history| (history.rate(&subject.during_ns).min(history.rate(&late_ns)), history)).collect();
     let &(per_second, history) = rated.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let (share, figures) =
-        (per_second / rated.iter().map(|(rate, _)| rate).sum::<f64>(), history.figures(case.snapshot));
+    let (share, counters) =
+        (per_second / rated.iter().map(|(rate, _)| rate).sum::<f64>(), history.counters(case.snapshot));
     // Windows can understate a tight loop many times over, but are needed only if it is fast.
-    let is_fast = per_second >= LEAST_CHURN_PER_SECOND
-        || (per_second >= LEAST_WINDOWED_CHURN_PER_SECOND && subject.coverage(&late_ns) < CHURN_COVERAGE);
-    let is_short_lived = figures.live_blocks < figures.allocations / 2;
+    let is_fast = per_second >= MIN_CHURN_PER_SECOND
+        || (per_second >= MIN_WINDOWED_CHURN_PER_SECOND && subject.coverage(&late_ns) < CHURN_COVERAGE);
+    let is_short_lived = counters.live_blocks < counters.allocations / 2;
     (history.line.known && is_short_lived && share >= CHURN_SHARE && is_fast).then(|| {
         let stack = case.stack(history.gainers(case.snapshot, &subject.during_ns, CALLS)[0].0);
-        let each = figures.allocated_bytes as f64 / figures.allocations as f64;
-        let bounds = subject.figures.calls.map(CallFigures::allocation_bounds).filter(|bounds| !bounds.is_narrow());
+        let each = counters.allocated_bytes as f64 / counters.allocations as f64;
+        let bounds = subject.counters.calls.map(CallCounters::allocation_bounds).filter(|bounds| !bounds.is_narrow());
         let at_least = bounds.map(|it| per_second * it.low as f64 / it.estimate.max(it.low).max(1) as f64 * SURE_SHARE);
         let seen = Churning { line: history.line, stack, per_second, at_least, share, each };
         Observation { subject, bytes: 0.0, seen }

@@ -30,9 +30,9 @@ impl<'a, T> Cohort<'a, T> {
     }
 
     fn keep_fullest_moment(&mut self) {
-        const MOST_MOMENTS: usize = 64;
+        const MAX_MOMENTS: usize = 64;
         let held_at = |time_ns| self.0.iter().filter(|it| it.subject.lives_at(time_ns)).map(|it| it.bytes).sum::<f64>();
-        let moments = self.0.iter().take(MOST_MOMENTS).map(|it| it.subject.during_ns.end);
+        let moments = self.0.iter().take(MAX_MOMENTS).map(|it| it.subject.during_ns.end);
         let fullest = moments.max_by(|&a, &b| held_at(a).total_cmp(&held_at(b)));
         if let Some(time_ns) = fullest.filter(|&time_ns| held_at(time_ns) > 0.0) {
             self.0.retain(|it| it.subject.lives_at(time_ns));

@@ -6,10 +6,10 @@ use super::finding::Finding;
 use super::subject::Case;
 use super::verdict::{self, Verdict};
 use super::{backed, copy_on_write, cycles, duplicated, focus, fragmentation, leak, notes, unexplained};
-use crate::analysis::timeline::Outlook;
+use crate::analysis::Outlook;
 use crate::model::Snapshot;
 
-const MOST_FINDINGS: usize = 32;
+const MAX_FINDINGS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Diagnosis {
@@ -36,7 +36,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     findings.extend(notes::retained(&case, &explained));
     findings.extend(notes::churn(&case));
     findings.sort_by_key(|finding| (finding.severity, Reverse(finding.bytes)));
-    findings.truncate(MOST_FINDINGS);
+    findings.truncate(MAX_FINDINGS);
     findings.iter_mut().for_each(|finding| finding.focus = focus::of(&case, finding));
     let (verdict, caveat) = verdict::conclude(&case, &findings, &outlook);
     Diagnosis { verdict, findings, caveat, outlook }

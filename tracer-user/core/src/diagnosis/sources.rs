@@ -1,8 +1,7 @@
 //! The three kinds of evidence that a line holds memory.
 
-use crate::analysis::lines::Measure;
-use crate::model::checkpoints::Levels;
-use crate::model::{ProcessFigures, Site, SiteKind, SiteRole};
+use crate::analysis::Measure;
+use crate::model::{Levels, ProcessCounters, Site, SiteKind, SiteRole};
 
 /// How a line came to be blamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,10 +12,10 @@ pub enum Source {
 }
 
 impl Source {
-    pub fn measure(self, figures: &ProcessFigures) -> Measure {
+    pub fn measure(self, counters: &ProcessCounters) -> Measure {
         match self {
             // A recording from before pages were followed knows only what is live.
-            Self::Allocations if figures.resident.is_none() => live,
+            Self::Allocations if counters.resident.is_none() => live,
             Self::Allocations => live_and_resident,
             Self::PythonArenas => |site, levels| (site.role == SiteRole::PythonObjects).then_some(levels.live_bytes),
             Self::Faults => |site, levels| (site.kind == SiteKind::Fault).then_some(levels.resident_bytes),

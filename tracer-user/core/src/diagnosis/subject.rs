@@ -5,17 +5,12 @@ use std::ops::Range;
 use super::finding::{Claim, Finding, Severity};
 use super::sources::Source;
 use super::thresholds::*;
-use crate::analysis::growth::{self, Growth};
-use crate::analysis::lines::{Changes, LineHistory, Lines, Measure};
-use crate::analysis::members::Members;
-use crate::analysis::series;
-use crate::analysis::steps::{self, Steps};
-use crate::analysis::trend::{self, Rise, Trend};
-use crate::model::inspection::Inspection;
-use crate::model::{Id, Point, Process, ProcessFigures, ProcessId, Reach, SiteId, Snapshot, StackId};
+use crate::analysis::lines::Changes;
+use crate::analysis::{Growth, LineHistory, Lines, Measure, Members, Rise, Steps, Trend, growth, series, steps, trend};
+use crate::model::{Id, Inspection, Point, Process, ProcessCounters, ProcessId, SiteId, Snapshot, StackId, Targets};
 
 /// A process that lived less long has no history to judge.
-const LEAST_LIFE_NS: u64 = 1_000_000_000;
+const MIN_LIFE_NS: u64 = 1_000_000_000;
 
 pub struct Case<'a> {
     pub snapshot: &'a Snapshot,
@@ -31,7 +26,7 @@ pub struct Subject<'a> {
     pub process: &'a Process,
     pub during_ns: Range<u64>,
     /// At the end of `during_ns`.
-    pub figures: &'a ProcessFigures,
+    pub counters: &'a ProcessCounters,
     /// Its RSS and swap then.
     pub size: f64,
     /// Of its anonymous memory, since Python's last large import.
@@ -63,7 +58,7 @@ impl<'a> Case<'a> {
             growth::detect(series, subject.least_rise(), subject.teardown_ns)
         };
         let (Trend::Rising(rise) | Trend::Levelling(rise)) = since(0) else { return Trend::Flat };
-        let mut touched = self.by_line(subject, Source::Faults.measure(subject.figures));
+        let mut touched = self.by_line(subject, Source::Faults.measure(subject.counters));
         touched.retain(|history| history.line.importing);
         let imported = |time_ns| touched.iter().map(|history| history.at(time_ns)).sum::<f64>();
         let nearly_all = imported(rise.during_ns.end) - rise.bytes() * IMPORTS_SHARE;
@@ -98,11 +93,11 @@ impl<'a> Case<'a> {
     pub fn tree_size(&self, concerned: &[ProcessId], time_ns: u64) -> f64 {
         let parents = concerned.iter().filter_map(|&id| self.snapshot.processes[id].info.parent);
         let family: foldhash::HashSet<_> = parents.chain(concerned.iter().copied()).collect();
-        let is_in_job = |id| self.snapshot.trace.reach != Reach::Everyone || family.contains(&id);
+        let is_in_job = |id| self.snapshot.trace.targets != Targets::Everyone || family.contains(&id);
         let running = || self.subjects.iter().filter(|subject| subject.lives_at(time_ns) && is_in_job(subject.id));
         let members = Members::new(self.snapshot, running().map(|subject| subject.process));
         let pss = |process: &Process| {
-            let survey = process.history.at(time_ns)?.figures.breakdown?;
+            let survey = process.history.at(time_ns)?.counters.breakdown?;
             Some(members.share(process, survey, time_ns).explained().pss as f64)
         };
         running().map(|subject| pss(subject.process).unwrap_or(subject.size)).sum()
@@ -112,7 +107,7 @@ impl<'a> Case<'a> {
 impl<'a> Subject<'a> {
     fn new(id: ProcessId, process: &'a Process, sites: Vec<SiteId>) -> Option<Self> {
         let exit_ns = process.info.exit.map(|exit| exit.time_ns);
-        if exit_ns.is_some_and(|exit_ns| exit_ns.saturating_sub(process.info.started_ns) < LEAST_LIFE_NS) {
+        if exit_ns.is_some_and(|exit_ns| exit_ns.saturating_sub(process.info.started_ns) < MIN_LIFE_NS) {
             return None;
         }
         let mut anonymous = readings(process, anonymous);
@@ -120,14 +115,14 @@ impl<'a> Subject<'a> {
         anonymous.retain(|point| exit_ns.is_none_or(|exit_ns| point.0 < exit_ns));
         let (teardown_ns, fall_ns) = (teardown_ns(process, 1), teardown_ns(process, FALL_OVER_TEARDOWN));
         // Freeing shows in the census, even where the heap keeps every page.
-        let held = surveyed(process, |figures| Some(figures.census?.held()));
+        let held = surveyed(process, |counters| Some(counters.census?.held()));
         let freeing_ns = held.get(trend::before_teardown(&held, teardown_ns).len()).map(|point| point.0);
         anonymous.retain(|point| freeing_ns.is_none_or(|freeing_ns| point.0 < freeing_ns));
         let anonymous = trend::before_teardown(&anonymous, fall_ns);
         let during_ns = anonymous.first()?.0..anonymous.last()?.0;
-        let figures = &process.history.at(during_ns.end)?.figures;
-        let size = figures.memory.rss? as f64 + figures.resident.map_or(0.0, |resident| resident.swapped as f64);
-        Some(Self { id, process, during_ns, figures, size, trend: Trend::Flat, teardown_ns, sites })
+        let counters = &process.history.at(during_ns.end)?.counters;
+        let size = counters.memory.rss? as f64 + counters.resident.map_or(0.0, |resident| resident.swapped as f64);
+        Some(Self { id, process, during_ns, counters, size, trend: Trend::Flat, teardown_ns, sites })
     }
 
     /// A finding about it, with no evidence yet.
@@ -160,7 +155,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn steps(&self) -> Option<Steps> {
-        steps::steps(&self.series(anonymous), self.least_rise() * STEPS_OVER_LEAST)
+        steps::steps(&self.series(anonymous), self.least_rise() * STEPS_OVER_MIN)
     }
 
     /// Whether it still runs, and a rise of the total is one or two steps of its own.
@@ -174,7 +169,7 @@ impl<'a> Subject<'a> {
 
     pub fn size_at(&self, time_ns: u64) -> f64 {
         let first_after = self.process.history.points().find(|point| point.time_ns >= time_ns);
-        first_after.and_then(|point| point.figures.memory.rss).map_or(self.size, |rss| rss as f64)
+        first_after.and_then(|point| point.counters.memory.rss).map_or(self.size, |rss| rss as f64)
     }
 
     pub fn exit_ns(&self) -> Option<u64> {
@@ -186,12 +181,12 @@ impl<'a> Subject<'a> {
     }
 
     /// A figure at each update.
-    pub fn series(&self, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
+    pub fn series(&self, figure: impl Fn(&ProcessCounters) -> Option<u64>) -> Vec<(u64, f64)> {
         series::within(&readings(self.process, figure), &self.during_ns).to_vec()
     }
 
     /// A figure at each survey.
-    pub fn surveyed(&self, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
+    pub fn surveyed(&self, figure: impl Fn(&ProcessCounters) -> Option<u64>) -> Vec<(u64, f64)> {
         let mut points = surveyed(self.process, figure);
         points.retain(|point| point.0 <= self.during_ns.end);
         points
@@ -201,7 +196,7 @@ impl<'a> Subject<'a> {
     pub fn surveyed_rate(
         &self,
         during_ns: &Range<u64>,
-        figure: impl Fn(&ProcessFigures) -> Option<u64>,
+        figure: impl Fn(&ProcessCounters) -> Option<u64>,
     ) -> Option<f64> {
         let surveyed = self.surveyed(figure);
         let inside = series::within(&surveyed, during_ns);
@@ -213,7 +208,11 @@ impl<'a> Subject<'a> {
     }
 
     /// The same, but no more than in the later half, so that one early jump is no rate.
-    pub fn lasting_rate(&self, during_ns: &Range<u64>, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Option<f64> {
+    pub fn lasting_rate(
+        &self,
+        during_ns: &Range<u64>,
+        figure: impl Fn(&ProcessCounters) -> Option<u64>,
+    ) -> Option<f64> {
         let surveyed = self.surveyed(&figure);
         let inside = series::within(&surveyed, during_ns);
         let late = series::median_slope(&inside[inside.len().saturating_sub(1) / 2..]);
@@ -221,15 +220,15 @@ impl<'a> Subject<'a> {
     }
 
     /// The rise of a running total.
-    pub fn gain(&self, during_ns: &Range<u64>, total: impl Fn(&ProcessFigures) -> Option<u64>) -> Option<f64> {
-        let at = |time_ns| total(&self.process.history.at(time_ns)?.figures);
+    pub fn gain(&self, during_ns: &Range<u64>, total: impl Fn(&ProcessCounters) -> Option<u64>) -> Option<f64> {
+        let at = |time_ns| total(&self.process.history.at(time_ns)?.counters);
         Some(at(during_ns.end)?.saturating_sub(at(during_ns.start).unwrap_or(0)) as f64)
     }
 
     /// The share of a time in which its allocator calls were seen.
     pub fn coverage(&self, during_ns: &Range<u64>) -> f64 {
-        let probed_ns = self.gain(during_ns, |figures| figures.calls.map(|_| figures.probed_ns)).unwrap_or(0.0);
-        probed_ns / self.gain(during_ns, |figures| Some(figures.traced_ns)).unwrap_or(0.0).max(1.0)
+        let probed_ns = self.gain(during_ns, |counters| counters.calls.map(|_| counters.probed_ns)).unwrap_or(0.0);
+        probed_ns / self.gain(during_ns, |counters| Some(counters.traced_ns)).unwrap_or(0.0).max(1.0)
     }
 
     pub fn inspection(&self) -> Option<&'a Inspection> {
@@ -237,8 +236,8 @@ impl<'a> Subject<'a> {
     }
 }
 
-fn anonymous(figures: &ProcessFigures) -> Option<u64> {
-    figures.resident.map(|resident| resident.anonymous.saturating_add(resident.swapped)).or(figures.memory.rss)
+fn anonymous(counters: &ProcessCounters) -> Option<u64> {
+    counters.resident.map(|resident| resident.anonymous.saturating_add(resident.swapped)).or(counters.memory.rss)
 }
 
 /// A process that was killed had no teardown.
@@ -250,14 +249,14 @@ fn teardown_ns(process: &Process, times: u64) -> Option<u64> {
     )
 }
 
-fn surveyed(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
-    let point = |it: &Point| Some((it.figures.surveyed_ns?, it.time_ns, figure(&it.figures)? as f64));
+fn surveyed(process: &Process, figure: impl Fn(&ProcessCounters) -> Option<u64>) -> Vec<(u64, f64)> {
+    let point = |it: &Point| Some((it.counters.surveyed_ns?, it.time_ns, figure(&it.counters)? as f64));
     let mut points: Vec<_> = process.history.points().filter_map(point).collect();
     points.dedup_by_key(|point| point.0);
     // A survey may be a little later than the update that has it, as the last ones of a trace are.
     points.into_iter().map(|(surveyed_ns, time_ns, figure)| (surveyed_ns.min(time_ns), figure)).collect()
 }
 
-fn readings(process: &Process, figure: impl Fn(&ProcessFigures) -> Option<u64>) -> Vec<(u64, f64)> {
-    process.history.points().filter_map(|point| Some((point.time_ns, figure(&point.figures)? as f64))).collect()
+fn readings(process: &Process, figure: impl Fn(&ProcessCounters) -> Option<u64>) -> Vec<(u64, f64)> {
+    process.history.points().filter_map(|point| Some((point.time_ns, figure(&point.counters)? as f64))).collect()
 }

@@ -2,15 +2,13 @@
 
 use super::diagnose;
 use super::finding::{Cause, Finding, Severity};
-use crate::analysis::timeline::Outlook;
-use crate::model::inspection::{Arena, Copies, Inspection};
+use crate::analysis::Outlook;
+use crate::model::Category;
+use crate::model::Category::*;
 use crate::model::script::{Call, Script};
-use crate::model::survey::Category;
-use crate::model::survey::Category::*;
-use crate::model::survey::{Breakdown, Part};
 use crate::model::{
-    CallFigures, CensusFigures, Exit, Frees, Memory, ProcessFigures, ProcessId, Resident, SiteFigures, SiteKind,
-    SiteRole, Snapshot,
+    Arena, Breakdown, CallCounters, CensusCounters, Copies, Exit, Frees, Inspection, Memory, Part, ProcessCounters,
+    ProcessId, Resident, SiteCounters, SiteKind, SiteRole, Snapshot,
 };
 use crate::wording::findings::{Sentences, sentences};
 use crate::wording::{sites, summary};
@@ -25,16 +23,16 @@ fn breakdown<const N: usize>(sizes: [(Category, u64); N]) -> Breakdown {
 }
 
 /// A process whose heap holds `bytes`, surveyed just now.
-fn holding(second: u64, bytes: u64) -> ProcessFigures {
-    ProcessFigures {
-        calls: Some(CallFigures { live_bytes: bytes, ..CallFigures::default() }),
+fn holding(second: u64, bytes: u64) -> ProcessCounters {
+    ProcessCounters {
+        calls: Some(CallCounters { live_bytes: bytes, ..CallCounters::default() }),
         traced_ns: second * SECOND_NS,
         probed_ns: second * SECOND_NS,
         memory: Memory { rss: Some(bytes), ..Memory::default() },
         resident: Some(Resident { anonymous: bytes, writable: bytes, ..Resident::default() }),
         breakdown: Some(breakdown([(MallocLive, bytes)])),
         surveyed_ns: Some(second * SECOND_NS),
-        ..ProcessFigures::default()
+        ..ProcessCounters::default()
     }
 }
 
@@ -46,8 +44,8 @@ fn job(workers: u32, calls: &[Call], seconds: impl Iterator<Item = u64>, leaked:
     for second in seconds {
         for (&worker, &site) in workers.iter().zip(&sites) {
             let (live_blocks, live_bytes) = (leaked(second), leaked(second) * MIB);
-            script.figures(worker, holding(second, 500 * MIB + live_bytes));
-            script.site_figures(site, SiteFigures { live_blocks, live_bytes, ..SiteFigures::default() });
+            script.counters(worker, holding(second, 500 * MIB + live_bytes));
+            script.site_counters(site, SiteCounters { live_blocks, live_bytes, ..SiteCounters::default() });
         }
         script.tick(second * SECOND_NS);
     }
@@ -90,10 +88,10 @@ fn a_blocks_size_is_what_was_asked_for_however_much_of_it_is_resident() {
         let mapping = script.site(process, SiteKind::Mmap, SiteRole::Allocator, &LINE);
         for second in 0..60 {
             let (live_bytes, resident_bytes) = (second * 10 * MIB, second * resident_mib * MIB);
-            let figures = SiteFigures { live_blocks: second, live_bytes, ..SiteFigures::default() };
-            script.figures(process, holding(second, 100 * MIB + resident_bytes));
-            script.site_figures(block, figures);
-            script.site_figures(mapping, SiteFigures { resident_bytes, ..figures });
+            let counters = SiteCounters { live_blocks: second, live_bytes, ..SiteCounters::default() };
+            script.counters(process, holding(second, 100 * MIB + resident_bytes));
+            script.site_counters(block, counters);
+            script.site_counters(mapping, SiteCounters { resident_bytes, ..counters });
             script.tick(second * SECOND_NS);
         }
         let evidence = first(&script.snapshot).1.evidence.concat();
@@ -142,7 +140,7 @@ fn workers_that_replace_each_other_do_not_add_up() {
     for epoch in 0..5 {
         let worker = script.process(2 + epoch as u32, Some(parent), "job");
         for second in epoch * 10 + 1..=epoch * 10 + 10 {
-            [parent, worker].into_iter().for_each(|id| script.figures(id, holding(second, 300 * MIB)));
+            [parent, worker].into_iter().for_each(|id| script.counters(id, holding(second, 300 * MIB)));
             let (stack, original_stack) = (None, None);
             let copies =
                 Copies { original: parent, blocks: 1, bytes: 200 * MIB, samples: 9, matches: 9, stack, original_stack };
@@ -163,7 +161,7 @@ fn a_survey_from_start_up_does_not_hide_a_pinned_heap_but_one_of_a_full_heap_doe
         let process = script.process(1, None, "job");
         for (second, live, free) in [(1, first_live, 0), (4, MIB, 119 * MIB), (12, MIB, 119 * MIB)] {
             let breakdown = Some(breakdown([(MallocLive, live), (MallocFree, free)]));
-            script.figures(process, ProcessFigures { breakdown, ..holding(second, live + free) });
+            script.counters(process, ProcessCounters { breakdown, ..holding(second, live + free) });
             let arenas = vec![Arena { main: true, resident_free: free, pinned: free, ..Arena::default() }];
             let inspection = Inspection { time_ns: second * SECOND_NS, arenas, ..Inspection::default() };
             script.next.inspections.push((process, inspection));
@@ -184,10 +182,11 @@ fn waiting_garbage_excuses_a_rise_only_up_to_the_processs_own_share() {
             workers.iter().map(|&id| script.site(id, SiteKind::Malloc, SiteRole::Program, &LINE)).collect();
         for second in 0..100 {
             let collected = Frees { blocks: second, bytes: second * 40 * MIB, lifetime_us: second * 10_000_000 };
-            let figures = SiteFigures { allocations: second, collected, large_frees: collected, ..Default::default() };
+            let counters =
+                SiteCounters { allocations: second, collected, large_frees: collected, ..Default::default() };
             for (&worker, &site) in workers.iter().zip(&sites) {
-                script.figures(worker, holding(second, (500 + second * mib_a_second) * MIB));
-                script.site_figures(site, figures);
+                script.counters(worker, holding(second, (500 + second * mib_a_second) * MIB));
+                script.site_counters(site, counters);
             }
             script.tick(second * SECOND_NS);
         }
@@ -200,11 +199,11 @@ fn one_survey_that_two_updates_have_is_no_rate() {
     let mut script = Script::new();
     let process = script.process(1, None, "job");
     for second in 0..30 {
-        let ProcessFigures { breakdown, .. } = holding(0, 100 * MIB);
+        let ProcessCounters { breakdown, .. } = holding(0, 100 * MIB);
         let surveyed_ns = Some(SECOND_NS * 21 / 2);
-        let figures = holding(second, (100 + 10 * second) * MIB);
+        let counters = holding(second, (100 + 10 * second) * MIB);
         let (breakdown, surveyed_ns) = if second < 10 { (None, None) } else { (breakdown, surveyed_ns) };
-        script.figures(process, ProcessFigures { breakdown, surveyed_ns, ..figures });
+        script.counters(process, ProcessCounters { breakdown, surveyed_ns, ..counters });
         script.tick(second * SECOND_NS);
     }
     let (finding, words) = first(&script.snapshot);
@@ -223,17 +222,17 @@ fn leak_beside_an_old_queue(queued: u64) -> Snapshot {
     let faults = script.site(process, SiteKind::Fault, SiteRole::Program, &QUEUE);
     for second in 0..60 {
         let (leaked, replaced) = (second * 100, second * queued);
-        let mut figures = holding(second, 10_000 * MIB + leaked * BLOCK);
+        let mut counters = holding(second, 10_000 * MIB + leaked * BLOCK);
         let live_bytes = (leaked + replaced) * BLOCK;
-        figures.calls = Some(CallFigures { unmatched_frees: replaced, live_bytes, ..CallFigures::default() });
-        figures.census = figures.memory.rss.map(|in_use| CensusFigures { in_use, ..CensusFigures::default() });
-        script.figures(process, figures);
+        counters.calls = Some(CallCounters { unmatched_frees: replaced, live_bytes, ..CallCounters::default() });
+        counters.census = counters.memory.rss.map(|in_use| CensusCounters { in_use, ..CensusCounters::default() });
+        script.counters(process, counters);
         for (site, blocks) in [(leak, leaked), (queue, replaced)] {
             let bytes = blocks * BLOCK;
-            let live = SiteFigures { live_blocks: blocks, live_bytes: bytes, ..SiteFigures::default() };
-            script.site_figures(site, SiteFigures { allocations: blocks, allocated_bytes: bytes, ..live });
+            let live = SiteCounters { live_blocks: blocks, live_bytes: bytes, ..SiteCounters::default() };
+            script.site_counters(site, SiteCounters { allocations: blocks, allocated_bytes: bytes, ..live });
         }
-        script.site_figures(faults, SiteFigures { resident_bytes: leaked * BLOCK, ..SiteFigures::default() });
+        script.site_counters(faults, SiteCounters { resident_bytes: leaked * BLOCK, ..SiteCounters::default() });
         script.tick(second * SECOND_NS);
     }
     script.snapshot
@@ -265,11 +264,11 @@ fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
         let mut script = Script::new();
         let process = script.process(1, None, "job");
         for second in 0..=seconds {
-            let mut figures = holding(second, (500 + shape(second)) * MIB);
+            let mut counters = holding(second, (500 + shape(second)) * MIB);
             // Growth of the heap's free space has no line, and no finding while nothing pins it.
-            let breakdown = figures.breakdown.as_mut().unwrap();
+            let breakdown = counters.breakdown.as_mut().unwrap();
             breakdown[MallocFree] = breakdown[MallocLive].replace(Part::default());
-            script.figures(process, figures);
+            script.counters(process, counters);
             script.tick(second * SECOND_NS);
         }
         if Outlook::of_tree(&script.snapshot).growth.is_some() {
@@ -297,14 +296,14 @@ fn on_mimalloc(kind: SiteKind, stack: &[Call], calls: bool, is_reserved: bool) -
     script.next.processes[0].1.allocators = vec![crate::model::Allocator::Mimalloc];
     let site = script.site(process, kind, SiteRole::Program, stack);
     for second in 0..30 {
-        let (grown, mut figures) = (second * 4 * MIB, holding(second, (100 + second * 4) * MIB));
-        let bytes = figures.breakdown.unwrap().explained().rss;
-        figures.breakdown = Some(breakdown([(OtherAnonymous, bytes)]));
-        figures.calls = calls.then_some(CallFigures { allocated_bytes: grown, ..CallFigures::default() });
-        figures.resident.as_mut().unwrap().writable = 1024 * MIB + if is_reserved { 0 } else { grown };
-        script.figures(process, figures);
+        let (grown, mut counters) = (second * 4 * MIB, holding(second, (100 + second * 4) * MIB));
+        let bytes = counters.breakdown.unwrap().explained().rss;
+        counters.breakdown = Some(breakdown([(OtherAnonymous, bytes)]));
+        counters.calls = calls.then_some(CallCounters { allocated_bytes: grown, ..CallCounters::default() });
+        counters.resident.as_mut().unwrap().writable = 1024 * MIB + if is_reserved { 0 } else { grown };
+        script.counters(process, counters);
         let live_bytes = if kind == SiteKind::Mmap { grown } else { 0 };
-        script.site_figures(site, SiteFigures { live_bytes, resident_bytes: grown, ..SiteFigures::default() });
+        script.site_counters(site, SiteCounters { live_bytes, resident_bytes: grown, ..SiteCounters::default() });
         script.tick(second * SECOND_NS);
     }
     first(&script.snapshot)
@@ -335,14 +334,14 @@ fn filling_is_said_to_end_only_in_a_block_that_malloc_gave_out() {
         let process = script.process(1, None, "job");
         let site = script.site(process, SiteKind::Fault, SiteRole::Program, &LINE);
         for second in 0..30 {
-            let mut figures = holding(second, (100 + second * 4) * MIB);
+            let mut counters = holding(second, (100 + second * 4) * MIB);
             if !is_mallocs {
-                let bytes = figures.breakdown.unwrap().explained().rss;
-                figures.breakdown = Some(breakdown([(OtherAnonymous, bytes)]));
+                let bytes = counters.breakdown.unwrap().explained().rss;
+                counters.breakdown = Some(breakdown([(OtherAnonymous, bytes)]));
             }
-            (figures.calls, figures.resident.as_mut().unwrap().writable) = (None, 1024 * MIB);
-            script.figures(process, figures);
-            script.site_figures(site, SiteFigures { resident_bytes: second * 4 * MIB, ..SiteFigures::default() });
+            (counters.calls, counters.resident.as_mut().unwrap().writable) = (None, 1024 * MIB);
+            script.counters(process, counters);
+            script.site_counters(site, SiteCounters { resident_bytes: second * 4 * MIB, ..SiteCounters::default() });
             script.tick(second * SECOND_NS);
         }
         let (finding, words) = first(&script.snapshot);

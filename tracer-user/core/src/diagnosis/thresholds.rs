@@ -17,11 +17,11 @@ pub const IMPORTS_SHARE: f64 = 0.1;
 /// Imports take minutes on a slow file system. Growth that lasts longer is a program that runs inside one.
 pub const LONGEST_IMPORT_NS: u64 = 300 * SECOND_NS;
 /// Steps count from this many times the least rise, since a healthy trainer's creep comes in steps too.
-pub const STEPS_OVER_LEAST: f64 = 2.0;
+pub const STEPS_OVER_MIN: f64 = 2.0;
 /// Growth of unknown cause is a problem once it has lasted this long and is this many times the least rise. Until then
 /// it is a note, which still makes the verdict.
 pub const LASTING_NS: u64 = 30 * SECOND_NS;
-pub const LASTING_OVER_LEAST: f64 = 2.0;
+pub const LASTING_OVER_MIN: f64 = 2.0;
 
 // Leaks.
 
@@ -36,7 +36,7 @@ pub const UNSHARED_SHARE: f64 = 0.6;
 /// Page faults and new arenas that come to this share of the growth stand for all of it.
 pub const EXPLAINED_SHARE: f64 = 0.25;
 /// Windows may miss all but one part in this many of what a line keeps, and its page faults then tell the rest.
-pub const MOST_UNDERESTIMATE: f64 = 4.0;
+pub const MAX_UNDERESTIMATE: f64 = 4.0;
 /// A line's page faults in the heap may be those of blocks that it has freed, if it frees this share of them.
 pub const FREED_IN_HEAP_SHARE: f64 = 0.5;
 /// Outside the heap its frees are unseen, and it is taken to churn there if it frees this many times as much in malloc.
@@ -47,7 +47,7 @@ pub const ALL_SEEN_SHARE: f64 = 0.97;
 /// An estimate of a line's live bytes moves by up to this share of itself from one census to the next.
 pub const ESTIMATE_DRIFT_SHARE: f64 = 0.05;
 /// With less than this in new arenas, the line that happened to map each says little.
-pub const LEAST_PYTHON_ARENA_BYTES: f64 = 8.0 * MIB;
+pub const MIN_PYTHON_ARENA_BYTES: f64 = 8.0 * MIB;
 /// Memory grows by first touch if the address space and the heap take under this share of its rise.
 pub const NEW_SPACE_SHARE: f64 = 0.25;
 
@@ -55,17 +55,17 @@ pub const NEW_SPACE_SHARE: f64 = 0.25;
 
 /// Pinned memory that keeps growing is a problem from here on, if half of that came during the growth.
 pub const GROWING_PINNED_SHARE: f64 = 0.1;
-pub const LEAST_PINNED_BYTES: f64 = 16.0 * MIB;
+pub const MIN_PINNED_BYTES: f64 = 16.0 * MIB;
 /// Free memory grows with the process if it has this share of the process's growth.
 pub const FREE_GROWTH_SHARE: f64 = 0.3;
 /// A steady amount is a problem only if it is this much of the process, and a note from half of that. A healthy
 /// trainer keeps up to a fifth for its next step.
 pub const STEADY_PINNED_SHARE: f64 = 0.4;
-pub const LEAST_STEADY_PINNED_BYTES: f64 = 48.0 * MIB;
+pub const MIN_STEADY_PINNED_BYTES: f64 = 48.0 * MIB;
 /// Free memory that falls by this share between surveys is being reused.
 pub const REUSE_SHARE: f64 = 0.25;
 /// A verdict of fragmentation rests on this many surveys if there are, so that one moment between two phases does not decide.
-pub const LEAST_SURVEYS: usize = 3;
+pub const MIN_SURVEYS: usize = 3;
 /// Another allocator can be holding only what it has handed out: at least this share of the growth.
 pub const TURNOVER_SHARE: f64 = 0.75;
 
@@ -73,9 +73,9 @@ pub const TURNOVER_SHARE: f64 = 0.75;
 
 /// On average, this share of the process must be blocks that wait for the collector.
 pub const WAITING_SHARE: f64 = 0.15;
-pub const LEAST_WAITING_BYTES: f64 = 8.0 * MIB;
+pub const MIN_WAITING_BYTES: f64 = 8.0 * MIB;
 /// On average this many must wait at once: a single one is the working set, whoever frees it.
-pub const LEAST_WAITING_BLOCKS: f64 = 2.5;
+pub const MIN_WAITING_BLOCKS: f64 = 2.5;
 /// The collector must free this share of the line's large blocks.
 pub const COLLECTED_SHARE: f64 = 0.3;
 
@@ -83,29 +83,29 @@ pub const COLLECTED_SHARE: f64 = 0.3;
 
 /// Workers always duplicate some tables that their libraries build.
 pub const DUPLICATED_SHARE: f64 = 0.1;
-pub const LEAST_DUPLICATED_BYTES: f64 = 8.0 * MIB;
+pub const MIN_DUPLICATED_BYTES: f64 = 8.0 * MIB;
 /// Copying that goes on is a problem from here. It goes on if `RECENT_COPIES_SHARE` of it is in each recent third.
 pub const COPYING_SHARE: f64 = 0.03;
-pub const LEAST_COPYING_BYTES: f64 = 12.0 * MIB;
+pub const MIN_COPYING_BYTES: f64 = 12.0 * MIB;
 pub const RECENT_COPIES_SHARE: f64 = 0.08;
 /// Any forked interpreter copies some tens of MiB as it starts, so copying that is over must be more than that.
 pub const COPIED_SHARE: f64 = 0.15;
-pub const LEAST_COPIED_BYTES: f64 = 64.0 * MIB;
+pub const MIN_COPIED_BYTES: f64 = 64.0 * MIB;
 /// Sampling may miss all but one part in this many of a burst. Beyond that, the other side wrote or left.
-pub const MOST_MISSED_COPIES: f64 = 4.0;
+pub const MAX_MISSED_COPIES: f64 = 4.0;
 
 // Shared memory and notes.
 
 /// Queues keep a few segments in flight, so fewer new ones than this are no pile.
-pub const LEAST_NEW_SEGMENTS: f64 = 4.0;
+pub const MIN_NEW_SEGMENTS: f64 = 4.0;
 /// What one line or one kind of file must hold to be worth a note.
 pub const NOTE_SHARE: f64 = 0.2;
-pub const LEAST_NOTE_BYTES: f64 = 16.0 * MIB;
+pub const MIN_NOTE_BYTES: f64 = 16.0 * MIB;
 /// One line churns if it makes this share of the process's calls, and this many, or a tenth of that by an estimate
 /// while they are too many to probe.
 pub const CHURN_SHARE: f64 = 0.5;
-pub const LEAST_CHURN_PER_SECOND: f64 = 5_000.0;
-pub const LEAST_WINDOWED_CHURN_PER_SECOND: f64 = 500.0;
+pub const MIN_CHURN_PER_SECOND: f64 = 5_000.0;
+pub const MIN_WINDOWED_CHURN_PER_SECOND: f64 = 500.0;
 pub const CHURN_COVERAGE: f64 = 0.25;
 /// A line has at least this much of the share that its sampled stacks give it.
 pub const SURE_SHARE: f64 = 0.75;

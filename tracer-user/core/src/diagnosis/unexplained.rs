@@ -8,13 +8,9 @@ use super::observations::{Cohort, Observation};
 use super::sources::Source;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::growth;
-use crate::analysis::members::{Members, evenly};
-use crate::analysis::steps::Steps;
-use crate::analysis::timeline::{self, Outlook};
-use crate::analysis::trend::{Rise, Trend};
-use crate::model::ProcessId;
-use crate::model::survey::{Breakdown, Category};
+use crate::analysis::members::evenly;
+use crate::analysis::{Members, Outlook, Rise, Steps, Trend, growth, timeline};
+use crate::model::{Breakdown, Category, ProcessId};
 
 struct Growing {
     rise: Rise,
@@ -80,7 +76,7 @@ pub fn is_file_cache(case: &Case, rise: &Rise) -> bool {
 pub fn is_importing<'a>(case: &Case, subjects: impl IntoIterator<Item = &'a Subject<'a>>, rise: &Rise) -> bool {
     let imported = |subject: &Subject, source: Source| {
         let histories =
-            case.by_line(subject, source.measure(subject.figures)).into_iter().filter(|it| it.line.importing);
+            case.by_line(subject, source.measure(subject.counters)).into_iter().filter(|it| it.line.importing);
         histories.map(|it| it.at(rise.during_ns.end) - it.at(rise.during_ns.start)).sum::<f64>()
     };
     let most = |subject| imported(subject, Source::Faults).max(imported(subject, Source::Allocations));
@@ -96,7 +92,7 @@ fn describe(
     times_least: f64,
     evidence: Evidence,
 ) -> Finding {
-    let is_lasting = rise.length_ns() >= LASTING_NS && times_least >= LASTING_OVER_LEAST;
+    let is_lasting = rise.length_ns() >= LASTING_NS && times_least >= LASTING_OVER_MIN;
     let (severity, categories) =
         (if is_lasting { Severity::Problem } else { Severity::Note }, categories(case, &processes, &rise.during_ns));
     let begun = first.finding(Claim::Unexplained(categories.first().map(|(category, _)| *category)), severity);

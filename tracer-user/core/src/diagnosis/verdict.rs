@@ -4,14 +4,10 @@ use std::ops::Range;
 
 use super::finding::{Cause, Finding};
 use super::subject::{Case, Subject};
-use super::thresholds::LEAST_RISE_NS;
+use super::thresholds::MIN_RISE_NS;
 use super::unexplained;
-use crate::analysis::growth::Growth;
-use crate::analysis::steps::Steps;
-use crate::analysis::timeline::Outlook;
-use crate::analysis::trend::Rise;
-use crate::model::ProcessId;
-use crate::model::survey::Category;
+use crate::analysis::{Growth, Outlook, Rise, Steps};
+use crate::model::{Category, ProcessId};
 
 /// `time_ns` is how long the trace has lasted, unless it says otherwise.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,7 +71,7 @@ pub fn conclude(case: &Case, findings: &[Finding], tree: &Outlook) -> (Verdict, 
     let mut caveat = levelling(case, findings);
     let unsteady = match leading {
         Some(finding) => Some(Verdict::Finding(finding.clone().into())),
-        None if time_ns < LEAST_RISE_NS => Some(Verdict::TooShort { time_ns }),
+        None if time_ns < MIN_RISE_NS => Some(Verdict::TooShort { time_ns }),
         None => caveat.take().or_else(|| total(case, tree)).or_else(|| few_steps(case)),
     };
     let steady = match &tree.growth {

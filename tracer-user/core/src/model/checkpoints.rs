@@ -3,13 +3,13 @@
 //! The moments follow from the time alone, and a recording stores its sites at each, so whatever is worked out from
 //! them is the same live and recorded.
 
-use super::figures::SiteFigures;
+use super::counters::SiteCounters;
 use super::ids::SiteId;
 use super::site::Site;
 use super::table::Id;
 
 const SECOND_NS: u64 = 1_000_000_000;
-const MOST_CHECKPOINTS: u64 = 32;
+const MAX_CHECKPOINTS: u64 = 32;
 
 /// What is remembered of a site's figures, to seven digits.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -22,15 +22,15 @@ pub struct Levels {
     pub collected_bytes: f32,
 }
 
-impl From<&SiteFigures> for Levels {
-    fn from(figures: &SiteFigures) -> Self {
+impl From<&SiteCounters> for Levels {
+    fn from(counters: &SiteCounters) -> Self {
         Self {
-            allocations: figures.allocations as f32,
-            allocated_bytes: figures.allocated_bytes as f32,
-            live_blocks: figures.live_blocks as f32,
-            live_bytes: figures.live_bytes as f32,
-            resident_bytes: figures.resident_bytes as f32,
-            collected_bytes: figures.collected.bytes as f32,
+            allocations: counters.allocations as f32,
+            allocated_bytes: counters.allocated_bytes as f32,
+            live_blocks: counters.live_blocks as f32,
+            live_bytes: counters.live_bytes as f32,
+            resident_bytes: counters.resident_bytes as f32,
+            collected_bytes: counters.collected.bytes as f32,
         }
     }
 }
@@ -51,7 +51,7 @@ pub struct Checkpoints {
 }
 
 fn spacing_ns(time_ns: u64) -> u64 {
-    time_ns.div_ceil(MOST_CHECKPOINTS * SECOND_NS).next_power_of_two() * SECOND_NS
+    time_ns.div_ceil(MAX_CHECKPOINTS * SECOND_NS).next_power_of_two() * SECOND_NS
 }
 
 /// The checkpoint that falls between two updates, if one does.
@@ -60,11 +60,11 @@ pub fn between(last_ns: u64, next_ns: u64) -> Option<u64> {
 }
 
 impl Checkpoints {
-    pub(super) fn take(&mut self, time_ns: u64, sites: &[(Site, SiteFigures)]) {
+    pub(super) fn take(&mut self, time_ns: u64, sites: &[(Site, SiteCounters)]) {
         self.latest.resize(sites.len(), Levels::default());
         let mut changed = Vec::new();
-        for (index, ((_, figures), latest)) in sites.iter().zip(&mut self.latest).enumerate() {
-            if std::mem::replace(latest, figures.into()) != *latest {
+        for (index, ((_, counters), latest)) in sites.iter().zip(&mut self.latest).enumerate() {
+            if std::mem::replace(latest, counters.into()) != *latest {
                 changed.push((SiteId::new(index), *latest));
             }
         }
@@ -127,9 +127,9 @@ mod tests {
         let [busy, quiet] = [1, 2]
             .map(|line| script.site(process, SiteKind::Malloc, SiteRole::Program, &[Call::Python("f", "a.py", line)]));
         for second in 0..1000 {
-            script.site_figures(busy, SiteFigures { live_bytes: second, ..SiteFigures::default() });
+            script.site_counters(busy, SiteCounters { live_bytes: second, ..SiteCounters::default() });
             if second == 40 {
-                script.site_figures(quiet, SiteFigures { live_bytes: 7, ..SiteFigures::default() });
+                script.site_counters(quiet, SiteCounters { live_bytes: 7, ..SiteCounters::default() });
             }
             script.tick(second * SECOND_NS + 5);
         }

@@ -1,4 +1,4 @@
-//! Every number of a process and of a site, listed once for stretches, recordings and CSV.
+//! Every number of a process and of a site, listed once for time ranges, recordings and CSV.
 //!
 //! To add a number, add a line at the end of its table. Its tag is its place there and is stored in recordings, so
 //! lines never move. Older recordings lack the number, so make it an `Option` or part of a new optional group. An
@@ -8,15 +8,15 @@ use std::sync::LazyLock;
 
 use super::breakdown::Category::*;
 use super::breakdown::Part;
-use super::figures::{ProcessFigures, SiteFigures};
+use super::counters::{ProcessCounters, SiteCounters};
 use super::limit::LimitKind;
 
-/// What a stretch makes of a number.
+/// What a time range makes of a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// It counts from the start of tracing, so a stretch shows by how much it rose.
+    /// It counts from the start of tracing, so a time range shows by how much it rose.
     Rise,
-    /// It describes a moment, so a stretch shows its last value.
+    /// It describes a moment, so a time range shows its last value.
     Level,
 }
 
@@ -32,16 +32,16 @@ pub struct Field<T> {
 }
 
 impl<T> Field<T> {
-    pub fn get(&self, figures: &T) -> Option<u64> {
-        (self.read)(figures, self.element)
+    pub fn get(&self, counters: &T) -> Option<u64> {
+        (self.read)(counters, self.element)
     }
 
-    pub fn set(&self, figures: &mut T, value: u64) {
-        (self.write)(figures, self.element, value);
+    pub fn set(&self, counters: &mut T, value: u64) {
+        (self.write)(counters, self.element, value);
     }
 }
 
-pub trait Figures: Clone + Default + 'static {
+pub trait Counters: Clone + Default + 'static {
     /// Indexed by tag.
     fn fields() -> &'static [Field<Self>];
 
@@ -61,31 +61,31 @@ macro_rules! field {
     ($tag:literal, $kind:ident, $name:literal, $group:ident?.$($part:tt)+) => {
         elements::<Self, _>(
             ($tag, Kind::$kind, $name),
-            |figures| &mut figures.$group.get_or_insert_default().$($part)+,
-            |figures, element| figures.$group.as_ref()?.$($part)+.number(element),
-            |figures, element, value| figures.$group.get_or_insert_default().$($part)+.set_number(element, value),
+            |counters| &mut counters.$group.get_or_insert_default().$($part)+,
+            |counters, element| counters.$group.as_ref()?.$($part)+.number(element),
+            |counters, element, value| counters.$group.get_or_insert_default().$($part)+.set_number(element, value),
         )
     };
     ($tag:literal, $kind:ident, $name:literal, $($part:tt)+) => {
         elements::<Self, _>(
             ($tag, Kind::$kind, $name),
-            |figures| &mut figures.$($part)+,
-            |figures, element| figures.$($part)+.number(element),
-            |figures, element, value| figures.$($part)+.set_number(element, value),
+            |counters| &mut counters.$($part)+,
+            |counters, element| counters.$($part)+.number(element),
+            |counters, element, value| counters.$($part)+.set_number(element, value),
         )
     };
 }
 
 macro_rules! table {
-    ($figures:ty: $($field:expr,)+) => {
-        impl Figures for $figures {
+    ($counters:ty: $($field:expr,)+) => {
+        impl Counters for $counters {
             fn fields() -> &'static [Field<Self>] {
-                static FIELDS: LazyLock<Vec<Field<$figures>>> = LazyLock::new(<$figures>::list_fields);
+                static FIELDS: LazyLock<Vec<Field<$counters>>> = LazyLock::new(<$counters>::list_fields);
                 &FIELDS
             }
         }
 
-        impl $figures {
+        impl $counters {
             fn list_fields() -> Vec<Field<Self>> {
                 [$($field),+].into_iter().flatten().collect()
             }
@@ -93,7 +93,7 @@ macro_rules! table {
     };
 }
 
-table! { ProcessFigures:
+table! { ProcessCounters:
     field!(0, Rise, "allocations", calls?.allocations),
     field!(1, Rise, "frees", calls?.frees),
     field!(2, Rise, "allocated_bytes", calls?.allocated_bytes),
@@ -150,7 +150,7 @@ table! { ProcessFigures:
     field!(65, Rise, "allocations_high", calls?.allocations_high),
 }
 
-table! { SiteFigures:
+table! { SiteCounters:
     field!(0, Rise, "allocations", allocations),
     field!(1, Rise, "allocated_bytes", allocated_bytes),
     field!(2, Rise, "live_blocks", live_blocks),
@@ -288,26 +288,26 @@ mod tests {
     use super::*;
 
     /// `Debug` prints every member, so one that no field reaches shows up with its default.
-    fn check_table<T: Figures + std::fmt::Debug>() {
-        let mut figures = T::default();
+    fn check_table<T: Counters + std::fmt::Debug>() {
+        let mut counters = T::default();
         for (place, field) in T::fields().iter().enumerate() {
             assert_eq!(field.tag, place, "the tag of {} is not its place", field.name);
-            field.set(&mut figures, 1000 + place as u64);
+            field.set(&mut counters, 1000 + place as u64);
         }
-        let printed = format!("{figures:#?}");
+        let printed = format!("{counters:#?}");
         for line in printed.lines() {
             let value = line.rsplit(' ').next().unwrap();
             assert!(!["0,", "0.0,", "None,", "false,", "[],"].contains(&value), "no field for `{}`", line.trim());
         }
         for field in T::fields() {
-            assert!([Some(1), Some(1000 + field.tag as u64)].contains(&field.get(&figures)), "{} twice", field.name);
+            assert!([Some(1), Some(1000 + field.tag as u64)].contains(&field.get(&counters)), "{} twice", field.name);
         }
     }
 
     #[test]
     fn every_member_has_one_field() {
-        check_table::<ProcessFigures>();
-        check_table::<SiteFigures>();
+        check_table::<ProcessCounters>();
+        check_table::<SiteCounters>();
     }
 
     #[derive(Clone, Debug, Default)]

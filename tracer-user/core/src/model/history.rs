@@ -1,17 +1,17 @@
 //! A process's figures over time, for charts and rates, in bounded memory.
 
-use super::figures::ProcessFigures;
+use super::counters::ProcessCounters;
 
 /// When a process has this many, every other one is dropped. More than twice the widest chart.
-const MOST_POINTS: usize = 1024;
+const MAX_POINTS: usize = 1024;
 /// In a large tree each process keeps its share of this many, down to a floor.
 const POINTS_OF_ALL: usize = 32_768;
-const LEAST_POINTS: usize = 16;
+const MIN_POINTS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Point {
     pub time_ns: u64,
-    pub figures: ProcessFigures,
+    pub counters: ProcessCounters,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,12 +28,12 @@ pub struct History {
 }
 
 impl History {
-    pub(super) fn push(&mut self, time_ns: u64, figures: &ProcessFigures, processes: usize) {
-        let point = || Point { time_ns, figures: figures.clone() };
-        if figures.breakdown.is_some() {
+    pub(super) fn push(&mut self, time_ns: u64, counters: &ProcessCounters, processes: usize) {
+        let point = || Point { time_ns, counters: counters.clone() };
+        if counters.breakdown.is_some() {
             self.first_survey.get_or_insert_with(|| point().into());
         }
-        if figures.census.is_some() {
+        if counters.census.is_some() {
             self.first_census.get_or_insert_with(|| point().into());
         }
         let Some(replaced) = self.latest.replace(point()) else { return };
@@ -41,7 +41,7 @@ impl History {
             self.points.push(replaced.clone());
         }
         self.previous = Some(replaced);
-        if self.points.len() >= (POINTS_OF_ALL / processes).clamp(LEAST_POINTS, MOST_POINTS) {
+        if self.points.len() >= (POINTS_OF_ALL / processes).clamp(MIN_POINTS, MAX_POINTS) {
             self.points = self.points.iter().step_by(2).cloned().collect();
             self.spacing_ns = time_ns.saturating_sub(self.points[0].time_ns) / self.points.len() as u64;
         }
@@ -67,10 +67,10 @@ impl History {
     }
 
     /// How fast a running total rose between the newest two points.
-    pub fn per_second(&self, total: impl Fn(&ProcessFigures) -> Option<u64>) -> Option<f64> {
+    pub fn per_second(&self, total: impl Fn(&ProcessCounters) -> Option<u64>) -> Option<f64> {
         let (before, after) = (self.previous.as_ref()?, self.latest.as_ref()?);
         let elapsed_ns = after.time_ns.checked_sub(before.time_ns).filter(|&ns| ns > 0)?;
-        let rise = total(&after.figures)?.saturating_sub(total(&before.figures)?);
+        let rise = total(&after.counters)?.saturating_sub(total(&before.counters)?);
         Some(rise as f64 * 1e9 / elapsed_ns as f64)
     }
 }

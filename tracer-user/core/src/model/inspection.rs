@@ -4,7 +4,7 @@ use super::ids::{ProcessId, StackId};
 use super::survey::SizeClass;
 
 /// A process keeps at most this many, and always the newest few.
-const MOST_KEPT: usize = 12;
+const MAX_KEPT: usize = 12;
 const NEWEST_KEPT: usize = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub struct Arena {
     pub pinned: u64,
     /// The mean size of the pinned holes, weighed by their bytes.
     pub hole_bytes: u64,
-    /// Equal stretches of it, lowest address first. Only the first eight arenas have any.
+    /// Equal parts of it, lowest address first. Only the first eight arenas have any.
     pub cells: Vec<Cell>,
 }
 
@@ -93,7 +93,7 @@ pub struct Inspections(Vec<Inspection>);
 impl Inspections {
     pub(super) fn push(&mut self, inspection: Inspection) {
         self.0.push(inspection);
-        if self.0.len() > MOST_KEPT {
+        if self.0.len() > MAX_KEPT {
             let gap = |index: &usize| self.0[index + 1].time_ns.saturating_sub(self.0[index - 1].time_ns);
             let least_missed = (1..self.0.len() - NEWEST_KEPT).min_by_key(gap).unwrap_or(0);
             self.0.remove(least_missed);

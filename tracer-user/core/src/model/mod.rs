@@ -6,32 +6,38 @@
 mod allocator;
 mod breakdown;
 pub mod checkpoints;
+mod counters;
 pub mod fields;
-mod figures;
 mod history;
 mod ids;
-pub mod inspection;
+mod inspection;
 mod limit;
 mod process;
-pub mod rank;
+mod rank;
 pub mod script;
 mod site;
 mod snapshot;
 mod stack;
-pub mod survey;
+mod survey;
 mod table;
 mod update;
 
 pub use allocator::Allocator;
-pub use figures::{
-    Bounds, CallFigures, CensusFigures, Frees, HeapTop, LIFETIME_BOUNDS_NS, Memory, ProcessFigures, Resident,
-    SIZE_BOUNDS, SiteFigures, Tallies,
+pub use breakdown::{Breakdown, Category, Part};
+pub use checkpoints::Levels;
+pub use counters::{
+    Bounds, CallCounters, CensusCounters, Frees, HeapTop, LIFETIME_BOUNDS_NS, Memory, ProcessCounters, Resident,
+    SIZE_BOUNDS, SiteCounters, Tallies,
 };
 pub use history::{History, Point};
 pub use ids::{LocationId, ModuleId, ProcessId, SiteId, StackId};
+pub use inspection::{Arena, Cell, Copies, Inspection, Mapped, Pins};
+pub use limit::{Limit, LimitKind};
 pub use process::{Exit, Mapping, Process, ProcessInfo};
+pub use rank::{Rank, RankVariables};
 pub use site::{Metric, Site, SiteKind, SiteRole};
 pub use snapshot::Snapshot;
 pub use stack::{Frame, FrameKind, Location, Module, StackNode, Stacks};
+pub use survey::{Blocks, Census, Cost, NoCensus, SizeClass, Survey, VmCounters};
 pub use table::{Id, Numbered, Table};
-pub use update::{Ending, Mode, Notice, Reach, Steering, TraceInfo, Update};
+pub use update::{Control, Ending, Mode, Notice, Targets, TraceInfo, Update};

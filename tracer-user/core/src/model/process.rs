@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::allocator::Allocator;
-use super::figures::ProcessFigures;
+use super::counters::ProcessCounters;
 use super::history::History;
 use super::ids::{ModuleId, ProcessId};
 use super::inspection::Inspections;
@@ -13,7 +13,7 @@ use super::rank::RankVariables;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Process {
     pub info: ProcessInfo,
-    pub figures: ProcessFigures,
+    pub counters: ProcessCounters,
     /// Every file of code that it has mapped, in the order of mapping.
     pub mappings: Vec<Mapping>,
     pub history: History,
@@ -25,13 +25,13 @@ impl Process {
     /// The census knows nothing of a malloc that is not glibc's.
     pub fn older_heap(&self) -> Option<u64> {
         self.info.allocators.first().is_none_or(|allocator| allocator.has_census()).then_some(())?;
-        let figures = &self.history.first_census().filter(|_| self.info.started_ns == 0)?.figures;
-        Some(figures.census?.held().saturating_sub(figures.calls.map_or(0, |calls| calls.live_bytes)))
+        let counters = &self.history.first_census().filter(|_| self.info.started_ns == 0)?.counters;
+        Some(counters.census?.held().saturating_sub(counters.calls.map_or(0, |calls| calls.live_bytes)))
     }
 
     /// Its calls were probed for only a part of the time.
     pub fn is_windowed(&self) -> bool {
-        self.figures.calls.is_some() && self.figures.coverage() < 1.0
+        self.counters.calls.is_some() && self.counters.coverage() < 1.0
     }
 
     pub fn is_running(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 /// Runs of ranks that a description spells out.
-const MOST_RUNS: usize = 6;
+const MAX_RUNS: usize = 6;
 
 /// `RANK`, `LOCAL_RANK` and `SLURM_PROCID` as a process was started with them: all that is kept of its environment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,7 +36,7 @@ impl Rank {
         let ranks: Vec<_> = ranks.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
         let of_one_kind = |ranks: &[Self]| {
             let runs: Vec<_> = ranks.chunk_by(|one, next| one.number() + 1 == next.number()).collect();
-            let (told, rest) = runs.split_at(runs.len().min(MOST_RUNS));
+            let (told, rest) = runs.split_at(runs.len().min(MAX_RUNS));
             let told = told.iter().map(|run| match run {
                 [first, .., last] => format!("{}-{}", first.number(), last.number()),
                 _ => run[0].number().to_string(),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::allocator::Allocator;
-use super::figures::{ProcessFigures, SiteFigures};
+use super::counters::{ProcessCounters, SiteCounters};
 use super::ids::{LocationId, ModuleId, ProcessId, SiteId, StackId};
 use super::process::{Exit, Mapping, ProcessInfo};
 use super::rank::RankVariables;
@@ -11,7 +11,7 @@ use super::site::{Site, SiteKind, SiteRole};
 use super::snapshot::Snapshot;
 use super::stack::{Frame, FrameKind, Location, Module, StackNode};
 use super::table::Id;
-use super::update::{Reach, TraceInfo, Update};
+use super::update::{Targets, TraceInfo, Update};
 
 /// A frame as a script names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +39,7 @@ pub struct Script {
 impl Script {
     pub fn new() -> Self {
         let trace = TraceInfo {
-            reach: Reach::Trees,
+            targets: Targets::Trees,
             started_unix_ns: 1_700_000_000_000_000_000,
             host: "node1".into(),
             kernel: "6.1.0".into(),
@@ -79,8 +79,8 @@ impl Script {
         self.next.processes.push((process, info.clone()));
     }
 
-    pub fn figures(&mut self, process: ProcessId, figures: ProcessFigures) {
-        self.next.process_figures.push((process, figures));
+    pub fn counters(&mut self, process: ProcessId, counters: ProcessCounters) {
+        self.next.process_counters.push((process, counters));
     }
 
     /// Adds a site whose calls are given innermost first.
@@ -98,8 +98,8 @@ impl Script {
         SiteId::new(self.snapshot.sites.len() + self.next.sites.len() - 1)
     }
 
-    pub fn site_figures(&mut self, site: SiteId, figures: SiteFigures) {
-        self.next.site_figures.push((site, figures));
+    pub fn site_counters(&mut self, site: SiteId, counters: SiteCounters) {
+        self.next.site_counters.push((site, counters));
     }
 
     /// Finishes the update under way.

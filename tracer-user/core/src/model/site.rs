@@ -1,6 +1,6 @@
 //! Allocation sites, and the metrics by which they are weighed.
 
-use super::figures::SiteFigures;
+use super::counters::SiteCounters;
 use super::ids::{ProcessId, StackId};
 
 /// A stack that takes memory in one process. Stacks are told apart by address, so several sites may show the same frames.
@@ -96,17 +96,17 @@ impl Metric {
     }
 
     /// The site's weight; 0 if it does not count towards this metric.
-    pub fn weigh(self, site: &Site, figures: &SiteFigures) -> u64 {
+    pub fn weigh(self, site: &Site, counters: &SiteCounters) -> u64 {
         let (counts, weight) = match self {
-            Self::Live => (site.counts_as_allocation(), figures.live_bytes),
-            Self::Peak => (site.counts_as_allocation(), figures.peak_bytes),
-            Self::Allocated => (site.counts_as_allocation(), figures.allocated_bytes),
-            Self::Count => (site.counts_as_allocation(), figures.allocations),
+            Self::Live => (site.counts_as_allocation(), counters.live_bytes),
+            Self::Peak => (site.counts_as_allocation(), counters.peak_bytes),
+            Self::Allocated => (site.counts_as_allocation(), counters.allocated_bytes),
+            Self::Count => (site.counts_as_allocation(), counters.allocations),
             Self::HeapGrowth => {
-                (site.kind == SiteKind::Brk || site.role == SiteRole::ThreadArena, figures.allocated_bytes)
+                (site.kind == SiteKind::Brk || site.role == SiteRole::ThreadArena, counters.allocated_bytes)
             }
-            Self::Faults => (site.kind == SiteKind::Fault, figures.allocated_bytes),
-            Self::Cow => (site.kind == SiteKind::Cow, figures.allocated_bytes),
+            Self::Faults => (site.kind == SiteKind::Fault, counters.allocated_bytes),
+            Self::Cow => (site.kind == SiteKind::Cow, counters.allocated_bytes),
         };
         if counts { weight } else { 0 }
     }

@@ -1,7 +1,7 @@
 //! What is known about a trace at one moment.
 
 use super::checkpoints::{self, Checkpoints};
-use super::figures::SiteFigures;
+use super::counters::SiteCounters;
 use super::ids::{ProcessId, SiteId};
 use super::process::{Process, ProcessInfo};
 use super::rank::{Rank, SlurmTasks};
@@ -19,7 +19,7 @@ pub struct Snapshot {
     pub stacks: Stacks,
     pub processes: Table<ProcessId, Process>,
     pub slurm_tasks: SlurmTasks,
-    pub sites: Table<SiteId, (Site, SiteFigures)>,
+    pub sites: Table<SiteId, (Site, SiteCounters)>,
     pub checkpoints: Checkpoints,
     pub notices: Vec<Notice>,
     /// `None` while tracing goes on.
@@ -52,19 +52,19 @@ impl Snapshot {
         for (id, mapping) in &update.mappings {
             self.processes[*id].mappings.push(mapping.clone());
         }
-        for (id, figures) in &update.process_figures {
+        for (id, counters) in &update.process_counters {
             let (processes, process) = (self.processes.len(), &mut self.processes[*id]);
-            process.figures = figures.clone();
-            process.history.push(update.time_ns, figures, processes);
+            process.counters = counters.clone();
+            process.history.push(update.time_ns, counters, processes);
         }
         for (id, inspection) in &update.inspections {
             self.processes[*id].inspections.push(inspection.clone());
         }
         for site in &update.sites {
-            self.sites.push((*site, SiteFigures::default()));
+            self.sites.push((*site, SiteCounters::default()));
         }
-        for (id, figures) in &update.site_figures {
-            self.sites[*id].1 = *figures;
+        for (id, counters) in &update.site_counters {
+            self.sites[*id].1 = *counters;
         }
         self.notices.extend_from_slice(&update.notices);
         self.ending = update.ending.or(self.ending);
@@ -99,8 +99,8 @@ impl Snapshot {
     fn describe_process(&mut self, id: ProcessId, info: ProcessInfo) {
         self.slurm_tasks.note(info.rank_variables);
         if id == self.processes.next_id() {
-            let (figures, mappings, history, inspections) = Default::default();
-            self.processes.push(Process { info, figures, mappings, history, inspections });
+            let (counters, mappings, history, inspections) = Default::default();
+            self.processes.push(Process { info, counters, mappings, history, inspections });
         } else {
             self.processes[id].info = info;
         }

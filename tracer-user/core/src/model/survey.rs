@@ -2,14 +2,12 @@
 
 use std::fmt;
 
-use super::figures::{CensusFigures, Memory};
-
-pub use super::breakdown::{Breakdown, Category, Part};
-pub use super::limit::{Limit, LimitKind};
+use super::breakdown::Breakdown;
+use super::counters::{CensusCounters, Memory};
 
 /// The kernel's running counters for a process, which cost it nothing to read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
+pub struct VmCounters {
     pub rss: u64,
     pub anonymous: u64,
     pub file: u64,
@@ -25,7 +23,7 @@ pub struct Counters {
 /// One full survey of one process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Survey {
-    pub counters: Counters,
+    pub vm: VmCounters,
     pub memory: Memory,
     /// Exactly one of `census` and `no_census` is set.
     pub census: Option<Census>,
@@ -37,9 +35,9 @@ pub struct Survey {
 /// glibc's heap, blocks older than the trace included.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Census {
-    pub figures: CensusFigures,
+    pub counters: CensusCounters,
     pub arenas: u64,
-    /// The part of `figures.free` that is in memory.
+    /// The part of `counters.free` that is in memory.
     pub resident_free: u64,
     /// How far `malloc_trim(0)` would lower RSS.
     pub trimmable: u64,

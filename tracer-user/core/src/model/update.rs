@@ -1,6 +1,6 @@
 //! One step of a trace: what is new and what has changed since the step before.
 
-use super::figures::{ProcessFigures, SiteFigures};
+use super::counters::{ProcessCounters, SiteCounters};
 use super::ids::{LocationId, ProcessId, SiteId};
 use super::inspection::Inspection;
 use super::process::{Mapping, ProcessInfo};
@@ -23,10 +23,10 @@ pub struct Update {
     /// New processes, in the order of their ids, and known ones whose description has changed.
     pub processes: Vec<(ProcessId, ProcessInfo)>,
     pub mappings: Vec<(ProcessId, Mapping)>,
-    pub process_figures: Vec<(ProcessId, ProcessFigures)>,
+    pub process_counters: Vec<(ProcessId, ProcessCounters)>,
     pub inspections: Vec<(ProcessId, Inspection)>,
     pub sites: Vec<Site>,
-    pub site_figures: Vec<(SiteId, SiteFigures)>,
+    pub site_counters: Vec<(SiteId, SiteCounters)>,
     pub notices: Vec<Notice>,
     /// In the last update only.
     pub ending: Option<Ending>,
@@ -38,12 +38,12 @@ pub struct TraceInfo {
     pub host: String,
     pub kernel: String,
     pub mode: Mode,
-    pub reach: Reach,
+    pub targets: Targets,
 }
 
 /// Which processes were asked for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Reach {
+pub enum Targets {
     /// Some that were named or started, and their descendants.
     #[default]
     Trees,
@@ -74,7 +74,7 @@ impl Mode {
 
 /// What the user can change while tracing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Steering {
+pub enum Control {
     Mode(Mode),
     /// Starts or stops tracing the allocator calls of one process and its descendants.
     Calls {
@@ -92,7 +92,7 @@ pub enum Ending {
     /// The user left the TUI.
     Quit,
     /// Tracing went on, but `--to` leaves the rest out.
-    StretchEnded,
+    RangeEnded,
 }
 
 /// Something that the user must know to read the figures rightly.

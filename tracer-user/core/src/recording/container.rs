@@ -111,8 +111,8 @@ pub fn read_block(input: &mut impl Read, first_step: u32, allowance: &mut Allowa
 
 /// After a power cut, the part of a file that never reached the disk can read as zeros. That is a cut, not damage.
 fn damage(part: &[u8], rest: &mut impl Read, what: &'static str) -> Fault {
-    const MOST_UNWRITTEN: u64 = 1 << 26;
-    let mut rest = io::BufReader::new(rest.take(MOST_UNWRITTEN));
+    const MAX_UNWRITTEN: u64 = 1 << 26;
+    let mut rest = io::BufReader::new(rest.take(MAX_UNWRITTEN));
     let zeros = part.ends_with(&[0; 8]) && rest.by_ref().bytes().all(|byte| matches!(byte, Ok(0)));
     if zeros && rest.get_ref().limit() > 0 { Fault::Cut } else { Fault::Corrupt(what) }
 }

@@ -6,11 +6,10 @@ use super::deltas::Deltas;
 use super::limits::{self, Allowance};
 use super::wire::{In, known, section};
 use super::{Fault, Step, inspections};
-use crate::model::inspection::Inspection;
-use crate::model::rank::RankVariables;
 use crate::model::{
-    Allocator, Ending, Exit, Frame, Id, Location, LocationId, Mapping, Module, Notice, Point, Process, ProcessFigures,
-    ProcessId, ProcessInfo, Reach, Site, SiteFigures, SiteId, StackId, StackNode, TraceInfo,
+    Allocator, Ending, Exit, Frame, Id, Inspection, Location, LocationId, Mapping, Module, Notice, Point, Process,
+    ProcessCounters, ProcessId, ProcessInfo, RankVariables, Site, SiteCounters, SiteId, StackId, StackNode, Targets,
+    TraceInfo,
 };
 
 /// About as many as a process's history keeps.
@@ -33,8 +32,8 @@ pub struct Decoder {
     points: Vec<u32>,
     /// For each site, its stack.
     sites: Vec<StackId>,
-    process_figures: Deltas<ProcessFigures>,
-    site_figures: Deltas<SiteFigures>,
+    process_counters: Deltas<ProcessCounters>,
+    site_counters: Deltas<SiteCounters>,
 }
 
 impl Decoder {
@@ -79,12 +78,12 @@ impl Decoder {
             section::STACKS => update.stacks = self.rows(input, Self::stack)?,
             section::PROCESSES => update.processes = self.rows(input, Self::process)?,
             section::MAPPINGS => update.mappings = self.rows(input, Self::mapping)?,
-            section::PROCESS_FIGURES => update.process_figures = self.passing_rows(input, Self::process_figures)?,
+            section::PROCESS_FIGURES => update.process_counters = self.passing_rows(input, Self::process_counters)?,
             section::SITES => update.sites = self.rows(input, Self::site)?,
             section::NOTICES => update.notices = self.rows(input, |_, input, _| read_notice(input))?,
             section::ENDING => update.ending = Some(read_ending(&mut input)?),
             section::SITE_FIGURES => {
-                update.site_figures = self.passing_rows(input, Self::site_figures)?;
+                update.site_counters = self.passing_rows(input, Self::site_counters)?;
                 step.sites_current = true;
             }
             section::INSPECTIONS => update.inspections = self.rows(input, Self::inspection)?,
@@ -183,7 +182,7 @@ impl Decoder {
         let mut row = input.record()?;
         let id: ProcessId = known(row.number()?, self.points.len() + 1)?;
         if id.index() == self.points.len() {
-            self.allowance.spend(size_of::<Process>() + size_of::<ProcessFigures>())?;
+            self.allowance.spend(size_of::<Process>() + size_of::<ProcessCounters>())?;
             self.points.push(0);
         }
         let info = ProcessInfo {
@@ -207,13 +206,13 @@ impl Decoder {
         Ok((process, Mapping { time_ns, module, start, end, file_offset }))
     }
 
-    fn process_figures(&mut self, input: &mut In, last: &mut u64) -> Result<(ProcessId, ProcessFigures), Fault> {
+    fn process_counters(&mut self, input: &mut In, last: &mut u64) -> Result<(ProcessId, ProcessCounters), Fault> {
         let id: ProcessId = known(input.change(last)?, self.points.len())?;
         if self.points[id.index()] < POINTS_KEPT {
             self.points[id.index()] += 1;
             self.allowance.spend(size_of::<Point>())?;
         }
-        Ok((id, self.process_figures.read(input, id.index())?))
+        Ok((id, self.process_counters.read(input, id.index())?))
     }
 
     fn inspection(&mut self, input: &mut In, _: &mut u64) -> Result<(ProcessId, Inspection), Fault> {
@@ -223,14 +222,14 @@ impl Decoder {
     fn site(&mut self, input: &mut In, last: &mut u64) -> Result<Site, Fault> {
         let (process, kind, role) = (known(input.number()?, self.points.len())?, input.coded()?, input.coded()?);
         let stack = known(input.change(last)?, self.stacks.len())?;
-        self.allowance.spend(2 * size_of::<SiteFigures>())?;
+        self.allowance.spend(2 * size_of::<SiteCounters>())?;
         self.sites.push(stack);
         Ok(Site { process, kind, role, stack })
     }
 
-    fn site_figures(&mut self, input: &mut In, last: &mut u64) -> Result<(SiteId, SiteFigures), Fault> {
+    fn site_counters(&mut self, input: &mut In, last: &mut u64) -> Result<(SiteId, SiteCounters), Fault> {
         let id: SiteId = known(input.change(last)?, self.sites.len())?;
-        Ok((id, self.site_figures.read(input, id.index())?))
+        Ok((id, self.site_counters.read(input, id.index())?))
     }
 }
 
@@ -243,15 +242,15 @@ fn read_trace(input: &mut In) -> Result<TraceInfo, Fault> {
         host: input.text(limits::TEXT_BYTES)?.into(),
         kernel: input.text(limits::TEXT_BYTES)?.into(),
         mode: input.coded()?,
-        reach: if input.is_empty() { Reach::Trees } else { read_reach(input)? },
+        targets: if input.is_empty() { Targets::Trees } else { read_reach(input)? },
     })
 }
 
-fn read_reach(input: &mut In) -> Result<Reach, Fault> {
+fn read_reach(input: &mut In) -> Result<Targets, Fault> {
     Ok(match (input.number::<u64>()?, input.text(limits::TEXT_BYTES)?) {
-        (1, path) => Reach::Cgroup(path.into()),
-        (2, _) => Reach::Everyone,
-        _ => Reach::Trees,
+        (1, path) => Targets::Cgroup(path.into()),
+        (2, _) => Targets::Everyone,
+        _ => Targets::Trees,
     })
 }
 
@@ -289,7 +288,7 @@ fn read_ending(input: &mut In) -> Result<Ending, Fault> {
         (1, _) => Ok(Ending::DurationReached),
         (2, signal) => Ok(Ending::Signal(signal.cast_signed())),
         (3, _) => Ok(Ending::Quit),
-        (4, _) => Ok(Ending::StretchEnded),
+        (4, _) => Ok(Ending::RangeEnded),
         _ => Err(Fault::Corrupt("it names an ending that this version does not know")),
     }
 }

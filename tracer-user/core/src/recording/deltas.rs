@@ -2,7 +2,7 @@
 
 use super::wire::{In, OUT_OF_RANGE, Out, unzigzag, zigzag};
 use super::{Fault, limits};
-use crate::model::fields::Figures;
+use crate::model::fields::Counters;
 
 /// In place of a change: the field is no longer measured.
 const ABSENT: u128 = 0;
@@ -16,15 +16,15 @@ pub struct Deltas<T> {
     changes: Out,
 }
 
-impl<T: Figures> Deltas<T> {
+impl<T: Counters> Deltas<T> {
     /// Writes the set of changed tags, seven to a byte, and then each change.
-    pub fn write(&mut self, out: &mut Out, row: usize, figures: &T) {
+    pub fn write(&mut self, out: &mut Out, row: usize, counters: &T) {
         let last = grown_to(&mut self.last, row);
         self.tags.clear();
         self.tags.push(0);
         self.changes.0.clear();
         for field in T::fields() {
-            let (new, old) = (field.get(figures), field.get(last));
+            let (new, old) = (field.get(counters), field.get(last));
             if new != old {
                 *grown_to(&mut self.tags, field.tag / 7) |= 1 << (field.tag % 7);
                 self.changes.number(new.map_or(ABSENT, |new| u128::from(zigzag(new, old.unwrap_or(0))) + 1));
@@ -33,14 +33,14 @@ impl<T: Figures> Deltas<T> {
         self.tags.iter_mut().rev().skip(1).for_each(|tags| *tags |= MORE_TAGS);
         out.0.extend_from_slice(&self.tags);
         out.0.extend_from_slice(&self.changes.0);
-        last.clone_from(figures);
+        last.clone_from(counters);
     }
 
     /// The caller has checked that `row` exists.
     pub fn read(&mut self, input: &mut In, row: usize) -> Result<T, Fault> {
         let length = input.0.iter().take(limits::FIELDS / 7).position(|tags| tags & MORE_TAGS == 0);
         let tags = length.and_then(|last| input.0.split_off(..=last)).ok_or(OUT_OF_RANGE)?;
-        let figures = grown_to(&mut self.last, row);
+        let counters = grown_to(&mut self.last, row);
         let mut absent = Vec::new();
         for tag in (0..tags.len() * 7).filter(|tag| tags[tag / 7] & (1 << (tag % 7)) != 0) {
             let change: u128 = input.number()?;
@@ -50,20 +50,20 @@ impl<T: Figures> Deltas<T> {
                 absent.push(tag);
             } else {
                 let change = u64::try_from(change - 1).map_err(|_| OUT_OF_RANGE)?;
-                field.set(figures, unzigzag(change, field.get(figures).unwrap_or(0)));
+                field.set(counters, unzigzag(change, field.get(counters).unwrap_or(0)));
             }
         }
         if !absent.is_empty() {
-            *figures = without(figures, &absent);
+            *counters = without(counters, &absent);
         }
-        Ok(figures.clone())
+        Ok(counters.clone())
     }
 }
 
-fn without<T: Figures>(figures: &T, tags: &[usize]) -> T {
+fn without<T: Counters>(counters: &T, tags: &[usize]) -> T {
     let mut rest = T::default();
     for field in T::fields().iter().filter(|field| !tags.contains(&field.tag)) {
-        if let Some(value) = field.get(figures) {
+        if let Some(value) = field.get(counters) {
             field.set(&mut rest, value);
         }
     }

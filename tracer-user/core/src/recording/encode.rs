@@ -7,10 +7,9 @@ use foldhash::HashMap;
 use super::deltas::Deltas;
 use super::limits;
 use super::wire::{Coded, Out, section};
-use crate::model::rank::RankVariables;
 use crate::model::{
-    Ending, Frame, Id, Location, LocationId, Mapping, Module, ProcessFigures, ProcessId, ProcessInfo, Reach, Site,
-    SiteFigures, SiteId, StackNode, TraceInfo, Update,
+    Ending, Frame, Id, Location, LocationId, Mapping, Module, ProcessCounters, ProcessId, ProcessInfo, RankVariables,
+    Site, SiteCounters, SiteId, StackNode, Targets, TraceInfo, Update,
 };
 
 #[derive(Default)]
@@ -19,11 +18,11 @@ pub struct Encoder {
     lost_events: u64,
     stacks: u32,
     names: HashMap<Arc<str>, u64>,
-    processes: Deltas<ProcessFigures>,
+    processes: Deltas<ProcessCounters>,
 }
 
 impl Encoder {
-    /// All of a step but its site figures, which [`site_figures`] adds at whatever pace the caller chooses.
+    /// All of a step but its site figures, which [`site_counters`] adds at whatever pace the caller chooses.
     pub fn step(&mut self, update: &Update) -> Out {
         // No `..` here: a new member must not go unrecorded.
         let Update {
@@ -36,10 +35,10 @@ impl Encoder {
             stacks,
             processes,
             mappings,
-            process_figures,
+            process_counters,
             inspections,
             sites,
-            site_figures: _,
+            site_counters: _,
             notices,
             ending,
         } = update;
@@ -60,9 +59,9 @@ impl Encoder {
         out.rows(section::PROCESSES, processes, write_process);
         out.rows(section::MAPPINGS, mappings, write_mapping);
         let mut last = 0;
-        out.rows(section::PROCESS_FIGURES, process_figures, |out, (id, figures)| {
+        out.rows(section::PROCESS_FIGURES, process_counters, |out, (id, counters)| {
             out.change(id.0, &mut last);
-            self.processes.write(out, id.index(), figures);
+            self.processes.write(out, id.index(), counters);
         });
         write_sites(&mut out, sites);
         out.rows(section::NOTICES, notices, |out, notice| {
@@ -118,27 +117,27 @@ impl Encoder {
 }
 
 /// The section is written even when empty, since it also says that the sites are up to date.
-pub fn site_figures(out: &mut Out, deltas: &mut Deltas<SiteFigures>, rows: &[(SiteId, SiteFigures)]) {
+pub fn site_counters(out: &mut Out, deltas: &mut Deltas<SiteCounters>, rows: &[(SiteId, SiteCounters)]) {
     let mut sorted: Vec<_> = rows.iter().collect();
     sorted.sort_by_key(|(id, _)| *id);
     let mut last = 0;
     out.section(section::SITE_FIGURES, |out| {
-        for (id, figures) in sorted {
+        for (id, counters) in sorted {
             out.change(id.0, &mut last);
-            deltas.write(out, id.index(), figures);
+            deltas.write(out, id.index(), counters);
         }
     });
 }
 
-fn write_trace(out: &mut Out, TraceInfo { started_unix_ns, host, kernel, mode, reach }: &TraceInfo) {
+fn write_trace(out: &mut Out, TraceInfo { started_unix_ns, host, kernel, mode, targets }: &TraceInfo) {
     out.number(*started_unix_ns);
     out.text(host);
     out.text(kernel);
     out.number(mode.code());
-    let (code, path): (u8, &str) = match reach {
-        Reach::Trees => (0, ""),
-        Reach::Cgroup(path) => (1, path),
-        Reach::Everyone => (2, ""),
+    let (code, path): (u8, &str) = match targets {
+        Targets::Trees => (0, ""),
+        Targets::Cgroup(path) => (1, path),
+        Targets::Everyone => (2, ""),
     };
     out.number(code);
     out.text(path);
@@ -200,7 +199,7 @@ fn write_ending(out: &mut Out, ending: &Ending) {
         Ending::DurationReached => (1, 0),
         Ending::Signal(signal) => (2, *signal),
         Ending::Quit => (3, 0),
-        Ending::StretchEnded => (4, 0),
+        Ending::RangeEnded => (4, 0),
     };
     out.number(code);
     out.number(signal.cast_unsigned());

@@ -1,11 +1,10 @@
 //! A trace without some of its processes, as though they had not been traced.
 
-use crate::model::inspection::{Copies, Inspection};
-use crate::model::{Id, ProcessId, ProcessInfo, Site, SiteId, Update};
+use crate::model::{Copies, Id, Inspection, ProcessId, ProcessInfo, Site, SiteId, Update};
 
 /// Turns the updates of the whole trace into those of the rest.
 #[derive(Default)]
-pub struct Sieve {
+pub struct ProcessFilter {
     /// In order.
     left_out: Vec<ProcessId>,
     /// The new id of each site of the whole trace.
@@ -13,20 +12,20 @@ pub struct Sieve {
     sites_kept: usize,
 }
 
-impl Sieve {
+impl ProcessFilter {
     pub fn without(mut left_out: Vec<ProcessId>) -> Self {
         left_out.sort_unstable();
         Self { left_out, ..Self::default() }
     }
 
-    pub fn sift(&mut self, update: &mut Update) {
+    pub fn apply(&mut self, update: &mut Update) {
         if self.left_out.is_empty() {
             return;
         }
         let process = |id: ProcessId| self.left_out.binary_search(&id).err().map(|gone| ProcessId(id.0 - gone as u32));
         renumber(&mut update.processes, process);
         renumber(&mut update.mappings, process);
-        renumber(&mut update.process_figures, process);
+        renumber(&mut update.process_counters, process);
         renumber(&mut update.inspections, process);
         for (_, ProcessInfo { parent, .. }) in &mut update.processes {
             *parent = parent.and_then(process);
@@ -40,7 +39,7 @@ impl Sieve {
             self.sites_kept += usize::from(kept.is_some());
             update.sites.extend(kept);
         }
-        renumber(&mut update.site_figures, |id| self.sites[id.index()]);
+        renumber(&mut update.site_counters, |id| self.sites[id.index()]);
     }
 }
 

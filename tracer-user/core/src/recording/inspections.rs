@@ -3,9 +3,7 @@
 use super::Fault;
 use super::limits::{self, Allowance};
 use super::wire::{In, Out, known};
-use crate::model::inspection::{Arena, Cell, Copies, Inspection, Mapped, Pins};
-use crate::model::survey::SizeClass;
-use crate::model::{Id, ProcessId, StackId};
+use crate::model::{Arena, Cell, Copies, Id, Inspection, Mapped, Pins, ProcessId, SizeClass, StackId};
 
 pub fn write(out: &mut Out, (process, inspection): &(ProcessId, Inspection)) {
     let Inspection { time_ns, arenas, pins_by_size, pins_by_stack, mapped, copies } = inspection;

@@ -16,7 +16,7 @@ pub const FIELDS: usize = 1024;
 
 const FREE_BYTES: u64 = 256 << 20;
 const BYTES_FOR_EACH_STORED: u64 = 512;
-const MOST_BYTES: u64 = 64 << 30;
+const MAX_BYTES: u64 = 64 << 30;
 
 /// Bounds what a file may unpack to by its own size, so that a small one cannot cost much time or memory.
 pub struct Allowance {
@@ -32,7 +32,7 @@ impl Default for Allowance {
 
 impl Allowance {
     pub fn earn(&mut self, stored_bytes: usize) {
-        self.granted = (self.granted + stored_bytes as u64 * BYTES_FOR_EACH_STORED).min(MOST_BYTES);
+        self.granted = (self.granted + stored_bytes as u64 * BYTES_FOR_EACH_STORED).min(MAX_BYTES);
     }
 
     /// Fails unless that many more bytes could be spent.

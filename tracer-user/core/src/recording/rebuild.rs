@@ -4,11 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::checkpoints::Levels;
-use crate::model::{Ending, Frees, Id, Notice, ProcessId, ProcessInfo, Site, SiteFigures, Snapshot, Update};
+use crate::model::{Ending, Frees, Id, Levels, Notice, ProcessId, ProcessInfo, Site, SiteCounters, Snapshot, Update};
 
 const CAVEAT: &str = "This was saved from the TUI, so before its end the figures of stacks are kept at 32 times at most: \
-    those of a stretch are rough.";
+    those of a time range are rough.";
 
 struct Updates {
     by_time: BTreeMap<u64, Update>,
@@ -23,15 +22,15 @@ impl Updates {
 }
 
 /// A trace that is still going on is told as though the user had ended it.
-pub fn retell(snapshot: &Snapshot) -> Vec<Update> {
+pub fn rebuild(snapshot: &Snapshot) -> Vec<Update> {
     let mut updates = Updates { by_time: BTreeMap::new(), end_ns: snapshot.time_ns };
     let first = updates.at(0);
     first.trace = Some(snapshot.trace.clone());
     first.modules = snapshot.stacks.modules.rows().to_vec();
     first.locations = snapshot.stacks.locations.rows().to_vec();
     first.stacks = snapshot.stacks.nodes.rows().to_vec();
-    let born_ns = tell_processes(snapshot, &mut updates);
-    tell_sites(snapshot, &born_ns, &mut updates);
+    let born_ns = add_processes(snapshot, &mut updates);
+    add_sites(snapshot, &born_ns, &mut updates);
     let mut told_ns = 0;
     for notice in &snapshot.notices {
         told_ns = notice.time_ns.max(told_ns);
@@ -45,9 +44,9 @@ pub fn retell(snapshot: &Snapshot) -> Vec<Update> {
     let (mut lost, mut lost_by_all) = (vec![0; snapshot.processes.len()], 0_u64);
     for update in &mut updates {
         update.processes.sort_by_key(|(id, _)| *id);
-        for (id, figures) in &update.process_figures {
-            let before = std::mem::replace(&mut lost[id.index()], figures.lost_events);
-            lost_by_all = lost_by_all.saturating_add(figures.lost_events.saturating_sub(before));
+        for (id, counters) in &update.process_counters {
+            let before = std::mem::replace(&mut lost[id.index()], counters.lost_events);
+            lost_by_all = lost_by_all.saturating_add(counters.lost_events.saturating_sub(before));
         }
         let most = if update.ending.is_some() { u64::MAX } else { lost_by_all };
         update.lost_events = snapshot.lost_events.min(most);
@@ -56,13 +55,13 @@ pub fn retell(snapshot: &Snapshot) -> Vec<Update> {
 }
 
 /// Returns when each is introduced. That is in the order of their ids, and before anything else names them.
-fn tell_processes(snapshot: &Snapshot, updates: &mut Updates) -> Vec<u64> {
-    let first_news = |id: usize| {
+fn add_processes(snapshot: &Snapshot, updates: &mut Updates) -> Vec<u64> {
+    let first_event = |id: usize| {
         let process = &snapshot.processes[ProcessId::new(id)];
         let times = process.history.points().take(1).map(|point| point.time_ns);
         times.fold(process.info.started_ns, u64::min)
     };
-    let mut born_ns: Vec<_> = (0..snapshot.processes.len()).map(first_news).collect();
+    let mut born_ns: Vec<_> = (0..snapshot.processes.len()).map(first_event).collect();
     for id in (1..born_ns.len()).rev() {
         born_ns[id - 1] = born_ns[id - 1].min(born_ns[id]);
     }
@@ -77,9 +76,9 @@ fn tell_processes(snapshot: &Snapshot, updates: &mut Updates) -> Vec<u64> {
         updates.at(born_ns).mappings.extend(process.mappings.iter().map(|mapping| (id, mapping.clone())));
         let history = &process.history;
         let points = history.first_survey().into_iter().chain(history.first_census()).chain(history.points());
-        let by_time: BTreeMap<_, _> = points.map(|point| (point.time_ns, &point.figures)).collect();
-        for (time_ns, figures) in by_time {
-            updates.at(time_ns).process_figures.push((id, figures.clone()));
+        let by_time: BTreeMap<_, _> = points.map(|point| (point.time_ns, &point.counters)).collect();
+        for (time_ns, counters) in by_time {
+            updates.at(time_ns).process_counters.push((id, counters.clone()));
         }
         for inspection in process.inspections.all() {
             updates.at(inspection.time_ns.max(born_ns)).inspections.push((id, inspection.clone()));
@@ -88,7 +87,7 @@ fn tell_processes(snapshot: &Snapshot, updates: &mut Updates) -> Vec<u64> {
     born_ns
 }
 
-fn tell_sites(snapshot: &Snapshot, born_ns: &[u64], updates: &mut Updates) {
+fn add_sites(snapshot: &Snapshot, born_ns: &[u64], updates: &mut Updates) {
     let mut known = 0;
     let mut introduce = |update: &mut Update, count: usize| {
         let is_born = |site: &Site| born_ns[site.process.index()].min(snapshot.time_ns) <= update.time_ns;
@@ -102,15 +101,15 @@ fn tell_sites(snapshot: &Snapshot, born_ns: &[u64], updates: &mut Updates) {
         let update = updates.at(checkpoint.time_ns);
         let known = introduce(update, checkpoint.changed.last().map_or(0, |(id, _)| id.index() + 1));
         let changed = checkpoint.changed.iter().filter(|(id, _)| id.index() < known);
-        update.site_figures = changed.map(|(id, levels)| (*id, rough(levels))).collect();
+        update.site_counters = changed.map(|(id, levels)| (*id, rough(levels))).collect();
     }
     let last = updates.at(snapshot.time_ns);
     introduce(last, snapshot.sites.len());
-    last.site_figures = snapshot.sites.iter().map(|(id, (_, figures))| (id, *figures)).collect();
+    last.site_counters = snapshot.sites.iter().map(|(id, (_, counters))| (id, *counters)).collect();
 }
 
-fn rough(levels: &Levels) -> SiteFigures {
-    SiteFigures {
+fn rough(levels: &Levels) -> SiteCounters {
+    SiteCounters {
         exact: false,
         allocations: levels.allocations as u64,
         allocated_bytes: levels.allocated_bytes as u64,
@@ -118,6 +117,6 @@ fn rough(levels: &Levels) -> SiteFigures {
         live_bytes: levels.live_bytes as u64,
         resident_bytes: levels.resident_bytes as u64,
         collected: Frees { bytes: levels.collected_bytes as u64, ..Frees::default() },
-        ..SiteFigures::default()
+        ..SiteCounters::default()
     }
 }

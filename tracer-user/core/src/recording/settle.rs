@@ -6,7 +6,7 @@ use std::io;
 use super::deltas::{Deltas, grown_to};
 use super::wire::Out;
 use super::{container, encode};
-use crate::model::{Id, ProcessId, SiteFigures, SiteId, Update, checkpoints};
+use crate::model::{Id, ProcessId, SiteCounters, SiteId, Update, checkpoints};
 
 /// Lets a short run keep every update. Like the rates below, it counts bytes before compression.
 const FIRST_BYTES: f64 = 256.0 * 1024.0;
@@ -19,7 +19,7 @@ const SPREAD_SECONDS: f64 = 30.0;
 const ROUND_SECONDS: [u64; 9] = [600, 300, 120, 60, 30, 10, 5, 2, 1];
 /// A truncated file loses its last block, so blocks stay small where they can.
 const BLOCK_BYTES: usize = 256 << 10;
-const MOST_OPEN_BYTES: usize = 8 << 20;
+const MAX_OPEN_BYTES: usize = 8 << 20;
 const LEVEL: i32 = 9;
 
 #[derive(Default)]
@@ -34,8 +34,8 @@ pub struct Settler {
     stored_at: (usize, u32),
     time_ns: u64,
     living: BTreeSet<ProcessId>,
-    held_back: BTreeMap<SiteId, SiteFigures>,
-    deltas: Deltas<SiteFigures>,
+    held_back: BTreeMap<SiteId, SiteCounters>,
+    deltas: Deltas<SiteCounters>,
     /// A site's first figures must be stored some time, so only later ones count against the allowance.
     ever_stored: Vec<bool>,
     repeats: usize,
@@ -57,8 +57,8 @@ impl Settler {
                 None => self.living.insert(*id),
             };
         }
-        for (id, figures) in &update.site_figures {
-            let newly = self.held_back.insert(*id, *figures).is_none();
+        for (id, counters) in &update.site_counters {
+            let newly = self.held_back.insert(*id, *counters).is_none();
             self.repeats += usize::from(newly && *grown_to(&mut self.ever_stored, id.index()));
         }
     }
@@ -78,7 +78,7 @@ impl Settler {
         self.repeats == 0
             || self.repeats as f64 * self.bytes_a_site <= roundness * self.rate() + savings
             || roundness == ROUND_SECONDS[0] as f64
-            || self.open.0.len() > MOST_OPEN_BYTES
+            || self.open.0.len() > MAX_OPEN_BYTES
     }
 
     /// Adds all that was held back to the last step.
@@ -88,7 +88,7 @@ impl Settler {
         }
         let rows: Vec<_> = std::mem::take(&mut self.held_back).into_iter().collect();
         let start = self.open.0.len();
-        encode::site_figures(&mut self.open, &mut self.deltas, &rows);
+        encode::site_counters(&mut self.open, &mut self.deltas, &rows);
         if !rows.is_empty() {
             self.bytes_a_site = (self.open.0.len() - start) as f64 / rows.len() as f64;
         }

@@ -11,13 +11,13 @@ use crate::diagnosis::Severity;
 use crate::model::{ProcessId, Stacks};
 
 /// A rank that was traced for less, or for under half of the usual time, had no chance to show what the others do.
-const LEAST_WATCHED_NS: u64 = 6_000_000_000;
+const MIN_WATCHED_NS: u64 = 6_000_000_000;
 /// Growth is far from the usual if it is this many times as fast or as slow, and this many median deviations away.
 const FAR_TIMES: f64 = 2.0;
 const FAR_DEVIATIONS: f64 = 5.0;
 /// What the difference must have come to: this share of the rank's size, and this much.
-const LEAST_SHARE: f64 = 0.02;
-const LEAST_BYTES: f64 = (8 << 20) as f64;
+const MIN_SHARE: f64 = 0.02;
+const MIN_BYTES: f64 = (8 << 20) as f64;
 
 #[derive(Default)]
 pub struct Comparison {
@@ -30,7 +30,7 @@ pub struct Comparison {
 }
 
 pub struct Difference {
-    pub way: Way,
+    pub kind: DifferenceKind,
     /// Indices into [`Comparison::peers`].
     pub peers: Vec<usize>,
     /// How many they are compared with.
@@ -41,7 +41,7 @@ pub struct Difference {
 
 /// The numbers are indices into the findings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum DifferenceKind {
     Has(usize),
     Lacks(usize),
     Faster,
@@ -55,14 +55,14 @@ impl Comparison {
         let by_rank = peers.iter().any(|peer| peer.rank.is_some());
         let of_kind = || peers.iter().filter(|peer| peer.rank.is_some() == by_rank);
         let usual_ns = -median(of_kind().map(|peer| -(peer.watched_ns as f64))).unwrap_or(0.0);
-        let least_ns = LEAST_WATCHED_NS.max(usual_ns as u64 / 2);
+        let least_ns = MIN_WATCHED_NS.max(usual_ns as u64 / 2);
         let is_fit =
             |peer: &Peer| peer.rank.is_some() == by_rank && peer.watched_ns >= least_ns && peer.sizes.len() > 1;
         let mut fit: Vec<_> = (0..peers.len()).filter(|&index| is_fit(&peers[index])).collect();
         if fit.len() < 2 {
             fit.clear();
         }
-        let judge = Judge { peers: &peers, fit: &fit };
+        let judge = Comparer { peers: &peers, fit: &fit };
         let keys: Vec<_> = findings.iter().map(|merged| FindingKey::of(stacks, &merged.finding)).collect();
         let of_severity = |severity| {
             // A problem speaks for the note at the same line.
@@ -114,13 +114,13 @@ impl Comparison {
     }
 }
 
-struct Judge<'a> {
+struct Comparer<'a> {
     peers: &'a [Peer],
     /// Those that are compared: none, or at least two.
     fit: &'a [usize],
 }
 
-impl Judge<'_> {
+impl Comparer<'_> {
     fn by_finding(&self, index: usize, key: FindingKey, severity: Severity) -> Option<Difference> {
         let stake_of = |peer: usize| {
             let stakes = &self.peers[peer].stakes;
@@ -134,12 +134,13 @@ impl Judge<'_> {
         let lacking: Vec<_> = self.fit.iter().copied().filter(lacks).collect();
         if 2 * lacking.len() >= self.fit.len() {
             return Difference::new(
-                Way::Has(index),
+                DifferenceKind::Has(index),
                 holders.into_iter().map(|(peer, _)| peer).collect(),
                 lacking.len(),
             );
         }
-        (holders.len() > lacking.len()).then(|| Difference::new(Way::Lacks(index), lacking, holders.len()))?
+        (holders.len() > lacking.len())
+            .then(|| Difference::new(DifferenceKind::Lacks(index), lacking, holders.len()))?
     }
 
     fn by_growth(&self) -> Vec<Difference> {
@@ -158,31 +159,31 @@ impl Judge<'_> {
             let gap_bytes = (fast - slow) * peer.watched_ns as f64 / 1e9;
             fast >= FAR_TIMES * slow
                 && fast - slow >= FAR_DEVIATIONS * spread
-                && gap_bytes >= LEAST_BYTES.max(peer.most() * LEAST_SHARE)
+                && gap_bytes >= MIN_BYTES.max(peer.most() * MIN_SHARE)
         };
         let those = |is: &dyn Fn(&Peer, (f64, f64)) -> bool| -> Vec<usize> {
             self.fit.iter().zip(&rates).filter(|&(&peer, &rate)| is(&self.peers[peer], rate)).map(|it| *it.0).collect()
         };
         let faster = those(&|peer, (low, _)| is_far(peer, at_most, low, high_spread));
         let slower = those(&|peer, (_, high)| is_far(peer, high, at_least, low_spread));
-        [(Way::Faster, faster), (Way::Slower, slower)]
+        [(DifferenceKind::Faster, faster), (DifferenceKind::Slower, slower)]
             .into_iter()
-            .filter_map(|(way, peers)| self.with_rates(way, peers))
+            .filter_map(|(kind, peers)| self.with_rates(kind, peers))
             .collect()
     }
 
-    fn with_rates(&self, way: Way, peers: Vec<usize>) -> Option<Difference> {
+    fn with_rates(&self, kind: DifferenceKind, peers: Vec<usize>) -> Option<Difference> {
         let rest: Vec<_> = self.fit.iter().copied().filter(|peer| peers.binary_search(peer).is_err()).collect();
         let rate = |some: &[usize]| median(some.iter().map(|&peer| self.peers[peer].bytes_per_second.unwrap_or(0.0)));
         let rates = [&peers, &rest].map(|some| rate(some).unwrap_or(0.0));
-        Some(Difference { rates, ..Difference::new(way, peers, rest.len())? })
+        Some(Difference { rates, ..Difference::new(kind, peers, rest.len())? })
     }
 }
 
 impl Difference {
-    fn new(way: Way, mut peers: Vec<usize>, others: usize) -> Option<Self> {
+    fn new(kind: DifferenceKind, mut peers: Vec<usize>, others: usize) -> Option<Self> {
         peers.sort_unstable();
-        (!peers.is_empty()).then_some(Self { way, peers, others, rates: [0.0; 2] })
+        (!peers.is_empty()).then_some(Self { kind, peers, others, rates: [0.0; 2] })
     }
 }
 

@@ -6,14 +6,14 @@ use std::ops::Range;
 use indexmap::IndexMap;
 
 use super::stacks::Store;
-use crate::analysis::frames::{Folding, digest};
+use crate::analysis::Folding;
+use crate::analysis::frames::digest;
 use crate::diagnosis::{Cause, Finding};
-use crate::model::rank::Rank;
-use crate::model::{Id, ProcessId, Snapshot, StackId, Stacks};
+use crate::model::{Id, ProcessId, Rank, Snapshot, StackId, Stacks};
 
 /// Past this many distinct ones, only the first of each further recording is kept.
-const MOST_KEPT: usize = 4096;
-const MOST_TOLD: usize = 100;
+const MAX_KEPT: usize = 4096;
+const MAX_TOLD: usize = 100;
 
 /// What makes two findings the same: their cause, and the line that they blame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -91,7 +91,7 @@ impl Findings {
         for (index, Merged { mut finding, shares, .. }) in findings.into_iter().enumerate() {
             let key = (FindingKey::of(stacks, &finding), finding.is_problem());
             let largest = self.kept.get(&key).map(|(largest, _)| largest.bytes);
-            if largest.is_none() && index > 0 && self.kept.len() >= MOST_KEPT {
+            if largest.is_none() && index > 0 && self.kept.len() >= MAX_KEPT {
                 self.left_out += 1;
                 continue;
             }
@@ -109,8 +109,8 @@ impl Findings {
         let merged = self.kept.into_values().map(|(finding, shares)| Merged::sum(finding, shares, &offset_ns));
         let mut merged: Vec<_> = merged.collect();
         merged.sort_by_key(|it| (it.finding.severity, Reverse(it.bytes)));
-        let left_out = self.left_out + merged.len().saturating_sub(MOST_TOLD);
-        merged.truncate(MOST_TOLD);
+        let left_out = self.left_out + merged.len().saturating_sub(MAX_TOLD);
+        merged.truncate(MAX_TOLD);
         (merged, left_out)
     }
 }

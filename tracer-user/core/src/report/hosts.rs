@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::node::{Node, ran_together};
-use crate::model::rank::Rank;
-use crate::model::survey::{Limit, LimitKind};
+use crate::model::{Limit, LimitKind, Rank};
 
 pub struct Host {
     /// As the host gave it, and so not safe to print.

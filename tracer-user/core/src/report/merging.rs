@@ -12,7 +12,7 @@ use super::sites::Summed;
 use super::stacks::Store;
 use super::summary::{Lead, Summary};
 use super::whole::{Report, ReportOptions};
-use crate::analysis::warnings::{self, Warning};
+use crate::analysis::{Warning, warnings};
 use crate::diagnosis::Verdict;
 use crate::model::ProcessInfo;
 

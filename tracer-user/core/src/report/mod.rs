@@ -15,7 +15,7 @@ mod stacks;
 mod summary;
 mod whole;
 
-pub use comparison::{Comparison, Difference, Way};
+pub use comparison::{Comparison, Difference, DifferenceKind};
 pub use findings::{Merged, Share};
 pub use hosts::Host;
 pub use merging::Merging;

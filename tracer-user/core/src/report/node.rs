@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::analysis::timeline::Outlook;
-use crate::model::rank::Rank;
-use crate::model::{Ending, Snapshot, TraceInfo};
+use crate::analysis::Outlook;
+use crate::model::{Ending, Rank, Snapshot, TraceInfo};
 
 pub struct Node {
     /// Safe to print, and no other node's.

@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::findings::{FindingKey, Merged};
-use crate::analysis::growth::Growth;
-use crate::analysis::members::{Members, evenly};
-use crate::analysis::series;
+use crate::analysis::members::evenly;
+use crate::analysis::{Growth, Members, series};
 use crate::diagnosis::Severity;
-use crate::model::rank::Rank;
-use crate::model::{Id, ProcessId, Snapshot};
+use crate::model::{Id, ProcessId, Rank, Snapshot};
 
 const MOMENTS: usize = 64;
 /// Growth is taken over at least this long, and until an exiting rank has freed one part in so many.
-const LEAST_GROWTH_NS: u64 = 10_000_000_000;
+const MIN_GROWTH_NS: u64 = 10_000_000_000;
 const TEARDOWN_PARTS: f64 = 50.0;
 /// With this coverage, the line that a finding blames is measured and no longer a guess.
 const ALL_SEEN: f64 = 0.97;
@@ -93,7 +91,7 @@ impl Peer {
         let most = sizes[sizes.len() * 3 / 4..].iter().map(|(_, size)| *size).fold(0.0, f64::max);
         let last_full = sizes.iter().rfind(|(_, size)| *size >= most - most / TEARDOWN_PARTS).filter(|_| has_exited);
         let until_ns = last_full.map_or(end_ns, |(time_ns, _)| *time_ns);
-        let length_ns = (until_ns.saturating_sub(start_ns) / 2).max(LEAST_GROWTH_NS);
+        let length_ns = (until_ns.saturating_sub(start_ns) / 2).max(MIN_GROWTH_NS);
         let growth = Growth::of(&members, until_ns.saturating_sub(length_ns).max(start_ns)..until_ns);
         let lasting = processes().filter(|process| !process.runs_during(&moments).is_empty());
         Self {
@@ -106,7 +104,7 @@ impl Peer {
             sizes,
             watched_ns: end_ns - start_ns,
             until_ns,
-            all_seen: lasting.into_iter().all(|process| process.figures.coverage() >= ALL_SEEN),
+            all_seen: lasting.into_iter().all(|process| process.counters.coverage() >= ALL_SEEN),
             stakes: Vec::new(),
         }
     }

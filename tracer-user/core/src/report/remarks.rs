@@ -6,11 +6,11 @@ use std::mem::discriminant;
 use indexmap::IndexMap;
 
 use super::findings::FindingKey;
-use crate::analysis::warnings::Warning;
+use crate::analysis::Warning;
 use crate::diagnosis::Verdict;
 use crate::model::Stacks;
 
-const MOST_KINDS: usize = 50;
+const MAX_KINDS: usize = 50;
 
 pub enum Remark<T> {
     /// Of the report as a whole, or of its only recording.
@@ -35,7 +35,7 @@ impl<T> Default for Remarks<T> {
 impl<T> Remarks<T> {
     fn add(&mut self, node: &str, kind: impl Hash, remark: T) {
         let kind = foldhash::quality::FixedState::with_seed(0).hash_one(kind);
-        let has_room = self.kinds.len() < MOST_KINDS;
+        let has_room = self.kinds.len() < MAX_KINDS;
         match self.kinds.get_mut(&kind) {
             Some((_, repeats, nodes)) if *nodes == [node] => *repeats += 1,
             Some((.., nodes)) if nodes.last().is_some_and(|last| last == node) => {}

@@ -3,13 +3,12 @@
 use foldhash::HashMap;
 
 use super::stacks::Store;
-use crate::analysis::frames::{Folding, Grouping};
-use crate::analysis::sites::{self, MergedSite, SiteKey};
+use crate::analysis::{Folding, Grouping, MergedSite, SiteKey, sites};
 use crate::model::{ProcessId, Site, Snapshot};
 
 /// Past either limit, the new sites of a recording become one for each kind, but for its few heaviest.
-const MOST_SITES: usize = 50_000;
-const MOST_CALLS: usize = 1_000_000;
+const MAX_SITES: usize = 50_000;
+const MAX_CALLS: usize = 1_000_000;
 const ALWAYS_KEPT: usize = 10;
 /// The one frame of what stands for them.
 pub const MERGED: &str = "[smaller sites, merged]";
@@ -43,7 +42,7 @@ impl Summed {
             let index = self.by_key.get(&key).copied().unwrap_or_else(|| {
                 new += 1;
                 let has_room =
-                    new <= ALWAYS_KEPT || (self.sites.len() < MOST_SITES && store.stacks.nodes.len() < MOST_CALLS);
+                    new <= ALWAYS_KEPT || (self.sites.len() < MAX_SITES && store.stacks.nodes.len() < MAX_CALLS);
                 self.left_out += usize::from(!has_room);
                 match has_room {
                     true => {
@@ -52,7 +51,7 @@ impl Summed {
                     false => self.row(SiteKey { frames: 0, ..key }, Site { stack: store.mark(MERGED), ..merged.site }),
                 }
             });
-            self.sites[index].absorb(merged.figures, merged.unknown_bytes);
+            self.sites[index].absorb(merged.counters, merged.unknown_bytes);
             if let Holders::Counted { processes, nodes, last } = &mut self.holders[index] {
                 *nodes += usize::from(*processes == 0 || last.0 != node);
                 (*processes, *last) = (*processes + 1, (node, snapshot.processes[merged.site.process].info.pid));

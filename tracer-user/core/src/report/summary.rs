@@ -6,7 +6,7 @@ use super::hosts::Host;
 use super::node::Node;
 use super::peers;
 use super::remarks::Remark;
-use crate::analysis::warnings::{self, Warning};
+use crate::analysis::{Warning, warnings};
 use crate::diagnosis::{Diagnosis, Finding, Verdict, diagnose};
 use crate::model::{ProcessInfo, Snapshot};
 

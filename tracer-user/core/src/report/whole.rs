@@ -5,9 +5,8 @@ use std::cmp::Reverse;
 
 use super::sites::{Holders, Summed};
 use super::summary::Summary;
-use crate::analysis::frames::{Folding, Grouping, ShownStack};
-use crate::analysis::sites::{Groups, Keys, MergedSite, SiteKey};
-use crate::model::{Metric, ProcessId, SiteFigures, Snapshot, StackId, Stacks};
+use crate::analysis::{Folding, Grouping, Groups, Keys, MergedSite, ShownStack, SiteKey};
+use crate::model::{Metric, ProcessId, SiteCounters, Snapshot, StackId, Stacks};
 
 /// How stacks are shown.
 #[derive(Clone, Debug, clap::Args)]
@@ -78,8 +77,8 @@ impl<'a> Report<'a> {
 
     pub fn has_estimates(&self) -> bool {
         self.snapshot.is_none_or(|snapshot| {
-            snapshot.sites.rows().iter().any(|(_, figures)| !figures.exact)
-                || snapshot.processes.rows().iter().any(|it| !it.figures.exact || it.figures.breakdown.is_some())
+            snapshot.sites.rows().iter().any(|(_, counters)| !counters.exact)
+                || snapshot.processes.rows().iter().any(|it| !it.counters.exact || it.counters.breakdown.is_some())
                 || self.summary.nodes[0].outlook.growth.is_some()
         })
     }
@@ -125,13 +124,13 @@ impl TopSites<'_> {
     }
 
     /// All that Python's imports allocated.
-    pub fn imports(&self) -> SiteFigures {
+    pub fn imports(&self) -> SiteCounters {
         let own = self.report.snapshot.iter().flat_map(|snapshot| snapshot.sites.rows()).zip(&self.keys);
-        let summed = self.report.summed.sites.iter().map(|it| (&it.site, &it.figures, &it.key));
-        let mut sum = SiteFigures::zero();
-        for (site, figures, key) in own.map(|((site, figures), key)| (site, figures, key)).chain(summed) {
+        let summed = self.report.summed.sites.iter().map(|it| (&it.site, &it.counters, &it.key));
+        let mut sum = SiteCounters::zero();
+        for (site, counters, key) in own.map(|((site, counters), key)| (site, counters, key)).chain(summed) {
             if key.importing && site.counts_as_allocation() {
-                sum += *figures;
+                sum += *counters;
             }
         }
         sum

@@ -1,9 +1,7 @@
 //! The cells of a table of processes.
 
-use crate::analysis::columns::Column;
 use crate::analysis::columns::Column::*;
-use crate::analysis::columns::Level;
-use crate::analysis::process_table::Cell;
+use crate::analysis::{Cell, Column, Level};
 use crate::format::{UNMEASURED, bytes, count, marked, signed_bytes};
 use crate::model::Bounds;
 

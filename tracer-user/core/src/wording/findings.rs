@@ -4,9 +4,7 @@ use super::units::{foreign, number, percent, size, speed, time_range};
 use super::{remedies, sites};
 use crate::diagnosis::{Activity, Cause, Claim, Doubt, Evidence, Finding, Gain, Role};
 use crate::format::{count, counted, duration};
-use crate::model::inspection::{Copies, Pins};
-use crate::model::survey::Category;
-use crate::model::{Mode, StackId, Stacks};
+use crate::model::{Category, Copies, Mode, Pins, StackId, Stacks};
 
 /// All of it is safe to print.
 pub struct Sentences {

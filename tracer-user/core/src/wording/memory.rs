@@ -1,11 +1,9 @@
 //! The breakdown of memory, its growth and its limit.
 
 use super::units::{roughly, time_range};
-use crate::analysis::growth::Growth;
-use crate::analysis::heap::OlderHeap;
-use crate::analysis::timeline::{Outlook, Total};
+use crate::analysis::{Growth, OlderHeap, Outlook, Total};
 use crate::format::{UNMEASURED, bytes, counted, duration, marked, per_minute, signed_bytes};
-use crate::model::survey::{Category, Limit, Part};
+use crate::model::{Category, Limit, Part};
 use crate::report::Summary;
 
 /// Rows of a breakdown after the kinds, each a name and a title: their sum, and then what lies outside it.

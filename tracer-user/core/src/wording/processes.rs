@@ -2,10 +2,9 @@
 
 use nix::sys::signal::Signal;
 
-use crate::analysis::tree::Branch;
+use crate::analysis::Branch;
 use crate::format::{listed, safe};
-use crate::model::rank::Rank;
-use crate::model::{Ending, Exit, ProcessId, ProcessInfo, Snapshot};
+use crate::model::{Ending, Exit, ProcessId, ProcessInfo, Rank, Snapshot};
 
 pub fn signal(number: i32) -> String {
     Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.as_str().into())
@@ -18,7 +17,7 @@ pub fn ending(ending: Option<Ending>) -> String {
         Some(Ending::DurationReached) => "ended at its --duration".into(),
         Some(Ending::Signal(number)) => format!("ended by {}", signal(number)),
         Some(Ending::Quit) => "ended by the user".into(),
-        Some(Ending::StretchEnded) => "went on past --to, where this time range ends".into(),
+        Some(Ending::RangeEnded) => "went on past --to, where this time range ends".into(),
         None => "ended abruptly: alloctop was killed, failed, or could not write".into(),
     }
 }
@@ -53,10 +52,10 @@ pub fn branch(branch: &Branch, info: &ProcessInfo) -> String {
 
 /// `pid 7`, or `pids 7, 8 (ranks 0-1)`.
 pub fn pids(processes: impl ExactSizeIterator<Item = (u32, Option<Rank>)> + Clone) -> String {
-    const MOST_PIDS: usize = 6;
+    const MAX_PIDS: usize = 6;
     let ranks = Rank::describe(processes.clone().filter_map(|(_, rank)| rank)).map(|ranks| format!(" ({ranks})"));
     let noun = if processes.len() == 1 { "pid" } else { "pids" };
-    format!("{noun} {}{}", listed(processes.map(|(pid, _)| pid), MOST_PIDS), ranks.unwrap_or_default())
+    format!("{noun} {}{}", listed(processes.map(|(pid, _)| pid), MAX_PIDS), ranks.unwrap_or_default())
 }
 
 pub fn pids_of(snapshot: &Snapshot, ids: &[ProcessId]) -> String {

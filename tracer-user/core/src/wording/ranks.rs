@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use super::findings;
 use super::units::roughly;
 use crate::format::{bytes, counted, fit, listed, per_minute, safe};
-use crate::model::Stacks;
-use crate::model::rank::Rank;
-use crate::report::{Comparison, Difference, Host, Summary, Way};
+use crate::model::{Rank, Stacks};
+use crate::report::{Comparison, Difference, DifferenceKind, Host, Summary};
 
 const WIDEST_HOST: usize = 64;
 
@@ -35,11 +34,11 @@ pub fn numbers(ranks: impl IntoIterator<Item = Rank>) -> Option<String> {
 
 /// How a rank differs, in a few words. Findings count from 1.
 pub fn oddity(differences: &[&Difference], compared: bool) -> String {
-    let ways = differences.iter().map(|difference| match difference.way {
-        Way::Has(finding) => format!("has finding {}", finding + 1),
-        Way::Lacks(finding) => format!("lacks finding {}", finding + 1),
-        Way::Faster => "grows faster".into(),
-        Way::Slower => "grows more slowly".into(),
+    let ways = differences.iter().map(|difference| match difference.kind {
+        DifferenceKind::Has(finding) => format!("has finding {}", finding + 1),
+        DifferenceKind::Lacks(finding) => format!("lacks finding {}", finding + 1),
+        DifferenceKind::Faster => "grows faster".into(),
+        DifferenceKind::Slower => "grows more slowly".into(),
     });
     if compared { listed(ways, 3) } else { "not compared".into() }
 }
@@ -58,7 +57,11 @@ pub fn sentences(summary: &Summary, stacks: &Stacks) -> Vec<String> {
     comparison.differences.iter().map(|it| difference(summary, stacks, it)).chain(alike).chain(left_out).collect()
 }
 
-pub fn difference(summary: &Summary, stacks: &Stacks, Difference { way, peers, others, rates }: &Difference) -> String {
+pub fn difference(
+    summary: &Summary,
+    stacks: &Stacks,
+    Difference { kind, peers, others, rates }: &Difference,
+) -> String {
     let (who, is_one) = (leading(peers_are(summary, peers)), peers.len() == 1);
     let (rest, s) =
         (counted(*others as u64, &format!("other {}", noun(&summary.comparison))), if is_one { "s" } else { "" });
@@ -70,14 +73,14 @@ pub fn difference(summary: &Summary, stacks: &Stacks, Difference { way, peers, o
         let rate = if rate > 0.0 { per_minute(rate) } else { "no steady growth".into() };
         if among > 1 { format!("{rate} at the median") } else { rate }
     };
-    match *way {
-        Way::Has(index) => {
+    match *kind {
+        DifferenceKind::Has(index) => {
             let (has, lack) = (if is_one { "has" } else { "have" }, if *others == 1 { "lacks" } else { "lack" });
             format!("{who} {has} a finding that {rest} {lack}: {}.", topic(index))
         }
-        Way::Lacks(index) => format!("{who} lack{s} a finding that {rest} have: {}.", topic(index)),
-        Way::Faster | Way::Slower => {
-            let how = if *way == Way::Faster { "faster" } else { "more slowly" };
+        DifferenceKind::Lacks(index) => format!("{who} lack{s} a finding that {rest} have: {}.", topic(index)),
+        DifferenceKind::Faster | DifferenceKind::Slower => {
+            let how = if *kind == DifferenceKind::Faster { "faster" } else { "more slowly" };
             format!(
                 "{who} grow{s} far {how} than {rest}: {} against {}.",
                 rate(rates[0], peers.len()),
@@ -97,7 +100,7 @@ fn peers_are(summary: &Summary, peers: &[usize]) -> String {
 
 /// `rank 3 on node1`, `ranks 0-255 on 32 hosts`, or without ranks `node1, node2`. Within one recording, only the ranks.
 pub(super) fn who(summary: &Summary, places: impl IntoIterator<Item = (usize, Option<Rank>)>) -> String {
-    const MOST_NAMED: usize = 3;
+    const MAX_NAMED: usize = 3;
     let nodes = if summary.is_merged { &summary.nodes[..] } else { &[] };
     let (mut ranks, mut with_ranks, mut without) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for (node, rank) in places {
@@ -109,12 +112,12 @@ pub(super) fn who(summary: &Summary, places: impl IntoIterator<Item = (usize, Op
         let hosts: BTreeSet<_> = some.iter().map(|node| &node.trace.host).collect();
         match some.len() {
             0 => None,
-            1..=MOST_NAMED => Some(listed(some.iter().map(|node| &node.name), MOST_NAMED)),
+            1..=MAX_NAMED => Some(listed(some.iter().map(|node| &node.name), MAX_NAMED)),
             _ => Some(counted(hosts.len() as u64, "host")),
         }
     };
     let rest = without.difference(&with_ranks).filter_map(|&node| Some(&nodes.get(node)?.name));
-    let rest = Some(listed(rest, MOST_NAMED)).filter(|names| !names.is_empty());
+    let rest = Some(listed(rest, MAX_NAMED)).filter(|names| !names.is_empty());
     let ranked =
         Rank::describe(ranks).map(|ranks| on(with_ranks).map_or(ranks.clone(), |on| format!("{ranks} on {on}")));
     ranked.into_iter().chain(rest).collect::<Vec<_>>().join(", and ")

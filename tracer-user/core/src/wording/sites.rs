@@ -1,11 +1,9 @@
 //! Allocation sites and their figures.
 
-use crate::analysis::frames::{Folding, file_name};
-use crate::analysis::profile::Profile;
-use crate::analysis::ranking::{Ranking, Weighing};
-use crate::analysis::sites::MergedSite;
+use crate::analysis::frames::file_name;
+use crate::analysis::{Folding, MergedSite, Profile, Ranking, Weighing};
 use crate::format::{UNMEASURED, bytes, count, counted, fit, marked, safe};
-use crate::model::{Metric, Site, SiteFigures, SiteKind, SiteRole, StackId, Stacks};
+use crate::model::{Metric, Site, SiteCounters, SiteKind, SiteRole, StackId, Stacks};
 use crate::report::{Holders, Report};
 
 /// `data.py:33 (load)`, or as near to that as is known.
@@ -32,28 +30,28 @@ pub fn source(site: &Site) -> &'static str {
 
 /// A site's figures in a sentence.
 pub fn amounts(merged: &MergedSite) -> String {
-    let figures = &merged.figures;
-    let size = |size| marked(bytes(size), figures.exact);
-    let number = |number, noun| marked(counted(number, noun), figures.exact);
+    let counters = &merged.counters;
+    let size = |size| marked(bytes(size), counters.exact);
+    let number = |number, noun| marked(counted(number, noun), counters.exact);
     if !merged.site.counts_as_allocation() {
         let (verb, noun) = match merged.site.kind {
             SiteKind::Fault => (" first touched", "page fault"),
             SiteKind::Cow => (" copied", "page fault"),
             _ => ("", "step"),
         };
-        return format!("{}{verb} in {}", size(figures.allocated_bytes), number(figures.allocations, noun));
+        return format!("{}{verb} in {}", size(counters.allocated_bytes), number(counters.allocations, noun));
     }
     let block = if merged.site.role == SiteRole::PythonObjects { "arena" } else { "block" };
-    let live = format!("{} live in {}", size(figures.live_bytes), number(figures.live_blocks, block));
-    let sentence = match (figures.live_blocks, size(merged.unknown_bytes)) {
+    let live = format!("{} live in {}", size(counters.live_bytes), number(counters.live_blocks, block));
+    let sentence = match (counters.live_blocks, size(merged.unknown_bytes)) {
         _ if merged.unknown_bytes == 0 => live,
         (0, unknown) => format!("{unknown} of unknown fate, which may be live"),
         (_, unknown) => format!("{live}, {unknown} of unknown fate"),
     };
-    if figures.is_uncounted {
+    if counters.is_uncounted {
         return sentence + "; its allocations could not be counted";
     }
-    sentence + &format!("; {} in {}", size(figures.allocated_bytes), number(figures.allocations, "allocation"))
+    sentence + &format!("; {} in {}", size(counters.allocated_bytes), number(counters.allocations, "allocation"))
 }
 
 /// A weight in a ranking.
@@ -65,7 +63,7 @@ pub fn weight(ranking: &Ranking, weight: u64, exact: bool) -> String {
     }
 }
 
-pub fn imports(sum: &SiteFigures) -> Option<String> {
+pub fn imports(sum: &SiteCounters) -> Option<String> {
     let (live, calls) =
         (marked(bytes(sum.live_bytes), sum.exact), marked(counted(sum.allocations, "allocation"), sum.exact));
     let made = if sum.is_uncounted { String::new() } else { format!("made {calls}, and ") };

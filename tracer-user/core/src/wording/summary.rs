@@ -7,7 +7,7 @@ use super::units::{size, speed, time_range};
 use super::{processes, ranks, warnings};
 use crate::diagnosis::{Cause, Mostly, Verdict};
 use crate::format::{bytes, counted, duration, per_minute, safe};
-use crate::model::{Reach, Stacks};
+use crate::model::{Stacks, Targets};
 use crate::report::{Lead, Merged, Share, Summary};
 
 /// `3 processes on node1 for 20.0s in auto mode`, or `512 processes on 256 hosts, in 256 recordings of 20.0s in …`.
@@ -19,8 +19,8 @@ pub fn traced(summary: &Summary) -> String {
     let [processes, hosts, recordings] =
         [(summary.processes(), "process"), (summary.hosts.len(), "host"), (summary.nodes.len(), "recording")]
             .map(|(number, noun)| counted(number as u64, noun));
-    let place = match summary.only().map(|node| (&node.trace.reach, safe(&node.trace.host))) {
-        Some((Reach::Cgroup(path), host)) => format!("of {} on {host} for", safe(path)),
+    let place = match summary.only().map(|node| (&node.trace.targets, safe(&node.trace.host))) {
+        Some((Targets::Cgroup(path), host)) => format!("of {} on {host} for", safe(path)),
         Some((_, host)) => format!("on {host} for"),
         None => format!("on {hosts}, in {recordings} of"),
     };

@@ -1,6 +1,6 @@
 //! What the reader must know before trusting the figures.
 
-use crate::analysis::warnings::Warning;
+use crate::analysis::Warning;
 use crate::format::{counted, duration, fit, listed, safe};
 use crate::model::Snapshot;
 use crate::report::Remark;
@@ -39,13 +39,13 @@ pub fn of(snapshot: &Snapshot) -> Vec<String> {
 
 /// Each with the nodes that it is of.
 pub fn remarks<T>(remarks: &[Remark<T>], sentence: impl Fn(&T) -> String) -> Vec<String> {
-    const MOST_NAMED: usize = 3;
+    const MAX_NAMED: usize = 3;
     const LONGEST: usize = 1000;
     let told = remarks.iter().map(|remark| match remark {
         Remark::Plain(only) => sentence(only),
         Remark::OfNodes { first, repeats, nodes } => {
             let here = (*repeats > 0).then(|| format!("{repeats} more like it there"));
-            let others = (nodes.len() > 1).then(|| format!("likewise on {}", listed(&nodes[1..], MOST_NAMED)));
+            let others = (nodes.len() > 1).then(|| format!("likewise on {}", listed(&nodes[1..], MAX_NAMED)));
             let more = here.into_iter().chain(others).reduce(|here, others| format!("{here}; {others}"));
             let more = more.map(|more| format!(" ({more})")).unwrap_or_default();
             format!("{}: {}{more}", nodes[0], fit(&sentence(first), LONGEST))

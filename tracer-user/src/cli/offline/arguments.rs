@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use alloctop_core::analysis::frames::Folding;
+use alloctop_core::analysis::Folding;
 use alloctop_core::error::problem;
 use alloctop_core::model::Metric;
-use alloctop_core::recording::range::Stretch;
+use alloctop_core::recording::range::TimeRange;
 use alloctop_core::report::ReportOptions;
 use clap::{Args, Subcommand, ValueEnum};
 
@@ -118,14 +118,14 @@ pub struct Times {
 }
 
 impl Times {
-    pub fn stretch(&self) -> anyhow::Result<Stretch> {
+    pub fn time_range(&self) -> anyhow::Result<TimeRange> {
         if self.to.is_some_and(|to| to <= self.from.unwrap_or(0)) {
             return Err(problem(
-                "the stretch is empty: --to is not after --from",
+                "the time range is empty: --to is not after --from",
                 "Both count from the start of tracing.",
             ));
         }
-        Ok(Stretch { from_ns: self.from, to_ns: self.to })
+        Ok(TimeRange { from_ns: self.from, to_ns: self.to })
     }
 }
 

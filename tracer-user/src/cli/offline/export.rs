@@ -2,10 +2,7 @@
 
 use std::io::{self, Write};
 
-use alloctop_core::analysis;
-use alloctop_core::analysis::gains::Gains;
-use alloctop_core::analysis::profile::Profile;
-use alloctop_core::analysis::warnings::Warning;
+use alloctop_core::analysis::{self, Gains, Profile, Warning};
 use alloctop_core::error::problem;
 use alloctop_core::format::listed;
 use alloctop_core::model::Snapshot;
@@ -24,8 +21,8 @@ pub fn run(arguments: &Export) -> Result<()> {
     if matches!(format, ExportFormat::Perf | ExportFormat::Pprof) && is_terminal(output) {
         return Err(problem("this format is not text, and stdout is a terminal", "Give a file to -o."));
     }
-    let (mut out, stretch) = (create(output, files)?, times.stretch()?);
-    let nodes = (files.len() > 1).then(|| Nodes::choose(files, stretch)).transpose()?;
+    let (mut out, time_range) = (create(output, files)?, times.time_range()?);
+    let nodes = (files.len() > 1).then(|| Nodes::choose(files, time_range)).transpose()?;
     if let Some(nodes) = &nodes {
         check_pids(nodes.pids(), &arguments.pids)?;
         nodes.warnings.iter().for_each(|warning| warn(warning));
@@ -34,7 +31,7 @@ pub fn run(arguments: &Export) -> Result<()> {
         csv::write_header(&mut out)?;
     }
     let warnings = match &nodes {
-        None => of_one(arguments, |observe| load::load(&files[0], stretch, observe), &mut out)?,
+        None => of_one(arguments, |observe| load::load(&files[0], time_range, observe), &mut out)?,
         Some(nodes) if nodes.is_one => of_one(arguments, |observe| nodes.chosen[0].load(observe), &mut out)?,
         Some(nodes) => of_many(arguments, nodes, &mut out)?,
     };
@@ -134,11 +131,11 @@ impl Export {
 }
 
 fn check_pids(known: impl Iterator<Item = u32> + Clone, pids: &[u32]) -> Result<()> {
-    const MOST_LISTED: usize = 10;
+    const MAX_LISTED: usize = 10;
     let Some(missing) = pids.iter().find(|&&pid| !known.clone().any(|known| known == pid)) else { return Ok(()) };
-    let more = if known.clone().count() > MOST_LISTED { ", which `alloctop report` lists" } else { "" };
+    let more = if known.clone().count() > MAX_LISTED { ", which `alloctop report` lists" } else { "" };
     Err(problem(
         format!("pid {missing} is not in what was read"),
-        format!("It has {}{more}.", listed(known, MOST_LISTED)),
+        format!("It has {}{more}.", listed(known, MAX_LISTED)),
     ))
 }

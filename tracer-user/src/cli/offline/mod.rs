@@ -45,7 +45,7 @@ fn compare(arguments: &Diff) -> Result<()> {
 }
 
 fn read(file: &Path, times: &Times) -> Result<Loaded> {
-    load::load(file, times.stretch()?, &mut |_, _, _| Ok(())).inspect(|loaded| warn_of_shortfall(file, loaded))
+    load::load(file, times.time_range()?, &mut |_, _, _| Ok(())).inspect(|loaded| warn_of_shortfall(file, loaded))
 }
 
 fn warn_of_shortfall(file: &Path, loaded: &Loaded) {

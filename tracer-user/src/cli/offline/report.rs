@@ -22,7 +22,7 @@ pub fn run(Report { files, format, reporting: Reporting { output, times, options
         of_one(&read(file, times)?, *format, options, &mut out)?;
         return out.commit();
     }
-    let nodes = Nodes::choose(files, times.stretch()?)?;
+    let nodes = Nodes::choose(files, times.time_range()?)?;
     nodes.warnings.iter().for_each(|warning| warn(warning));
     if nodes.is_one {
         let loaded = nodes.chosen[0].load(&mut |_, _, _| Ok(()))?;

@@ -12,7 +12,7 @@ use crate::input::open::{Input, Tee, name_of};
 use crate::tui::{self, Listener, Recording};
 
 pub fn run(View { file: path, times, look }: &View) -> Result<()> {
-    let (stretch, name) = (times.stretch()?, name_of(path));
+    let (time_range, name) = (times.time_range()?, name_of(path));
     let mut times_ns = Vec::new();
     let mut note = |_: &_, update: &Update, _| {
         times_ns.push(update.time_ns);
@@ -20,10 +20,10 @@ pub fn run(View { file: path, times, look }: &View) -> Result<()> {
     };
     // The file stays open, since a recording that is still being written is replaced now and then.
     let (loaded, file) = match Input::open(path)? {
-        Input::File(file) => (load::load(path, stretch, &mut note)?, file),
+        Input::File(file) => (load::load(path, time_range, &mut note)?, file),
         Input::Stream(stream) => {
             let mut tee = Tee::new(stream)?;
-            (load::read(BufReader::new(&mut tee), &name, stretch, &mut note)?, tee.copy)
+            (load::read(BufReader::new(&mut tee), &name, time_range, &mut note)?, tee.copy)
         }
     };
     let play = move |listen: Listener| {
@@ -33,7 +33,7 @@ pub fn run(View { file: path, times, look }: &View) -> Result<()> {
         };
         // The listener can tell for itself whether it got as far as it wanted.
         if (&file).rewind().is_ok() {
-            let _ = load::read(BufReader::new(&file), &name, stretch, &mut observe);
+            let _ = load::read(BufReader::new(&file), &name, time_range, &mut observe);
         }
     };
     let recording =

@@ -1,7 +1,8 @@
 //! `/metrics`. The names are a public interface: add to them, and never change one.
 
 mod processes;
-mod seats;
+mod series;
+mod slots;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -14,14 +15,14 @@ use alloctop_core::diagnosis::{Diagnosis, Finding, diagnose};
 use alloctop_core::model::{Snapshot, Update};
 use alloctop_trace::os::own_processes;
 
-use self::seats::Seats;
+use self::slots::Slots;
 use self::text::{Text, labels};
 
 const SECOND_NS: f64 = 1e9;
 
 /// What must be remembered between scrapes.
 pub struct Metrics {
-    seats: Seats,
+    slots: Slots,
     lost_events: u64,
     /// Ours, and that of the tracer if sudo runs it.
     own_pids: Vec<u32>,
@@ -72,12 +73,12 @@ impl Assessment {
 impl Metrics {
     pub fn new(tracer: Option<u32>) -> Self {
         let own_pids = tracer.into_iter().chain([std::process::id()]).collect();
-        Self { seats: Seats::new(), lost_events: 0, own_pids, own_ticks: AtomicU64::new(0) }
+        Self { slots: Slots::new(), lost_events: 0, own_pids, own_ticks: AtomicU64::new(0) }
     }
 
     /// `snapshot` has taken `update` in.
     pub fn take(&mut self, snapshot: &Snapshot, update: &Update) {
-        self.seats.take(snapshot, update);
+        self.slots.take(snapshot, update);
         self.lost_events = self.lost_events.max(update.lost_events);
     }
 
@@ -85,7 +86,7 @@ impl Metrics {
         let mut out = Text::default();
         self.write_trace(&mut out, snapshot);
         assessment.write(&mut out);
-        processes::write(&mut out, snapshot, &self.seats);
+        processes::write(&mut out, snapshot, &self.slots);
         self.write_own_cost(&mut out);
         out.0
     }

@@ -1,10 +1,10 @@
-//! The recordings of a job's nodes: which of them to read, which of their processes, and over what stretch.
+//! The recordings of a job's nodes: which of them to read, which of their processes, and over what time range.
 //!
 //! Each is read twice. The first time finds the damaged ones before anything is written, and is all that the choice
 //! needs.
 
-mod glance;
-mod twins;
+mod duplicates;
+mod preview;
 
 use std::fs::File;
 use std::io::{BufReader, Seek};
@@ -13,24 +13,24 @@ use std::path::{Path, PathBuf};
 use alloctop_core::error::problem;
 use alloctop_core::format::{counted, fit, listed, safe};
 use alloctop_core::model::ProcessId;
-use alloctop_core::recording::filter::Sieve;
-use alloctop_core::recording::range::Stretch;
+use alloctop_core::recording::filter::ProcessFilter;
+use alloctop_core::recording::range::TimeRange;
 use alloctop_core::report::ran_together;
 use anyhow::{Context, Result, anyhow};
 use foldhash::HashMap;
 
-use self::glance::Glance;
+use self::preview::Preview;
 use super::load::{self, Loaded};
 use super::open::{Input, Progress, Tee, name_of};
 
-const MOST_RECORDINGS: usize = 4096;
-const MOST_PROCESSES: usize = 1_000_000;
-const MOST_NAMED: usize = 10;
+const MAX_RECORDINGS: usize = 4096;
+const MAX_PROCESSES: usize = 1_000_000;
+const MAX_NAMED: usize = 10;
 const WIDEST_NAME: usize = 100;
 
 pub struct Nodes {
     pub chosen: Vec<Node>,
-    /// On what was left out, and on the meaning of the stretch. They are safe to print.
+    /// On what was left out, and on the meaning of the time range. They are safe to print.
     pub warnings: Vec<String>,
     /// Only one recording is left, and the others add nothing to it.
     pub is_one: bool,
@@ -42,24 +42,24 @@ pub struct Node {
     pub path: PathBuf,
     /// Of a stream.
     copy: Option<File>,
-    glance: Glance,
-    stretch: Stretch,
+    preview: Preview,
+    time_range: TimeRange,
     left_out: Vec<ProcessId>,
 }
 
 impl Nodes {
-    pub fn choose(files: &[PathBuf], stretch: Stretch) -> Result<Self> {
-        if files.len() > MOST_RECORDINGS {
-            let cause = format!("{} recordings are more than the {MOST_RECORDINGS} that one run reads", files.len());
+    pub fn choose(files: &[PathBuf], time_range: TimeRange) -> Result<Self> {
+        if files.len() > MAX_RECORDINGS {
+            let cause = format!("{} recordings are more than the {MAX_RECORDINGS} that one run reads", files.len());
             return Err(problem(cause, "Give them in groups."));
         }
-        let mut nodes = Self { chosen: look_at(files, stretch)?, warnings: Vec::new(), is_one: false };
-        if stretch != Stretch::default() {
-            nodes.cut(stretch)?;
+        let mut nodes = Self { chosen: look_at(files, time_range)?, warnings: Vec::new(), is_one: false };
+        if time_range != TimeRange::default() {
+            nodes.cut(time_range)?;
         }
-        let in_stretch = nodes.chosen.len();
-        nodes.leave_out_twins();
-        nodes.is_one = nodes.chosen.len() == 1 && in_stretch == files.len();
+        let in_range = nodes.chosen.len();
+        nodes.leave_out_duplicates();
+        nodes.is_one = nodes.chosen.len() == 1 && in_range == files.len();
         nodes.name();
         Ok(nodes)
     }
@@ -70,18 +70,18 @@ impl Nodes {
     }
 
     pub fn pids(&self) -> impl Iterator<Item = u32> + Clone {
-        self.chosen.iter().flat_map(|node| node.glance.lives.iter().map(|life| life.pid))
+        self.chosen.iter().flat_map(|node| node.preview.lives.iter().map(|life| life.pid))
     }
 
-    /// When the earliest stretch begins.
+    /// When the earliest time range begins.
     pub fn started_unix_ns(&self) -> u64 {
-        let start = |node: &Node| node.glance.span().0.saturating_add(node.stretch.from_ns.unwrap_or(0));
+        let start = |node: &Node| node.preview.span().0.saturating_add(node.time_range.from_ns.unwrap_or(0));
         self.chosen.iter().map(start).min().unwrap_or(0)
     }
 
-    /// Gives each its own part of the stretch, and leaves out those that have none.
-    fn cut(&mut self, Stretch { from_ns, to_ns }: Stretch) -> Result<()> {
-        let spans = || self.chosen.iter().map(|node| node.glance.span());
+    /// Gives each its own part of the time range, and leaves out those that have none.
+    fn cut(&mut self, TimeRange { from_ns, to_ns }: TimeRange) -> Result<()> {
+        let spans = || self.chosen.iter().map(|node| node.preview.span());
         let earliest = spans().map(|(start, _)| start).min().filter(|_| ran_together(spans()));
         let clock = match earliest {
             Some(_) => "the start of the earliest recording",
@@ -90,27 +90,27 @@ impl Nodes {
         self.warnings.push(format!("--from and --to count from {clock}"));
         let mut outside = Vec::new();
         self.chosen.retain_mut(|node| {
-            let late_ns = earliest.map_or(0, |earliest| node.glance.span().0 - earliest);
+            let late_ns = earliest.map_or(0, |earliest| node.preview.span().0 - earliest);
             let [from_ns, to_ns] = [from_ns, to_ns].map(|time_ns| Some(time_ns?.saturating_sub(late_ns)));
-            node.stretch = Stretch { from_ns, to_ns };
+            node.time_range = TimeRange { from_ns, to_ns };
             outside.extend((node.length_ns() == 0).then(|| shown(&node.path)));
             node.length_ns() > 0
         });
         if self.chosen.is_empty() {
-            let cause = "the stretch is empty: none of the recordings has any of it";
+            let cause = "the time range is empty: none of the recordings has any of it";
             return Err(problem(cause, format!("Give an earlier --from or a later --to. They count from {clock}.")));
         }
-        self.warn(&outside, "left out, having nothing in the stretch");
+        self.warn(&outside, "left out, having nothing in the time range");
         Ok(())
     }
 
-    fn leave_out_twins(&mut self) {
-        let glances: Vec<_> = self.chosen.iter().map(|node| (&node.glance, node.length_ns())).collect();
-        let twins = twins::find(&glances);
-        let (mut wholly, mut partly, mut twins) = (Vec::new(), Vec::new(), twins.into_iter());
+    fn leave_out_duplicates(&mut self) {
+        let glances: Vec<_> = self.chosen.iter().map(|node| (&node.preview, node.length_ns())).collect();
+        let duplicates = duplicates::find(&glances);
+        let (mut wholly, mut partly, mut duplicates) = (Vec::new(), Vec::new(), duplicates.into_iter());
         self.chosen.retain_mut(|node| {
-            node.left_out = twins.next().unwrap_or_default();
-            let (gone, all) = (node.left_out.len(), node.glance.lives.len());
+            node.left_out = duplicates.next().unwrap_or_default();
+            let (gone, all) = (node.left_out.len(), node.preview.lives.len());
             match gone {
                 0 => {}
                 _ if gone == all => wholly.push(shown(&node.path)),
@@ -123,11 +123,11 @@ impl Nodes {
     }
 
     fn warn(&mut self, about: &[String], text: &str) {
-        self.warnings.extend((!about.is_empty()).then(|| format!("{text}: {}", listed(about, MOST_NAMED))));
+        self.warnings.extend((!about.is_empty()).then(|| format!("{text}: {}", listed(about, MAX_NAMED))));
     }
 
     fn name(&mut self) {
-        let host = |node: &Node| fit(&safe(&node.glance.trace.host), WIDEST_NAME).into_owned();
+        let host = |node: &Node| fit(&safe(&node.preview.trace.host), WIDEST_NAME).into_owned();
         let mut sharing: HashMap<String, usize> = HashMap::default();
         self.chosen.iter().for_each(|node| *sharing.entry(host(node)).or_default() += 1);
         for node in &mut self.chosen {
@@ -142,8 +142,8 @@ impl Nodes {
 
 impl Node {
     fn length_ns(&self) -> u64 {
-        let Stretch { from_ns, to_ns } = self.stretch;
-        to_ns.unwrap_or(u64::MAX).min(self.glance.duration_ns).saturating_sub(from_ns.unwrap_or(0))
+        let TimeRange { from_ns, to_ns } = self.time_range;
+        to_ns.unwrap_or(u64::MAX).min(self.preview.duration_ns).saturating_sub(from_ns.unwrap_or(0))
     }
 
     pub fn load(&self, observe: load::Observer) -> Result<Loaded> {
@@ -152,25 +152,25 @@ impl Node {
             Some(copy) => copy.try_clone().and_then(|mut copy| copy.rewind().map(|()| copy)),
             None => File::open(&self.path),
         };
-        let sieve = Sieve::without(self.left_out.clone());
+        let filter = ProcessFilter::without(self.left_out.clone());
         let loaded = file
             .map_err(Into::into)
-            .and_then(|it| load::read_part(BufReader::new(it), &name, sieve, self.stretch, observe));
+            .and_then(|it| load::read_part(BufReader::new(it), &name, filter, self.time_range, observe));
         loaded.with_context(|| format!("while reading {name}"))
     }
 }
 
 /// Fails with the faults of all those that cannot be read.
-fn look_at(files: &[PathBuf], stretch: Stretch) -> Result<Vec<Node>> {
+fn look_at(files: &[PathBuf], time_range: TimeRange) -> Result<Vec<Node>> {
     let mut progress = Progress::new("checking", files.len() as u64)?;
     let (mut nodes, mut faults, mut processes) = (Vec::new(), Vec::new(), 0);
     for path in files {
-        match look_at_one(path, stretch) {
-            Ok(node) => processes += nodes.push_mut(node).glance.lives.len(),
+        match look_at_one(path, time_range) {
+            Ok(node) => processes += nodes.push_mut(node).preview.lives.len(),
             Err(fault) => faults.push((path, fault)),
         }
-        if processes > MOST_PROCESSES {
-            let cause = format!("the recordings have more than the {MOST_PROCESSES} processes that one run reads");
+        if processes > MAX_PROCESSES {
+            let cause = format!("the recordings have more than the {MAX_PROCESSES} processes that one run reads");
             return Err(problem(cause, "Give them in groups."));
         }
         progress.advance(1);
@@ -178,7 +178,7 @@ fn look_at(files: &[PathBuf], stretch: Stretch) -> Result<Vec<Node>> {
     if faults.is_empty() {
         return Ok(nodes);
     }
-    let (told, rest) = faults.split_at(faults.len().min(MOST_NAMED));
+    let (told, rest) = faults.split_at(faults.len().min(MAX_NAMED));
     let rest =
         (!rest.is_empty()).then(|| format!("Likewise {}.", listed(rest.iter().map(|it| shown(it.0)), usize::MAX)));
     let lines: Vec<_> = told.iter().map(|(_, fault)| format!("{fault:#}")).chain(rest).collect();
@@ -191,16 +191,16 @@ fn look_at(files: &[PathBuf], stretch: Stretch) -> Result<Vec<Node>> {
     ))
 }
 
-fn look_at_one(path: &Path, stretch: Stretch) -> Result<Node> {
+fn look_at_one(path: &Path, time_range: TimeRange) -> Result<Node> {
     let name = name_of(path);
-    let (glance, copy) = match Input::open(path)? {
-        Input::File(file) => (Glance::at(BufReader::new(file), &name, stretch.to_ns)?, None),
+    let (preview, copy) = match Input::open(path)? {
+        Input::File(file) => (Preview::at(BufReader::new(file), &name, time_range.to_ns)?, None),
         Input::Stream(stream) => {
             let mut tee = Tee::new(stream)?;
-            (Glance::at(BufReader::new(&mut tee), &name, stretch.to_ns)?, Some(tee.copy))
+            (Preview::at(BufReader::new(&mut tee), &name, time_range.to_ns)?, Some(tee.copy))
         }
     };
-    Ok(Node { name, path: path.into(), copy, glance, stretch: Stretch::default(), left_out: Vec::new() })
+    Ok(Node { name, path: path.into(), copy, preview, time_range: TimeRange::default(), left_out: Vec::new() })
 }
 
 fn shown(path: &Path) -> String {

@@ -3,9 +3,8 @@
 use std::io::{self, Write};
 
 use alloctop_core::format::{fit, safe};
-use alloctop_core::model::fields::{Field, Figures};
-use alloctop_core::model::rank::{Rank, RankVariables};
-use alloctop_core::model::{ProcessFigures, Snapshot, Update};
+use alloctop_core::model::fields::{Counters, Field};
+use alloctop_core::model::{ProcessCounters, Rank, RankVariables, Snapshot, Update};
 
 /// The command is in every row, and may be megabytes long.
 const WIDEST_COMMAND: usize = 200;
@@ -16,7 +15,7 @@ const COUNTS: [&str; 4] = ["allocations", "frees", "unmatched_frees", "allocated
 
 pub fn write_header(out: &mut dyn Write) -> io::Result<()> {
     write!(out, "time_s,unix_time_s,pid,ppid,name,command")?;
-    let (older, newer) = ProcessFigures::fields().split_at(OLDER_FIGURES);
+    let (older, newer) = ProcessCounters::fields().split_at(OLDER_FIGURES);
     older.iter().try_for_each(|field| write!(out, ",{}", field.name))?;
     write!(out, ",host,rank,local_rank,slurm_procid")?;
     newer.iter().try_for_each(|field| write!(out, ",{}", field.name))?;
@@ -37,28 +36,28 @@ pub fn write_rows(
         format!("{}.{:03}", ms / 1000, ms % 1000)
     };
     let times = format!("{},{}", seconds(start_ns), seconds(snapshot.trace.started_unix_ns));
-    let ((older, newer), host) = (ProcessFigures::fields().split_at(OLDER_FIGURES), cell(&snapshot.trace.host));
-    for (id, figures) in &update.process_figures {
+    let ((older, newer), host) = (ProcessCounters::fields().split_at(OLDER_FIGURES), cell(&snapshot.trace.host));
+    for (id, counters) in &update.process_counters {
         let info = &snapshot.processes[*id].info;
         if !pids.is_empty() && !pids.contains(&info.pid) {
             continue;
         }
         write!(out, "{times},{},{},{},{}", info.pid, info.ppid, cell(&info.name), cell(&info.command))?;
-        write_figures(older, figures, out)?;
+        write_figures(older, counters, out)?;
         write!(out, ",{host}")?;
         let RankVariables { local_rank, slurm_procid, .. } = info.rank_variables;
         for number in [snapshot.rank(info).and_then(Rank::global), local_rank, slurm_procid] {
             write!(out, ",{}", number.map(|number| number.to_string()).unwrap_or_default())?;
         }
-        write_figures(newer, figures, out)?;
+        write_figures(newer, counters, out)?;
         writeln!(out)?;
     }
     Ok(())
 }
 
-fn write_figures(fields: &[Field<ProcessFigures>], figures: &ProcessFigures, out: &mut dyn Write) -> io::Result<()> {
-    let is_shown = |field: &Field<_>| figures.counted_calls().is_some() || !COUNTS.contains(&field.name.as_str());
-    fields.iter().try_for_each(|field| match field.get(figures).filter(|_| is_shown(field)) {
+fn write_figures(fields: &[Field<ProcessCounters>], counters: &ProcessCounters, out: &mut dyn Write) -> io::Result<()> {
+    let is_shown = |field: &Field<_>| counters.counted_calls().is_some() || !COUNTS.contains(&field.name.as_str());
+    fields.iter().try_for_each(|field| match field.get(counters).filter(|_| is_shown(field)) {
         Some(value) if field.signed => write!(out, ",{}", value.cast_signed()),
         Some(value) => write!(out, ",{value}"),
         None => write!(out, ","),

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use alloctop_core::analysis::profile::Profile;
+use alloctop_core::analysis::Profile;
 
 use super::{frame_label, process_label};
 

@@ -1,7 +1,7 @@
 //! A trace in the formats of other tools.
 
-use alloctop_core::analysis::frames::{ShownFrame, short_path};
-use alloctop_core::analysis::profile::Profile;
+use alloctop_core::analysis::frames::short_path;
+use alloctop_core::analysis::{Profile, ShownFrame};
 use alloctop_core::format::safe;
 use alloctop_core::model::{FrameKind, Site};
 

@@ -2,12 +2,9 @@
 
 use std::io::{self, Write};
 
-use alloctop_core::analysis::frames::ShownFrame;
-use alloctop_core::analysis::profile::Profile;
-use alloctop_core::analysis::sites::MergedSite;
+use alloctop_core::analysis::{MergedSite, Profile, ShownFrame};
 use alloctop_core::format::safe;
-use alloctop_core::model::rank::Rank;
-use alloctop_core::model::{Metric, Module, Numbered, ProcessInfo};
+use alloctop_core::model::{Metric, Module, Numbered, ProcessInfo, Rank};
 use alloctop_core::wording::warnings;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -111,10 +108,10 @@ type Column = (&'static str, &'static str, fn(&MergedSite, Metric) -> u64);
 
 /// Those of a Go heap profile, which pprof's options and continuous profilers know by name.
 const HEAP: [Column; 4] = [
-    ("alloc_objects", "count", |merged, _| merged.figures.allocations),
-    ("alloc_space", "bytes", |merged, _| merged.figures.allocated_bytes),
-    ("inuse_objects", "count", |merged, _| merged.figures.live_blocks),
-    ("inuse_space", "bytes", |merged, _| merged.figures.live_bytes),
+    ("alloc_objects", "count", |merged, _| merged.counters.allocations),
+    ("alloc_space", "bytes", |merged, _| merged.counters.allocated_bytes),
+    ("inuse_objects", "count", |merged, _| merged.counters.live_blocks),
+    ("inuse_space", "bytes", |merged, _| merged.counters.live_bytes),
 ];
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {

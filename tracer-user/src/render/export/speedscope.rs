@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use alloctop_core::analysis::profile::Profile;
-use alloctop_core::analysis::sites::MergedSite;
+use alloctop_core::analysis::{MergedSite, Profile};
 use alloctop_core::format::safe;
 use alloctop_core::model::{Metric, Numbered};
 use serde::Serialize;
@@ -87,7 +86,7 @@ impl Writer {
         };
         let weights: Vec<u64> = sites.iter().map(|merged| merged.weight(profile.metric)).collect();
         let node = node.map(|node| format!("{node}: ")).unwrap_or_default();
-        let mark = estimate_mark(sites.iter().any(|merged| !merged.figures.exact));
+        let mark = estimate_mark(sites.iter().any(|merged| !merged.counters.exact));
         Sampled {
             name: format!("{node}{}{mark}", process_label(profile, &sites[0].site)),
             unit: if profile.metric == Metric::Count { "none" } else { "bytes" },

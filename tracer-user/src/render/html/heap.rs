@@ -1,8 +1,7 @@
 //! An inspection of one process, as the heap map draws it.
 
 use alloctop_core::format::bytes;
-use alloctop_core::model::Snapshot;
-use alloctop_core::model::inspection::{self, Inspection};
+use alloctop_core::model::{self, Inspection, Snapshot};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
@@ -40,7 +39,7 @@ struct Pins<Of> {
 }
 
 impl<Of> Pins<Of> {
-    fn new(of: Of, &inspection::Pins { blocks, bytes, pinned }: &inspection::Pins) -> Self {
+    fn new(of: Of, &model::Pins { blocks, bytes, pinned }: &model::Pins) -> Self {
         Self { of, blocks, bytes, pinned }
     }
 }
@@ -68,7 +67,7 @@ struct Copies {
 impl Map {
     pub fn new(snapshot: &Snapshot, inspection: &Inspection, stacks: &mut Stacks) -> Self {
         let arenas = inspection.arenas.iter().map(|arena| {
-            let &inspection::Arena { main, bytes, in_use, resident_free, pinned, .. } = arena;
+            let &model::Arena { main, bytes, in_use, resident_free, pinned, .. } = arena;
             let cells: Vec<_> = arena.cells.iter().flat_map(|it| [it.in_use, it.resident_free, it.pins]).collect();
             Arena { main, bytes, in_use, resident_free, pinned, cells: BASE64_STANDARD.encode(cells) }
         });
@@ -79,7 +78,7 @@ impl Map {
         let by_stack = inspection.pins_by_stack.iter().map(|(stack, pins)| Pins::new(stacks.add(*stack), pins));
         let pins_by_stack = by_stack.collect();
         let mapped = inspection.mapped.iter().map(|mapped| {
-            let &inspection::Mapped { shared_memory, count, bytes, resident, stack, .. } = mapped;
+            let &model::Mapped { shared_memory, count, bytes, resident, stack, .. } = mapped;
             let stack = stack.map(|stack| stacks.add(stack));
             Mapped { name: text(&mapped.name), shared_memory, count, bytes, resident, stack }
         });

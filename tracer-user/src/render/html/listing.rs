@@ -1,13 +1,13 @@
 //! Which processes the page lists by themselves. The others still count in the tree's timeline and in the sites.
 
-use alloctop_core::analysis::tree::{self, Branch};
+use alloctop_core::analysis::{Branch, tree};
 use alloctop_core::model::ProcessId;
 use alloctop_core::report::Report;
 use foldhash::HashMap;
 
-const MOST_PROCESSES: usize = 200;
+const MAX_PROCESSES: usize = 200;
 /// The others keep only their last heap map.
-const MOST_WITH_EVERY_MAP: usize = 32;
+const MAX_WITH_EVERY_MAP: usize = 32;
 
 pub struct Listing {
     pub branches: Vec<Branch>,
@@ -18,9 +18,9 @@ pub struct Listing {
 impl Listing {
     pub fn new(report: &Report) -> Self {
         let mut first = report.processes();
-        first.truncate(MOST_PROCESSES);
+        first.truncate(MAX_PROCESSES);
         let branches = report.snapshot.map(|snapshot| tree::listed(snapshot, &first)).unwrap_or_default();
-        first.truncate(MOST_WITH_EVERY_MAP);
+        first.truncate(MAX_WITH_EVERY_MAP);
         let rows = branches.iter().enumerate().map(|(row, branch)| (branch.process, row)).collect();
         Self { branches, with_every_map: first, rows }
     }

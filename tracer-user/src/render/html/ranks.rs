@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::listing::Listing;
 
 /// Those that differ are the last to go.
-const MOST_RANKS: usize = 4096;
+const MAX_RANKS: usize = 4096;
 
 #[derive(Serialize)]
 pub struct Ranks {
@@ -58,8 +58,8 @@ impl Ranks {
         Self {
             sentences: ranks::sentences(summary, stacks),
             differ: !comparison.differences.is_empty(),
-            rows: comparison.by_interest().into_iter().take(MOST_RANKS).map(row).collect(),
-            omitted: comparison.peers.len().saturating_sub(MOST_RANKS),
+            rows: comparison.by_interest().into_iter().take(MAX_RANKS).map(row).collect(),
+            omitted: comparison.peers.len().saturating_sub(MAX_RANKS),
         }
     }
 }

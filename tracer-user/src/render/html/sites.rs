@@ -1,7 +1,7 @@
-//! The sites of the page, each with its figures at the end and at the moments that a stretch can be cut at.
+//! The sites of the page, each with its figures at the end and at the moments that a time range can be cut at.
 
-use alloctop_core::analysis::sites::{self, MergedSite};
-use alloctop_core::model::{Metric, Site, SiteFigures, Snapshot, Tallies};
+use alloctop_core::analysis::{MergedSite, sites};
+use alloctop_core::model::{Metric, Site, SiteCounters, Snapshot, Tallies};
 use alloctop_core::report::{MERGED, Report};
 use alloctop_core::wording;
 use foldhash::HashMap;
@@ -11,8 +11,8 @@ use super::listing::Listing;
 use super::stacks::{Stack, Stacks};
 
 /// Past either limit the lightest sites are merged, so that the totals stay right.
-const MOST_SITES: usize = 25_000;
-const MOST_NODES: usize = 250_000;
+const MAX_SITES: usize = 25_000;
+const MAX_NODES: usize = 250_000;
 
 #[derive(Serialize)]
 pub struct Sites {
@@ -35,7 +35,7 @@ enum Family {
 
 impl Family {
     fn of(site: &Site) -> Option<Self> {
-        let any = SiteFigures { allocated_bytes: 1, ..SiteFigures::default() };
+        let any = SiteCounters { allocated_bytes: 1, ..SiteCounters::default() };
         let families = [
             (Metric::Allocated, Self::Allocation),
             (Metric::HeapGrowth, Self::HeapGrowth),
@@ -70,7 +70,7 @@ struct Row {
     sizes: Tallies,
     lifetimes: Tallies,
     /// Five numbers for each moment at which it had changed: the moment's index, count, allocated, blocks and live.
-    /// They are most of the page's data, and as text they are parsed only once a stretch is chosen.
+    /// They are most of the page's data, and as text they are parsed only once a time range is chosen.
     levels: String,
 }
 
@@ -81,9 +81,9 @@ pub fn list(report: &Report, stored_ns: Option<&[u64]>, listing: &Listing, stack
     // The row of each of `all`, and the rows that take what is merged.
     let (mut row_of, mut rests) = (vec![None; all.len()], HashMap::default());
     for index in sites::by_share(&all) {
-        let MergedSite { key, site, figures, unknown_bytes } = all[index];
+        let MergedSite { key, site, counters, unknown_bytes } = all[index];
         let (Some(family), process) = (Family::of(&site), key.process.and_then(|id| listing.row(id))) else { continue };
-        let has_room = rows.len() < MOST_SITES && stacks.paths.steps.len() < MOST_NODES;
+        let has_room = rows.len() < MAX_SITES && stacks.paths.steps.len() < MAX_NODES;
         let mut push = |stack, source, holders| {
             rows.push(Row { process, holders, stack, family, source, importing: key.importing, ..Row::default() });
             sums.push(MergedSite::empty(key, site));
@@ -97,10 +97,10 @@ pub fn list(report: &Report, stored_ns: Option<&[u64]>, listing: &Listing, stack
             let rest = rests.entry((process, family, key.importing));
             *rest.or_insert_with(|| push(stacks.paths.add_cut(MERGED).into(), "", None))
         };
-        sums[row].absorb(figures, unknown_bytes);
+        sums[row].absorb(counters, unknown_bytes);
         row_of[index] = Some(row);
     }
-    for (row, MergedSite { figures: it, unknown_bytes, .. }) in rows.iter_mut().zip(sums) {
+    for (row, MergedSite { counters: it, unknown_bytes, .. }) in rows.iter_mut().zip(sums) {
         (row.exact, row.uncounted, row.sizes, row.lifetimes) = (it.exact, it.is_uncounted, it.sizes, it.lifetimes);
         (row.count, row.allocated, row.blocks) = (it.allocations, it.allocated_bytes, it.live_blocks);
         (row.live, row.peak, row.unknown) = (it.live_bytes, it.peak_bytes, unknown_bytes);

@@ -1,7 +1,6 @@
 //! The stacks that the page shows, as a tree in which each frame and each chain of callers is stored once.
 
-use alloctop_core::analysis::frames::Origin;
-use alloctop_core::analysis::paths::{FrameId, Label, PathId, Paths, Shape};
+use alloctop_core::analysis::{FrameId, Label, Origin, PathId, Paths, Shape};
 use alloctop_core::format::{fit, safe};
 use alloctop_core::model::{FrameKind, StackId};
 use alloctop_core::report::Report;
@@ -68,6 +67,6 @@ impl<'a> Stacks<'a> {
 
 /// Text from a target, with controls spelt out as in the other views, and cut to a length.
 pub fn text(foreign: &str) -> String {
-    const MOST_COLUMNS: usize = 500;
-    fit(&safe(foreign), MOST_COLUMNS).into()
+    const MAX_COLUMNS: usize = 500;
+    fit(&safe(foreign), MAX_COLUMNS).into()
 }

@@ -2,12 +2,9 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use alloctop_core::analysis::heap::OlderHeap;
-use alloctop_core::analysis::ranking::Weighing;
-use alloctop_core::analysis::timeline::Outlook;
+use alloctop_core::analysis::{OlderHeap, Outlook, Weighing};
 use alloctop_core::format::duration;
-use alloctop_core::model::survey::Category;
-use alloctop_core::model::{LIFETIME_BOUNDS_NS, SIZE_BOUNDS, StackId};
+use alloctop_core::model::{Category, LIFETIME_BOUNDS_NS, SIZE_BOUNDS, StackId};
 use alloctop_core::report::{self, Merged, Report};
 use alloctop_core::wording::findings::{Sentences, title};
 use alloctop_core::wording::{memory, processes, ranks, summary};
@@ -17,7 +14,7 @@ use serde::Serialize;
 use super::listing::Listing;
 use super::stacks::{Stack, Stacks, text};
 
-const MOST_WARNINGS: usize = 100;
+const MAX_WARNINGS: usize = 100;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,8 +38,8 @@ impl Summary {
     pub fn new(report: &Report, listing: &Listing) -> Self {
         let (all, stacks) = (&report.summary, &report.stacks);
         let mut warnings = summary::warnings(all);
-        if warnings.len() > MOST_WARNINGS {
-            let rest = warnings.drain(MOST_WARNINGS..).len();
+        if warnings.len() > MAX_WARNINGS {
+            let rest = warnings.drain(MAX_WARNINGS..).len();
             warnings.push(format!("{rest} more are in the text report"));
         }
         let about = [

@@ -1,17 +1,14 @@
 //! The timelines: the figures of a process or of the whole tree over time, and the marks on them.
 
-use alloctop_core::analysis::columns::Column;
-use alloctop_core::analysis::members::Members;
-use alloctop_core::analysis::timeline::{self, Event, Total};
-use alloctop_core::model::survey::Category;
-use alloctop_core::model::{Process, Snapshot};
+use alloctop_core::analysis::{Column, Event, Members, Total, timeline};
+use alloctop_core::model::{Category, Process, Snapshot};
 use alloctop_core::wording::processes;
 use serde::Serialize;
 
 use super::listing::Listing;
 
-const MOST_TREE_POINTS: u64 = 1000;
-const MOST_MARKS: usize = 2000;
+const MAX_TREE_POINTS: u64 = 1000;
+const MAX_MARKS: usize = 2000;
 
 /// The sum of some processes at one moment. A figure is `None` if it was measured for none of them.
 #[derive(Serialize)]
@@ -58,7 +55,7 @@ impl From<Total> for Point {
 }
 
 pub fn of_tree(snapshot: &Snapshot) -> Vec<Point> {
-    let times = timeline::reading_times(snapshot, MOST_TREE_POINTS);
+    let times = timeline::reading_times(snapshot, MAX_TREE_POINTS);
     timeline::totals(&Members::all(snapshot), &times).into_iter().map(Point::from).collect()
 }
 
@@ -93,8 +90,8 @@ pub fn marks(snapshot: &Snapshot, listing: &Listing) -> Marks {
         }));
     }
     shown.sort_by_key(|mark| (mark.kind != "oom", mark.process.is_none()));
-    let omitted = shown.len().saturating_sub(MOST_MARKS);
-    shown.truncate(MOST_MARKS);
+    let omitted = shown.len().saturating_sub(MAX_MARKS);
+    shown.truncate(MAX_MARKS);
     shown.sort_by_key(|mark| mark.time);
     Marks { shown, omitted }
 }

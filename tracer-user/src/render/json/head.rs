@@ -1,6 +1,6 @@
 //! The fields at the top of the JSON report. Among many recordings, those that differ are `null`.
 
-use alloctop_core::model::{Ending, Reach};
+use alloctop_core::model::{Ending, Targets};
 use alloctop_core::report::{self, Node, Report};
 use alloctop_core::wording::summary;
 use serde::Serialize;
@@ -36,14 +36,15 @@ struct Notice {
 
 impl<'a> Head<'a> {
     pub fn new(Report { summary: all, stacks, snapshot, .. }: &'a Report, is_live: bool) -> Self {
-        let cgroup = |node: &'a Node| if let Reach::Cgroup(path) = &node.trace.reach { Some(&**path) } else { None };
+        let cgroup =
+            |node: &'a Node| if let Targets::Cgroup(path) = &node.trace.targets { Some(&**path) } else { None };
         let signal = |node: &Node| if let Some(Ending::Signal(number)) = node.ending { Some(number) } else { None };
         let ending = |node: &Node| match node.ending {
             Some(Ending::AllExited) => "all_exited",
             Some(Ending::DurationReached) => "duration",
             Some(Ending::Signal(_)) => "signal",
             Some(Ending::Quit) => "quit",
-            Some(Ending::StretchEnded) => "stretch",
+            Some(Ending::RangeEnded) => "stretch",
             None if is_live => "running",
             None => "abrupt",
         };
@@ -55,7 +56,7 @@ impl<'a> Head<'a> {
             host: all.common(|node| &*node.trace.host),
             kernel: all.common(|node| &*node.trace.kernel),
             mode: all.common(|node| node.trace.mode.name()),
-            all: all.common(|node| node.trace.reach == Reach::Everyone),
+            all: all.common(|node| node.trace.targets == Targets::Everyone),
             cgroup: all.common(cgroup).flatten(),
             started_unix_ns: all.started_unix_ns,
             duration_ns: all.duration_ns,

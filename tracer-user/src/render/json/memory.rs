@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use alloctop_core::analysis::timeline::{self, Outlook};
-use alloctop_core::model::Snapshot;
-use alloctop_core::model::survey::{self, Category};
+use alloctop_core::analysis::{Outlook, timeline};
+use alloctop_core::model::{self, Category, Snapshot};
 use indexmap::IndexMap;
 use serde::Serialize;
 
@@ -38,7 +37,7 @@ struct Moment {
 impl Tree {
     pub fn new(snapshot: &Snapshot, outlook: &Outlook) -> Self {
         let (total, rise) = (&outlook.total, outlook.growth.as_ref().map(|growth| &growth.rise));
-        let by_pss = |all: Option<survey::Breakdown>| all.map(|all| Breakdown::new(all, |part| part.pss));
+        let by_pss = |all: Option<model::Breakdown>| all.map(|all| Breakdown::new(all, |part| part.pss));
         let history = timeline::history(snapshot).into_iter().map(|then| Moment {
             time_ns: then.time_ns,
             processes: then.processes,
@@ -80,7 +79,7 @@ pub struct Breakdown<P> {
 }
 
 impl<P> Breakdown<P> {
-    pub fn new(all: survey::Breakdown, part: fn(survey::Part) -> P) -> Self {
+    pub fn new(all: model::Breakdown, part: fn(model::Part) -> P) -> Self {
         Self {
             parts: Category::ALL.map(|category| (category.names().key, all[category].map(part))).into(),
             unexplained: all.unexplained,
@@ -98,8 +97,8 @@ pub struct Limit {
     room: u64,
 }
 
-impl From<survey::Limit> for Limit {
-    fn from(survey::Limit { kind, bytes, room }: survey::Limit) -> Self {
+impl From<model::Limit> for Limit {
+    fn from(model::Limit { kind, bytes, room }: model::Limit) -> Self {
         Self { kind: kind.name(), bytes, room }
     }
 }

@@ -1,10 +1,7 @@
 //! The processes of the JSON report.
 
-use alloctop_core::analysis::growth;
-use alloctop_core::analysis::timeline::Total;
-use alloctop_core::model::rank::Rank;
-use alloctop_core::model::survey::Part;
-use alloctop_core::model::{self, HeapTop, Memory, ProcessId, Snapshot};
+use alloctop_core::analysis::{Total, growth};
+use alloctop_core::model::{self, HeapTop, Memory, Part, ProcessId, Rank, Snapshot};
 use alloctop_core::report::Report;
 use serde::Serialize;
 
@@ -64,9 +61,9 @@ pub struct Process<'a> {
 impl<'a> Process<'a> {
     fn new(snapshot: &'a Snapshot, source: Source<'a>, id: ProcessId) -> Self {
         let process = &snapshot.processes[id];
-        let model::Process { info, figures, .. } = process;
-        let (calls, exit) = (figures.calls, info.exit.filter(|exit| !exit.has_only_left()));
-        let counted = figures.counted_calls();
+        let model::Process { info, counters, .. } = process;
+        let (calls, exit) = (counters.calls, info.exit.filter(|exit| !exit.has_only_left()));
+        let counted = counters.counted_calls();
         Self {
             id: source.id(id),
             pid: info.pid,
@@ -88,10 +85,10 @@ impl<'a> Process<'a> {
                 signal: it.signal(),
                 oom_killed: it.oom_killed,
             }),
-            exact: figures.exact,
-            gap_ns: figures.gap_ns,
-            coverage: figures.coverage(),
-            lost_events: figures.lost_events,
+            exact: counters.exact,
+            gap_ns: counters.gap_ns,
+            coverage: counters.coverage(),
+            lost_events: counters.lost_events,
             allocations: counted.map(|calls| calls.allocations),
             allocations_low: calls.and_then(|calls| calls.allocations_low),
             allocations_high: calls.and_then(|calls| calls.allocations_high),
@@ -103,24 +100,24 @@ impl<'a> Process<'a> {
             peak_live_bytes: calls.map(|calls| calls.peak_live_bytes),
             unknown_blocks: calls.map(|calls| calls.unknown_blocks),
             unknown_bytes: calls.map(|calls| calls.unknown_bytes),
-            heap_top: figures.heap_top,
-            mapped_bytes: figures.mapped_bytes,
-            released_bytes: figures.released_bytes,
-            memory: figures.memory,
-            census: figures.census.map(|heap| Census {
+            heap_top: counters.heap_top,
+            mapped_bytes: counters.mapped_bytes,
+            released_bytes: counters.released_bytes,
+            memory: counters.memory,
+            census: counters.census.map(|heap| Census {
                 in_use: heap.in_use,
                 free: heap.free,
                 mmapped: heap.mmapped,
-                resident_free: figures.resident_free,
-                trimmable: figures.trimmable,
+                resident_free: counters.resident_free,
+                trimmable: counters.trimmable,
             }),
             older_heap_bytes: process.older_heap(),
-            surveyed_ns: figures.surveyed_ns,
-            breakdown: figures.breakdown.map(|all| Breakdown::new(all, |part| part)),
+            surveyed_ns: counters.surveyed_ns,
+            breakdown: counters.breakdown.map(|all| Breakdown::new(all, |part| part)),
             copied_since_fork: Total::of(snapshot, process).copied,
             growth_bytes_per_second: growth::of_process(snapshot, process),
-            limit: figures.limit.map(Limit::from),
-            overhead_ns: figures.overhead_ns,
+            limit: counters.limit.map(Limit::from),
+            overhead_ns: counters.overhead_ns,
         }
     }
 }

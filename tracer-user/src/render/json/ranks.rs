@@ -1,7 +1,7 @@
 //! The ranks of the JSON report, and those of them that differ.
 
-use alloctop_core::model::rank::Rank;
-use alloctop_core::report::{Peer, Report, Way};
+use alloctop_core::model::Rank;
+use alloctop_core::report::{DifferenceKind, Peer, Report};
 use alloctop_core::wording::ranks;
 use serde::Serialize;
 
@@ -71,11 +71,11 @@ impl<'a> Ranks<'a> {
                 differs: compared.then_some(!differences.is_empty()),
             });
             let reasons = differences.iter().map(|difference| {
-                let (kind, finding) = match difference.way {
-                    Way::Has(finding) => ("has_finding", Some(finding)),
-                    Way::Lacks(finding) => ("lacks_finding", Some(finding)),
-                    Way::Faster => ("grows_faster", None),
-                    Way::Slower => ("grows_slower", None),
+                let (kind, finding) = match difference.kind {
+                    DifferenceKind::Has(finding) => ("has_finding", Some(finding)),
+                    DifferenceKind::Lacks(finding) => ("lacks_finding", Some(finding)),
+                    DifferenceKind::Faster => ("grows_faster", None),
+                    DifferenceKind::Slower => ("grows_slower", None),
                 };
                 Reason { kind, finding, summary: ranks::difference(summary, stacks, difference) }
             });

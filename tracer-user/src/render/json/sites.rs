@@ -2,10 +2,8 @@
 
 use std::cmp::Reverse;
 
-use alloctop_core::analysis::frames::{Origin, ShownFrame};
-use alloctop_core::analysis::sites::MergedSite;
-use alloctop_core::model::rank::Rank;
-use alloctop_core::model::{FrameKind, Frees, Metric, SiteRole, Snapshot};
+use alloctop_core::analysis::{MergedSite, Origin, ShownFrame};
+use alloctop_core::model::{FrameKind, Frees, Metric, Rank, SiteRole, Snapshot};
 use alloctop_core::report::{Report, ReportOptions};
 use serde::Serialize;
 
@@ -15,7 +13,7 @@ use super::source::Source;
 pub fn list<'a>(report: &'a Report, source: Source<'a>) -> impl Iterator<Item = Site<'a>> {
     report.snapshot.into_iter().flat_map(move |snapshot| {
         let mut sites = report.sites().0.into_owned();
-        sites.sort_by_cached_key(|site| Reverse((site.weight(Metric::Live), site.figures.allocated_bytes)));
+        sites.sort_by_cached_key(|site| Reverse((site.weight(Metric::Live), site.counters.allocated_bytes)));
         sites.into_iter().map(move |site| Site::new(snapshot, source, &site, report.options))
     })
 }
@@ -50,34 +48,34 @@ impl<'a> Site<'a> {
     fn new(
         snapshot: &'a Snapshot,
         source: Source<'a>,
-        MergedSite { site, figures, key, .. }: &MergedSite,
+        MergedSite { site, counters, key, .. }: &MergedSite,
         options: &ReportOptions,
     ) -> Self {
         let stack = snapshot.stacks.show(site.stack, options.folding);
         let lead = Frame::from(stack.lead().clone());
         let process = &snapshot.processes[site.process].info;
-        let is_counted = !figures.is_uncounted;
+        let is_counted = !counters.is_uncounted;
         Self {
             pid: process.pid,
             process_id: source.id(site.process),
             host: source.host,
             rank: snapshot.rank(process).and_then(Rank::global),
             kind: site.kind.name(),
-            exact: figures.exact,
+            exact: counters.exact,
             allocator_owned: site.role.allocator_owned(),
             thread_arena: site.role == SiteRole::ThreadArena,
             python_objects: site.role == SiteRole::PythonObjects,
             importing: key.importing,
             cut: stack.cut().map(String::from),
-            allocations: is_counted.then_some(figures.allocations),
-            allocated_bytes: is_counted.then_some(figures.allocated_bytes),
-            live_blocks: figures.live_blocks,
-            live_bytes: figures.live_bytes,
-            peak_bytes: figures.peak_bytes,
-            unknown_blocks: figures.unknown_blocks,
-            unknown_bytes: figures.unknown_bytes,
-            large_frees: figures.large_frees,
-            collected: figures.collected,
+            allocations: is_counted.then_some(counters.allocations),
+            allocated_bytes: is_counted.then_some(counters.allocated_bytes),
+            live_blocks: counters.live_blocks,
+            live_bytes: counters.live_bytes,
+            peak_bytes: counters.peak_bytes,
+            unknown_blocks: counters.unknown_blocks,
+            unknown_bytes: counters.unknown_bytes,
+            large_frees: counters.large_frees,
+            collected: counters.collected,
             frames: stack.grouped(options.grouping).iter().cloned().map(Frame::from).collect(),
             lead,
         }

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use alloctop_core::model::rank::Rank;
-use alloctop_core::model::{Id, ProcessId};
+use alloctop_core::model::{Id, ProcessId, Rank};
 use alloctop_core::report::{Node, Summary};
 
 #[derive(Clone, Copy)]

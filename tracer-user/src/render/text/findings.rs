@@ -10,12 +10,12 @@ use alloctop_core::wording::{ranks, summary};
 use super::layout::{WIDEST_NAME, wrap, write_frames};
 
 pub fn write_verdict(Report { summary: all, stacks, .. }: &Report, out: &mut dyn Write) -> io::Result<()> {
-    const MOST_DIFFERENCES: usize = 8;
+    const MAX_DIFFERENCES: usize = 8;
     wrap("Verdict: ", &summary::verdict(all, stacks), out)?;
     let mut of_ranks = ranks::sentences(all, stacks);
-    if let more @ 2.. = all.comparison.differences.len().saturating_sub(MOST_DIFFERENCES) {
+    if let more @ 2.. = all.comparison.differences.len().saturating_sub(MAX_DIFFERENCES) {
         let rest = format!("The JSON report has {more} more differences.");
-        of_ranks.splice(MOST_DIFFERENCES..MOST_DIFFERENCES + more, [rest]);
+        of_ranks.splice(MAX_DIFFERENCES..MAX_DIFFERENCES + more, [rest]);
     }
     of_ranks.iter().chain(&summary::caveats(all, stacks)).try_for_each(|sentence| wrap("         ", sentence, out))?;
     writeln!(out)

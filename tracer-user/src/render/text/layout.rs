@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use alloctop_core::analysis::frames::{Grouping, Origin, ShownStack};
+use alloctop_core::analysis::{Grouping, Origin, ShownStack};
 use alloctop_core::format::{self, counted, fit, safe};
 use alloctop_core::model::{FrameKind, Site};
 use alloctop_core::report::ReportOptions;

@@ -4,37 +4,34 @@ use std::io::{self, Write};
 use std::iter::once;
 
 use alloctop_core::analysis::columns::Column::*;
-use alloctop_core::analysis::heap::OlderHeap;
 use alloctop_core::analysis::process_table::{self, any_unknown};
-use alloctop_core::analysis::timeline::Total;
-use alloctop_core::analysis::tree::{self, Branch};
+use alloctop_core::analysis::{Branch, OlderHeap, Total, tree};
 use alloctop_core::format::{duration, fit};
-use alloctop_core::model::survey::Category;
-use alloctop_core::model::{Allocator, Reach, Snapshot};
+use alloctop_core::model::{Allocator, Category, Snapshot, Targets};
 use alloctop_core::report::{Report, Summary};
 use alloctop_core::wording::{columns, memory, processes};
 
 use super::layout::{WIDEST_NAME, align, wrap};
 
-const MOST_PROCESSES: usize = 100;
+const MAX_PROCESSES: usize = 100;
 /// Of a whole machine's processes, only the first get a row in the breakdown.
-const MOST_BROKEN_DOWN: usize = 10;
+const MAX_BROKEN_DOWN: usize = 10;
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let (Some(snapshot), mut first) = (report.snapshot, report.processes()) else { return Ok(()) };
-    first.truncate(MOST_PROCESSES);
+    first.truncate(MAX_PROCESSES);
     let rows = tree::listed(snapshot, &first);
     write_breakdown(snapshot, &report.summary, &rows, out)?;
     write_counters(snapshot, &rows, out)
 }
 
 fn write_breakdown(snapshot: &Snapshot, summary: &Summary, rows: &[Branch], out: &mut dyn Write) -> io::Result<()> {
-    let (most, whole, name) = match snapshot.trace.reach {
-        Reach::Everyone => (MOST_BROKEN_DOWN, "all", "all processes"),
+    let (most, whole, name) = match snapshot.trace.targets {
+        Targets::Everyone => (MAX_BROKEN_DOWN, "all", "all processes"),
         _ => (usize::MAX, "tree", "the tree"),
     };
     let tree = &summary.nodes[0].outlook;
-    let surveyed = rows.iter().map(|row| &snapshot.processes[row.process]).filter(|it| it.figures.breakdown.is_some());
+    let surveyed = rows.iter().map(|row| &snapshot.processes[row.process]).filter(|it| it.counters.breakdown.is_some());
     let mut rows: Vec<_> =
         surveyed.take(most).map(|it| (it.info.pid.to_string(), memory::cells(&Total::of(snapshot, it)))).collect();
     if rows.is_empty() {
@@ -44,11 +41,11 @@ fn write_breakdown(snapshot: &Snapshot, summary: &Summary, rows: &[Branch], out:
     let names = once("PID".into()).chain(rows.iter().map(|(name, _)| name.clone())).collect();
     let titles =
         Category::ALL.iter().map(|category| category.names().title).chain(memory::REST.map(|(_, title)| title));
-    let figures = titles
+    let cells = titles
         .enumerate()
         .map(|(index, title)| once(title.into()).chain(rows.iter().map(|(_, cells)| cells[index].clone())).collect());
     writeln!(out, "\nMemory by PSS, at each process's last survey")?;
-    for line in align(once(names).chain(figures).map(|cells| (cells, 0))) {
+    for line in align(once(names).chain(cells).map(|cells| (cells, 0))) {
         writeln!(out, "{}", line.trim_end())?;
     }
 
@@ -62,13 +59,13 @@ fn write_breakdown(snapshot: &Snapshot, summary: &Summary, rows: &[Branch], out:
 
 fn write_counters(snapshot: &Snapshot, rows: &[Branch], out: &mut dyn Write) -> io::Result<()> {
     let listed = || rows.iter().map(|row| (row.process, &snapshot.processes[row.process]));
-    let shown = match listed().any(|(_, process)| process.figures.calls.is_some()) {
+    let shown = match listed().any(|(_, process)| process.counters.calls.is_some()) {
         true => &[Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, InUse, Rss, Growth][..],
         false => &[Pid, InUse, HeapFree, HeapMoved, Mapped, Rss, Growth],
     };
     let shown = shown.iter().filter(|column| match column {
         Unknown => any_unknown(snapshot),
-        Growth => snapshot.trace.reach == Reach::Everyone,
+        Growth => snapshot.trace.targets == Targets::Everyone,
         _ => true,
     });
     let lines = align(shown.map(|&column| {

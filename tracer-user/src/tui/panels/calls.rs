@@ -1,8 +1,6 @@
 //! Calls as an outline, from the top down or from the bottom up, and the call under the cursor in full.
 
-use alloctop_core::analysis::calls::{CallTree, Direction};
-use alloctop_core::analysis::frames::Origin;
-use alloctop_core::analysis::paths::Label;
+use alloctop_core::analysis::{CallTree, Direction, Label, Origin};
 use alloctop_core::format::safe;
 use alloctop_core::model::FrameKind;
 use alloctop_core::wording::sites;
@@ -20,22 +18,22 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State, tree: &CallTree) {
     let (rows, cursor) = state.explorer.outline(tree);
     let in_view = window(cursor, rows.len(), area.height);
     // Deep in the tree, the indentation that all rows share would only take room.
-    let shared = rows[in_view.clone()].iter().map(|twig| twig.indent).min().unwrap_or(0);
+    let shared = rows[in_view.clone()].iter().map(|entry| entry.indent).min().unwrap_or(0);
     let (ranking, whole) = (&state.analysis.ranking, tree.nodes[0].weight);
     for (index, row) in in_view.zip(area.rows()) {
-        let (twig, node) = (&rows[index], &tree.nodes[rows[index].node]);
+        let (entry, node) = (&rows[index], &tree.nodes[rows[index].node]);
         let figure = sites::weight(ranking, node.weight, node.exact);
         let mut line = Line::from(format!("{figure:>9} {:>4} ", percent(node.weight, whole)));
         if area.width >= 100 {
             line.push_span(format!("{} ", bar(node.weight, whole, 10)).fg(BLUE));
         }
-        line.push_span("│ ".repeat((twig.indent - shared).min(usize::from(area.width) / 5)).dim());
+        line.push_span("│ ".repeat((entry.indent - shared).min(usize::from(area.width) / 5)).dim());
         line.push_span(match node.children().is_empty() {
             true => "  ".into(),
-            false if twig.unfolded => "▾ ".dim(),
+            false if entry.unfolded => "▾ ".dim(),
             false => "▸ ".fg(BLUE).bold(),
         });
-        line.push_span(name(tree, twig.node));
+        line.push_span(name(tree, entry.node));
         line.extend(node.pruned.then(|| "  (too small to follow; / narrows)".italic()));
         draw_row(frame, row, line, index == cursor);
     }

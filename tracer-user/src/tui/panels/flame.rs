@@ -1,7 +1,6 @@
 //! The flame graph, hanging from its root: a call is as wide as what it weighs, and its callees are under it.
 
-use alloctop_core::analysis::calls::CallTree;
-use alloctop_core::analysis::frames::Origin;
+use alloctop_core::analysis::{CallTree, Origin};
 use alloctop_core::format::fit;
 use alloctop_core::model::FrameKind;
 use alloctop_core::wording::sites;

@@ -1,7 +1,7 @@
 //! The keys that matter at the moment.
 
 use alloctop_core::format::{safe, wrap};
-use alloctop_core::model::{Mode, Reach};
+use alloctop_core::model::{Mode, Targets};
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
@@ -9,7 +9,8 @@ use ratatui::text::Line;
 use ratatui::widgets::{Clear, Paragraph};
 
 use super::parts::{clipped, key};
-use crate::tui::state::{Layout, Page, State, View};
+use crate::tui::navigation::{Layout, View};
+use crate::tui::state::{Page, State};
 
 type Hint = (&'static str, &'static str);
 
@@ -68,7 +69,7 @@ fn hints(state: &State) -> Vec<Hint> {
     };
     let has_problem = state.view == View::Processes && state.page.is_none() && state.summary.first_problem().is_some();
     let why = has_problem.then_some(("5", "why"));
-    let is_light = state.latest.trace.mode == Mode::Light || state.latest.trace.reach == Reach::Everyone;
+    let is_light = state.latest.trace.mode == Mode::Light || state.latest.trace.targets == Targets::Everyone;
     let calls = (is_light && !state.is_over() && state.page.is_none()).then_some(("c", "trace calls"));
     let mark = state.mark.is_none().then_some(("z", "mark"));
     let live: &[Hint] = if state.is_over() || state.is_paused() { &[] } else { &[("Space", "pause"), ("m", "mode")] };

@@ -1,6 +1,6 @@
 //! The trace as a whole, what the user must know before trusting it, and the views.
 
-use alloctop_core::analysis::growth::Growth;
+use alloctop_core::analysis::Growth;
 use alloctop_core::format::{bytes, counted, duration, fit, per_minute, wrap};
 use alloctop_core::wording::units::roughly;
 use alloctop_core::wording::{findings, processes, ranks, summary};
@@ -10,10 +10,11 @@ use ratatui::text::{Line, Span};
 
 use super::parts::{badge, clipped, key};
 use crate::tui::look::{BLUE, ORANGE, RED};
+use crate::tui::navigation::View;
 use crate::tui::replay::Replay;
-use crate::tui::state::{State, View};
+use crate::tui::state::State;
 
-/// Before the length of the stretch that the rate is of, which gives way to the time left.
+/// Before the length of the time range that the rate is of, which gives way to the time left.
 const OVER: &str = " over ";
 
 pub fn lines(state: &State, screen: Rect) -> Vec<Line<'static>> {

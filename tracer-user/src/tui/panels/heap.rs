@@ -2,8 +2,7 @@
 
 use alloctop_core::analysis::heap;
 use alloctop_core::format::{bytes, counted, duration, safe};
-use alloctop_core::model::ProcessId;
-use alloctop_core::model::inspection::{Arena, Cell, Inspection, Pins};
+use alloctop_core::model::{Arena, Cell, Inspection, Pins, ProcessId};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -19,7 +18,7 @@ use crate::tui::state::State;
 const PAINTS: [Paint; 3] = [Paint(BLUE, '#'), Paint(ORANGE, ':'), Paint(GREY, '.')];
 const NAMES: [&str; 3] = ["in use", "free but resident", "returned"];
 /// A title, the map and the pins.
-const LEAST_ARENA_HEIGHT: u16 = 4;
+const MIN_ARENA_HEIGHT: u16 = 4;
 const TALLEST_ARENA: u16 = 18;
 
 pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
@@ -78,15 +77,14 @@ fn draw_arenas(frame: &mut Frame, mut area: Rect, state: &State, arenas: &[Arena
     let mut shown: Vec<_> = (0..arenas.len()).filter(|&index| !arenas[index].cells.is_empty()).collect();
     shown.sort_by_key(|&index| std::cmp::Reverse(arenas[index].bytes));
     shown.retain(|&index| arenas[index].bytes >= largest / 200);
-    shown.truncate(usize::from(area.height.saturating_sub(1) / LEAST_ARENA_HEIGHT).max(1));
+    shown.truncate(usize::from(area.height.saturating_sub(1) / MIN_ARENA_HEIGHT).max(1));
     let rest = || (0..arenas.len()).filter(|index| !shown.contains(index)).map(|index| &arenas[index]);
     let (bottom, more) = (area.bottom(), rest().count() as u64);
     area.height = area.height.saturating_sub((more > 0).into());
-    let spare = f64::from(area.height.saturating_sub(LEAST_ARENA_HEIGHT * shown.len() as u16));
+    let spare = f64::from(area.height.saturating_sub(MIN_ARENA_HEIGHT * shown.len() as u16));
     let all: f64 = shown.iter().map(|&index| arenas[index].bytes as f64).sum();
     for arena in shown.iter().map(|&index| &arenas[index]) {
-        let height =
-            (LEAST_ARENA_HEIGHT + (spare * arena.bytes as f64 / all.max(1.0)).round() as u16).min(TALLEST_ARENA);
+        let height = (MIN_ARENA_HEIGHT + (spare * arena.bytes as f64 / all.max(1.0)).round() as u16).min(TALLEST_ARENA);
         draw_arena(frame, Rect { height: height.min(area.height), ..area }, state, arena);
         area = below(area, height);
     }

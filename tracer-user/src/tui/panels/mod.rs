@@ -3,7 +3,7 @@
 //! ```text
 //! time, mode, cost; the tree's memory; the verdict; the most pressing warning
 //! 1 Processes  2 Stacks  3 Timeline  4 Heap  5 Findings  6 Output
-//! the view, or a page in its place
+//! the view, or a page in its site
 //! keys
 //! ```
 
@@ -21,7 +21,7 @@ mod rankings;
 mod stack;
 mod timeline;
 
-use alloctop_core::analysis::ranking::Weighing;
+use alloctop_core::analysis::Weighing;
 use alloctop_core::model::Metric;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -29,18 +29,19 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::widgets::Paragraph;
 
 use self::parts::explain;
-use super::state::{State, View};
+use super::navigation::View;
+use super::state::State;
 
-const LEAST_WIDTH: u16 = 64;
-const LEAST_HEIGHT: u16 = 16;
+const MIN_WIDTH: u16 = 64;
+const MIN_HEIGHT: u16 = 16;
 /// From here on, panels stand side by side.
 const WIDE: u16 = 150;
 
 pub fn draw(frame: &mut Frame, state: &mut State) {
     let area = frame.area();
-    if area.width < LEAST_WIDTH || area.height < LEAST_HEIGHT {
+    if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
         let (width, height) = (area.width, area.height);
-        let text = format!("The terminal is {width}x{height}; this needs {LEAST_WIDTH}x{LEAST_HEIGHT}. q quits.");
+        let text = format!("The terminal is {width}x{height}; this needs {MIN_WIDTH}x{MIN_HEIGHT}. q quits.");
         return explain(frame, area, &text);
     }
     state.is_wide = area.width >= WIDE;
@@ -64,14 +65,14 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
 
 /// The processes and, in what room they leave, a glimpse of the other views for the selected one.
 fn draw_overview(frame: &mut Frame, area: Rect, state: &mut State) {
-    const LEAST_LIST: u16 = 4;
-    const LEAST_CHART: u16 = 6;
-    let most = (area.height - (area.height / 3).max(LEAST_LIST).min(area.height)).max(3);
+    const MIN_LIST: u16 = 4;
+    const MIN_CHART: u16 = 6;
+    let most = (area.height - (area.height / 3).max(MIN_LIST).min(area.height)).max(3);
     let rows = (state.analysis.table.rows.len().max(1) + 1).min(most.into()) as u16;
     let [upper, lower] = Layout::vertical([Length(rows), Fill(1)]).areas(area);
     processes::draw(frame, upper, state);
 
-    let chart_height = if lower.height < LEAST_LIST + LEAST_CHART { 0 } else { lower.height * 3 / 5 };
+    let chart_height = if lower.height < MIN_LIST + MIN_CHART { 0 } else { lower.height * 3 / 5 };
     let [mut chart, mut list] = Layout::vertical([Length(chart_height), Fill(1)]).areas(lower);
     let halves = |area: Rect| Layout::horizontal([Fill(1); 2]).spacing(2).areas::<2>(area);
     if state.is_wide && chart_height > 0 && !state.summary.findings.is_empty() {

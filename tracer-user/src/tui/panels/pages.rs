@@ -1,6 +1,6 @@
 //! What fills the screen in place of a view, and the launched command's output.
 
-use alloctop_core::analysis::ranking::Weighing;
+use alloctop_core::analysis::Weighing;
 use alloctop_core::format::{duration, safe};
 use alloctop_core::wording::processes;
 use ratatui::Frame;

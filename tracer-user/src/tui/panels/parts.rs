@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use alloctop_core::analysis::frames::Origin;
+use alloctop_core::analysis::Origin;
 use alloctop_core::format::{fit, wrap};
 use alloctop_core::model::FrameKind;
 use ratatui::Frame;

@@ -1,12 +1,10 @@
 //! The table of processes.
 
-use alloctop_core::analysis::columns::Column;
 use alloctop_core::analysis::columns::Column::*;
-use alloctop_core::analysis::families::Scope;
-use alloctop_core::analysis::process_table::{COLUMNS, Cell, Row};
+use alloctop_core::analysis::process_table::{COLUMNS, Row};
+use alloctop_core::analysis::{Cell, Column, Scope};
 use alloctop_core::format::{counted, safe};
-use alloctop_core::model::Mode;
-use alloctop_core::model::rank::Rank;
+use alloctop_core::model::{Mode, Rank};
 use alloctop_core::wording::{columns, processes};
 use ratatui::Frame;
 use ratatui::layout::Rect;
@@ -39,7 +37,7 @@ const BY_IMPORTANCE: [Column; 15] = [
 const WITHOUT_PROBES: [Column; 9] = [Pid, Pss, Growth, InUse, HeapFree, Rss, HeapMoved, Mapped, HeapTop];
 const SPARKS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
 /// A sparkline's height stands for at least this much, and a tenth of the size, so that noise stays flat.
-const LEAST_SPAN: u64 = 8 << 20;
+const MIN_SPAN: u64 = 8 << 20;
 
 /// A column's place in a row's cells, and its width.
 type Slot = (usize, usize);
@@ -177,7 +175,7 @@ fn sparkline(sizes: &[Option<u64>], width: usize) -> String {
     let part = |index: usize| &sizes[index * sizes.len() / width..((index + 1) * sizes.len()).div_ceil(width)];
     let points: Vec<_> = (0..width).map(|index| part(index).iter().flatten().max().copied()).collect();
     let (low, high) = points.iter().flatten().fold((u64::MAX, 0), |(low, high), &size| (low.min(size), high.max(size)));
-    let span = high.saturating_sub(low).max(high / 10).max(LEAST_SPAN) as f64;
+    let span = high.saturating_sub(low).max(high / 10).max(MIN_SPAN) as f64;
     let spark = |size: u64| SPARKS[((size - low) as f64 / span * (SPARKS.len() - 1) as f64).round() as usize];
     points.iter().map(|size| size.map_or(' ', spark)).collect()
 }

@@ -1,7 +1,6 @@
 //! The view of stacks: what they are ranked by, and the list of them.
 
-use alloctop_core::analysis::frames::{Folding, Grouping};
-use alloctop_core::analysis::ranking::{Entry, Ranking, Weighing};
+use alloctop_core::analysis::{Entry, Folding, Grouping, Ranking, Weighing};
 use alloctop_core::format::{duration, safe};
 use alloctop_core::model::{FrameKind, Metric, Mode, SiteKind};
 use alloctop_core::wording::sites;
@@ -14,10 +13,11 @@ use ratatui::text::{Line, Span};
 use super::parts::{bar, below, draw_lines, draw_row, explain, frame_style, key, percent, titled, window};
 use super::{calls, flame, stack};
 use crate::tui::look::{BLUE, ORANGE, PURPLE};
-use crate::tui::state::{Layout, State};
+use crate::tui::navigation::Layout;
+use crate::tui::state::State;
 
 /// More neighbours of the leading frame than the widest row has room for.
-const MOST_NEIGHBOURS: usize = 12;
+const MAX_NEIGHBOURS: usize = 12;
 
 /// A word to choose it by, and what it ranks.
 pub fn words(weighing: Weighing) -> (&'static str, &'static str) {
@@ -120,7 +120,7 @@ fn why_empty(state: &State, ranking: &Ranking) -> &'static str {
         Metric::Cow => "No copied page has been sampled.",
         Metric::HeapGrowth => "No heap has been seen to grow.",
         _ if is_light => "Light mode traces no calls of malloc. c does; p ranks page faults.",
-        _ if ranking.weighing == Weighing::Growth => "No place holds more than it did then.",
+        _ if ranking.weighing == Weighing::Growth => "No site holds more than it did then.",
         Metric::Live | Metric::Peak => "No block with a stack is live. The timeline has what is older than the trace.",
         Metric::Count | Metric::Allocated => "No stack has been taken yet.",
     }
@@ -128,16 +128,16 @@ fn why_empty(state: &State, ranking: &Ranking) -> &'static str {
 
 /// The figure, the user's line, and then what that line calls or, failing that, what calls it.
 fn entry(state: &State, ranking: &Ranking, entry: &Entry, width: u16) -> Line<'static> {
-    let place = &entry.merged;
-    let stack = state.latest.stacks.show(place.site.stack, state.selection.folding);
-    let figure = sites::weight(ranking, entry.weight, place.figures.exact);
+    let merged = &entry.merged;
+    let stack = state.latest.stacks.show(merged.site.stack, state.selection.folding);
+    let figure = sites::weight(ranking, entry.weight, merged.counters.exact);
     let mut line = Line::from(format!("{figure:>9} {:>4} ", percent(entry.weight, ranking.total.0)));
     if width >= 100 {
         line.push_span(format!("{} ", bar(entry.weight, ranking.total.0, 10)).fg(BLUE));
     }
     line.push_span(Span::styled(stack.lead().label(), frame_style(stack.lead().kind, stack.lead().origin)));
-    if place.site.kind == SiteKind::Mmap {
-        line.push_span(format!(" [{}]", sites::source(&place.site)).fg(PURPLE));
+    if merged.site.kind == SiteKind::Mmap {
+        line.push_span(format!(" [{}]", sites::source(&merged.site)).fg(PURPLE));
     }
     if ranking.grouping == Grouping::Stack {
         let lead = stack.lead_depth();
@@ -147,9 +147,9 @@ fn entry(state: &State, ranking: &Ranking, entry: &Entry, width: u16) -> Line<'s
         line.extend((shown < lead).then(|| " …".dim()));
         let callees = stack.frames[..shown].iter().rev().map(|frame| ('›', frame));
         let callers = stack.frames[1..].iter().filter(|_| lead == 0).map(|frame| ('‹', frame));
-        let neighbours = callees.chain(callers).take(MOST_NEIGHBOURS);
+        let neighbours = callees.chain(callers).take(MAX_NEIGHBOURS);
         line.extend(neighbours.map(|(arrow, it)| format!(" {arrow} {}", safe(without_parameters(&it.function))).dim()));
-    } else if let Some(code) = stack::code(state, place.site.process, stack.lead().file, stack.lead().line) {
+    } else if let Some(code) = stack::code(state, merged.site.process, stack.lead().file, stack.lead().line) {
         line.push_span(format!("  {code}").dim());
     }
     line

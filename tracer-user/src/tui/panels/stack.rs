@@ -1,9 +1,8 @@
 //! One place in full: its figures, the user's line in its source, its sizes and lifetimes, and every frame.
 
-use alloctop_core::analysis::frames::{Grouping, Origin, ShownFrame};
-use alloctop_core::analysis::ranking::Entry;
+use alloctop_core::analysis::{Entry, Grouping, Origin, ShownFrame};
 use alloctop_core::format::{bytes, counted, duration, fit, marked, safe};
-use alloctop_core::model::{ProcessId, SiteFigures, StackId, Tallies};
+use alloctop_core::model::{ProcessId, SiteCounters, StackId, Tallies};
 use alloctop_core::wording::{processes, sites};
 use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
@@ -18,7 +17,7 @@ use crate::tui::state::State;
 const SIZES: [&str; 6] = ["< 128 B", "< 1 KiB", "< 64 KiB", "< 1 MiB", "< 32 MiB", "32 MiB +"];
 const LIFETIMES: [&str; 6] = ["< 0.1 ms", "< 10 ms", "< 1 s", "< 10 s", "< 100 s", "100 s +"];
 /// A stack in a recording can be of any depth.
-const MOST_FRAMES: usize = 1000;
+const MAX_FRAMES: usize = 1000;
 
 pub fn title(state: &State, entry: &Entry) -> Line<'static> {
     let site = &entry.merged.site;
@@ -38,14 +37,14 @@ pub fn lead(state: &State, stack: StackId) -> Span<'static> {
 
 /// The most important comes first, since `area` may have room for little.
 pub fn of_entry(state: &State, entry: &Entry, area: Rect) -> Vec<Line<'static>> {
-    let (place, plain) = (&entry.merged, Style::new());
-    let (site, figures) = (&place.site, &place.figures);
+    let (merged, plain) = (&entry.merged, Style::new());
+    let (site, counters) = (&merged.site, &merged.counters);
     let since = state.active_mark().map(|mark| format!("Since {}: ", duration(mark.time_ns))).unwrap_or_default();
-    let mut lines = paragraph(&(since + &sites::amounts(place)), plain, area.width);
+    let mut lines = paragraph(&(since + &sites::amounts(merged)), plain, area.width);
     let is_small = area.height < 12;
     lines.extend(lead_excerpt(state, site.stack, site.process, if is_small { 0 } else { 2 }));
-    lines.extend(frees(figures).into_iter().flat_map(|text| paragraph(&text, plain, area.width)));
-    lines.extend(histograms(figures, area.width));
+    lines.extend(frees(counters).into_iter().flat_map(|text| paragraph(&text, plain, area.width)));
+    lines.extend(histograms(counters, area.width));
     if !is_small {
         lines.push(Line::default());
     }
@@ -55,31 +54,31 @@ pub fn of_entry(state: &State, entry: &Entry, area: Rect) -> Vec<Line<'static>> 
     lines
 }
 
-fn frees(figures: &SiteFigures) -> Option<String> {
-    let (large, collected) = (figures.large_frees, figures.collected);
+fn frees(counters: &SiteCounters) -> Option<String> {
+    let (large, collected) = (counters.large_frees, counters.collected);
     let lifetime = duration(large.lifetime_us.checked_div(large.blocks)?.saturating_mul(1000));
-    let freed = marked(counted(large.blocks, "large block"), figures.exact);
+    let freed = marked(counted(large.blocks, "large block"), counters.exact);
     let mut text = format!("{freed} freed, after {lifetime} on average");
     if collected.blocks > 0 {
-        text += &format!("; {} by the cyclic collector", marked(bytes(collected.bytes), figures.exact));
+        text += &format!("; {} by the cyclic collector", marked(bytes(collected.bytes), counters.exact));
     }
     Some(text)
 }
 
 /// Sizes beside lifetimes, with a row for each class that has any.
-fn histograms(figures: &SiteFigures, width: u16) -> Vec<Line<'static>> {
+fn histograms(counters: &SiteCounters, width: u16) -> Vec<Line<'static>> {
     let half = usize::from(width / 2).min(50);
     let rows = |title: &'static str, names: [&str; 6], tallies: Tallies| -> Vec<Line<'static>> {
         let all = tallies.into_iter().fold(0, u64::saturating_add);
         let classes = names.into_iter().zip(tallies).filter(|(_, count)| *count > 0);
         let row = |(index, (name, count)): (usize, (&str, u64))| {
             let title = format!("{:<6}", if index == 0 { title } else { "" });
-            let figures = format!("{name:>8} {:>4} ", percent(count, all));
-            vec![title.bold(), figures.into(), bar(count, all, half.saturating_sub(22)).fg(BLUE), "  ".into()].into()
+            let share = format!("{name:>8} {:>4} ", percent(count, all));
+            vec![title.bold(), share.into(), bar(count, all, half.saturating_sub(22)).fg(BLUE), "  ".into()].into()
         };
         classes.enumerate().map(row).collect()
     };
-    let (mut lines, lifetimes) = (rows("Size", SIZES, figures.sizes), rows("Lived", LIFETIMES, figures.lifetimes));
+    let (mut lines, lifetimes) = (rows("Size", SIZES, counters.sizes), rows("Lived", LIFETIMES, counters.lifetimes));
     lines.resize(lines.len().max(lifetimes.len()), " ".repeat(half).into());
     lines.iter_mut().zip(lifetimes).for_each(|(line, lifetime)| line.extend(lifetime));
     lines
@@ -88,17 +87,17 @@ fn histograms(figures: &SiteFigures, width: u16) -> Vec<Line<'static>> {
 pub fn frames(state: &State, stack: StackId, process: ProcessId, which: &str, width: u16) -> Vec<Line<'static>> {
     let stack = state.latest.stacks.show(stack, state.selection.folding);
     let mut lines = vec![format!("{which}, innermost call first; > marks your own code.").dim().into()];
-    for frame in stack.frames.iter().take(MOST_FRAMES) {
+    for frame in stack.frames.iter().take(MAX_FRAMES) {
         lines.push(frame_line(frame, width.into()));
         let code = code(state, process, frame.file, frame.line).map(|code| Span::raw(format!("      {code}")));
         lines.extend(code.map(|code| if frame.origin == Origin::User { code } else { code.dim() }.into()));
     }
-    let more = stack.frames.len().saturating_sub(MOST_FRAMES);
+    let more = stack.frames.len().saturating_sub(MAX_FRAMES);
     lines.extend((more > 0).then(|| format!("  and {more} more frames").italic().into()));
     lines
 }
 
-/// A long name gives way to the place, and a long path to its end.
+/// A long name gives way to the site, and a long path to its end.
 fn frame_line(frame: &ShownFrame, width: usize) -> Line<'static> {
     let (function, place) = (safe(&frame.function), frame.whereabouts());
     let room = width.saturating_sub(4);

@@ -1,11 +1,8 @@
 //! The selected processes' memory over time: its parts stacked, the figures behind them, and what happened when.
 
-use alloctop_core::analysis::columns::Column;
-use alloctop_core::analysis::heap::OlderHeap;
-use alloctop_core::analysis::process_table::Cell;
-use alloctop_core::analysis::timeline::{Event, Outlook, Timeline};
+use alloctop_core::analysis::{Cell, Column, Event, OlderHeap, Outlook, Timeline};
 use alloctop_core::format::{bytes, duration, signed_bytes};
-use alloctop_core::model::survey::Category;
+use alloctop_core::model::Category;
 use alloctop_core::wording;
 use alloctop_core::wording::memory::{self, REST};
 use ratatui::Frame;
@@ -222,7 +219,7 @@ fn notes(state: &State) -> String {
         state.analysis.timeline.outlook.total.limit.map(|(limit, _)| format!("{}.", memory::room(limit))),
         members
             .clone()
-            .filter_map(|process| process.figures.trimmable)
+            .filter_map(|process| process.counters.trimmable)
             .max()
             .map(|most| format!("In one process, malloc_trim would free up to {}.", bytes(most))),
         OlderHeap::of(members).map(memory::older_heap),

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 pub use alloctop_trace::os::access::User;
 use alloctop_trace::os::access::{Denial, Root, reopen};
 
-const MOST_BYTES: u64 = 2 << 20;
+const MAX_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -68,7 +68,7 @@ pub fn read(
     let root = if origin.is_some_and(|origin| origin.elsewhere) { pid.and_then(Root::of) } else { Root::ours() };
     let readers = [origin.map(|origin| &origin.owner), Some(viewer)];
     let (file, status) = root.ok_or(Refusal::Missing)?.find(path.as_ref(), &readers)?;
-    if status.len() > MOST_BYTES {
+    if status.len() > MAX_BYTES {
         return Err(Refusal::TooLarge);
     }
     let mut bytes = Vec::new();

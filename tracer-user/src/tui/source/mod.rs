@@ -17,7 +17,7 @@ use self::access::{Origin, Refusal};
 /// Lines before and after the one that is asked for.
 const CONTEXT: u32 = 3;
 const LONGEST_LINE: usize = 300;
-const MOST_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Spot {
@@ -61,9 +61,9 @@ impl Excerpts {
     }
 
     /// `live` says that the pids of the snapshot are this machine's, now.
-    pub fn errand(&mut self, snapshot: &Snapshot, live: bool) -> Errand {
+    pub fn request(&mut self, snapshot: &Snapshot, live: bool) -> SourceRequest {
         let running = snapshot.processes.iter().filter(|(_, process)| live && process.info.exit.is_none());
-        Errand {
+        SourceRequest {
             spots: self.wanted.take().into_iter().filter(|spot| !self.known.contains_key(spot)).collect(),
             running: running.map(|(id, process)| (id, process.info.pid)).collect(),
             trace_began: SystemTime::UNIX_EPOCH + Duration::from_nanos(snapshot.trace.started_unix_ns),
@@ -71,14 +71,14 @@ impl Excerpts {
     }
 
     pub fn take(&mut self, found: Vec<(Spot, Lookup)>) {
-        if self.known.len() > MOST_REMEMBERED {
+        if self.known.len() > MAX_REMEMBERED {
             self.known.clear();
         }
         self.known.extend(found);
     }
 }
 
-pub struct Errand {
+pub struct SourceRequest {
     spots: Vec<Spot>,
     running: Vec<(ProcessId, u32)>,
     trace_began: SystemTime,
@@ -86,12 +86,12 @@ pub struct Errand {
 
 /// Remembers whose each process was, since its last figures are read after it has gone.
 #[derive(Default)]
-pub struct Librarian {
+pub struct SourceReader {
     origins: HashMap<ProcessId, Origin>,
 }
 
-impl Librarian {
-    pub fn run(&mut self, Errand { spots, running, trace_began }: Errand) -> Vec<(Spot, Lookup)> {
+impl SourceReader {
+    pub fn run(&mut self, SourceRequest { spots, running, trace_began }: SourceRequest) -> Vec<(Spot, Lookup)> {
         self.origins.extend(running.iter().filter_map(|&(id, pid)| Some((id, Origin::of(pid)?))));
         let mut found = Vec::new();
         for spots in spots.chunk_by(|one, next| (one.process, &one.file) == (next.process, &next.file)) {

@@ -1,15 +1,15 @@
 //! A scripted job with something for every view: sixteen workers, one of which leaks until the OOM killer ends another.
 
-use alloctop_core::analysis::ranking::Weighing;
-use alloctop_core::analysis::timeline::Outlook;
+use alloctop_core::analysis::{Outlook, Weighing};
 use alloctop_core::diagnosis::{
     Activity, Claim, Diagnosis, Evidence, Finding, Focus, Panel, Remedy, Role, Severity, Verdict,
 };
-use alloctop_core::model::inspection::{Arena, Cell, Inspection, Mapped, Pins};
 use alloctop_core::model::script::Call::{Native, Python};
 use alloctop_core::model::script::Script;
-use alloctop_core::model::survey::SizeClass;
-use alloctop_core::model::{Exit, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole, Snapshot, StackId};
+use alloctop_core::model::{
+    Arena, Cell, Exit, Inspection, Mapped, Pins, ProcessId, SiteCounters, SiteId, SiteKind, SiteRole, SizeClass,
+    Snapshot, StackId,
+};
 
 use crate::render::sample::{self, MIB, SECOND};
 
@@ -52,13 +52,13 @@ pub fn fleet() -> Script {
             let killed = Exit { time_ns: 50 * SECOND, status: Some(libc::SIGKILL), oom_killed: true };
             script.exit(workers.pop().unwrap(), killed);
         }
-        script.figures(trainer, sample::figures(second + 1, 313_000, 91 * MIB));
+        script.counters(trainer, sample::counters(second + 1, 313_000, 91 * MIB));
         for (&id, rank) in workers.iter().zip(0..) {
             let cached = if id == LEAKER { (second - 3) * 16 * MIB } else { 2 * MIB };
-            script.figures(id, sample::figures(second, 2000, 8 * MIB + cached));
+            script.counters(id, sample::counters(second, 2000, 8 * MIB + cached));
             let (sizes, lifetimes) = ([0, 0, 0, 10, 90, 0], [0, 0, 3, 1, 0, 0]);
-            let figures = SiteFigures { sizes, lifetimes, ..sample::holding(cached, cached / MIB, true) };
-            script.site_figures(SiteId(CACHE.0 + rank * SITES_A_WORKER), figures);
+            let counters = SiteCounters { sizes, lifetimes, ..sample::holding(cached, cached / MIB, true) };
+            script.site_counters(SiteId(CACHE.0 + rank * SITES_A_WORKER), counters);
         }
         if second == 58 {
             script.next.inspections.push((trainer, pinned_heap(script.snapshot.sites[SiteId(1)].0.stack)));

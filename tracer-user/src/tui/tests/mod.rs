@@ -1,6 +1,6 @@
 //! The whole TUI but its terminal, driven by keys on scripted traces.
 
-mod figures;
+mod counters;
 mod fleet;
 mod robustness;
 mod screens;

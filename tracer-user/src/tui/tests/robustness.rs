@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use alloctop_core::format::safe;
-use alloctop_core::model::fields::Figures;
+use alloctop_core::model::fields::Counters;
 use alloctop_core::model::script::{Call, Script};
-use alloctop_core::model::{Ending, ProcessFigures, SiteFigures};
+use alloctop_core::model::{Ending, ProcessCounters, SiteCounters};
 use ratatui::style::{Color, Modifier};
 
 use super::*;
@@ -14,20 +14,20 @@ use crate::tui::keys::{Action, BINDINGS};
 
 const EVERY_VIEW: [&str; 11] = ["1", "2", "\n", "\x1bt", "t", "t", "t3", "4", "5", "n", "?"];
 
-fn all_at_most<T: Figures>() -> T {
-    let mut figures = T::default();
-    T::fields().iter().for_each(|field| field.set(&mut figures, u64::MAX));
-    figures
+fn all_at_most<T: Counters>() -> T {
+    let mut counters = T::default();
+    T::fields().iter().for_each(|field| field.set(&mut counters, u64::MAX));
+    counters
 }
 
 /// A recording can hold any number.
 fn extreme() -> Script {
     let mut script = fleet::fleet();
     for (id, _) in script.snapshot.processes.clone().iter() {
-        script.figures(id, all_at_most::<ProcessFigures>());
+        script.counters(id, all_at_most::<ProcessCounters>());
     }
     for (id, _) in script.snapshot.sites.clone().iter() {
-        script.site_figures(id, all_at_most::<SiteFigures>());
+        script.site_counters(id, all_at_most::<SiteCounters>());
     }
     script.tick(u64::MAX);
     script
@@ -57,7 +57,7 @@ fn hostile_names_are_spelt_out_in_every_view() {
     let mut script = Script::new();
     let process = script.process(1, None, name);
     sample::add(&mut script, process, &[Call::Python(name, name, 1)], sample::holding(MIB, 1, true));
-    script.figures(process, sample::figures(1, 10, MIB));
+    script.counters(process, sample::counters(1, 10, MIB));
     script.next.trace.as_mut().unwrap().host = name.into();
     script.tick(SECOND);
     let mut bench = Bench { size: (250, 60), ..Bench::live(&script.updates) };

@@ -61,7 +61,7 @@ fn trouble_is_told() {
 fn light_mode_shows_the_census_and_the_faults() {
     let mut updates = sample::training().updates;
     updates[0].trace.as_mut().unwrap().mode = Mode::Light;
-    updates.iter_mut().flat_map(|update| &mut update.process_figures).for_each(|(_, figures)| figures.calls = None);
+    updates.iter_mut().flat_map(|update| &mut update.process_counters).for_each(|(_, counters)| counters.calls = None);
     let mut bench = Bench::live(&updates);
     insta::assert_snapshot!("light", bench.after(""));
     bench.shows("p", &["Lines by copy-on-write", "3.00 MiB"]);

@@ -1,17 +1,14 @@
 //! A scripted job for the page to show, and a diagnosis of it that does not depend on the rules.
 
-use alloctop_core::analysis::ranking::Weighing;
-use alloctop_core::analysis::timeline::Outlook;
+use alloctop_core::analysis::{Outlook, Weighing};
 use alloctop_core::diagnosis::{
     Activity, Claim, Diagnosis, Doubt, Evidence, Finding, Focus, Panel, Remedy, Role, Severity, Verdict,
 };
-use alloctop_core::model::inspection::{Arena, Cell, Inspection, Mapped, Pins};
 use alloctop_core::model::script::Call::{Native, Python};
 use alloctop_core::model::script::Script;
-use alloctop_core::model::survey::{Breakdown, Part, SizeClass};
 use alloctop_core::model::{
-    CallFigures, Ending, Exit, HeapTop, Memory, Notice, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind,
-    SiteRole, Snapshot,
+    Arena, Breakdown, CallCounters, Cell, Ending, Exit, HeapTop, Inspection, Mapped, Memory, Notice, Part, Pins,
+    ProcessCounters, ProcessId, SiteCounters, SiteId, SiteKind, SiteRole, SizeClass, Snapshot,
 };
 
 use crate::support::SECOND;
@@ -55,7 +52,7 @@ pub fn job() -> Script {
         }
         for &(site, calls, live, exact) in &sites {
             let (allocations, live_bytes) = (second * calls, live(second));
-            let figures = SiteFigures {
+            let counters = SiteCounters {
                 exact,
                 allocations,
                 allocated_bytes: 2 * live_bytes,
@@ -63,14 +60,14 @@ pub fn job() -> Script {
                 live_bytes,
                 peak_bytes: live_bytes + MIB,
                 sizes: [allocations, 0, 0, 0, 3 * allocations, 0],
-                ..SiteFigures::default()
+                ..SiteCounters::default()
             };
-            script.site_figures(site, figures);
+            script.site_counters(site, counters);
         }
-        script.figures(trainer, figures(second, 9001, filling(second) + steady(second), false));
-        script.figures(worker, figures(second, 2, leaking(second), true));
+        script.counters(trainer, counters(second, 9001, filling(second) + steady(second), false));
+        script.counters(worker, counters(second, 2, leaking(second), true));
         match second {
-            5..16 => script.figures(ProcessId(2), figures(second, 0, 0, true)),
+            5..16 => script.counters(ProcessId(2), counters(second, 0, 0, true)),
             16 => script.exit(ProcessId(2), Exit { time_ns: 16 * SECOND, status: Some(9), oom_killed: true }),
             _ => {}
         }
@@ -83,12 +80,12 @@ pub fn job() -> Script {
     script
 }
 
-fn figures(second: u64, calls: u64, live_bytes: u64, exact: bool) -> ProcessFigures {
+fn counters(second: u64, calls: u64, live_bytes: u64, exact: bool) -> ProcessCounters {
     let own = |size| Part { rss: size, pss: size, uss: size };
     let file = Part { rss: 60 * MIB, pss: 20 * MIB, uss: 0 };
     let calls =
-        CallFigures { allocations: second * calls, live_bytes, peak_live_bytes: live_bytes, ..Default::default() };
-    ProcessFigures {
+        CallCounters { allocations: second * calls, live_bytes, peak_live_bytes: live_bytes, ..Default::default() };
+    ProcessCounters {
         calls: Some(calls),
         exact,
         heap_top: Some(HeapTop { first: 1 << 40, last: (1 << 40) + second * MIB, grown: second * MIB, shrunk: 0 }),
@@ -98,7 +95,7 @@ fn figures(second: u64, calls: u64, live_bytes: u64, exact: bool) -> ProcessFigu
             parts: [own(live_bytes), own(5 * MIB), own(0), own(0), own(0), file].map(Some),
             ..Breakdown::default()
         }),
-        ..ProcessFigures::default()
+        ..ProcessCounters::default()
     }
 }
 

@@ -1,9 +1,9 @@
 //! Traces that are too large to show whole, stored coarsely, empty or absurd.
 
 use alloctop_core::format::{count, marked};
-use alloctop_core::model::fields::Figures;
+use alloctop_core::model::fields::Counters;
 use alloctop_core::model::script::{Call, Script};
-use alloctop_core::model::{Exit, Memory, ProcessFigures, SiteFigures, SiteKind, SiteRole};
+use alloctop_core::model::{Exit, Memory, ProcessCounters, SiteCounters, SiteKind, SiteRole};
 
 use super::browser::Browser;
 use super::job::MIB;
@@ -22,11 +22,11 @@ fn what_is_merged_past_the_limits_still_counts() {
     for pid in 1..=260 {
         let process = script.process(pid, None, "worker");
         let memory = Memory { rss: Some(u64::from(pid) * MIB), ..Memory::default() };
-        script.figures(process, ProcessFigures { memory, ..ProcessFigures::default() });
+        script.counters(process, ProcessCounters { memory, ..ProcessCounters::default() });
         for line in 1..=100 {
             let site = script.site(process, SiteKind::Malloc, SiteRole::Program, &[Call::Python("f", "a.py", line)]);
             let live_bytes = u64::from(1000 + line);
-            script.site_figures(site, SiteFigures { exact: true, allocations: 1, live_bytes, ..Default::default() });
+            script.site_counters(site, SiteCounters { exact: true, allocations: 1, live_bytes, ..Default::default() });
         }
         if pid == 1 {
             script.exit(process, Exit { time_ns: 1, status: Some(9), oom_killed: true });
@@ -54,7 +54,7 @@ fn sites_say_which_times_they_cover_when_they_were_stored_seldom() {
     let (mut calls, mut totals) = (vec![0; 1000], vec![(0.0, 0)]);
     busy.run(200, |update| {
         writer.append(update).unwrap();
-        update.site_figures.iter().for_each(|(site, figures)| calls[site.0 as usize] = figures.allocations);
+        update.site_counters.iter().for_each(|(site, counters)| calls[site.0 as usize] = counters.allocations);
         totals.push((update.time_ns as f64 / 1e9, calls.iter().sum::<u64>()));
     });
     writer.finish().unwrap();
@@ -75,10 +75,10 @@ fn sites_say_which_times_they_cover_when_they_were_stored_seldom() {
     });
 }
 
-fn all_ones<F: Figures>() -> F {
-    let mut figures = F::default();
-    F::fields().iter().for_each(|field| field.set(&mut figures, u64::MAX));
-    figures
+fn all_ones<F: Counters>() -> F {
+    let mut counters = F::default();
+    F::fields().iter().for_each(|field| field.set(&mut counters, u64::MAX));
+    counters
 }
 
 #[test]
@@ -90,8 +90,8 @@ fn a_trace_with_nothing_or_with_the_largest_numbers_opens() {
     for (pid, time_ns) in [(1, 0), (2, u64::MAX / 2), (u32::MAX, u64::MAX)] {
         let process = absurd.process(pid, None, "");
         let site = absurd.site(process, SiteKind::Malloc, SiteRole::Program, &vec![Call::Cut(""); 5000]);
-        absurd.figures(process, all_ones());
-        absurd.site_figures(site, all_ones());
+        absurd.counters(process, all_ones());
+        absurd.site_counters(site, all_ones());
         absurd.tick(time_ns);
     }
     in_browser(|browser| {

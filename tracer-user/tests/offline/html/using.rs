@@ -7,7 +7,7 @@ use alloctop_core::format::{bytes, count, marked};
 use alloctop_core::model::SiteKind::{Malloc, Mmap};
 use alloctop_core::model::script::Call::{Native, Python};
 use alloctop_core::model::script::Script;
-use alloctop_core::model::{SiteFigures, SiteRole};
+use alloctop_core::model::{SiteCounters, SiteRole};
 use alloctop_core::report::{Report, ReportOptions, Summary};
 use serde_json::{Value, json};
 
@@ -72,7 +72,7 @@ fn chosen_times(browser: &mut Browser) -> Value {
 }
 
 #[test]
-fn the_page_has_the_figures_of_the_json_report_for_the_trace_and_for_a_stretch() {
+fn the_page_has_the_figures_of_the_json_report_for_the_trace_and_for_a_time_range() {
     in_browser(|browser| {
         let desk = open_recorded(browser);
         let whole = desk.json("report run.alloctop --format json");
@@ -227,7 +227,7 @@ fn a_line_is_one_row_and_imports_are_set_apart() {
     let stacks: [(_, &[_]); 3] = [(Malloc, &[inner, outer, line]), (Mmap, &[line]), (Malloc, &[import, line])];
     for ((kind, calls), live_bytes) in stacks.into_iter().zip([100, 20, 3]) {
         let site = script.site(process, kind, SiteRole::Program, calls);
-        script.site_figures(site, SiteFigures { exact: true, live_bytes, ..SiteFigures::default() });
+        script.site_counters(site, SiteCounters { exact: true, live_bytes, ..SiteCounters::default() });
     }
     script.tick(1);
     let desk = Desk::with(&script.updates);

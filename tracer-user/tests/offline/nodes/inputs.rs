@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use alloctop_core::model::ProcessId;
-use alloctop_core::recording::filter::Sieve;
+use alloctop_core::recording::filter::ProcessFilter;
 use alloctop_tests::sum;
 use serde_json::json;
 
@@ -33,8 +33,8 @@ fn the_same_processes_count_once() {
 #[test]
 fn of_two_recordings_that_overlap_each_process_is_taken_from_the_longer() {
     let (desk, _) = record([Node { seconds: 30, ..pair() }]);
-    let (mut of_rank_0, mut sieve) = (pair().updates(), Sieve::without(vec![ProcessId(0), ProcessId(2)]));
-    of_rank_0.iter_mut().for_each(|update| sieve.sift(update));
+    let (mut of_rank_0, mut filter) = (pair().updates(), ProcessFilter::without(vec![ProcessId(0), ProcessId(2)]));
+    of_rank_0.iter_mut().for_each(|update| filter.apply(update));
     desk.write("long", &of_rank_0).finish().unwrap();
     let report = desk.json("report 0 long --format json");
     let expected = json!([[0, 100, 0], [0, 102, 60 * MIB], [1, 101, 40 * MIB]]);

@@ -1,10 +1,9 @@
 //! Made-up recordings of a job's nodes. On each, a launcher with pid 100 starts ranks with the pids that follow.
 
-use alloctop_core::model::rank::RankVariables;
 use alloctop_core::model::script::{Call, Script};
-use alloctop_core::model::survey::{Breakdown, Category, Limit, LimitKind, Part};
 use alloctop_core::model::{
-    CallFigures, Ending, Exit, Memory, Mode, ProcessFigures, Resident, SiteFigures, SiteKind, SiteRole, Update,
+    Breakdown, CallCounters, Category, Ending, Exit, Limit, LimitKind, Memory, Mode, Part, ProcessCounters,
+    RankVariables, Resident, SiteCounters, SiteKind, SiteRole, Update,
 };
 use fastrand::Rng;
 
@@ -86,22 +85,23 @@ impl Node {
         }
         let mut random = Rng::with_seed(self.ranks.iter().filter_map(|rank| rank.number).sum::<u32>().into());
         for second in 0..=self.seconds {
-            script.figures(launcher, self.figures(second, LAUNCHER_MIB * MIB, 0));
+            script.counters(launcher, self.counters(second, LAUNCHER_MIB * MIB, 0));
             for (id, sites) in &ranks {
                 let mut live = 0;
                 for &(site, rate) in sites {
                     let bytes = (rate * (second * MIB) as f64) as u64;
                     let live_bytes = if kind == SiteKind::Malloc { bytes } else { 0 };
-                    let figures = SiteFigures { allocations: second, allocated_bytes: bytes, ..SiteFigures::default() };
-                    let figures = SiteFigures { live_blocks: second, live_bytes, resident_bytes: bytes, ..figures };
-                    script.site_figures(site, SiteFigures { exact: kind == SiteKind::Malloc, ..figures });
+                    let counters =
+                        SiteCounters { allocations: second, allocated_bytes: bytes, ..SiteCounters::default() };
+                    let counters = SiteCounters { live_blocks: second, live_bytes, resident_bytes: bytes, ..counters };
+                    script.site_counters(site, SiteCounters { exact: kind == SiteKind::Malloc, ..counters });
                     live += bytes;
                 }
                 let loaded = self.start_up.map_or(RANK_MIB, |seconds| RANK_MIB * second.min(seconds) / seconds);
                 if self.start_up.is_some() && second == self.seconds {
                     script.exit(*id, Exit { time_ns: second * SECOND, status: Some(0), oom_killed: false });
                 }
-                script.figures(*id, self.figures(second, loaded * MIB + random.u64(..=self.noise_mib * MIB), live));
+                script.counters(*id, self.counters(second, loaded * MIB + random.u64(..=self.noise_mib * MIB), live));
             }
             script.next.ending = (second == self.seconds).then_some(Ending::DurationReached);
             script.tick(second * SECOND);
@@ -109,11 +109,11 @@ impl Node {
         script.updates
     }
 
-    fn figures(&self, second: u64, older: u64, live_bytes: u64) -> ProcessFigures {
+    fn counters(&self, second: u64, older: u64, live_bytes: u64) -> ProcessCounters {
         let (bytes, time_ns) = (older + live_bytes, second * SECOND);
         let part = Part { rss: bytes, pss: bytes, uss: bytes };
-        ProcessFigures {
-            calls: (self.mode != Mode::Light).then_some(CallFigures { live_bytes, ..CallFigures::default() }),
+        ProcessCounters {
+            calls: (self.mode != Mode::Light).then_some(CallCounters { live_bytes, ..CallCounters::default() }),
             traced_ns: time_ns,
             probed_ns: if self.mode == Mode::Exact { time_ns } else { time_ns / 10 },
             memory: Memory { rss: Some(bytes), pss: Some(bytes), uss: Some(bytes) },
@@ -124,7 +124,7 @@ impl Node {
             }),
             surveyed_ns: Some(time_ns),
             limit: Some(Limit { kind: LimitKind::Cgroup, bytes: 64 << 30, room: self.room_mib * MIB }),
-            ..ProcessFigures::default()
+            ..ProcessCounters::default()
         }
     }
 }

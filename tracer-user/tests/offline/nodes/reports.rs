@@ -91,7 +91,7 @@ fn a_limit_is_met_by_the_growth_on_its_own_host() {
 }
 
 #[test]
-fn a_stretch_is_the_same_time_on_every_node() {
+fn a_time_range_is_the_same_time_on_every_node() {
     let mut nodes = one_each(3, |_| vec![(7, 1.0)]);
     (nodes[1].late, nodes[2].late) = (15, 35);
     let (desk, files) = record(nodes);
@@ -100,8 +100,8 @@ fn a_stretch_is_the_same_time_on_every_node() {
     let spans = table(&report["recordings"], &["host", "started_unix_ns", "duration_ns"]);
     assert_eq!(spans, json!([["node0", start(10), 20 * SECOND], ["node1", start(15), 15 * SECOND]]));
     assert_eq!(sum(report["sites"].as_array().unwrap(), "live_bytes"), 35 * MIB);
-    assert!(report["notices"].to_string().contains("having nothing in the stretch: 2"));
-    assert!(desk.error(&format!("report {files} --from 2m")).contains("the stretch is empty"));
+    assert!(report["notices"].to_string().contains("having nothing in the time range: 2"));
+    assert!(desk.error(&format!("report {files} --from 2m")).contains("the time range is empty"));
 }
 
 #[test]

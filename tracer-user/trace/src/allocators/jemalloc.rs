@@ -10,7 +10,7 @@ use crate::elf::Symbols;
 
 /// Only jemalloc has it, so what stands before it is the prefix of that build.
 const MARKER: &str = "sdallocx";
-const MOST_BUILDS: usize = 4;
+const MAX_BUILDS: usize = 4;
 
 /// With [`STANDARD`], after whatever prefix the build was given.
 const FUNCTIONS: &[Function] = &[
@@ -53,5 +53,5 @@ impl Recognizer for Jemalloc {
 }
 
 fn prefixes(symbols: &Symbols) -> Vec<String> {
-    symbols.names().filter_map(|name| name.strip_suffix(MARKER)).take(MOST_BUILDS).map(String::from).collect()
+    symbols.names().filter_map(|name| name.strip_suffix(MARKER)).take(MAX_BUILDS).map(String::from).collect()
 }

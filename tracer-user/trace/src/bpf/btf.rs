@@ -13,7 +13,7 @@ const PATH: &str = "/sys/kernel/btf/vmlinux";
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 /// Types that are looked into for one field, however they refer to each other.
-const MOST_STEPS: u32 = 512;
+const MAX_STEPS: u32 = 512;
 
 pub fn read() -> Result<(Btf, KernelOffsets)> {
     let unusable = |why: String| {
@@ -78,7 +78,7 @@ impl<'a> Types<'a> {
     fn offset_of(&self, structure: &str, path: &str) -> Option<u32> {
         // Drivers reuse names, so the one that is meant is the first that has the member.
         self.structures.get(structure.as_bytes())?.iter().find_map(|&id| {
-            let mut steps_left = MOST_STEPS;
+            let mut steps_left = MAX_STEPS;
             let step = |(id, bits): (u32, u32), name: &str| {
                 self.member(id, name.as_bytes(), &mut steps_left).map(|(id, more)| (id, bits.saturating_add(more)))
             };

@@ -20,8 +20,8 @@ const POLL_MS: u8 = 100;
 /// While this much waits for the later stages, events go on without their stacks.
 const BACKLOG_FOR_STACKS: usize = 32 << 20;
 /// Past this the rings are left to fill, and the kernel counts what is lost.
-const MOST_BACKLOG: usize = 96 << 20;
-const MOST_BATCH_BYTES: usize = 4 << 20;
+const MAX_BACKLOG: usize = 96 << 20;
+const MAX_BATCH_BYTES: usize = 4 << 20;
 
 pub struct Batch {
     /// Each record is its length in bytes and then its words.
@@ -121,7 +121,7 @@ impl Reader {
     /// Delivers batches, empty ones too, until `stop` is set or `deliver` returns false.
     pub fn run(mut self, deliver: impl Fn(Batch) -> bool, stop: &AtomicBool) {
         while !stop.load(Relaxed) {
-            if self.backlog.bytes.load(Relaxed) > MOST_BACKLOG {
+            if self.backlog.bytes.load(Relaxed) > MAX_BACKLOG {
                 std::thread::sleep(Duration::from_millis(1));
                 continue;
             }
@@ -140,7 +140,7 @@ impl Reader {
         let keep = if self.backlog.bytes.load(Relaxed) < BACKLOG_FOR_STACKS { usize::MAX } else { size_of::<Event>() };
         let words = self.backlog.spare.try_lock().map(|mut spare| std::mem::take(&mut *spare)).unwrap_or_default();
         let mut batch = Batch { words, complete_until_ns: now_ns(), backlog: self.backlog.clone() };
-        let (share, mut more) = (MOST_BATCH_BYTES / self.rings.len(), false);
+        let (share, mut more) = (MAX_BATCH_BYTES / self.rings.len(), false);
         for ring in &mut self.rings {
             let (limit, mut last_ns) = (batch.bytes() + share, 0);
             while batch.bytes() < limit

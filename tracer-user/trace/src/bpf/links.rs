@@ -9,7 +9,7 @@ use aya::programs::links::FdLink;
 
 use crate::os::cpu_time;
 
-const MOST_THREADS: usize = 128;
+const MAX_THREADS: usize = 128;
 pub(super) const SMOOTHING: f64 = 0.25;
 
 /// Probes that stay in place as long as this does. Give it to a [`Closer`], since dropping it is slow.
@@ -59,7 +59,7 @@ impl Closer {
         for link in links.0 {
             let mut queue = lock(&self.queue);
             queue.waiting.push_back(link);
-            if queue.at_work < MOST_THREADS {
+            if queue.at_work < MAX_THREADS {
                 let shared = self.queue.clone();
                 let thread = std::thread::Builder::new().name("close".into()).stack_size(64 << 10);
                 if let Ok(thread) = thread.spawn(move || close_waiting(&shared)) {

@@ -1,6 +1,6 @@
 //! Loads the object into the kernel, and hands out its parts.
 
-use alloctop_ebpf::state::{MOST_RINGS, Options};
+use alloctop_ebpf::state::{MAX_RINGS, Options};
 use anyhow::{Context, Result};
 use aya::maps::{ArrayOfMaps, Map, MapData, RingBuf};
 use aya::{Ebpf, EbpfLoader};
@@ -38,7 +38,7 @@ impl Programs {
         descriptors::check_limit()?;
         let (btf, offsets) = btf::read()?;
         let cpus = CPUS.next_power_of_two() as u32;
-        let rings = cpus.clamp(2, MOST_RINGS as u32);
+        let rings = cpus.clamp(2, MAX_RINGS as u32);
         let options = Options {
             follow: follow.into(),
             all_stacks: all_stacks.into(),

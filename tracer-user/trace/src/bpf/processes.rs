@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::os::fd::{AsFd, OwnedFd};
 
-use alloctop_ebpf::state::{MOST_PROCESSES, Process};
+use alloctop_ebpf::state::{MAX_PROCESSES, Process};
 use anyhow::{Context, Result};
 use aya::maps::{HashMap, MapData};
 use aya::programs::Iter;
@@ -45,7 +45,7 @@ impl Adopter {
 
     /// Starts tracing these processes. Each that is alive and not traced yet is reported as born.
     pub fn adopt(&mut self, pids: &[u32]) -> Result<()> {
-        for pids in pids.chunks(MOST_PROCESSES) {
+        for pids in pids.chunks(MAX_PROCESSES) {
             for &pid in pids {
                 self.wanted.insert(pid, 0, 0).context("too many processes to trace")?;
             }

@@ -12,8 +12,8 @@ use super::image::Image;
 pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 /// An entry is gone through again for each address in it, and a common one for each entry that uses it.
-const MOST_ENTRY_BYTES: usize = 256 << 10;
-const MOST_COMMON_BYTES: u32 = 256;
+const MAX_ENTRY_BYTES: usize = 256 << 10;
+const MAX_COMMON_BYTES: u32 = 256;
 
 /// For one image.
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl FrameEntries {
             }
         };
         let entry = section.fde_from_offset(&bases, EhFrameOffset(offset), short_cie).ok()?;
-        (entry.contains(address) && entry.entry_len() <= MOST_ENTRY_BYTES).then_some((section, bases, entry))
+        (entry.contains(address) && entry.entry_len() <= MAX_ENTRY_BYTES).then_some((section, bases, entry))
     }
 }
 
@@ -59,7 +59,7 @@ fn short_cie<'a>(
 ) -> gimli::Result<CommonInformationEntry<Bytes<'a>>> {
     let mut length = *section.reader();
     length.skip(offset.0)?;
-    if length.read_u32()? > MOST_COMMON_BYTES {
+    if length.read_u32()? > MAX_COMMON_BYTES {
         return Err(gimli::Error::UnsupportedOffset);
     }
     section.cie_from_offset(bases, offset)

@@ -58,7 +58,7 @@ impl Image {
             build_id: elf.build_id().ok().flatten().unwrap_or_default().iter().copied().take(64).collect(),
             segments: segments_of(&elf),
             entry: elf.entry(),
-            eh_frame: section_range(&elf, ".eh_frame").filter(|it| it.end - it.start <= limits::MOST_TABLE_BYTES),
+            eh_frame: section_range(&elf, ".eh_frame").filter(|it| it.end - it.start <= limits::MAX_TABLE_BYTES),
             eh_frame_hdr: section_range(&elf, ".eh_frame_hdr"),
             path,
             loader,

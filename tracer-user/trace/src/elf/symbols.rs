@@ -13,9 +13,9 @@ use super::image::{Image, section_range};
 use crate::arch;
 
 /// Beyond what any allocator has, so that a file cannot make us keep its whole table.
-const MOST_SYMBOLS: usize = 4096;
-const MOST_NAME_BYTES: usize = 96;
-const MOST_SLOTS: usize = 1 << 20;
+const MAX_SYMBOLS: usize = 4096;
+const MAX_NAME_BYTES: usize = 96;
+const MAX_SLOTS: usize = 1 << 20;
 
 pub struct Symbols<'a> {
     elf: ElfFile64<'a, LE>,
@@ -51,7 +51,7 @@ impl<'a> Symbols<'a> {
                 let is_sound = !symbol.is_local() || (self.may_be_local)(name);
                 let start = symbol.st_value(LE);
                 // Local symbols come first, and give way.
-                if is_sound && by_name.len() < MOST_SYMBOLS && (is_static || !by_name.contains_key(name)) {
+                if is_sound && by_name.len() < MAX_SYMBOLS && (is_static || !by_name.contains_key(name)) {
                     by_name.insert(name.into(), start..start.saturating_add(symbol.st_size(LE)));
                 }
             }
@@ -77,7 +77,7 @@ impl<'a> Symbols<'a> {
 
     /// The file's own function that the loader puts in this slot, unless another file takes its place.
     pub fn in_slot(&self, slot: u64) -> Option<u64> {
-        self.slots.get_or_init(|| slots(&self.elf).take(MOST_SLOTS).collect()).get(&slot).copied()
+        self.slots.get_or_init(|| slots(&self.elf).take(MAX_SLOTS).collect()).get(&slot).copied()
     }
 
     /// The slot through which the file calls a function that another file may define in its place.
@@ -90,7 +90,7 @@ impl<'a> Symbols<'a> {
 /// Looks no further than the longest name wanted, however long the file has made this one.
 fn short_name(strings: &[u8], offset: u32) -> Option<&str> {
     let rest = strings.get(offset as usize..)?;
-    std::ffi::CStr::from_bytes_until_nul(&rest[..rest.len().min(MOST_NAME_BYTES)]).ok()?.to_str().ok()
+    std::ffi::CStr::from_bytes_until_nul(&rest[..rest.len().min(MAX_NAME_BYTES)]).ok()?.to_str().ok()
 }
 
 fn slots<'a>(elf: &'a ElfFile64<LE>) -> impl Iterator<Item = (u64, u64)> + 'a {

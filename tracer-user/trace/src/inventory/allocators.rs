@@ -11,7 +11,7 @@ use crate::binary::{Binary, MappedCode};
 use crate::os::process::read_word;
 
 /// A process can map one file after another without end.
-const MOST_FILES: usize = 32;
+const MAX_FILES: usize = 32;
 
 /// Its files that have any, in the order in which the loader searches them.
 #[derive(Clone, Default)]
@@ -40,7 +40,7 @@ impl AllocatorFiles {
         if self.files.iter().any(|file| Arc::ptr_eq(file, binary)) {
             return Some(false);
         }
-        (self.files.len() < MOST_FILES).then(|| self.files.push(binary.clone())).map(|()| true)
+        (self.files.len() < MAX_FILES).then(|| self.files.push(binary.clone())).map(|()| true)
     }
 }
 

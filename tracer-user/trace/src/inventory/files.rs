@@ -17,7 +17,7 @@ use crate::os::access::{Root, handle, name_of, reopen};
 use crate::os::overlay::{self, Page};
 use crate::os::{maps, process};
 
-const MOST_ROOTS: usize = 8;
+const MAX_ROOTS: usize = 8;
 
 /// Why a file of a living process is not known.
 pub enum OpenFailure {
@@ -194,7 +194,7 @@ impl Files {
         let root = Root::of(pid)?;
         self.roots.retain(|other| !Arc::ptr_eq(other, &root));
         self.roots.push_front(root.clone());
-        self.roots.truncate(MOST_ROOTS);
+        self.roots.truncate(MAX_ROOTS);
         Some(root)
     }
 

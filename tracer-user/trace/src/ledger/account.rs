@@ -1,7 +1,7 @@
 //! One process's figures: hands each of its events to the part that it concerns, and sums those up.
 
 use alloctop_core::model::{
-    CallFigures, HeapTop, ProcessFigures, ProcessId, SiteFigures, SiteId, SiteKind, SiteRole, StackId, survey,
+    self, CallCounters, HeapTop, ProcessCounters, ProcessId, SiteCounters, SiteId, SiteKind, SiteRole, StackId,
 };
 use alloctop_ebpf::event::Losses;
 
@@ -121,7 +121,7 @@ impl Account {
                 self.end_epoch(sites, carry && self.windows.can_estimate());
             }
             Event::Unseen(allocations) => {
-                let unseen = self.unseen.extend(&self.calls.figures, time_ns, allocations);
+                let unseen = self.unseen.extend(&self.calls.counters, time_ns, allocations);
                 self.own_sites.add_unseen(sites, unseen);
             }
             Event::Overhead { total_ns } => self.overhead_ns = total_ns,
@@ -136,7 +136,7 @@ impl Account {
                 self.windows.start_empty_heap();
                 self.space.restart(HeapTop { first: heap_top, last: heap_top, ..self.space.heap_top });
                 self.calls.restart();
-                self.unseen.count_blocks_from_here(Some(&self.calls.figures), self.heap_bytes());
+                self.unseen.count_blocks_from_here(Some(&self.calls.counters), self.heap_bytes());
             }
             Event::Exited => {
                 self.coverage.end(time_ns);
@@ -169,7 +169,7 @@ impl Account {
     }
 
     fn begin_window(&mut self, sites: &mut Sites, fade: f64, is_calm: bool) {
-        self.unseen.begin_window(&self.calls.figures, fade, is_calm);
+        self.unseen.begin_window(&self.calls.counters, fade, is_calm);
         self.own_sites.fade_sample(sites, fade);
     }
 
@@ -177,8 +177,8 @@ impl Account {
     pub fn note_copied(&mut self, sites: &mut Sites, address: u64, bytes: u64) -> bool {
         let Some(owner) = self.space.owner(address) else { return false };
         if let Some(WeightedSite { site, weight }) = owner {
-            let figures = self.own_sites.change(sites, site);
-            figures.copied_bytes = figures.copied_bytes.saturating_add(bytes.saturating_mul(weight.into()));
+            let counters = self.own_sites.change(sites, site);
+            counters.copied_bytes = counters.copied_bytes.saturating_add(bytes.saturating_mul(weight.into()));
         }
         true
     }
@@ -186,7 +186,7 @@ impl Account {
     pub fn reconcile_with_census(
         &mut self,
         sites: &mut Sites,
-        census: &[survey::Blocks],
+        census: &[model::Blocks],
         unattributed: StackId,
         time_ns: u64,
     ) {
@@ -196,7 +196,7 @@ impl Account {
         let Coverage { probed_ns, unprobed_ns, .. } = self.coverage.at(time_ns);
         let coverage = probed_ns.max(1) as f64 / (probed_ns + unprobed_ns).max(1) as f64;
         // The calls of a tight loop are underestimated, and time then says better how much went unseen.
-        let calls_per_seen = self.unseen.calls_per_seen(&self.calls.figures).max(1.0 / coverage);
+        let calls_per_seen = self.unseen.calls_per_seen(&self.calls.counters).max(1.0 / coverage);
         let seen = Seen { calls: &self.calls, space: &self.space, sites, calls_per_seen };
         if !self.windows.knows_older_blocks() {
             self.unseen.count_blocks_from_here(None, self.heap_bytes());
@@ -210,9 +210,9 @@ impl Account {
             }
             self.own_sites.carry_only(sites, by_site);
             self.note_peak(sites);
-            let (live, older_gone) = (self.windows.live(&self.calls.figures), self.windows.older_gone(census));
+            let (live, older_gone) = (self.windows.live(&self.calls.counters), self.windows.older_gone(census));
             let found = Census { time_ns, live, older_gone, heap_bytes: self.heap_bytes() };
-            self.unseen.reconcile_with_census(&self.calls.figures, found);
+            self.unseen.reconcile_with_census(&self.calls.counters, found);
         }
         self.calls.forget_old_blocks(&mut Context { own: &mut self.own_sites, sites, time_ns: 0 });
     }
@@ -222,15 +222,15 @@ impl Account {
         self.space.heap_top.grown + self.space.mapped_bytes.saturating_sub(self.space.program_bytes)
     }
 
-    fn call_figures(&self, coverage: &Coverage) -> CallFigures {
-        let Tally { count: live_blocks, bytes: live_bytes } = self.windows.live(&self.calls.figures);
-        let seen = CallFigures { live_blocks, live_bytes, ..self.calls.figures };
+    fn call_figures(&self, coverage: &Coverage) -> CallCounters {
+        let Tally { count: live_blocks, bytes: live_bytes } = self.windows.live(&self.calls.counters);
+        let seen = CallCounters { live_blocks, live_bytes, ..self.calls.counters };
         if coverage.has_paused { self.unseen.scale_up(seen) } else { seen }
     }
 
     #[inline]
     fn note_peak(&mut self, sites: &mut Sites) {
-        let calls = &mut self.calls.figures;
+        let calls = &mut self.calls.counters;
         let live_bytes = calls.live_bytes + self.windows.carried.bytes;
         calls.peak_live_bytes = calls.peak_live_bytes.max(live_bytes + self.windows.mapped.bytes);
         let held = live_bytes + self.space.program_bytes;
@@ -244,9 +244,9 @@ impl Account {
         coverage.ever_probed && !coverage.interrupted && !self.calls.incomplete && self.lost.calls == 0
     }
 
-    pub fn figures(&self, time_ns: u64) -> ProcessFigures {
+    pub fn counters(&self, time_ns: u64) -> ProcessCounters {
         let coverage = self.coverage.at(time_ns);
-        ProcessFigures {
+        ProcessCounters {
             calls: (coverage.ever_probed && self.windows.can_estimate()).then(|| self.call_figures(&coverage)),
             exact: self.saw_every_call(&coverage) && self.lost.system_calls == 0,
             gap_ns: (coverage.ever_probed || (self.has_exited() && coverage.gap_ns > 0)).then_some(coverage.gap_ns),
@@ -258,11 +258,11 @@ impl Account {
             released_bytes: self.released_bytes,
             overhead_ns: self.overhead_ns,
             copied_bytes: Some(self.copied_bytes),
-            ..ProcessFigures::default()
+            ..ProcessCounters::default()
         }
     }
 
-    pub fn publish_sites(&mut self, sites: &mut Sites, changes: &mut Vec<(SiteId, SiteFigures)>) {
+    pub fn publish_sites(&mut self, sites: &mut Sites, changes: &mut Vec<(SiteId, SiteCounters)>) {
         let seen_all = [self.saw_every_call(&self.coverage), self.lost.system_calls == 0];
         self.own_sites.set_uncounted(sites, !self.call_figures(&self.coverage).allocation_bounds().is_narrow());
         self.own_sites.publish(sites, seen_all, changes);

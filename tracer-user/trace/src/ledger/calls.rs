@@ -1,6 +1,6 @@
 //! One process's calls of the malloc family, and the blocks that they leave live.
 
-use alloctop_core::model::{CallFigures, SiteKind, SiteRole};
+use alloctop_core::model::{CallCounters, SiteKind, SiteRole};
 use foldhash::HashMap;
 
 use super::blocks::{BlockRecord, Blocks, EPOCH_MASK};
@@ -10,12 +10,12 @@ use super::tally::Tally;
 use super::turnover::Turnover;
 
 /// Blocks of unknown fate that are remembered for each process.
-const MOST_UNKNOWN_BLOCKS: u64 = 200_000;
+const MAX_UNKNOWN_BLOCKS: u64 = 200_000;
 
 #[derive(Default)]
 pub struct Calls {
     /// Of the calls that were seen, with no estimate for the others.
-    pub figures: CallFigures,
+    pub counters: CallCounters,
     pub blocks: Blocks,
     pub epoch: u32,
     pub turnover: Turnover,
@@ -34,11 +34,11 @@ impl Calls {
         if let Some(share) = share {
             context.own.hold(context.sites, share, size);
         }
-        let figures = &mut self.figures;
-        figures.allocations += 1;
-        figures.allocated_bytes = figures.allocated_bytes.saturating_add(size);
-        figures.live_blocks += 1;
-        figures.live_bytes += size;
+        let counters = &mut self.counters;
+        counters.allocations += 1;
+        counters.allocated_bytes = counters.allocated_bytes.saturating_add(size);
+        counters.live_blocks += 1;
+        counters.live_bytes += size;
     }
 
     #[inline]
@@ -47,7 +47,7 @@ impl Calls {
         // Newer glibcs start a thread's first free over again, once they have made its cache.
         if block.is_some() || !self.just_freed.contains(&address) {
             self.count_free(context, block, collecting);
-            let frees = self.figures.frees + self.figures.unmatched_frees;
+            let frees = self.counters.frees + self.counters.unmatched_frees;
             self.just_freed[frees as usize % self.just_freed.len()] = address;
         }
     }
@@ -75,20 +75,20 @@ impl Calls {
 
     /// Any block may be freed unseen now, and must not pass for a leak. Returns those that were live.
     pub fn end_epoch(&mut self, is_long: bool) -> Tally {
-        self.turnover.end_epoch(self.epoch, self.figures.live_blocks, is_long);
+        self.turnover.end_epoch(self.epoch, self.counters.live_blocks, is_long);
         (self.epoch, self.just_freed) = ((self.epoch + 1) & EPOCH_MASK, [0; 8]);
-        let figures = &mut self.figures;
-        let (count, bytes) = (std::mem::take(&mut figures.live_blocks), std::mem::take(&mut figures.live_bytes));
-        figures.unknown_blocks += count;
-        figures.unknown_bytes += bytes;
+        let counters = &mut self.counters;
+        let (count, bytes) = (std::mem::take(&mut counters.live_blocks), std::mem::take(&mut counters.live_bytes));
+        counters.unknown_blocks += count;
+        counters.unknown_bytes += bytes;
         Tally { count, bytes }
     }
 
     /// After an exec nothing is live, and the totals stay.
     pub fn restart(&mut self) {
-        let figures =
-            CallFigures { live_blocks: 0, live_bytes: 0, unknown_blocks: 0, unknown_bytes: 0, ..self.figures };
-        *self = Self { figures, epoch: self.epoch, incomplete: self.incomplete, ..Self::default() };
+        let counters =
+            CallCounters { live_blocks: 0, live_bytes: 0, unknown_blocks: 0, unknown_bytes: 0, ..self.counters };
+        *self = Self { counters, epoch: self.epoch, incomplete: self.incomplete, ..Self::default() };
     }
 
     /// Frees the tables of a process that has exited, and keeps its last figures.
@@ -99,13 +99,13 @@ impl Calls {
     /// If there are too many of unknown fate: those without a stack tell nothing that the census does not, and of the
     /// rest, the older half goes.
     pub fn forget_old_blocks(&mut self, context: &mut Context) {
-        if self.figures.unknown_blocks <= MOST_UNKNOWN_BLOCKS {
+        if self.counters.unknown_blocks <= MAX_UNKNOWN_BLOCKS {
             return;
         }
         let age = |block: &BlockRecord| self.epoch.wrapping_sub(block.epoch) & EPOCH_MASK;
         let mut ages: Vec<u32> =
             self.blocks.iter().filter(|block| block.share.is_some()).map(|block| age(&block)).collect();
-        let kept = MOST_UNKNOWN_BLOCKS as usize / 2;
+        let kept = MAX_UNKNOWN_BLOCKS as usize / 2;
         let oldest = if ages.len() > kept { *ages.select_nth_unstable(kept).1 } else { u32::MAX };
         for block in self.blocks.extract(|block| age(block) > 0 && (block.share.is_none() || age(block) >= oldest)) {
             self.release(context, block);
@@ -114,9 +114,9 @@ impl Calls {
 
     /// A block of unknown fate may have made way for another, which would seldom have the same size.
     pub fn block_at(&self, address: u64, chunk_bytes: u64) -> Option<WeightedSite> {
-        const MOST_PADDING: u64 = 64;
+        const MAX_PADDING: u64 = 64;
         let block = self.blocks.get(address)?;
-        block.share.filter(|_| block.epoch == self.epoch || chunk_bytes.wrapping_sub(block.size) < MOST_PADDING)
+        block.share.filter(|_| block.epoch == self.epoch || chunk_bytes.wrapping_sub(block.size) < MAX_PADDING)
     }
 
     /// An address that is handed out again proves that its old block was freed.
@@ -134,14 +134,14 @@ impl Calls {
     #[inline]
     fn count_free(&mut self, context: &mut Context, block: Option<BlockRecord>, collecting: bool) {
         let Some(block) = block else {
-            self.figures.unmatched_frees += 1;
+            self.counters.unmatched_frees += 1;
             return self.turnover.note_older_free();
         };
         if block.epoch != self.epoch {
             self.turnover.note_older_free();
             self.turnover.note_gone(block, self.epoch);
         }
-        self.figures.frees += 1;
+        self.counters.frees += 1;
         self.release(context, block);
         // In a later epoch the address may have had another block meanwhile, so the lifetime is not known.
         if let Some(share) = block.share.filter(|_| block.epoch == self.epoch) {
@@ -153,12 +153,12 @@ impl Calls {
     #[inline]
     fn release(&mut self, context: &mut Context, BlockRecord { size, epoch, share, .. }: BlockRecord) {
         if epoch == self.epoch {
-            self.figures.live_blocks -= 1;
-            self.figures.live_bytes -= size;
+            self.counters.live_blocks -= 1;
+            self.counters.live_bytes -= size;
             share.inspect(|&share| context.own.release(context.sites, share, size));
         } else {
-            self.figures.unknown_blocks -= 1;
-            self.figures.unknown_bytes -= size;
+            self.counters.unknown_blocks -= 1;
+            self.counters.unknown_bytes -= size;
             share.inspect(|&share| context.own.release_unknown(context.sites, share, size));
         }
     }

@@ -8,7 +8,7 @@ use super::survivors::{Credit, Survivors};
 use super::tally::Tally;
 
 /// A class grows steadily once it has risen at this many censuses, and at nine in ten.
-const LEAST_RISES: u32 = 3;
+const MIN_RISES: u32 = 3;
 
 #[derive(Default)]
 pub struct Attribution {
@@ -58,7 +58,7 @@ impl ClassGrowth {
         let Some(before) = self.count.replace(count) else { return };
         self.rises += u32::from(count > before);
         self.intervals += u32::from(self.rises > 0);
-        let grows_steadily = self.rises >= LEAST_RISES && self.rises * 10 >= self.intervals * 9;
+        let grows_steadily = self.rises >= MIN_RISES && self.rises * 10 >= self.intervals * 9;
         for (&site, survivors) in sites {
             // Each of these windows left at least one block, whatever the weights.
             let windows = survivors.by_epoch.keys().filter(|&&epoch| epoch >= epochs[0]).count() as u64;

@@ -3,8 +3,7 @@
 //! They cannot be scaled up: what outlives a window may be a leak, or merely in flight. So the census says how much
 //! each size has grown, and the blocks that outlived their windows say only whose that growth is.
 
-use alloctop_core::model::survey::{self, SizeClass};
-use alloctop_core::model::{CallFigures, SiteId};
+use alloctop_core::model::{self, CallCounters, SiteId, SizeClass};
 use foldhash::HashMap;
 
 use super::address_space::AddressSpace;
@@ -54,7 +53,7 @@ struct Class {
 
 impl Windows {
     /// With the blocks that the census has found besides the known ones.
-    pub fn live(&self, seen: &CallFigures) -> Tally {
+    pub fn live(&self, seen: &CallCounters) -> Tally {
         let mut live = Tally { count: seen.live_blocks, bytes: seen.live_bytes };
         live += self.carried;
         live += self.mapped;
@@ -66,7 +65,7 @@ impl Windows {
     }
 
     /// How many blocks that are older than the trace have gone, at least.
-    pub fn older_gone(&self, census: &[survey::Blocks]) -> u64 {
+    pub fn older_gone(&self, census: &[model::Blocks]) -> u64 {
         let Some(older) = &self.older else { return 0 };
         let left = census.iter().map(|blocks| blocks.count.min(older.get(&blocks.class).copied().unwrap_or(0)));
         older.values().sum::<u64>().saturating_sub(left.sum())
@@ -90,7 +89,7 @@ impl Windows {
     }
 
     /// `None` while every call is seen.
-    pub fn reconcile_with_census(&mut self, census: &[survey::Blocks], seen: &Seen) -> Option<Attribution> {
+    pub fn reconcile_with_census(&mut self, census: &[model::Blocks], seen: &Seen) -> Option<Attribution> {
         if self.beyond_census {
             (self.carried, self.mapped) = Default::default();
             return Some(Attribution::default());
@@ -139,7 +138,7 @@ impl Windows {
 }
 
 /// By how many blocks the sizes are below their highest counts, which this brings up to date.
-fn dwindled(most: &mut HashMap<SizeClass, u64>, census: &[survey::Blocks]) -> u64 {
+fn dwindled(most: &mut HashMap<SizeClass, u64>, census: &[model::Blocks]) -> u64 {
     for blocks in census {
         let most = most.entry(blocks.class).or_default();
         *most = blocks.count.max(*most);

@@ -6,7 +6,7 @@
 use alloctop_core::model::SiteId;
 use foldhash::HashMap;
 
-const MOST_LAYERS: usize = 16;
+const MAX_LAYERS: usize = 16;
 /// How fast a survivor's claim fades with the windows between it and a layer. A line that took a hundred times as many
 /// blocks two windows earlier then gets a few percent.
 const FADING: i32 = 6;
@@ -39,7 +39,7 @@ impl Layers {
             return self.0.truncate(below + usize::from(count > 0));
         }
         self.0.extend((count > 0).then_some(Layer { top: count, epochs }));
-        if self.0.len() > MOST_LAYERS {
+        if self.0.len() > MAX_LAYERS {
             let span = |upper: &usize| self.0[*upper].epochs[1].saturating_sub(self.0[upper - 1].epochs[0]);
             let upper = (1..self.0.len()).min_by_key(span).unwrap_or(1);
             self.0[upper].epochs[0] = self.0[upper - 1].epochs[0];
@@ -91,7 +91,7 @@ mod tests {
             layers.rise_or_fall_to(count + 5000, [epoch, epoch + 1]);
             layers.rise_or_fall_to(count, [epoch + 1, epoch + 1]);
         }
-        assert!(layers.0.len() <= MOST_LAYERS);
+        assert!(layers.0.len() <= MAX_LAYERS);
         let shares = layers.share(count, &survivors);
         [LOADER, LEAK].map(|site| shares[&site])
     }

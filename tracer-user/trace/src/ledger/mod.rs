@@ -23,11 +23,10 @@ mod turnover;
 mod unseen;
 
 use account::Account;
-use alloctop_core::model::survey::Blocks;
-use alloctop_core::model::{ProcessFigures, ProcessId, StackId, Table, Update};
+use alloctop_core::model::{Blocks, ProcessCounters, ProcessId, StackId, Table, Update};
 pub use alloctop_ebpf::event::{LARGE, Losses};
 pub use events::{Block, Cause, Event, MapKind, Outcome, Remap, Sample};
-pub use sites::MOST_SITES;
+pub use sites::MAX_SITES;
 use sites::Sites;
 
 pub struct Ledger {
@@ -38,7 +37,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// `merged` is the stack for whatever comes after [`MOST_SITES`].
+    /// `merged` is the stack for whatever comes after [`MAX_SITES`].
     pub fn new(merged: StackId) -> Self {
         Self { accounts: Table::default(), sites: Sites::new(merged), open: Vec::new() }
     }
@@ -93,16 +92,16 @@ impl Ledger {
         self.accounts[process].reconcile_with_census(&mut self.sites, sizes, unattributed, time_ns);
     }
 
-    pub fn figures(&self, process: ProcessId, time_ns: u64) -> ProcessFigures {
-        self.accounts[process].figures(time_ns)
+    pub fn counters(&self, process: ProcessId, time_ns: u64) -> ProcessCounters {
+        self.accounts[process].counters(time_ns)
     }
 
     /// Adds the figures of the living and the newly dead, and the sites that have changed since the last call.
     pub fn publish(&mut self, time_ns: u64, update: &mut Update) {
         self.open.retain(|&id| {
             let account = &mut self.accounts[id];
-            update.process_figures.push((id, account.figures(time_ns)));
-            account.publish_sites(&mut self.sites, &mut update.site_figures);
+            update.process_counters.push((id, account.counters(time_ns)));
+            account.publish_sites(&mut self.sites, &mut update.site_counters);
             !account.has_exited()
         });
         self.sites.take_new(&mut update.sites);

@@ -7,7 +7,7 @@ use alloctop_core::model::SiteId;
 use super::sites::Context;
 
 /// Past this many, every other page is forgotten and the rest count twice.
-const MOST_PAGES: usize = 50_000;
+const MAX_PAGES: usize = 50_000;
 
 #[derive(Clone, Copy)]
 pub struct Page {
@@ -22,8 +22,8 @@ impl Page {
     fn charge(self, context: &mut Context, apply: fn(u64, u64) -> u64) {
         let owner = self.owner.map(|(site, weight)| (site, self.bytes.saturating_mul(weight.into())));
         for (site, bytes) in [(self.toucher, self.bytes)].into_iter().chain(owner) {
-            let figures = context.own.change(context.sites, site);
-            figures.resident_bytes = apply(figures.resident_bytes, bytes);
+            let counters = context.own.change(context.sites, site);
+            counters.resident_bytes = apply(counters.resident_bytes, bytes);
         }
     }
 }
@@ -37,7 +37,7 @@ impl Pages {
         if let Some(old) = self.0.insert(address, page) {
             old.charge(context, u64::saturating_sub);
         }
-        if self.0.len() > MOST_PAGES {
+        if self.0.len() > MAX_PAGES {
             for (address, page) in self.take(context, 0, u64::MAX).into_iter().step_by(2) {
                 self.insert(context, address, Page { bytes: page.bytes.saturating_mul(2), ..page });
             }

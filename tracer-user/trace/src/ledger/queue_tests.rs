@@ -2,8 +2,7 @@
 
 use std::collections::VecDeque;
 
-use alloctop_core::model::survey::SizeClass;
-use alloctop_core::model::{ProcessInfo, Snapshot};
+use alloctop_core::model::{ProcessInfo, SizeClass, Snapshot};
 
 use super::*;
 

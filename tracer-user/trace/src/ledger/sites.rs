@@ -1,7 +1,7 @@
 //! The figures of each site, and what one process needs to keep those of its own up to date cheaply.
 
 use alloctop_core::model::{
-    Frees, Id, LIFETIME_BOUNDS_NS, ProcessId, SIZE_BOUNDS, Site, SiteFigures, SiteId, SiteKind, SiteRole, StackId,
+    Frees, Id, LIFETIME_BOUNDS_NS, ProcessId, SIZE_BOUNDS, Site, SiteCounters, SiteId, SiteKind, SiteRole, StackId,
     Table, Tallies,
 };
 use alloctop_ebpf::event::LARGE;
@@ -18,7 +18,7 @@ pub struct WeightedSite {
 }
 
 /// Past this many, a process's new sites become one for each kind.
-pub const MOST_SITES: usize = 200_000;
+pub const MAX_SITES: usize = 200_000;
 
 pub struct Sites {
     rows: Table<SiteId, Row>,
@@ -29,7 +29,7 @@ pub struct Sites {
 
 struct Row {
     site: Site,
-    figures: SiteFigures,
+    counters: SiteCounters,
     caller: u16,
     /// The part of its live figures that is an estimate for blocks of unknown fate.
     carried: Tally,
@@ -47,7 +47,7 @@ impl Sites {
     }
 
     pub fn is_full(&self) -> bool {
-        self.rows.len() >= MOST_SITES
+        self.rows.len() >= MAX_SITES
     }
 
     pub fn stack(&self, site: SiteId) -> StackId {
@@ -56,7 +56,7 @@ impl Sites {
 
     /// Whether most of the blocks that it was seen to allocate were seen freed in the same epoch.
     pub fn is_short_lived(&self, site: SiteId) -> bool {
-        let SiteFigures { sizes, lifetimes, .. } = &self.rows[site].figures;
+        let SiteCounters { sizes, lifetimes, .. } = &self.rows[site].counters;
         lifetimes.iter().sum::<u64>() > sizes.iter().sum::<u64>() / 2
     }
 
@@ -87,7 +87,7 @@ pub struct ProcessSites {
     /// A bit for each caller that has had a call without a stack. Only other callers' sites can be exact.
     skipped_callers: Vec<u64>,
     skipped_system_calls: bool,
-    /// [`SiteFigures::is_uncounted`], for its malloc sites.
+    /// [`SiteCounters::is_uncounted`], for its malloc sites.
     is_uncounted: bool,
 }
 
@@ -132,7 +132,7 @@ impl ProcessSites {
         let site = self.site(sites, (kind, role, stack), caller);
         let taken = Tally { count: weight.into(), bytes: bytes.saturating_mul(weight.into()) };
         self.add_allocations(sites, site, taken);
-        tally(&mut sites.rows[site].figures.sizes, &SIZE_BOUNDS, bytes, weight);
+        tally(&mut sites.rows[site].counters.sizes, &SIZE_BOUNDS, bytes, weight);
         if kind == SiteKind::Malloc {
             let sample = &mut sites.rows[site].sample;
             if sample[0] == 0.0 {
@@ -152,20 +152,21 @@ impl ProcessSites {
         let has_room = !sites.is_full() || self.by_key.contains_key(&(kind, role, stack));
         let stack = if has_room { stack } else { sites.merged };
         *self.by_key.entry((kind, role, stack)).or_insert_with(|| {
-            let (site, figures) = (Site { process: self.process, kind, role, stack }, SiteFigures::default());
+            let (site, counters) = (Site { process: self.process, kind, role, stack }, SiteCounters::default());
             let (carried, sample, changed, changed_since_peak, holding) = Default::default();
             // Faults are reported only when sampled, and their hooks are not always on.
             let exact = !matches!(kind, SiteKind::Fault | SiteKind::Cow) && stack != sites.merged;
             self.still_exact.extend(exact.then(|| sites.rows.next_id()));
-            let figures = SiteFigures { exact, is_uncounted: self.is_uncounted && kind == SiteKind::Malloc, ..figures };
-            sites.rows.push(Row { site, figures, caller, carried, sample, changed, changed_since_peak, holding })
+            let counters =
+                SiteCounters { exact, is_uncounted: self.is_uncounted && kind == SiteKind::Malloc, ..counters };
+            sites.rows.push(Row { site, counters, caller, carried, sample, changed, changed_since_peak, holding })
         })
     }
 
     pub fn add_allocations(&mut self, sites: &mut Sites, site: SiteId, more: Tally) {
-        let figures = self.change(sites, site);
-        figures.allocations = figures.allocations.saturating_add(more.count);
-        figures.allocated_bytes = figures.allocated_bytes.saturating_add(more.bytes);
+        let counters = self.change(sites, site);
+        counters.allocations = counters.allocations.saturating_add(more.count);
+        counters.allocated_bytes = counters.allocated_bytes.saturating_add(more.bytes);
     }
 
     pub fn fade_sample(&mut self, sites: &mut Sites, fade: f64) {
@@ -190,9 +191,9 @@ impl ProcessSites {
     pub fn carry_only(&mut self, sites: &mut Sites, estimates: impl IntoIterator<Item = (SiteId, Tally)>) {
         for site in std::mem::take(&mut self.carrying) {
             let carried = std::mem::take(&mut sites.rows[site].carried);
-            let figures = self.change(sites, site);
-            figures.live_blocks -= carried.count;
-            figures.live_bytes -= carried.bytes;
+            let counters = self.change(sites, site);
+            counters.live_blocks -= carried.count;
+            counters.live_bytes -= carried.bytes;
         }
         estimates.into_iter().for_each(|(site, estimate)| self.carry(sites, site, estimate));
     }
@@ -203,9 +204,9 @@ impl ProcessSites {
             self.carrying.push(site);
         }
         *carried += more;
-        let figures = self.change(sites, site);
-        figures.live_blocks += more.count;
-        figures.live_bytes += more.bytes;
+        let counters = self.change(sites, site);
+        counters.live_blocks += more.count;
+        counters.live_bytes += more.bytes;
     }
 
     #[inline]
@@ -221,9 +222,9 @@ impl ProcessSites {
     }
 
     pub fn hold(&mut self, sites: &mut Sites, share: WeightedSite, bytes: u64) {
-        let figures = self.change(sites, share.site);
-        figures.live_blocks += u64::from(share.weight);
-        figures.live_bytes += bytes * u64::from(share.weight);
+        let counters = self.change(sites, share.site);
+        counters.live_blocks += u64::from(share.weight);
+        counters.live_bytes += bytes * u64::from(share.weight);
         let row = &mut sites.rows[share.site];
         if !std::mem::replace(&mut row.holding, true) {
             self.holding[usize::from(row.site.kind != SiteKind::Malloc)].push(share.site);
@@ -231,16 +232,16 @@ impl ProcessSites {
     }
 
     pub fn release(&mut self, sites: &mut Sites, share: WeightedSite, bytes: u64) {
-        let figures = self.change(sites, share.site);
-        figures.live_blocks -= u64::from(share.weight);
-        figures.live_bytes -= bytes * u64::from(share.weight);
+        let counters = self.change(sites, share.site);
+        counters.live_blocks -= u64::from(share.weight);
+        counters.live_bytes -= bytes * u64::from(share.weight);
     }
 
     /// A block of unknown fate has turned out to be gone.
     pub fn release_unknown(&mut self, sites: &mut Sites, share: WeightedSite, bytes: u64) {
-        let figures = self.change(sites, share.site);
-        figures.unknown_blocks -= u64::from(share.weight);
-        figures.unknown_bytes -= bytes * u64::from(share.weight);
+        let counters = self.change(sites, share.site);
+        counters.unknown_blocks -= u64::from(share.weight);
+        counters.unknown_bytes -= bytes * u64::from(share.weight);
     }
 
     pub fn note_free(
@@ -261,10 +262,10 @@ impl ProcessSites {
             frees.bytes = frees.bytes.saturating_add(bytes * weight);
             frees.lifetime_us = frees.lifetime_us.saturating_add(lifetime_ns / 1000 * weight);
         };
-        let figures = self.change(sites, share.site);
-        add(&mut figures.large_frees);
+        let counters = self.change(sites, share.site);
+        add(&mut counters.large_frees);
         if collecting {
-            add(&mut figures.collected);
+            add(&mut counters.collected);
         }
     }
 
@@ -274,11 +275,12 @@ impl ProcessSites {
         for site in std::mem::take(&mut self.holding[usize::from(!of_malloc)]) {
             sites.rows[site].holding = false;
             let carried = sites.rows[site].carried;
-            let figures = self.change(sites, site);
-            let known = Tally { count: figures.live_blocks - carried.count, bytes: figures.live_bytes - carried.bytes };
-            (figures.live_blocks, figures.live_bytes) = (carried.count, carried.bytes);
-            figures.unknown_blocks += known.count;
-            figures.unknown_bytes += known.bytes;
+            let counters = self.change(sites, site);
+            let known =
+                Tally { count: counters.live_blocks - carried.count, bytes: counters.live_bytes - carried.bytes };
+            (counters.live_blocks, counters.live_bytes) = (carried.count, carried.bytes);
+            counters.unknown_blocks += known.count;
+            counters.unknown_bytes += known.bytes;
             if carry && known.count > 0 {
                 self.carry(sites, site, known);
             }
@@ -290,11 +292,11 @@ impl ProcessSites {
         self.carry_only(sites, []);
         let all: Vec<SiteId> = self.by_key.values().copied().collect();
         for site in all {
-            let figures = sites.rows[site].figures;
-            if figures.live_blocks > 0 || figures.unknown_blocks > 0 || figures.resident_bytes > 0 {
+            let counters = sites.rows[site].counters;
+            if counters.live_blocks > 0 || counters.unknown_blocks > 0 || counters.resident_bytes > 0 {
                 let (live_blocks, live_bytes, unknown_blocks, unknown_bytes, resident_bytes) = Default::default();
                 let emptied =
-                    SiteFigures { live_blocks, live_bytes, unknown_blocks, unknown_bytes, resident_bytes, ..figures };
+                    SiteCounters { live_blocks, live_bytes, unknown_blocks, unknown_bytes, resident_bytes, ..counters };
                 *self.change(sites, site) = emptied;
             }
         }
@@ -304,14 +306,14 @@ impl ProcessSites {
     pub fn note_peak(&mut self, sites: &mut Sites) {
         for site in self.changed_since_peak.drain(..) {
             let row = &mut sites.rows[site];
-            (row.changed_since_peak, row.figures.peak_bytes) = (false, row.figures.live_bytes);
+            (row.changed_since_peak, row.counters.peak_bytes) = (false, row.counters.live_bytes);
             if !std::mem::replace(&mut row.changed, true) {
                 self.changed.push(site);
             }
         }
     }
 
-    pub fn change<'a>(&mut self, sites: &'a mut Sites, site: SiteId) -> &'a mut SiteFigures {
+    pub fn change<'a>(&mut self, sites: &'a mut Sites, site: SiteId) -> &'a mut SiteCounters {
         let row = &mut sites.rows[site];
         if !std::mem::replace(&mut row.changed, true) {
             self.changed.push(site);
@@ -319,7 +321,7 @@ impl ProcessSites {
         if !std::mem::replace(&mut row.changed_since_peak, true) {
             self.changed_since_peak.push(site);
         }
-        &mut row.figures
+        &mut row.counters
     }
 
     pub fn set_uncounted(&mut self, sites: &mut Sites, is_uncounted: bool) {
@@ -332,7 +334,7 @@ impl ProcessSites {
     }
 
     /// `seen_all` says whether every allocator call was seen, and whether every system call was.
-    pub fn publish(&mut self, sites: &mut Sites, seen_all: [bool; 2], changes: &mut Vec<(SiteId, SiteFigures)>) {
+    pub fn publish(&mut self, sites: &mut Sites, seen_all: [bool; 2], changes: &mut Vec<(SiteId, SiteCounters)>) {
         for site in std::mem::take(&mut self.still_exact) {
             let Row { site: Site { kind, .. }, caller, .. } = sites.rows[site];
             let skipped =
@@ -354,10 +356,10 @@ impl ProcessSites {
             row.changed = false;
             // The census may have found more of its blocks than the windows led us to expect allocations.
             if row.carried.count > 0 {
-                row.figures.allocations = row.figures.allocations.max(row.figures.live_blocks);
-                row.figures.allocated_bytes = row.figures.allocated_bytes.max(row.figures.live_bytes);
+                row.counters.allocations = row.counters.allocations.max(row.counters.live_blocks);
+                row.counters.allocated_bytes = row.counters.allocated_bytes.max(row.counters.live_bytes);
             }
-            (site, row.figures)
+            (site, row.counters)
         }));
     }
 }

@@ -10,7 +10,7 @@ use super::tally::Tally;
 use super::turnover::Gone;
 
 /// A site that is seen to free blocks must leave others in this many windows to be believed.
-const LEAST_WINDOWS: usize = 4;
+const MIN_WINDOWS: usize = 4;
 /// The calls for each seen one are known to within this factor.
 const SCALE_ERROR: f64 = 1.5;
 /// Or to within this one, for a job that works in short spurts or waits for a core, since windows then mostly see it
@@ -104,7 +104,7 @@ impl Survivors {
     fn kept_share(&self, calls_per_seen: f64) -> Option<f64> {
         let Gone { soon, late, .. } = self.gone;
         // A site may leak on one path and free on another. Its blocks in flight are then found gone at once, if ever.
-        let leaks_too = self.by_epoch.len() >= LEAST_WINDOWS && soon <= self.total().count;
+        let leaks_too = self.by_epoch.len() >= MIN_WINDOWS && soon <= self.total().count;
         match self.frees_most(calls_per_seen) {
             _ if self.replaces => None,
             false => self.share_left(soon + late, calls_per_seen),
@@ -152,7 +152,7 @@ pub fn credits(
         let Some(share) = it.kept(grown, windowed) else {
             // Even if every older block that the windows saw freed was its own, it has gained the rest.
             let gained = it.windowed - it.margin() - windowed.older_frees;
-            let gained = if it.by_epoch.len() >= LEAST_WINDOWS { gained.max(0.0) } else { 0.0 };
+            let gained = if it.by_epoch.len() >= MIN_WINDOWS { gained.max(0.0) } else { 0.0 };
             let counted = (counted - it.gone.counted as f64 * scale).max(0.0);
             return Credit { seen: counted + gained, most: counted + gained * scale };
         };

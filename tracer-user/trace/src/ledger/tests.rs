@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use alloctop_core::model::survey::SizeClass;
-use alloctop_core::model::{Bounds, CallFigures, Metric, ProcessInfo, SiteKind, SiteRole, Snapshot};
+use alloctop_core::model::{Bounds, CallCounters, Metric, ProcessInfo, SiteKind, SiteRole, SizeClass, Snapshot};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -86,7 +85,7 @@ struct Run {
     blocks: BTreeMap<u64, ModelBlock>,
     /// Whether each page is accessible, and whether an allocator owns it.
     pages: BTreeMap<u64, (bool, bool)>,
-    totals: CallFigures,
+    totals: CallCounters,
     exact: bool,
     has_paused: bool,
     /// Blocks, their bytes, and the sampled estimate of those.
@@ -247,9 +246,9 @@ impl Run {
         let mut update = Update::default();
         self.ledger.publish(self.time_ns, &mut update);
         self.snapshot.apply(&update);
-        let figures = &self.snapshot.processes[self.process].figures;
+        let counters = &self.snapshot.processes[self.process].counters;
         let blocks = |known| self.blocks.values().filter(|block| block.known == known).count() as u64;
-        let mut expected = CallFigures {
+        let mut expected = CallCounters {
             live_blocks: blocks(true) + self.carried.unwrap_or_default()[0],
             live_bytes: self.live_bytes(false),
             unknown_blocks: blocks(false),
@@ -260,19 +259,19 @@ impl Run {
             expected.frees = expected.allocations - expected.live_blocks;
             [expected.allocations_low, expected.allocations_high] = [Some(expected.allocations); 2];
         }
-        assert_eq!(figures.calls, Some(expected));
-        assert_eq!((figures.mapped_bytes, figures.exact), (self.mapped(true), self.exact));
-        assert_eq!(figures.lost_events, u64::from(self.losses.calls));
+        assert_eq!(counters.calls, Some(expected));
+        assert_eq!((counters.mapped_bytes, counters.exact), (self.mapped(true), self.exact));
+        assert_eq!(counters.lost_events, u64::from(self.losses.calls));
 
         let sites = || self.snapshot.sites.rows().iter();
-        let total = |metric: Metric| sites().map(|(site, figures)| metric.weigh(site, figures)).sum::<u64>();
+        let total = |metric: Metric| sites().map(|(site, counters)| metric.weigh(site, counters)).sum::<u64>();
         assert_eq!(total(Metric::Live), self.live_bytes(true) + self.mapped(false));
         assert_eq!(total(Metric::Peak), self.peak.1);
-        assert_eq!(sites().map(|(_, figures)| figures.unknown_bytes).sum::<u64>(), self.bytes(false, true));
-        for (site, figures) in sites() {
-            assert!(figures.live_blocks > 0 || figures.live_bytes == 0);
-            assert!(site.kind == SiteKind::Malloc || figures.live_blocks * PAGE <= figures.live_bytes);
-            assert!(self.exact || site.kind != SiteKind::Malloc || !figures.exact);
+        assert_eq!(sites().map(|(_, counters)| counters.unknown_bytes).sum::<u64>(), self.bytes(false, true));
+        for (site, counters) in sites() {
+            assert!(counters.live_blocks > 0 || counters.live_bytes == 0);
+            assert!(site.kind == SiteKind::Malloc || counters.live_blocks * PAGE <= counters.live_bytes);
+            assert!(self.exact || site.kind != SiteKind::Malloc || !counters.exact);
         }
     }
 }
@@ -291,14 +290,14 @@ proptest! {
 fn the_gap_is_no_part_of_coverage_but_a_closed_window_is() {
     let mut ledger = Ledger::new(StackId(99));
     let process = ledger.open_account(1000, 0, true);
-    assert_eq!((ledger.figures(process, 1100).calls, ledger.figures(process, 1100).gap_ns), (None, None));
+    assert_eq!((ledger.counters(process, 1100).calls, ledger.counters(process, 1100).gap_ns), (None, None));
     ledger.apply(process, 1200, Event::Probed { after_gap: true });
-    let figures = ledger.figures(process, 1500);
-    assert_eq!((figures.gap_ns, figures.coverage(), figures.exact), (Some(200), 1.0, true));
+    let counters = ledger.counters(process, 1500);
+    assert_eq!((counters.gap_ns, counters.coverage(), counters.exact), (Some(200), 1.0, true));
     ledger.apply(process, 1500, Event::Unprobed);
     ledger.apply(process, 2400, Event::Exited);
-    let figures = ledger.figures(process, 9000);
-    assert_eq!((figures.gap_ns, figures.coverage(), figures.exact), (Some(200), 0.25, false));
+    let counters = ledger.counters(process, 9000);
+    assert_eq!((counters.gap_ns, counters.coverage(), counters.exact), (Some(200), 0.25, false));
 }
 
 #[test]
@@ -307,8 +306,8 @@ fn a_process_that_was_never_probed_has_no_call_figures() {
     let process = ledger.open_account(0, 0, true);
     ledger.apply(process, 5, Event::Allocated(Block { address: 16, size: 1, caller: 0, sample: None }));
     ledger.apply(process, 70, Event::Exited);
-    let figures = ledger.figures(process, 100);
-    assert_eq!((figures.calls, figures.gap_ns, figures.exact), (None, Some(70), false));
+    let counters = ledger.counters(process, 100);
+    assert_eq!((counters.calls, counters.gap_ns, counters.exact), (None, Some(70), false));
 }
 
 #[test]
@@ -339,7 +338,7 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
     run.snapshot.apply(&update);
     let live = |stack| run.snapshot.sites.rows().iter().find(|(site, _)| site.stack == stack).unwrap().1.live_bytes;
     assert_eq!([leak, churn, unseen].map(live), [100 * 100, 0, 6 * 504]);
-    assert_eq!(run.snapshot.processes[run.process].figures.calls.unwrap().live_bytes, 100 * 100 + 6 * 504);
+    assert_eq!(run.snapshot.processes[run.process].counters.calls.unwrap().live_bytes, 100 * 100 + 6 * 504);
 }
 
 #[test]

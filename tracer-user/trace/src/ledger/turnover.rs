@@ -1,7 +1,6 @@
 //! What the windows saw of the end of older blocks, which tells blocks that pile up from blocks that replace others.
 
-use alloctop_core::model::SiteId;
-use alloctop_core::model::survey::SizeClass;
+use alloctop_core::model::{SiteId, SizeClass};
 use foldhash::{HashMap, HashSet};
 
 use super::blocks::{BlockRecord, EPOCH_MASK};

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use alloctop_core::model::{Bounds, CallFigures};
+use alloctop_core::model::{Bounds, CallCounters};
 
 use super::tally::Tally;
 
@@ -83,24 +83,24 @@ struct Counted {
 
 impl Unseen {
     /// Keeps `fade` of the sample so far. `is_calm` unless the probes have just come back after a pause.
-    pub fn begin_window(&mut self, seen: &CallFigures, fade: f64, is_calm: bool) {
+    pub fn begin_window(&mut self, seen: &CallCounters, fade: f64, is_calm: bool) {
         self.sample = self.sample(seen).map(|figure| figure * fade);
         self.unmatched_in_windows = self.unmatched_in_windows(seen);
         (self.window_start, self.times_sample) = (totals(seen), 0.0);
         (self.is_in_window, self.unmatched_at_start) = (!is_calm, seen.unmatched_frees);
     }
 
-    fn sample(&self, seen: &CallFigures) -> Totals {
+    fn sample(&self, seen: &CallCounters) -> Totals {
         std::array::from_fn(|index| self.sample[index] + totals(seen)[index] - self.window_start[index])
     }
 
-    fn unmatched_in_windows(&self, seen: &CallFigures) -> u64 {
+    fn unmatched_in_windows(&self, seen: &CallCounters) -> u64 {
         self.unmatched_in_windows + if self.is_in_window { seen.unmatched_frees - self.unmatched_at_start } else { 0 }
     }
 
     /// Adds the scheduler's estimate. Returns what the new calls make of a figure of the sample, in such a way that
     /// rounding errors do not add up.
-    pub fn extend(&mut self, seen: &CallFigures, time_ns: u64, estimate: Bounds) -> impl Fn(f64) -> u64 + use<> {
+    pub fn extend(&mut self, seen: &CallCounters, time_ns: u64, estimate: Bounds) -> impl Fn(f64) -> u64 + use<> {
         if self.estimates.len() == REMEMBERED_ESTIMATES {
             self.estimates.pop_front();
         }
@@ -118,18 +118,18 @@ impl Unseen {
     }
 
     /// Allocations for each one that was seen.
-    pub fn calls_per_seen(&self, seen: &CallFigures) -> f64 {
+    pub fn calls_per_seen(&self, seen: &CallCounters) -> f64 {
         1.0 + self.allocations().estimate as f64 / seen.allocations.max(1) as f64
     }
 
     /// `seen` is given after an exec, whose heap is empty. A first census knows the blocks that were seen before it.
-    pub fn count_blocks_from_here(&mut self, seen: Option<&CallFigures>, heap_bytes: u64) {
+    pub fn count_blocks_from_here(&mut self, seen: Option<&CallCounters>, heap_bytes: u64) {
         let (estimate, allocations, added) = (self.estimate_at(u64::MAX), self.allocations(), self.added);
         self.baseline = Baseline { estimate, allocations, added, seen_net: seen.map_or(0.0, net), heap_bytes };
         (self.census, self.counted.kept) = (None, 0.0);
     }
 
-    pub fn reconcile_with_census(&mut self, seen: &CallFigures, census: Census) {
+    pub fn reconcile_with_census(&mut self, seen: &CallCounters, census: Census) {
         self.census = Some((census, (census.live.count as f64 - net(seen) + self.baseline.seen_net) as u64));
         self.count_by_census();
     }
@@ -168,7 +168,7 @@ impl Unseen {
     }
 
     /// `seen` has the calls that were seen, and the live figures as the census has them.
-    pub fn scale_up(&self, seen: CallFigures) -> CallFigures {
+    pub fn scale_up(&self, seen: CallCounters) -> CallCounters {
         let (unseen, counted) = (self.allocations(), self.counted);
         let bytes_each = self.added[2] / self.added[0].max(1.0);
         let (census, left) = self.census.unzip();
@@ -188,7 +188,7 @@ impl Unseen {
         all = Bounds { low: all.low.max(least), estimate: all.estimate.max(least), high: all.high.max(least) };
         let unseen_bytes = ((all.estimate - seen.allocations) as f64 * bytes_each) as u64;
         let surely_older = seen.unmatched_frees - self.unmatched_in_windows(&seen);
-        CallFigures {
+        CallCounters {
             allocations: all.estimate,
             allocations_low: Some(all.low),
             allocations_high: Some(all.high),
@@ -203,11 +203,11 @@ impl Unseen {
     }
 }
 
-fn totals(calls: &CallFigures) -> Totals {
+fn totals(calls: &CallCounters) -> Totals {
     [calls.allocations, calls.frees + calls.unmatched_frees, calls.allocated_bytes].map(|total| total as f64)
 }
 
-fn net(calls: &CallFigures) -> f64 {
+fn net(calls: &CallCounters) -> f64 {
     let [allocations, frees, _] = totals(calls);
     allocations - frees
 }
@@ -217,15 +217,19 @@ mod tests {
     use super::*;
 
     /// One window of 10,000 allocations of 40 bytes, one pause, and a census.
-    fn figures(frees_seen: u64, estimate: Bounds, blocks: u64, heap_bytes: u64) -> CallFigures {
-        let seen =
-            CallFigures { allocations: 10_000, frees: frees_seen, allocated_bytes: 400_000, ..CallFigures::default() };
+    fn counters(frees_seen: u64, estimate: Bounds, blocks: u64, heap_bytes: u64) -> CallCounters {
+        let seen = CallCounters {
+            allocations: 10_000,
+            frees: frees_seen,
+            allocated_bytes: 400_000,
+            ..CallCounters::default()
+        };
         let live = Tally { count: blocks, bytes: blocks * 40 };
         let mut unseen = Unseen::default();
         unseen.count_blocks_from_here(None, 0);
         unseen.extend(&seen, 1, estimate)(0.0);
         unseen.reconcile_with_census(&seen, Census { time_ns: 2, live, older_gone: 0, heap_bytes });
-        let all = unseen.scale_up(CallFigures { live_blocks: live.count, live_bytes: live.bytes, ..seen });
+        let all = unseen.scale_up(CallCounters { live_blocks: live.count, live_bytes: live.bytes, ..seen });
         assert_eq!(all.allocations - all.frees, blocks);
         assert!(all.allocations_low.unwrap() >= blocks && all.allocated_bytes >= live.bytes);
         all
@@ -235,20 +239,20 @@ mod tests {
 
     #[test]
     fn the_census_counts_a_burst_that_keeps_its_blocks() {
-        let all = figures(0, VAGUE, 2_000_000, 96_000_000);
+        let all = counters(0, VAGUE, 2_000_000, 96_000_000);
         assert_eq!((all.allocations, all.frees), (2_000_000, 0));
         assert!(all.allocations_high.unwrap() <= 2_100_000);
     }
 
     #[test]
     fn it_does_not_when_the_heap_grew_for_many_more_blocks_than_are_left() {
-        assert!(figures(0, VAGUE, 500_000, 96_000_000).allocations_high.unwrap() >= 2_000_000);
+        assert!(counters(0, VAGUE, 500_000, 96_000_000).allocations_high.unwrap() >= 2_000_000);
     }
 
     #[test]
     fn blocks_that_the_windows_did_not_foretell_raise_the_range() {
         let narrow = Bounds { low: 240_000, estimate: 250_000, high: 260_000 };
-        let all = figures(10_000, narrow, 2_000_000, 96_000_000);
+        let all = counters(10_000, narrow, 2_000_000, 96_000_000);
         assert_eq!((all.allocations_low, all.allocations_high), (Some(2_000_000), Some(2_270_000)));
     }
 }

@@ -10,7 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 const RESERVED: u64 = 64;
 /// The reserve, our maps and programs, and a few processes.
-const LEAST_LIMIT: u64 = 192;
+const MIN_LIMIT: u64 = 192;
 const LARGE_LIMIT: u64 = 1 << 17;
 
 fn limit() -> u64 {
@@ -19,9 +19,9 @@ fn limit() -> u64 {
 
 pub fn check_limit() -> Result<()> {
     match limit() {
-        LEAST_LIMIT.. => Ok(()),
+        MIN_LIMIT.. => Ok(()),
         limit => Err(problem(
-            format!("alloctop may open only {limit} files, and needs at least {LEAST_LIMIT}"),
+            format!("alloctop may open only {limit} files, and needs at least {MIN_LIMIT}"),
             "Raise the limit with `ulimit -n 65536`, or the container's with `--ulimit nofile=65536`.",
         )),
     }

@@ -3,17 +3,17 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 
-use alloctop_core::model::rank::RankVariables;
+use alloctop_core::model::RankVariables;
 
 /// All that Linux allows an environment under the usual limit of the stack.
-const MOST_BYTES: u64 = 2 << 20;
+const MAX_BYTES: u64 = 2 << 20;
 
 pub fn rank_variables(pid: u32) -> RankVariables {
     File::open(format!("/proc/{pid}/environ")).map(parse).unwrap_or_default()
 }
 
 fn parse(environment: impl Read) -> RankVariables {
-    let (mut input, mut entry) = (BufReader::new(environment.take(MOST_BYTES)), Vec::new());
+    let (mut input, mut entry) = (BufReader::new(environment.take(MAX_BYTES)), Vec::new());
     let mut found = [("RANK=", None), ("LOCAL_RANK=", None), ("SLURM_PROCID=", None)];
     // An entry without its end was cut off, and may have lost digits.
     while input.read_until(0, &mut entry).is_ok() && entry.pop() == Some(0) {
@@ -46,7 +46,7 @@ mod tests {
 
     #[test]
     fn a_number_that_the_limit_cuts_is_not_taken_for_another() {
-        let environment = |filler: usize| format!("{}\0RANK=123\0", "x".repeat(MOST_BYTES as usize - filler));
+        let environment = |filler: usize| format!("{}\0RANK=123\0", "x".repeat(MAX_BYTES as usize - filler));
         assert_eq!([10, 8].map(|filler| parse(environment(filler).as_bytes()).rank), [Some(123), None]);
     }
 }

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use crate::arch::LOADED_SYSTEM_CALL;
 
 /// A loader that searches a long path for hundreds of libraries makes some thousands.
-const MOST_STOPS: usize = 100_000;
+const MAX_STOPS: usize = 100_000;
 const EXEC_STOP: c_int = libc::SIGTRAP | libc::PTRACE_EVENT_EXEC << 8;
 const SYSTEM_CALL_STOP: c_int = libc::SIGTRAP | 0x80;
 
@@ -51,7 +51,7 @@ pub fn run_until_probed(pid: u32, mut release: File, mut is_probed: impl FnMut()
             }
         };
         // A loader that is not glibc's may never make that call.
-        let done = executed && is_probed() && (loaded || stop > 200) || stop >= MOST_STOPS;
+        let done = executed && is_probed() && (loaded || stop > 200) || stop >= MAX_STOPS;
         let request = match (done, executed) {
             (true, _) => libc::PTRACE_DETACH,
             (false, true) => libc::PTRACE_SYSCALL,

@@ -19,11 +19,11 @@ use super::{mounts, truncation};
 use crate::arch::PAGE_BYTES;
 
 /// Of a mapping, as many as are searched for a resident one.
-const MOST_PAGES: u64 = 512;
+const MAX_PAGES: u64 = 512;
 /// As many as the kernel stacks.
-const MOST_LAYERS: usize = 500;
+const MAX_LAYERS: usize = 500;
 /// Between the process's root and the overlay's mount point.
-const MOST_DIRECTORIES: usize = 8;
+const MAX_DIRECTORIES: usize = 8;
 
 pub fn holds(file: &File) -> bool {
     fstatfs(file).is_ok_and(|system| system.filesystem_type() == OVERLAYFS_SUPER_MAGIC)
@@ -44,7 +44,7 @@ pub struct Page {
 impl Page {
     /// One that the process has in memory. Its own pages are not touched.
     pub fn mapped_by(pid: u32, code: &CodeEvent) -> Option<Self> {
-        let pages = (code.end.checked_sub(code.start)? / PAGE_BYTES).min(MOST_PAGES);
+        let pages = (code.end.checked_sub(code.start)? / PAGE_BYTES).min(MAX_PAGES);
         Self::first_of(&pid.to_string(), code.start, pages, code.file_offset)
     }
 
@@ -83,7 +83,7 @@ pub fn layer_file(pid: u32, path: &Path, page: Page) -> Option<File> {
     let roots: Vec<_> = [Root::ours(), Root::of(1).filter(|root| root.is_elsewhere())].into_iter().flatten().collect();
     let parts: Vec<_> = path.iter().skip(1).collect();
     let tails: Vec<PathBuf> =
-        (0..parts.len().min(MOST_DIRECTORIES)).map(|skipped| parts[skipped..].iter().collect()).collect();
+        (0..parts.len().min(MAX_DIRECTORIES)).map(|skipped| parts[skipped..].iter().collect()).collect();
     tails.iter().flat_map(|tail| layers.iter().map(move |layer| layer.join(tail))).find_map(|candidate| {
         let mut files = roots.iter().filter_map(|root| reopen(&root.find(&candidate, &[]).ok()?.0).ok());
         files.find(|file| !holds(file) && page.is_of(file))
@@ -94,7 +94,7 @@ fn layers(mountinfo: &str) -> Vec<PathBuf> {
     let lists =
         mounts::options(mountinfo, "overlay").filter(|(name, _)| ["upperdir", "lowerdir", "lowerdir+"].contains(name));
     let paths = lists.flat_map(|(_, list)| list.split(':')).filter(|path| path.starts_with('/'));
-    paths.take(MOST_LAYERS).map(|path| mounts::unescape(path).into()).collect()
+    paths.take(MAX_LAYERS).map(|path| mounts::unescape(path).into()).collect()
 }
 
 #[cfg(test)]

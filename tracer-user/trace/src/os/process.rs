@@ -15,7 +15,7 @@ use procfs::process::{Process, Stat, StatFlags, Status, all_processes};
 
 use super::privileges::SYS_PTRACE;
 
-const MOST_COMMAND_BYTES: u64 = 4096;
+const MAX_COMMAND_BYTES: u64 = 4096;
 
 fn stat(pid: u32) -> Option<Stat> {
     Process::new(pid.try_into().ok()?).ok()?.stat().ok()
@@ -90,10 +90,10 @@ pub fn thread_lives(thread: u32) -> bool {
 
 /// The first thread if it lives, else another.
 pub fn living_thread(pid: u32) -> Option<u32> {
-    const MOST_LISTINGS: usize = 64;
+    const MAX_LISTINGS: usize = 64;
     let (process, mut earlier) = (Process::new(pid.try_into().ok()?).ok()?, None);
     // A listed thread may start another and exit, so none lives only if two listings in a row agree.
-    for _ in 0..MOST_LISTINGS {
+    for _ in 0..MAX_LISTINGS {
         let mut exiting = Vec::new();
         for task in process.tasks().ok()?.flatten() {
             if task.stat().is_ok_and(lives) {
@@ -163,7 +163,7 @@ pub fn command(pid: u32) -> Option<String> {
 
 fn command_of_thread(pid: u32) -> Option<String> {
     let mut bytes = Vec::new();
-    File::open(format!("/proc/{pid}/cmdline")).ok()?.take(MOST_COMMAND_BYTES).read_to_end(&mut bytes).ok()?;
+    File::open(format!("/proc/{pid}/cmdline")).ok()?.take(MAX_COMMAND_BYTES).read_to_end(&mut bytes).ok()?;
     let command = String::from_utf8_lossy(&bytes).trim_end_matches('\0').replace('\0', " ");
     (!command.is_empty()).then_some(command)
 }

@@ -13,7 +13,7 @@ use crate::bpf::FaultHooks;
 /// One run of one hook, for a process that is traced or not.
 const RUN_NS: f64 = 110.0;
 const CYCLE: Duration = Duration::from_millis(100);
-const MOST_SLOTS: f64 = 100.0;
+const MAX_SLOTS: f64 = 100.0;
 /// This much time's budget can be saved up, so that a burst after a calm is seen whole.
 const SAVINGS_NS: f64 = 3e9;
 
@@ -42,7 +42,7 @@ pub fn run(mut hooks: FaultHooks, budget: f64, stop: &AtomicBool) {
         slots = if balance_ns > enough_ns && (!slotted || load < budget) {
             1.0
         } else {
-            (load / budget).ceil().clamp(2.0, MOST_SLOTS)
+            (load / budget).ceil().clamp(2.0, MAX_SLOTS)
         };
         if slots > 1.0 || slotted {
             hooks.close();

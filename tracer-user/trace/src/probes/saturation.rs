@@ -14,7 +14,7 @@ const EVERY_NS: u64 = 1_000_000_000;
 const SATURATED: f64 = 0.85;
 /// The part of the budget for probes and our own time together, and the least that probes keep of their own part.
 const WITH_OWN_TIME: f64 = 0.45;
-const LEAST_KEPT: f64 = 0.4;
+const MIN_KEPT: f64 = 0.4;
 
 /// It is taken to until it is known.
 static JOB_FILLS_MACHINE: AtomicBool = AtomicBool::new(true);
@@ -49,6 +49,6 @@ impl Saturation {
             }
         }
         let usual = budget * share::PROBES;
-        (budget * WITH_OWN_TIME - self.taken).clamp(usual * LEAST_KEPT, usual)
+        (budget * WITH_OWN_TIME - self.taken).clamp(usual * MIN_KEPT, usual)
     }
 }

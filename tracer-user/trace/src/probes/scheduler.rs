@@ -1,6 +1,6 @@
 //! Decides when each process is probed: measures what its probes cost it, and opens and closes its windows.
 
-use alloctop_core::model::{Bounds, Mode, Steering};
+use alloctop_core::model::{Bounds, Control, Mode};
 use alloctop_ebpf::lifecycle::ProcessEvent;
 use alloctop_ebpf::state::tuning;
 use foldhash::HashMap;
@@ -22,13 +22,13 @@ const INTERRUPTION_NS: f64 = 500_000.0;
 /// A count has this share of a window's probes.
 const COUNT_OVER_WINDOW: f64 = 0.25;
 /// Past this many, processes take turns however quiet they are.
-const MOST_PROBED: usize = 128;
+const MAX_PROBED: usize = 128;
 const MANY_PROBED: usize = 64;
 /// Of a core.
-const LEAST_BUSY: f64 = 0.001;
+const MIN_BUSY: f64 = 0.001;
 const TURN_NS: u64 = 5_000_000_000;
 /// Probes are removed one process after another, so only this many may be spending at once.
-const MOST_SPENDING: usize = 4;
+const MAX_SPENDING: usize = 4;
 /// A process that was busy is taken to be so still, until it has run this long in its window or has had that time to.
 const TRIAL_CPU_NS: f64 = 8e6;
 const TRIAL_NS: u64 = 300_000_000;
@@ -129,7 +129,7 @@ impl Scheduler {
         new.budget.begin_sample();
         // Probed all at once, a large tree's busy workers would spend their savings on each other's probes.
         let can_pay =
-            new.budget.balance_ns > 0.0 && self.probed < if new.may_be_busy { MOST_SPENDING } else { MOST_PROBED };
+            new.budget.balance_ns > 0.0 && self.probed < if new.may_be_busy { MAX_SPENDING } else { MAX_PROBED };
         self.processes.insert(serial, new);
         self.attacher.add(serial, pid, time_ns, parent.filter(|_| forked));
         if mode == Mode::Exact || (mode == Mode::Auto && can_pay) {
@@ -176,14 +176,14 @@ impl Scheduler {
     }
 
     /// See [`Self::set_stack_rates`] for `only_busy`.
-    pub fn change_mode(&mut self, request: Steering, only_busy: bool) {
+    pub fn change_mode(&mut self, request: Control, only_busy: bool) {
         if self.attacher.is_gapless() {
             return self.events.notice("--gapless probes every user of a library at once, so its mode stays exact");
         }
         match request {
-            Steering::Mode(Mode::Light) => self.modes = Modes::new(Mode::Light),
-            Steering::Mode(mode) => self.modes.overall = mode,
-            Steering::Calls { pid, on } => {
+            Control::Mode(Mode::Light) => self.modes = Modes::new(Mode::Light),
+            Control::Mode(mode) => self.modes.overall = mode,
+            Control::Calls { pid, on } => {
                 let tree = process::with_descendants(pid);
                 for it in self.processes.values_mut() {
                     it.is_selected =
@@ -209,7 +209,7 @@ impl Scheduler {
 
     /// On a whole machine most processes sleep, and with `only_busy` the stacks are shared among those that run.
     pub fn set_stack_rates(&mut self, only_busy: bool) {
-        let processes = self.processes.values().filter(|it| !only_busy || it.budget.busy > LEAST_BUSY).count();
+        let processes = self.processes.values().filter(|it| !only_busy || it.budget.busy > MIN_BUSY).count();
         let age_ns = now_ns() - self.started_ns;
         stack_rates::set(&mut self.attacher.prober, self.modes.overall, self.tree.budget, age_ns, processes);
     }
@@ -243,7 +243,7 @@ impl Scheduler {
             if now_ns() >= self.short_tick_ns() {
                 self.close_windows();
             }
-            if self.processes.values().filter(|it| it.budget.is_spending()).count() >= MOST_SPENDING {
+            if self.processes.values().filter(|it| it.budget.is_spending()).count() >= MAX_SPENDING {
                 self.pause(serial, now_ns());
             }
         }
@@ -370,12 +370,11 @@ impl Scheduler {
 
     /// Whether one more window or count can be afforded. A quiet process may have to give up its probes for that.
     fn make_room(&mut self, decision: Decision) -> bool {
-        if self.processes.values().filter(|it| it.is_under_way()).count() >= MOST_SPENDING
-            || self.tree.balance_ns <= 0.0
+        if self.processes.values().filter(|it| it.is_under_way()).count() >= MAX_SPENDING || self.tree.balance_ns <= 0.0
         {
             return false;
         }
-        if decision == Decision::BeginCount || self.probed < MOST_PROBED {
+        if decision == Decision::BeginCount || self.probed < MAX_PROBED {
             return true;
         }
         let time_ns = now_ns();

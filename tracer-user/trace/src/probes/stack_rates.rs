@@ -7,11 +7,11 @@ use crate::bpf::Prober;
 
 const USUAL_BUDGET: f64 = 0.05;
 const FULL_RATE_SECONDS: f64 = 20.0;
-const LEAST_RATE_SHARE: f64 = 0.5;
+const MIN_RATE_SHARE: f64 = 0.5;
 
 pub fn set(prober: &mut Prober, mode: Mode, budget: f64, age_ns: u64, processes: usize) {
     // A long trace gathers enough samples at a lower rate.
-    let ease = (FULL_RATE_SECONDS / (age_ns as f64 / 1e9)).clamp(LEAST_RATE_SHARE, 1.0);
+    let ease = (FULL_RATE_SECONDS / (age_ns as f64 / 1e9)).clamp(MIN_RATE_SHARE, 1.0);
     let (allocations, system_calls, faults) =
         if mode == Mode::Exact { (500.0, 2000.0, 300.0) } else { (150.0, 60.0 * ease, 80.0 * ease) };
     let scale = budget / USUAL_BUDGET * (8.0 / processes.max(1) as f64).clamp(0.04, 1.0);

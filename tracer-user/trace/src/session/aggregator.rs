@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use alloctop_core::model::survey::NoCensus;
 use alloctop_core::model::{
-    Allocator, Ending, Exit, Mapping, Notice, ProcessId, ProcessInfo, Reach, TraceInfo, Update,
+    Allocator, Ending, Exit, Mapping, NoCensus, Notice, ProcessId, ProcessInfo, Targets, TraceInfo, Update,
 };
 use alloctop_ebpf::event::{flag, kind};
 use anyhow::Result;
@@ -65,7 +64,7 @@ struct Process {
 }
 
 impl Aggregator {
-    pub fn new(started_ns: u64, reach: Reach, settings: &Settings) -> Result<Self> {
+    pub fn new(started_ns: u64, targets: Targets, settings: &Settings) -> Result<Self> {
         let names = nix::sys::utsname::uname()?;
         let unix_ns = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
         let trace = TraceInfo {
@@ -73,7 +72,7 @@ impl Aggregator {
             host: names.nodename().to_string_lossy().into_owned(),
             kernel: names.release().to_string_lossy().into_owned(),
             mode: settings.mode,
-            reach,
+            targets,
         };
         let mut resolver = StackResolver::new()?;
         let mut state = LedgerState {
@@ -176,7 +175,7 @@ impl Aggregator {
         self.living.retain(|_, process| {
             process.catch_up(&mut self.state, self.time_ns);
             if process.info.exit.is_some() {
-                self.lost_by_exited += self.state.ledger.figures(process.id, self.time_ns).lost_events;
+                self.lost_by_exited += self.state.ledger.counters(process.id, self.time_ns).lost_events;
             }
             process.info.exit.is_none()
         });
@@ -207,7 +206,7 @@ impl Aggregator {
         }
         ledger.publish(self.time_ns, update);
         monitor.publish(update);
-        let living: u64 = self.living.values().map(|it| ledger.figures(it.id, self.time_ns).lost_events).sum();
+        let living: u64 = self.living.values().map(|it| ledger.counters(it.id, self.time_ns).lost_events).sum();
         let lost_events = living + self.lost_by_exited + self.lost_unattributed;
         Update { time_ns: state.since_start(self.time_ns), lost_events, ending, ..std::mem::take(&mut state.update) }
     }
@@ -220,8 +219,8 @@ impl LedgerState {
 
     /// Tells the user, once for each text.
     fn notice(&mut self, time_ns: u64, text: String) {
-        const MOST_NOTICES: usize = 100;
-        if self.noticed.len() < MOST_NOTICES && self.noticed.insert(text.clone()) {
+        const MAX_NOTICES: usize = 100;
+        if self.noticed.len() < MAX_NOTICES && self.noticed.insert(text.clone()) {
             self.update.notices.push(Notice { time_ns: self.since_start(time_ns), text });
         }
     }
@@ -344,8 +343,8 @@ impl Process {
         };
         state.ledger.apply(self.id, time_ns, event);
         if self.beyond_census && self.is_paused {
-            let figures = state.ledger.figures(self.id, time_ns);
-            if figures.calls.is_none() && figures.probed_ns > 0 {
+            let counters = state.ledger.counters(self.id, time_ns);
+            if counters.calls.is_none() && counters.probed_ns > 0 {
                 let text = "only glibc's live blocks can be estimated from windows, so a busy process on another allocator \
                             has no call figures and shows as mappings and faults; --mode exact counts its blocks";
                 state.notice(time_ns, text.into());

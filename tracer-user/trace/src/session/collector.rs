@@ -11,7 +11,7 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use alloctop_core::model::{Reach, Steering};
+use alloctop_core::model::{Control, Targets};
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -30,7 +30,7 @@ use crate::tracker::{Cgroup, Membership, Tracker};
 /// Tracing goes on as long as this lives.
 pub struct Collector {
     pub started_ns: u64,
-    pub reach: Reach,
+    pub targets: Targets,
     pub commands: Mailbox<Command>,
     deliveries: Receiver<Delivery>,
     lifecycle_events: Receiver<LifecycleEvent>,
@@ -39,7 +39,7 @@ pub struct Collector {
 
 #[derive(Clone)]
 pub enum Command {
-    ChangeMode(Steering),
+    ChangeMode(Control),
     /// Dropping the sender says that it is done.
     Audit(Sender<()>),
 }
@@ -104,7 +104,7 @@ impl Collector {
         for source in membership.iter().filter_map(Membership::wakeup_fd).chain([ring.wakeup_fd(), mail.as_fd()]) {
             wakeups.add(source, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
         }
-        let reach = membership.as_ref().map_or(Reach::Trees, Membership::reach);
+        let targets = membership.as_ref().map_or(Targets::Trees, Membership::targets);
         let (events, lifecycle_events) = channel();
         let events = Emitter(events);
         let mut follower = Follower {
@@ -134,7 +134,7 @@ impl Collector {
             follower.scheduler.attacher.held = None;
         }
         threads.spawn("follow", move |stop| run_follower(follower, &wakeups, &read, &commanded, &deliver, stop))?;
-        Ok(Self { started_ns, reach, commands, deliveries, lifecycle_events, _threads: threads })
+        Ok(Self { started_ns, targets, commands, deliveries, lifecycle_events, _threads: threads })
     }
 
     /// The next batch. It comes many times a second, with events or without; `None` if tracing has failed.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use alloctop_core::error::problem;
-use alloctop_core::model::{Exit, Steering};
+use alloctop_core::model::{Control, Exit};
 use alloctop_ebpf::lifecycle::ProcessEvent;
 use anyhow::Result;
 use bytemuck::Zeroable;
@@ -92,7 +92,7 @@ impl Follower {
         expects(&self.tracker)
     }
 
-    pub fn change_mode(&mut self, request: Steering) {
+    pub fn change_mode(&mut self, request: Control) {
         self.scheduler.change_mode(request, self.tracker.traces_a_group());
     }
 

@@ -4,17 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::Hash;
 
-use alloctop_core::model::ProcessId;
-use alloctop_core::model::inspection::{Copies, Inspection, Mapped, Pins};
-use alloctop_core::model::survey::SizeClass;
+use alloctop_core::model::{Copies, Inspection, Mapped, Pins, ProcessId, SizeClass};
 use foldhash::HashMap;
 
 use crate::ledger::Ledger;
 use crate::survey::{Content, Details, Pin};
 
-const MOST_DRAWN_ARENAS: usize = 8;
-const MOST_PIN_ROWS: usize = 24;
-const MOST_ORIGINALS: usize = 4;
+const MAX_DRAWN_ARENAS: usize = 8;
+const MAX_PIN_ROWS: usize = 24;
+const MAX_ORIGINALS: usize = 4;
 /// From a chunk to the pointer that malloc returned.
 const CHUNK_HEADER: u64 = 16;
 /// Two blocks are copies if this share of their samples is the same. A shifted copy misses a few.
@@ -61,7 +59,7 @@ impl Inspector {
 
         let mut arenas = layout.arenas;
         arenas.sort_by_key(|arena| (!arena.main, Reverse(arena.in_use + arena.resident_free)));
-        arenas.iter_mut().skip(MOST_DRAWN_ARENAS).for_each(|arena| arena.cells = Vec::new());
+        arenas.iter_mut().skip(MAX_DRAWN_ARENAS).for_each(|arena| arena.cells = Vec::new());
         let stack_of = |pin: &Pin| ledger.block_at(process, pin.address + CHUNK_HEADER, pin.size);
         let mapped = backed.groups.into_iter().map(|group| {
             let stacks = group.sampled.iter().filter_map(|range| ledger.mapping_at(process, range.start));
@@ -109,7 +107,7 @@ impl Inspector {
         }
         let mut copies: Vec<_> = copies.into_values().collect();
         copies.sort_by_key(|copies| Reverse(copies.bytes));
-        copies.truncate(MOST_ORIGINALS);
+        copies.truncate(MAX_ORIGINALS);
         copies
     }
 }
@@ -131,6 +129,6 @@ fn rank_pins<K: Copy + Ord + Hash>(pins: &[Pin], key: impl Fn(&Pin) -> Option<(K
     }
     let mut ranked: Vec<_> = sums.into_iter().collect();
     ranked.sort_by_key(|&(key, pins)| (Reverse(pins.pinned), key));
-    ranked.truncate(MOST_PIN_ROWS);
+    ranked.truncate(MAX_PIN_ROWS);
     ranked
 }

@@ -13,7 +13,7 @@ mod translate;
 use std::sync::{Arc, OnceLock};
 
 use aggregator::Aggregator;
-use alloctop_core::model::{Ending, Steering, Update};
+use alloctop_core::model::{Control, Ending, Update};
 use anyhow::Result;
 use collector::{Collector, Command, Delivery, Mailbox};
 pub use settings::{Settings, Target};
@@ -35,7 +35,7 @@ impl Session {
     /// Returns once the probes are in place. A held process has been released by then, and is never reaped here.
     pub fn start(target: Target, settings: &Settings) -> Result<Self> {
         let collector = Collector::start(target, settings)?;
-        let mut aggregator = Aggregator::new(collector.started_ns, collector.reach.clone(), settings)?;
+        let mut aggregator = Aggregator::new(collector.started_ns, collector.targets.clone(), settings)?;
         let (sender, updates) = unbounded_channel();
         let session = Self { updates, stop: Arc::default(), commands: collector.commands.clone() };
         let stop = session.stop.clone();
@@ -59,7 +59,7 @@ impl Session {
     }
 
     /// An update tells when the mode has changed.
-    pub fn change_mode(&self, request: Steering) {
+    pub fn change_mode(&self, request: Control) {
         self.commands.send(Command::ChangeMode(request));
     }
 

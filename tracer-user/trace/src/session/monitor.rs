@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use alloctop_core::model::survey::{Census, Counters, Limit, NoCensus, Survey};
-use alloctop_core::model::{Memory, ProcessId, ProcessInfo, Resident, Update};
+use alloctop_core::model::{
+    Census, Limit, Memory, NoCensus, ProcessId, ProcessInfo, Resident, Survey, Update, VmCounters,
+};
 use foldhash::HashMap;
 
 use super::drift::Drift;
@@ -14,7 +15,7 @@ use crate::survey::{Details, Surveyor};
 /// How long the end of a trace waits for a last survey of everything.
 const LAST_SURVEYS: Duration = Duration::from_millis(700);
 /// Counters of this many processes are read for one update; with more, they take turns.
-const MOST_COUNTERS: usize = 128;
+const MAX_COUNTERS: usize = 128;
 
 #[derive(Default)]
 struct Watched {
@@ -22,7 +23,7 @@ struct Watched {
     surveyor: Option<Surveyor>,
     /// Tells its surveys from those that were made before its last exec.
     round: u64,
-    counters: Option<Counters>,
+    vm: Option<VmCounters>,
     survey: Option<Arc<Survey>>,
     surveyed_ns: Option<u64>,
     census: Option<Census>,
@@ -65,11 +66,11 @@ impl Monitor {
     /// Again after an exec, which outdates what was found before it.
     pub fn watch(&mut self, process: ProcessId, pid: u32) {
         let mut surveyor = Surveyor::new(pid).ok();
-        let counters = surveyor.as_mut().and_then(|surveyor| surveyor.quick().ok());
+        let vm = surveyor.as_mut().and_then(|surveyor| surveyor.quick().ok());
         self.rounds += 1;
         let blocked_ns = self.watched.get(&process).map_or(0, |watched| watched.blocked_ns);
         let (round, is_late) = (self.rounds, self.updates > 0);
-        self.watched.insert(process, Watched { surveyor, counters, round, blocked_ns, is_late, ..Watched::default() });
+        self.watched.insert(process, Watched { surveyor, vm, round, blocked_ns, is_late, ..Watched::default() });
         self.surveys.watch(process, pid, self.rounds);
     }
 
@@ -105,7 +106,7 @@ impl Monitor {
         }
         watched.drift.note_survey();
         watched.blocked_ns += survey.cost.blocking_ns;
-        watched.counters = watched.counters.or(Some(survey.counters));
+        watched.vm = watched.vm.or(Some(survey.vm));
         (watched.command, watched.limit) = (command, limit);
         watched.shared_segments = Some((details.backed.segments, details.backed.segment_bytes));
         let surveyed_ns = *watched.surveyed_ns.insert(time_ns.saturating_sub(self.started_ns));
@@ -114,40 +115,40 @@ impl Monitor {
 
     pub fn publish(&mut self, update: &mut Update) {
         self.updates += 1;
-        let turns = self.watched.len().div_ceil(MOST_COUNTERS).max(1);
+        let turns = self.watched.len().div_ceil(MAX_COUNTERS).max(1);
         let reshared_bytes = self.reshared_bytes / self.watched.len().max(1) as u64;
-        for (process, figures) in &mut update.process_figures {
+        for (process, counters) in &mut update.process_counters {
             let Some(watched) = self.watched.get_mut(process) else { continue };
             let surveyor =
                 watched.surveyor.as_mut().filter(|_| (self.updates + process.0 as usize).is_multiple_of(turns));
-            watched.counters = surveyor.and_then(|surveyor| surveyor.quick().ok()).or(watched.counters);
-            let copied_bytes = figures.copied_bytes.unwrap_or(0);
+            watched.vm = surveyor.and_then(|surveyor| surveyor.quick().ok()).or(watched.vm);
+            let copied_bytes = counters.copied_bytes.unwrap_or(0);
             self.reshared_bytes +=
                 copied_bytes.saturating_sub(std::mem::replace(&mut watched.copied_bytes, copied_bytes));
             // Segments that it maps and does not touch show only in its address space.
-            if let Some(Counters { rss, swap, mapped, writable, .. }) = watched.counters
+            if let Some(VmCounters { rss, swap, mapped, writable, .. }) = watched.vm
                 && watched.drift.has_changed(rss + swap + mapped.saturating_sub(writable) + reshared_bytes, rss)
             {
                 self.surveys.hasten(*process);
             }
             let (survey, census) = (watched.survey.as_ref(), watched.census.as_ref());
             let surveyed = survey.map(|survey| survey.memory).unwrap_or_default();
-            figures.memory = Memory { rss: watched.counters.map(|counters| counters.rss), ..surveyed };
-            figures.resident =
-                watched.counters.map(|Counters { anonymous, file, shared_memory, swap, writable, .. }| Resident {
+            counters.memory = Memory { rss: watched.vm.map(|vm| vm.rss), ..surveyed };
+            counters.resident =
+                watched.vm.map(|VmCounters { anonymous, file, shared_memory, swap, writable, .. }| Resident {
                     anonymous,
                     file,
                     shared_memory,
                     swapped: swap,
                     writable,
                 });
-            (figures.shared_segments, figures.shared_segment_bytes) = watched.shared_segments.unzip();
-            figures.census = census.map(|census| census.figures);
-            figures.resident_free = census.map(|census| census.resident_free);
-            figures.trimmable = census.map(|census| census.trimmable);
-            figures.breakdown = survey.map(|survey| survey.breakdown);
-            (figures.surveyed_ns, figures.limit) = (watched.surveyed_ns, watched.limit);
-            figures.overhead_ns += watched.blocked_ns;
+            (counters.shared_segments, counters.shared_segment_bytes) = watched.shared_segments.unzip();
+            counters.census = census.map(|census| census.counters);
+            counters.resident_free = census.map(|census| census.resident_free);
+            counters.trimmable = census.map(|census| census.trimmable);
+            counters.breakdown = survey.map(|survey| survey.breakdown);
+            (counters.surveyed_ns, counters.limit) = (watched.surveyed_ns, watched.limit);
+            counters.overhead_ns += watched.blocked_ns;
         }
         for process in self.dead.drain(..) {
             self.watched.remove(&process);

@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
-use alloctop_core::model::ProcessId;
-use alloctop_core::model::survey::{Limit, Survey};
+use alloctop_core::model::{Limit, ProcessId, Survey};
 use foldhash::HashMap;
 
 use crate::os::clock::now_ns;
@@ -25,7 +24,7 @@ const ADVANCE: Duration = Duration::from_millis(900);
 /// Where that time is taken from the job, it is spent no faster than this part of the whole budget allows.
 const PART_WHEN_COMPETING: f64 = 0.6;
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
-const LEAST_INTERVAL: Duration = Duration::from_secs(1);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 /// A process that has changed is surveyed again once it is older by one part in this many, since a verdict needs
 /// several surveys of its growth.
 const AGE_OVER_INTERVAL: u32 = 8;
@@ -121,7 +120,7 @@ impl Scheduled {
     /// `cheaply` is the interval that it can always afford, and `harmlessly` the least that its budget allows.
     fn plan(&mut self, cheaply: Duration, harmlessly: Duration) {
         let (age, now) = (self.watched_since.elapsed(), Instant::now());
-        let after = |interval: Duration| now + interval.min(cheaply).max(harmlessly).max(LEAST_INTERVAL);
+        let after = |interval: Duration| now + interval.min(cheaply).max(harmlessly).max(MIN_INTERVAL);
         self.earliest = after((age / AGE_OVER_INTERVAL).min(LONGEST_INTERVAL));
         self.due = after(age.clamp(STEADY_INTERVALS[0], STEADY_INTERVALS[1]));
     }
@@ -209,7 +208,7 @@ impl Schedule {
         let (cpu_share, cores, processes) = (self.cpu_share(), self.cores_when_competing(), self.processes.len());
         let entry = self.processes.get_mut(&process)?;
         self.surveys += 1;
-        entry.due = Instant::now() + LEAST_INTERVAL;
+        entry.due = Instant::now() + MIN_INTERVAL;
         entry.earliest = entry.due;
         // Until it execs, a vfork child would show its parent's memory as its own.
         if entry.surveyor.is_none() && !process::shares_memory_with_parent(entry.pid) {

@@ -13,7 +13,7 @@ use crate::os::access::{Root, reopen};
 
 const DIRECTORY: &str = "/usr/lib/debug";
 /// Of a file that only its checksum can vouch for, since all of it must be read.
-const MOST_SUMMED_BYTES: u64 = 4 << 30;
+const MAX_SUMMED_BYTES: u64 = 4 << 30;
 
 /// By build id, or else by debug link. Also returns where it is.
 pub fn separate(binary: &Binary, own: &Elf) -> Option<(Elf, PathBuf)> {
@@ -65,7 +65,7 @@ fn first_of(binary: &Binary, paths: Vec<PathBuf>, is_it: impl Fn(&Elf) -> bool) 
 
 /// It reads the file, since touching a mapping's holes would fill them in a file system in memory.
 fn checksum(elf: &Elf) -> Option<u32> {
-    let length = Some(elf.file.metadata().ok()?.len()).filter(|&length| length <= MOST_SUMMED_BYTES)?;
+    let length = Some(elf.file.metadata().ok()?.len()).filter(|&length| length <= MAX_SUMMED_BYTES)?;
     let (mut file, mut sum, mut buffer) = ((&elf.file).take(length), crc32fast::Hasher::new(), vec![0; 1 << 20]);
     loop {
         match file.read(&mut buffer).ok()? {

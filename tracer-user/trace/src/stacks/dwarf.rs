@@ -14,7 +14,7 @@ use object::{CompressionFormat, Object, ObjectSection};
 use crate::elf::limits;
 
 /// Of one compressed section. A few megabytes could otherwise ask for all of the machine's memory.
-const MOST_UNPACKED_BYTES: u64 = 1 << 30;
+const MAX_UNPACKED_BYTES: u64 = 1 << 30;
 /// Those that finding a line takes. The others are often the larger part.
 const NEEDED: [SectionId; 10] = [
     SectionId::DebugAbbrev,
@@ -84,7 +84,7 @@ impl Elf {
             CompressionFormat::None => {
                 return Some(Section::new(Bytes::Mapped(self.bytes.clone()), LittleEndian).range(range));
             }
-            _ if stored.uncompressed_size > MOST_UNPACKED_BYTES => return None,
+            _ if stored.uncompressed_size > MAX_UNPACKED_BYTES => return None,
             CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
             CompressionFormat::Zstandard => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
             _ => return None,

@@ -13,8 +13,8 @@ use super::dwarf::{Dwarf, Elf};
 use crate::os::access::name_of;
 
 /// Templates make longer names, and nobody reads those to the end.
-const MOST_NAME_BYTES: usize = 1024;
-const MOST_INLINED: usize = 64;
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_INLINED: usize = 64;
 
 /// How much of a file is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ pub struct Name {
 
 impl Name {
     pub fn new(function: &str, place: Option<Location>) -> Self {
-        let cut = |text: &str| text[..text.floor_char_boundary(MOST_NAME_BYTES)].to_owned();
+        let cut = |text: &str| text[..text.floor_char_boundary(MAX_NAME_BYTES)].to_owned();
         let (file, line) = place.map_or((None, None), |place| (place.file, place.line));
         Self { function: cut(function), file: file.map(cut), line: line.filter(|&line| line != 0) }
     }
@@ -89,7 +89,7 @@ impl Tables {
         let outermost = calls.pop().unwrap_or_default();
         let from_symbols = || self.files.iter().rev().find_map(|file| catch_panic(|| self.symbol(file, address)));
         let function = outermost.function.or_else(from_symbols)?;
-        let inlined = calls.into_iter().filter_map(|call| Some((call.function?, call.source))).take(MOST_INLINED);
+        let inlined = calls.into_iter().filter_map(|call| Some((call.function?, call.source))).take(MAX_INLINED);
         Some(inlined.chain([(function, outermost.source)]).map(|(name, place)| Name::new(&name, place)).collect())
     }
 

@@ -12,13 +12,13 @@ use foldhash::HashMap;
 use crate::os::access::{Root, reopen};
 use crate::os::process;
 
-const MOST_FILE_BYTES: u64 = 256 << 20;
+const MAX_FILE_BYTES: u64 = 256 << 20;
 /// Of all maps together, each function counted with its place in the table.
-const MOST_KEPT_BYTES: usize = 256 << 20;
+const MAX_KEPT_BYTES: usize = 256 << 20;
 const ENTRY_BYTES: usize = 80;
 const READ_BYTES: usize = 1 << 20;
 /// An unfinished line is read again for each new address, unless it is longer than this.
-const MOST_LINE_BYTES: usize = 16 << 10;
+const MAX_LINE_BYTES: usize = 16 << 10;
 
 /// A process's map, opened the first time that its generated code is met.
 pub struct PerfMapFile {
@@ -113,12 +113,12 @@ impl PerfMaps {
 impl Parsed {
     /// The file grows as code is compiled, and may end in half a line.
     fn read_on(&mut self, file: &File, kept_bytes: &mut usize) {
-        let size = file.metadata().map_or(0, |metadata| metadata.len()).min(MOST_FILE_BYTES);
-        while self.bytes_read < size && *kept_bytes < MOST_KEPT_BYTES {
+        let size = file.metadata().map_or(0, |metadata| metadata.len()).min(MAX_FILE_BYTES);
+        while self.bytes_read < size && *kept_bytes < MAX_KEPT_BYTES {
             let mut buffer = vec![0; READ_BYTES.min((size - self.bytes_read) as usize)];
             let length = file.read_at(&mut buffer, self.bytes_read).unwrap_or(0);
             let whole_lines = buffer[..length].iter().rposition(|&byte| byte == b'\n').map(|last| last + 1);
-            let Some(used) = whole_lines.or((length > MOST_LINE_BYTES).then_some(length)) else { return };
+            let Some(used) = whole_lines.or((length > MAX_LINE_BYTES).then_some(length)) else { return };
             let (lines, before) = (String::from_utf8_lossy(&buffer[..used]), self.functions.len());
             self.add(&lines);
             let added = lines.len() + (self.functions.len() - before) * ENTRY_BYTES;
@@ -152,7 +152,7 @@ mod tests {
         let file = tempfile::tempfile().unwrap();
         let lines: String = (0..200_000).map(|start| format!("{start:x} 1 f\n")).collect();
         file.write_all_at(lines.as_bytes(), 0).unwrap();
-        let (mut parsed, mut kept_bytes) = (Parsed::default(), MOST_KEPT_BYTES - 1);
+        let (mut parsed, mut kept_bytes) = (Parsed::default(), MAX_KEPT_BYTES - 1);
         parsed.read_on(&file, &mut kept_bytes);
         assert_eq!((parsed.name(0), parsed.name(199_999)), (Some("f"), None));
     }

@@ -23,8 +23,8 @@ use serde::de::DeserializeOwned;
 use crate::os::{cpu_time, own_processes};
 
 /// Besides what it inherits.
-const MOST_BYTES: u64 = 4 << 30;
-const MOST_FILES: usize = 3;
+const MAX_BYTES: u64 = 4 << 30;
+const MAX_FILES: usize = 3;
 /// A child that uses no CPU time may be waiting for a file system that the target runs.
 const WAIT_OVER_CPU: u32 = 10;
 
@@ -108,7 +108,7 @@ fn confine(socket: &UnixStream) -> anyhow::Result<UnixStream> {
     }
     own_processes::close_inherited(own_processes::HELPER, &[0])?;
     let most =
-        (Process::myself()?.statm()?.data * procfs::page_size() + MOST_BYTES).min(getrlimit(Resource::RLIMIT_DATA)?.0);
+        (Process::myself()?.statm()?.data * procfs::page_size() + MAX_BYTES).min(getrlimit(Resource::RLIMIT_DATA)?.0);
     setrlimit(Resource::RLIMIT_DATA, most, most)?;
     // When memory runs out, it should die before a job does, and leave no core.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
@@ -122,7 +122,7 @@ fn serve<Q: DeserializeOwned, A: Serialize>(
     mut answer: impl FnMut(Q, Vec<File>) -> A,
 ) -> anyhow::Result<()> {
     loop {
-        let (mut limit, mut space, mut line) = ([0; 8], nix::cmsg_space!([RawFd; MOST_FILES]), String::new());
+        let (mut limit, mut space, mut line) = ([0; 8], nix::cmsg_space!([RawFd; MAX_FILES]), String::new());
         let (mut buffers, mut files) = ([IoSliceMut::new(&mut limit)], Vec::new());
         for message in recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::empty())?.cmsgs()? {
             if let ControlMessageOwned::ScmRights(descriptors) = message {
@@ -165,7 +165,7 @@ mod tests {
             "descriptors" => std::fs::read_dir("/proc/self/fd").unwrap().count() as u64,
             "spin" => (0..).find(|_| black_box(false)).unwrap_or(0),
             "recurse" => recurse(0),
-            "allocate" => black_box(Vec::<u8>::with_capacity(2 * MOST_BYTES as usize)).capacity() as u64,
+            "allocate" => black_box(Vec::<u8>::with_capacity(2 * MAX_BYTES as usize)).capacity() as u64,
             _ => panic!(),
         };
         Sandbox::start(|| answer).unwrap()

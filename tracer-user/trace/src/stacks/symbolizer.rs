@@ -18,7 +18,7 @@ const CPU_FOR_A_FILE: Duration = Duration::from_secs(5);
 const CPU_FOR_A_MIB: Duration = Duration::from_millis(250);
 const CPU_FOR_AN_ADDRESS: Duration = Duration::from_millis(2);
 /// A sparse file is as large as it likes.
-const MOST_MIBS_PAID: u64 = 480;
+const MAX_MIBS_PAID: u64 = 480;
 
 pub struct FileSymbolizer {
     helper: Option<Sandbox>,
@@ -97,8 +97,7 @@ impl Known {
         let files: Vec<_> = [self.binary.image.file()].into_iter().chain(separate).chain(supplement).collect();
         let mibs: u64 = files.iter().filter_map(|file| Some(file.metadata().ok()?.len() >> 20)).sum();
         self.asked = self.asked.saturating_add(addresses.len() as u32);
-        let allowed =
-            CPU_FOR_A_FILE + CPU_FOR_A_MIB * mibs.min(MOST_MIBS_PAID) as u32 + CPU_FOR_AN_ADDRESS * self.asked;
+        let allowed = CPU_FOR_A_FILE + CPU_FOR_A_MIB * mibs.min(MAX_MIBS_PAID) as u32 + CPU_FOR_AN_ADDRESS * self.asked;
         let (file, has_separate) = (Arc::as_ptr(&self.binary) as usize, separate.is_some());
         let request = Request { file, has_separate, depth: self.depth?, addresses: addresses.into() };
         let (answer, took) = helper.ask(&request, &files, allowed.checked_sub(self.spent)?).ok()?;

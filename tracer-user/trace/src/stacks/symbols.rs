@@ -14,7 +14,7 @@ use crate::binary::Binary;
 use crate::os::scheduling::{BACKGROUND, set_niceness};
 
 /// Each request to the helper waits for the scheduler twice, so one holds many addresses.
-const MOST_AT_ONCE: usize = 512;
+const MAX_AT_ONCE: usize = 512;
 
 pub enum Query {
     File { binary: Arc<Binary>, address: u64 },
@@ -65,7 +65,7 @@ fn serve(
     };
     for first in asked {
         let mut by_file = IndexMap::new();
-        for (location, query) in [first].into_iter().chain(asked.try_iter()).take(MOST_AT_ONCE) {
+        for (location, query) in [first].into_iter().chain(asked.try_iter()).take(MAX_AT_ONCE) {
             match query {
                 Query::File { binary, address } => {
                     by_file.entry(Arc::as_ptr(&binary)).or_insert((binary, Vec::new())).1.push((location, address));

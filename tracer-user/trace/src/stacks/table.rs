@@ -4,8 +4,8 @@ use alloctop_core::model::{Frame, FrameKind, Id, Location, LocationId, StackId, 
 use foldhash::HashMap;
 
 /// Past either, new stacks become one.
-const MOST_NODES: usize = 1_500_000;
-const MOST_LOCATIONS: usize = 400_000;
+const MAX_NODES: usize = 1_500_000;
+const MAX_LOCATIONS: usize = 400_000;
 
 #[derive(Default)]
 pub struct StackTable {
@@ -21,7 +21,7 @@ pub struct StackTable {
 
 impl StackTable {
     pub fn is_full(&self) -> bool {
-        self.nodes.len() >= MOST_NODES || self.published_locations + self.new_locations.len() >= MOST_LOCATIONS
+        self.nodes.len() >= MAX_NODES || self.published_locations + self.new_locations.len() >= MAX_LOCATIONS
     }
 
     pub fn add_location(&mut self, location: Location) -> LocationId {

@@ -1,7 +1,7 @@
 //! Walks a copied stack from its innermost frame outwards. A pure function of the copy and the unwind rules.
 
 use alloctop_core::model::{LocationId, ModuleId};
-use alloctop_ebpf::event::MOST_STACK_BYTES;
+use alloctop_ebpf::event::MAX_STACK_BYTES;
 use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location};
 
 use super::rules::{Rule, Source, UnusualRule, Value};
@@ -11,7 +11,7 @@ use crate::arch::{
 };
 use crate::bpf::CopiedStack;
 
-const MOST_FRAMES: usize = 2048;
+const MAX_FRAMES: usize = 2048;
 /// The loader's entry point has no unwind rule, and lies this close to the top of the stack.
 const NEAR_THE_TOP: u64 = 64;
 
@@ -65,7 +65,7 @@ impl Memory<'_> {
     }
 
     fn is_cut_short(&self) -> bool {
-        self.0.bytes.len() >= MOST_STACK_BYTES
+        self.0.bytes.len() >= MAX_STACK_BYTES
     }
 
     #[inline]
@@ -95,7 +95,7 @@ pub fn unwind(
     // A return address is that of the instruction after the call, which may be in another line or function.
     let mut in_call = u64::from(!copy.interrupted);
     frames.clear();
-    while frames.len() < MOST_FRAMES {
+    while frames.len() < MAX_FRAMES {
         let (info, bottom) = (info_of(registers[RETURN_ADDRESS].wrapping_sub(in_call)), registers[STACK_POINTER]);
         let stepped = match &info.rule {
             &Rule::Usual { register, offset, ref saved } => {
@@ -165,7 +165,7 @@ fn step_unusual(registers: &mut UnwindRegisters, memory: &Memory, rule: &Unusual
 }
 
 fn evaluate(value: &Value, registers: &UnwindRegisters, cfa: Option<u64>, memory: &Memory) -> Result<u64, Cut> {
-    const MOST_STEPS: u32 = 256;
+    const MAX_STEPS: u32 = 256;
     let register = |number: usize| registers.get(number).copied().ok_or(Cut::NoTables);
     let bytes = match value {
         &Value::Register { register: number, offset } => return Ok(register(number)?.wrapping_add_signed(offset)),
@@ -174,7 +174,7 @@ fn evaluate(value: &Value, registers: &UnwindRegisters, cfa: Option<u64>, memory
     };
     let mut evaluation =
         Expression(bytes).evaluation(Encoding { address_size: 8, format: Format::Dwarf32, version: 1 });
-    evaluation.set_max_iterations(MOST_STEPS);
+    evaluation.set_max_iterations(MAX_STEPS);
     cfa.inspect(|&cfa| evaluation.set_initial_value(cfa));
     let mut state = evaluation.evaluate();
     loop {

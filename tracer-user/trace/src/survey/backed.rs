@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use alloctop_core::model::inspection::Mapped;
+use alloctop_core::model::Mapped;
 
 use super::maps::{Backing, Mapping};
 use super::process::Process;
 use super::residency::{Kind, Residency};
 
-const MOST_GROUPS: usize = 8;
+const MAX_GROUPS: usize = 8;
 /// Of each group, this many segments are asked how full they are, and looked up for their stacks.
-const MOST_SAMPLED: usize = 32;
+const MAX_SAMPLED: usize = 32;
 
 #[derive(Debug)]
 pub struct Group {
@@ -42,7 +42,7 @@ pub fn group(process: &Process, mappings: &[Mapping], residency: &Residency) -> 
     groups.sort_by_key(|group| std::cmp::Reverse(group.mapped.bytes));
     let mut backed = Backed::default();
     for (rank, Group { mapped, sampled }) in groups.iter_mut().filter(|group| group.mapped.shared_memory).enumerate() {
-        if rank < MOST_GROUPS {
+        if rank < MAX_GROUPS {
             mapped.resident = mapped.resident.max((mapped.bytes as f64 * filled_share(process, sampled)) as u64);
         }
         backed.segments += mapped.count;
@@ -50,7 +50,7 @@ pub fn group(process: &Process, mappings: &[Mapping], residency: &Residency) -> 
     }
     groups.retain(|group| group.mapped.resident > 0);
     groups.sort_by_key(|group| std::cmp::Reverse(group.mapped.resident));
-    groups.truncate(MOST_GROUPS);
+    groups.truncate(MAX_GROUPS);
     Backed { groups, ..backed }
 }
 
@@ -65,7 +65,7 @@ fn summarise((shared_memory, pattern): (bool, String), members: &[&Mapping], res
         resident: members.iter().map(|member| residency.sum(kind, member.range.clone()).rss).sum(),
         stack: None,
     };
-    let sampled = members.iter().step_by(members.len().div_ceil(MOST_SAMPLED)).map(|member| member.range.clone());
+    let sampled = members.iter().step_by(members.len().div_ceil(MAX_SAMPLED)).map(|member| member.range.clone());
     Group { mapped, sampled: sampled.collect() }
 }
 

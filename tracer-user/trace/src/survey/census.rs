@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use alloctop_core::model::CensusFigures;
-use alloctop_core::model::survey::{Blocks, Census, Counters, NoCensus, Part, SizeClass};
+use alloctop_core::model::{Blocks, Census, CensusCounters, NoCensus, Part, SizeClass, VmCounters};
 
 use super::residency::Residency;
 use crate::allocators::glibc::heap::{Chunk, Heap, State, Visitor};
@@ -13,7 +12,7 @@ use crate::os::pages::page_size;
 /// A census is withheld if more than one part in this many of the heap went unread.
 const TOLERATED_UNREAD: u64 = 50;
 /// How many free chunks are kept for merging with their neighbours (64 MiB). Further ones are judged singly.
-const MOST_HOLES: usize = 4 << 20;
+const MAX_HOLES: usize = 4 << 20;
 /// `malloc_trim` spares a free chunk's header and its four links.
 const FREE_HEADER: u64 = 48;
 const EXACT_CLASSES: usize = SizeClass::LARGEST_EXACT as usize / 16 + 1;
@@ -60,7 +59,7 @@ impl<'a> CensusBuilder<'a> {
         self.free
     }
 
-    pub fn into_census(self, heap: &Heap, &Counters { swap, mapped, .. }: &Counters) -> Result<Census, NoCensus> {
+    pub fn into_census(self, heap: &Heap, &VmCounters { swap, mapped, .. }: &VmCounters) -> Result<Census, NoCensus> {
         // glibc's totals are the target's to write. A sound heap may have grown since the address space was measured.
         if heap.arena_bytes.max(self.free_bytes).saturating_add(heap.mmapped) / 2 > mapped {
             return Err(NoCensus::Unsettled);
@@ -71,7 +70,7 @@ impl<'a> CensusBuilder<'a> {
         let small = (0..).step_by(16).zip(self.small_counts).filter(|(_, count)| *count > 0);
         let small = small.map(|(size, count)| Blocks { class: SizeClass(size), count, bytes: size * count });
         Ok(Census {
-            figures: CensusFigures {
+            counters: CensusCounters {
                 in_use: heap.arena_bytes.saturating_sub(self.free_bytes),
                 free: self.free_bytes,
                 mmapped: heap.mmapped,
@@ -107,7 +106,7 @@ impl<'a> CensusBuilder<'a> {
         let resident = self.residency.anonymous_in(range.clone());
         self.free_bytes += range.end - range.start;
         self.free += resident;
-        if self.holes.len() < MOST_HOLES {
+        if self.holes.len() < MAX_HOLES {
             self.holes.push(range);
         } else {
             self.trim(range);

@@ -10,11 +10,11 @@ use super::layout::LARGE_BLOCK;
 use super::residency::Residency;
 use crate::allocators::glibc::heap::Reader;
 
-const MOST_BLOCKS: usize = 1024;
+const MAX_BLOCKS: usize = 1024;
 /// A block has one sample for each this many bytes, within the bounds below.
 const BYTES_A_SAMPLE: u64 = 256 << 10;
-const LEAST_SAMPLES: u64 = 2;
-const MOST_SAMPLES: u64 = 32;
+const MIN_SAMPLES: u64 = 2;
+const MAX_SAMPLES: u64 = 32;
 /// Of all blocks together. Smaller blocks get what the larger leave.
 const SAMPLES_OF_ALL: usize = 2048;
 /// A sample is read as two halves: a place is picked in the first, and one half's length from there is digested.
@@ -44,14 +44,14 @@ pub fn sample(memory: &impl Reader, residency: &Residency, mut blocks: Vec<Range
         let digests = offsets.filter_map(|offset| digest(memory, range.start + offset)).collect();
         Some(Content { private_bytes: residency.anonymous_in(range.clone()).uss, range, digests })
     };
-    blocks.into_iter().take(MOST_BLOCKS).map_while(content).filter(|content| !content.digests.is_empty()).collect()
+    blocks.into_iter().take(MAX_BLOCKS).map_while(content).filter(|content| !content.digests.is_empty()).collect()
 }
 
 /// Multiples of a power of two, so that blocks of slightly different sizes are sampled at the same places.
 fn offsets(size: u64) -> impl ExactSizeIterator<Item = u64> {
-    let samples = (size / BYTES_A_SAMPLE).clamp(LEAST_SAMPLES, MOST_SAMPLES);
+    let samples = (size / BYTES_A_SAMPLE).clamp(MIN_SAMPLES, MAX_SAMPLES);
     let step = (size / samples + 1).next_power_of_two() / 2;
-    let step = if size / step > MOST_SAMPLES { step * 2 } else { step };
+    let step = if size / step > MAX_SAMPLES { step * 2 } else { step };
     (0..(size / step) as u32).map(move |index| MARGIN + u64::from(index) * step)
 }
 

@@ -5,22 +5,22 @@
 
 use std::ops::Range;
 
-use alloctop_core::model::inspection::{Arena, Cell};
+use alloctop_core::model::{Arena, Cell};
 
 use super::residency::Residency;
 use crate::allocators::glibc::heap::{Chunk, State, Visitor};
 
-const MOST_CELLS: usize = 256;
+const MAX_CELLS: usize = 256;
 const FIRST_CELL_BYTES: u64 = 4096;
 /// A hole is pinned by blocks that take at most one part in this many of its resident size.
 const HOLE_OVER_PINS: u64 = 2;
 /// A gap among the pinning blocks counts as a hole of its own from one part in this many of the hole below them.
 const HOLE_OVER_GAP: u64 = 16;
 /// Past this many pins, a sample of them is kept.
-const MOST_PINS: usize = 32_768;
+const MAX_PINS: usize = 32_768;
 /// Blocks from this size on are worth comparing between processes.
 pub const LARGE_BLOCK: u64 = 128 << 10;
-const MOST_LARGE_BLOCKS: usize = 1 << 16;
+const MAX_LARGE_BLOCKS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pin {
@@ -155,7 +155,7 @@ impl Visitor for LayoutBuilder<'_> {
     fn chunk(&mut self, chunk: Chunk) {
         let range = chunk.address..chunk.address + chunk.size;
         let is_large = chunk.size >= LARGE_BLOCK && matches!(chunk.state, State::InUse | State::Mapped);
-        if is_large && self.layout.large_blocks.len() < MOST_LARGE_BLOCKS {
+        if is_large && self.layout.large_blocks.len() < MAX_LARGE_BLOCKS {
             self.layout.large_blocks.push(range.clone());
         }
         match chunk.state {
@@ -210,7 +210,7 @@ impl Cells {
     }
 
     fn cover(&mut self, bytes: u64) {
-        while bytes.div_ceil(self.width()) > MOST_CELLS as u64 {
+        while bytes.div_ceil(self.width()) > MAX_CELLS as u64 {
             let merged = |pair: &[[i64; 3]]| std::array::from_fn(|layer| pair.iter().map(|sums| sums[layer]).sum());
             self.sums = self.sums.chunks(2).map(merged).collect();
             self.doublings += 1;
@@ -268,7 +268,7 @@ impl<T> Sample<T> {
         if self.halvings == 0 || self.keeps(self.halvings) {
             self.kept.push(item);
         }
-        if self.kept.len() > MOST_PINS {
+        if self.kept.len() > MAX_PINS {
             self.kept = std::mem::take(&mut self.kept).into_iter().filter(|_| self.keeps(1)).collect();
             self.halvings += 1;
         }
@@ -320,7 +320,7 @@ mod tests {
     fn a_sample_of_very_many_pins_still_adds_up_for_each_size() {
         let pair = [(4048, State::Free), (48, State::InUse), (4000, State::Free), (96, State::InUse)];
         let layout = drawn(&pair.repeat(100_000), u64::MAX);
-        assert!(layout.pins.len() <= MOST_PINS);
+        assert!(layout.pins.len() <= MAX_PINS);
         for (size, hole) in [(48, 4048.0), (96, 4000.0)] {
             let pins = layout.pins.iter().filter(|pin| pin.size == size);
             let pinned: f64 = pins.map(|pin| pin.pinned * f64::from(pin.weight)).sum();

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use alloctop_core::model::survey::{Limit, LimitKind};
+use alloctop_core::model::{Limit, LimitKind};
 use procfs::process::MountInfo;
 
 use super::process::{Process, field};

@@ -21,8 +21,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
-use alloctop_core::model::Memory;
-use alloctop_core::model::survey::{Breakdown, Category, Counters, NoCensus, Part, Survey};
+use alloctop_core::model::{Breakdown, Category, Memory, NoCensus, Part, Survey, VmCounters};
 pub use backed::Backed;
 use census::CensusBuilder;
 pub use content::Content;
@@ -69,8 +68,8 @@ impl Surveyor {
     }
 
     /// Reads the kernel's counters, which never makes the target wait.
-    pub fn quick(&mut self) -> io::Result<Counters> {
-        self.process.counters()
+    pub fn quick(&mut self) -> io::Result<VmCounters> {
+        self.process.vm()
     }
 
     /// Takes the census and the breakdown. Setting `cancel` ends it early with [`io::ErrorKind::Interrupted`].
@@ -106,22 +105,22 @@ impl Surveyor {
     }
 
     fn was_disturbed(&mut self, survey: &Survey) -> io::Result<bool> {
-        let tolerated = survey.counters.rss / TOLERATED_DRIFT;
-        let moving = self.quick()?.rss != survey.counters.rss;
+        let tolerated = survey.vm.rss / TOLERATED_DRIFT;
+        let moving = self.quick()?.rss != survey.vm.rss;
         Ok(survey.no_census == Some(NoCensus::Unsettled)
             || moving && survey.breakdown.unexplained.unsigned_abs() > tolerated)
     }
 
     fn pages<'a>(&mut self, meter: &'a Meter) -> io::Result<Pages<'a>> {
-        let before = self.process.counters()?;
+        let before = self.process.vm()?;
         let image = self.process.image()?;
         let mem = self.process.file("mem")?;
         let mappings = maps::read(&self.process, &mut self.filesystems, meter)?;
         let pagemap = Pagemap::open(&self.process, before.swap > 0, meter)?;
         let mut sharing = self.sharing.open(&self.process, before.rss, meter)?;
         let residency = pagemap.residency(&mappings, &mut sharing)?;
-        let (counters, areas) = (self.process.counters()?, maps::search_areas(&mappings, &image));
-        Ok(Pages { image, mem, mappings, pagemap, areas, residency, counters, pss_sampled: sharing.sampled() })
+        let (vm, areas) = (self.process.vm()?, maps::search_areas(&mappings, &image));
+        Ok(Pages { image, mem, mappings, pagemap, areas, residency, vm, pss_sampled: sharing.sampled() })
     }
 
     fn attempt(&mut self, meter: &Meter, compare: bool, visitor: &mut impl Visitor) -> io::Result<(Survey, Details)> {
@@ -144,12 +143,12 @@ impl Surveyor {
         self.process.check_unchanged(&pages.image, &pages.mem)?;
 
         let breakdown = break_down(&pages, &contents, &census_builder);
-        let census = contents.heap.and_then(|heap| census_builder.into_census(&heap, &pages.counters));
+        let census = contents.heap.and_then(|heap| census_builder.into_census(&heap, &pages.vm));
         if census.is_err() {
             details.layout = Layout::default();
         }
         let survey = Survey {
-            counters: pages.counters,
+            vm: pages.vm,
             memory: pages.memory(),
             no_census: census.as_ref().err().copied(),
             census: census.ok(),
@@ -168,7 +167,7 @@ struct Pages<'a> {
     pagemap: Pagemap<'a>,
     areas: SearchAreas,
     residency: Residency,
-    counters: Counters,
+    vm: VmCounters,
     pss_sampled: bool,
 }
 
@@ -185,12 +184,12 @@ impl Pages<'_> {
         let [anonymous, shared, file] =
             [Kind::Anonymous, Kind::SharedMemory, Kind::File].map(|kind| self.residency.total(kind));
         let Part { pss, uss, .. } = anonymous + shared + file;
-        Memory { rss: Some(self.counters.rss), pss: Some(pss), uss: Some(uss) }
+        Memory { rss: Some(self.vm.rss), pss: Some(pss), uss: Some(uss) }
     }
 }
 
 fn break_down(pages: &Pages, contents: &Contents, census_builder: &CensusBuilder) -> Breakdown {
-    let Pages { residency, counters, .. } = pages;
+    let Pages { residency, vm, .. } = pages;
     let resident = |ranges: &[Range<u64>]| {
         ranges.iter().fold(Part::default(), |sum, range| sum + residency.anonymous_in(range.clone()))
     };
@@ -204,12 +203,12 @@ fn break_down(pages: &Pages, contents: &Contents, census_builder: &CensusBuilder
             Category::SharedMemory => Some(residency.total(Kind::SharedMemory)),
             Category::File => Some(residency.total(Kind::File)),
         }),
-        swap: counters.swap,
+        swap: vm.swap,
         anonymous_private: anonymous.uss,
         anonymous_shared: anonymous.rss.saturating_sub(anonymous.uss),
         pss_sampled: pages.pss_sampled,
         unexplained: 0,
     };
-    breakdown.unexplained = counters.rss as i64 - breakdown.explained().rss as i64;
+    breakdown.unexplained = vm.rss as i64 - breakdown.explained().rss as i64;
     breakdown
 }

@@ -19,7 +19,7 @@ use crate::os::pages::{PageEntry, page_size};
 const SLICE: u64 = 512;
 /// Kernels before 6.7 cannot skip empty address space. After this many empty slices (256 GiB), a mapping is left at
 /// its first hole.
-const MOST_EMPTY_SLICES: u64 = 1 << 17;
+const MAX_EMPTY_SLICES: u64 = 1 << 17;
 /// How long one survey waits, in all, for pages that the kernel is moving. Some that look the same never come back,
 /// such as those on a GPU.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
@@ -130,7 +130,7 @@ impl<'a> Pagemap<'a> {
             }
         }
         self.empty_slices.set(self.empty_slices.get() + 1);
-        if mapping.accessible && self.empty_slices.get() < MOST_EMPTY_SLICES { address } else { mapping.range.end }
+        if mapping.accessible && self.empty_slices.get() < MAX_EMPTY_SLICES { address } else { mapping.range.end }
     }
 
     /// The first page that is present or may be on the move, or else how far the search got.

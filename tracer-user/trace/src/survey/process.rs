@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use alloctop_core::model::survey::{Cost, Counters};
+use alloctop_core::model::{Cost, VmCounters};
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fstatat};
 use procfs::FromRead;
@@ -17,7 +17,7 @@ use procfs::process::{Stat, StatFlags};
 use crate::os::cpu_time;
 
 /// A million mappings with usual paths. It costs a target nothing to map a file with a long one again and again.
-const MOST_TEXT_BYTES: usize = 128 << 20;
+const MAX_TEXT_BYTES: usize = 128 << 20;
 
 fn gone() -> io::Error {
     io::Error::from_raw_os_error(libc::ESRCH)
@@ -70,7 +70,7 @@ impl Process {
         loop {
             match meter.blocking(|| file.read(&mut slice))? {
                 0 => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
-                _ if bytes.len() > MOST_TEXT_BYTES => return Err(io::ErrorKind::FileTooLarge.into()),
+                _ if bytes.len() > MAX_TEXT_BYTES => return Err(io::ErrorKind::FileTooLarge.into()),
                 length => bytes.extend_from_slice(&slice[..length]),
             }
         }
@@ -85,25 +85,25 @@ impl Process {
         Some((file.st_size as u64, file.st_blocks as u64 * 512))
     }
 
-    pub fn counters(&mut self) -> io::Result<Counters> {
+    pub fn vm(&mut self) -> io::Result<VmCounters> {
         match self.thread_counters() {
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => self.counters_of_another_thread(),
             result => result,
         }
     }
 
-    fn counters_of_another_thread(&mut self) -> io::Result<Counters> {
+    fn counters_of_another_thread(&mut self) -> io::Result<VmCounters> {
         let threads = format!("/proc/self/fd/{}/task", self.directory.as_raw_fd());
         for thread in fs::read_dir(threads).map_err(missing_is_gone)?.flatten() {
             self.thread = format!("task/{}/", thread.file_name().display());
-            if let Ok(counters) = self.thread_counters() {
-                return Ok(counters);
+            if let Ok(vm) = self.thread_counters() {
+                return Ok(vm);
             }
         }
         Err(gone())
     }
 
-    fn thread_counters(&self) -> io::Result<Counters> {
+    fn thread_counters(&self) -> io::Result<VmCounters> {
         let status = self.text("status")?;
         // The OOM killer's reaper empties a process that it has killed, which may take a while yet to exit.
         let pending =
@@ -112,7 +112,7 @@ impl Process {
             return Err(gone());
         }
         let bytes = |key| field(&status, key).map(|kib| kib * 1024);
-        Ok(Counters {
+        Ok(VmCounters {
             rss: bytes("VmRSS:").ok_or_else(gone)?,
             anonymous: bytes("RssAnon:").ok_or_else(gone)?,
             file: bytes("RssFile:").ok_or_else(gone)?,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use alloctop_core::model::survey::Part;
+use alloctop_core::model::Part;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use alloctop_core::model::survey::{Counters, NoCensus};
+use alloctop_core::model::{NoCensus, VmCounters};
 use alloctop_tests::{Dice, for_each_case};
 
 use super::census::CensusBuilder;
@@ -84,10 +84,10 @@ impl FakeMemory {
         let (mut census_builder, mut builder) = (CensusBuilder::new(&residency), LayoutBuilder::new(&residency));
         let contents = read(self, &areas(), &mut (&mut census_builder, &mut builder));
         content::sample(self, &residency, builder.finish().large_blocks);
-        let figures = census_builder
-            .into_census(&contents.heap?, &Counters { mapped: END - DATA, ..Counters::default() })?
-            .figures;
-        Ok([figures.in_use, figures.free, figures.mmapped])
+        let counters = census_builder
+            .into_census(&contents.heap?, &VmCounters { mapped: END - DATA, ..VmCounters::default() })?
+            .counters;
+        Ok([counters.in_use, counters.free, counters.mmapped])
     }
 }
 

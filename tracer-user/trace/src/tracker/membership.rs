@@ -5,7 +5,7 @@
 use std::os::fd::BorrowedFd;
 use std::{fs, io};
 
-use alloctop_core::model::Reach;
+use alloctop_core::model::Targets;
 use anyhow::{Context, Result};
 use foldhash::HashSet;
 
@@ -46,8 +46,8 @@ impl Membership {
         Self { cgroup, ..Self::default() }
     }
 
-    pub fn reach(&self) -> Reach {
-        self.cgroup.as_ref().map_or(Reach::Everyone, |it| Reach::Cgroup(it.directory.display().to_string()))
+    pub fn targets(&self) -> Targets {
+        self.cgroup.as_ref().map_or(Targets::Everyone, |it| Targets::Cgroup(it.directory.display().to_string()))
     }
 
     pub fn wakeup_fd(&self) -> Option<BorrowedFd<'_>> {

@@ -4,8 +4,7 @@ mod cgroup;
 mod membership;
 mod throttle;
 
-use alloctop_core::model::rank::RankVariables;
-use alloctop_core::model::{Allocator, Exit};
+use alloctop_core::model::{Allocator, Exit, RankVariables};
 use alloctop_ebpf::event::Losses;
 use alloctop_ebpf::lifecycle::ProcessEvent;
 use alloctop_ebpf::state;

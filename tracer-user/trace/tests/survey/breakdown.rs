@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use alloctop_core::model::survey::{Breakdown, Category, Survey};
+use alloctop_core::model::{Breakdown, Category, Survey};
 use alloctop_tests::Job;
 use alloctop_trace::survey::{SharingSource, Surveyor};
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use alloctop_core::model::survey::{Census, SizeClass};
+use alloctop_core::model::{Census, SizeClass};
 use alloctop_trace::allocators::glibc::heap::{Chunk, State, Visitor};
 use alloctop_trace::survey::Surveyor;
 
@@ -38,7 +38,7 @@ fn check_heaps(name: &str, program: &Program, tunables: &str) {
         let (mut target, what) = (program.start(tunables), format!("{name}, {commands}"));
         let (pid, mallinfo) = target.run(commands);
         let census = census_of(&target, &what);
-        assert_eq!((census.figures, census.unread), (mallinfo, 0), "{what}");
+        assert_eq!((census.counters, census.unread), (mallinfo, 0), "{what}");
         let in_blocks: u64 = census.sizes.iter().map(|blocks| blocks.bytes).sum();
         assert_near(&what, in_blocks + foreign, mallinfo.in_use + mallinfo.mmapped, 32 << 10);
 
@@ -46,7 +46,7 @@ fn check_heaps(name: &str, program: &Program, tunables: &str) {
         let (_, mallinfo) = target.run("trim");
         let returned = before.saturating_sub(rollup(pid, "Anonymous:"));
         let trimmed = census_of(&target, &what);
-        assert_eq!(trimmed.figures, mallinfo, "{what}, trimmed");
+        assert_eq!(trimmed.counters, mallinfo, "{what}, trimmed");
         // With huge pages glibc rounds what it trims from the top, and the kernel may refill the holes.
         if tunables.is_empty() {
             assert_near(&format!("{what}: trimmable"), census.trimmable, returned, 16 << 10);
@@ -123,8 +123,8 @@ fn a_heap_under_churn_is_read_within_two_percent() {
     for _ in 0..5 {
         let census = census_of(&target, "churn");
         let (_, mallinfo) = target.run("nothing");
-        assert_near("in use", census.figures.in_use, mallinfo.in_use, mallinfo.in_use / 50);
-        assert_near("free", census.figures.free, mallinfo.free, mallinfo.free / 50);
+        assert_near("in use", census.counters.in_use, mallinfo.in_use, mallinfo.in_use / 50);
+        assert_near("free", census.counters.free, mallinfo.free, mallinfo.free / 50);
     }
 }
 

@@ -14,8 +14,8 @@ fn damage_costs_at_most_the_census_and_only_while_it_lasts() {
     let mut in_use_with = |seed: u64| {
         job.ask(&seed.to_string(), "done");
         let (survey, _) = surveyor.detailed(&AtomicBool::new(false), true).unwrap();
-        assert!(survey.breakdown.explained().rss <= survey.counters.rss + (1 << 20), "{survey:?}");
-        survey.census.map(|census| census.figures.in_use)
+        assert!(survey.breakdown.explained().rss <= survey.vm.rss + (1 << 20), "{survey:?}");
+        survey.census.map(|census| census.counters.in_use)
     };
     for_each_seed(300, |seed| disturbed += u64::from(in_use_with(seed + 1) != Some(in_use)));
     assert!(disturbed > 30, "the damage did not show");

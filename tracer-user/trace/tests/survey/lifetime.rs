@@ -48,9 +48,9 @@ fn a_process_that_is_killed_and_emptied_midway_gives_no_figures() {
         assert!(matches!(waitpid(pid, None), Ok(WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_EXIT))));
         // SAFETY: neither call takes a pointer.
         unsafe { libc::syscall(libc::SYS_process_mrelease, libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0), 0) };
-        let counters = surveyor.quick();
+        let vm = surveyor.quick();
         ptrace::detach(pid, None).unwrap();
-        assert_eq!(counters.unwrap_err().raw_os_error(), Some(libc::ESRCH));
+        assert_eq!(vm.unwrap_err().raw_os_error(), Some(libc::ESRCH));
     });
     assert_eq!(error.raw_os_error(), Some(libc::ESRCH));
 }
@@ -71,11 +71,11 @@ fn counters_are_the_kernels_until_the_process_dies() {
     let mut target = program.start("");
     let (pid, _) = target.run("parts");
     let mut surveyor = Surveyor::new(pid).unwrap();
-    let counters = surveyor.quick().unwrap();
-    assert_near("rss", counters.rss, rollup(pid, "Rss:"), MIB);
-    assert_near("anonymous", counters.anonymous, rollup(pid, "Anonymous:"), MIB);
-    assert_near("shared", counters.shared_memory, 12 * MIB, MIB);
-    assert_eq!(counters.anonymous + counters.file + counters.shared_memory, counters.rss);
+    let vm = surveyor.quick().unwrap();
+    assert_near("rss", vm.rss, rollup(pid, "Rss:"), MIB);
+    assert_near("anonymous", vm.anonymous, rollup(pid, "Anonymous:"), MIB);
+    assert_near("shared", vm.shared_memory, 12 * MIB, MIB);
+    assert_eq!(vm.anonymous + vm.file + vm.shared_memory, vm.rss);
 
     target.job.finish();
     assert_eq!(surveyor.quick().unwrap_err().raw_os_error(), Some(libc::ESRCH), "a zombie");
@@ -90,7 +90,7 @@ fn a_process_outlives_its_main_thread() {
     let (pid, mallinfo) = target.run("thread leave-to-thread");
     let state = || procfs::process::Process::new(pid as i32).unwrap().stat().unwrap().state;
     alloctop_tests::eventually("the main thread's exit", || (state() == 'Z').then_some(()));
-    assert_near("in use", target.survey().census.unwrap().figures.in_use, mallinfo.in_use, 16 << 10);
+    assert_near("in use", target.survey().census.unwrap().counters.in_use, mallinfo.in_use, 16 << 10);
 }
 
 #[test]

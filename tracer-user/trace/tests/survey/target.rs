@@ -5,8 +5,7 @@ use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::{env, fs};
 
-use alloctop_core::model::CensusFigures;
-use alloctop_core::model::survey::Survey;
+use alloctop_core::model::{CensusCounters, Survey};
 use alloctop_tests::Job;
 use alloctop_trace::survey::Surveyor;
 use tempfile::TempDir;
@@ -48,10 +47,10 @@ pub struct Target {
 
 impl Target {
     /// Runs the commands, and returns who answered the last and what its `mallinfo` said.
-    pub fn run(&mut self, commands: &str) -> (u32, CensusFigures) {
+    pub fn run(&mut self, commands: &str) -> (u32, CensusCounters) {
         let answers = commands.split(' ').map(|command| self.job.ask(command, "done"));
         let numbers = numbers(&answers.collect::<Vec<_>>().pop().unwrap());
-        (numbers[0] as u32, CensusFigures { in_use: numbers[1], free: numbers[2], mmapped: numbers[3] })
+        (numbers[0] as u32, CensusCounters { in_use: numbers[1], free: numbers[2], mmapped: numbers[3] })
     }
 
     pub fn survey(&self) -> Survey {

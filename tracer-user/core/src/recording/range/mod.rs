@@ -1,7 +1,7 @@
 //! A part of a trace, as though only that part had been traced.
 //!
-//! [`Cutter`] turns the updates of the whole trace into those of the stretch, so whatever reads a trace reads a
-//! stretch too.
+//! [`Cutter`] turns the updates of the whole trace into those of the time range, so whatever reads a trace reads a
+//! time range too.
 
 mod peaks;
 
@@ -9,42 +9,41 @@ use anyhow::Result;
 
 use self::peaks::Peaks;
 use crate::error::problem;
-use crate::model::fields::Figures;
-use crate::model::inspection::{Copies, Inspection};
+use crate::model::fields::Counters;
 use crate::model::{
-    Ending, Exit, Id, Mapping, Notice, ProcessFigures, ProcessId, ProcessInfo, Site, SiteFigures, SiteId, Snapshot,
-    TraceInfo, Update,
+    Copies, Ending, Exit, Id, Inspection, Mapping, Notice, ProcessCounters, ProcessId, ProcessInfo, Site, SiteCounters,
+    SiteId, Snapshot, TraceInfo, Update,
 };
 
 /// Times since the trace began. Each end stands for the last update at or before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stretch {
+pub struct TimeRange {
     pub from_ns: Option<u64>,
     pub to_ns: Option<u64>,
 }
 
 pub struct Cutter {
-    stretch: Stretch,
+    time_range: TimeRange,
     whole: Snapshot,
     /// The last time at which the site figures of `whole` were up to date.
     sites_time_ns: u64,
     inside: Option<Inside>,
-    /// The time of the first update past the stretch.
+    /// The time of the first update past the time range.
     beyond_ns: Option<u64>,
 }
 
-/// The state from the first update of the stretch on. Its tables are indexed by the ids of the whole trace.
+/// The state from the first update of the time range on. Its tables are indexed by the ids of the whole trace.
 struct Inside {
     start_ns: u64,
     end_ns: u64,
     sites_start_ns: u64,
     lost_at_start: u64,
     lost_events: u64,
-    /// `None` for a process that had exited before the stretch.
+    /// `None` for a process that had exited before the time range.
     processes: Vec<Option<Member>>,
     process_count: usize,
-    sites_at_start: Vec<SiteFigures>,
-    /// A site joins the stretch when it first has something to show.
+    sites_at_start: Vec<SiteCounters>,
+    /// A site joins the time range when it first has something to show.
     site_ids: Vec<Option<SiteId>>,
     site_count: usize,
     peaks: Peaks,
@@ -52,18 +51,18 @@ struct Inside {
 
 struct Member {
     id: ProcessId,
-    start: ProcessFigures,
+    start: ProcessCounters,
     start_ns: u64,
     /// The most by which its live bytes have been seen above the start.
     highest: u64,
 }
 
 impl Cutter {
-    pub fn new(stretch: Stretch) -> Self {
-        Self { stretch, whole: Snapshot::default(), sites_time_ns: 0, inside: None, beyond_ns: None }
+    pub fn new(time_range: TimeRange) -> Self {
+        Self { time_range, whole: Snapshot::default(), sites_time_ns: 0, inside: None, beyond_ns: None }
     }
 
-    /// The time in the whole trace from which the times of the stretch count.
+    /// The time in the whole trace from which the times of the time range count.
     pub fn start_ns(&self) -> u64 {
         self.inside.as_ref().map_or(0, |inside| inside.start_ns)
     }
@@ -73,17 +72,17 @@ impl Cutter {
         self.beyond_ns.is_some() && self.inside.as_ref().is_none_or(|inside| self.sites_time_ns >= inside.end_ns)
     }
 
-    /// Takes the next update of the whole trace, and gives those of the stretch that follow from it.
+    /// Takes the next update of the whole trace, and gives those of the time range that follow from it.
     /// `sites_current` is false if the update holds back site figures for a later one.
     pub fn take(&mut self, update: &Update, sites_current: bool) -> Vec<Update> {
-        if self.stretch.to_ns.is_some_and(|to| update.time_ns > to) {
+        if self.time_range.to_ns.is_some_and(|to| update.time_ns > to) {
             self.beyond_ns.get_or_insert(update.time_ns);
         }
         if self.is_done() {
             return Vec::new();
         }
         let mut updates = Vec::new();
-        if self.inside.is_none() && self.stretch.from_ns.is_none_or(|from| from == 0 || update.time_ns > from) {
+        if self.inside.is_none() && self.time_range.from_ns.is_none_or(|from| from == 0 || update.time_ns > from) {
             let (inside, opening) = Inside::open(&self.whole, self.sites_time_ns);
             self.inside = Some(inside);
             updates.push(opening);
@@ -100,17 +99,17 @@ impl Cutter {
         updates
     }
 
-    /// The last update of the stretch, or why it is empty.
+    /// The last update of the time range, or why it is empty.
     pub fn finish(self) -> Result<Update> {
         let Some(mut inside) = self.inside else {
             let last = seconds(self.whole.time_ns);
             return Err(match self.beyond_ns.map(seconds) {
                 Some(next) => problem(
-                    format!("the stretch is empty: nothing was recorded between {last} and {next}"),
+                    format!("the time range is empty: nothing was recorded between {last} and {next}"),
                     "Move --from and --to further apart.",
                 ),
                 None => {
-                    problem(format!("the stretch is empty: the recording ends at {last}"), "Give an earlier --from.")
+                    problem(format!("the time range is empty: the recording ends at {last}"), "Give an earlier --from.")
                 }
             });
         };
@@ -120,7 +119,7 @@ impl Cutter {
         }
         let text = inside.describe(self.sites_time_ns);
         last.notices.push(Notice { time_ns: last.time_ns, text });
-        last.ending = self.beyond_ns.map(|_| Ending::StretchEnded);
+        last.ending = self.beyond_ns.map(|_| Ending::RangeEnded);
         Ok(last)
     }
 }
@@ -135,7 +134,7 @@ impl Inside {
             lost_events: 0,
             processes: Vec::new(),
             process_count: 0,
-            sites_at_start: whole.sites.rows().iter().map(|(_, figures)| *figures).collect(),
+            sites_at_start: whole.sites.rows().iter().map(|(_, counters)| *counters).collect(),
             site_ids: Vec::new(),
             site_count: 0,
             peaks: Peaks::default(),
@@ -153,9 +152,9 @@ impl Inside {
                 inside.processes.push(None);
                 continue;
             }
-            let member = inside.admit(process.figures.clone());
+            let member = inside.admit(process.counters.clone());
             let id = member.id;
-            opening.process_figures.push((id, member.figures(&process.figures)));
+            opening.process_counters.push((id, member.counters(&process.counters)));
             opening.processes.push((id, inside.info(&process.info)));
             opening.mappings.extend(process.mappings.iter().map(|mapping| (id, inside.mapping(mapping))));
             opening.inspections.extend(process.inspections.all().last().map(|last| (id, inside.inspection(last))));
@@ -163,7 +162,7 @@ impl Inside {
         (inside, opening)
     }
 
-    fn admit(&mut self, start: ProcessFigures) -> &mut Member {
+    fn admit(&mut self, start: ProcessCounters) -> &mut Member {
         let id = ProcessId::new(self.process_count);
         self.process_count += 1;
         self.processes.push_mut(None).insert(Member { id, start, start_ns: self.start_ns, highest: 0 })
@@ -212,16 +211,16 @@ impl Inside {
         cut.ending = update.ending;
         for (id, info) in &update.processes {
             if id.index() == self.processes.len() {
-                self.admit(ProcessFigures::default());
+                self.admit(ProcessCounters::default());
             }
             cut.processes.extend(self.id(*id).map(|id| (id, self.info(info))));
         }
         for (id, mapping) in &update.mappings {
             cut.mappings.extend(self.id(*id).map(|id| (id, self.mapping(mapping))));
         }
-        for (id, figures) in &update.process_figures {
+        for (id, counters) in &update.process_counters {
             let member = self.processes[id.index()].as_mut();
-            cut.process_figures.extend(member.map(|member| (member.id, member.figures(figures))));
+            cut.process_counters.extend(member.map(|member| (member.id, member.counters(counters))));
         }
         for (id, inspection) in &update.inspections {
             cut.inspections.extend(self.id(*id).map(|id| (id, self.inspection(inspection))));
@@ -237,9 +236,9 @@ impl Inside {
         cut.locations.clone_from(&update.locations);
         cut.names.clone_from(&update.names);
         cut.stacks.clone_from(&update.stacks);
-        self.sites_at_start.resize(whole.sites.len(), SiteFigures::default());
+        self.sites_at_start.resize(whole.sites.len(), SiteCounters::default());
         self.site_ids.resize(whole.sites.len(), None);
-        for (id, _) in &update.site_figures {
+        for (id, _) in &update.site_counters {
             self.add_site(*id, 0, whole, cut);
         }
         self.peaks.watch(update, whole, &self.sites_at_start);
@@ -248,19 +247,19 @@ impl Inside {
     fn add_site(&mut self, id: SiteId, peak_bytes: u64, whole: &Snapshot, cut: &mut Update) {
         let (site, now) = &whole.sites[id];
         let Some(process) = self.id(site.process) else { return };
-        let figures = SiteFigures { peak_bytes, ..now.since(&self.sites_at_start[id.index()]) };
+        let counters = SiteCounters { peak_bytes, ..now.since(&self.sites_at_start[id.index()]) };
         let known = &mut self.site_ids[id.index()];
-        if known.is_none() && figures != (SiteFigures { exact: figures.exact, ..SiteFigures::default() }) {
+        if known.is_none() && counters != (SiteCounters { exact: counters.exact, ..SiteCounters::default() }) {
             *known = Some(SiteId::new(self.site_count));
             self.site_count += 1;
             cut.sites.push(Site { process, ..*site });
         }
-        cut.site_figures.extend(known.map(|id| (id, figures)));
+        cut.site_counters.extend(known.map(|id| (id, counters)));
     }
 
     fn describe(&self, sites_end_ns: u64) -> String {
         let mut text = format!(
-            "This is the stretch from {} to {} of the recording: counts and live figures are their rise in that time.",
+            "This is the time range from {} to {} of the recording: counts and live figures are their rise in that time.",
             seconds(self.start_ns),
             seconds(self.end_ns)
         );
@@ -276,23 +275,23 @@ impl Inside {
 }
 
 impl Member {
-    fn figures(&mut self, now: &ProcessFigures) -> ProcessFigures {
-        let mut figures = now.since(&self.start);
-        figures.surveyed_ns = now.surveyed_ns.map(|time_ns| time_ns.saturating_sub(self.start_ns));
-        if let Some((top, start)) = figures.heap_top.as_mut().zip(self.start.heap_top) {
+    fn counters(&mut self, now: &ProcessCounters) -> ProcessCounters {
+        let mut counters = now.since(&self.start);
+        counters.surveyed_ns = now.surveyed_ns.map(|time_ns| time_ns.saturating_sub(self.start_ns));
+        if let Some((top, start)) = counters.heap_top.as_mut().zip(self.start.heap_top) {
             // An exec gives the process a new heap, whose first address is then the one to show.
             if top.first == start.first {
                 top.first = start.last;
             }
         }
-        if let Some((calls, start)) = figures.calls.as_mut().zip(self.start.calls) {
+        if let Some((calls, start)) = counters.calls.as_mut().zip(self.start.calls) {
             if calls.peak_live_bytes > start.peak_live_bytes {
                 self.highest = calls.peak_live_bytes.saturating_sub(start.live_bytes);
             }
             self.highest = self.highest.max(calls.live_bytes);
             calls.peak_live_bytes = self.highest;
         }
-        figures
+        counters
     }
 }
 

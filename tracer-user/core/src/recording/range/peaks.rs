@@ -1,11 +1,11 @@
-//! What each site held when its process held most, within a stretch.
+//! What each site held when its process held most, within a time range.
 //!
-//! The trace knows only the peak of the whole run. Where that was set inside the stretch it is the stretch's peak
+//! The trace knows only the peak of the whole run. Where that was set inside the time range it is the time range's peak
 //! too; elsewhere the highest moment that the updates show must stand in.
 
 use foldhash::{HashMap, HashSet};
 
-use crate::model::{Id, ProcessId, SiteFigures, SiteId, Snapshot, Update};
+use crate::model::{Id, ProcessId, SiteCounters, SiteId, Snapshot, Update};
 
 #[derive(Default)]
 pub(super) struct Peaks {
@@ -23,13 +23,13 @@ struct Watch {
 }
 
 impl Peaks {
-    pub fn watch(&mut self, update: &Update, whole: &Snapshot, start: &[SiteFigures]) {
+    pub fn watch(&mut self, update: &Update, whole: &Snapshot, start: &[SiteCounters]) {
         self.rises.resize(start.len(), 0);
         self.rises_at_highest.resize(start.len(), 0);
         let mut moved = HashSet::default();
-        for (id, figures) in &update.site_figures {
+        for (id, counters) in &update.site_counters {
             let site = &whole.sites[*id].0;
-            let rise = i128::from(figures.live_bytes) - i128::from(start[id.index()].live_bytes);
+            let rise = i128::from(counters.live_bytes) - i128::from(start[id.index()].live_bytes);
             let change = rise - std::mem::replace(&mut self.rises[id.index()], rise);
             if change != 0 && site.counts_as_allocation() {
                 let watch = self.processes.entry(site.process).or_default();
@@ -49,8 +49,8 @@ impl Peaks {
         }
     }
 
-    /// The sites whose peak in the stretch is above 0.
-    pub fn of_sites(&self, whole: &Snapshot, start: &[SiteFigures]) -> Vec<(SiteId, u64)> {
+    /// The sites whose peak in the time range is above 0.
+    pub fn of_sites(&self, whole: &Snapshot, start: &[SiteCounters]) -> Vec<(SiteId, u64)> {
         let sites = || whole.sites.iter().zip(start);
         let peaked_inside: HashSet<_> = sites()
             .filter(|((_, (_, now)), start)| now.peak_bytes != start.peak_bytes)

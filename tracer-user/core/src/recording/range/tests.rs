@@ -1,6 +1,6 @@
 use super::*;
 use crate::model::script::{Call, Script};
-use crate::model::{CallFigures, HeapTop, SiteKind, SiteRole};
+use crate::model::{CallCounters, HeapTop, SiteKind, SiteRole};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -11,10 +11,11 @@ fn levels(levels: &[(u64, u64)]) -> Script {
     let site = script.site(process, SiteKind::Malloc, SiteRole::Program, &[Call::Python("f", "a.py", 1)]);
     for (second, &(live_bytes, peak)) in (1..).zip(levels) {
         let allocations = 10 * second;
-        let calls = CallFigures { allocations, live_bytes, peak_live_bytes: peak, ..CallFigures::default() };
+        let calls = CallCounters { allocations, live_bytes, peak_live_bytes: peak, ..CallCounters::default() };
         let heap_top = Some(HeapTop { first: 1000, last: 1000 + second, grown: second, shrunk: 0 });
-        script.figures(process, ProcessFigures { calls: Some(calls), heap_top, ..ProcessFigures::default() });
-        script.site_figures(site, SiteFigures { allocations, live_bytes, peak_bytes: peak, ..SiteFigures::default() });
+        script.counters(process, ProcessCounters { calls: Some(calls), heap_top, ..ProcessCounters::default() });
+        script
+            .site_counters(site, SiteCounters { allocations, live_bytes, peak_bytes: peak, ..SiteCounters::default() });
         script.next.lost_events = second;
         script.tick(second * SECOND);
     }
@@ -23,38 +24,38 @@ fn levels(levels: &[(u64, u64)]) -> Script {
 
 fn cut(updates: &[Update], from: f64, to: f64) -> Result<Snapshot> {
     let time = |seconds| Some((seconds * 1e9) as u64);
-    let mut cutter = Cutter::new(Stretch { from_ns: time(from), to_ns: time(to) });
+    let mut cutter = Cutter::new(TimeRange { from_ns: time(from), to_ns: time(to) });
     let mut snapshot = Snapshot::default();
     for update in updates {
-        cutter.take(update, !update.site_figures.is_empty()).iter().for_each(|update| snapshot.apply(update));
+        cutter.take(update, !update.site_counters.is_empty()).iter().for_each(|update| snapshot.apply(update));
     }
     snapshot.apply(&cutter.finish()?);
     Ok(snapshot)
 }
 
-fn calls(snapshot: &Snapshot) -> CallFigures {
-    snapshot.processes.rows()[0].figures.calls.unwrap()
+fn calls(snapshot: &Snapshot) -> CallCounters {
+    snapshot.processes.rows()[0].counters.calls.unwrap()
 }
 
 #[test]
 fn figures_are_the_rise_between_the_two_ends() {
     let script = levels(&[(100, 100), (300, 300), (450, 450), (700, 700), (900, 900)]);
-    let stretch = cut(&script.updates, 2.0, 4.5).unwrap();
-    assert_eq!((stretch.time_ns, stretch.lost_events), (2 * SECOND, 2));
-    assert_eq!(stretch.trace.started_unix_ns, script.snapshot.trace.started_unix_ns + 2 * SECOND);
-    assert_eq!((calls(&stretch).allocations, calls(&stretch).live_bytes), (20, 400));
-    let top = stretch.processes.rows()[0].figures.heap_top;
+    let time_range = cut(&script.updates, 2.0, 4.5).unwrap();
+    assert_eq!((time_range.time_ns, time_range.lost_events), (2 * SECOND, 2));
+    assert_eq!(time_range.trace.started_unix_ns, script.snapshot.trace.started_unix_ns + 2 * SECOND);
+    assert_eq!((calls(&time_range).allocations, calls(&time_range).live_bytes), (20, 400));
+    let top = time_range.processes.rows()[0].counters.heap_top;
     assert_eq!(top, Some(HeapTop { first: 1002, last: 1004, grown: 2, shrunk: 0 }));
-    let site = stretch.sites.rows()[0].1;
+    let site = time_range.sites.rows()[0].1;
     assert_eq!((site.allocations, site.live_bytes, site.peak_bytes), (20, 400, 400));
-    assert!(stretch.notices[0].text.contains("from 2.0 s to 4.0 s"));
+    assert!(time_range.notices[0].text.contains("from 2.0 s to 4.0 s"));
 }
 
 #[test]
-fn a_stretch_over_everything_has_the_figures_of_the_trace() {
+fn a_time_range_over_everything_has_the_figures_of_the_trace() {
     let script = levels(&[(100, 150), (30, 900), (450, 900)]);
-    let stretch = cut(&script.updates, 0.0, 99.0).unwrap();
-    assert_eq!((&stretch.processes, &stretch.sites), (&script.snapshot.processes, &script.snapshot.sites));
+    let time_range = cut(&script.updates, 0.0, 99.0).unwrap();
+    assert_eq!((&time_range.processes, &time_range.sites), (&script.snapshot.processes, &script.snapshot.sites));
 }
 
 #[test]
@@ -72,15 +73,15 @@ fn an_earlier_peak_stays_out_and_a_spike_inside_is_kept() {
 fn sites_that_were_stored_less_often_cover_a_wider_time_and_say_so() {
     let mut script = levels(&[(100, 100), (200, 200), (300, 300), (400, 400), (500, 500)]);
     for held_back in [1, 2] {
-        script.updates[held_back].site_figures.clear();
+        script.updates[held_back].site_counters.clear();
     }
-    let stretch = cut(&script.updates, 2.0, 3.0).unwrap();
-    assert_eq!((calls(&stretch).live_bytes, stretch.sites.rows()[0].1.live_bytes), (100, 300));
-    assert!(stretch.notices[0].text.contains("cover 1.0 s to 4.0 s"));
+    let time_range = cut(&script.updates, 2.0, 3.0).unwrap();
+    assert_eq!((calls(&time_range).live_bytes, time_range.sites.rows()[0].1.live_bytes), (100, 300));
+    assert!(time_range.notices[0].text.contains("cover 1.0 s to 4.0 s"));
 }
 
 #[test]
-fn only_the_processes_of_the_stretch_are_in_it() {
+fn only_the_processes_of_the_time_range_are_in_it() {
     let mut script = levels(&[(1, 1)]);
     let early = script.process(101, Some(ProcessId(0)), "early");
     let survivor = script.process(102, Some(early), "survivor");
@@ -91,14 +92,14 @@ fn only_the_processes_of_the_stretch_are_in_it() {
     script.process(104, Some(survivor), "late");
     script.tick(4 * SECOND);
 
-    let stretch = cut(&script.updates, 2.0, 3.0).unwrap();
-    let family: Vec<_> = stretch.processes.rows().iter().map(|it| (it.info.pid, it.info.parent)).collect();
+    let time_range = cut(&script.updates, 2.0, 3.0).unwrap();
+    let family: Vec<_> = time_range.processes.rows().iter().map(|it| (it.info.pid, it.info.parent)).collect();
     assert_eq!(family, [(100, None), (102, None), (103, Some(ProcessId(1)))]);
-    assert!(stretch.sites.is_empty());
+    assert!(time_range.sites.is_empty());
 }
 
 #[test]
-fn an_empty_stretch_is_an_error() {
+fn an_empty_time_range_is_an_error() {
     let script = levels(&[(1, 1), (2, 2)]);
     assert!(cut(&script.updates, 5.0, 9.0).unwrap_err().to_string().contains("ends at 2.0 s"));
     assert!(cut(&script.updates, 1.2, 1.4).unwrap_err().to_string().contains("between 1.0 s and 2.0 s"));

@@ -7,7 +7,7 @@ use super::file::{self, Bytes, Feature};
 use super::{Event, Records};
 use crate::render::export::estimate_mark;
 
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 
 #[derive(Default)]
 pub struct About {
@@ -39,8 +39,8 @@ impl About {
         let version = format!("alloctop {}{}", env!("CARGO_PKG_VERSION"), estimate_mark(self.is_estimated));
         let mut features = vec![
             (Feature::BuildIds, Bytes(self.build_ids.iter().flatten().copied().collect())),
-            (Feature::Host, string(&listed(&self.hosts, MOST_NAMED))),
-            (Feature::Kernel, string(&listed(&self.kernels, MOST_NAMED))),
+            (Feature::Host, string(&listed(&self.hosts, MAX_NAMED))),
+            (Feature::Kernel, string(&listed(&self.kernels, MAX_NAMED))),
             (Feature::Version, string(&version)),
             (Feature::Architecture, string(std::env::consts::ARCH)),
             (Feature::Cpus, Bytes::default().u32s(&[1, 1])),

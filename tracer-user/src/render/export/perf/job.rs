@@ -5,12 +5,11 @@
 
 use std::io::{self, Write};
 
-use alloctop_core::analysis::gains::Gains;
-use alloctop_core::analysis::profile::Profile;
+use alloctop_core::analysis::{Gains, Profile};
 use alloctop_core::model::{Metric, Numbered};
 use foldhash::{HashMap, HashSet};
 
-use super::{About, MOST_SAMPLES, Native, Placing, Records, file, symbol_records};
+use super::{About, MAX_SAMPLES, Native, Placing, Records, file, symbol_records};
 use crate::output::Spool;
 
 /// Above Linux's highest pid, 4,194,304.
@@ -40,7 +39,7 @@ impl JobWriter {
             pids.entry(process.info.pid).or_insert_with_key(|&own| self.free_pid(own));
         }
         let offset_ns = profile.snapshot.trace.started_unix_ns.saturating_sub(self.started_unix_ns);
-        let placing = Placing { node: Some(node), pids, offset_ns, most_samples: MOST_SAMPLES / self.nodes.max(1) };
+        let placing = Placing { node: Some(node), pids, offset_ns, most_samples: MAX_SAMPLES / self.nodes.max(1) };
         let records = Records::new(profile, gains, self.native, placing, &mut self.symbols);
         self.first_pid = self.first_pid.or(records.first_pid());
         self.about.add(&records);

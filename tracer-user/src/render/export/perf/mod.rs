@@ -9,13 +9,12 @@ mod job;
 
 use std::io::{self, Write};
 
-use alloctop_core::analysis::gains::Gains;
+use alloctop_core::analysis::Gains;
 use foldhash::HashMap;
 
 pub use job::JobWriter;
 
-use alloctop_core::analysis::frames::ShownFrame;
-use alloctop_core::analysis::profile::Profile;
+use alloctop_core::analysis::{Profile, ShownFrame};
 use alloctop_core::format::safe;
 use alloctop_core::model::{FrameKind, Mapping, Numbered, Process, ProcessId, ProcessInfo, Site, SiteId};
 
@@ -24,7 +23,7 @@ use self::file::{CONTEXT_KERNEL, CONTEXT_USER, Kind, Stamp};
 use super::frame_label;
 
 /// At a hundred frames each, this many make a file of 85 MB.
-const MOST_SAMPLES: usize = 100_000;
+const MAX_SAMPLES: usize = 100_000;
 const RECORDS_A_ROUND: usize = 4096;
 /// In the kernel's half of the address space, and far from its code.
 const FIRST_SYMBOL: u64 = 0xffff_a000_0000_0000;
@@ -52,7 +51,7 @@ enum Event<'a> {
 /// `gains` has followed the updates that made the profile's snapshot.
 pub fn write(profile: &Profile, gains: Gains, native: Native, out: &mut dyn Write) -> io::Result<()> {
     let mut symbols = Numbered::default();
-    let placing = Placing { node: None, pids: HashMap::default(), offset_ns: 0, most_samples: MOST_SAMPLES };
+    let placing = Placing { node: None, pids: HashMap::default(), offset_ns: 0, most_samples: MAX_SAMPLES };
     let (records, mut about) = (Records::new(profile, gains, native, placing, &mut symbols), About::default());
     about.add(&records);
     let rounds = records.events.chunks(RECORDS_A_ROUND);
@@ -173,7 +172,7 @@ fn events<'a>(profile: &Profile<'a>, gains: Gains, most_samples: usize) -> Vec<(
 /// Innermost first, with a context mark before each run of names or of addresses.
 fn chain(profile: &Profile, site: &Site, time_ns: u64, native: Native, symbols: &mut Numbered<String>) -> Vec<u64> {
     // Each frame may need a mark of its own.
-    const MOST_FRAMES: usize = file::LONGEST_CHAIN / 2;
+    const MAX_FRAMES: usize = file::LONGEST_CHAIN / 2;
     let mut named = |label| (CONTEXT_KERNEL, address_of(symbols.insert_full(label).0));
     let frames = profile.frames(site);
     let mut entries = Vec::new();
@@ -188,8 +187,8 @@ fn chain(profile: &Profile, site: &Site, time_ns: u64, native: Native, symbols: 
             None => entries.push(named(frame_label(frame))),
         }
     }
-    if entries.len() > MOST_FRAMES {
-        entries.splice(MOST_FRAMES / 2..=entries.len() - MOST_FRAMES / 2, [named("[too deep for perf.data]".into())]);
+    if entries.len() > MAX_FRAMES {
+        entries.splice(MAX_FRAMES / 2..=entries.len() - MAX_FRAMES / 2, [named("[too deep for perf.data]".into())]);
     }
     let runs = entries.chunk_by(|a, b| a.0 == b.0);
     runs.flat_map(|run| std::iter::once(run[0].0).chain(run.iter().map(|(_, address)| *address))).collect()

@@ -141,16 +141,16 @@ class Chart {
   }
 
   /**
-   * Veils what lies outside a stretch, and draws the cursor.
-   * @param {Span | null} stretch
+   * Veils what lies outside a time range, and draws the cursor.
+   * @param {Span | null} range
    * @param {number | null} cursor
    */
-  highlight(stretch, cursor) {
+  highlight(range, cursor) {
     /** @type {(from: number, to: number) => SVGElement} */
     const veil = (from, to) =>
       svg('rect', { class: 'veil', x: this.x(from), width: this.x(to) - this.x(from), height: this.bottom });
-    const veils = stretch ? [veil(0, stretch[0]), veil(stretch[1], this.duration)] : [];
-    const edges = (stretch ?? []).map((time) => this.upright('edge', time));
+    const veils = range ? [veil(0, range[0]), veil(range[1], this.duration)] : [];
+    const edges = (range ?? []).map((time) => this.upright('edge', time));
     fill(this.overlay, [...veils, ...edges, cursor !== null && this.upright('cursor', cursor)]);
   }
 }

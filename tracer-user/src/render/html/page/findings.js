@@ -19,7 +19,7 @@ function showFindings(view) {
   const cards = findings.map((finding, index) => findingCard(view, finding, index));
   fill(byId('findings'), cards.length > 0 ? cards : [html('p', { class: 'quiet' }, 'There are none.')]);
   // They fade and do not go, since the timeline below must not move under the pointer.
-  view.watch(['process', 'stretch'], () => {
+  view.watch(['process', 'range'], () => {
     const [process, [from, to]] = [view.process, view.span];
     findings.forEach(({ pids, during }, index) => {
       const aside = (process !== null && !pids.includes(process.pid)) || during[1] < from || during[0] > to;
@@ -80,11 +80,11 @@ function evidenceLinks(view, { who, pids, processes, during, focus, isInspected 
     'div',
     { class: 'controls' },
     !view.isOfMany &&
-      link('Show in the timeline', 'timeline-part', 'chart', { process: only, stretch: view.stretchOf(...during) }),
-    shown && link('Show in the flame graph', 'sites-part', 'search', { ...shown, process: only, stretch: null }),
+      link('Show in the timeline', 'timeline-part', 'chart', { process: only, range: view.rangeOf(...during) }),
+    shown && link('Show in the flame graph', 'sites-part', 'search', { ...shown, process: only, range: null }),
     !view.isOfMany &&
       isInspected &&
-      link('Show in the heap map', 'heap-part', 'heap-time', { process: first, stretch: null }),
+      link('Show in the heap map', 'heap-part', 'heap-time', { process: first, range: null }),
     html('span', { class: 'quiet' }, `${who}, ${spanText(during)}`),
   );
 }

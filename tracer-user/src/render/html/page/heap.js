@@ -11,7 +11,7 @@ function showHeap(view) {
     fill(byId('heap'), map ? heapParts(view.page, map) : [html('p', { class: 'quiet' }, none)]);
   };
   picker.addEventListener('change', draw);
-  view.watch(['process', 'stretch'], () => {
+  view.watch(['process', 'range'], () => {
     const process = view.process ?? mostWasteful(view);
     maps = process ? mapsDuring(process, view.span) : [];
     const others = view.process === null && view.page.processes.length > 1;
@@ -30,7 +30,7 @@ function showHeap(view) {
 }
 
 /**
- * Those made in a stretch, or else the last before it.
+ * Those made in a time range, or else the last before it.
  * @type {(process: Process, span: Span) => HeapMap[]}
  */
 function mapsDuring({ maps, ended }, [from, to]) {
@@ -197,7 +197,7 @@ function arenaText(arenas) {
 }
 
 /**
- * Each column is a stretch of addresses, filled by its shares. Its pins hang under it.
+ * Each column is a time range of addresses, filled by its shares. Its pins hang under it.
  * @type {(arena: Arena, widest: number) => HTMLElement}
  */
 function arenaFigure(arena, widest) {

@@ -1,11 +1,11 @@
-// The table of processes, over the whole trace or a stretch.
+// The table of processes, over the whole trace or a time range.
 
 /**
  * @typedef {object} ProcessRow
  * @property {Process} process
  * @property {number} index
- * @property {Point | undefined} start its reading when the stretch began, if it is older than that
- * @property {Point[]} points from `start` to the end of the stretch
+ * @property {Point | undefined} start its reading when the time range began, if it is older than that
+ * @property {Point[]} points from `start` to the end of the time range
  * @property {Point | undefined} end
  */
 
@@ -18,19 +18,19 @@ function showProcesses(view) {
     pick: ({ index }) => view.choose({ process: index === view.chosen.process ? null : index }),
     isPicked: ({ index }) => index === view.chosen.process,
   });
-  view.watch(['stretch'], () => {
-    const { stretch } = view.chosen;
+  view.watch(['range'], () => {
+    const { range } = view.chosen;
     const [from, to] = view.span;
     const rows = processes.flatMap((process, index) => {
-      if (stretch && (process.started > to || (process.ended ?? Infinity) < from)) return [];
+      if (range && (process.started > to || (process.ended ?? Infinity) < from)) return [];
       const first = from > 0 ? indexAt(process.timeline, from) : -1;
-      const points = process.timeline.slice(Math.max(first, 0), stretch ? indexAt(process.timeline, to) + 1 : undefined);
+      const points = process.timeline.slice(Math.max(first, 0), range ? indexAt(process.timeline, to) + 1 : undefined);
       return [{ process, index, start: process.timeline[first], points, end: points.at(-1) }];
     });
     fill(byId('processes'), [table.show(processColumns(view, rows, table), rows)]);
-    fill(byId('processes-scope'), [stretch && spanText(stretch)]);
+    fill(byId('processes-scope'), [range && spanText(range)]);
     fill(byId('processes-note'), [
-      `Sizes are as of the end${stretch ? ' of the stretch' : ''}, or of the last reading before an exit. PSS is that of the last survey.`,
+      `Sizes are as of the end${range ? ' of the time range' : ''}, or of the last reading before an exit. PSS is that of the last survey.`,
       summary.processCount > 1 && ' Click a process to narrow the page to it.',
       summary.unlisted > 0 &&
         ` ${counted(summary.unlisted, 'smaller process')} count in the totals but are not listed.`,
@@ -41,7 +41,7 @@ function showProcesses(view) {
 
 /** @type {(view: View, rows: ProcessRow[], table: SortedTable<ProcessRow>) => (Column<ProcessRow> | false)[]} */
 function processColumns(view, rows, table) {
-  const whole = view.chosen.stretch === null;
+  const whole = view.chosen.range === null;
   /** @typedef {(point: Point) => number | null} Reading */
   /** @type {(read: Reading) => (row: ProcessRow) => number | null} */
   const last =

@@ -1,4 +1,4 @@
-// The bar that stays at the top: which process and which stretch the page shows.
+// The bar that stays at the top: which process and which time range the page shows.
 
 /** @type {(view: View) => void} */
 function showScope(view) {
@@ -19,7 +19,7 @@ function showScope(view) {
       return value.trim() ? parseTime(value) : side * summary.duration;
     });
     if (start !== null && end !== null && start < Math.min(end, summary.duration)) {
-      view.choose({ stretch: view.stretchOf(start, end) });
+      view.choose({ range: view.rangeOf(start, end) });
       draw();
     } else {
       fill(hint, [
@@ -31,7 +31,7 @@ function showScope(view) {
   from.addEventListener('change', takeTimes);
   to.addEventListener('change', takeTimes);
   byId('reset').addEventListener('click', () => {
-    view.choose({ process: null, stretch: null, search: '' });
+    view.choose({ process: null, range: null, search: '' });
     process.focus({ preventScroll: true });
   });
 
@@ -46,9 +46,9 @@ function showScope(view) {
   const draw = () => {
     const { chosen } = view;
     process.value = String(chosen.process ?? '');
-    [from.value, to.value] = chosen.stretch?.map(clock) ?? ['', ''];
+    [from.value, to.value] = chosen.range?.map(clock) ?? ['', ''];
     hint.hidden = true;
-    field('reset').disabled = chosen.process === null && chosen.stretch === null && chosen.search === '';
+    field('reset').disabled = chosen.process === null && chosen.range === null && chosen.search === '';
   };
-  view.watch(['process', 'stretch', 'search'], draw);
+  view.watch(['process', 'range', 'search'], draw);
 }

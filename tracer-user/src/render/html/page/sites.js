@@ -47,7 +47,7 @@ function showSites(view) {
     fill(byId('sites'), [rows.length > 0 ? table.show(siteColumns(view, total), rows) : none]);
   };
   byId('grouping').addEventListener('change', draw);
-  view.watch(['process', 'stretch', 'metric', 'search', 'imports'], draw);
+  view.watch(['process', 'range', 'metric', 'search', 'imports'], draw);
 }
 
 /**
@@ -55,15 +55,15 @@ function showSites(view) {
  * @type {(view: View, apart: Weighed[]) => void}
  */
 function describeSites(view, apart) {
-  const { stretch, metric } = view.chosen;
-  const [{ meaning, inStretch }, moments] = [METRICS[metric], coveredMoments(view)];
+  const { range, metric } = view.chosen;
+  const [{ meaning, inRange }, moments] = [METRICS[metric], coveredMoments(view)];
   const times = view.page.sites.moments;
   const covered = spanText(moments ? [times[moments[0]], times[moments[1]]] : [0, view.page.summary.duration]);
   const why = metric === 'peak' ? 'Peaks are known only for the whole trace' : 'Sites are kept only at some moments';
-  const differs = stretch !== null && covered !== spanText(stretch);
-  fill(byId('sites-scope'), [view.subject, stretch && `, ${covered}`]);
+  const differs = range !== null && covered !== spanText(range);
+  fill(byId('sites-scope'), [view.subject, range && `, ${covered}`]);
   fill(byId('sites-note'), [
-    (moments && inStretch) || meaning,
+    (moments && inRange) || meaning,
     totalWeight(apart) > 0 && ` Python's imports, with ${weightText(view, apart)}, are left out.`,
     differs && html('b', {}, ` ${why}, so this covers ${covered}.`),
   ]);

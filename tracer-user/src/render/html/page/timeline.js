@@ -1,4 +1,4 @@
-// The timeline: its legend, which also reads out the figures under the cursor, and choosing a stretch.
+// The timeline: its legend, which also reads out the figures under the cursor, and choosing a time range.
 
 /** A press that moves fewer pixels is a click. */
 const LEAST_DRAG = 4;
@@ -12,7 +12,7 @@ class Timeline {
     this.hidden = new Set();
     /** @type {number | null} */
     this.cursor = null;
-    /** @type {number | null} where the stretch that is being chosen began */
+    /** @type {number | null} where the time range that is being chosen began */
     this.anchor = null;
     this.dragging = false;
     // With many forked workers the sum of RSS would squash all else against the floor.
@@ -22,7 +22,7 @@ class Timeline {
 
     this.chart = this.draw();
     view.watch(['process'], () => this.redraw());
-    view.watch(['stretch'], () => this.readOut());
+    view.watch(['range'], () => this.readOut());
     new ResizeObserver(() => keepingFocus(() => this.redraw())).observe(this.host);
     this.listen();
   }
@@ -68,7 +68,7 @@ class Timeline {
     this.readOut();
   }
 
-  /** The reading under the cursor, or else the last of the stretch; if all had exited by then, the largest. */
+  /** The reading under the cursor, or else the last of the time range; if all had exited by then, the largest. */
   reading() {
     const { points, cursor, view } = this;
     if (cursor !== null)
@@ -86,7 +86,7 @@ class Timeline {
     const { view, cursor, anchor, series } = this;
     const dragged = this.dragging && anchor !== null && cursor !== null;
     const point = this.reading();
-    this.chart.highlight(dragged ? view.stretchOf(anchor, cursor) : view.chosen.stretch, cursor ?? point?.time ?? null);
+    this.chart.highlight(dragged ? view.rangeOf(anchor, cursor) : view.chosen.range, cursor ?? point?.time ?? null);
 
     /** @type {(series: Series) => HTMLElement} */
     const entry = ({ name, style, stacked, value, exact }) => {
@@ -163,7 +163,7 @@ class Timeline {
       [this.cursor, this.anchor, this.dragging] = [end, null, false];
       if (start === null) return;
       const moved = Math.abs(this.chart.x(start) - this.chart.x(end)) >= LEAST_DRAG;
-      view.choose({ stretch: moved ? view.stretchOf(start, end) : null });
+      view.choose({ range: moved ? view.rangeOf(start, end) : null });
       this.readOut();
     });
     host.addEventListener('pointerleave', rest);
@@ -185,12 +185,12 @@ class Timeline {
     const target = event.altKey || event.metaKey ? undefined : targets.get(event.key);
     if (event.key === 'Escape') {
       [this.anchor, this.dragging] = [null, false];
-      view.choose({ stretch: null });
+      view.choose({ range: null });
     } else if (target !== undefined) {
       event.preventDefault();
       this.cursor = Math.min(Math.max(target, 0), duration);
       this.anchor = event.shiftKey ? (this.anchor ?? from) : null;
-      if (this.anchor !== null) view.choose({ stretch: view.stretchOf(this.anchor, this.cursor) });
+      if (this.anchor !== null) view.choose({ range: view.rangeOf(this.anchor, this.cursor) });
     }
     this.readOut();
   }

@@ -3,7 +3,7 @@
 /**
  * @typedef {object} Choices
  * @property {number | null} process null for all of them
- * @property {Span | null} stretch null for the whole trace
+ * @property {Span | null} range null for the whole trace
  * @property {string} metric a key of METRICS
  * @property {string} search
  * @property {boolean} imports whether what Python allocated while importing is shown
@@ -14,7 +14,7 @@ class View {
   constructor(page) {
     this.page = page;
     /** @type {Choices} */
-    this.chosen = { process: null, stretch: null, metric: firstMetric(page), search: '', imports: false };
+    this.chosen = { process: null, range: null, metric: firstMetric(page), search: '', imports: false };
     /** @type {{keys: (keyof Choices)[], draw: () => void}[]} */
     this.watchers = [];
   }
@@ -38,12 +38,12 @@ class View {
   }
 
   /**
-   * Two times in any order as a stretch; null if they leave nothing, or everything, of the trace.
+   * Two times in any order as a time range; null if they leave nothing, or everything, of the trace.
    * @param {number} one
    * @param {number} other
    * @returns {Span | null}
    */
-  stretchOf(one, other) {
+  rangeOf(one, other) {
     const { duration } = this.page.summary;
     const [from, to] = [Math.max(0, Math.min(one, other)), Math.min(duration, Math.max(one, other))];
     return from >= to || (from === 0 && to === duration) ? null : [from, to];
@@ -51,7 +51,7 @@ class View {
 
   /** @returns {Span} */
   get span() {
-    return this.chosen.stretch ?? [0, this.page.summary.duration];
+    return this.chosen.range ?? [0, this.page.summary.duration];
   }
 
   /** Whether the page is of many recordings, and so has no processes or times to choose. */

@@ -1,4 +1,4 @@
-// What each site weighs, for the chosen metric, process and stretch.
+// What each site weighs, for the chosen metric, process and time range.
 
 /**
  * @typedef {object} Metric
@@ -6,7 +6,7 @@
  * @property {Family} family
  * @property {'live' | 'peak' | 'allocated' | 'count'} figure
  * @property {string} meaning
- * @property {string} [inStretch] its meaning there, if that differs
+ * @property {string} [inRange] its meaning there, if that differs
  * @property {string} none why nothing weighs anything
  */
 
@@ -20,7 +20,7 @@ const METRICS = {
     family: 'allocation',
     figure: 'live',
     meaning: 'Allocated while traced, and not freed by the end. If the job freed much as it exited, see the peak.',
-    inStretch: 'By how much the live bytes of each site rose; one that shrank counts as 0.',
+    inRange: 'By how much the live bytes of each site rose; one that shrank counts as 0.',
     none: 'No site holds more than it did at the start.',
   },
   peak: {
@@ -88,13 +88,13 @@ function firstMetric({ findings, sites }) {
 }
 
 /**
- * The indices of the stored moments around the chosen stretch. null means the whole trace, which is also all that
+ * The indices of the stored moments around the chosen time range. null means the whole trace, which is also all that
  * peaks are known for.
  * @type {(view: View) => Span | null}
  */
 function coveredMoments({ page, chosen }) {
-  if (chosen.stretch === null || chosen.metric === 'peak') return null;
-  const [{ moments }, [from, to]] = [page.sites, chosen.stretch];
+  if (chosen.range === null || chosen.metric === 'peak') return null;
+  const [{ moments }, [from, to]] = [page.sites, chosen.range];
   // A time that reads like a moment's means that moment.
   const isAt = (/** @type {number} */ moment, /** @type {number} */ time) => clock(moment) === clock(time);
   const first = moments.slice(0, -1).filter((moment) => moment <= from || isAt(moment, from)).length - 1;

@@ -30,7 +30,7 @@ const FUNCTIONS: &[Function] = &[
 const MALLOC_C: [&str; 6] = ["malloc", "free", "realloc", "calloc", "malloc_trim", "posix_memalign"];
 /// About this much of that file comes before its first exported function.
 const STATIC_CODE_BYTES: u64 = 20 << 10;
-const MOST_OWN_CODE_BYTES: u64 = 64 << 10;
+const MAX_OWN_CODE_BYTES: u64 = 64 << 10;
 
 pub(super) struct Glibc;
 
@@ -66,5 +66,5 @@ pub(super) fn code(symbols: &Symbols) -> Range<u64> {
 fn own_code(symbols: &Symbols) -> Option<Range<u64>> {
     let functions: Option<Vec<_>> = MALLOC_C.iter().map(|name| symbols.get(name)).collect();
     let span = functions?.into_iter().cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
-    (span.end - span.start <= MOST_OWN_CODE_BYTES).then_some(span)
+    (span.end - span.start <= MAX_OWN_CODE_BYTES).then_some(span)
 }

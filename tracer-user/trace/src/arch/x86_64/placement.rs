@@ -15,8 +15,8 @@ const SCRATCH: [Register; 7] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9, Register::RAX];
 const PRESERVED: [Register; 7] =
     [Register::RSP, Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
-const MOST_ARGUMENTS: usize = 6;
-const MOST_SKIPPED: usize = 16;
+const MAX_ARGUMENTS: usize = 6;
+const MAX_SKIPPED: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placement {
@@ -25,7 +25,7 @@ pub struct Placement {
     /// Words by which the stack has grown there.
     pub stack_words: u8,
     /// Where each argument that is read lies there.
-    pub registers: [u8; MOST_ARGUMENTS],
+    pub registers: [u8; MAX_ARGUMENTS],
     pub stepped: bool,
 }
 
@@ -38,7 +38,7 @@ pub fn place_probe(function: &[u8], arguments: u8) -> Option<Placement> {
     (!first.is_call_near() && !first.is_call_near_indirect()).then(|| later.unwrap_or(on_the_symbol))
 }
 
-fn unmoved() -> [u8; MOST_ARGUMENTS] {
+fn unmoved() -> [u8; MAX_ARGUMENTS] {
     std::array::from_fn(|argument| register_number(SCRATCH[argument]))
 }
 
@@ -58,12 +58,12 @@ fn first_emulated(function: &[u8], arguments: u8) -> Option<Placement> {
     let mut info = InstructionInfoFactory::new();
     let mut stack_words: u8 = 0;
     // Which argument each register holds.
-    let mut held: [Option<usize>; SCRATCH.len()] = std::array::from_fn(|it| (it < MOST_ARGUMENTS).then_some(it));
+    let mut held: [Option<usize>; SCRATCH.len()] = std::array::from_fn(|it| (it < MAX_ARGUMENTS).then_some(it));
     let index_of = |register: Register| SCRATCH.iter().position(|&it| it == register.full_register());
-    for instruction in decode(function).take(MOST_SKIPPED) {
+    for instruction in decode(function).take(MAX_SKIPPED) {
         if is_emulated(function.get(instruction.ip() as usize..instruction.next_ip() as usize)?) {
             let mut registers = unmoved();
-            for argument in (0..MOST_ARGUMENTS).filter(|argument| arguments & 1 << argument != 0) {
+            for argument in (0..MAX_ARGUMENTS).filter(|argument| arguments & 1 << argument != 0) {
                 registers[argument] = register_number(SCRATCH[held.iter().position(|&it| it == Some(argument))?]);
             }
             let placement = Placement { offset: instruction.ip(), stack_words, registers, stepped: false };

@@ -9,4 +9,4 @@ mod root;
 
 pub use handles::{handle, name_of, reopen};
 pub use rights::User;
-pub use root::{Denial, MOST_LINKS, Root};
+pub use root::{Denial, MAX_LINKS, Root};

@@ -15,7 +15,7 @@ use super::rights::{READ, SEARCH, User, has_access_list, permits};
 use crate::os::process::{self, living_thread};
 
 /// As many as the kernel follows in one path.
-pub const MOST_LINKS: usize = 40;
+pub const MAX_LINKS: usize = 40;
 /// Opens a name as it is: a link is not followed, and a device not woken.
 const ENTRY: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 
@@ -132,7 +132,7 @@ fn walk(root: &File, path: &Path, check: Check) -> Result<(File, Metadata), Deni
             continue;
         }
         links += 1;
-        let target = readlinkat(&file, "").ok().filter(|_| links <= MOST_LINKS).ok_or(Denial::Missing)?;
+        let target = readlinkat(&file, "").ok().filter(|_| links <= MAX_LINKS).ok_or(Denial::Missing)?;
         if Path::new(&target).is_absolute() {
             trail.truncate(1);
         }

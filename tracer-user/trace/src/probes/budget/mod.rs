@@ -18,18 +18,18 @@ const SAVINGS_NS: f64 = 2.5e9;
 const WINDOW_NS: f64 = 0.9e9;
 const COUNT_NS: f64 = 0.9e9;
 /// Setting and removing probes costs something too, so very short ones are wasteful.
-const LEAST_COST_NS: f64 = 3e6;
-const MOST_COST_NS: f64 = 80e6;
+const MIN_COST_NS: f64 = 3e6;
+const MAX_COST_NS: f64 = 80e6;
 /// Either is ended early once it has run up a debt of this many times its cost.
-const MOST_DEBT: f64 = 1.5;
+const MAX_DEBT: f64 = 1.5;
 /// A count of a process that seldom runs or calls ends after this long.
 const LONGEST_COUNT_NS: u64 = 1_000_000_000;
-const LEAST_SAMPLE_NS: u64 = 500_000_000;
+const MIN_SAMPLE_NS: u64 = 500_000_000;
 /// The share of the time that it runs is a mean over its age, within these bounds.
-const LEAST_BUSY_NS: f64 = 0.3e9;
+const MIN_BUSY_NS: f64 = 0.3e9;
 const BUSY_NS: f64 = 1.6e9;
 const SELDOM_RUNS: f64 = 0.25;
-const MOST_POSTPONED: u8 = 2;
+const MAX_POSTPONED: u8 = 2;
 /// A window says this much about the rate, against a count with the same work: its probes take three times as much.
 const WORTH_OF_A_WINDOW: f64 = 0.3;
 
@@ -60,11 +60,11 @@ pub struct Income {
 
 impl Income {
     pub fn savings_ns(self) -> f64 {
-        (self.rate * self.fair_share * SAVINGS_NS).max(LEAST_COST_NS * 1.5)
+        (self.rate * self.fair_share * SAVINGS_NS).max(MIN_COST_NS * 1.5)
     }
 
     fn earned_in(self, time_ns: f64) -> f64 {
-        (self.rate * self.fair_share * time_ns).clamp(LEAST_COST_NS, MOST_COST_NS)
+        (self.rate * self.fair_share * time_ns).clamp(MIN_COST_NS, MAX_COST_NS)
     }
 }
 
@@ -126,7 +126,7 @@ impl Budget {
         let elapsed_ns = reading.time_ns.saturating_sub(self.last.time_ns) as f64;
         let step = reading.since(std::mem::replace(&mut self.last, reading));
         self.age_ns += elapsed_ns;
-        self.busy += (step.cpu_ns - self.busy * elapsed_ns) / elapsed_ns.max(self.age_ns.clamp(LEAST_BUSY_NS, BUSY_NS));
+        self.busy += (step.cpu_ns - self.busy * elapsed_ns) / elapsed_ns.max(self.age_ns.clamp(MIN_BUSY_NS, BUSY_NS));
         // Threads that run at once earn as one, in case all the calls are on the one that the others wait for.
         let income = Income { fair_share: self.busy.clamp(income.fair_share, 1.0), ..income };
         let earned_ns = income.rate * income.fair_share * elapsed_ns;
@@ -141,7 +141,7 @@ impl Budget {
         };
         // A running process's CPU clock lags by up to a tick, which is as long as a whole window of one that gets
         // little time. So that window ends once the process has left the CPU.
-        let will_soon_be_exact = self.busy < SELDOM_RUNS && step.calls > 0.0 && self.postponed < MOST_POSTPONED;
+        let will_soon_be_exact = self.busy < SELDOM_RUNS && step.calls > 0.0 && self.postponed < MAX_POSTPONED;
         let postpones = matches!(decision, Decision::Pause | Decision::EndCount) && will_soon_be_exact;
         self.postponed = if postpones { self.postponed + 1 } else { 0 };
         if postpones { Decision::Continue } else { decision }
@@ -154,7 +154,7 @@ impl Budget {
             Count::Due if has_saved(COUNT_NS) => Decision::BeginCount,
             Count::NotDue if has_saved(WINDOW_NS) => Decision::BeginWindow,
             Count::Running(_, end_ns)
-                if self.last.time_ns >= end_ns || self.balance_ns < -income.earned_in(COUNT_NS) * MOST_DEBT =>
+                if self.last.time_ns >= end_ns || self.balance_ns < -income.earned_in(COUNT_NS) * MAX_DEBT =>
             {
                 Decision::EndCount
             }
@@ -170,12 +170,12 @@ impl Budget {
         }
         let is_over = match self.window_work_ns {
             Some(planned_ns) if self.last.since(start).work_ns() >= planned_ns => !is_calm,
-            Some(_) => self.balance_ns < -income.earned_in(WINDOW_NS) * MOST_DEBT,
+            Some(_) => self.balance_ns < -income.earned_in(WINDOW_NS) * MAX_DEBT,
             None => self.balance_ns <= 0.0,
         };
         match is_over {
             true => Decision::Pause,
-            false if is_calm && self.last.time_ns >= self.sample_began_ns + LEAST_SAMPLE_NS => Decision::BeginSample,
+            false if is_calm && self.last.time_ns >= self.sample_began_ns + MIN_SAMPLE_NS => Decision::BeginSample,
             false => Decision::Continue,
         }
     }
@@ -193,7 +193,7 @@ impl Budget {
 
     /// Whether it is probed and has spent clearly more than it has earned since it was last calm.
     pub fn is_spending(&self) -> bool {
-        !self.is_paused() && self.balance_ns < self.start.1 - LEAST_COST_NS / 2.0
+        !self.is_paused() && self.balance_ns < self.start.1 - MIN_COST_NS / 2.0
     }
 
     /// Its CPU time since its window opened, or since it was last calm.
@@ -205,7 +205,7 @@ impl Budget {
     pub fn begin_window(&mut self) {
         (self.start, self.sample_began_ns, self.pause) = ((self.last, self.balance_ns), self.last.time_ns, None);
         let cost_of_work = self.estimator.rate() * self.call_ns;
-        self.window_work_ns = (cost_of_work > 0.0).then(|| self.balance_ns.min(MOST_COST_NS) / cost_of_work);
+        self.window_work_ns = (cost_of_work > 0.0).then(|| self.balance_ns.min(MAX_COST_NS) / cost_of_work);
     }
 
     /// `random` lies between 0 and 1.
@@ -222,7 +222,7 @@ impl Budget {
 
     /// `call_ns` is what each counted call will cost.
     pub fn begin_count(&mut self, call_ns: f64) {
-        let cpu_ns = self.balance_ns.min(MOST_COST_NS) * (1.0 + 1.0 / (self.estimator.rate() * call_ns));
+        let cpu_ns = self.balance_ns.min(MAX_COST_NS) * (1.0 + 1.0 / (self.estimator.rate() * call_ns));
         let end_ns = self.last.time_ns + ((cpu_ns / self.busy) as u64).min(LONGEST_COUNT_NS);
         if let Some(pause) = &mut self.pause {
             pause.count = Count::Running(self.last, end_ns);

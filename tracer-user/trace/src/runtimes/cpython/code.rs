@@ -9,10 +9,10 @@ use foldhash::{HashMap, HashSet};
 use super::lines;
 
 /// A program that compiles code without end must not make us grow without end.
-const MOST_TEXT_BYTES: usize = 48 << 20;
+const MAX_TEXT_BYTES: usize = 48 << 20;
 /// Longer ones get only half of that, so that one process's damaged lengths do not crowd out everyone's names.
 const USUAL_TEXT_BYTES: usize = 1024;
-const MOST_NAME_CHARACTERS: usize = 4096;
+const MAX_NAME_CHARACTERS: usize = 4096;
 
 /// One part of a code object.
 pub struct PythonText {
@@ -40,7 +40,7 @@ impl CodeObjects {
     pub fn learn(&mut self, PythonText { header, bytes }: PythonText) {
         let Text { code, part, width, first_line, minor, .. } = header;
         let text_bytes = self.text_bytes + bytes.len() + size_of::<Code>();
-        if text_bytes > if bytes.len() > USUAL_TEXT_BYTES { MOST_TEXT_BYTES / 2 } else { MOST_TEXT_BYTES } {
+        if text_bytes > if bytes.len() > USUAL_TEXT_BYTES { MAX_TEXT_BYTES / 2 } else { MAX_TEXT_BYTES } {
             return;
         }
         self.text_bytes = text_bytes;
@@ -76,7 +76,7 @@ fn decode(bytes: &[u8], width: u32) -> Option<Arc<str>> {
     let characters = bytes.chunks_exact([1, 2, 4].into_iter().find(|&known| known == width)? as usize);
     let points = characters.map(|bytes| bytes.iter().rev().fold(0, |point, &byte| point << 8 | u32::from(byte)));
     let text =
-        points.take(MOST_NAME_CHARACTERS).map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER));
+        points.take(MAX_NAME_CHARACTERS).map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER));
     Some(text.collect::<String>().into())
 }
 
@@ -96,6 +96,6 @@ mod tests {
         (3..3000).for_each(|code| learn(code, part::LINES, &[0; 32 << 10]));
         (0..part::COUNT).for_each(|part| learn(2, part, b"f"));
         let frame = codes.frame(&PythonFrame { code: 2, instruction: 0, anchor: 0 });
-        assert!(codes.text_bytes <= MOST_TEXT_BYTES && frame.flatten().is_some());
+        assert!(codes.text_bytes <= MAX_TEXT_BYTES && frame.flatten().is_some());
     }
 }

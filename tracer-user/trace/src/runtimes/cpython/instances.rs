@@ -14,9 +14,9 @@ use crate::elf::Image;
 use crate::os::process::{living_thread, read_word};
 
 /// A host may load and unload a runtime without end, each time at another address.
-const MOST_COPIES: usize = 8;
+const MAX_COPIES: usize = 8;
 /// Audits in a row without a running interpreter, before that is not put down to its start or its exit.
-const MOST_IDLE_AUDITS: u8 = 4;
+const MAX_IDLE_AUDITS: u8 = 4;
 const NATIVE_ONLY: &str = "so its stacks are native only; it reads the usual builds of CPython 3.9 to 3.14";
 
 /// One copy of the runtime, at its addresses in one process.
@@ -63,7 +63,7 @@ impl Instances {
                 notice(text);
             }
             self.copies.retain(|copy| copy.bias != bias);
-            if self.copies.len() == MOST_COPIES {
+            if self.copies.len() == MAX_COPIES {
                 self.copies.remove(1);
             }
             self.copies.insert(if image.is_program { 0 } else { self.copies.len() }, copy);
@@ -82,7 +82,7 @@ impl Instances {
         }
         let Some(is_idle) = self.choose(pid, notice) else { return };
         self.idle_audits = if is_idle { self.idle_audits.saturating_add(1) } else { 0 };
-        if self.idle_audits < MOST_IDLE_AUDITS || std::mem::replace(&mut self.is_settled, true) {
+        if self.idle_audits < MAX_IDLE_AUDITS || std::mem::replace(&mut self.is_settled, true) {
             return;
         }
         notice(match self.copies.first() {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use alloctop_ebpf::python::{
-    BYTES_DATA_OFFSET, Contents, LENGTH_OFFSET, MOST_TEXT_BYTES, OBJECT_BYTES, PythonLayout, STRING_STATE_OFFSET,
+    BYTES_DATA_OFFSET, Contents, LENGTH_OFFSET, MAX_TEXT_BYTES, OBJECT_BYTES, PythonLayout, STRING_STATE_OFFSET,
 };
 
 use crate::arch;
@@ -59,7 +59,7 @@ impl Interpreter {
 /// Their pages may never have been read in, and the kernel side cannot wait for that.
 pub fn static_text<'a>(image: &'a Image, layout: &PythonLayout, part: u32, object: u64) -> Option<(&'a [u8], u32)> {
     let Contents { address, bytes, width } = layout.contents(part, object, &image.read(object)?);
-    Some((image.get(address..address.checked_add(bytes.min(MOST_TEXT_BYTES as u64))?)?, width as u32))
+    Some((image.get(address..address.checked_add(bytes.min(MAX_TEXT_BYTES as u64))?)?, width as u32))
 }
 
 fn layout(image: &Image, symbols: &Symbols) -> Result<PythonLayout, String> {

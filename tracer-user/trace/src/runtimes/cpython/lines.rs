@@ -1,6 +1,6 @@
 //! CPython's three formats for the table from instructions to lines.
 
-use alloctop_ebpf::python::MOST_TEXT_BYTES;
+use alloctop_ebpf::python::MAX_TEXT_BYTES;
 
 /// `instruction` is as in [`alloctop_ebpf::python::PythonFrame`]. `None` if the table gives it no line.
 pub fn line_at(minor: u32, table: &[u8], first_line: i32, instruction: i64) -> Option<u32> {
@@ -25,7 +25,7 @@ fn line_3_9(table: &[u8], byte: i64) -> Option<i64> {
         line += i64::from(lines as i8);
     }
     // The last line has no end, unless the table was cut short.
-    (table.len() < MOST_TEXT_BYTES).then_some(line)
+    (table.len() < MAX_TEXT_BYTES).then_some(line)
 }
 
 /// Pairs of a length in bytes of code and the step to its line.
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn a_table_that_was_cut_short_gives_no_line_past_its_end() {
-        let table = [2, 1].repeat(MOST_TEXT_BYTES / 2);
+        let table = [2, 1].repeat(MAX_TEXT_BYTES / 2);
         assert_eq!([10, 1 << 20].map(|byte| line_at(9, &table, 1, byte)), [Some(6), None]);
         assert_eq!(line_at(9, &table[..10], 1, 1 << 20), Some(6));
     }

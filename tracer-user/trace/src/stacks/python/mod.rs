@@ -15,7 +15,7 @@ use crate::runtimes::cpython::CodeObjects;
 
 const UNREADABLE: &str = "[Python frame that could not be read]";
 /// Many can share a line, so the table's own limit does not bound them.
-const MOST_INSTRUCTIONS: usize = 1 << 20;
+const MAX_INSTRUCTIONS: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Locator {
@@ -39,7 +39,7 @@ impl Locator {
         if let Some(&known) = self.locations.get(&(frame.code, frame.instruction)) {
             return known;
         }
-        if table.is_full() || self.locations.len() >= MOST_INSTRUCTIONS {
+        if table.is_full() || self.locations.len() >= MAX_INSTRUCTIONS {
             return Some(table.cut(UNREADABLE));
         }
         let Some(named) = self.codes.frame(frame) else { return Some(table.cut(UNREADABLE)) };

@@ -56,8 +56,8 @@ fn fuzzed_frames_make_a_stack_that_keeps_each_one_that_is_shown() {
 fn a_frame_that_points_at_ever_new_instructions_fills_only_so_much() {
     let (mut locator, mut table) = (Locator::default(), StackTable::default());
     (0..part::COUNT).for_each(|part| locator.codes.learn(text(2, part, 1, 12, b"f")));
-    let frames = (0..MOST_INSTRUCTIONS as i64 + 1).map(|instruction| PythonFrame { code: 2, instruction, anchor: 0 });
+    let frames = (0..MAX_INSTRUCTIONS as i64 + 1).map(|instruction| PythonFrame { code: 2, instruction, anchor: 0 });
     let located = locate(&mut locator, &mut table, &frames.collect::<Vec<_>>());
-    assert_eq!(locator.locations.len(), MOST_INSTRUCTIONS);
-    assert_eq!(located[MOST_INSTRUCTIONS].location, Some(table.cut(UNREADABLE)));
+    assert_eq!(locator.locations.len(), MAX_INSTRUCTIONS);
+    assert_eq!(located[MAX_INSTRUCTIONS].location, Some(table.cut(UNREADABLE)));
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use alloctop_core::model::survey::NoCensus;
+use alloctop_core::model::NoCensus;
 
 use super::reader::{ADDRESS_LIMIT, BoundedReader, PAGE};
 
@@ -14,11 +14,11 @@ const NEXT: usize = LAST_BIN + 4;
 const NONCONTIGUOUS: u64 = 2 << 32;
 /// The alignments of a thread arena's heaps: the usual one, and four huge pages under `glibc.malloc.hugetlb=2`.
 const HEAP_ALIGNMENTS: [u64; 3] = [64 << 20, 8 << 20, 4 << 30];
-const MOST_ARENAS: usize = 1 << 14;
-const MOST_HEAPS: usize = 1 << 18;
+const MAX_ARENAS: usize = 1 << 14;
+const MAX_HEAPS: usize = 1 << 18;
 /// A process has one glibc, or a few with `dlmopen`, but can map files of that name without end.
-const MOST_PLACES: usize = 16;
-const MOST_STATIC_DATA: u64 = 16 << 20;
+const MAX_PLACES: usize = 16;
+const MAX_STATIC_DATA: u64 = 16 << 20;
 
 /// What the list of mappings says about where to look.
 #[derive(Clone, Debug, Default)]
@@ -114,7 +114,7 @@ impl Arena {
         let mut candidates = HEAP_ALIGNMENTS.iter().filter_map(|alignment| heap_at(self.top & !(alignment - 1)));
         let (mut range, mut previous) = candidates.find(|(range, _)| range.contains(&self.top))?;
         let mut heaps = Vec::new();
-        while previous != 0 && heaps.len() < MOST_HEAPS {
+        while previous != 0 && heaps.len() < MAX_HEAPS {
             heaps.push(Segment { first_chunk: (range.start + header_size) & !15, range, shares_brk: false });
             (range, previous) = heap_at(previous)?;
         }
@@ -157,7 +157,7 @@ struct Data {
 impl Data {
     fn read(memory: &BoundedReader, range: &Range<u64>) -> Self {
         let start = range.start.min(ADDRESS_LIMIT) & !7;
-        let mut words = vec![0; (range.end.saturating_sub(start).min(MOST_STATIC_DATA) / 8) as usize];
+        let mut words = vec![0; (range.end.saturating_sub(start).min(MAX_STATIC_DATA) / 8) as usize];
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
         let mut rest = start..start + bytes.len() as u64;
         while let Some(part) = memory.resident_in(rest.clone()) {
@@ -204,7 +204,7 @@ pub fn locate(memory: &BoundedReader, areas: &SearchAreas) -> Result<Malloc, NoC
     // An old glibc's arena is all zeros until the first call, which also moves the break.
     let may_be_unused = linked_statically || areas.brk.is_empty();
     let mut result = Err(if may_be_unused { NoCensus::NoGlibc } else { NoCensus::UnknownLayout });
-    for place in places.iter().take(MOST_PLACES) {
+    for place in places.iter().take(MAX_PLACES) {
         // A pointer read in mid-update fails validation, and is right a moment later.
         for _ in 0..3 {
             let data = Data::read(memory, place);
@@ -228,7 +228,7 @@ fn ring(memory: &BoundedReader, top: u64) -> Option<Vec<Arena>> {
         let (start, mut next) = (main.address, main.next);
         let mut arenas = vec![Arena { is_main: true, ..main }];
         while next != start {
-            let arena = Arena::read(memory, next, layout).filter(|_| arenas.len() < MOST_ARENAS)?;
+            let arena = Arena::read(memory, next, layout).filter(|_| arenas.len() < MAX_ARENAS)?;
             next = arena.next;
             arenas.push(arena);
         }

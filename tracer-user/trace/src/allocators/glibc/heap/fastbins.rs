@@ -8,8 +8,8 @@ use super::chunks::{Chunk, State};
 use super::reader::{BoundedReader, ReadAhead};
 
 /// How many links are kept for each arena (128 MiB), and how many more may be fetched one by one for each bin.
-const MOST_REMEMBERED: usize = 8 << 20;
-const MOST_FETCHED: usize = 1 << 16;
+const MAX_REMEMBERED: usize = 8 << 20;
+const MAX_FETCHED: usize = 1 << 16;
 
 fn bin_of(size: u64) -> usize {
     (size / 16).wrapping_sub(2) as usize
@@ -59,7 +59,7 @@ impl Fastbins {
     }
 
     pub fn remember(&mut self, chunk: u64, size: u64, link: u64) {
-        if let Some(links) = self.links.get_mut(bin_of(size)).filter(|_| self.remembered < MOST_REMEMBERED) {
+        if let Some(links) = self.links.get_mut(bin_of(size)).filter(|_| self.remembered < MAX_REMEMBERED) {
             links.push((chunk, link));
             self.remembered += 1;
         }
@@ -85,7 +85,7 @@ impl Fastbins {
                     index = found;
                     (!std::mem::replace(&mut passed[index], true)).then_some(links[index].1)
                 }
-                None if fetched.len() < MOST_FETCHED && fetched.insert(chunk) => fetch(memory, arena, bin, chunk),
+                None if fetched.len() < MAX_FETCHED && fetched.insert(chunk) => fetch(memory, arena, bin, chunk),
                 None => None,
             };
             let Some(link) = link else { break };

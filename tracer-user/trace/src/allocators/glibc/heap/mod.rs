@@ -12,7 +12,7 @@ mod walk;
 
 use std::ops::Range;
 
-use alloctop_core::model::survey::NoCensus;
+use alloctop_core::model::NoCensus;
 use arena::Malloc;
 pub use arena::SearchAreas;
 pub use chunks::{Chunk, State, Visitor};

@@ -16,7 +16,7 @@ const FENCE: u64 = 16;
 /// How many headers in a row must agree before the walk trusts a place again.
 const RESYNC_HEADERS: usize = 8;
 /// Unread and foreign extents in one segment after which the rest of it is given up.
-const MOST_GAPS: usize = 1 << 16;
+const MAX_GAPS: usize = 1 << 16;
 
 enum Step {
     Chunk {
@@ -116,7 +116,7 @@ impl<V: Visitor> Walk<'_, V> {
         if segment.shares_brk && !self.arena.contiguous {
             address = self.skip(address, segment, State::Foreign);
         }
-        for _ in 0..MOST_GAPS {
+        for _ in 0..MAX_GAPS {
             address = self.follow(address, segment);
             if address >= end {
                 return;
@@ -176,7 +176,7 @@ impl<V: Visitor> Walk<'_, V> {
         let end = segment.range.end;
         let limit = if (from..end).contains(&self.arena.top) { self.arena.top } else { end };
         let next = self.resync(from..limit, end).unwrap_or(limit);
-        if state == State::Foreign && self.foreign.len() < MOST_GAPS {
+        if state == State::Foreign && self.foreign.len() < MAX_GAPS {
             self.foreign.push(from..next);
         }
         self.emit(from..next, state)

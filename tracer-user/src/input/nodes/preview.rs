@@ -3,15 +3,14 @@
 use std::hash::BuildHasher;
 use std::io::Read;
 
-use alloctop_core::model::rank::RankVariables;
-use alloctop_core::model::{Id, ProcessId, TraceInfo, Update};
+use alloctop_core::model::{Id, ProcessId, RankVariables, TraceInfo, Update};
 use alloctop_core::recording::Reader;
 use anyhow::Result;
 
-const MOST_LOADERS: usize = 4;
+const MAX_LOADERS: usize = 4;
 
 #[derive(Default)]
-pub struct Glance {
+pub struct Preview {
     pub trace: TraceInfo,
     pub duration_ns: u64,
     /// By process id.
@@ -31,16 +30,16 @@ pub struct Life {
     pub loaders: Vec<u64>,
 }
 
-impl Glance {
+impl Preview {
     /// Damage after `wanted_until_ns` is no fault.
     pub fn at(input: impl Read, name: &str, wanted_until_ns: Option<u64>) -> Result<Self> {
         let mut reader = Reader::new(input).map_err(|fault| fault.explain(name, None))?;
-        let (mut glance, mut is_loader) = (Self::default(), Vec::new());
+        let (mut preview, mut is_loader) = (Self::default(), Vec::new());
         loop {
             match reader.step() {
-                Ok(Some(step)) => glance.take(step.update, &mut is_loader),
-                Ok(None) => return Ok(glance),
-                Err(_) if wanted_until_ns.is_some_and(|until_ns| glance.duration_ns > until_ns) => return Ok(glance),
+                Ok(Some(step)) => preview.take(step.update, &mut is_loader),
+                Ok(None) => return Ok(preview),
+                Err(_) if wanted_until_ns.is_some_and(|until_ns| preview.duration_ns > until_ns) => return Ok(preview),
                 Err(fault) => return Err(fault.explain(name, reader.time_ns())),
             }
         }
@@ -78,7 +77,7 @@ impl Glance {
         for (id, mapping) in update.mappings.iter().filter(|(_, mapping)| is_loader[mapping.module.index()]) {
             let loaders = &mut self.lives[id.index()].loaders;
             loaders.push(mapping.start);
-            loaders.drain(..loaders.len().saturating_sub(MOST_LOADERS));
+            loaders.drain(..loaders.len().saturating_sub(MAX_LOADERS));
         }
     }
 }

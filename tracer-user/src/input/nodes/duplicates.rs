@@ -2,11 +2,10 @@
 
 use std::cmp::Reverse;
 
-use alloctop_core::model::rank::RankVariables;
-use alloctop_core::model::{Id, ProcessId};
+use alloctop_core::model::{Id, ProcessId, RankVariables};
 use foldhash::HashMap;
 
-use super::glance::{Glance, Life};
+use super::preview::{Life, Preview};
 
 /// Two tracers on one host may disagree by this much about when something happened.
 const SLACK_NS: u64 = 2_000_000_000;
@@ -14,32 +13,32 @@ const SLACK_NS: u64 = 2_000_000_000;
 /// A process as one recording saw it.
 #[derive(Clone, Copy)]
 struct Sighting<'a> {
-    glance: &'a Glance,
+    preview: &'a Preview,
     life: &'a Life,
 }
 
 /// For each recording, the processes to leave to another. Each comes with its length, and the longest keeps its own.
-pub fn find(recordings: &[(&Glance, u64)]) -> Vec<Vec<ProcessId>> {
+pub fn find(recordings: &[(&Preview, u64)]) -> Vec<Vec<ProcessId>> {
     let mut order: Vec<_> = (0..recordings.len()).collect();
     order.sort_by_key(|&index| Reverse(recordings[index].1));
     let mut kept: HashMap<(&str, u32), Vec<Sighting>> = HashMap::default();
     let mut left_out = vec![Vec::new(); recordings.len()];
     for index in order {
-        let glance = recordings[index].0;
-        let key = |life: &Life| (&*glance.trace.host, life.pid);
-        let mut keepers: Vec<Option<&Glance>> = Vec::with_capacity(glance.lives.len());
-        for life in &glance.lives {
-            let own = Sighting { glance, life };
+        let preview = recordings[index].0;
+        let key = |life: &Life| (&*preview.trace.host, life.pid);
+        let mut keepers: Vec<Option<&Preview>> = Vec::with_capacity(preview.lives.len());
+        for life in &preview.lives {
+            let own = Sighting { preview, life };
             let twin = kept.get(&key(life)).into_iter().flatten().find(|other| own.is(**other));
             // A worker of another time stands for one that its parent's recording has.
             let parents =
                 life.parent.and_then(|parent| keepers[parent.index()]).filter(|it| !own.ran_during(it.span()));
-            keepers.push(twin.map(|twin| twin.glance).or(parents));
+            keepers.push(twin.map(|twin| twin.preview).or(parents));
         }
-        for (id, (life, keeper)) in glance.lives.iter().zip(keepers).enumerate() {
+        for (id, (life, keeper)) in preview.lives.iter().zip(keepers).enumerate() {
             match keeper {
                 Some(_) => left_out[index].push(ProcessId::new(id)),
-                None => kept.entry(key(life)).or_default().push(Sighting { glance, life }),
+                None => kept.entry(key(life)).or_default().push(Sighting { preview, life }),
             }
         }
     }
@@ -74,7 +73,7 @@ impl Sighting<'_> {
 
     /// The first and the last time, in Unix time.
     fn seen(self) -> (u64, u64) {
-        let (start, end) = self.glance.span();
+        let (start, end) = self.preview.span();
         (start.saturating_add(self.life.started_ns), self.life.exit_ns.map_or(end, |ns| start.saturating_add(ns)))
     }
 }

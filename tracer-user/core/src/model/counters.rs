@@ -10,9 +10,9 @@ use super::breakdown::Breakdown;
 use super::limit::Limit;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ProcessFigures {
+pub struct ProcessCounters {
     /// `None` if its calls were never probed.
-    pub calls: Option<CallFigures>,
+    pub calls: Option<CallCounters>,
     /// Every call since the gap was seen: no windows, no lost events.
     pub exact: bool,
     /// Time from its birth, and from each exec, until its probes were in place.
@@ -28,7 +28,7 @@ pub struct ProcessFigures {
     /// Handed back with `madvise`, in total.
     pub released_bytes: u64,
     pub memory: Memory,
-    pub census: Option<CensusFigures>,
+    pub census: Option<CensusCounters>,
     /// Of the heap's free bytes: those that are resident, and what `malloc_trim` would return.
     pub resident_free: Option<u64>,
     pub trimmable: Option<u64>,
@@ -48,9 +48,9 @@ pub struct ProcessFigures {
     pub copied_bytes: Option<u64>,
 }
 
-impl ProcessFigures {
+impl ProcessCounters {
     /// Its call figures, if the counts of allocations and frees and the bytes allocated are good enough to be shown.
-    pub fn counted_calls(&self) -> Option<CallFigures> {
+    pub fn counted_calls(&self) -> Option<CallCounters> {
         self.calls.filter(|calls| calls.allocation_bounds().is_narrow())
     }
 
@@ -66,7 +66,7 @@ impl ProcessFigures {
 
 /// Calls of the malloc family.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CallFigures {
+pub struct CallCounters {
     pub allocations: u64,
     pub frees: u64,
     pub unmatched_frees: u64,
@@ -82,7 +82,7 @@ pub struct CallFigures {
     pub allocations_high: Option<u64>,
 }
 
-impl CallFigures {
+impl CallCounters {
     pub fn allocation_bounds(self) -> Bounds {
         let (estimate, or_exact) = (self.allocations, |bound: Option<u64>| bound.unwrap_or(self.allocations));
         Bounds { low: or_exact(self.allocations_low), estimate, high: or_exact(self.allocations_high) }
@@ -157,13 +157,13 @@ pub struct Resident {
 
 /// glibc's heap as read from outside, blocks older than the trace included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CensusFigures {
+pub struct CensusCounters {
     pub in_use: u64,
     pub free: u64,
     pub mmapped: u64,
 }
 
-impl CensusFigures {
+impl CensusCounters {
     /// Bytes in use, directly mapped ones included.
     pub fn held(self) -> u64 {
         self.in_use.saturating_add(self.mmapped)
@@ -171,7 +171,7 @@ impl CensusFigures {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SiteFigures {
+pub struct SiteCounters {
     /// False when scaled up from samples or windows.
     pub exact: bool,
     /// Its process has only a range for its allocations, so the next two are good only for comparing sites.
@@ -211,7 +211,7 @@ pub struct Frees {
     pub lifetime_us: u64,
 }
 
-impl SiteFigures {
+impl SiteCounters {
     /// The start of a sum.
     pub fn zero() -> Self {
         Self { exact: true, ..Self::default() }
@@ -219,7 +219,7 @@ impl SiteFigures {
 }
 
 /// Sums saturate, since a recording can hold any number.
-impl AddAssign for SiteFigures {
+impl AddAssign for SiteCounters {
     fn add_assign(&mut self, other: Self) {
         self.exact &= other.exact;
         self.is_uncounted |= other.is_uncounted;

@@ -1,25 +1,23 @@
 //! What the keys do, against figures that follow from the scripts.
 
-use crate::render::text;
-use alloctop_core::diagnosis::diagnose;
-use alloctop_core::format::{bytes, per_minute};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use alloctop_core::analysis::families::Scope;
-use alloctop_core::analysis::frames::Folding;
-use alloctop_core::model::rank::RankVariables;
+use alloctop_core::analysis::{Folding, Scope};
+use alloctop_core::diagnosis::diagnose;
+use alloctop_core::format::{bytes, per_minute};
 use alloctop_core::model::script::{Call, Script};
-use alloctop_core::model::survey::{Breakdown, Category, Part};
-use alloctop_core::model::{Ending, Exit, Memory, Metric, Mode, ProcessFigures, ProcessId};
+use alloctop_core::model::{
+    Breakdown, Category, Ending, Exit, Memory, Metric, Mode, Part, ProcessCounters, ProcessId, RankVariables,
+};
 use alloctop_core::report::Report;
 
 use super::fleet::{self, LEAKER, SECONDS};
 use super::*;
 use crate::input::load::load;
-use crate::render::json;
 use crate::render::sample::{self, MIB, SECOND};
-use crate::tui::state::View;
+use crate::render::{json, text};
+use crate::tui::navigation::View;
 
 #[test]
 fn alike_workers_are_one_row_with_the_outlier_and_the_killed_beside_it() {
@@ -36,23 +34,23 @@ fn alike_workers_are_one_row_with_the_outlier_and_the_killed_beside_it() {
 
 #[test]
 fn pages_shared_by_a_fork_count_once_before_the_parent_is_surveyed_again() {
-    let figures = |surveyed: u64, pss: u64, uss: u64| {
+    let counters = |surveyed: u64, pss: u64, uss: u64| {
         let part = Part { rss: 600 * MIB, pss: pss * MIB, uss: uss * MIB };
         let breakdown = Some(Breakdown::of([(Category::OtherAnonymous, part)]));
         let memory = Memory { rss: Some(part.rss), ..Memory::default() };
-        ProcessFigures { memory, breakdown, surveyed_ns: Some(surveyed * SECOND), ..ProcessFigures::default() }
+        ProcessCounters { memory, breakdown, surveyed_ns: Some(surveyed * SECOND), ..ProcessCounters::default() }
     };
     let mut script = Script::new();
     let parent = script.process(1, None, "job");
-    script.figures(parent, figures(1, 600, 600));
+    script.counters(parent, counters(1, 600, 600));
     script.tick(2 * SECOND);
     // The child has copied 100 MiB, and shares the other 500.
     let child = script.process(2, Some(parent), "job");
-    script.figures(child, figures(3, 350, 100));
+    script.counters(child, counters(3, 350, 100));
     script.tick(3 * SECOND);
     let mut bench = Bench::live(&script.updates);
     bench.shows("", &["Memory ~700 MiB PSS"]);
-    script.figures(parent, figures(4, 350, 100));
+    script.counters(parent, counters(4, 350, 100));
     script.tick(4 * SECOND);
     bench.app.take(script.updates.pop().unwrap());
     bench.shows("", &["~700 MiB", "all 2 processes"]);
@@ -84,10 +82,14 @@ fn stacks_are_ranked_as_the_report_ranks_them() {
     {
         bench.after(keys);
         let (top, _) = report.top_sites().by(metric, false, usize::MAX);
-        let expected: Vec<_> = top.iter().map(|(it, _)| (it.weight(metric), it.figures)).collect();
+        let expected: Vec<_> = top.iter().map(|(it, _)| (it.weight(metric), it.counters)).collect();
         let entries = &bench.app.state.analysis.ranking.entries;
         assert!(!expected.is_empty());
-        assert_eq!(entries.iter().map(|it| (it.weight, it.merged.figures)).collect::<Vec<_>>(), expected, "{metric:?}");
+        assert_eq!(
+            entries.iter().map(|it| (it.weight, it.merged.counters)).collect::<Vec<_>>(),
+            expected,
+            "{metric:?}"
+        );
     }
 }
 
@@ -188,7 +190,7 @@ fn a_paused_view_keeps_still_and_then_catches_up() {
     let mut script = sample::training();
     let mut bench = Bench::live(&script.updates);
     let paused = bench.after(" ");
-    script.figures(ProcessId(0), sample::figures(21, 313_000, 777 * MIB));
+    script.counters(ProcessId(0), sample::counters(21, 313_000, 777 * MIB));
     script.tick(21 * SECOND);
     bench.app.take(script.updates.pop().unwrap());
     assert!(paused.contains("PAUSED"));
@@ -218,7 +220,7 @@ fn a_recording_of_a_job_that_exits_opens_before_it_frees_its_memory() {
     let mut script = Script::new();
     let process = script.process(1, None, "job");
     for (second, size) in (1..).zip([100, 200, 300, 400, 500, 600, 700, 20]) {
-        script.figures(process, sample::figures(second, 1000, size * MIB));
+        script.counters(process, sample::counters(second, 1000, size * MIB));
         script.tick(second * SECOND);
     }
     script.exit(process, Exit { time_ns: 9 * SECOND, status: Some(0), oom_killed: false });
@@ -263,12 +265,12 @@ fn what_is_saved_reads_back_as_the_same_trace_and_replaces_nothing() {
 fn no_single_key_switches_the_mode() {
     let mut bench = Bench::live(&sample::training().updates);
     bench.after("Xmmm\nX");
-    assert_eq!(bench.app.state.steerings, []);
+    assert_eq!(bench.app.state.controls, []);
     bench.shows("m", &["can slow the job"]);
     bench.after("X");
     assert_eq!(
-        (&bench.app.state.steerings[..], &bench.app.state.page),
-        (&[alloctop_core::model::Steering::Mode(Mode::Exact)][..], &None)
+        (&bench.app.state.controls[..], &bench.app.state.page),
+        (&[alloctop_core::model::Control::Mode(Mode::Exact)][..], &None)
     );
 }
 
@@ -297,7 +299,7 @@ fn the_rank_that_differs_is_named_and_shown_under_its_group() {
     ranks.iter().for_each(|&(rank, id)| script.rank(id, RankVariables { rank: Some(rank), ..Default::default() }));
     for second in 1..=20 {
         for (rank, id) in ranks {
-            script.figures(id, sample::figures(second, 1000, if rank == 3 { MIB } else { second * 5 * MIB }));
+            script.counters(id, sample::counters(second, 1000, if rank == 3 { MIB } else { second * 5 * MIB }));
         }
         script.tick(second * SECOND);
     }

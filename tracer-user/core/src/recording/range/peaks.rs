@@ -1,6 +1,6 @@
 //! What each site held when its process held most, within a time range.
 //!
-//! The trace knows only the peak of the whole run. Where that was set inside the time range it is the time range's peak
+//! The trace knows only the peak of the whole run. Where that was set inside the range it is the range's peak
 //! too; elsewhere the highest moment that the updates show must stand in.
 
 use foldhash::{HashMap, HashSet};

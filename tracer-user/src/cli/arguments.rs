@@ -1,6 +1,5 @@
 //! Flags and their help.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -11,8 +10,9 @@ use alloctop_core::report::ReportOptions;
 use alloctop_trace::session::{Settings, Target};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
+use itertools::Itertools;
 
-use super::offline;
+use super::{offline, time};
 use crate::launch::signals::witness;
 use crate::launch::{elevated, relay};
 use crate::tui::Look;
@@ -106,7 +106,7 @@ struct TracingArguments {
     no_follow: bool,
     /// How allocator calls are traced [default: auto; light with --all]
     #[arg(long, value_enum)]
-    mode: Option<ModeFlag>,
+    mode: Option<Mode>,
     /// The slowdown that tracing may cause; exact mode's probes are outside it
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
     budget: f64,
@@ -116,16 +116,6 @@ struct TracingArguments {
     /// Miss no call of a newborn child, in exact mode; other users of the same library pay for the probes
     #[arg(long)]
     gapless: bool,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum ModeFlag {
-    /// Every call while that fits the budget, and calls in windows when it does not
-    Auto,
-    /// Every call, whatever it costs
-    Exact,
-    /// No probe inside the target: system calls, page faults and the heap census only
-    Light,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -141,8 +131,8 @@ impl Arguments {
     /// Exits on bad usage, and after printing help.
     pub(super) fn read() -> Self {
         let arguments = Self::parse();
-        if let (None, Some((kind, message))) = (&arguments.subcommand, arguments.trace.misuse()) {
-            Self::command().error(kind, message).exit();
+        if let (None, Some(message)) = (&arguments.subcommand, arguments.trace.misuse()) {
+            Self::command().error(ErrorKind::ArgumentConflict, message).exit();
         }
         arguments
     }
@@ -159,7 +149,7 @@ impl TraceArguments {
         let is_named = !self.pids.is_empty() || !self.command.is_empty() || self.tracer_for.is_some();
         match &self.cgroup {
             Some(path) => Target::Cgroup(path.clone()),
-            None if is_named && !self.all => Target::Pids(BTreeSet::from_iter(self.pids.clone()).into_iter().collect()),
+            None if is_named && !self.all => Target::Pids(self.pids.iter().copied().sorted().dedup().collect()),
             None => Target::Everyone,
         }
     }
@@ -169,7 +159,7 @@ impl TraceArguments {
         match self.target() {
             Target::Cgroup(path) => format!("cgroup {}", path.display()),
             Target::Pids(pids) => {
-                format!("pid {}", pids.iter().chain(&launched).map(u32::to_string).collect::<Vec<_>>().join(", "))
+                format!("pid {}", pids.iter().chain(&launched).join(", "))
             }
             _ => "every process".into(),
         }
@@ -180,18 +170,14 @@ impl TraceArguments {
         self.tracing.settings(if is_everyone { Mode::Light } else { Mode::Auto })
     }
 
-    fn misuse(&self) -> Option<(ErrorKind, &'static str)> {
+    fn misuse(&self) -> Option<&'static str> {
         let outputs = self.json.as_deref().zip(self.output.as_deref());
         if self.tracing.no_follow && !matches!(self.target(), Target::Pids(_)) {
-            let advice = "--no-follow needs --pid or a command: --all and --cgroup take in every new process";
-            Some((ErrorKind::ArgumentConflict, advice))
+            Some("--no-follow needs --pid or a command: --all and --cgroup take in every new process")
         } else if outputs.is_some_and(|(json, recording)| is_same_output(json, recording)) {
-            Some((ErrorKind::ArgumentConflict, "--json and --output name the same file: give each its own"))
-        } else if self.tracing.gapless && matches!(self.tracing.mode, Some(ModeFlag::Light)) {
-            Some((
-                ErrorKind::ArgumentConflict,
-                "--gapless sets probes and --mode light sets none: leave one of them out",
-            ))
+            Some("--json and --output name the same file: give each its own")
+        } else if self.tracing.gapless && self.tracing.mode == Some(Mode::Light) {
+            Some("--gapless sets probes and --mode light sets none: leave one of them out")
         } else {
             None
         }
@@ -200,15 +186,8 @@ impl TraceArguments {
 
 impl TracingArguments {
     fn settings(&self, usual: Mode) -> Settings {
-        let mode = match self.mode {
-            _ if self.gapless => Mode::Exact,
-            Some(ModeFlag::Light) => Mode::Light,
-            Some(ModeFlag::Auto) => Mode::Auto,
-            Some(ModeFlag::Exact) => Mode::Exact,
-            None => usual,
-        };
         Settings {
-            mode,
+            mode: if self.gapless { Mode::Exact } else { self.mode.unwrap_or(usual) },
             budget: self.budget / 100.0,
             follow: !self.no_follow,
             all_stacks: self.stacks == StacksFlag::All,
@@ -234,10 +213,8 @@ fn percent(text: &str) -> Result<f64, String> {
     number.ok_or_else(|| "give a percentage from 0.1 to 1000, such as 5; --mode light sets no probes at all".into())
 }
 
-/// A bare number is seconds.
 fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    match seconds.or_else(|| humantime::parse_duration(text).ok()) {
+    match time::parse(text) {
         Some(duration) if !duration.is_zero() => Ok(duration),
         _ => Err("give a time above zero, such as 90s, 10m or 2h".into()),
     }

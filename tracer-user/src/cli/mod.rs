@@ -8,6 +8,7 @@ mod offline;
 mod outputs;
 mod signals;
 mod source;
+mod time;
 mod trace;
 
 use std::io::Write;

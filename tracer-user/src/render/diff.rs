@@ -19,12 +19,8 @@ pub fn write_text(diff: &Diff, options: &ReportOptions, out: &mut dyn Write) -> 
     for (side, run) in ["before", "after"].into_iter().zip(diff.runs) {
         let (processes, time) = (counted(run.processes.len() as u64, "process"), duration(run.time_ns));
         let command = run.processes.rows().first().map(|first| processes::command(&first.info)).unwrap_or_default();
-        writeln!(
-            out,
-            "{side:<6}  {processes} on {} for {time}: {}",
-            safe(&run.trace.host),
-            fit(&command, WIDEST_COMMAND)
-        )?;
+        let (host, command) = (safe(&run.trace.host), fit(&command, WIDEST_COMMAND));
+        writeln!(out, "{side:<6}  {processes} on {host} for {time}: {command}")?;
         warnings::of(run).iter().try_for_each(|warning| writeln!(out, "        ! {warning}"))?;
     }
     writeln!(out, "\nChange in {}: {}", diff.metric.name().replace('_', " "), sentence(diff, &diff.totals))?;
@@ -61,18 +57,19 @@ fn sentence(diff: &Diff, weights: &Weights) -> String {
 pub fn write_json(diff: &Diff, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
     let [before, after] = [0, 1].map(|index| {
         let (run, total) = (diff.runs[index], diff.totals.of_runs[index]);
-        json!({"host": run.trace.host, "duration_ns": run.time_ns, "total": total, "warnings": warnings::of(run)})
+        json!({"duration_ns": run.time_ns, "host": run.trace.host, "total": total, "warnings": warnings::of(run)})
     });
     let (metric, change) = (diff.metric.name(), diff.totals.change());
     write!(out, r#"{{"schema":1,"metric":"{metric}","before":{before},"after":{after},"change":{change},"stacks":["#)?;
     for (index, Change { weights, shown: (run, site) }) in diff.changes.iter().enumerate() {
         let stack = diff.runs[*run].stacks.show(site.stack, options.folding);
         let frames: Vec<_> = stack.grouped(options.grouping).iter().cloned().map(Frame::from).collect();
-        let entry = json!({
+        let mut entry = json!({
             "kind": site.kind.name(), "exact": weights.is_exact(), "before": weights.of_runs[0], "after": weights.of_runs[1],
             "change": weights.change().clamp(i64::MIN.into(), i64::MAX.into()) as i64,
             "lead": Frame::from(stack.lead().clone()), "frames": frames,
         });
+        entry.sort_all_objects();
         write!(out, "{}{entry}", if index == 0 { "" } else { "," })?;
     }
     writeln!(out, "]}}")

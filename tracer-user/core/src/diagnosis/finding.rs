@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use strum::IntoStaticStr;
+
 use crate::analysis::Weighing;
 use crate::model::{Allocator, Category, Copies, Frees, Mapped, Mode, Pins, ProcessId, SizeClass, StackId};
 
@@ -304,7 +306,8 @@ pub enum Panel {
     Heap,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Severity {
     Problem,
     Note,
@@ -312,14 +315,12 @@ pub enum Severity {
 
 impl Severity {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Problem => "problem",
-            Self::Note => "note",
-        }
+        self.into()
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     Leak,
     Fragmentation,
@@ -337,18 +338,6 @@ pub enum Cause {
 impl Cause {
     /// As the JSON report and the metrics have it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Leak => "leak",
-            Self::Fragmentation => "fragmentation",
-            Self::CopyOnWrite => "copy_on_write",
-            Self::Duplicated => "duplicated",
-            Self::GcCycles => "gc_cycles",
-            Self::SharedMemory => "shared_memory",
-            Self::Unexplained => "unexplained",
-            Self::Retained => "retained",
-            Self::FirstTouch => "first_touch",
-            Self::FileCache => "file_cache",
-            Self::Churn => "churn",
-        }
+        self.into()
     }
 }

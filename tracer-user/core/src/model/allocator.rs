@@ -1,6 +1,11 @@
 //! The implementations of `malloc` that alloctop tells apart.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+use serde::Serialize;
+use strum::{EnumString, IntoStaticStr};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Allocator {
     Glibc,
     Musl,
@@ -14,13 +19,12 @@ pub enum Allocator {
 impl Allocator {
     /// As reports and recordings have it.
     pub fn name(self) -> &'static str {
-        ["glibc", "musl", "jemalloc", "tcmalloc", "mimalloc", "unknown"][self as usize]
+        self.into()
     }
 
     /// A later release may record one that this release does not know.
     pub fn from_name(name: &str) -> Self {
-        let known = [Self::Glibc, Self::Musl, Self::Jemalloc, Self::Tcmalloc, Self::Mimalloc];
-        known.into_iter().find(|allocator| allocator.name() == name).unwrap_or(Self::Unknown)
+        name.parse().unwrap_or(Self::Unknown)
     }
 
     /// How its library's name begins and, for when it is linked in, those of its functions.

@@ -156,7 +156,7 @@ pub struct Resident {
 }
 
 /// glibc's heap as read from outside, blocks older than the trace included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct CensusCounters {
     pub in_use: u64,
     pub free: u64,

@@ -38,6 +38,13 @@ pub struct Arena {
     pub cells: Vec<Cell>,
 }
 
+impl Arena {
+    /// Three bytes a cell, in the order of its fields.
+    pub fn cell_bytes(&self) -> Vec<u8> {
+        self.cells.iter().flat_map(|cell| [cell.in_use, cell.resident_free, cell.pins]).collect()
+    }
+}
+
 /// Shares are in 255ths. What they leave is free and not in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cell {

@@ -1,6 +1,9 @@
 //! The memory limit that a process will meet first.
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+use serde::Serialize;
+use strum::IntoStaticStr;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Limit {
     pub kind: LimitKind,
     pub bytes: u64,
@@ -8,7 +11,9 @@ pub struct Limit {
     pub room: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum LimitKind {
     #[default]
     Machine,
@@ -17,9 +22,6 @@ pub enum LimitKind {
 
 impl LimitKind {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Machine => "machine",
-            Self::Cgroup => "cgroup",
-        }
+        self.into()
     }
 }

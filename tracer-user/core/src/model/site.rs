@@ -1,5 +1,7 @@
 //! Allocation sites, and the metrics by which they are weighed.
 
+use strum::IntoStaticStr;
+
 use super::counters::SiteCounters;
 use super::ids::{ProcessId, StackId};
 
@@ -12,7 +14,8 @@ pub struct Site {
     pub stack: StackId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum SiteKind {
     Malloc,
     Mmap,
@@ -23,13 +26,7 @@ pub enum SiteKind {
 
 impl SiteKind {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Malloc => "malloc",
-            Self::Mmap => "mmap",
-            Self::Brk => "brk",
-            Self::Fault => "fault",
-            Self::Cow => "cow",
-        }
+        self.into()
     }
 }
 

@@ -1,5 +1,8 @@
 //! One step of a trace: what is new and what has changed since the step before.
 
+use serde::Serialize;
+use strum::IntoStaticStr;
+
 use super::counters::{ProcessCounters, SiteCounters};
 use super::ids::{LocationId, ProcessId, SiteId};
 use super::inspection::Inspection;
@@ -54,21 +57,21 @@ pub enum Targets {
 }
 
 /// How allocator calls are traced.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, clap::ValueEnum)]
+#[strum(serialize_all = "snake_case")]
 pub enum Mode {
+    /// Every call while that fits the budget, and calls in windows when it does not
+    Auto,
+    /// Every call, whatever it costs
     #[default]
     Exact,
-    Auto,
+    /// No probe inside the target: system calls, page faults and the heap census only
     Light,
 }
 
 impl Mode {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Exact => "exact",
-            Self::Auto => "auto",
-            Self::Light => "light",
-        }
+        self.into()
     }
 }
 
@@ -96,7 +99,7 @@ pub enum Ending {
 }
 
 /// Something that the user must know to read the figures rightly.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Notice {
     pub time_ns: u64,
     pub text: String,

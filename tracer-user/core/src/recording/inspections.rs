@@ -10,10 +10,10 @@ pub fn write(out: &mut Out, (process, inspection): &(ProcessId, Inspection)) {
     out.record(|out| {
         out.number(process.0);
         out.number(*time_ns);
-        list(out, arenas, |out, Arena { main, bytes, in_use, resident_free, pinned, hole_bytes, cells }| {
+        list(out, arenas, |out, arena @ Arena { main, bytes, in_use, resident_free, pinned, hole_bytes, cells: _ }| {
             out.number(*main);
             numbers(out, [bytes, in_use, resident_free, pinned, hole_bytes]);
-            out.bytes(&cells.iter().flat_map(|cell| [cell.in_use, cell.resident_free, cell.pins]).collect::<Vec<_>>());
+            out.bytes(&arena.cell_bytes());
         });
         list(out, pins_by_size, |out, (class, pins)| write_pins(out, class.0, pins));
         list(out, pins_by_stack, |out, (stack, pins)| write_pins(out, stack.0.into(), pins));

@@ -1,7 +1,6 @@
 //! The arguments of the commands that read a recording.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use alloctop_core::analysis::Folding;
 use alloctop_core::error::problem;
@@ -10,6 +9,7 @@ use alloctop_core::recording::range::TimeRange;
 use alloctop_core::report::ReportOptions;
 use clap::{Args, Subcommand, ValueEnum};
 
+use crate::cli::time;
 use crate::render::export::perf::Native;
 use crate::tui::Look;
 
@@ -159,10 +159,8 @@ pub enum ExportFormat {
 }
 
 fn nanoseconds(text: &str) -> Result<u64, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
-    time.and_then(|time| time.as_nanos().try_into().ok())
-        .ok_or_else(|| "give a time since tracing began, such as 90, 1.5s, 10m or 1h30m".into())
+    let time_ns = time::parse(text).and_then(|time| time.as_nanos().try_into().ok());
+    time_ns.ok_or_else(|| "give a time since tracing began, such as 90, 1.5s, 10m or 1h30m".into())
 }
 
 #[cfg(test)]

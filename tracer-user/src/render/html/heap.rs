@@ -1,101 +1,56 @@
 //! An inspection of one process, as the heap map draws it.
 
 use alloctop_core::format::bytes;
-use alloctop_core::model::{self, Inspection, Snapshot};
+use alloctop_core::model::{Arena, Copies, Inspection, Mapped, Pins, SizeClass, Snapshot};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::stacks::{Stack, Stacks, text};
+use super::stacks::{Stacks, text};
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Map {
-    time: u64,
-    arenas: Vec<Arena>,
-    pins_by_size: Vec<Pins<String>>,
-    pins_by_stack: Vec<Pins<Stack>>,
-    mapped: Vec<Mapped>,
-    copies: Vec<Copies>,
+pub fn map(snapshot: &Snapshot, heap: &Inspection, stacks: &mut Stacks) -> Value {
+    json!({
+        "time": heap.time_ns,
+        "arenas": Value::from_iter(heap.arenas.iter().map(arena)),
+        "pinsBySize": Value::from_iter(heap.pins_by_size.iter().map(|(class, it)| pins(sizes(*class), it))),
+        "pinsByStack": Value::from_iter(heap.pins_by_stack.iter().map(|(stack, it)| pins(stacks.add(*stack), it))),
+        "mapped": Value::from_iter(heap.mapped.iter().map(|it| mapped(it, stacks))),
+        "copies": Value::from_iter(heap.copies.iter().map(|it| copies(snapshot, it, stacks))),
+    })
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Arena {
-    main: bool,
-    bytes: u64,
-    in_use: u64,
-    resident_free: u64,
-    pinned: u64,
-    /// Three bytes a cell, in base64: in use, free and resident, pins.
-    cells: String,
+fn arena(arena: &Arena) -> Value {
+    json!({
+        "main": arena.main,
+        "bytes": arena.bytes,
+        "inUse": arena.in_use,
+        "residentFree": arena.resident_free,
+        "pinned": arena.pinned,
+        "cells": BASE64_STANDARD.encode(arena.cell_bytes()),
+    })
 }
 
-#[derive(Serialize)]
-struct Pins<Of> {
-    of: Of,
-    blocks: u64,
-    bytes: u64,
-    pinned: u64,
+fn sizes(class: SizeClass) -> String {
+    let (smallest, largest) = (bytes(class.smallest()), bytes(class.0));
+    if class.smallest() == class.0 { largest } else { format!("{smallest} to {largest}") }
 }
 
-impl<Of> Pins<Of> {
-    fn new(of: Of, &model::Pins { blocks, bytes, pinned }: &model::Pins) -> Self {
-        Self { of, blocks, bytes, pinned }
-    }
+fn pins(of: impl Serialize, pins: &Pins) -> Value {
+    json!({"of": of, "blocks": pins.blocks, "bytes": pins.bytes, "pinned": pins.pinned})
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Mapped {
-    name: String,
-    shared_memory: bool,
-    count: u64,
-    bytes: u64,
-    resident: u64,
-    stack: Option<Stack>,
+fn mapped(mapped: &Mapped, stacks: &mut Stacks) -> Value {
+    json!({
+        "name": text(&mapped.name),
+        "sharedMemory": mapped.shared_memory,
+        "count": mapped.count,
+        "bytes": mapped.bytes,
+        "resident": mapped.resident,
+        "stack": mapped.stack.map(|stack| stacks.add(stack)),
+    })
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Copies {
-    original_pid: u32,
-    blocks: u64,
-    bytes: u64,
-    stack: Option<Stack>,
-}
-
-impl Map {
-    pub fn new(snapshot: &Snapshot, inspection: &Inspection, stacks: &mut Stacks) -> Self {
-        let arenas = inspection.arenas.iter().map(|arena| {
-            let &model::Arena { main, bytes, in_use, resident_free, pinned, .. } = arena;
-            let cells: Vec<_> = arena.cells.iter().flat_map(|it| [it.in_use, it.resident_free, it.pins]).collect();
-            Arena { main, bytes, in_use, resident_free, pinned, cells: BASE64_STANDARD.encode(cells) }
-        });
-        let by_size = inspection.pins_by_size.iter().map(|(class, pins)| match class.smallest() == class.0 {
-            true => Pins::new(bytes(class.0), pins),
-            false => Pins::new(format!("{} to {}", bytes(class.smallest()), bytes(class.0)), pins),
-        });
-        let by_stack = inspection.pins_by_stack.iter().map(|(stack, pins)| Pins::new(stacks.add(*stack), pins));
-        let pins_by_stack = by_stack.collect();
-        let mapped = inspection.mapped.iter().map(|mapped| {
-            let &model::Mapped { shared_memory, count, bytes, resident, stack, .. } = mapped;
-            let stack = stack.map(|stack| stacks.add(stack));
-            Mapped { name: text(&mapped.name), shared_memory, count, bytes, resident, stack }
-        });
-        let mapped = mapped.collect();
-        let copies = inspection.copies.iter().map(|copies| Copies {
-            original_pid: snapshot.processes[copies.original].info.pid,
-            blocks: copies.blocks,
-            bytes: copies.bytes,
-            stack: copies.stack.map(|stack| stacks.add(stack)),
-        });
-        Self {
-            time: inspection.time_ns,
-            arenas: arenas.collect(),
-            pins_by_size: by_size.collect(),
-            pins_by_stack,
-            mapped,
-            copies: copies.collect(),
-        }
-    }
+fn copies(snapshot: &Snapshot, copies: &Copies, stacks: &mut Stacks) -> Value {
+    let (pid, stack) = (snapshot.processes[copies.original].info.pid, copies.stack.map(|stack| stacks.add(stack)));
+    json!({"originalPid": pid, "blocks": copies.blocks, "bytes": copies.bytes, "stack": stack})
 }

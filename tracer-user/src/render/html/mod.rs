@@ -19,6 +19,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde::Serialize;
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use self::listing::Listing;
@@ -49,8 +50,8 @@ const SCRIPT: &str = concat!(
 
 #[derive(Serialize)]
 struct Page {
-    summary: summary::Summary,
-    findings: Vec<summary::Finding>,
+    summary: Value,
+    findings: Vec<Value>,
     ranks: Ranks,
     /// Only the page of many recordings has these, and it has none of the next three.
     hosts: Vec<ranks::Host>,
@@ -66,12 +67,12 @@ struct Page {
 pub fn write(report: &Report, sites_stored_ns: Option<&[u64]>, out: &mut dyn Write) -> io::Result<()> {
     let (listing, mut stacks) = (Listing::new(report), stacks::Stacks::new(report));
     let page = Page {
-        summary: summary::Summary::new(report, &listing),
+        summary: summary::head(report, &listing),
         findings: report
             .summary
             .findings
             .iter()
-            .map(|it| summary::Finding::new(report, it, &listing, &mut stacks))
+            .map(|it| summary::finding(report, it, &listing, &mut stacks))
             .collect(),
         ranks: Ranks::new(report, &listing),
         hosts: ranks::hosts(&report.summary),

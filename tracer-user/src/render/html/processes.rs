@@ -1,9 +1,10 @@
 //! The page's table of processes.
 
 use alloctop_core::analysis::{growth, timeline};
-use alloctop_core::model::Snapshot;
+use alloctop_core::model::{Allocator, Snapshot};
 use alloctop_core::wording::processes;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::heap;
 use super::listing::Listing;
@@ -16,7 +17,7 @@ pub struct Process {
     pid: u32,
     rank: Option<String>,
     command: String,
-    allocators: Vec<&'static str>,
+    allocators: Vec<Allocator>,
     depth: usize,
     started: u64,
     ended: Option<u64>,
@@ -26,7 +27,7 @@ pub struct Process {
     peak: Option<u64>,
     growth: Option<f64>,
     timeline: Vec<Point>,
-    maps: Vec<heap::Map>,
+    maps: Vec<Value>,
 }
 
 pub fn list(snapshot: &Snapshot, listing: &Listing, stacks: &mut Stacks) -> Vec<Process> {
@@ -39,7 +40,7 @@ pub fn list(snapshot: &Snapshot, listing: &Listing, stacks: &mut Stacks) -> Vec<
             pid: info.pid,
             rank: snapshot.rank(info).map(|rank| rank.to_string()),
             command: text(&processes::command(info)),
-            allocators: info.allocators.iter().map(|allocator| allocator.name()).collect(),
+            allocators: info.allocators.clone(),
             depth: branch.depth,
             started: info.started_ns,
             ended: info.exit.map(|exit| exit.time_ns),
@@ -49,7 +50,7 @@ pub fn list(snapshot: &Snapshot, listing: &Listing, stacks: &mut Stacks) -> Vec<
             peak: process.counters.calls.map(|calls| calls.peak_live_bytes),
             growth: growth::of_process(snapshot, process),
             timeline: timeline::readings(snapshot, process).map(Point::from).collect(),
-            maps: inspections[first_map..].iter().map(|it| heap::Map::new(snapshot, it, stacks)).collect(),
+            maps: inspections[first_map..].iter().map(|it| heap::map(snapshot, it, stacks)).collect(),
         }
     });
     listed.collect()

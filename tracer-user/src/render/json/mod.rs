@@ -1,8 +1,11 @@
 //! The JSON report. Its fields are a public interface: add to them, and never change one.
+//!
+//! Objects of which a report may hold many at once are structs, which are cheaper than `json!`.
 
 mod findings;
 mod head;
 mod memory;
+mod objects;
 mod processes;
 mod ranks;
 mod sites;

@@ -4,8 +4,10 @@ use std::io::{self, BufWriter, Write};
 
 use alloctop_core::report::Report;
 use serde::Serialize;
+use serde_json::json;
 
-use super::head::{Conclusions, Head};
+use super::head::{Conclusions, head};
+use super::objects::joined;
 use super::source::Source;
 use super::{processes, sites};
 use crate::output::Spool;
@@ -48,14 +50,6 @@ impl List {
     }
 }
 
-#[derive(Serialize)]
-struct Listed<'a> {
-    id: usize,
-    file: &'a str,
-    #[serde(flatten)]
-    head: Head<'a>,
-}
-
 impl Writer {
     /// `report` is that of the recording alone.
     pub fn add(&mut self, file: &str, report: &Report, out: &mut dyn Write) -> io::Result<()> {
@@ -63,7 +57,7 @@ impl Writer {
         let source = Source { recording: self.recordings.0.length, host, first_id: self.processes.0.length };
         self.write_sites(report, source, out)?;
         self.processes.0.extend(processes::list(report, source), &mut self.processes.1)?;
-        let listed = Listed { id: source.recording, file, head: Head::new(report, false) };
+        let listed = joined([json!({"id": source.recording, "file": file}), head(report, false)]);
         self.recordings.0.extend([listed], &mut self.recordings.1)?;
         out.flush()
     }

@@ -81,9 +81,8 @@ fn trace(sites: usize) -> Snapshot {
             counters.breakdown = Some(Breakdown::of(Category::ALL.map(|category| (category, part()))));
             if updates % 600 == 0 {
                 let arenas = (0..8).map(|index| arena(index == 0, &mut random)).collect();
-                update
-                    .inspections
-                    .push((*process, Inspection { time_ns: update.time_ns, arenas, ..Default::default() }));
+                let inspection = Inspection { time_ns: update.time_ns, arenas, ..Default::default() };
+                update.inspections.push((*process, inspection));
             }
         }
         snapshot.apply(&update);

@@ -158,16 +158,16 @@ impl TraceArguments {
     pub fn whom(&self, launched: Option<u32>) -> String {
         match self.target() {
             Target::Cgroup(path) => format!("cgroup {}", path.display()),
-            Target::Pids(pids) => {
-                format!("pid {}", pids.iter().chain(&launched).join(", "))
-            }
+            Target::Pids(pids) => format!("pid {}", pids.iter().chain(&launched).join(", ")),
             _ => "every process".into(),
         }
     }
 
     pub fn settings(&self) -> Settings {
-        let is_everyone = matches!(self.target(), Target::Everyone);
-        self.tracing.settings(if is_everyone { Mode::Light } else { Mode::Auto })
+        let TracingArguments { no_follow, mode, budget, stacks, gapless } = self.tracing;
+        let usual = if matches!(self.target(), Target::Everyone) { Mode::Light } else { Mode::Auto };
+        let mode = if gapless { Mode::Exact } else { mode.unwrap_or(usual) };
+        Settings { mode, budget: budget / 100.0, follow: !no_follow, all_stacks: stacks == StacksFlag::All, gapless }
     }
 
     fn misuse(&self) -> Option<&'static str> {
@@ -180,18 +180,6 @@ impl TraceArguments {
             Some("--gapless sets probes and --mode light sets none: leave one of them out")
         } else {
             None
-        }
-    }
-}
-
-impl TracingArguments {
-    fn settings(&self, usual: Mode) -> Settings {
-        Settings {
-            mode: if self.gapless { Mode::Exact } else { self.mode.unwrap_or(usual) },
-            budget: self.budget / 100.0,
-            follow: !self.no_follow,
-            all_stacks: self.stacks == StacksFlag::All,
-            gapless: self.gapless,
         }
     }
 }
@@ -214,8 +202,5 @@ fn percent(text: &str) -> Result<f64, String> {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    match time::parse(text) {
-        Some(duration) if !duration.is_zero() => Ok(duration),
-        _ => Err("give a time above zero, such as 90s, 10m or 2h".into()),
-    }
+    time::parse(text).filter(|time| !time.is_zero()).ok_or("give a time above zero, such as 90s, 10m or 2h".into())
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use alloctop_core::error::problem;
 use alloctop_core::format::safe;
 use alloctop_core::model::{Control, Ending, Snapshot, Update};
+use alloctop_trace::session::Session;
 use anyhow::Result;
 
 use super::arguments::TraceArguments;
@@ -75,7 +76,7 @@ impl<'a> Trace<'a> {
         let signals = (!launches).then(Signals::catch).transpose()?;
         let (whom, settings) = (arguments.whom(launched.as_ref().map(Launched::pid)), arguments.settings());
         let source = match launched.as_ref().zip(release) {
-            None => Source::attach(arguments.target(), &settings)?,
+            None => Source::Own(Session::start(arguments.target(), &settings)?),
             Some((launched, release)) => match Source::launch(launched.pid(), release, &settings).await {
                 Ok(source) => source,
                 Err(error) => return launched.killed().map(Start::Killed).ok_or(error),

@@ -42,10 +42,8 @@ pub struct Tee {
 
 impl Tee {
     pub fn new(stream: Box<dyn Read>) -> Result<Self> {
-        Ok(Self {
-            stream,
-            copy: tempfile::tempfile().context("cannot make a file to hold the recording (set TMPDIR)")?,
-        })
+        let copy = tempfile::tempfile().context("cannot make a file to hold the recording (set TMPDIR)")?;
+        Ok(Self { stream, copy })
     }
 }
 

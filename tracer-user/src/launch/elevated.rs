@@ -32,13 +32,15 @@ pub const FLAG: &str = "internal-tracer-for";
 pub struct Elevated {
     pub pid: u32,
     requests: PipeWriter,
+    /// It shows that tracing has started, and waits here until it is taken.
+    first: Option<Box<Update>>,
     updates: UnboundedReceiver<Update>,
     errors: JoinHandle<String>,
 }
 
 impl Elevated {
     /// `flags` are those of our own command line. The held process is released only if tracing starts.
-    pub async fn start(held: u32, release: File, flags: impl Iterator<Item = OsString>) -> Result<(Self, Update)> {
+    pub async fn start(held: u32, release: File, flags: impl Iterator<Item = OsString>) -> Result<Self> {
         let (their_requests, mut requests) = io::pipe()?;
         let (mut stream, their_stream) = io::pipe()?;
         let (errors, their_errors) = io::pipe()?;
@@ -51,26 +53,20 @@ impl Elevated {
         let _ = stream.read_exact(&mut pid).and_then(|()| requests.write_all(&[0]));
 
         let errors = thread::spawn(move || io::read_to_string(errors).unwrap_or_default());
-        let mut tracer = Self { pid: u32::from_ne_bytes(pid), requests, updates: read_updates(stream), errors };
-        match tracer.next().await {
-            Some(first) => Ok((tracer, first)),
+        let mut updates = read_updates(stream);
+        let first = updates.recv().await.map(Box::new);
+        let tracer = Self { pid: u32::from_ne_bytes(pid), requests, first, updates, errors };
+        match tracer.first {
+            Some(_) => Ok(tracer),
             None => Err(tracer.error().unwrap_or_else(|| anyhow!("the tracer ended without a word"))),
         }
     }
 
     pub async fn next(&mut self) -> Option<Update> {
-        self.updates.recv().await
+        if let Some(first) = self.first.take() { Some(*first) } else { self.updates.recv().await }
     }
 
-    pub fn stop(&self, ending: Ending) {
-        self.ask(Request::Stop(ending));
-    }
-
-    pub fn change_mode(&self, request: Control) {
-        self.ask(Request::ChangeMode(request));
-    }
-
-    fn ask(&self, request: Request) {
+    pub fn ask(&self, request: Request) {
         let _ = (&self.requests).write_all(&request.encode());
     }
 
@@ -114,7 +110,7 @@ fn read_updates(stream: PipeReader) -> UnboundedReceiver<Update> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Request {
+pub enum Request {
     Stop(Ending),
     ChangeMode(Control),
 }

@@ -25,15 +25,11 @@ impl Program {
     /// `command` must not be empty.
     pub fn find(command: &[OsString]) -> Result<Self> {
         let invoker = Invoker::find()?;
-        let path = search(&command[0]).map_err(|cause| Unrunnable {
-            name: command[0].clone(),
-            cause,
-            under_sudo: invoker.is_some(),
-        })?;
+        let (name, under_sudo) = (&command[0], invoker.is_some());
+        let path = search(name).map_err(|cause| Unrunnable { name: name.clone(), cause, under_sudo })?;
         let replaced = invoker.as_ref().map_or(&[][..], |invoker| &invoker.variables);
-        let kept = capabilities::given_environment()
-            .into_iter()
-            .filter(|(name, _)| replaced.iter().all(|(other, _)| name != other));
+        let given = capabilities::given_environment().into_iter();
+        let kept = given.filter(|(name, _)| replaced.iter().all(|(other, _)| name != other));
         let variables = kept.chain(replaced.iter().map(|(name, value)| (name.into(), value.clone())));
         let entries = variables.map(|(name, value)| CString::new([name.as_bytes(), value.as_bytes()].join(&b'=')));
         Ok(Self {

@@ -11,6 +11,7 @@ use std::thread::{self, JoinHandle};
 
 use alloctop_core::model::Update;
 use anyhow::{Result, anyhow};
+use itertools::concat;
 use nix::sys::signal::SigSet;
 pub use writer::Writer;
 
@@ -94,10 +95,6 @@ fn write_all(mut writer: Writer, updates: &Receiver<Update>) -> io::Result<()> {
 
 /// One update with the effect of both.
 fn merged(earlier: Update, later: Update) -> Update {
-    fn joined<T>(mut earlier: Vec<T>, later: Vec<T>) -> Vec<T> {
-        earlier.extend(later);
-        earlier
-    }
     fn latest<K: Ord, V>(earlier: Vec<(K, V)>, later: Vec<(K, V)>) -> Vec<(K, V)> {
         let mut rows = BTreeMap::new();
         rows.extend(earlier.into_iter().chain(later));
@@ -107,17 +104,17 @@ fn merged(earlier: Update, later: Update) -> Update {
         trace: later.trace.or(earlier.trace),
         time_ns: later.time_ns,
         lost_events: later.lost_events,
-        modules: joined(earlier.modules, later.modules),
-        locations: joined(earlier.locations, later.locations),
-        names: joined(earlier.names, later.names),
-        stacks: joined(earlier.stacks, later.stacks),
+        modules: concat([earlier.modules, later.modules]),
+        locations: concat([earlier.locations, later.locations]),
+        names: concat([earlier.names, later.names]),
+        stacks: concat([earlier.stacks, later.stacks]),
         processes: latest(earlier.processes, later.processes),
-        mappings: joined(earlier.mappings, later.mappings),
+        mappings: concat([earlier.mappings, later.mappings]),
         process_counters: latest(earlier.process_counters, later.process_counters),
-        inspections: joined(earlier.inspections, later.inspections),
-        sites: joined(earlier.sites, later.sites),
+        inspections: concat([earlier.inspections, later.inspections]),
+        sites: concat([earlier.sites, later.sites]),
         site_counters: latest(earlier.site_counters, later.site_counters),
-        notices: joined(earlier.notices, later.notices),
+        notices: concat([earlier.notices, later.notices]),
         ending: later.ending.or(earlier.ending),
     }
 }

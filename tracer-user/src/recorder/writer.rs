@@ -66,13 +66,8 @@ impl Writer {
         }
         file.write_all(&container::header(State::Open))?;
         let length = HEADER_BYTES as u64;
-        let compactor = place.clone().map(|place| Compactor {
-            place,
-            settler: Settler::default(),
-            covered: length..length,
-            retry_at: 0,
-            rewrite: None,
-        });
+        let (settler, covered) = (Settler::default(), length..length);
+        let compactor = place.clone().map(|place| Compactor { place, settler, covered, retry_at: 0, rewrite: None });
         let (encoder, sites) = Default::default();
         Ok(Self { file, length, place, staged, encoder, sites, steps: 0, compactor })
     }

@@ -63,11 +63,11 @@ pub fn write_json(diff: &Diff, options: &ReportOptions, out: &mut dyn Write) -> 
     write!(out, r#"{{"schema":1,"metric":"{metric}","before":{before},"after":{after},"change":{change},"stacks":["#)?;
     for (index, Change { weights, shown: (run, site) }) in diff.changes.iter().enumerate() {
         let stack = diff.runs[*run].stacks.show(site.stack, options.folding);
-        let frames: Vec<_> = stack.grouped(options.grouping).iter().cloned().map(Frame::from).collect();
+        let frames: Vec<_> = stack.grouped(options.grouping).iter().map(Frame::from).collect();
         let mut entry = json!({
             "kind": site.kind.name(), "exact": weights.is_exact(), "before": weights.of_runs[0], "after": weights.of_runs[1],
             "change": weights.change().clamp(i64::MIN.into(), i64::MAX.into()) as i64,
-            "lead": Frame::from(stack.lead().clone()), "frames": frames,
+            "lead": Frame::from(stack.lead()), "frames": frames,
         });
         entry.sort_all_objects();
         write!(out, "{}{entry}", if index == 0 { "" } else { "," })?;

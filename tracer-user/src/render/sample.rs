@@ -2,33 +2,21 @@
 
 use alloctop_core::model::script::Call::{self, Cut, Native, Python};
 use alloctop_core::model::script::Script;
+pub use alloctop_core::model::script::{MIB, SECOND};
 use alloctop_core::model::{
     Breakdown, CallCounters, CensusCounters, Exit, HeapTop, Limit, LimitKind, Memory, Notice, Part, ProcessCounters,
     ProcessId, SiteCounters, SiteKind, SiteRole,
 };
 
-pub const SECOND: u64 = 1_000_000_000;
-pub const MIB: u64 = 1 << 20;
 const INTERPRETER: &str = "/env/bin/python3.12";
 const TORCH: &str = "/env/lib/python3.12/site-packages/torch/lib/libc10.so";
+pub const TENSOR: Call = Native("c10::alloc_cpu(unsigned long)", TORCH);
 const EVAL: Call = Native("_PyEval_EvalFrameDefault", INTERPRETER);
 const START: Call = Native("_start", INTERPRETER);
 
 pub fn holding(live_bytes: u64, allocations: u64, exact: bool) -> SiteCounters {
-    let live_blocks = live_bytes.div_ceil(MIB);
-    SiteCounters {
-        exact,
-        allocations,
-        allocated_bytes: live_bytes + allocations * 64,
-        live_blocks,
-        live_bytes,
-        ..Default::default()
-    }
-}
-
-pub fn add(script: &mut Script, process: ProcessId, calls: &[Call], counters: SiteCounters) {
-    let site = script.site(process, SiteKind::Malloc, SiteRole::Program, calls);
-    script.site_counters(site, counters);
+    let (live_blocks, allocated_bytes) = (live_bytes.div_ceil(MIB), live_bytes + allocations * 64);
+    SiteCounters { exact, allocations, allocated_bytes, live_blocks, live_bytes, ..Default::default() }
 }
 
 pub fn counters(seconds: u64, calls_a_second: u64, live_bytes: u64) -> ProcessCounters {
@@ -82,14 +70,9 @@ pub fn training() -> Script {
     let trainer = script.process(100, None, "/env/bin/python train.py --steps 800");
     let workers = [101, 102].map(|pid| script.process(pid, Some(trainer), "/env/bin/python train.py --steps 800"));
     add_trainer_sites(&mut script, trainer);
+    let calls = [TENSOR, Python("Images.__getitem__", "/job/data.py", 33), EVAL, START];
     for (worker, leak) in workers.into_iter().zip([200, 100]) {
-        let calls = [
-            Native("c10::alloc_cpu(unsigned long)", TORCH),
-            Python("Images.__getitem__", "/job/data.py", 33),
-            EVAL,
-            START,
-        ];
-        add(&mut script, worker, &calls, holding(leak * MIB, leak, true));
+        script.allocate(worker, &calls, holding(leak * MIB, leak, true));
     }
     for second in 1..=20 {
         script.counters(trainer, counters(second, 313_000, (40 + second) * MIB));
@@ -106,25 +89,22 @@ fn add_trainer_sites(script: &mut Script, trainer: ProcessId) {
         let layer = Python("Conv2d.forward", "/env/lib/python3.12/site-packages/torch/nn/conv.py", 548);
         [inner, layer, plumbing, Python("step", "/job/train.py", 52), EVAL, main, EVAL, START]
     };
-    let tensor = Native("c10::alloc_cpu(unsigned long)", TORCH);
-    add(script, trainer, &forward(tensor, EVAL), holding(24 * MIB, 9000, true));
-    add(script, trainer, &forward(tensor, Native("PyObject_Call", INTERPRETER)), holding(6 * MIB, 1000, true));
-    add(script, trainer, &forward(Native("c10::TensorImpl::make", TORCH), EVAL), holding(MIB, 6_000_000, false));
-    add(script, trainer, &[Native("worker_loop", TORCH), Cut("[no unwind table]")], holding(2 * MIB, 40, true));
+    script.allocate(trainer, &forward(TENSOR, EVAL), holding(24 * MIB, 9000, true));
+    script.allocate(trainer, &forward(TENSOR, Native("PyObject_Call", INTERPRETER)), holding(6 * MIB, 1000, true));
+    script.allocate(trainer, &forward(Native("c10::TensorImpl::make", TORCH), EVAL), holding(MIB, 6_000_000, false));
+    script.allocate(trainer, &[Native("worker_loop", TORCH), Cut("[no unwind table]")], holding(2 * MIB, 40, true));
     let import = Python("_find_and_load", "<frozen importlib._bootstrap>", 1360);
     let importing = [Native("init_module", TORCH), import, Python("<module>", "/job/train.py", 3), EVAL, START];
-    add(script, trainer, &importing, holding(27 * MIB, 50_000, true));
+    script.allocate(trainer, &importing, holding(27 * MIB, 50_000, true));
     let objects = [Native("_PyObject_Malloc", INTERPRETER), Python("log", "/job/train.py", 61), EVAL, main, START];
     let arenas = script.site(trainer, SiteKind::Mmap, SiteRole::PythonObjects, &objects);
     script.site_counters(arenas, holding(8 * MIB, 8, true));
     for (kind, size) in [(SiteKind::Fault, 64 * MIB), (SiteKind::Cow, 3 * MIB)] {
         let faults = script.site(trainer, kind, SiteRole::Program, &[Python("fill", "/job/train.py", 70), main, START]);
-        script.site_counters(
-            faults,
-            SiteCounters { allocations: size / 4096, allocated_bytes: size, ..Default::default() },
-        );
+        let (allocations, allocated_bytes) = (size / 4096, size);
+        script.site_counters(faults, SiteCounters { allocations, allocated_bytes, ..Default::default() });
     }
-    let top = script.site(trainer, SiteKind::Brk, SiteRole::Allocator, &forward(tensor, EVAL));
+    let top = script.site(trainer, SiteKind::Brk, SiteRole::Allocator, &forward(TENSOR, EVAL));
     script.site_counters(top, holding(30 * MIB, 12, true));
 }
 
@@ -140,7 +120,7 @@ pub fn troubled() -> Script {
     let hostile = script.process(103, Some(ProcessId(2)), "sh\x1b[2J\n-c");
     script.counters(hostile, ProcessCounters::default());
     let unknown = SiteCounters { unknown_blocks: 5, unknown_bytes: 5 * MIB, ..holding(400 * MIB, 400, false) };
-    add(&mut script, ProcessId(0), &[Python("evil\x1b]0;title\x07", "/job/\u{202e}yp.a", 1)], unknown);
+    script.allocate(ProcessId(0), &[Python("evil\x1b]0;title\x07", "/job/\u{202e}yp.a", 1)], unknown);
     script.next.notices.push(Notice { time_ns: 21 * SECOND, text: "pid 103 is static, so its calls go unseen".into() });
     script.tick(21 * SECOND);
     script

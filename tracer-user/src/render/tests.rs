@@ -36,11 +36,10 @@ fn the_text_report_tells_of_trouble_and_keeps_names_as_text() {
 
 #[test]
 fn a_shortened_stack_keeps_the_users_line_and_the_cut() {
-    let mut script = Script::new();
-    let process = script.process(1, None, "job");
+    let (mut script, process) = Script::with_process("job");
     let mut calls = vec![Call::Native("inner", "/usr/lib/libdeep.so"); 100];
     calls.extend([Call::Python("mine", "job.py", 7), Call::Cut("[too deep]")]);
-    sample::add(&mut script, process, &calls, holding(MIB, 1, true));
+    script.allocate(process, &calls, holding(MIB, 1, true));
     let report = as_text(script.tick(1), &ReportOptions { frames: 4, ..ReportOptions::default() });
     assert!(report.contains("       … 98 frames\n     > mine  job.py:7\n       [too deep]\n"), "{report}");
 }
@@ -54,15 +53,8 @@ fn json_has_null_for_what_was_not_measured() {
     assert_eq!([&trainer["live_bytes"], &trainer["unknown_bytes"]], [2 * MIB, 60 * MIB]);
     assert_eq!(killed["exit"], json!({"time_ns": 21 * sample::SECOND, "code": null, "signal": 9, "oom_killed": true}));
     let calls = ["allocations", "frees", "unmatched_frees", "allocated_bytes", "live_blocks", "live_bytes"];
-    for field in calls.into_iter().chain([
-        "peak_live_bytes",
-        "gap_ns",
-        "heap_top",
-        "census",
-        "breakdown",
-        "older_heap_bytes",
-        "limit",
-    ]) {
+    let others = ["peak_live_bytes", "gap_ns", "heap_top", "census", "breakdown", "older_heap_bytes", "limit"];
+    for field in calls.into_iter().chain(others) {
         assert_eq!(unprobed.get(field), Some(&Value::Null), "{field}");
     }
     assert_eq!(unprobed["memory"], json!({"rss": null, "pss": null, "uss": null}));
@@ -74,10 +66,7 @@ fn json_totals_the_tree_by_pss() {
     let (tree, worker) = (&report["tree"], &report["processes"][1]);
     assert_eq!([&tree["pss"], &tree["breakdown"]["file"]], [(360 + 30 + 3 * 24 + 45) * MIB, 45 * MIB]);
     assert_eq!([&tree["copied_since_fork"], &worker["copied_since_fork"]], [348 * MIB, 224 * MIB]);
-    assert_eq!(
-        [&tree["growth_bytes_per_second"], &worker["growth_bytes_per_second"]],
-        [16, 10].map(|n| (n * MIB) as f64)
-    );
+    assert_eq!([tree, worker].map(|it| &it["growth_bytes_per_second"]), [16, 10].map(|n| (n * MIB) as f64));
     assert_eq!(tree["time_left_ns"], 300 * sample::SECOND);
     assert_eq!([&worker["older_heap_bytes"], &worker["census"]["trimmable"]], [30 * MIB, 4 * MIB]);
 }
@@ -123,11 +112,10 @@ fn json_frames_run_from_the_innermost() {
 
 #[test]
 fn stacks_merge_once_their_names_arrive() {
-    let mut script = Script::new();
-    let process = script.process(1, None, "job");
+    let (mut script, process) = Script::with_process("job");
     for (caller, exact) in [("one", true), ("other", false)] {
         let calls = [Call::Native("grow", "/job/bin"), Call::Native(caller, "/job/bin")];
-        sample::add(&mut script, process, &calls, holding(MIB, 1, exact));
+        script.allocate(process, &calls, holding(MIB, 1, exact));
     }
     let (mut paths, selection) = (Paths::default(), Selection { folding: Folding::None, ..Selection::default() });
     let rank = |paths: &mut Paths, snapshot: &Snapshot| {
@@ -146,8 +134,7 @@ fn stacks_merge_once_their_names_arrive() {
 
 #[test]
 fn the_children_of_a_hidden_process_move_up() {
-    let mut script = Script::new();
-    let root = script.process(1, None, "root");
+    let (mut script, root) = Script::with_process("root");
     let hidden = script.process(2, Some(root), "hidden");
     let sibling = script.process(3, Some(root), "sibling");
     let orphan = script.process(4, Some(hidden), "orphan");

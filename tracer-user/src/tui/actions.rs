@@ -41,10 +41,9 @@ impl State {
             Action::Back => self.go_back(),
             Action::Process(way) => self.step_process(if way == Side::On { Motion::Down } else { Motion::Up }),
             Action::Filter => {
-                if self.view == View::Stacks {
-                    self.turn_to(None)
-                } else {
-                    self.show(View::Processes)
+                match self.view {
+                    View::Stacks => self.turn_to(None),
+                    _ => self.show(View::Processes),
                 }
                 self.typing = true;
             }
@@ -96,7 +95,7 @@ impl State {
         ControlFlow::Continue(())
     }
 
-    fn say(&mut self, text: &str) {
+    pub fn say(&mut self, text: &str) {
         self.message = Some(text.into());
     }
 
@@ -176,7 +175,7 @@ impl State {
             (View::Heap, _) => {
                 self.pin = motion.apply(self.pin, self.heap().map_or(0, |(_, heap)| self.pins(heap).len()));
             }
-            (View::Findings, _) if motion.is_by_one() => {
+            (View::Findings, _) if matches!(motion, Motion::Up | Motion::Down) => {
                 // Down reads a finding to its end before it goes to the next.
                 let next = motion.apply(self.finding, self.summary.findings.len());
                 match scrolled == self.scroll.row && next != self.finding {
@@ -185,10 +184,11 @@ impl State {
                 }
             }
             (View::Findings, _) => {
-                (self.finding, self.scroll.row) = match motion {
-                    Motion::PageUp => (self.finding.saturating_sub(1), 0),
-                    Motion::PageDown => (Motion::Down.apply(self.finding, self.summary.findings.len()), 0),
-                    _ => (motion.apply(self.finding, self.summary.findings.len()), 0),
+                self.scroll.row = 0;
+                self.finding = match motion {
+                    Motion::PageUp => self.finding.saturating_sub(1),
+                    Motion::PageDown => Motion::Down.apply(self.finding, self.summary.findings.len()),
+                    _ => motion.apply(self.finding, self.summary.findings.len()),
                 }
             }
             (View::Output, _) => self.scroll.row = scrolled,

@@ -47,6 +47,8 @@ use alloctop_core::report::ReportOptions;
 const TICK: Duration = Duration::from_millis(50);
 const BUSY_TICK: Duration = Duration::from_millis(4);
 
+type Controls = UnboundedSender<Control>;
+
 enum Message {
     Update(Box<Update>),
     Warning(String),
@@ -94,19 +96,10 @@ impl Screen {
 
     /// Returns once the user has quit or the terminal is gone.
     pub async fn left(&mut self) {
-        while self.asked_mode().await.is_some() {}
+        while self.control().await.is_some() {}
     }
 
-    /// The next mode that the user asks for; `None` once they have left.
-    pub async fn asked_mode(&mut self) -> Option<Mode> {
-        loop {
-            if let Control::Mode(mode) = self.control().await? {
-                return Some(mode);
-            }
-        }
-    }
-
-    /// Like [`Self::asked_mode`], for all that the user can ask.
+    /// The next thing that the user asks for; `None` once they have left.
     pub async fn control(&mut self) -> Option<Control> {
         self.controls.recv().await
     }
@@ -138,12 +131,7 @@ pub fn browse(recording: Recording, options: &ReportOptions, look: Look) -> Resu
     })
 }
 
-fn run(
-    mut app: App,
-    mut terminal: Terminal,
-    inbox: &Receiver<Message>,
-    controls: &UnboundedSender<Control>,
-) -> Result<()> {
+fn run(mut app: App, mut terminal: Terminal, inbox: &Receiver<Message>, controls: &Controls) -> Result<()> {
     let result = match interact(&mut app, &mut terminal, inbox, controls) {
         _ if terminal.was_taken_by_a_panic() => Err(anyhow!("the TUI crashed")),
         Err(error) if !terminal.is_lost() => Err(error).context("cannot use the terminal"),
@@ -153,12 +141,7 @@ fn run(
     result.and(app.finish_saving())
 }
 
-fn interact(
-    app: &mut App,
-    terminal: &mut Terminal,
-    inbox: &Receiver<Message>,
-    controls: &UnboundedSender<Control>,
-) -> std::io::Result<()> {
+fn interact(app: &mut App, terminal: &mut Terminal, inbox: &Receiver<Message>, controls: &Controls) -> Result<()> {
     let mut changed = true;
     while !terminal.is_lost() {
         loop {

@@ -74,8 +74,4 @@ impl Motion {
         };
         wanted.min(rows.saturating_sub(1))
     }
-
-    pub fn is_by_one(self) -> bool {
-        matches!(self, Self::Up | Self::Down)
-    }
 }

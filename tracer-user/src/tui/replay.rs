@@ -26,21 +26,23 @@ pub struct Recording {
     pub play: Box<dyn FnMut(Listener) + Send>,
 }
 
+/// An update's number and the snapshot after it, if the file still has that.
+type Found = (usize, Option<Snapshot>);
+
 pub struct Replay {
     times_ns: Vec<u64>,
     pub sites_stored_ns: Vec<u64>,
     /// The update that the user has gone to.
     step: usize,
     wishes: Sender<usize>,
-    found: Receiver<(usize, Option<Snapshot>)>,
+    found: Receiver<Found>,
     seeking: bool,
 }
 
 impl Replay {
     /// It starts at the end, or just before if the job exits there. Also returns the whole.
-    pub fn start(
-        Recording { whole, times_ns, sites_stored_ns, mut play }: Recording,
-    ) -> io::Result<(Self, Arc<Snapshot>)> {
+    pub fn start(recording: Recording) -> io::Result<(Self, Arc<Snapshot>)> {
+        let Recording { whole, times_ns, sites_stored_ns, mut play } = recording;
         let whole = Arc::new(whole);
         let ((wishes, wished), (finding, found)) = (mpsc::channel(), mpsc::channel());
         let named = Arc::clone(&whole);
@@ -119,12 +121,7 @@ fn before_teardown(whole: &Snapshot) -> Option<u64> {
 }
 
 /// Going on continues the playing that is under way; only going back starts it anew.
-fn serve(
-    play: &mut dyn FnMut(Listener),
-    whole: &Snapshot,
-    wishes: &Receiver<usize>,
-    found: &Sender<(usize, Option<Snapshot>)>,
-) {
+fn serve(play: &mut dyn FnMut(Listener), whole: &Snapshot, wishes: &Receiver<usize>, found: &Sender<Found>) {
     let mut wish = wishes.recv().ok();
     while wish.is_some() {
         let (mut step, mut stopped) = (0, false);

@@ -9,6 +9,7 @@ use alloctop_core::recording::rebuild::rebuild;
 use alloctop_core::report::{Report, ReportOptions};
 use alloctop_core::wording::sites;
 use anyhow::Result;
+use strum::VariantArray;
 
 use super::navigation::Side;
 use crate::output::{OutputFile, unwritable};
@@ -16,7 +17,7 @@ use crate::recorder::Writer;
 use crate::render::export::{folded, pprof, speedscope};
 use crate::render::{html, json, text};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
 pub enum Format {
     Recording,
     Html,
@@ -28,9 +29,6 @@ pub enum Format {
 }
 
 impl Format {
-    const ALL: [Self; 7] =
-        [Self::Recording, Self::Html, Self::Text, Self::Json, Self::Pprof, Self::Speedscope, Self::Folded];
-
     /// Its name, what it is for, and how its files' names end.
     pub fn words(self) -> (&'static str, &'static str, &'static str) {
         match self {
@@ -59,7 +57,7 @@ pub struct Form {
 impl Form {
     /// A recording that is being viewed needs no saving.
     pub fn new(shown: &Snapshot, is_recording: bool) -> Self {
-        let formats = &Format::ALL[usize::from(is_recording)..];
+        let formats = &Format::VARIANTS[usize::from(is_recording)..];
         let pid = shown.processes.rows().first().map_or(0, |process| process.info.pid);
         let seconds = shown.time_ns / 1_000_000_000;
         Self { formats, format: formats[0], path: format!("alloctop-{pid}-{seconds}s{}", formats[0].words().2) }

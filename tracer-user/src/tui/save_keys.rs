@@ -20,18 +20,16 @@ impl State {
             KeyCode::Up | KeyCode::BackTab => form.choose(Side::Back),
             KeyCode::Down | KeyCode::Tab => form.choose(Side::On),
             KeyCode::Esc => self.turn_to(None),
-            KeyCode::Enter if form.path.is_empty() || form.path == "-" => {
-                self.message = Some("Type a name for the file.".into());
-            }
+            KeyCode::Enter if form.path.is_empty() || form.path == "-" => self.say("Type a name for the file."),
             KeyCode::Enter if Path::new(&form.path).symlink_metadata().is_ok() => {
-                self.message = Some("That file exists already. Type another name.".into());
+                self.say("That file exists already. Type another name.");
             }
-            KeyCode::Enter if self.order.is_some() => self.message = Some("Others are still being saved.".into()),
+            KeyCode::Enter if self.order.is_some() => self.say("Others are still being saved."),
             KeyCode::Enter => {
                 let (format, path) = (form.format, form.path.clone());
                 self.order = Some(self.order_for(format, path));
                 self.turn_to(None);
-                self.message = Some("Saving…".into());
+                self.say("Saving…");
             }
             _ => _ = keys::edit(&mut form.path, key),
         }

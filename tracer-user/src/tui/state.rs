@@ -6,7 +6,9 @@ use alloctop_core::analysis::process_table::Row;
 use alloctop_core::analysis::{Arrangement, Column, Entry, Grouping, Mark, Scope, Selection, Weighing};
 use alloctop_core::diagnosis::Finding;
 use alloctop_core::format::safe;
-use alloctop_core::model::{Control, LocationId, Metric, Mode, ProcessId, Snapshot, StackId, Targets, Update};
+use alloctop_core::model::{
+    Control, LocationId, Metric, Mode, ProcessId, Snapshot, StackId, Targets, TraceInfo, Update,
+};
 use alloctop_core::report::{ReportOptions, Summary};
 use alloctop_core::wording::processes;
 
@@ -189,12 +191,9 @@ impl State {
 
     pub fn take(&mut self, update: &Update) {
         let was = usual_weighing(self.latest.trace.mode);
-        if let Some(trace) = update
-            .trace
-            .as_ref()
-            .filter(|it| it.targets == Targets::Everyone && it.targets != self.latest.trace.targets)
-        {
-            self.arrangement = Arrangement::usual(&trace.targets);
+        let is_everyone = |trace: &TraceInfo| trace.targets == Targets::Everyone;
+        if update.trace.as_ref().is_some_and(is_everyone) && !is_everyone(&self.latest.trace) {
+            self.arrangement = Arrangement::usual(&Targets::Everyone);
         }
         Arc::make_mut(&mut self.latest).apply(update);
         self.edition += u64::from(self.held.is_none());
@@ -238,12 +237,9 @@ impl State {
     }
 
     pub fn conclude(&mut self, summary: Summary) {
-        let followed = self.selected_finding().filter(|_| self.finding > 0).and_then(|known| {
-            summary
-                .findings
-                .iter()
-                .position(|new| (new.finding.cause(), new.finding.stack) == (known.cause(), known.stack))
-        });
+        let identity = |finding: &Finding| (finding.cause(), finding.stack);
+        let known = self.selected_finding().filter(|_| self.finding > 0).map(identity);
+        let followed = summary.findings.iter().position(|new| Some(identity(&new.finding)) == known);
         self.finding = followed.unwrap_or(self.finding).min(summary.findings.len().saturating_sub(1));
         let telling = summary.first_problem().and_then(|problem| problem.focus.site);
         if let Some((_, weighing)) = telling.filter(|_| !self.has_chosen_weighing && self.view != View::Stacks) {

@@ -120,9 +120,7 @@ fn a_cut_anywhere_keeps_the_whole_updates_before_it() {
 #[test]
 fn an_unfinished_copy_of_a_long_recording_opens_and_says_so() {
     let desk = Desk::empty();
-    let mut writer = desk.write("run", &[]);
-    crate::busy::Busy::new(1500, 750).run(300, |update| writer.append(update).unwrap());
-    writer.finish().unwrap();
+    desk.record("run", crate::busy::Busy::new(1500, 750), 300);
     let file = desk.bytes("run");
     let note = read(&file[..file.len() - 1]).unwrap().shortfall.unwrap();
     assert!(note.contains("truncated") && note.contains(&format!("of its {} bytes", file.len())), "{note}");
@@ -222,9 +220,8 @@ fn use_fully(file: &[u8], random: &mut Dice) -> bool {
     }
     let (other, options) = (job().snapshot, ReportOptions::default());
     let changes = Diff::new([&other, &snapshot], metric, options.folding, options.grouping, false);
-    diff::write_text(&changes, &options, &mut sink())
-        .and_then(|()| diff::write_json(&changes, &options, &mut sink()))
-        .unwrap();
+    diff::write_text(&changes, &options, &mut sink()).unwrap();
+    diff::write_json(&changes, &options, &mut sink()).unwrap();
     report_together([&other, &snapshot]).unwrap();
     let profile = Profile { snapshot: &snapshot, metric, folding, pids: &[] };
     for write in [folded::write, pprof::write, speedscope::write] {

@@ -6,6 +6,7 @@ use alloctop_core::model::{
     Update,
 };
 use fastrand::Rng;
+use itertools::Itertools;
 
 pub struct Busy {
     pub script: Script,
@@ -35,7 +36,7 @@ impl Busy {
                 let python = Call::Python(&names[name][12..], "/job/train.py", name as u32 % 500);
                 stack.insert(0, if name % 4 == 0 { python } else { Call::Native(&names[name], "/lib/libtorch.so") });
             }
-            script.site(ProcessId::new(site % (workers + 1)), SiteKind::Malloc, SiteRole::Program, &stack);
+            script.malloc_site(ProcessId::new(site % (workers + 1)), &stack);
         }
         script.tick(0);
         Self { script, random, changes_an_update, updates: 0 }
@@ -54,13 +55,8 @@ impl Busy {
         self.updates += 1;
         let time_ns = self.updates * 500_000_000 + self.random.u64(..2_000_000);
         let sites = self.script.snapshot.sites.len();
-        let mut changed: Vec<_> = (0..self.changes_an_update)
-            .map(|_| self.random.f64().powi(3))
-            .map(|at| (at * sites as f64) as usize)
-            .collect();
-        changed.sort_unstable();
-        changed.dedup();
-        for id in changed.into_iter().map(SiteId::new) {
+        let changed = (0..self.changes_an_update).map(|_| (self.random.f64().powi(3) * sites as f64) as usize);
+        for id in changed.sorted_unstable().dedup().map(SiteId::new) {
             let was = self.script.snapshot.sites[id].1;
             let (size, calls, live_blocks) =
                 (24 + u64::from(id.0) % 4000, self.random.u64(1..900), self.random.u64(..4));

@@ -68,16 +68,10 @@ fn a_failed_export_leaves_the_older_file_whole() {
 #[test]
 fn a_closed_pipe_is_quiet() {
     let desk = Desk::empty();
-    let mut writer = desk.write("run", &[]);
-    crate::busy::Busy::new(300, 300).run(100, |update| writer.append(update).unwrap());
-    writer.finish().unwrap();
+    desk.record("run", crate::busy::Busy::new(300, 300), 100);
     let exports = ["perf", "pprof", "folded", "speedscope", "csv"].map(|it| format!("export run --format {it} -o -"));
-    for arguments in exports.iter().map(|it| &**it).chain([
-        "report run",
-        "report run --format json",
-        "report run --format html",
-        "diff run run",
-    ]) {
+    let others = ["report run", "report run --format json", "report run --format html", "diff run run"];
+    for arguments in exports.iter().map(|it| &**it).chain(others) {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let mut command = desk.command(env!("CARGO_BIN_EXE_alloctop"), arguments);
@@ -95,8 +89,11 @@ fn installed_run(home: &str, pid: u32, live: [(u32, u64); 3]) -> Vec<Update> {
     for (process, (line, live_bytes)) in (pid..).zip(live) {
         let process = script.process(process, None, "python train.py");
         let calls = [Call::Native("alloc", &library), Call::Native("jit", "-"), Call::Python("step", &file, line)];
-        let site = script.site(process, SiteKind::Malloc, SiteRole::Program, &calls);
-        script.site_counters(site, SiteCounters { exact: true, live_bytes, allocations: 1, ..SiteCounters::default() });
+        script.allocate(
+            process,
+            &calls,
+            SiteCounters { exact: true, live_bytes, allocations: 1, ..SiteCounters::default() },
+        );
     }
     for location in &mut script.next.locations {
         location.offset += u64::from(pid);

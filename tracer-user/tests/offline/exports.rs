@@ -42,8 +42,7 @@ fn folded_stacks_follow_the_flags() {
 
 #[test]
 fn an_empty_export_says_why() {
-    let mut script = Script::new();
-    script.process(1, None, "idle");
+    let (mut script, _) = Script::with_process("idle");
     script.tick(1);
     let desk = Desk::with(&script.updates);
     for format in ["perf", "pprof", "folded", "speedscope"] {
@@ -61,11 +60,8 @@ fn speedscope_has_a_sampled_profile_for_each_process() {
         let file = desk.json(&format!("export run.alloctop --format speedscope --metric {metric} -o -"));
         assert_eq!(file["$schema"], "https://www.speedscope.app/file-format-schema.json");
         let frames = list(&file["shared"]["frames"]);
-        assert!(
-            frames
-                .iter()
-                .all(|frame| frame["name"].is_string() && !frame.as_object().unwrap().values().any(Value::is_null))
-        );
+        assert!(frames.iter().all(|frame| frame["name"].is_string()));
+        assert!(!frames.iter().flat_map(|frame| frame.as_object().unwrap().values()).any(Value::is_null));
         let profiles = list(&file["profiles"]);
         for profile in &profiles {
             assert!(profile["type"] == "sampled" && profile["name"].is_string() && profile["startValue"] == 0);
@@ -90,8 +86,7 @@ fn estimated_weights_are_marked_and_exact_ones_are_not() {
         updates.iter_mut().flat_map(|update| &mut update.site_counters).for_each(|(_, site)| site.exact = exact);
         let desk = Desk::with(&updates);
         for (format, marks_its_file) in [("speedscope", true), ("perf", true), ("folded", false)] {
-            let arguments = format!("export run.alloctop --format {format} -o -");
-            let output = desk.command(env!("CARGO_BIN_EXE_alloctop"), &arguments).output().unwrap();
+            let output = desk.run(&format!("export run.alloctop --format {format} -o -"));
             let says = |bytes: &[u8], text| String::from_utf8_lossy(bytes).contains(text);
             assert_eq!(says(&output.stdout, "(estimated)"), marks_its_file && !exact, "{format}");
             assert_eq!(says(&output.stderr, "weights are estimates"), !exact, "{format}");
@@ -105,11 +100,7 @@ fn go_tool_pprof_finds_our_totals() {
         return;
     }
     let desk = Desk::with(&job().updates);
-    let pprof = |flags: &str| {
-        let output = desk.command("go", &format!("tool pprof {flags} out")).output().unwrap();
-        assert_eq!(String::from_utf8_lossy(&output.stderr), "");
-        stdout(output)
-    };
+    let pprof = |flags: &str| desk.tool("go", &format!("tool pprof {flags} out"));
     for (metric, total) in TOTALS {
         desk.output(&format!("export run.alloctop --format pprof --metric {metric} -o out"));
         let (unit, suffix) = if metric == "count" { ("count", "") } else { ("byte", "B") };

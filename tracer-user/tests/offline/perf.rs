@@ -7,13 +7,10 @@ use alloctop_core::model::{SiteCounters, SiteKind, SiteRole};
 use linux_perf_data::linux_perf_event_reader::{EventRecord, Mmap2FileId};
 use linux_perf_data::{PerfFileReader, PerfFileRecord};
 
-use crate::support::{Desk, SECOND, TOTALS, has, job, stdout};
+use crate::support::{Desk, SECOND, TOTALS, assert_has, has, job};
 
-/// What perf prints, which must be no warning.
 fn perf(desk: &Desk, arguments: &str) -> String {
-    let output = desk.command("perf", &format!("{arguments} -i perf.data")).output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
-    stdout(output)
+    desk.tool("perf", &format!("{arguments} -i perf.data"))
 }
 
 /// The lines of a report, with single spaces.
@@ -31,11 +28,9 @@ fn perf_finds_our_totals_for_every_metric() {
     for (metric, total) in TOTALS {
         desk.output(&format!("export run.alloctop --format perf --metric {metric} -o perf.data"));
         let report = perf(&desk, "report --stdio");
-        assert!(report.contains(&format!("Event count (approx.): {total}\n")), "{metric}: {report}");
-        assert!(report.contains(&format!(
-            "of event 'alloctop:{}",
-            metric.replace("count", "allocation").replace('-', "_").trim_end_matches('s')
-        )));
+        let name = metric.replace("count", "allocation").replace('-', "_");
+        let event = format!("of event 'alloctop:{}", name.trim_end_matches('s'));
+        assert_has(&report, &[&format!("Event count (approx.): {total}\n"), &event]);
         let periods = perf(&desk, "script -F period");
         assert_eq!(periods.split_whitespace().map(|period| period.parse::<u64>().unwrap()).sum::<u64>(), total);
     }
@@ -56,11 +51,8 @@ fn perf_sorts_by_process_symbol_and_caller() {
     assert!(report("--children -g none -s sym").contains(&"99.80% 0.00% [k] main (train.py:40)".into()));
 
     let script = perf(&desk, "script --show-task-events --show-mmap-events");
-    for part in
-        ["PERF_RECORD_FORK(101:101):(100:100)", "PERF_RECORD_EXIT(101:101)", "r-xp /env/lib/libc10.so", "2.000000:"]
-    {
-        assert!(script.contains(part), "no {part} in {script}");
-    }
+    assert_has(&script, &["PERF_RECORD_FORK(101:101):(100:100)", "PERF_RECORD_EXIT(101:101)"]);
+    assert_has(&script, &["r-xp /env/lib/libc10.so", "2.000000:"]);
     assert!(!script.contains("[unknown]") && !script.contains('\x1b'), "{script}");
     assert!(perf(&desk, "buildid-list").contains(&format!("{} /env/lib/libc10.so", "02".repeat(20))));
 }
@@ -70,13 +62,11 @@ fn a_stack_too_deep_for_a_record_keeps_both_ends() {
     if !has("perf") {
         return;
     }
-    let mut script = Script::new();
-    let process = script.process(1, None, "deep");
+    let (mut script, process) = Script::with_process("deep");
     let long = "x".repeat(5000);
     let middle = [Call::Native("eval", "/lib/a.so"), Call::Python("recurse", "a.py", 2)].repeat(5000);
     let calls = [&[Call::Python(&long, "a.py", 1)][..], &middle, &[Call::Python("outermost", "a.py", 3)]].concat();
-    let site = script.site(process, SiteKind::Malloc, SiteRole::Program, &calls);
-    script.site_counters(site, SiteCounters { live_bytes: 5, ..SiteCounters::default() });
+    script.allocate(process, &calls, SiteCounters { live_bytes: 5, ..SiteCounters::default() });
     script.tick(SECOND);
     let desk = Desk::with(&script.updates);
     for native in ["names", "addresses"] {

@@ -4,6 +4,7 @@ use std::process::{Command, Output};
 
 use alloctop::input::load::{self, Loaded};
 use alloctop::recorder::Writer;
+pub use alloctop_core::model::script::SECOND;
 use alloctop_core::model::script::{Call, Script};
 use alloctop_core::model::{
     CallCounters, Ending, Exit, Memory, Notice, ProcessCounters, SiteCounters, SiteKind, SiteRole, Update,
@@ -11,7 +12,8 @@ use alloctop_core::model::{
 use alloctop_core::recording::range::TimeRange;
 use tempfile::TempDir;
 
-pub const SECOND: u64 = 1_000_000_000;
+use crate::busy::Busy;
+
 /// Has all that could end a field, a line or a terminal's patience.
 pub const AWKWARD: &str = "=cmd|' /C x';a,\"b\"\n\x1b[2J数 12";
 
@@ -37,14 +39,11 @@ pub fn job() -> Script {
     let eval = Call::Native("_PyEval_EvalFrameDefault", "/env/bin/python3.12");
     let load =
         [Call::Native("alloc_tensor", "/env/lib/libc10.so"), Call::Python("load", "/job/data.py", 7), eval, main];
+    let awkward = [Call::Python(AWKWARD, AWKWARD, 1), Call::Native(AWKWARD, AWKWARD)];
     let sites = [
         (script.site(trainer, Malloc, Program, &load), 1, 5 << 30),
         (script.site(trainer, Malloc, Program, &[Call::Python("churn", "/job/train.py", 9), main]), 1000, 300),
-        (
-            script.site(worker, Mmap, Program, &[Call::Python(AWKWARD, AWKWARD, 1), Call::Native(AWKWARD, AWKWARD)]),
-            2,
-            70,
-        ),
+        (script.site(worker, Mmap, Program, &awkward), 2, 70),
         (script.site(trainer, Mmap, Allocator, &load), 1, 999),
         (script.site(trainer, Brk, Allocator, &load), 1, 4096),
         (script.site(trainer, Fault, Program, &load), 2, 8192),
@@ -94,6 +93,13 @@ impl Desk {
         writer
     }
 
+    /// A finished recording of so many seconds.
+    pub fn record(&self, name: &str, mut job: Busy, seconds: u64) {
+        let mut writer = self.write(name, &[]);
+        job.run(seconds, |update| writer.append(update).unwrap());
+        writer.finish().unwrap();
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -117,7 +123,14 @@ impl Desk {
         stdout(self.run(arguments))
     }
 
-    /// The stderr of one that must fail with status 1.
+    /// The stdout of another program, which must succeed without a warning.
+    pub fn tool(&self, program: &str, arguments: &str) -> String {
+        let output = self.command(program, arguments).output().unwrap();
+        assert_eq!(stderr(&output), "");
+        stdout(output)
+    }
+
+    /// The stderr of an alloctop command that must fail with status 1.
     pub fn error(&self, arguments: &str) -> String {
         let output = self.run(arguments);
         assert_eq!(output.status.code(), Some(1), "{output:?}");
@@ -129,9 +142,18 @@ impl Desk {
     }
 }
 
+pub fn stderr(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into()
+}
+
 pub fn stdout(output: Output) -> String {
-    assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{}: {}", output.status, stderr(&output));
     String::from_utf8_lossy(&output.stdout).into()
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    assert_eq!(parts.iter().find(|part| !text.contains(**part)), None, "it is missing from {text}");
 }
 
 pub fn read(bytes: &[u8]) -> anyhow::Result<Loaded> {

@@ -3,8 +3,9 @@
 use super::growth;
 use crate::model::{Bounds, CallCounters, CensusCounters, Process, ProcessCounters, Snapshot};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Column {
+    #[default]
     Pid,
     Allocations,
     AllocationRate,

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, Hasher};
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::columns::Column;
 use super::tree::tree;
@@ -83,11 +84,11 @@ impl<'a> Families<'a> {
             let info = &self.snapshot.processes[id].info;
             let is_special = self.children.contains_key(&Some(id)) || info.exit.is_some_and(|exit| exit.oom_killed);
             match self.gone[id.index()] {
+                true => groups.entry(Workers { parent, likeness: None }).or_default().push(id),
                 false if is_special => alone.push(id),
-                gone => groups
-                    .entry(Workers { parent, likeness: (!gone).then(|| likeness(&info.command)) })
-                    .or_default()
-                    .push(id),
+                false => {
+                    groups.entry(Workers { parent, likeness: Some(likeness(&info.command)) }).or_default().push(id)
+                }
             }
         }
         let mut siblings = Vec::new();
@@ -112,26 +113,21 @@ impl Sibling {
 /// Workers differ only in their numbers: ranks, ports and descriptors.
 fn likeness(command: &str) -> u64 {
     let mut hasher = foldhash::quality::FixedState::with_seed(0).build_hasher();
-    command
-        .split(|c: char| c.is_ascii_digit())
-        .filter(|part| !part.is_empty())
-        .for_each(|it| hasher.write(it.as_bytes()));
+    let parts = command.split(|c: char| c.is_ascii_digit()).filter(|part| !part.is_empty());
+    parts.for_each(|part| hasher.write(part.as_bytes()));
     hasher.finish()
 }
 
 /// Those of some alike processes that are far larger than the rest, or grow far faster.
 pub fn outliers(snapshot: &Snapshot, members: &[ProcessId]) -> Vec<ProcessId> {
     let measure = |of: &dyn Fn(&Process) -> Option<u64>| -> Vec<(u64, ProcessId)> {
-        let mut values: Vec<_> = members.iter().filter_map(|&id| Some((of(&snapshot.processes[id])?, id))).collect();
-        values.sort_unstable();
-        values
+        members.iter().filter_map(|&id| Some((of(&snapshot.processes[id])?, id))).sorted_unstable().collect()
     };
     let median = |values: &[(u64, ProcessId)]| values.get(values.len().saturating_sub(1) / 2).map_or(0, |it| it.0);
 
     let sizes = measure(&|process| Column::Pss.value(snapshot, process).map(|size| size as u64));
     let usual = median(&sizes);
-    let mut spreads: Vec<_> = sizes.iter().map(|&(size, id)| (size.abs_diff(usual), id)).collect();
-    spreads.sort_unstable();
+    let spreads: Vec<_> = sizes.iter().map(|&(size, id)| (size.abs_diff(usual), id)).sorted_unstable().collect();
     let bound = usual.saturating_add(MIN_EXCESS.max(usual / 4).max(median(&spreads).saturating_mul(5)));
     let mut found: Vec<_> = sizes.iter().rev().filter(|(size, _)| *size > bound).map(|(_, id)| *id).collect();
 
@@ -139,9 +135,7 @@ pub fn outliers(snapshot: &Snapshot, members: &[ProcessId]) -> Vec<ProcessId> {
     let fast: Vec<_> = rates.iter().rev().filter(|(rate, _)| *rate > median(&rates).saturating_mul(4)).collect();
     // Where many grow, growing is no distinction.
     if fast.len() * MIN_ALIKE <= members.len() {
-        let others: Vec<_> = fast.iter().map(|(_, id)| *id).filter(|id| !found.contains(id)).collect();
-        found.extend(others);
+        found.extend(fast.iter().map(|(_, id)| *id));
     }
-    found.truncate(MAX_OUTLIERS);
-    found
+    found.into_iter().unique().take(MAX_OUTLIERS).collect()
 }

@@ -75,7 +75,7 @@ mod tests {
     fn gains(live: impl IntoIterator<Item = u64>, most: usize) -> Vec<(u64, u64)> {
         let (mut script, mut gains) = (Script::new(), Gains::new(Metric::Live));
         let process = script.process(1, None, "job");
-        let site = script.site(process, SiteKind::Malloc, SiteRole::Program, &[Call::Cut("[cut]")]);
+        let site = script.malloc_site(process, &[Call::Cut("[cut]")]);
         for (time_ns, live_bytes) in (1..).zip(live) {
             script.site_counters(site, SiteCounters { live_bytes, ..SiteCounters::default() });
             script.tick(time_ns);

@@ -61,13 +61,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
-    const MIB: u64 = 1 << 20;
+    use crate::analysis::series::samples::any_series;
+    use crate::model::script::{MIB, SECOND};
 
     /// MiB a second, of a series of MiB with one point a second.
     fn rate(length: u64, mebibytes: impl Fn(u64) -> u64) -> Option<f64> {
-        let points: Vec<_> =
-            (0..length).map(|second| (second * 1_000_000_000, (mebibytes(second) * MIB) as f64)).collect();
+        let points: Vec<_> = (0..length).map(|second| (second * SECOND, (mebibytes(second) * MIB) as f64)).collect();
         growth(&points).map(|per_second| per_second / MIB as f64)
     }
 
@@ -113,11 +112,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn any_series_gives_a_usable_rate_or_none(mut points: Vec<(u64, u64)>, sorted: bool) {
-            if sorted {
-                points.sort_unstable();
-            }
-            let points: Vec<_> = points.into_iter().map(|(time_ns, bytes)| (time_ns, bytes as f64)).collect();
+        fn any_series_gives_a_usable_rate_or_none(points in any_series()) {
             prop_assert!(growth(&points).is_none_or(|rate| rate.is_finite() && rate > 0.0));
         }
     }

@@ -1,28 +1,24 @@
 //! What an inspection says about a heap's free memory.
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use crate::model::{Arena, Inspection, Pins, Process, ProcessId, Snapshot, StackId};
 
 /// The pins of a heap summed by `line`, which may leave a stack out. Each has the stack that pins most; most come first.
-pub fn pins_by_line<L: Eq + std::hash::Hash>(
-    heap: &Inspection,
-    line: impl Fn(StackId) -> Option<L>,
-) -> Vec<(StackId, Pins)> {
+pub fn pins_by_line<L: Eq + Hash>(heap: &Inspection, line: impl Fn(StackId) -> Option<L>) -> Vec<(StackId, Pins)> {
     let mut lines: IndexMap<L, (StackId, Pins)> = IndexMap::new();
     for &(stack, pins) in &heap.pins_by_stack {
-        let Some((_, sum)) = line(stack).map(|line| lines.entry(line).or_insert((stack, Pins::default()))) else {
-            continue;
-        };
+        let Some(line) = line(stack) else { continue };
+        let (_, sum) = lines.entry(line).or_insert((stack, Pins::default()));
         sum.blocks = sum.blocks.saturating_add(pins.blocks);
         sum.bytes = sum.bytes.saturating_add(pins.bytes);
         sum.pinned = sum.pinned.saturating_add(pins.pinned);
     }
-    let mut lines: Vec<_> = lines.into_values().collect();
-    lines.sort_by_key(|(_, pins)| Reverse(pins.pinned));
-    lines
+    lines.into_values().sorted_by_key(|(_, pins)| Reverse(pins.pinned)).collect()
 }
 
 /// A size, summed over a heap's arenas.

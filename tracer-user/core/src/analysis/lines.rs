@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::frames::digest;
 use super::series::{self, Series};
@@ -80,9 +81,7 @@ impl LineHistory {
             let at = |time_ns| measure(&snapshot.sites[id].0, &snapshot.checkpoints.at(id, time_ns)).unwrap_or(0.0);
             (id, f64::from(at(during_ns.end) - at(during_ns.start)))
         };
-        let mut gainers: Vec<_> = self.sites.iter().map(gain).collect();
-        gainers.sort_by(|a, b| b.1.total_cmp(&a.1));
-        gainers
+        self.sites.iter().map(gain).sorted_by(|a, b| b.1.total_cmp(&a.1)).collect()
     }
 
     pub fn counters(&self, snapshot: &Snapshot) -> SiteCounters {

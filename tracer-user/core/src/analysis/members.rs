@@ -2,6 +2,8 @@
 
 use std::ptr;
 
+use itertools::Itertools;
+
 use crate::model::{Breakdown, Category, Part, Point, Process, ProcessCounters, ProcessId, Snapshot};
 
 /// The processes that a sum is over.
@@ -13,9 +15,7 @@ pub struct Members<'a> {
 
 impl<'a> Members<'a> {
     pub fn new(snapshot: &'a Snapshot, processes: impl IntoIterator<Item = &'a Process>) -> Self {
-        let mut processes: Vec<_> = processes.into_iter().collect();
-        processes.sort_by_key(|process| ptr::from_ref(*process));
-        Self { snapshot, processes }
+        Self { snapshot, processes: processes.into_iter().sorted_by_key(|process| ptr::from_ref(*process)).collect() }
     }
 
     pub fn all(snapshot: &'a Snapshot) -> Self {
@@ -71,10 +71,8 @@ impl<'a> Members<'a> {
         let size = |process: &_, point: &Point, time_ns| {
             self.size(process, &point.counters, time_ns).or_else(|| rise(process, point))
         };
-        let mut points: Vec<_> = self.sums(moments, size).into_iter().flatten().collect();
-        points.sort_by_key(|&(time_ns, _)| time_ns);
-        points.dedup();
-        points.into_iter().map(|(time_ns, size)| (time_ns, size as f64)).collect()
+        let points = self.sums(moments, size).into_iter().flatten().sorted_by_key(|&(time_ns, _)| time_ns);
+        points.dedup().map(|(time_ns, size)| (time_ns, size as f64)).collect()
     }
 
     /// Before the first survey, that one is carried back, so surveys that come one by one are not growth.

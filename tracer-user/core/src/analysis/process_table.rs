@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Add;
 
-use super::columns::Column;
-use super::columns::Column::*;
+use super::columns::Column::{self, *};
 use super::columns::Level;
 use super::families::{self, Families, Scope, Sibling, Workers};
 use super::members::{Members, evenly};
@@ -36,7 +35,7 @@ const MAX_ROWS: usize = 1000;
 const DEEPEST_INDENT: usize = 8;
 const TREND_POINTS: usize = 32;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Arrangement {
     pub sort: Column,
     /// Otherwise the largest come first, or by `Pid` the oldest.
@@ -47,13 +46,6 @@ pub struct Arrangement {
     pub unfolded: BTreeSet<Workers>,
     /// The oldest process of each rank that differs from the others.
     pub odd: BTreeSet<ProcessId>,
-}
-
-impl Default for Arrangement {
-    fn default() -> Self {
-        let (filter, unfolded, odd) = Default::default();
-        Self { sort: Pid, reversed: false, flat: false, filter, hide_exited: false, unfolded, odd }
-    }
 }
 
 impl Arrangement {
@@ -134,8 +126,7 @@ impl ProcessTable {
             Some(chosen) if snapshot.processes.len() > 1 => (chosen.scope, chosen.members.clone()),
             _ => (Scope::All, snapshot.processes.iter().map(|(id, _)| id).collect()),
         };
-        let any_unknown = any_unknown(snapshot);
-        Self { rows, cut, any_unknown, scope, members }
+        Self { rows, cut, any_unknown: any_unknown(snapshot), scope, members }
     }
 
     pub fn row_of(&self, scope: Scope) -> Option<usize> {
@@ -151,9 +142,8 @@ impl Builder<'_> {
             let info = &snapshot.processes[id].info;
             let matches = || {
                 let rank = snapshot.rank(info).map(|rank| rank.to_string()).unwrap_or_default();
-                [&info.command, &info.name, &info.pid.to_string(), &rank]
-                    .iter()
-                    .any(|it| it.to_lowercase().contains(&filter))
+                let texts = [&info.command, &info.name, &info.pid.to_string(), &rank];
+                texts.iter().any(|text| text.to_lowercase().contains(&filter))
             };
             !(how.hide_exited && info.exit.is_some()) && (filter.is_empty() || matches())
         };

@@ -212,12 +212,8 @@ impl Ranking {
         let groups = Groups::new(snapshot, keyed);
         let leaf = |group: &Group| {
             let (site, weight) = (snapshot.sites[group.heaviest].0, positive(group.weight));
-            Some(Leaf {
-                path: paths.shape(site.stack)?.path,
-                weight,
-                exact: group.exact && complete,
-                process: site.process,
-            })
+            let path = paths.shape(site.stack)?.path;
+            Some(Leaf { path, weight, exact: group.exact && complete, process: site.process })
         };
         let leaves: Vec<_> = groups.all.iter().filter(|group| group.weight > 0).filter_map(leaf).collect();
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
+
 /// Nanoseconds and bytes, in time order.
 pub type Series = [(u64, f64)];
 
@@ -12,10 +14,8 @@ pub fn seconds(ns: u64) -> f64 {
 /// The median of the slopes between any two points: for a few points with an odd one among them.
 pub fn median_slope(series: &Series) -> Option<f64> {
     const MAX_POINTS: usize = 40;
-    let points: Vec<_> = series.iter().copied().step_by(series.len().div_ceil(MAX_POINTS).max(1)).collect();
-    let pairs =
-        points.iter().enumerate().flat_map(|(index, from)| points[index + 1..].iter().map(move |to| (*from, *to)));
-    let mut slopes: Vec<_> = pairs.map(|(from, to)| slope(from, to)).collect();
+    let points = series.iter().copied().step_by(series.len().div_ceil(MAX_POINTS).max(1));
+    let mut slopes: Vec<_> = points.tuple_combinations().map(|(from, to)| slope(from, to)).collect();
     (!slopes.is_empty()).then(|| median(&mut slopes))
 }
 
@@ -40,4 +40,24 @@ pub fn median(values: &mut [f64]) -> f64 {
 
 pub fn largest_step(series: &Series) -> f64 {
     series.windows(2).map(|pair| pair[1].1 - pair[0].1).fold(0.0, f64::max)
+}
+
+#[cfg(test)]
+pub mod samples {
+    use proptest::prelude::*;
+
+    /// Two points a second, each with the size at its time in seconds.
+    pub fn sampled(seconds: u64, mut size: impl FnMut(f64) -> f64) -> Vec<(u64, f64)> {
+        (0..2 * seconds).map(|half| (half * 500_000_000, size(half as f64 / 2.0))).collect()
+    }
+
+    /// Any sizes at any times, in order or not.
+    pub fn any_series() -> impl Strategy<Value = Vec<(u64, f64)>> {
+        any::<(Vec<(u64, u64)>, bool)>().prop_map(|(mut points, sorted)| {
+            if sorted {
+                points.sort_unstable();
+            }
+            points.into_iter().map(|(time_ns, bytes)| (time_ns, bytes as f64)).collect()
+        })
+    }
 }

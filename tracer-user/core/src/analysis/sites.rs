@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::frames::{Folding, Grouping, ShownFrame, digest};
 use crate::model::{
@@ -112,13 +113,8 @@ impl Groups {
     /// The indices of the heaviest groups that weigh anything.
     pub fn top(&self, most: usize) -> Vec<usize> {
         let weighty = self.all.iter().enumerate().filter(|(_, group)| group.weight > 0);
-        let mut order: Vec<_> = weighty.map(|(index, group)| (Reverse(group.weight), index)).collect();
-        if order.len() > most {
-            order.select_nth_unstable(most);
-            order.truncate(most);
-        }
-        order.sort_unstable();
-        order.into_iter().map(|(_, index)| index).collect()
+        let order = weighty.map(|(index, group)| (Reverse(group.weight), index));
+        order.k_smallest_relaxed(most.min(self.all.len())).map(|(_, index)| index).collect()
     }
 
     /// Each of some groups, with the processes in which it weighs anything. A site's figures are `of` its id.

@@ -73,10 +73,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::analysis::series::samples::{any_series, sampled};
 
-    /// Two points a second.
     fn of(length: u64, size: impl Fn(f64) -> f64) -> Option<Steps> {
-        steps(&(0..2 * length).map(|half| (half * 500_000_000, size(half as f64 / 2.0))).collect::<Vec<_>>(), 3.0)
+        steps(&sampled(length, size), 3.0)
     }
 
     #[test]
@@ -102,11 +102,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn any_series_gives_a_usable_rate(mut points: Vec<(u64, u64)>, sorted: bool) {
-            if sorted {
-                points.sort_unstable();
-            }
-            let series: Vec<_> = points.into_iter().map(|(time_ns, bytes)| (time_ns, bytes as f64)).collect();
+        fn any_series_gives_a_usable_rate(series in any_series()) {
             if let Some(Steps::Repeated(rise)) = steps(&series, 1.0) {
                 prop_assert!(rise.per_second.is_finite() && rise.per_second > 0.0);
             }

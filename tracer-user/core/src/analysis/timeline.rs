@@ -246,17 +246,14 @@ pub fn worst_cost(snapshot: &Snapshot) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::script::Script;
+    use crate::model::script::{MIB, SECOND, Script};
     use crate::model::{Allocator, CallCounters, Category, CensusCounters, Exit, Memory, Part, ProcessId};
-
-    const SECOND_NS: u64 = 1_000_000_000;
-    const MIB: u64 = 1 << 20;
 
     /// `survey` is its second, and the RSS and PSS that it found. Sizes are MiB.
     fn counters(rss: u64, survey: Option<(u64, u64, u64)>) -> ProcessCounters {
         ProcessCounters {
             memory: Memory { rss: Some(rss * MIB), ..Memory::default() },
-            surveyed_ns: survey.map(|(second, ..)| second * SECOND_NS),
+            surveyed_ns: survey.map(|(second, ..)| second * SECOND),
             limit: survey.map(|_| Limit { room: 1000 * MIB, ..Limit::default() }),
             breakdown: survey.map(|(_, rss, pss)| {
                 Breakdown::of([(Category::OtherAnonymous, Part { rss: rss * MIB, pss: pss * MIB, uss: 0 })])
@@ -271,7 +268,7 @@ mod tests {
         let ids: Vec<_> = (0..10).map(|pid| script.process(pid, None, "job")).collect();
         for second in 0..=seconds {
             ids.iter().for_each(|&id| script.counters(id, of(id.0.into(), second)));
-            script.tick(second * SECOND_NS);
+            script.tick(second * SECOND);
         }
         script
     }
@@ -283,12 +280,9 @@ mod tests {
     #[test]
     fn surveys_that_come_in_one_by_one_are_a_partial_total_and_no_growth() {
         let script = tree(14, |n, second| counters(1000, (second >= 2 * n).then_some((2 * n, 1000, 100))));
-        let outlook = Outlook::of_tree(&script.snapshot);
-        assert_eq!(
-            (outlook.total.pss(), outlook.total.surveyed, outlook.total.is_whole()),
-            (Some(800 * MIB), 8, false)
-        );
-        assert_eq!((outlook.total.age_ns, outlook.growth), (14 * SECOND_NS, None));
+        let Outlook { total, growth, .. } = Outlook::of_tree(&script.snapshot);
+        assert_eq!((total.pss(), total.surveyed, total.is_whole()), (Some(800 * MIB), 8, false));
+        assert_eq!((total.age_ns, growth), (14 * SECOND, None));
     }
 
     #[test]
@@ -315,26 +309,23 @@ mod tests {
     fn growth_that_begins_late_is_found() {
         let script = tree(400, |_, second| counters(1000 + second.saturating_sub(300), Some((0, 1000, 100))));
         let outlook = Outlook::of_tree(&script.snapshot);
+        assert_eq!(rate(&outlook), Some(10.0));
         // The moments are 2.9 s apart, and each takes the reading before it.
-        assert_eq!(
-            (rate(&outlook), outlook.growth.unwrap().rise.during_ns),
-            (Some(10.0), 302 * SECOND_NS..400 * SECOND_NS)
-        );
+        assert_eq!(outlook.growth.unwrap().rise.during_ns, 302 * SECOND..400 * SECOND);
     }
 
     #[test]
     fn pages_that_a_fork_shares_count_once_before_the_parent_is_surveyed_again() {
-        let mut script = Script::new();
-        let parent = script.process(1, None, "job");
+        let (mut script, parent) = Script::with_process("job");
         script.counters(parent, counters(900, Some((0, 900, 900))));
-        script.tick(SECOND_NS);
+        script.tick(SECOND);
         let children = [2, 3].map(|pid| script.process(pid, Some(parent), "job"));
         children.into_iter().for_each(|child| script.counters(child, counters(900, Some((2, 900, 300)))));
-        script.tick(2 * SECOND_NS);
+        script.tick(2 * SECOND);
         script.counters(parent, counters(900, Some((3, 900, 300))));
-        let snapshot = script.tick(3 * SECOND_NS);
+        let snapshot = script.tick(3 * SECOND);
 
-        let moments = [1, 2, 3].map(|second| second * SECOND_NS);
+        let moments = [1, 2, 3].map(|second| second * SECOND);
         let (all, forked) = (Members::all(snapshot), Members::with_ids(snapshot, &children));
         assert_eq!(totals(&all, &moments).iter().map(Total::pss).collect::<Vec<_>>(), [Some(900 * MIB); 3]);
         assert_eq!(all.sizes(&moments), [Some(900 * MIB); 3]);
@@ -343,25 +334,23 @@ mod tests {
 
     #[test]
     fn a_small_parent_does_not_hide_what_its_children_share_with_each_other() {
-        let mut script = Script::new();
-        let shell = script.process(1, None, "sh");
+        let (mut script, shell) = Script::with_process("sh");
         script.counters(shell, counters(2, Some((0, 2, 2))));
-        script.tick(SECOND_NS);
+        script.tick(SECOND);
         for pid in [2, 3] {
             let child = script.process(pid, Some(shell), "python");
             script.counters(child, counters(900, Some((2, 900, 450))));
         }
-        let total = Outlook::of_tree(script.tick(2 * SECOND_NS)).total.pss().unwrap();
+        let total = Outlook::of_tree(script.tick(2 * SECOND)).total.pss().unwrap();
         assert!((898 * MIB..=902 * MIB).contains(&total), "{total}");
     }
 
     #[test]
     fn a_tree_that_has_exited_is_shown_at_its_largest() {
         let mut script = tree(10, |_, second| counters(1000, Some((second, 1000, 100 - second.abs_diff(4)))));
-        (0..10).for_each(|id| {
-            script.exit(ProcessId(id), Exit { time_ns: 10 * SECOND_NS, status: None, oom_killed: false })
-        });
-        let outlook = Outlook::of_tree(script.tick(11 * SECOND_NS));
+        let exit = Exit { time_ns: 10 * SECOND, status: None, oom_killed: false };
+        (0..10).for_each(|id| script.exit(ProcessId(id), exit));
+        let outlook = Outlook::of_tree(script.tick(11 * SECOND));
         assert_eq!((outlook.total.pss(), outlook.time_left), (Some(1000 * MIB), None));
     }
 
@@ -370,7 +359,7 @@ mod tests {
         let mut script = tree(3000, |n, second| ProcessCounters {
             census: (second >= 3).then_some(CensusCounters { in_use: 500 + second, free: 9, mmapped: 200 }),
             calls: Some(CallCounters { live_bytes: second, ..CallCounters::default() }),
-            overhead_ns: n * second.saturating_sub(2000) * SECOND_NS / 100,
+            overhead_ns: n * second.saturating_sub(2000) * SECOND / 100,
             ..ProcessCounters::default()
         });
         assert_eq!(script.snapshot.processes[ProcessId(0)].older_heap(), Some(700));

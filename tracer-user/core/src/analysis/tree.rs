@@ -83,9 +83,8 @@ mod tests {
         }
         script.tick(2);
         script.snapshot.trace.targets = Targets::Everyone;
-        let pids = listed(&script.snapshot, &by_interest(&script.snapshot, &[]))
-            .into_iter()
-            .map(|row| script.snapshot.processes[row.process].info.pid);
+        let rows = listed(&script.snapshot, &by_interest(&script.snapshot, &[]));
+        let pids = rows.iter().map(|row| script.snapshot.processes[row.process].info.pid);
         assert_eq!(pids.collect::<Vec<_>>(), [1, 3, 2, 4]);
     }
 }

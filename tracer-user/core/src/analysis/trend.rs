@@ -190,10 +190,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::analysis::series::samples::{any_series, sampled};
 
-    /// Two points a second.
-    fn of(length: u64, mut size: impl FnMut(f64) -> f64) -> Trend {
-        trend(&(0..2 * length).map(|half| (half * 500_000_000, size(half as f64 / 2.0))).collect::<Vec<_>>(), 5.0)
+    fn of(length: u64, size: impl FnMut(f64) -> f64) -> Trend {
+        trend(&sampled(length, size), 5.0)
     }
 
     #[test]
@@ -219,15 +219,11 @@ mod tests {
 
     #[test]
     fn a_small_rise_counts_only_if_it_is_monotonic() {
-        let small = |size: fn(f64) -> f64| {
-            let series: Vec<_> = (0..40).map(|half| (half * 500_000_000, size(half as f64 / 2.0) * 1e6)).collect();
-            trend(&series, 10e6).rising()
-        };
+        let small = |size: fn(f64) -> f64| trend(&sampled(20, |t| size(t) * 1e6), 10e6).rising();
         assert!(small(|t| t / 4.0).is_some());
-        assert_eq!(
-            [small(|t| t / 10.0), small(|t| (t / 4.0).floor()), small(|t| t / 4.0 + t % 1.0)],
-            [None, None, None]
-        );
+        assert_eq!(small(|t| t / 10.0), None);
+        assert_eq!(small(|t| (t / 4.0).floor()), None);
+        assert_eq!(small(|t| t / 4.0 + t % 1.0), None);
     }
 
     #[test]
@@ -260,11 +256,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn any_series_gives_a_usable_rate(mut points: Vec<(u64, u64)>, sorted: bool, exit_ns: Option<u64>) {
-            if sorted {
-                points.sort_unstable();
-            }
-            let series: Vec<_> = points.into_iter().map(|(time_ns, bytes)| (time_ns, bytes as f64)).collect();
+        fn any_series_gives_a_usable_rate(series in any_series(), exit_ns: Option<u64>) {
             let rise = trend(before_teardown(&series, exit_ns), 1.0).rising();
             prop_assert!(rate(&series).is_finite() && rise.is_none_or(|rise| rise.per_second > 0.0));
         }

@@ -57,11 +57,8 @@ fn observe<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Cop
         let stack = case.stack(history.gainers(case.snapshot, &during_ns, COPIED)[0].0);
         let bytes = if goes_on { bytes } else { bytes * missed_by_sampling(subject) };
         let least = if goes_on { MIN_COPYING_BYTES } else { MIN_COPIED_BYTES };
-        (bytes >= least).then_some(Observation {
-            subject,
-            bytes,
-            seen: Copying { line: history.line, stack, per_second },
-        })
+        let seen = Copying { line: history.line, stack, per_second };
+        (bytes >= least).then_some(Observation { subject, bytes, seen })
     };
     histories.iter().filter_map(observation).collect()
 }
@@ -94,12 +91,8 @@ fn describe(case: &Case, group: &Cohort<Copying>) -> Option<Finding> {
 /// The lines of the process and its parent that mapped the pages.
 fn owners(case: &Case, subject: &Subject, copied: f64) -> Vec<(StackId, Role)> {
     let family = [Some(subject.id), subject.process.info.parent];
-    let sites = case
-        .snapshot
-        .sites
-        .rows()
-        .iter()
-        .filter(|(site, it)| it.copied_bytes > 0 && family.contains(&Some(site.process)));
+    let sites = case.snapshot.sites.rows().iter();
+    let sites = sites.filter(|(site, it)| it.copied_bytes > 0 && family.contains(&Some(site.process)));
     let mut sites: Vec<_> =
         sites.map(|(site, it)| (case.lines.of(site.stack), it.copied_bytes as f64, site.stack)).collect();
     sites.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));

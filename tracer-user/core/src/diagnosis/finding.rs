@@ -125,80 +125,33 @@ pub enum Activity {
     Native,
 }
 
-/// A `share` is between 0 and 1.
+/// A `share` is between 0 and 1. `LineRose` is a rise that the process's own size does not show, `Categories` are what
+/// the surveys put the growth in, and the share of `LineGained` is of the process's growth.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
-    ProcessGrew {
-        rate: f64,
-        size: f64,
-        in_steps: bool,
-    },
-    TotalGrew {
-        size: f64,
-    },
-    /// The process's own size does not show it.
+    ProcessGrew { rate: f64, size: f64, in_steps: bool },
+    TotalGrew { size: f64 },
     LineRose(f64),
-    /// What the surveys put the growth in, each with its share.
     Categories(Vec<(Category, f64)>),
-    /// What the line gained, and its share of the process's growth.
-    LineGained {
-        bytes: f64,
-        share: Option<f64>,
-        by: Gain,
-    },
+    LineGained { bytes: f64, share: Option<f64>, by: Gain },
     LongExited,
-    LiveBytesLag {
-        rate: f64,
-    },
-    NothingAllocated {
-        untouched: Option<f64>,
-    },
-    Heap {
-        time_ns: u64,
-        in_use: u64,
-        resident_free: u64,
-        arenas: usize,
-        pinned_share: f64,
-    },
+    LiveBytesLag { rate: f64 },
+    NothingAllocated { untouched: Option<f64> },
+    Heap { time_ns: u64, in_use: u64, resident_free: u64, arenas: usize, pinned_share: f64 },
     LinePins(Pins),
     PinsBySize(Vec<(SizeClass, Pins)>),
-    LineCopied {
-        bytes: f64,
-        tree_bytes: f64,
-    },
-    Sharing {
-        private: u64,
-        shared: u64,
-    },
-    SameContent {
-        copies: Copies,
-        original_pid: u32,
-    },
-    CopiesInTree {
-        tree_bytes: f64,
-    },
-    Collected {
-        collected: Frees,
-        share: f64,
-    },
-    ShareOfMeanSize {
-        share: f64,
-        mean_size: f64,
-    },
+    LineCopied { bytes: f64, tree_bytes: f64 },
+    Sharing { private: u64, shared: u64 },
+    SameContent { copies: Copies, original_pid: u32 },
+    CopiesInTree { tree_bytes: f64 },
+    Collected { collected: Frees, share: f64 },
+    ShareOfMeanSize { share: f64, mean_size: f64 },
     Segments(Mapped),
     NewSegments(f64),
-    MappedFile {
-        bytes: u64,
-        share: f64,
-    },
-    NotGrowing {
-        share: f64,
-    },
+    MappedFile { bytes: u64, share: f64 },
+    NotGrowing { share: f64 },
     InSmallObjects(f64),
-    ShareOfCalls {
-        share: f64,
-        bytes_each: f64,
-    },
+    ShareOfCalls { share: f64, bytes_each: f64 },
 }
 
 /// How a line's growth was seen.

@@ -106,12 +106,8 @@ pub fn new_blocks(case: &Case, sites: &[(SiteId, f64)], during_ns: &Range<u64>) 
     rise_of(case, sites, during_ns, |levels| levels.live_blocks)
 }
 
-/// The rise in their live bytes, whether those are resident or not.
-pub fn new_bytes(case: &Case, sites: &[(SiteId, f64)], during_ns: &Range<u64>) -> f64 {
-    rise_of(case, sites, during_ns, |levels| levels.live_bytes)
-}
-
-fn rise_of(case: &Case, sites: &[(SiteId, f64)], during_ns: &Range<u64>, figure: fn(Levels) -> f32) -> f64 {
+/// The rise in a figure of those of them that count as allocations.
+pub fn rise_of(case: &Case, sites: &[(SiteId, f64)], during_ns: &Range<u64>, figure: fn(Levels) -> f32) -> f64 {
     let own = sites.iter().filter(|(id, _)| case.snapshot.sites[*id].0.counts_as_allocation());
     let at = |id, time_ns| f64::from(figure(case.snapshot.checkpoints.at(id, time_ns)));
     own.map(|&(id, _)| at(id, during_ns.end) - at(id, during_ns.start)).sum()

@@ -61,15 +61,12 @@ pub fn find(case: &Case, garbage: &Garbage) -> Vec<Finding> {
         let leaks = if visible.is_empty() { blamed(hidden(case, subject)) } else { visible }.into_iter();
         observations.extend(leaks.map(|seen| Observation { subject, bytes: seen.rise.bytes(), seen }));
     }
-    let groups = Cohort::group(observations, Leak::key);
-    groups
-        .iter()
-        .map(|group| match group.first().seen.kind {
-            Kind::Leak => leak(case, group),
-            Kind::Filling => first_touch(case, group),
-            Kind::Freed(allocator) => freed(case, group, allocator),
-        })
-        .collect()
+    let describe = |group: &Cohort<Leak>| match group.first().seen.kind {
+        Kind::Leak => leak(case, group),
+        Kind::Filling => first_touch(case, group),
+        Kind::Freed(allocator) => freed(case, group, allocator),
+    };
+    Cohort::group(observations, Leak::key).iter().map(describe).collect()
 }
 
 /// `None` unless the process grows, and by more than free memory in its heap.
@@ -131,8 +128,8 @@ fn kind(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, leade
 
 fn hidden(case: &Case, subject: &Subject) -> Vec<Leak> {
     let leak = |(rise, grower): (Rise, Grower)| {
-        let culprit =
-            Some((activity::character(case, &grower.sites)?, grower)).map(|(character, grower)| (grower, character));
+        let character = activity::character(case, &grower.sites)?;
+        let culprit = Some((grower, character));
         Some(Leak { rise, parts: None, whole: None, culprit, others: Vec::new(), is_spread: false, kind: Kind::Leak })
     };
     growers::hidden_growers(case, subject).into_iter().filter_map(leak).collect()
@@ -224,12 +221,10 @@ fn gain(case: &Case, leak: &Leak, grower: &Grower, keeper: Option<Allocator>) ->
     let by = match (grower.source, keeper) {
         (Source::Allocations, Some(allocator)) => Gain::Space(allocator),
         (Source::Allocations, None) if count >= 1.0 => {
-            let asked = growers::new_bytes(case, &grower.sites, &leak.rise.during_ns);
+            let asked = growers::rise_of(case, &grower.sites, &leak.rise.during_ns, |levels| levels.live_bytes);
             let resident: f64 = grower.sites.iter().map(|(_, gain)| gain).sum();
-            Gain::Blocks {
-                blocks: Blocks { count, bytes_each: asked / count },
-                mostly_untouched: resident < asked / 2.0,
-            }
+            let blocks = Blocks { count, bytes_each: asked / count };
+            Gain::Blocks { blocks, mostly_untouched: resident < asked / 2.0 }
         }
         (Source::Allocations, None) => Gain::Allocations,
         (Source::PythonArenas, _) => Gain::PythonArenas,

@@ -1,5 +1,7 @@
 //! Lines that stand out without being a problem: one that holds much, and one that makes most of the calls.
 
+use itertools::{Itertools, chain};
+
 use super::finding::{Blocks, Claim, Doubt, Evidence, Finding, Remedy, Severity};
 use super::growers;
 use super::observations::{Cohort, Observation};
@@ -41,9 +43,7 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Hol
             .retain(|history| history.line.known && !history.line.importing && kept(history) >= MIN_NOTE_BYTES / 16.0);
         histories
     });
-    let mut lines: Vec<_> = allocated.iter().chain(&arenas).chain(&touched).map(|history| history.line).collect();
-    lines.sort_unstable();
-    lines.dedup();
+    let lines = chain!(&allocated, &arenas, &touched).map(|history| history.line).sorted_unstable().dedup();
     // A queue that is older than the trace seems to fill while it replaces its blocks.
     let heap = subject.counters.census.zip(subject.process.older_heap()).zip(subject.counters.calls);
     let replaced =
@@ -75,7 +75,7 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Hol
             Holding { line, stack: case.stack(sites[0].0), blocks: blocks.filter(|blocks| *blocks >= 1.0), python };
         (bytes >= (subject.size * NOTE_SHARE).max(MIN_NOTE_BYTES)).then_some(Observation { subject, bytes, seen })
     };
-    lines.into_iter().filter_map(observation).collect()
+    lines.filter_map(observation).collect()
 }
 
 fn describe_holding(group: &Cohort<Holding>) -> Finding {

@@ -1,5 +1,7 @@
 //! What a rule sees in single processes, and how that is summed over those that ran together.
 
+use itertools::Itertools;
+
 use super::finding::{Claim, Finding, Severity};
 use super::subject::Subject;
 use crate::model::ProcessId;
@@ -18,13 +20,8 @@ impl<'a, T> Cohort<'a, T> {
     /// Workers that replace each other do not add up, so of each group those are kept that held most at one time.
     pub fn group<K: Ord>(mut observations: Vec<Observation<'a, T>>, key: impl Fn(&T) -> K) -> Vec<Self> {
         observations.sort_by(|a, b| key(&a.seen).cmp(&key(&b.seen)).then(b.bytes.total_cmp(&a.bytes)));
-        let mut groups: Vec<Self> = Vec::new();
-        for observation in observations {
-            match groups.last_mut().filter(|group| key(&group.first().seen) == key(&observation.seen)) {
-                Some(group) => group.0.push(observation),
-                None => groups.push(Self(vec![observation])),
-            }
-        }
+        let alike = observations.into_iter().chunk_by(|it| key(&it.seen));
+        let mut groups: Vec<_> = alike.into_iter().map(|(_, group)| Self(group.collect())).collect();
         groups.iter_mut().for_each(Self::keep_fullest_moment);
         groups
     }
@@ -52,8 +49,7 @@ impl<'a, T> Cohort<'a, T> {
     }
 
     pub fn processes(&self) -> Vec<ProcessId> {
-        let mut seen = foldhash::HashSet::default();
-        self.0.iter().map(|it| it.subject.id).filter(|id| seen.insert(*id)).collect()
+        self.0.iter().map(|it| it.subject.id).unique().collect()
     }
 
     /// A time at which they all ran.

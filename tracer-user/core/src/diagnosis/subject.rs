@@ -12,6 +12,11 @@ use crate::model::{Id, Inspection, Point, Process, ProcessCounters, ProcessId, S
 /// A process that lived less long has no history to judge.
 const MIN_LIFE_NS: u64 = 1_000_000_000;
 
+/// Reads one of a process's figures, if that was measured.
+pub trait Figure: Fn(&ProcessCounters) -> Option<u64> + Copy {}
+
+impl<F: Fn(&ProcessCounters) -> Option<u64> + Copy> Figure for F {}
+
 pub struct Case<'a> {
     pub snapshot: &'a Snapshot,
     pub lines: Lines,
@@ -181,23 +186,19 @@ impl<'a> Subject<'a> {
     }
 
     /// A figure at each update.
-    pub fn series(&self, figure: impl Fn(&ProcessCounters) -> Option<u64>) -> Vec<(u64, f64)> {
+    pub fn series(&self, figure: impl Figure) -> Vec<(u64, f64)> {
         series::within(&readings(self.process, figure), &self.during_ns).to_vec()
     }
 
     /// A figure at each survey.
-    pub fn surveyed(&self, figure: impl Fn(&ProcessCounters) -> Option<u64>) -> Vec<(u64, f64)> {
+    pub fn surveyed(&self, figure: impl Figure) -> Vec<(u64, f64)> {
         let mut points = surveyed(self.process, figure);
         points.retain(|point| point.0 <= self.during_ns.end);
         points
     }
 
     /// How fast a surveyed figure rose; `None` with fewer than two surveys in that time.
-    pub fn surveyed_rate(
-        &self,
-        during_ns: &Range<u64>,
-        figure: impl Fn(&ProcessCounters) -> Option<u64>,
-    ) -> Option<f64> {
+    pub fn surveyed_rate(&self, during_ns: &Range<u64>, figure: impl Figure) -> Option<f64> {
         let surveyed = self.surveyed(figure);
         let inside = series::within(&surveyed, during_ns);
         // An earlier one serves as the start if the process has hardly changed in between.
@@ -208,19 +209,15 @@ impl<'a> Subject<'a> {
     }
 
     /// The same, but no more than in the later half, so that one early jump is no rate.
-    pub fn lasting_rate(
-        &self,
-        during_ns: &Range<u64>,
-        figure: impl Fn(&ProcessCounters) -> Option<u64>,
-    ) -> Option<f64> {
-        let surveyed = self.surveyed(&figure);
+    pub fn lasting_rate(&self, during_ns: &Range<u64>, figure: impl Figure) -> Option<f64> {
+        let surveyed = self.surveyed(figure);
         let inside = series::within(&surveyed, during_ns);
         let late = series::median_slope(&inside[inside.len().saturating_sub(1) / 2..]);
         self.surveyed_rate(during_ns, figure).map(|whole| late.map_or(whole, |late| late.min(whole)))
     }
 
     /// The rise of a running total.
-    pub fn gain(&self, during_ns: &Range<u64>, total: impl Fn(&ProcessCounters) -> Option<u64>) -> Option<f64> {
+    pub fn gain(&self, during_ns: &Range<u64>, total: impl Figure) -> Option<f64> {
         let at = |time_ns| total(&self.process.history.at(time_ns)?.counters);
         Some(at(during_ns.end)?.saturating_sub(at(during_ns.start).unwrap_or(0)) as f64)
     }
@@ -244,12 +241,11 @@ fn anonymous(counters: &ProcessCounters) -> Option<u64> {
 fn teardown_ns(process: &Process, times: u64) -> Option<u64> {
     let exit = process.info.exit.filter(|exit| exit.status.is_none_or(|status| libc::WIFEXITED(status)))?;
     let life_ns = exit.time_ns.saturating_sub(process.info.started_ns);
-    Some(
-        exit.time_ns - TEARDOWN_NS.max((life_ns as f64 * TEARDOWN_SHARE) as u64).saturating_mul(times).min(life_ns / 4),
-    )
+    let usual_ns = TEARDOWN_NS.max((life_ns as f64 * TEARDOWN_SHARE) as u64);
+    Some(exit.time_ns - usual_ns.saturating_mul(times).min(life_ns / 4))
 }
 
-fn surveyed(process: &Process, figure: impl Fn(&ProcessCounters) -> Option<u64>) -> Vec<(u64, f64)> {
+fn surveyed(process: &Process, figure: impl Figure) -> Vec<(u64, f64)> {
     let point = |it: &Point| Some((it.counters.surveyed_ns?, it.time_ns, figure(&it.counters)? as f64));
     let mut points: Vec<_> = process.history.points().filter_map(point).collect();
     points.dedup_by_key(|point| point.0);
@@ -257,6 +253,6 @@ fn surveyed(process: &Process, figure: impl Fn(&ProcessCounters) -> Option<u64>)
     points.into_iter().map(|(surveyed_ns, time_ns, figure)| (surveyed_ns.min(time_ns), figure)).collect()
 }
 
-fn readings(process: &Process, figure: impl Fn(&ProcessCounters) -> Option<u64>) -> Vec<(u64, f64)> {
+fn readings(process: &Process, figure: impl Figure) -> Vec<(u64, f64)> {
     process.history.points().filter_map(|point| Some((point.time_ns, figure(&point.counters)? as f64))).collect()
 }

@@ -3,18 +3,14 @@
 use super::diagnose;
 use super::finding::{Cause, Finding, Severity};
 use crate::analysis::Outlook;
-use crate::model::Category;
-use crate::model::Category::*;
-use crate::model::script::{Call, Script};
+use crate::model::Category::{self, *};
+use crate::model::script::{Call, MIB, SECOND, Script};
 use crate::model::{
     Arena, Breakdown, CallCounters, CensusCounters, Copies, Exit, Frees, Inspection, Memory, Part, ProcessCounters,
     ProcessId, Resident, SiteCounters, SiteKind, SiteRole, Snapshot,
 };
 use crate::wording::findings::{Sentences, sentences};
 use crate::wording::{sites, summary};
-
-const SECOND_NS: u64 = 1_000_000_000;
-const MIB: u64 = 1 << 20;
 
 /// All of it private, and nothing in the other categories.
 fn breakdown<const N: usize>(sizes: [(Category, u64); N]) -> Breakdown {
@@ -26,12 +22,12 @@ fn breakdown<const N: usize>(sizes: [(Category, u64); N]) -> Breakdown {
 fn holding(second: u64, bytes: u64) -> ProcessCounters {
     ProcessCounters {
         calls: Some(CallCounters { live_bytes: bytes, ..CallCounters::default() }),
-        traced_ns: second * SECOND_NS,
-        probed_ns: second * SECOND_NS,
+        traced_ns: second * SECOND,
+        probed_ns: second * SECOND,
         memory: Memory { rss: Some(bytes), ..Memory::default() },
         resident: Some(Resident { anonymous: bytes, writable: bytes, ..Resident::default() }),
         breakdown: Some(breakdown([(MallocLive, bytes)])),
-        surveyed_ns: Some(second * SECOND_NS),
+        surveyed_ns: Some(second * SECOND),
         ..ProcessCounters::default()
     }
 }
@@ -40,14 +36,14 @@ fn holding(second: u64, bytes: u64) -> ProcessCounters {
 fn job(workers: u32, calls: &[Call], seconds: impl Iterator<Item = u64>, leaked: impl Fn(u64) -> u64) -> Script {
     let mut script = Script::new();
     let workers: Vec<_> = (0..workers).map(|pid| script.process(100 + pid, None, "python job.py")).collect();
-    let sites: Vec<_> = workers.iter().map(|&id| script.site(id, SiteKind::Malloc, SiteRole::Program, calls)).collect();
+    let sites: Vec<_> = workers.iter().map(|&id| script.malloc_site(id, calls)).collect();
     for second in seconds {
         for (&worker, &site) in workers.iter().zip(&sites) {
             let (live_blocks, live_bytes) = (leaked(second), leaked(second) * MIB);
             script.counters(worker, holding(second, 500 * MIB + live_bytes));
             script.site_counters(site, SiteCounters { live_blocks, live_bytes, ..SiteCounters::default() });
         }
-        script.tick(second * SECOND_NS);
+        script.tick(second * SECOND);
     }
     script
 }
@@ -82,9 +78,8 @@ fn the_same_line_in_many_workers_is_one_finding_with_their_summed_rate() {
 #[test]
 fn a_blocks_size_is_what_was_asked_for_however_much_of_it_is_resident() {
     for (resident_mib, told) in [(8, "of ~10.0 MiB on average."), (2, "of ~10.0 MiB on average, mostly untouched.")] {
-        let mut script = Script::new();
-        let process = script.process(1, None, "job");
-        let block = script.site(process, SiteKind::Malloc, SiteRole::Program, &LINE);
+        let (mut script, process) = Script::with_process("job");
+        let block = script.malloc_site(process, &LINE);
         let mapping = script.site(process, SiteKind::Mmap, SiteRole::Allocator, &LINE);
         for second in 0..60 {
             let (live_bytes, resident_bytes) = (second * 10 * MIB, second * resident_mib * MIB);
@@ -92,7 +87,7 @@ fn a_blocks_size_is_what_was_asked_for_however_much_of_it_is_resident() {
             script.counters(process, holding(second, 100 * MIB + resident_bytes));
             script.site_counters(block, counters);
             script.site_counters(mapping, SiteCounters { resident_bytes, ..counters });
-            script.tick(second * SECOND_NS);
+            script.tick(second * SECOND);
         }
         let evidence = first(&script.snapshot).1.evidence.concat();
         assert!(evidence.contains(told), "{evidence}");
@@ -105,7 +100,7 @@ fn a_leak_that_begins_on_the_third_day_is_found() {
     let script = job(1, &LINE, (0..3 * DAY).step_by(60), |second| second.saturating_sub(5 * DAY / 2) / 60);
     let finding = &diagnose(&script.snapshot).findings[0];
     assert_eq!((finding.cause(), finding.stack.is_some()), (Cause::Leak, true));
-    assert!(finding.during_ns.start > 2 * DAY * SECOND_NS);
+    assert!(finding.during_ns.start > 2 * DAY * SECOND);
 }
 
 #[test]
@@ -127,16 +122,15 @@ fn an_import_is_no_leak_until_it_has_gone_on_for_minutes() {
 fn a_worker_that_grew_and_left_long_ago_is_a_note_unless_it_was_killed_for_it() {
     for (oom_killed, severity) in [(false, Severity::Note), (true, Severity::Problem)] {
         let mut script = job(1, &LINE, 0..20, |second| 10 * second);
-        script.exit(ProcessId(0), Exit { time_ns: 20 * SECOND_NS, status: Some(9), oom_killed });
-        (20..100).for_each(|second| _ = script.tick(second * SECOND_NS));
+        script.exit(ProcessId(0), Exit { time_ns: 20 * SECOND, status: Some(9), oom_killed });
+        (20..100).for_each(|second| _ = script.tick(second * SECOND));
         assert_eq!(causes(&script), [(Cause::Leak, severity)]);
     }
 }
 
 #[test]
 fn workers_that_replace_each_other_do_not_add_up() {
-    let mut script = Script::new();
-    let parent = script.process(1, None, "job");
+    let (mut script, parent) = Script::with_process("job");
     for epoch in 0..5 {
         let worker = script.process(2 + epoch as u32, Some(parent), "job");
         for second in epoch * 10 + 1..=epoch * 10 + 10 {
@@ -144,28 +138,27 @@ fn workers_that_replace_each_other_do_not_add_up() {
             let (stack, original_stack) = (None, None);
             let copies =
                 Copies { original: parent, blocks: 1, bytes: 200 * MIB, samples: 9, matches: 9, stack, original_stack };
-            let inspection = Inspection { time_ns: second * SECOND_NS, copies: vec![copies], ..Inspection::default() };
+            let inspection = Inspection { time_ns: second * SECOND, copies: vec![copies], ..Inspection::default() };
             script.next.inspections.push((worker, inspection));
-            script.tick(second * SECOND_NS);
+            script.tick(second * SECOND);
         }
         script.exit(worker, Exit { time_ns: script.snapshot.time_ns, status: Some(0), oom_killed: false });
     }
-    let finding = &diagnose(script.tick(51 * SECOND_NS)).findings[0];
+    let finding = &diagnose(script.tick(51 * SECOND)).findings[0];
     assert_eq!((finding.cause(), finding.bytes), (Cause::Duplicated, 200 * MIB));
 }
 
 #[test]
 fn a_survey_from_start_up_does_not_hide_a_pinned_heap_but_one_of_a_full_heap_does() {
     for (first_live, found) in [(0, &[(Cause::Fragmentation, Severity::Problem)][..]), (120 * MIB, &[])] {
-        let mut script = Script::new();
-        let process = script.process(1, None, "job");
+        let (mut script, process) = Script::with_process("job");
         for (second, live, free) in [(1, first_live, 0), (4, MIB, 119 * MIB), (12, MIB, 119 * MIB)] {
             let breakdown = Some(breakdown([(MallocLive, live), (MallocFree, free)]));
             script.counters(process, ProcessCounters { breakdown, ..holding(second, live + free) });
             let arenas = vec![Arena { main: true, resident_free: free, pinned: free, ..Arena::default() }];
-            let inspection = Inspection { time_ns: second * SECOND_NS, arenas, ..Inspection::default() };
+            let inspection = Inspection { time_ns: second * SECOND, arenas, ..Inspection::default() };
             script.next.inspections.push((process, inspection));
-            script.tick(second * SECOND_NS);
+            script.tick(second * SECOND);
         }
         assert_eq!(causes(&script), found);
     }
@@ -178,8 +171,7 @@ fn waiting_garbage_excuses_a_rise_only_up_to_the_processs_own_share() {
     for (mib_a_second, found) in [(2, &[cycles][..]), (10, &[leak, cycles])] {
         let mut script = Script::new();
         let workers: Vec<_> = (0..16).map(|pid| script.process(100 + pid, None, "python job.py")).collect();
-        let sites: Vec<_> =
-            workers.iter().map(|&id| script.site(id, SiteKind::Malloc, SiteRole::Program, &LINE)).collect();
+        let sites: Vec<_> = workers.iter().map(|&id| script.malloc_site(id, &LINE)).collect();
         for second in 0..100 {
             let collected = Frees { blocks: second, bytes: second * 40 * MIB, lifetime_us: second * 10_000_000 };
             let counters =
@@ -188,7 +180,7 @@ fn waiting_garbage_excuses_a_rise_only_up_to_the_processs_own_share() {
                 script.counters(worker, holding(second, (500 + second * mib_a_second) * MIB));
                 script.site_counters(site, counters);
             }
-            script.tick(second * SECOND_NS);
+            script.tick(second * SECOND);
         }
         assert_eq!(causes(&script), found);
     }
@@ -196,15 +188,14 @@ fn waiting_garbage_excuses_a_rise_only_up_to_the_processs_own_share() {
 
 #[test]
 fn one_survey_that_two_updates_have_is_no_rate() {
-    let mut script = Script::new();
-    let process = script.process(1, None, "job");
+    let (mut script, process) = Script::with_process("job");
     for second in 0..30 {
         let ProcessCounters { breakdown, .. } = holding(0, 100 * MIB);
-        let surveyed_ns = Some(SECOND_NS * 21 / 2);
+        let surveyed_ns = Some(SECOND * 21 / 2);
         let counters = holding(second, (100 + 10 * second) * MIB);
         let (breakdown, surveyed_ns) = if second < 10 { (None, None) } else { (breakdown, surveyed_ns) };
         script.counters(process, ProcessCounters { breakdown, surveyed_ns, ..counters });
-        script.tick(second * SECOND_NS);
+        script.tick(second * SECOND);
     }
     let (finding, words) = first(&script.snapshot);
     assert!(finding.cause() == Cause::Leak && !words.evidence.concat().contains("By the surveys"), "{finding:#?}");
@@ -216,9 +207,8 @@ const QUEUE: [Call; 1] = [Call::Python("remember", "/job/job.py", 5)];
 /// place of older ones, and is the first to touch all new pages.
 fn leak_beside_an_old_queue(queued: u64) -> Snapshot {
     const BLOCK: u64 = 64 << 10;
-    let mut script = Script::new();
-    let process = script.process(1, None, "job");
-    let [leak, queue] = [LINE, QUEUE].map(|it| script.site(process, SiteKind::Malloc, SiteRole::Program, &it));
+    let (mut script, process) = Script::with_process("job");
+    let [leak, queue] = [LINE, QUEUE].map(|it| script.malloc_site(process, &it));
     let faults = script.site(process, SiteKind::Fault, SiteRole::Program, &QUEUE);
     for second in 0..60 {
         let (leaked, replaced) = (second * 100, second * queued);
@@ -233,7 +223,7 @@ fn leak_beside_an_old_queue(queued: u64) -> Snapshot {
             script.site_counters(site, SiteCounters { allocations: blocks, allocated_bytes: bytes, ..live });
         }
         script.site_counters(faults, SiteCounters { resident_bytes: leaked * BLOCK, ..SiteCounters::default() });
-        script.tick(second * SECOND_NS);
+        script.tick(second * SECOND);
     }
     script.snapshot
 }
@@ -261,15 +251,14 @@ fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
     let mut growing = 0;
     for (shape, seconds) in shapes.into_iter().flat_map(|shape| (6..90).step_by(3).map(move |seconds| (shape, seconds)))
     {
-        let mut script = Script::new();
-        let process = script.process(1, None, "job");
+        let (mut script, process) = Script::with_process("job");
         for second in 0..=seconds {
             let mut counters = holding(second, (500 + shape(second)) * MIB);
             // Growth of the heap's free space has no line, and no finding while nothing pins it.
             let breakdown = counters.breakdown.as_mut().unwrap();
             breakdown[MallocFree] = breakdown[MallocLive].replace(Part::default());
             script.counters(process, counters);
-            script.tick(second * SECOND_NS);
+            script.tick(second * SECOND);
         }
         if Outlook::of_tree(&script.snapshot).growth.is_some() {
             let (is_steady, verdict) = (diagnose(&script.snapshot).verdict.is_steady(), verdict(&script.snapshot));
@@ -291,20 +280,18 @@ fn names_from_the_target_stay_text() {
 /// A process on mimalloc that grows by 4 MiB a second, all of it at one site. With `calls` they are all seen, and
 /// nothing stays live.
 fn on_mimalloc(kind: SiteKind, stack: &[Call], calls: bool, is_reserved: bool) -> (Finding, Sentences) {
-    let mut script = Script::new();
-    let process = script.process(1, None, "job");
+    let (mut script, process) = Script::with_process("job");
     script.next.processes[0].1.allocators = vec![crate::model::Allocator::Mimalloc];
     let site = script.site(process, kind, SiteRole::Program, stack);
     for second in 0..30 {
         let (grown, mut counters) = (second * 4 * MIB, holding(second, (100 + second * 4) * MIB));
-        let bytes = counters.breakdown.unwrap().explained().rss;
-        counters.breakdown = Some(breakdown([(OtherAnonymous, bytes)]));
+        counters.breakdown = Some(breakdown([(OtherAnonymous, 100 * MIB + grown)]));
         counters.calls = calls.then_some(CallCounters { allocated_bytes: grown, ..CallCounters::default() });
         counters.resident.as_mut().unwrap().writable = 1024 * MIB + if is_reserved { 0 } else { grown };
         script.counters(process, counters);
         let live_bytes = if kind == SiteKind::Mmap { grown } else { 0 };
         script.site_counters(site, SiteCounters { live_bytes, resident_bytes: grown, ..SiteCounters::default() });
-        script.tick(second * SECOND_NS);
+        script.tick(second * SECOND);
     }
     first(&script.snapshot)
 }
@@ -330,19 +317,16 @@ fn a_line_that_only_writes_uses_freed_memory_unless_the_space_was_there_before()
 #[test]
 fn filling_is_said_to_end_only_in_a_block_that_malloc_gave_out() {
     for is_mallocs in [true, false] {
-        let mut script = Script::new();
-        let process = script.process(1, None, "job");
+        let (mut script, process) = Script::with_process("job");
         let site = script.site(process, SiteKind::Fault, SiteRole::Program, &LINE);
         for second in 0..30 {
             let mut counters = holding(second, (100 + second * 4) * MIB);
-            if !is_mallocs {
-                let bytes = counters.breakdown.unwrap().explained().rss;
-                counters.breakdown = Some(breakdown([(OtherAnonymous, bytes)]));
-            }
+            let category = if is_mallocs { MallocLive } else { OtherAnonymous };
+            counters.breakdown = Some(breakdown([(category, (100 + second * 4) * MIB)]));
             (counters.calls, counters.resident.as_mut().unwrap().writable) = (None, 1024 * MIB);
             script.counters(process, counters);
             script.site_counters(site, SiteCounters { resident_bytes: second * 4 * MIB, ..SiteCounters::default() });
-            script.tick(second * SECOND_NS);
+            script.tick(second * SECOND);
         }
         let (finding, words) = first(&script.snapshot);
         assert_eq!(finding.cause(), Cause::FirstTouch);

@@ -1,5 +1,6 @@
 //! Growth that no rule accounts for: how fast it is, and in which part of memory.
 
+use std::iter::once;
 use std::ops::Range;
 
 use super::finding::{Cause, Claim, Doubt, Evidence, Finding, Remedy, Severity};
@@ -101,10 +102,7 @@ fn describe(
         bytes: rise.bytes() as u64,
         bytes_per_second: Some(rise.per_second),
         during_ns: rise.during_ns,
-        evidence: [evidence]
-            .into_iter()
-            .chain((!categories.is_empty()).then_some(Evidence::Categories(categories)))
-            .collect(),
+        evidence: once(evidence).chain((!categories.is_empty()).then_some(Evidence::Categories(categories))).collect(),
         remedies: vec![Remedy::InspectLines],
         doubts: (!is_lasting).then_some(Doubt::MaySettle).into_iter().collect(),
         ..begun

@@ -118,14 +118,11 @@ impl Checkpoints {
 mod tests {
     use super::*;
     use crate::model::script::{Call, Script};
-    use crate::model::{SiteKind, SiteRole};
 
     #[test]
     fn a_long_trace_keeps_few_checkpoints_and_each_holds_the_figures_of_its_time() {
-        let mut script = Script::new();
-        let process = script.process(1, None, "job");
-        let [busy, quiet] = [1, 2]
-            .map(|line| script.site(process, SiteKind::Malloc, SiteRole::Program, &[Call::Python("f", "a.py", line)]));
+        let (mut script, process) = Script::with_process("job");
+        let [busy, quiet] = [1, 2].map(|line| script.malloc_site(process, &[Call::Python("f", "a.py", line)]));
         for second in 0..1000 {
             script.site_counters(busy, SiteCounters { live_bytes: second, ..SiteCounters::default() });
             if second == 40 {

@@ -223,32 +223,22 @@ impl AddAssign for SiteCounters {
     fn add_assign(&mut self, other: Self) {
         self.exact &= other.exact;
         self.is_uncounted |= other.is_uncounted;
-        for (sum, part) in [
-            (&mut self.allocations, other.allocations),
-            (&mut self.allocated_bytes, other.allocated_bytes),
-            (&mut self.live_blocks, other.live_blocks),
-            (&mut self.live_bytes, other.live_bytes),
-            (&mut self.peak_bytes, other.peak_bytes),
-            (&mut self.unknown_blocks, other.unknown_blocks),
-            (&mut self.unknown_bytes, other.unknown_bytes),
-            (&mut self.resident_bytes, other.resident_bytes),
-            (&mut self.copied_bytes, other.copied_bytes),
-        ] {
-            *sum = sum.saturating_add(part);
+        let add = |sum: &mut u64, part| *sum = sum.saturating_add(part);
+        add(&mut self.allocations, other.allocations);
+        add(&mut self.allocated_bytes, other.allocated_bytes);
+        add(&mut self.live_blocks, other.live_blocks);
+        add(&mut self.live_bytes, other.live_bytes);
+        add(&mut self.peak_bytes, other.peak_bytes);
+        add(&mut self.unknown_blocks, other.unknown_blocks);
+        add(&mut self.unknown_bytes, other.unknown_bytes);
+        add(&mut self.resident_bytes, other.resident_bytes);
+        add(&mut self.copied_bytes, other.copied_bytes);
+        self.sizes.iter_mut().zip(other.sizes).for_each(|(sum, part)| add(sum, part));
+        self.lifetimes.iter_mut().zip(other.lifetimes).for_each(|(sum, part)| add(sum, part));
+        for (sum, part) in [(&mut self.large_frees, other.large_frees), (&mut self.collected, other.collected)] {
+            add(&mut sum.blocks, part.blocks);
+            add(&mut sum.bytes, part.bytes);
+            add(&mut sum.lifetime_us, part.lifetime_us);
         }
-        for (sum, part) in self.sizes.iter_mut().zip(other.sizes).chain(self.lifetimes.iter_mut().zip(other.lifetimes))
-        {
-            *sum = sum.saturating_add(part);
-        }
-        self.large_frees += other.large_frees;
-        self.collected += other.collected;
-    }
-}
-
-impl AddAssign for Frees {
-    fn add_assign(&mut self, other: Self) {
-        self.blocks = self.blocks.saturating_add(other.blocks);
-        self.bytes = self.bytes.saturating_add(other.bytes);
-        self.lifetime_us = self.lifetime_us.saturating_add(other.lifetime_us);
     }
 }

@@ -4,12 +4,13 @@
 //! lines never move. Older recordings lack the number, so make it an `Option` or part of a new optional group. An
 //! array takes one line, and one tag for each element.
 
-use std::sync::LazyLock;
+use std::convert::identity;
+use std::sync::OnceLock;
 
 use super::breakdown::Category::*;
 use super::breakdown::Part;
 use super::counters::{ProcessCounters, SiteCounters};
-use super::limit::LimitKind;
+use super::limit::LimitKind::{self, Cgroup, Machine};
 
 /// What a time range makes of a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,14 +81,8 @@ macro_rules! table {
     ($counters:ty: $($field:expr,)+) => {
         impl Counters for $counters {
             fn fields() -> &'static [Field<Self>] {
-                static FIELDS: LazyLock<Vec<Field<$counters>>> = LazyLock::new(<$counters>::list_fields);
-                &FIELDS
-            }
-        }
-
-        impl $counters {
-            fn list_fields() -> Vec<Field<Self>> {
-                [$($field),+].into_iter().flatten().collect()
+                static FIELDS: OnceLock<Vec<Field<$counters>>> = OnceLock::new();
+                FIELDS.get_or_init(|| [$($field),+].into_iter().flatten().collect())
             }
         }
     };
@@ -196,37 +191,27 @@ trait Numbers {
     fn set_number(&mut self, element: usize, value: u64);
 }
 
-impl Numbers for u64 {
-    fn number(&self, _: usize) -> Option<u64> {
-        Some(*self)
-    }
+/// A member that is one number: how it becomes that, and how it comes back.
+macro_rules! one_number {
+    ($member:ty, signed: $signed:literal, $to_number:expr, $from_number:expr) => {
+        impl Numbers for $member {
+            const SIGNED: bool = $signed;
 
-    fn set_number(&mut self, _: usize, value: u64) {
-        *self = value;
-    }
+            fn number(&self, _: usize) -> Option<u64> {
+                Some(*self).map($to_number)
+            }
+
+            fn set_number(&mut self, _: usize, value: u64) {
+                *self = $from_number(value);
+            }
+        }
+    };
 }
 
-impl Numbers for i64 {
-    const SIGNED: bool = true;
-
-    fn number(&self, _: usize) -> Option<u64> {
-        Some(self.cast_unsigned())
-    }
-
-    fn set_number(&mut self, _: usize, value: u64) {
-        *self = value.cast_signed();
-    }
-}
-
-impl Numbers for LimitKind {
-    fn number(&self, _: usize) -> Option<u64> {
-        Some((*self == Self::Cgroup).into())
-    }
-
-    fn set_number(&mut self, _: usize, value: u64) {
-        *self = if value == 0 { Self::Machine } else { Self::Cgroup };
-    }
-}
+one_number!(u64, signed: false, identity, identity);
+one_number!(i64, signed: true, i64::cast_unsigned, u64::cast_signed);
+one_number!(bool, signed: false, u64::from, |value| value != 0);
+one_number!(LimitKind, signed: false, |kind| u64::from(kind == Cgroup), |value| if value == 0 { Machine } else { Cgroup });
 
 impl Numbers for Part {
     const COUNT: usize = 3;
@@ -241,16 +226,6 @@ impl Numbers for Part {
 
     fn set_number(&mut self, element: usize, value: u64) {
         *[&mut self.rss, &mut self.pss, &mut self.uss][element] = value;
-    }
-}
-
-impl Numbers for bool {
-    fn number(&self, _: usize) -> Option<u64> {
-        Some((*self).into())
-    }
-
-    fn set_number(&mut self, _: usize, value: u64) {
-        *self = value != 0;
     }
 }
 

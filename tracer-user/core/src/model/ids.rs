@@ -2,8 +2,8 @@
 
 use super::table::Id;
 
-macro_rules! id_type {
-    ($(#[$doc:meta])* $name:ident) => {
+macro_rules! id_types {
+    ($($(#[$doc:meta])* $name:ident),+) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub u32);
@@ -17,14 +17,11 @@ macro_rules! id_type {
                 self.0 as usize
             }
         }
-    };
+    )+};
 }
 
-id_type!(
+id_types! {
     /// A traced process. Unlike a pid it is never reused.
-    ProcessId
-);
-id_type!(SiteId);
-id_type!(ModuleId);
-id_type!(LocationId);
-id_type!(StackId);
+    ProcessId,
+    SiteId, ModuleId, LocationId, StackId
+}

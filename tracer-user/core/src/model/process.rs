@@ -10,7 +10,7 @@ use super::inspection::Inspections;
 use super::rank::RankVariables;
 
 /// One traced process, living or not.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Process {
     pub info: ProcessInfo,
     pub counters: ProcessCounters,

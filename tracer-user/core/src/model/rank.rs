@@ -1,7 +1,8 @@
 //! Which rank of a distributed job a process belongs to.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
 
 /// Runs of ranks that a description spells out.
 const MAX_RUNS: usize = 6;
@@ -14,10 +15,12 @@ pub struct RankVariables {
     pub slurm_procid: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 pub enum Rank {
+    #[strum(to_string = "rank {0}")]
     Global(u32),
     /// Only its number on its own host is known.
+    #[strum(to_string = "local rank {0}")]
     Local(u32),
 }
 
@@ -33,17 +36,17 @@ impl Rank {
 
     /// `rank 3`, `ranks 0-3, 7 and 12 more`; `None` if there are none.
     pub fn describe(ranks: impl IntoIterator<Item = Self>) -> Option<String> {
-        let ranks: Vec<_> = ranks.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
+        let ranks: Vec<_> = ranks.into_iter().sorted().dedup().collect();
         let of_one_kind = |ranks: &[Self]| {
             let runs: Vec<_> = ranks.chunk_by(|one, next| one.number() + 1 == next.number()).collect();
             let (told, rest) = runs.split_at(runs.len().min(MAX_RUNS));
-            let told = told.iter().map(|run| match run {
+            let mut told = told.iter().map(|run| match run {
                 [first, .., last] => format!("{}-{}", first.number(), last.number()),
                 _ => run[0].number().to_string(),
             });
             let more = Some(rest.concat().len()).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
             let (noun, ending) = (ranks[0].noun(), if ranks.len() > 1 { "s" } else { "" });
-            format!("{noun}{ending} {}{}", told.collect::<Vec<_>>().join(", "), more.unwrap_or_default())
+            format!("{noun}{ending} {}{}", told.join(", "), more.unwrap_or_default())
         };
         let kinds = ranks.chunk_by(|one, next| one.noun() == next.noun());
         kinds.map(of_one_kind).reduce(|global, local| format!("{global} and {local}"))
@@ -51,12 +54,6 @@ impl Rank {
 
     fn noun(self) -> &'static str {
         if self.global().is_some() { "rank" } else { "local rank" }
-    }
-}
-
-impl fmt::Display for Rank {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.noun(), self.number())
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::allocator::Allocator;
 use super::counters::{ProcessCounters, SiteCounters};
+use super::fields::Counters;
 use super::ids::{LocationId, ModuleId, ProcessId, SiteId, StackId};
 use super::process::{Exit, Mapping, ProcessInfo};
 use super::rank::RankVariables;
@@ -12,6 +13,9 @@ use super::snapshot::Snapshot;
 use super::stack::{Frame, FrameKind, Location, Module, StackNode};
 use super::table::Id;
 use super::update::{Targets, TraceInfo, Update};
+
+pub const SECOND: u64 = 1_000_000_000;
+pub const MIB: u64 = 1 << 20;
 
 /// A frame as a script names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +50,13 @@ impl Script {
             ..TraceInfo::default()
         };
         Self { next: Update { trace: Some(trace), ..Update::default() }, ..Self::default() }
+    }
+
+    /// With one process, which has pid 1.
+    pub fn with_process(command: &str) -> (Self, ProcessId) {
+        let mut script = Self::new();
+        let process = script.process(1, None, command);
+        (script, process)
     }
 
     pub fn process(&mut self, pid: u32, parent: Option<ProcessId>, command: &str) -> ProcessId {
@@ -98,6 +109,17 @@ impl Script {
         SiteId::new(self.snapshot.sites.len() + self.next.sites.len() - 1)
     }
 
+    /// Adds a site of the program's own calls of malloc.
+    pub fn malloc_site(&mut self, process: ProcessId, calls: &[Call]) -> SiteId {
+        self.site(process, SiteKind::Malloc, SiteRole::Program, calls)
+    }
+
+    /// Adds such a site with its figures.
+    pub fn allocate(&mut self, process: ProcessId, calls: &[Call], counters: SiteCounters) {
+        let site = self.malloc_site(process, calls);
+        self.site_counters(site, counters);
+    }
+
     pub fn site_counters(&mut self, site: SiteId, counters: SiteCounters) {
         self.next.site_counters.push((site, counters));
     }
@@ -139,4 +161,11 @@ impl Script {
             next
         })
     }
+}
+
+/// A recording can hold any number.
+pub fn all_at_most<T: Counters>() -> T {
+    let mut counters = T::default();
+    T::fields().iter().for_each(|field| field.set(&mut counters, u64::MAX));
+    counters
 }

@@ -47,7 +47,11 @@ impl Snapshot {
         }
         self.stacks.nodes.extend(update.stacks.iter().copied());
         for (id, info) in &update.processes {
-            self.describe_process(*id, info.clone());
+            self.slurm_tasks.note(info.rank_variables);
+            if *id == self.processes.next_id() {
+                self.processes.push(Process::default());
+            }
+            self.processes[*id].info = info.clone();
         }
         for (id, mapping) in &update.mappings {
             self.processes[*id].mappings.push(mapping.clone());
@@ -60,9 +64,7 @@ impl Snapshot {
         for (id, inspection) in &update.inspections {
             self.processes[*id].inspections.push(inspection.clone());
         }
-        for site in &update.sites {
-            self.sites.push((*site, SiteCounters::default()));
-        }
+        self.sites.extend(update.sites.iter().map(|site| (*site, SiteCounters::default())));
         for (id, counters) in &update.site_counters {
             self.sites[*id].1 = *counters;
         }
@@ -94,15 +96,5 @@ impl Snapshot {
             launches[id.index()] |= launcher.is_some_and(|it| it.rank_variables == process.info.rank_variables);
         }
         labels.into_iter().zip(launches).map(|(rank, launches)| rank.filter(|_| !launches)).collect()
-    }
-
-    fn describe_process(&mut self, id: ProcessId, info: ProcessInfo) {
-        self.slurm_tasks.note(info.rank_variables);
-        if id == self.processes.next_id() {
-            let (counters, mappings, history, inspections) = Default::default();
-            self.processes.push(Process { info, counters, mappings, history, inspections });
-        } else {
-            self.processes[id].info = info;
-        }
     }
 }

@@ -1,7 +1,5 @@
 //! What a look at a process from outside finds. Sizes are bytes, and `None` means not measured.
 
-use std::fmt;
-
 use super::breakdown::Breakdown;
 use super::counters::{CensusCounters, Memory};
 
@@ -48,24 +46,17 @@ pub struct Census {
 }
 
 /// Why a survey has no census.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum NoCensus {
+    #[strum(to_string = "it does not use glibc's malloc")]
     NoGlibc,
+    #[strum(to_string = "its glibc keeps the heap in a layout that failed validation")]
     UnknownLayout,
     /// Passes by itself: the next survey may succeed.
+    #[strum(to_string = "its heap changed too fast to be read, or is damaged")]
     Unsettled,
+    #[strum(to_string = "too much of its heap is swapped out, and reading it would bring it back in")]
     Swapped,
-}
-
-impl fmt::Display for NoCensus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NoGlibc => "it does not use glibc's malloc",
-            Self::UnknownLayout => "its glibc keeps the heap in a layout that failed validation",
-            Self::Unsettled => "its heap changed too fast to be read, or is damaged",
-            Self::Swapped => "too much of its heap is swapped out, and reading it would bring it back in",
-        })
-    }
 }
 
 /// The blocks in use of one size class.

@@ -22,6 +22,8 @@ pub enum Fault {
     Io(io::Error),
 }
 
+pub(super) type Result<T> = std::result::Result<T, Fault>;
+
 /// How the writer left the file. It is rewritten in place, which a full disk still allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -45,7 +47,7 @@ pub fn header(state: State) -> Vec<u8> {
     with_checksum(parts.concat())
 }
 
-pub fn read_header(input: &mut impl Read) -> Result<State, Fault> {
+pub fn read_header(input: &mut impl Read) -> Result<State> {
     let header = read_up_to(input, HEADER_BYTES)?;
     if header.is_empty() {
         return Err(Fault::Empty);
@@ -62,9 +64,7 @@ pub fn read_header(input: &mut impl Read) -> Result<State, Fault> {
     }
     match (is_intact(&header), word(&header, 2), word(&header, 3)) {
         (true, VERSION, 0) => Ok(State::Open),
-        (true, VERSION, 1) => {
-            Ok(State::Closed { length: u64::from(word(&header, 4)) | u64::from(word(&header, 5)) << 32 })
-        }
+        (true, VERSION, 1) => Ok(State::Closed { length: u64::from_le_bytes(header.as_chunks().0[2]) }),
         (true, VERSION, 2) => Ok(State::Failed { errno: word(&header, 6) as i32 }),
         _ => Err(Fault::Corrupt("the header is damaged")),
     }
@@ -81,7 +81,7 @@ pub fn block(steps: &[u8], first_step: u32, level: i32) -> io::Result<Vec<u8>> {
 }
 
 /// The steps of the next block, or `None` at the end of the file.
-pub fn read_block(input: &mut impl Read, first_step: u32, allowance: &mut Allowance) -> Result<Option<Vec<u8>>, Fault> {
+pub fn read_block(input: &mut impl Read, first_step: u32, allowance: &mut Allowance) -> Result<Option<Vec<u8>>> {
     let header = read_up_to(input, BLOCK_HEADER_BYTES)?;
     match header.len() {
         0 => return Ok(None),
@@ -118,7 +118,7 @@ fn damage(part: &[u8], rest: &mut impl Read, what: &'static str) -> Fault {
 }
 
 /// Grows with the data that is really there, whatever length the file claims.
-fn read_up_to(input: &mut impl Read, length: usize) -> Result<Vec<u8>, Fault> {
+fn read_up_to(input: &mut impl Read, length: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(length.min(1 << 16));
     input.take(length as u64).read_to_end(&mut bytes).map_err(Fault::Io)?;
     Ok(bytes)

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::container::Result;
 use super::deltas::Deltas;
 use super::limits::{self, Allowance};
 use super::wire::{In, known, section};
@@ -38,7 +39,7 @@ pub struct Decoder {
 
 impl Decoder {
     /// Takes one step off the front of a block.
-    pub fn step(&mut self, block: &mut In) -> Result<Step, Fault> {
+    pub fn step(&mut self, block: &mut In) -> Result<Step> {
         if block.number::<u64>()? != section::TIME {
             return Err(Fault::Corrupt("a step does not begin with its time"));
         }
@@ -58,7 +59,7 @@ impl Decoder {
     }
 
     /// Names may come long after their stacks, so only at the end is it known how many frames the sites show.
-    pub fn check_shown_frames(&self) -> Result<(), Fault> {
+    pub fn check_shown_frames(&self) -> Result<()> {
         let mut frames: Vec<usize> = Vec::with_capacity(self.stacks.len());
         for (node, _) in &self.stacks {
             let own = usize::from(self.widths[node.location.index()].max(1));
@@ -68,7 +69,7 @@ impl Decoder {
         self.allowance.check(shown.saturating_mul(SHOWN_FRAME_BYTES))
     }
 
-    fn section(&mut self, kind: u64, mut input: In, step: &mut Step) -> Result<(), Fault> {
+    fn section(&mut self, kind: u64, mut input: In, step: &mut Step) -> Result<()> {
         let update = &mut step.update;
         match kind {
             section::TRACE => update.trace = Some(read_trace(&mut input)?),
@@ -94,13 +95,13 @@ impl Decoder {
     }
 
     /// Rows that the snapshot keeps: once in the update and once there.
-    fn rows<T>(&mut self, input: In, read: ReadRow<T>) -> Result<Vec<T>, Fault> {
+    fn rows<T>(&mut self, input: In, read: ReadRow<T>) -> Result<Vec<T>> {
         let rows = self.passing_rows(input, read)?;
         self.allowance.spend(2 * size_of_val(&*rows))?;
         Ok(rows)
     }
 
-    fn passing_rows<T>(&mut self, mut input: In, read: ReadRow<T>) -> Result<Vec<T>, Fault> {
+    fn passing_rows<T>(&mut self, mut input: In, read: ReadRow<T>) -> Result<Vec<T>> {
         let (mut rows, mut last) = (Vec::new(), 0);
         while !input.is_empty() {
             self.allowance.check(2 * size_of_val(&*rows))?;
@@ -109,7 +110,7 @@ impl Decoder {
         Ok(rows)
     }
 
-    fn module(&mut self, input: &mut In, _: &mut u64) -> Result<Module, Fault> {
+    fn module(&mut self, input: &mut In, _: &mut u64) -> Result<Module> {
         let mut row = input.record()?;
         self.modules += 1;
         let (path, build_id) = (row.text(limits::NAME_BYTES)?, row.record()?.0);
@@ -119,14 +120,14 @@ impl Decoder {
         Ok(Module { path: path.into(), build_id: build_id.into(), interpreter: row.flag()? })
     }
 
-    fn location(&mut self, input: &mut In, _: &mut u64) -> Result<Location, Fault> {
+    fn location(&mut self, input: &mut In, _: &mut u64) -> Result<Location> {
         let module = input.optional()?.map(|module| known(module.into(), self.modules)).transpose()?;
         let (offset, frames) = (input.number()?, self.frames(input)?);
         self.widths.push(frames.len() as u16);
         Ok(Location { module, offset, frames })
     }
 
-    fn late_name(&mut self, input: &mut In, last: &mut u64) -> Result<(LocationId, Vec<Frame>), Fault> {
+    fn late_name(&mut self, input: &mut In, last: &mut u64) -> Result<(LocationId, Vec<Frame>)> {
         let location: LocationId = known(input.change(last)?, self.widths.len())?;
         let frames = self.frames(input)?;
         let width = &mut self.widths[location.index()];
@@ -134,7 +135,7 @@ impl Decoder {
         Ok((location, frames))
     }
 
-    fn frames(&mut self, input: &mut In) -> Result<Vec<Frame>, Fault> {
+    fn frames(&mut self, input: &mut In) -> Result<Vec<Frame>> {
         let count: usize = input.number()?;
         if count > limits::FRAMES_AT_A_LOCATION {
             return Err(Fault::TooLarge("one address has more than 1,024 inlined frames"));
@@ -149,7 +150,7 @@ impl Decoder {
         Ok(frames)
     }
 
-    fn name(&mut self, input: &mut In) -> Result<Option<Arc<str>>, Fault> {
+    fn name(&mut self, input: &mut In) -> Result<Option<Arc<str>>> {
         let name = match input.number::<usize>()? {
             0 => return Ok(None),
             1 => {
@@ -162,7 +163,7 @@ impl Decoder {
         name.cloned().map(Some).ok_or(Fault::Corrupt("it refers to a name that is not there"))
     }
 
-    fn stack(&mut self, input: &mut In, last: &mut u64) -> Result<StackNode, Fault> {
+    fn stack(&mut self, input: &mut In, last: &mut u64) -> Result<StackNode> {
         let count = self.stacks.len();
         let caller: Option<StackId> = match input.number::<u64>()? {
             0 => None,
@@ -178,7 +179,7 @@ impl Decoder {
         Ok(node)
     }
 
-    fn process(&mut self, input: &mut In, _: &mut u64) -> Result<(ProcessId, ProcessInfo), Fault> {
+    fn process(&mut self, input: &mut In, _: &mut u64) -> Result<(ProcessId, ProcessInfo)> {
         let mut row = input.record()?;
         let id: ProcessId = known(row.number()?, self.points.len() + 1)?;
         if id.index() == self.points.len() {
@@ -199,14 +200,14 @@ impl Decoder {
         Ok((id, info))
     }
 
-    fn mapping(&mut self, input: &mut In, _: &mut u64) -> Result<(ProcessId, Mapping), Fault> {
+    fn mapping(&mut self, input: &mut In, _: &mut u64) -> Result<(ProcessId, Mapping)> {
         let process = known(input.number()?, self.points.len())?;
         let (time_ns, module) = (input.number()?, known(input.number()?, self.modules)?);
-        let (start, end, file_offset) = (input.number()?, input.number()?, input.number()?);
+        let [start, end, file_offset] = input.numbers()?;
         Ok((process, Mapping { time_ns, module, start, end, file_offset }))
     }
 
-    fn process_counters(&mut self, input: &mut In, last: &mut u64) -> Result<(ProcessId, ProcessCounters), Fault> {
+    fn process_counters(&mut self, input: &mut In, last: &mut u64) -> Result<(ProcessId, ProcessCounters)> {
         let id: ProcessId = known(input.change(last)?, self.points.len())?;
         if self.points[id.index()] < POINTS_KEPT {
             self.points[id.index()] += 1;
@@ -215,11 +216,11 @@ impl Decoder {
         Ok((id, self.process_counters.read(input, id.index())?))
     }
 
-    fn inspection(&mut self, input: &mut In, _: &mut u64) -> Result<(ProcessId, Inspection), Fault> {
+    fn inspection(&mut self, input: &mut In, _: &mut u64) -> Result<(ProcessId, Inspection)> {
         inspections::read(input, self.points.len(), self.stacks.len(), &mut self.allowance)
     }
 
-    fn site(&mut self, input: &mut In, last: &mut u64) -> Result<Site, Fault> {
+    fn site(&mut self, input: &mut In, last: &mut u64) -> Result<Site> {
         let (process, kind, role) = (known(input.number()?, self.points.len())?, input.coded()?, input.coded()?);
         let stack = known(input.change(last)?, self.stacks.len())?;
         self.allowance.spend(2 * size_of::<SiteCounters>())?;
@@ -227,26 +228,26 @@ impl Decoder {
         Ok(Site { process, kind, role, stack })
     }
 
-    fn site_counters(&mut self, input: &mut In, last: &mut u64) -> Result<(SiteId, SiteCounters), Fault> {
+    fn site_counters(&mut self, input: &mut In, last: &mut u64) -> Result<(SiteId, SiteCounters)> {
         let id: SiteId = known(input.change(last)?, self.sites.len())?;
         Ok((id, self.site_counters.read(input, id.index())?))
     }
 }
 
 /// The number is the last id that the section gave as a change.
-type ReadRow<T> = fn(&mut Decoder, &mut In, &mut u64) -> Result<T, Fault>;
+type ReadRow<T> = fn(&mut Decoder, &mut In, &mut u64) -> Result<T>;
 
-fn read_trace(input: &mut In) -> Result<TraceInfo, Fault> {
+fn read_trace(input: &mut In) -> Result<TraceInfo> {
     Ok(TraceInfo {
         started_unix_ns: input.number()?,
         host: input.text(limits::TEXT_BYTES)?.into(),
         kernel: input.text(limits::TEXT_BYTES)?.into(),
         mode: input.coded()?,
-        targets: if input.is_empty() { Targets::Trees } else { read_reach(input)? },
+        targets: if input.is_empty() { Targets::Trees } else { read_targets(input)? },
     })
 }
 
-fn read_reach(input: &mut In) -> Result<Targets, Fault> {
+fn read_targets(input: &mut In) -> Result<Targets> {
     Ok(match (input.number::<u64>()?, input.text(limits::TEXT_BYTES)?) {
         (1, path) => Targets::Cgroup(path.into()),
         (2, _) => Targets::Everyone,
@@ -255,7 +256,7 @@ fn read_reach(input: &mut In) -> Result<Targets, Fault> {
 }
 
 /// The first recordings end the record before them.
-fn read_allocators(row: &mut In) -> Result<Vec<Allocator>, Fault> {
+fn read_allocators(row: &mut In) -> Result<Vec<Allocator>> {
     let count: usize = if row.is_empty() { 0 } else { row.number()? };
     let mut names = Vec::new();
     for index in 0..count {
@@ -266,23 +267,23 @@ fn read_allocators(row: &mut In) -> Result<Vec<Allocator>, Fault> {
 }
 
 /// Earlier recordings end the record before them.
-fn read_rank_variables(row: &mut In) -> Result<RankVariables, Fault> {
+fn read_rank_variables(row: &mut In) -> Result<RankVariables> {
     if row.is_empty() {
         return Ok(RankVariables::default());
     }
     Ok(RankVariables { rank: row.optional()?, local_rank: row.optional()?, slurm_procid: row.optional()? })
 }
 
-fn read_exit(input: &mut In) -> Result<Exit, Fault> {
+fn read_exit(input: &mut In) -> Result<Exit> {
     Ok(Exit { time_ns: input.number()?, status: input.optional()?.map(u32::cast_signed), oom_killed: input.flag()? })
 }
 
-fn read_notice(input: &mut In) -> Result<Notice, Fault> {
+fn read_notice(input: &mut In) -> Result<Notice> {
     let mut row = input.record()?;
     Ok(Notice { time_ns: row.number()?, text: row.text(limits::TEXT_BYTES)?.into() })
 }
 
-fn read_ending(input: &mut In) -> Result<Ending, Fault> {
+fn read_ending(input: &mut In) -> Result<Ending> {
     match (input.number::<u64>()?, input.number::<u32>()?) {
         (0, _) => Ok(Ending::AllExited),
         (1, _) => Ok(Ending::DurationReached),

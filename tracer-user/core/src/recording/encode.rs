@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::deltas::Deltas;
 use super::limits;
@@ -54,16 +55,32 @@ impl Encoder {
             out.number(*offset);
             self.frames(out, frames);
         });
-        self.late_names(&mut out, names);
-        self.stacks(&mut out, stacks);
+        out.id_rows(section::NAMES, names, |out, (location, frames), last| {
+            out.change(location.0, last);
+            self.frames(out, frames);
+        });
+        // Relative numbers make a run of calls look the same wherever it recurs, so it compresses to one match.
+        out.id_rows(section::STACKS, stacks, |out, StackNode { caller, location }, last| {
+            out.number(caller.map_or(0, |caller| self.stacks.wrapping_sub(caller.0)));
+            out.change(location.0, last);
+            self.stacks += 1;
+        });
         out.rows(section::PROCESSES, processes, write_process);
-        out.rows(section::MAPPINGS, mappings, write_mapping);
-        let mut last = 0;
-        out.rows(section::PROCESS_FIGURES, process_counters, |out, (id, counters)| {
-            out.change(id.0, &mut last);
+        out.rows(
+            section::MAPPINGS,
+            mappings,
+            |out, &(process, Mapping { time_ns, module, start, end, file_offset })| {
+                out.numbers([process.0.into(), time_ns, module.0.into(), start, end, file_offset]);
+            },
+        );
+        out.id_rows(section::PROCESS_FIGURES, process_counters, |out, (id, counters), last| {
+            out.change(id.0, last);
             self.processes.write(out, id.index(), counters);
         });
-        write_sites(&mut out, sites);
+        out.id_rows(section::SITES, sites, |out, Site { process, kind, role, stack }, last| {
+            out.numbers([process.0.into(), kind.code(), role.code()]);
+            out.change(stack.0, last);
+        });
         out.rows(section::NOTICES, notices, |out, notice| {
             out.record(|out| {
                 out.number(notice.time_ns);
@@ -73,14 +90,6 @@ impl Encoder {
         out.rows(section::ENDING, ending.as_slice(), write_ending);
         out.rows(section::INSPECTIONS, inspections, super::inspections::write);
         out
-    }
-
-    fn late_names(&mut self, out: &mut Out, names: &[(LocationId, Vec<Frame>)]) {
-        let mut last = 0;
-        out.rows(section::NAMES, names, |out, (location, frames)| {
-            out.change(location.0, &mut last);
-            self.frames(out, frames);
-        });
     }
 
     fn frames(&mut self, out: &mut Out, frames: &[Frame]) {
@@ -102,27 +111,15 @@ impl Encoder {
         }
         self.names.insert(name.clone(), self.names.len() as u64 + 2);
         out.number(1_u8);
-        out.text(&name[..name.floor_char_boundary(limits::NAME_BYTES)]);
-    }
-
-    /// Relative numbers make a run of calls look the same wherever it recurs, so it compresses to one match.
-    fn stacks(&mut self, out: &mut Out, stacks: &[StackNode]) {
-        let mut last = 0;
-        out.rows(section::STACKS, stacks, |out, StackNode { caller, location }| {
-            out.number(caller.map_or(0, |caller| self.stacks.wrapping_sub(caller.0)));
-            out.change(location.0, &mut last);
-            self.stacks += 1;
-        });
+        out.name(name);
     }
 }
 
 /// The section is written even when empty, since it also says that the sites are up to date.
 pub fn site_counters(out: &mut Out, deltas: &mut Deltas<SiteCounters>, rows: &[(SiteId, SiteCounters)]) {
-    let mut sorted: Vec<_> = rows.iter().collect();
-    sorted.sort_by_key(|(id, _)| *id);
     let mut last = 0;
     out.section(section::SITE_FIGURES, |out| {
-        for (id, counters) in sorted {
+        for (id, counters) in rows.iter().sorted_by_key(|(id, _)| *id) {
             out.change(id.0, &mut last);
             deltas.write(out, id.index(), counters);
         }
@@ -145,7 +142,7 @@ fn write_trace(out: &mut Out, TraceInfo { started_unix_ns, host, kernel, mode, t
 
 fn write_module(out: &mut Out, Module { path, build_id, interpreter }: &Module) {
     out.record(|out| {
-        out.text(&path[..path.floor_char_boundary(limits::NAME_BYTES)]);
+        out.name(path);
         out.bytes(&build_id[..build_id.len().min(limits::NAME_BYTES)]);
         out.number(*interpreter);
     });
@@ -155,11 +152,9 @@ fn write_process(out: &mut Out, (id, info): &(ProcessId, ProcessInfo)) {
     let ProcessInfo { pid, ppid, parent, name, command, started_ns, exit, allocators, rank_variables } = info;
     let RankVariables { rank, local_rank, slurm_procid } = *rank_variables;
     out.record(|out| {
-        out.number(id.0);
-        out.number(*pid);
-        out.number(*ppid);
+        out.numbers([id.0, *pid, *ppid].map(u64::from));
         out.optional(parent.map(|parent| parent.0));
-        out.text(&name[..name.floor_char_boundary(limits::NAME_BYTES)]);
+        out.name(name);
         out.text(command);
         out.number(*started_ns);
         out.number(exit.is_some());
@@ -171,25 +166,6 @@ fn write_process(out: &mut Out, (id, info): &(ProcessId, ProcessInfo)) {
         out.number(allocators.len() as u64);
         allocators.iter().for_each(|allocator| out.text(allocator.name()));
         [rank, local_rank, slurm_procid].into_iter().for_each(|number| out.optional(number));
-    });
-}
-
-fn write_mapping(
-    out: &mut Out,
-    (process, Mapping { time_ns, module, start, end, file_offset }): &(ProcessId, Mapping),
-) {
-    for number in [process.0.into(), *time_ns, module.0.into(), *start, *end, *file_offset] {
-        out.number(number);
-    }
-}
-
-fn write_sites(out: &mut Out, sites: &[Site]) {
-    let mut last = 0;
-    out.rows(section::SITES, sites, |out, Site { process, kind, role, stack }| {
-        out.number(process.0);
-        out.number(kind.code());
-        out.number(role.code());
-        out.change(stack.0, &mut last);
     });
 }
 

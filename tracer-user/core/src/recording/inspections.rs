@@ -1,31 +1,30 @@
 //! Inspections, written and read.
 
-use super::Fault;
+use super::container::Result;
 use super::limits::{self, Allowance};
 use super::wire::{In, Out, known};
 use crate::model::{Arena, Cell, Copies, Id, Inspection, Mapped, Pins, ProcessId, SizeClass, StackId};
 
 pub fn write(out: &mut Out, (process, inspection): &(ProcessId, Inspection)) {
     let Inspection { time_ns, arenas, pins_by_size, pins_by_stack, mapped, copies } = inspection;
+    let write_pins =
+        |out: &mut Out, key, &Pins { blocks, bytes, pinned }: &Pins| out.numbers([key, blocks, bytes, pinned]);
     out.record(|out| {
-        out.number(process.0);
-        out.number(*time_ns);
+        out.numbers([process.0.into(), *time_ns]);
         list(out, arenas, |out, arena @ Arena { main, bytes, in_use, resident_free, pinned, hole_bytes, cells: _ }| {
-            out.number(*main);
-            numbers(out, [bytes, in_use, resident_free, pinned, hole_bytes]);
+            out.numbers([(*main).into(), *bytes, *in_use, *resident_free, *pinned, *hole_bytes]);
             out.bytes(&arena.cell_bytes());
         });
         list(out, pins_by_size, |out, (class, pins)| write_pins(out, class.0, pins));
         list(out, pins_by_stack, |out, (stack, pins)| write_pins(out, stack.0.into(), pins));
         list(out, mapped, |out, Mapped { shared_memory, name, count, bytes, resident, stack }| {
             out.number(*shared_memory);
-            out.text(&name[..name.floor_char_boundary(limits::NAME_BYTES)]);
-            numbers(out, [count, bytes, resident]);
+            out.name(name);
+            out.numbers([*count, *bytes, *resident]);
             out.optional(stack.map(|stack| stack.0));
         });
-        list(out, copies, |out, Copies { original, blocks, bytes, samples, matches, stack, original_stack }| {
-            out.number(original.0);
-            numbers(out, [blocks, bytes, samples, matches]);
+        list(out, copies, |out, &Copies { original, blocks, bytes, samples, matches, stack, original_stack }| {
+            out.numbers([original.0.into(), blocks, bytes, samples, matches]);
             [stack, original_stack].into_iter().for_each(|stack| out.optional(stack.map(|stack| stack.0)));
         });
     });
@@ -35,21 +34,13 @@ fn list<T>(out: &mut Out, rows: &[T], write: impl Fn(&mut Out, &T)) {
     out.record(|out| rows.iter().for_each(|row| out.record(|out| write(out, row))));
 }
 
-fn numbers<const COUNT: usize>(out: &mut Out, numbers: [&u64; COUNT]) {
-    numbers.into_iter().for_each(|number| out.number(*number));
-}
-
-fn write_pins(out: &mut Out, key: u64, Pins { blocks, bytes, pinned }: &Pins) {
-    numbers(out, [&key, blocks, bytes, pinned]);
-}
-
 /// `processes` and `stacks` say how many of each are known.
 pub fn read(
     input: &mut In,
     processes: usize,
     stacks: usize,
     allowance: &mut Allowance,
-) -> Result<(ProcessId, Inspection), Fault> {
+) -> Result<(ProcessId, Inspection)> {
     let mut row = input.record()?;
     let process: ProcessId = known(row.number()?, processes)?;
     let stack = |row: &mut In| row.optional()?.map(|stack| known::<StackId>(stack.into(), stacks)).transpose();
@@ -60,23 +51,19 @@ pub fn read(
         pins_by_stack: read_list(&mut row, allowance, |row| Ok((known(row.number()?, stacks)?, read_pins(row)?)))?,
         mapped: read_list(&mut row, allowance, |row| {
             let (shared_memory, name) = (row.flag()?, row.text(limits::NAME_BYTES)?.into());
-            let (count, bytes, resident) = (row.number()?, row.number()?, row.number()?);
+            let [count, bytes, resident] = row.numbers()?;
             Ok(Mapped { shared_memory, name, count, bytes, resident, stack: stack(row)? })
         })?,
         copies: read_list(&mut row, allowance, |row| {
             let original = known(row.number()?, process.index())?;
-            let (blocks, bytes, samples, matches) = (row.number()?, row.number()?, row.number()?, row.number()?);
+            let [blocks, bytes, samples, matches] = row.numbers()?;
             Ok(Copies { original, blocks, bytes, samples, matches, stack: stack(row)?, original_stack: stack(row)? })
         })?,
     };
     Ok((process, inspection))
 }
 
-fn read_list<T>(
-    input: &mut In,
-    allowance: &mut Allowance,
-    read: impl Fn(&mut In) -> Result<T, Fault>,
-) -> Result<Vec<T>, Fault> {
+fn read_list<T>(input: &mut In, allowance: &mut Allowance, read: impl Fn(&mut In) -> Result<T>) -> Result<Vec<T>> {
     let (mut list, mut rows) = (input.record()?, Vec::new());
     while !list.is_empty() {
         allowance.spend(2 * size_of::<T>())?;
@@ -85,19 +72,13 @@ fn read_list<T>(
     Ok(rows)
 }
 
-fn read_arena(row: &mut In) -> Result<Arena, Fault> {
+fn read_arena(row: &mut In) -> Result<Arena> {
     let cell = |&[in_use, resident_free, pins]: &[u8; 3]| Cell { in_use, resident_free, pins };
-    Ok(Arena {
-        main: row.flag()?,
-        bytes: row.number()?,
-        in_use: row.number()?,
-        resident_free: row.number()?,
-        pinned: row.number()?,
-        hole_bytes: row.number()?,
-        cells: row.record()?.0.as_chunks().0.iter().map(cell).collect(),
-    })
+    let (main, [bytes, in_use, resident_free, pinned, hole_bytes]) = (row.flag()?, row.numbers()?);
+    let cells = row.record()?.0.as_chunks().0.iter().map(cell).collect();
+    Ok(Arena { main, bytes, in_use, resident_free, pinned, hole_bytes, cells })
 }
 
-fn read_pins(row: &mut In) -> Result<Pins, Fault> {
+fn read_pins(row: &mut In) -> Result<Pins> {
     Ok(Pins { blocks: row.number()?, bytes: row.number()?, pinned: row.number()? })
 }

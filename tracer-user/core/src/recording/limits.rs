@@ -19,25 +19,20 @@ const BYTES_FOR_EACH_STORED: u64 = 512;
 const MAX_BYTES: u64 = 64 << 30;
 
 /// Bounds what a file may unpack to by its own size, so that a small one cannot cost much time or memory.
+#[derive(Default)]
 pub struct Allowance {
-    granted: u64,
+    earned: u64,
     spent: u64,
-}
-
-impl Default for Allowance {
-    fn default() -> Self {
-        Self { granted: FREE_BYTES, spent: 0 }
-    }
 }
 
 impl Allowance {
     pub fn earn(&mut self, stored_bytes: usize) {
-        self.granted = (self.granted + stored_bytes as u64 * BYTES_FOR_EACH_STORED).min(MAX_BYTES);
+        self.earned = (self.earned + stored_bytes as u64 * BYTES_FOR_EACH_STORED).min(MAX_BYTES - FREE_BYTES);
     }
 
     /// Fails unless that many more bytes could be spent.
     pub fn check(&self, bytes: usize) -> Result<(), Fault> {
-        match self.spent.saturating_add(bytes as u64) <= self.granted {
+        match self.spent.saturating_add(bytes as u64) <= FREE_BYTES + self.earned {
             true => Ok(()),
             false => Err(Fault::TooLarge("it unpacks to far more than a recording of its size")),
         }

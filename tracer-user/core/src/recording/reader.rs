@@ -1,6 +1,6 @@
 //! Reads a recording step by step, and says how it ends.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Take};
 
 use super::Fault;
 use super::container::{self, State, VERSION};
@@ -17,7 +17,8 @@ pub struct Step {
 }
 
 pub struct Reader<R> {
-    input: Counted<R>,
+    /// Its limit only counts the bytes that were read.
+    input: Take<R>,
     state: State,
     decoder: Decoder,
     block: Vec<u8>,
@@ -31,7 +32,7 @@ pub struct Reader<R> {
 
 impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Result<Self, Fault> {
-        let mut input = Counted { input, bytes: 0 };
+        let mut input = input.take(u64::MAX);
         let state = container::read_header(&mut input)?;
         let (decoder, block) = Default::default();
         Ok(Self { input, state, decoder, block, used: 0, steps: 0, time_ns: None, ended: false })
@@ -62,11 +63,11 @@ impl<R: Read> Reader<R> {
 
     /// After the last step: why the recording stops before its trace did, if it does.
     pub fn shortfall(&self) -> Option<String> {
+        let read = self.bytes_read();
         let why = match self.state {
-            State::Closed { length } if self.input.bytes < length => format!(
-                "The file is truncated: it has {} of its {length} bytes, perhaps from an unfinished copy.",
-                self.input.bytes
-            ),
+            State::Closed { length } if read < length => {
+                format!("The file is truncated: it has {read} of its {length} bytes, perhaps from an unfinished copy.")
+            }
             _ if self.ended => return None,
             State::Closed { .. } => "Tracing failed, so the recording is incomplete.".into(),
             State::Failed { errno: libc::ENOSPC } => "The disk was full, so the recording is incomplete.".into(),
@@ -80,16 +81,20 @@ impl<R: Read> Reader<R> {
         Some(format!("{why} It ends at {:.1} s.", self.time_ns.unwrap_or(0) as f64 / 1e9))
     }
 
+    fn bytes_read(&self) -> u64 {
+        u64::MAX - self.input.limit()
+    }
+
     fn next_block(&mut self) -> Result<bool, Fault> {
         let block = container::read_block(&mut self.input, self.steps, &mut self.decoder.allowance);
         let length = if let State::Closed { length } = self.state { length } else { u64::MAX };
         match block {
-            _ if self.input.bytes > length => Err(Fault::Corrupt("it goes on past its end")),
+            _ if self.bytes_read() > length => Err(Fault::Corrupt("it goes on past its end")),
             Ok(Some(block)) => {
                 (self.block, self.used) = (block, 0);
                 Ok(true)
             }
-            Err(Fault::Cut) if self.input.bytes == length => Err(Fault::Corrupt("its last part is overwritten")),
+            Err(Fault::Cut) if self.bytes_read() == length => Err(Fault::Corrupt("its last part is overwritten")),
             Ok(None) | Err(Fault::Cut) if self.time_ns.is_none() => Err(Fault::Cut),
             Ok(None) | Err(Fault::Cut) => Ok(false),
             Err(fault) => Err(fault),
@@ -105,12 +110,10 @@ impl Fault {
         match self {
             Self::Empty => problem(format!("{name} is empty, so it is not an alloctop recording"), record),
             Self::Foreign => problem(format!("{name} is not an alloctop recording"), record),
-            Self::TooNew(version) => problem(
-                format!(
-                    "{name} is from a newer alloctop: its format is version {version}, and this one reads {VERSION}"
-                ),
-                "Upgrade alloctop.",
-            ),
+            Self::TooNew(version) => {
+                let versions = format!("its format is version {version}, and this one reads {VERSION}");
+                problem(format!("{name} is from a newer alloctop: {versions}"), "Upgrade alloctop.")
+            }
             Self::Cut => problem(format!("{name} is truncated: it ends before its first figures"), copy),
             Self::Corrupt(what) => {
                 // Reading stops at the first step past `--to`, so that step must be a good one too.
@@ -131,16 +134,5 @@ impl Fault {
                 problem(format!("cannot read {name}: {error}"), remedy)
             }
         }
-    }
-}
-
-struct Counted<R> {
-    input: R,
-    bytes: u64,
-}
-
-impl<R: Read> Read for Counted<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.input.read(buffer).inspect(|&bytes| self.bytes += bytes as u64)
     }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Ending, Frees, Id, Levels, Notice, ProcessId, ProcessInfo, Site, SiteCounters, Snapshot, Update};
+use crate::model::{Ending, Frees, Id, Levels, Notice, Process, ProcessInfo, Site, SiteCounters, Snapshot, Update};
 
 const CAVEAT: &str = "This was saved from the TUI, so before its end the figures of stacks are kept at 32 times at most: \
     those of a time range are rough.";
@@ -56,12 +56,11 @@ pub fn rebuild(snapshot: &Snapshot) -> Vec<Update> {
 
 /// Returns when each is introduced. That is in the order of their ids, and before anything else names them.
 fn add_processes(snapshot: &Snapshot, updates: &mut Updates) -> Vec<u64> {
-    let first_event = |id: usize| {
-        let process = &snapshot.processes[ProcessId::new(id)];
+    let first_event = |process: &Process| {
         let times = process.history.points().take(1).map(|point| point.time_ns);
         times.fold(process.info.started_ns, u64::min)
     };
-    let mut born_ns: Vec<_> = (0..snapshot.processes.len()).map(first_event).collect();
+    let mut born_ns: Vec<_> = snapshot.processes.rows().iter().map(first_event).collect();
     for id in (1..born_ns.len()).rev() {
         born_ns[id - 1] = born_ns[id - 1].min(born_ns[id]);
     }

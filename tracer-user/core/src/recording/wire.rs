@@ -1,5 +1,6 @@
 //! The inner layer of the file: sections, and the numbers and texts that fill them.
 
+use super::container::Result;
 use super::{Fault, limits};
 use crate::model::{FrameKind, Id, Mode, SiteKind, SiteRole};
 
@@ -70,6 +71,10 @@ impl Out {
         self.0.push(rest as u8);
     }
 
+    pub fn numbers(&mut self, numbers: impl IntoIterator<Item = u64>) {
+        numbers.into_iter().for_each(|number| self.number(number));
+    }
+
     pub fn optional(&mut self, number: Option<u32>) {
         self.number(number.map_or(0, |number| u64::from(number) + 1));
     }
@@ -87,6 +92,10 @@ impl Out {
 
     pub fn text(&mut self, text: &str) {
         self.bytes(&text.as_bytes()[..text.floor_char_boundary(limits::TEXT_BYTES)]);
+    }
+
+    pub fn name(&mut self, name: &str) {
+        self.text(&name[..name.floor_char_boundary(limits::NAME_BYTES)]);
     }
 
     /// Puts a length before what `fill` writes, so that a reader can skip whatever it does not know at the end.
@@ -107,6 +116,12 @@ impl Out {
             self.section(kind, |out| rows.iter().for_each(|row| write(out, row)));
         }
     }
+
+    /// The same, for rows that give an id as a [change](Self::change) from the last, which `write` is lent.
+    pub fn id_rows<T>(&mut self, kind: u64, rows: &[T], mut write: impl FnMut(&mut Self, &T, &mut u64)) {
+        let mut last = 0;
+        self.rows(kind, rows, |out, row| write(out, row, &mut last));
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -120,11 +135,11 @@ impl<'a> In<'a> {
         self.0.is_empty()
     }
 
-    pub fn byte(&mut self) -> Result<u8, Fault> {
+    pub fn byte(&mut self) -> Result<u8> {
         self.0.split_off_first().copied().ok_or(SHORT)
     }
 
-    pub fn number<T: TryFrom<u128>>(&mut self) -> Result<T, Fault> {
+    pub fn number<T: TryFrom<u128>>(&mut self) -> Result<T> {
         let mut number = 0;
         for shift in (0..70).step_by(7) {
             let byte = self.byte()?;
@@ -136,29 +151,35 @@ impl<'a> In<'a> {
         Err(OUT_OF_RANGE)
     }
 
-    pub fn flag(&mut self) -> Result<bool, Fault> {
+    pub fn numbers<const COUNT: usize>(&mut self) -> Result<[u64; COUNT]> {
+        let mut numbers = [0; COUNT];
+        numbers.iter_mut().try_for_each(|number| self.number().map(|read| *number = read))?;
+        Ok(numbers)
+    }
+
+    pub fn flag(&mut self) -> Result<bool> {
         Ok(self.byte()? != 0)
     }
 
-    pub fn optional(&mut self) -> Result<Option<u32>, Fault> {
+    pub fn optional(&mut self) -> Result<Option<u32>> {
         self.number::<u64>()?.checked_sub(1).map(u32::try_from).transpose().map_err(|_| OUT_OF_RANGE)
     }
 
-    pub fn change(&mut self, last: &mut u64) -> Result<u64, Fault> {
+    pub fn change(&mut self, last: &mut u64) -> Result<u64> {
         *last = unzigzag(self.number()?, *last);
         Ok(*last)
     }
 
-    pub fn coded<T: Coded>(&mut self) -> Result<T, Fault> {
+    pub fn coded<T: Coded>(&mut self) -> Result<T> {
         T::from_code(self.number()?).ok_or(Fault::Corrupt("it names a kind that this version does not know"))
     }
 
-    pub fn record(&mut self) -> Result<Self, Fault> {
+    pub fn record(&mut self) -> Result<Self> {
         let length: usize = self.number()?;
         self.0.split_off(..length).map(Self).ok_or(SHORT)
     }
 
-    pub fn text(&mut self, most_bytes: usize) -> Result<&'a str, Fault> {
+    pub fn text(&mut self, most_bytes: usize) -> Result<&'a str> {
         let bytes = self.record()?.0;
         if bytes.len() > most_bytes {
             return Err(Fault::TooLarge("a name is too long"));
@@ -168,6 +189,6 @@ impl<'a> In<'a> {
 }
 
 /// The id of one of the `known` rows of a table.
-pub fn known<I: Id>(index: u64, known: usize) -> Result<I, Fault> {
+pub fn known<I: Id>(index: u64, known: usize) -> Result<I> {
     (index < known as u64).then(|| I::new(index as usize)).ok_or(Fault::Corrupt("it refers to a row that is not there"))
 }

@@ -4,6 +4,7 @@
 //! own figures bear it out.
 
 use std::cmp::Reverse;
+use std::iter::chain;
 
 use super::findings::{FindingKey, Merged};
 use super::peers::{Peer, Stake};
@@ -133,11 +134,8 @@ impl Comparer<'_> {
         let lacks = |&peer: &usize| lacks(&self.peers[peer], &self.peers[usual], stake);
         let lacking: Vec<_> = self.fit.iter().copied().filter(lacks).collect();
         if 2 * lacking.len() >= self.fit.len() {
-            return Difference::new(
-                DifferenceKind::Has(index),
-                holders.into_iter().map(|(peer, _)| peer).collect(),
-                lacking.len(),
-            );
+            let holders = holders.into_iter().map(|(peer, _)| peer).collect();
+            return Difference::new(DifferenceKind::Has(index), holders, lacking.len());
         }
         (holders.len() > lacking.len())
             .then(|| Difference::new(DifferenceKind::Lacks(index), lacking, holders.len()))?
@@ -166,9 +164,7 @@ impl Comparer<'_> {
         };
         let faster = those(&|peer, (low, _)| is_far(peer, at_most, low, high_spread));
         let slower = those(&|peer, (_, high)| is_far(peer, high, at_least, low_spread));
-        [(DifferenceKind::Faster, faster), (DifferenceKind::Slower, slower)]
-            .into_iter()
-            .filter_map(|(kind, peers)| self.with_rates(kind, peers))
+        chain(self.with_rates(DifferenceKind::Faster, faster), self.with_rates(DifferenceKind::Slower, slower))
             .collect()
     }
 

@@ -39,13 +39,8 @@ impl<'a> Merging<'a> {
 
     /// `name` is safe to print. A view that has written the recording's own sites has no use for their sums.
     pub fn add(&mut self, name: &str, report: Report, sum_sites: bool) {
-        let (
-            Some(snapshot),
-            Summary { mut nodes, root, lead: Some(Lead::Node(_, mut verdict)), findings, caveats, .. },
-        ) = (report.snapshot, report.summary)
-        else {
-            return;
-        };
+        let Summary { mut nodes, root, lead, findings, caveats, .. } = report.summary;
+        let (Some(snapshot), Some(Lead::Node(_, mut verdict))) = (report.snapshot, lead) else { return };
         let (index, node) = (self.nodes.len(), Node { name: name.into(), ..nodes.remove(0) });
         self.peers.extend(peers::of(index, snapshot, &findings));
         if sum_sites {

@@ -44,12 +44,8 @@ impl Summed {
                 let has_room =
                     new <= ALWAYS_KEPT || (self.sites.len() < MAX_SITES && store.stacks.nodes.len() < MAX_CALLS);
                 self.left_out += usize::from(!has_room);
-                match has_room {
-                    true => {
-                        self.row(key, Site { stack: store.copy(&snapshot.stacks, merged.site.stack), ..merged.site })
-                    }
-                    false => self.row(SiteKey { frames: 0, ..key }, Site { stack: store.mark(MERGED), ..merged.site }),
-                }
+                let stack = if has_room { store.copy(&snapshot.stacks, merged.site.stack) } else { store.mark(MERGED) };
+                self.row(if has_room { key } else { SiteKey { frames: 0, ..key } }, Site { stack, ..merged.site })
             });
             self.sites[index].absorb(merged.counters, merged.unknown_bytes);
             if let Holders::Counted { processes, nodes, last } = &mut self.holders[index] {

@@ -116,10 +116,8 @@ pub fn summary(stacks: &Stacks, finding: &Finding) -> String {
             )
         }
         Claim::SegmentsPileUp(name) => {
-            format!(
-                "Shared memory segments ({}) pile up by ~{rate}; {whom} maps them{at} and keeps them.",
-                foreign(name)
-            )
+            let name = foreign(name);
+            format!("Shared memory segments ({name}) pile up by ~{rate}; {whom} maps them{at} and keeps them.")
         }
         Claim::FillingSegment(name) => {
             format!("Shared memory ({}) is being filled by ~{rate}; {whom} mapped it{at}.", foreign(name))
@@ -190,11 +188,8 @@ fn evidence(stacks: &Stacks, finding: &Finding, evidence: &Evidence) -> String {
             format!("This line copied ~{copied} in pid {pid}, which RSS does not show. All copies are {all}.")
         }
         Evidence::Sharing { private, shared } => {
-            format!(
-                "At its last survey pid {pid} had {} of its own, and {} still shared.",
-                bytes(private),
-                bytes(shared)
-            )
+            let (private, shared) = (bytes(private), bytes(shared));
+            format!("At its last survey pid {pid} had {private} of its own, and {shared} still shared.")
         }
         Evidence::SameContent { copies: Copies { blocks, matches, samples, .. }, original_pid } => format!(
             "In pid {pid}, the content of {} is the same as in pid {original_pid} at {matches} of {samples} sampled places.",
@@ -294,10 +289,8 @@ fn doubt(finding: &Finding, doubt: Doubt) -> String {
                 .into()
         }
         Doubt::OpaqueHeap(allocator) => {
-            format!(
-                "alloctop cannot read {}'s heap, so it does not know which blocks hold the pages.",
-                allocator.name()
-            )
+            let name = allocator.name();
+            format!("alloctop cannot read {name}'s heap, so it does not know which blocks hold the pages.")
         }
         Doubt::PinsUnseen => {
             "The pinning blocks' allocations were not seen. Start the job under alloctop to get their line.".into()

@@ -57,11 +57,8 @@ pub fn sentences(summary: &Summary, stacks: &Stacks) -> Vec<String> {
     comparison.differences.iter().map(|it| difference(summary, stacks, it)).chain(alike).chain(left_out).collect()
 }
 
-pub fn difference(
-    summary: &Summary,
-    stacks: &Stacks,
-    Difference { kind, peers, others, rates }: &Difference,
-) -> String {
+pub fn difference(summary: &Summary, stacks: &Stacks, difference: &Difference) -> String {
+    let Difference { kind, peers, others, rates } = difference;
     let (who, is_one) = (leading(peers_are(summary, peers)), peers.len() == 1);
     let (rest, s) =
         (counted(*others as u64, &format!("other {}", noun(&summary.comparison))), if is_one { "s" } else { "" });
@@ -81,11 +78,8 @@ pub fn difference(
         DifferenceKind::Lacks(index) => format!("{who} lack{s} a finding that {rest} have: {}.", topic(index)),
         DifferenceKind::Faster | DifferenceKind::Slower => {
             let how = if *kind == DifferenceKind::Faster { "faster" } else { "more slowly" };
-            format!(
-                "{who} grow{s} far {how} than {rest}: {} against {}.",
-                rate(rates[0], peers.len()),
-                rate(rates[1], *others)
-            )
+            let (own, usual) = (rate(rates[0], peers.len()), rate(rates[1], *others));
+            format!("{who} grow{s} far {how} than {rest}: {own} against {usual}.")
         }
     }
 }

@@ -73,17 +73,12 @@ pub fn imports(sum: &SiteCounters) -> Option<String> {
 /// The processes that have a site.
 pub fn holders(report: &Report, holders: &Holders) -> String {
     let name = |node: usize| &report.summary.nodes[node].name;
+    let count = |processes: usize| counted(processes as u64, "process");
     match *holders {
         Holders::Processes(ref ids) => report.snapshot.map(|it| super::processes::pids_of(it, ids)).unwrap_or_default(),
         Holders::Counted { processes: 1, last: (node, pid), .. } => format!("pid {pid} on {}", name(node)),
-        Holders::Counted { processes, nodes, last: (node, _) } => {
-            let processes = counted(processes as u64, "process");
-            if nodes == 1 {
-                format!("{processes} on {}", name(node))
-            } else {
-                format!("{processes} of {nodes} recordings")
-            }
-        }
+        Holders::Counted { processes, nodes: 1, last: (node, _) } => format!("{} on {}", count(processes), name(node)),
+        Holders::Counted { processes, nodes, .. } => format!("{} of {nodes} recordings", count(processes)),
     }
 }
 

@@ -120,10 +120,8 @@ pub struct Times {
 impl Times {
     pub fn time_range(&self) -> anyhow::Result<TimeRange> {
         if self.to.is_some_and(|to| to <= self.from.unwrap_or(0)) {
-            return Err(problem(
-                "the time range is empty: --to is not after --from",
-                "Both count from the start of tracing.",
-            ));
+            let remedy = "Both count from the start of tracing.";
+            return Err(problem("the time range is empty: --to is not after --from", remedy));
         }
         Ok(TimeRange { from_ns: self.from, to_ns: self.to })
     }

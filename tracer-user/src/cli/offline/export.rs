@@ -56,25 +56,10 @@ fn of_one(export: &Export, load: impl FnOnce(Observer) -> Result<Loaded>, out: &
     Ok(warnings::sentences(&export.warnings(&profile)).into_iter().chain(export.emptiness(&profile)).collect())
 }
 
-/// What a format must remember from one recording to the next.
-enum Exporter {
-    Perf(perf::JobWriter),
-    Pprof(pprof::Writer),
-    Speedscope(speedscope::Writer),
-    Folded,
-    Csv,
-}
-
 fn of_many(export: &Export, nodes: &Nodes, out: &mut dyn Write) -> Result<Vec<String>> {
-    let mut exporter = match export.format {
-        ExportFormat::Perf => {
-            Exporter::Perf(perf::JobWriter::new(export.native, nodes.started_unix_ns(), nodes.chosen.len()))
-        }
-        ExportFormat::Pprof => Exporter::Pprof(pprof::Writer::new(export.metric)),
-        ExportFormat::Speedscope => Exporter::Speedscope(speedscope::Writer::default()),
-        ExportFormat::Folded => Exporter::Folded,
-        ExportFormat::Csv => Exporter::Csv,
-    };
+    // These formats must remember something from one recording to the next. A writer that gets none writes nothing.
+    let mut perf = perf::JobWriter::new(export.native, nodes.started_unix_ns(), nodes.chosen.len());
+    let (mut pprof, mut speedscope) = (pprof::Writer::new(export.metric), speedscope::Writer::default());
     let (mut remarks, mut emptiness) = (Remarks::default(), Vec::new());
     nodes.for_each(|node| {
         let (loaded, gains) = export.follow(|observe| node.load(observe), out)?;
@@ -82,21 +67,21 @@ fn of_many(export: &Export, nodes: &Nodes, out: &mut dyn Write) -> Result<Vec<St
         let profile = export.profile(&loaded.snapshot);
         remarks.add_warnings(&node.name, export.warnings(&profile));
         emptiness.push(export.emptiness(&profile));
-        Ok(match &mut exporter {
-            Exporter::Perf(writer) => writer.add(&profile, gains, &node.name),
-            Exporter::Pprof(writer) => writer.add(&profile, out),
-            Exporter::Speedscope(writer) => writer.add(&profile, Some(&node.name), out),
-            Exporter::Folded => folded::write_node(&profile, Some(&node.name), out),
-            Exporter::Csv => Ok(()),
+        Ok(match export.format {
+            ExportFormat::Perf => perf.add(&profile, gains, &node.name),
+            ExportFormat::Pprof => pprof.add(&profile, out),
+            ExportFormat::Speedscope => speedscope.add(&profile, Some(&node.name), out),
+            ExportFormat::Folded => folded::write_node(&profile, Some(&node.name), out),
+            ExportFormat::Csv => Ok(()),
         }?)
     })?;
     let warnings = warnings::remarks(&remarks.finish(), warnings::sentence);
-    match exporter {
-        Exporter::Perf(writer) => writer.finish(export.metric, out),
-        Exporter::Pprof(writer) => writer.finish(&[&nodes.warnings[..], &warnings].concat(), out),
-        Exporter::Speedscope(writer) => writer.finish(export.metric, &format!("{} nodes", nodes.chosen.len()), out),
-        Exporter::Folded | Exporter::Csv => io::Result::Ok(()),
-    }?;
+    match export.format {
+        ExportFormat::Perf => perf.finish(export.metric, out)?,
+        ExportFormat::Pprof => pprof.finish(&[&nodes.warnings[..], &warnings].concat(), out)?,
+        ExportFormat::Speedscope => speedscope.finish(export.metric, &format!("{} nodes", nodes.chosen.len()), out)?,
+        ExportFormat::Folded | ExportFormat::Csv => {}
+    }
     let all_empty = emptiness.into_iter().reduce(|first, next| next.and(first)).flatten();
     Ok(warnings.into_iter().chain(all_empty).collect())
 }
@@ -134,8 +119,6 @@ fn check_pids(known: impl Iterator<Item = u32> + Clone, pids: &[u32]) -> Result<
     const MAX_LISTED: usize = 10;
     let Some(missing) = pids.iter().find(|&&pid| !known.clone().any(|known| known == pid)) else { return Ok(()) };
     let more = if known.clone().count() > MAX_LISTED { ", which `alloctop report` lists" } else { "" };
-    Err(problem(
-        format!("pid {missing} is not in what was read"),
-        format!("It has {}{more}.", listed(known, MAX_LISTED)),
-    ))
+    let remedy = format!("It has {}{more}.", listed(known, MAX_LISTED));
+    Err(problem(format!("pid {missing} is not in what was read"), remedy))
 }

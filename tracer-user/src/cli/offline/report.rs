@@ -35,13 +35,8 @@ pub fn run(Report { files, format, reporting: Reporting { output, times, options
 }
 
 fn of_one(loaded: &Loaded, format: ReportFormat, options: &ReportOptions, out: &mut dyn Write) -> Result<()> {
-    write(
-        &report::Report::of(&loaded.snapshot, options),
-        format,
-        Some(&loaded.sites_stored_ns),
-        Default::default(),
-        out,
-    )
+    let report = report::Report::of(&loaded.snapshot, options);
+    write(&report, format, Some(&loaded.sites_stored_ns), json::Writer::default(), out)
 }
 
 fn of_many(nodes: &Nodes, format: ReportFormat, options: &ReportOptions, out: &mut dyn Write) -> Result<()> {

@@ -95,13 +95,7 @@ impl Metrics {
         let info = labels([("version", env!("CARGO_PKG_VERSION")), ("mode", snapshot.trace.mode.name())]);
         out.metric("alloctop_info", "alloctop's version, and how it traces allocator calls.", [(info, 1.0)]);
         let [started, traced] = [snapshot.trace.started_unix_ns, snapshot.time_ns].map(|ns| ns as f64 / SECOND_NS);
-        let exits = || {
-            snapshot
-                .processes
-                .rows()
-                .iter()
-                .filter_map(|process| process.info.exit.filter(|exit| !exit.has_only_left()))
-        };
+        let exits = || snapshot.processes.rows().iter().filter_map(|it| it.info.exit).filter(|it| !it.has_only_left());
         let oom_kills = exits().filter(|exit| exit.oom_killed).count();
         for (name, help, value) in [
             ("alloctop_start_time_seconds", "The Unix time at which tracing began.", started),

@@ -2,6 +2,7 @@
 
 use alloctop_core::analysis::Total;
 use alloctop_core::model::{Category, Limit, Process, ProcessCounters, Snapshot};
+use itertools::iproduct;
 
 use super::series::{COUNTERS, SUMS, Series};
 use super::slots::{Slot, Slots};
@@ -9,9 +10,9 @@ use super::text::Text;
 use super::{SECOND_NS, flag};
 
 /// A label's value, and the figure that it stands for.
-type Share<Of> = (&'static str, fn(&Of) -> Option<u64>);
+type Share = (&'static str, fn(&ProcessCounters) -> Option<u64>);
 
-const CENSUS: [Share<ProcessCounters>; 3] = [
+const CENSUS: [Share; 3] = [
     ("in_use", |it| Some(it.census?.in_use)),
     ("free", |it| Some(it.census?.free)),
     ("mmapped", |it| Some(it.census?.mmapped)),
@@ -79,14 +80,11 @@ fn write_plain(out: &mut Text, snapshot: &Snapshot, rows: &[Row]) {
     each("alloctop_copied_since_fork_bytes", "Anonymous memory that a forked child has made its own.", &|row| {
         row.sum(|process| Total::of(snapshot, process).copied)
     });
-    each(
-        "alloctop_pss_exact",
-        "1 if PSS is one process's and rests on all of its pages, and 0 for estimates.",
-        &|row| {
-            let is_exact = row.only().is_some_and(|process| Total::of(snapshot, process).is_exact());
-            row.sum(|process| process.counters.memory.pss).map(|_| flag(is_exact))
-        },
-    );
+    let help = "1 if PSS is one process's and rests on all of its pages, and 0 for estimates.";
+    each("alloctop_pss_exact", help, &|row| {
+        let is_exact = row.only().is_some_and(|process| Total::of(snapshot, process).is_exact());
+        row.sum(|process| process.counters.memory.pss).map(|_| flag(is_exact))
+    });
     each("alloctop_survey_age_seconds", "The age of PSS, USS, the breakdown, the census and the limit.", &|row| {
         let oldest_ns = row.processes.iter().filter_map(|process| process.counters.surveyed_ns).min()?;
         Some(snapshot.time_ns.saturating_sub(oldest_ns) as f64 / SECOND_NS)
@@ -98,18 +96,13 @@ fn write_plain(out: &mut Text, snapshot: &Snapshot, rows: &[Row]) {
 
 /// Those with a further label.
 fn write_divided(out: &mut Text, rows: &[Row]) {
-    let parts = rows.iter().flat_map(|row| {
-        Category::ALL.into_iter().filter_map(move |category| {
-            let pss = row.sum(|process| Some(process.counters.breakdown?[category]?.pss))?;
-            Some((row.labelled("part", category.names().key), pss))
-        })
+    let parts = iproduct!(rows, Category::ALL).filter_map(|(row, category)| {
+        let pss = row.sum(|process| Some(process.counters.breakdown?[category]?.pss))?;
+        Some((row.labelled("part", category.names().key), pss))
     });
     out.metric("alloctop_breakdown_bytes", "PSS by what holds it. An estimate unless alloctop_pss_exact is 1.", parts);
-    let states = rows.iter().flat_map(|row| {
-        CENSUS
-            .iter()
-            .filter_map(move |(state, of)| Some((row.labelled("state", state), row.sum(|it| of(&it.counters))?)))
-    });
+    let states = iproduct!(rows, CENSUS)
+        .filter_map(|(row, (state, of))| Some((row.labelled("state", state), row.sum(|it| of(&it.counters))?)));
     out.metric("alloctop_census_bytes", "glibc's heap as read from outside, older blocks included.", states);
     let limits = rows.iter().filter_map(|row| {
         row.tightest_limit().map(|limit| (row.labelled("kind", limit.kind.name()), limit.bytes as f64))

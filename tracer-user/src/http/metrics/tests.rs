@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use alloctop_core::model::script::Script;
+use alloctop_core::model::script::{MIB, SECOND, Script};
 use alloctop_core::model::{
     Breakdown, CallCounters, Category, Exit, Limit, LimitKind, Memory, Part, ProcessCounters, ProcessId,
 };
@@ -10,8 +10,6 @@ use proptest::test_runner::RngSeed;
 use super::slots::{LARGE_BYTES, MAX_SLOTS, SLOTS_FOR_ANY};
 use super::*;
 
-const SECOND: u64 = 1_000_000_000;
-const MIB: u64 = 1 << 20;
 const OTHER: &str = r#"{process="(other)",slot="other"}"#;
 
 type Series = BTreeMap<String, f64>;

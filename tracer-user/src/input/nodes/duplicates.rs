@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use alloctop_core::model::{Id, ProcessId, RankVariables};
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::preview::{Life, Preview};
 
@@ -19,11 +20,9 @@ struct Sighting<'a> {
 
 /// For each recording, the processes to leave to another. Each comes with its length, and the longest keeps its own.
 pub fn find(recordings: &[(&Preview, u64)]) -> Vec<Vec<ProcessId>> {
-    let mut order: Vec<_> = (0..recordings.len()).collect();
-    order.sort_by_key(|&index| Reverse(recordings[index].1));
     let mut kept: HashMap<(&str, u32), Vec<Sighting>> = HashMap::default();
     let mut left_out = vec![Vec::new(); recordings.len()];
-    for index in order {
+    for index in (0..recordings.len()).sorted_by_key(|&index| Reverse(recordings[index].1)) {
         let preview = recordings[index].0;
         let key = |life: &Life| (&*preview.trace.host, life.pid);
         let mut keepers: Vec<Option<&Preview>> = Vec::with_capacity(preview.lives.len());

@@ -17,7 +17,7 @@ use alloctop_core::recording::filter::ProcessFilter;
 use alloctop_core::recording::range::TimeRange;
 use alloctop_core::report::ran_together;
 use anyhow::{Context, Result, anyhow};
-use foldhash::HashMap;
+use itertools::Itertools;
 
 use self::preview::Preview;
 use super::load::{self, Loaded};
@@ -128,8 +128,7 @@ impl Nodes {
 
     fn name(&mut self) {
         let host = |node: &Node| fit(&safe(&node.preview.trace.host), WIDEST_NAME).into_owned();
-        let mut sharing: HashMap<String, usize> = HashMap::default();
-        self.chosen.iter().for_each(|node| *sharing.entry(host(node)).or_default() += 1);
+        let sharing = self.chosen.iter().map(host).counts();
         for node in &mut self.chosen {
             node.name = match host(node) {
                 host if host.is_empty() => shown(&node.path),
@@ -183,12 +182,8 @@ fn look_at(files: &[PathBuf], time_range: TimeRange) -> Result<Vec<Node>> {
         (!rest.is_empty()).then(|| format!("Likewise {}.", listed(rest.iter().map(|it| shown(it.0)), usize::MAX)));
     let lines: Vec<_> = told.iter().map(|(_, fault)| format!("{fault:#}")).chain(rest).collect();
     let others = if nodes.is_empty() { "" } else { "\nThe others can be read if you give only them." };
-    Err(anyhow!(
-        "{} of {} cannot be read:\n{}{others}",
-        faults.len(),
-        counted(files.len() as u64, "recording"),
-        lines.join("\n")
-    ))
+    let all = counted(files.len() as u64, "recording");
+    Err(anyhow!("{} of {all} cannot be read:\n{}{others}", faults.len(), lines.join("\n")))
 }
 
 fn look_at_one(path: &Path, time_range: TimeRange) -> Result<Node> {

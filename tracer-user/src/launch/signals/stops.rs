@@ -12,7 +12,7 @@ pub struct Watch {
     alloctop: Process,
     command: Process,
     /// Both have been stopped since alloctop last ran.
-    together: bool,
+    pub together: bool,
     /// alloctop alone was stopped at the last look.
     was_alone: bool,
 }
@@ -21,10 +21,6 @@ impl Watch {
     pub fn new(command: i32) -> Option<Self> {
         let (alloctop, command) = (Process::new(getppid().as_raw()).ok()?, Process::new(command).ok()?);
         Some(Self { alloctop, command, together: false, was_alone: false })
-    }
-
-    pub fn set_together(&mut self, together: bool) {
-        self.together = together;
     }
 
     pub fn look(&mut self) {

@@ -161,7 +161,7 @@ pub fn run(Arguments { pid, .. }: Arguments) -> Result<()> {
         match asked[0] {
             _ if !is_asked => {}
             request::REPORT => socket.write_all(bytemuck::bytes_of(&Record::default()))?,
-            other => watch.iter_mut().for_each(|watch| watch.set_together(other == request::STOPPING)),
+            other => watch.iter_mut().for_each(|watch| watch.together = other == request::STOPPING),
         }
     }
 }

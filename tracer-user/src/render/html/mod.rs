@@ -23,7 +23,6 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use self::listing::Listing;
-use self::ranks::Ranks;
 
 const BODY: &str = include_str!("page/body.html");
 const STYLE: &str = concat!(include_str!("page/base.css"), include_str!("page/charts.css"));
@@ -52,7 +51,7 @@ const SCRIPT: &str = concat!(
 struct Page {
     summary: Value,
     findings: Vec<Value>,
-    ranks: Ranks,
+    ranks: Value,
     /// Only the page of many recordings has these, and it has none of the next three.
     hosts: Vec<ranks::Host>,
     tree: Vec<timeline::Point>,
@@ -66,15 +65,11 @@ struct Page {
 /// always were, as in a live run.
 pub fn write(report: &Report, sites_stored_ns: Option<&[u64]>, out: &mut dyn Write) -> io::Result<()> {
     let (listing, mut stacks) = (Listing::new(report), stacks::Stacks::new(report));
+    let findings = report.summary.findings.iter();
     let page = Page {
         summary: summary::head(report, &listing),
-        findings: report
-            .summary
-            .findings
-            .iter()
-            .map(|it| summary::finding(report, it, &listing, &mut stacks))
-            .collect(),
-        ranks: Ranks::new(report, &listing),
+        findings: findings.map(|it| summary::finding(report, it, &listing, &mut stacks)).collect(),
+        ranks: ranks::ranks(report, &listing),
         hosts: ranks::hosts(&report.summary),
         tree: report.snapshot.map(timeline::of_tree).unwrap_or_default(),
         marks: report.snapshot.map(|snapshot| timeline::marks(snapshot, &listing)).unwrap_or_default(),
@@ -82,12 +77,8 @@ pub fn write(report: &Report, sites_stored_ns: Option<&[u64]>, out: &mut dyn Wri
         sites: sites::list(report, sites_stored_ns, &listing, &mut stacks),
         stacks: stacks.finish(),
     };
-    write_page(&page, out)
-}
-
-fn write_page(page: &Page, out: &mut dyn Write) -> io::Result<()> {
     let mut packer = BufWriter::with_capacity(1 << 16, GzEncoder::new(Vec::new(), Compression::default()));
-    serde_json::to_writer(&mut packer, page)?;
+    serde_json::to_writer(&mut packer, &page)?;
     let data = BASE64_STANDARD.encode(packer.into_inner()?.finish()?);
 
     let [script_hash, style_hash] = [SCRIPT, STYLE].map(|text| BASE64_STANDARD.encode(Sha256::digest(text)));

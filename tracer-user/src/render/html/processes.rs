@@ -4,7 +4,7 @@ use alloctop_core::analysis::{growth, timeline};
 use alloctop_core::model::{Allocator, Snapshot};
 use alloctop_core::wording::processes;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::heap;
 use super::listing::Listing;
@@ -12,20 +12,9 @@ use super::stacks::{Stacks, text};
 use super::timeline::Point;
 
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Process {
-    pid: u32,
-    rank: Option<String>,
-    command: String,
-    allocators: Vec<Allocator>,
-    depth: usize,
-    started: u64,
-    ended: Option<u64>,
-    exit: Option<String>,
-    oom_killed: bool,
-    coverage: f64,
-    peak: Option<u64>,
-    growth: Option<f64>,
+    #[serde(flatten)]
+    figures: Value,
     timeline: Vec<Point>,
     maps: Vec<Value>,
 }
@@ -37,18 +26,20 @@ pub fn list(snapshot: &Snapshot, listing: &Listing, stacks: &mut Stacks) -> Vec<
         let keeps_every_map = listing.with_every_map.contains(&branch.process);
         let first_map = if keeps_every_map { 0 } else { inspections.len().saturating_sub(1) };
         Process {
-            pid: info.pid,
-            rank: snapshot.rank(info).map(|rank| rank.to_string()),
-            command: text(&processes::command(info)),
-            allocators: info.allocators.clone(),
-            depth: branch.depth,
-            started: info.started_ns,
-            ended: info.exit.map(|exit| exit.time_ns),
-            exit: info.exit.as_ref().map(processes::exit),
-            oom_killed: process.was_oom_killed(),
-            coverage: process.counters.coverage(),
-            peak: process.counters.calls.map(|calls| calls.peak_live_bytes),
-            growth: growth::of_process(snapshot, process),
+            figures: json!({
+                "pid": info.pid,
+                "rank": snapshot.rank(info).map(|rank| rank.to_string()),
+                "command": text(&processes::command(info)),
+                "allocators": info.allocators,
+                "depth": branch.depth,
+                "started": info.started_ns,
+                "ended": info.exit.map(|exit| exit.time_ns),
+                "exit": info.exit.as_ref().map(processes::exit),
+                "oomKilled": process.was_oom_killed(),
+                "coverage": process.counters.coverage(),
+                "peak": process.counters.calls.map(|calls| calls.peak_live_bytes),
+                "growth": growth::of_process(snapshot, process),
+            }),
             timeline: timeline::readings(snapshot, process).map(Point::from).collect(),
             maps: inspections[first_map..].iter().map(|it| heap::map(snapshot, it, stacks)).collect(),
         }

@@ -4,64 +4,39 @@ use alloctop_core::format::bytes;
 use alloctop_core::report::{self, Report, Summary};
 use alloctop_core::wording::ranks;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::listing::Listing;
 
 /// Those that differ are the last to go.
 const MAX_RANKS: usize = 4096;
 
-#[derive(Serialize)]
-pub struct Ranks {
-    sentences: Vec<String>,
-    differ: bool,
-    rows: Vec<Rank>,
-    omitted: usize,
-}
-
-#[derive(Serialize)]
-struct Rank {
-    number: Option<u32>,
-    name: Option<String>,
-    host: Option<String>,
-    pid: u32,
-    /// The row of its oldest process in the page's list.
-    process: Option<usize>,
-    processes: usize,
-    size: Option<u64>,
-    growth: Option<f64>,
-    differs: bool,
-    oddity: String,
-    /// Times on the page's clock, and sizes.
-    timeline: Vec<(u64, u64)>,
-}
-
-impl Ranks {
-    pub fn new(Report { summary, stacks, .. }: &Report, listing: &Listing) -> Self {
-        let (comparison, by_peer) = (&summary.comparison, summary.comparison.by_peer());
-        let row = |index: usize| {
-            let peer = &comparison.peers[index];
-            let (offset_ns, sizes) = (summary.offset_ns(peer.node), peer.sizes.iter().filter(|_| peer.size.is_some()));
-            Rank {
-                number: peer.rank.map(|rank| rank.number()),
-                name: ranks::numbers(peer.rank),
-                host: summary.is_merged.then(|| summary.nodes[peer.node].name.clone()),
-                pid: peer.processes[0].1,
-                process: listing.row(peer.processes[0].0),
-                processes: peer.processes.len(),
-                size: peer.size,
-                growth: peer.bytes_per_second,
-                differs: !by_peer[index].is_empty(),
-                oddity: ranks::oddity(&by_peer[index], comparison.compared[index]),
-                timeline: sizes.map(|&(time_ns, size)| (time_ns.saturating_add(offset_ns), size as u64)).collect(),
-            }
-        };
-        Self {
-            sentences: ranks::sentences(summary, stacks),
-            differ: !comparison.differences.is_empty(),
-            rows: comparison.by_interest().into_iter().take(MAX_RANKS).map(row).collect(),
-            omitted: comparison.peers.len().saturating_sub(MAX_RANKS),
-        }
-    }
+pub fn ranks(Report { summary, stacks, .. }: &Report, listing: &Listing) -> Value {
+    let (comparison, by_peer) = (&summary.comparison, summary.comparison.by_peer());
+    let row = |index: usize| {
+        let peer = &comparison.peers[index];
+        let (oldest, pid) = peer.processes[0];
+        let on_page_clock = |&(ns, size): &(u64, f64)| (ns.saturating_add(summary.offset_ns(peer.node)), size as u64);
+        json!({
+            "number": peer.rank.map(|rank| rank.number()),
+            "name": ranks::numbers(peer.rank),
+            "host": summary.is_merged.then(|| &summary.nodes[peer.node].name),
+            "pid": pid,
+            "process": listing.row(oldest),
+            "processes": peer.processes.len(),
+            "size": peer.size,
+            "growth": peer.bytes_per_second,
+            "differs": !by_peer[index].is_empty(),
+            "oddity": ranks::oddity(&by_peer[index], comparison.compared[index]),
+            "timeline": Vec::from_iter(peer.sizes.iter().filter(|_| peer.size.is_some()).map(on_page_clock)),
+        })
+    };
+    json!({
+        "sentences": ranks::sentences(summary, stacks),
+        "differ": !comparison.differences.is_empty(),
+        "rows": Value::from_iter(comparison.by_interest().into_iter().take(MAX_RANKS).map(row)),
+        "omitted": comparison.peers.len().saturating_sub(MAX_RANKS),
+    })
 }
 
 #[derive(Serialize)]

@@ -3,12 +3,12 @@
 use alloctop_core::model::{Ending, Notice, Targets};
 use alloctop_core::report::{Host, Node, Report};
 use alloctop_core::wording::summary;
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::findings::Finding;
+use super::findings::finding;
 use super::memory::{nanoseconds, tree};
-use super::ranks::Ranks;
+use super::objects::joined;
+use super::ranks::ranks_and_outliers;
 use super::source::{Source, rank_numbers};
 
 pub fn head<'a>(Report { summary: all, stacks, snapshot, .. }: &'a Report, is_live: bool) -> Value {
@@ -46,26 +46,13 @@ pub fn head<'a>(Report { summary: all, stacks, snapshot, .. }: &'a Report, is_li
 }
 
 /// All but the long lists.
-#[derive(Serialize)]
-pub struct Conclusions<'a> {
-    #[serde(flatten)]
-    head: Value,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    hosts: Vec<Value>,
-    findings: Vec<Finding<'a>>,
-    #[serde(flatten)]
-    ranks: Ranks<'a>,
-}
-
-impl<'a> Conclusions<'a> {
-    pub fn new(report: &'a Report, sources: &[Source<'a>], is_live: bool) -> Self {
-        Self {
-            head: head(report, is_live),
-            hosts: report.summary.hosts.iter().map(host).collect(),
-            findings: report.summary.findings.iter().map(|merged| Finding::new(report, merged, sources)).collect(),
-            ranks: Ranks::new(report, sources),
-        }
+pub fn conclusions(report: &Report, sources: &[Source], is_live: bool) -> Value {
+    let mut object = head(report, is_live);
+    if !report.summary.hosts.is_empty() {
+        object["hosts"] = report.summary.hosts.iter().map(host).collect();
     }
+    object["findings"] = report.summary.findings.iter().map(|merged| finding(report, merged, sources)).collect();
+    joined([object, ranks_and_outliers(report, sources)])
 }
 
 fn host(host: &Host) -> Value {

@@ -1,6 +1,6 @@
 //! The JSON report. Its fields are a public interface: add to them, and never change one.
 //!
-//! Objects of which a report may hold many at once are structs, which are cheaper than `json!`.
+//! Frames are most of a report, so they are structs, which are cheaper than `json!`.
 
 mod findings;
 mod head;

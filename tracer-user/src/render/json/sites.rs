@@ -6,6 +6,7 @@ use alloctop_core::analysis::{MergedSite, Origin, ShownFrame};
 use alloctop_core::model::{FrameKind, Frees, Metric, Rank, SiteRole, Snapshot};
 use alloctop_core::report::{Report, ReportOptions};
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::source::Source;
 
@@ -14,71 +15,48 @@ pub fn list<'a>(report: &'a Report, source: Source<'a>) -> impl Iterator<Item = 
     report.snapshot.into_iter().flat_map(move |snapshot| {
         let mut sites = report.sites().0.into_owned();
         sites.sort_by_cached_key(|site| Reverse((site.weight(Metric::Live), site.counters.allocated_bytes)));
-        sites.into_iter().map(move |site| Site::new(snapshot, source, &site, report.options))
+        sites.into_iter().map(move |site| describe(snapshot, source, &site, report.options))
     })
 }
 
 #[derive(Serialize)]
 pub struct Site<'a> {
-    pid: u32,
-    process_id: usize,
-    host: &'a str,
-    rank: Option<u32>,
-    kind: &'static str,
-    exact: bool,
-    allocator_owned: bool,
-    thread_arena: bool,
-    python_objects: bool,
-    importing: bool,
-    cut: Option<String>,
-    allocations: Option<u64>,
-    allocated_bytes: Option<u64>,
-    live_blocks: u64,
-    live_bytes: u64,
-    peak_bytes: u64,
-    unknown_blocks: u64,
-    unknown_bytes: u64,
-    large_frees: Frees,
-    collected: Frees,
+    #[serde(flatten)]
+    figures: Value,
     lead: Frame<'a>,
     frames: Vec<Frame<'a>>,
 }
 
-impl<'a> Site<'a> {
-    fn new(
-        snapshot: &'a Snapshot,
-        source: Source<'a>,
-        MergedSite { site, counters, key, .. }: &MergedSite,
-        options: &ReportOptions,
-    ) -> Self {
-        let stack = snapshot.stacks.show(site.stack, options.folding);
-        let lead = Frame::from(stack.lead().clone());
-        let process = &snapshot.processes[site.process].info;
-        let is_counted = !counters.is_uncounted;
-        Self {
-            pid: process.pid,
-            process_id: source.id(site.process),
-            host: source.host,
-            rank: snapshot.rank(process).and_then(Rank::global),
-            kind: site.kind.name(),
-            exact: counters.exact,
-            allocator_owned: site.role.allocator_owned(),
-            thread_arena: site.role == SiteRole::ThreadArena,
-            python_objects: site.role == SiteRole::PythonObjects,
-            importing: key.importing,
-            cut: stack.cut().map(String::from),
-            allocations: is_counted.then_some(counters.allocations),
-            allocated_bytes: is_counted.then_some(counters.allocated_bytes),
-            live_blocks: counters.live_blocks,
-            live_bytes: counters.live_bytes,
-            peak_bytes: counters.peak_bytes,
-            unknown_blocks: counters.unknown_blocks,
-            unknown_bytes: counters.unknown_bytes,
-            large_frees: counters.large_frees,
-            collected: counters.collected,
-            frames: stack.grouped(options.grouping).iter().cloned().map(Frame::from).collect(),
-            lead,
-        }
+fn describe<'a>(snapshot: &'a Snapshot, source: Source, merged: &MergedSite, options: &ReportOptions) -> Site<'a> {
+    let MergedSite { site, counters, key, .. } = merged;
+    let (stack, process) = (snapshot.stacks.show(site.stack, options.folding), &snapshot.processes[site.process].info);
+    let is_counted = !counters.is_uncounted;
+    let figures = json!({
+        "pid": process.pid,
+        "process_id": source.id(site.process),
+        "host": source.host,
+        "rank": snapshot.rank(process).and_then(Rank::global),
+        "kind": site.kind.name(),
+        "exact": counters.exact,
+        "allocator_owned": site.role.allocator_owned(),
+        "thread_arena": site.role == SiteRole::ThreadArena,
+        "python_objects": site.role == SiteRole::PythonObjects,
+        "importing": key.importing,
+        "cut": stack.cut(),
+        "allocations": is_counted.then_some(counters.allocations),
+        "allocated_bytes": is_counted.then_some(counters.allocated_bytes),
+        "live_blocks": counters.live_blocks,
+        "live_bytes": counters.live_bytes,
+        "peak_bytes": counters.peak_bytes,
+        "unknown_blocks": counters.unknown_blocks,
+        "unknown_bytes": counters.unknown_bytes,
+        "large_frees": counters.large_frees,
+        "collected": counters.collected,
+    });
+    Site {
+        figures,
+        lead: stack.lead().into(),
+        frames: stack.grouped(options.grouping).iter().map(Frame::from).collect(),
     }
 }
 
@@ -92,10 +70,10 @@ pub struct Frame<'a> {
     user: bool,
 }
 
-impl<'a> From<ShownFrame<'a>> for Frame<'a> {
-    fn from(frame: ShownFrame<'a>) -> Self {
+impl<'a> From<&ShownFrame<'a>> for Frame<'a> {
+    fn from(frame: &ShownFrame<'a>) -> Self {
         Self {
-            function: frame.function,
+            function: frame.function.clone(),
             file: frame.file,
             line: frame.line,
             module: frame.module.map(|module| &*module.path),

@@ -1,9 +1,8 @@
 //! Where a recording's processes stand among those of all that the report has.
 
-use std::collections::BTreeSet;
-
 use alloctop_core::model::{Id, ProcessId, Rank};
 use alloctop_core::report::{Node, Summary};
+use itertools::Itertools;
 
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
@@ -29,6 +28,6 @@ impl<'a> Source<'a> {
 
 /// In order; `None` if none is known.
 pub fn rank_numbers(ranks: impl IntoIterator<Item = Rank>) -> Option<Vec<u32>> {
-    let numbers: BTreeSet<_> = ranks.into_iter().filter_map(Rank::global).collect();
-    (!numbers.is_empty()).then(|| numbers.into_iter().collect())
+    let numbers: Vec<_> = ranks.into_iter().filter_map(Rank::global).sorted().dedup().collect();
+    (!numbers.is_empty()).then_some(numbers)
 }

@@ -6,7 +6,7 @@ use alloctop_core::report::Report;
 use serde::Serialize;
 use serde_json::json;
 
-use super::head::{Conclusions, head};
+use super::head::{conclusions, head};
 use super::objects::joined;
 use super::source::Source;
 use super::{processes, sites};
@@ -29,8 +29,10 @@ pub struct Writer {
     is_live: bool,
     has_begun: bool,
     sites: List,
-    processes: (List, Spool),
-    recordings: (List, Spool),
+    processes: List,
+    recordings: List,
+    held_processes: Spool,
+    held_recordings: Spool,
 }
 
 /// The items of an array, without its brackets.
@@ -54,11 +56,11 @@ impl Writer {
     /// `report` is that of the recording alone.
     pub fn add(&mut self, file: &str, report: &Report, out: &mut dyn Write) -> io::Result<()> {
         let (out, host) = (&mut BufWriter::with_capacity(1 << 16, out), &report.summary.nodes[0].trace.host);
-        let source = Source { recording: self.recordings.0.length, host, first_id: self.processes.0.length };
+        let source = Source { recording: self.recordings.length, host, first_id: self.processes.length };
         self.write_sites(report, source, out)?;
-        self.processes.0.extend(processes::list(report, source), &mut self.processes.1)?;
+        self.processes.extend(processes::list(report, source), &mut self.held_processes)?;
         let listed = joined([json!({"id": source.recording, "file": file}), head(report, false)]);
-        self.recordings.0.extend([listed], &mut self.recordings.1)?;
+        self.recordings.extend([listed], &mut self.held_recordings)?;
         out.flush()
     }
 
@@ -67,13 +69,13 @@ impl Writer {
         let (out, sources) = (&mut BufWriter::with_capacity(1 << 16, out), Source::of_each(&report.summary));
         self.write_sites(report, sources[0], out)?;
         write!(out, r#"],"processes":["#)?;
-        self.processes.1.pour(out)?;
-        self.processes.0.extend(processes::list(report, sources[0]), out)?;
+        self.held_processes.pour(out)?;
+        self.processes.extend(processes::list(report, sources[0]), out)?;
         if report.summary.is_merged {
             write!(out, r#"],"recordings":["#)?;
-            self.recordings.1.pour(out)?;
+            self.held_recordings.pour(out)?;
         }
-        let rest = serde_json::to_vec(&Conclusions::new(report, &sources, self.is_live))?;
+        let rest = serde_json::to_vec(&conclusions(report, &sources, self.is_live))?;
         // Its opening brace has long been written.
         out.write_all(&[b"],", &rest[1..], b"\n"].concat())?;
         out.flush()

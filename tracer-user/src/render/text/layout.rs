@@ -37,12 +37,8 @@ pub fn write_stack(
     options: &ReportOptions,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    writeln!(
-        out,
-        "\n{number:>3}. {}  [{}]\n     {sentence}",
-        fit(&stack.lead().label(), WIDEST_NAME),
-        sites::source(site)
-    )?;
+    let (lead, source) = (stack.lead().label(), sites::source(site));
+    writeln!(out, "\n{number:>3}. {}  [{source}]\n     {sentence}", fit(&lead, WIDEST_NAME))?;
     write_frames(stack, options, out)
 }
 

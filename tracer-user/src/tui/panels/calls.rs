@@ -9,7 +9,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 
-use super::parts::{bar, draw_lines, draw_row, frame_style, percent, titled, window};
+use super::parts::{draw_lines, draw_row, frame_style, percent, titled, weighed, window};
 use super::stack;
 use crate::tui::look::BLUE;
 use crate::tui::state::State;
@@ -22,11 +22,7 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State, tree: &CallTree) {
     let (ranking, whole) = (&state.analysis.ranking, tree.nodes[0].weight);
     for (index, row) in in_view.zip(area.rows()) {
         let (entry, node) = (&rows[index], &tree.nodes[rows[index].node]);
-        let figure = sites::weight(ranking, node.weight, node.exact);
-        let mut line = Line::from(format!("{figure:>9} {:>4} ", percent(node.weight, whole)));
-        if area.width >= 100 {
-            line.push_span(format!("{} ", bar(node.weight, whole, 10)).fg(BLUE));
-        }
+        let mut line = weighed(sites::weight(ranking, node.weight, node.exact), node.weight, whole, area.width);
         line.push_span("│ ".repeat((entry.indent - shared).min(usize::from(area.width) / 5)).dim());
         line.push_span(match node.children().is_empty() {
             true => "  ".into(),

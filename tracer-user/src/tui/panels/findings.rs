@@ -20,15 +20,15 @@ use crate::tui::state::State;
 const WIDEST_TEXT: u16 = 120;
 
 pub fn draw(frame: &mut Frame, area: Rect, state: &mut State) {
-    let (findings, plain) = (&state.summary.findings, Style::new());
+    let findings = &state.summary.findings;
     let width = if state.is_wide { area.width / 5 * 3 } else { area.width }.min(WIDEST_TEXT);
     let caveats = summary::caveats(&state.summary, &state.latest.stacks);
-    let caveats = caveats.iter().flat_map(|text| hanging("? ".fg(ORANGE).bold(), text, plain, width));
+    let caveats = caveats.iter().flat_map(|text| hanging("? ".fg(ORANGE).bold(), text, width));
     let of_ranks = ranks::sentences(&state.summary, &state.latest.stacks);
-    let caveats = of_ranks.iter().flat_map(|text| hanging("· ".into(), text, plain, width)).chain(caveats);
+    let caveats = of_ranks.iter().flat_map(|text| hanging("· ".into(), text, width)).chain(caveats);
     let Some(finding) = state.selected_finding() else {
         let verdict = summary::verdict(&state.summary, &state.latest.stacks);
-        let lines = paragraph(&verdict, plain, width).into_iter().chain(caveats).collect();
+        let lines = paragraph(&verdict, width).into_iter().chain(caveats).collect();
         return draw_scrolled(frame, area, "No findings".bold().into(), lines, &mut state.scroll);
     };
     let rows = findings.len().min(usize::from(area.height / 4).max(1)) as u16;
@@ -56,10 +56,8 @@ pub fn draw_first(frame: &mut Frame, area: Rect, state: &State) {
 }
 
 fn cause(finding: &Finding) -> Span<'static> {
-    match finding.severity {
-        Severity::Problem => findings::title(finding.cause()).fg(RED).bold(),
-        Severity::Note => findings::title(finding.cause()).bold(),
-    }
+    let title = findings::title(finding.cause()).bold();
+    if finding.is_problem() { title.fg(RED) } else { title }
 }
 
 fn title(finding: &Finding, rest: &str) -> Line<'static> {
@@ -75,28 +73,25 @@ fn row_of(state: &State, finding: &Finding) -> Line<'static> {
 }
 
 fn text(state: &State, finding: &Finding, width: u16, context: u32) -> Vec<Line<'static>> {
-    let plain = Style::new();
     let source = |stack: StackId, context| {
         let process = finding.processes.first();
         process.map(|&process| stack::lead_excerpt(state, stack, process, context)).unwrap_or_default()
     };
     let list = |title: &'static str, bullet: Span<'static>, items: &[String]| {
         let title = (!items.is_empty()).then(|| Line::from(title.bold()));
-        title
-            .into_iter()
-            .chain(items.iter().flat_map(|item| hanging(bullet.clone(), item, plain, width)))
-            .collect::<Vec<_>>()
+        let items = items.iter().flat_map(|item| hanging(bullet.clone(), item, width));
+        title.into_iter().chain(items).collect::<Vec<_>>()
     };
     let words = findings::sentences(&state.latest.stacks, finding);
-    let mut lines = paragraph(&words.summary, plain, width);
+    let mut lines = paragraph(&words.summary, width);
     lines.extend(finding.stack.into_iter().flat_map(|stack| source(stack, context)));
     lines.extend(list("Evidence", "· ".into(), &words.evidence));
     for (stack, role) in &words.related {
         let place = stack::lead(state, *stack);
-        lines.extend(hanging("· ".into(), &format!("{} {role}.", place.content), plain, width));
+        lines.extend(hanging("· ".into(), &format!("{} {role}.", place.content), width));
         lines.extend(source(*stack, 0));
     }
-    lines.extend(words.doubt.iter().flat_map(|doubt| hanging("? ".fg(ORANGE).bold(), doubt, plain, width)));
+    lines.extend(words.doubt.iter().flat_map(|doubt| hanging("? ".fg(ORANGE).bold(), doubt, width)));
     lines.extend(list("What to try", "→ ".fg(GREEN), &words.advice));
     lines
 }

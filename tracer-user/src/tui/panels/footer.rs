@@ -74,16 +74,6 @@ fn hints(state: &State) -> Vec<Hint> {
     let mark = state.mark.is_none().then_some(("z", "mark"));
     let live: &[Hint] = if state.is_over() || state.is_paused() { &[] } else { &[("Space", "pause"), ("m", "mode")] };
     let unmark = state.mark.is_some().then_some(("z", "unmark"));
-    [
-        &[("q", "quit"), ("?", "help")],
-        why.as_slice(),
-        calls.as_slice(),
-        time,
-        unmark.as_slice(),
-        own,
-        mark.as_slice(),
-        &[("S", "save")],
-        live,
-    ]
-    .concat()
+    let (first, save) = ([("q", "quit"), ("?", "help")], [("S", "save")]);
+    [&first, why.as_slice(), calls.as_slice(), time, unmark.as_slice(), own, mark.as_slice(), &save, live].concat()
 }

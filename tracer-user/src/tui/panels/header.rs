@@ -23,14 +23,9 @@ pub fn lines(state: &State, screen: Rect) -> Vec<Line<'static>> {
         lines.push(format!("Tracing {}.", processes::ending(state.latest.ending)).bold().into());
     }
     lines.extend(verdict(state, screen.width, if screen.height >= 24 && screen.width < 200 { 2 } else { 1 }));
-    lines.extend(
-        state
-            .summary
-            .comparison
-            .differences
-            .first()
-            .map(|first| ranks::difference(&state.summary, &state.latest.stacks, first).fg(ORANGE).bold().into()),
-    );
+    let difference = state.summary.comparison.differences.first();
+    let difference = difference.map(|first| ranks::difference(&state.summary, &state.latest.stacks, first));
+    lines.extend(difference.map(|sentence| sentence.fg(ORANGE).bold().into()));
     let (room, count) = (usize::from(screen.height / 24), state.warnings().count());
     for (warning, number) in state.warnings().take(room.max(1)).zip(1..) {
         let more = if number >= room { count - number } else { 0 };
@@ -61,11 +56,9 @@ fn status(state: &State, width: usize) -> Line<'static> {
         rest.spans.splice(..0, ["  ".into(), badge(&format!("{word} {}", duration(mark.time_ns)), ORANGE)]);
     }
     let mut line = Line::from(if state.is_paused() { " PAUSED ".reversed() } else { "alloctop".bold() });
+    let slider_width = (width.saturating_sub(58) / 2).min(60).min(width.saturating_sub(rest.width() + 26));
     match &state.replay {
-        Some(replay) => line.extend(slider(
-            replay,
-            (width.saturating_sub(58) / 2).min(60).min(width.saturating_sub(rest.width() + 26)),
-        )),
+        Some(replay) => line.extend(slider(replay, slider_width)),
         None => line.push_span(format!("  {}", duration(snapshot.time_ns))),
     }
     line.extend(rest);
@@ -110,10 +103,7 @@ fn tree(state: &State, width: usize) -> Line<'static> {
 
 /// Always as many lines, so that the screen keeps still.
 fn verdict(state: &State, width: u16, height: usize) -> Vec<Line<'static>> {
-    let head = match state.summary.first_problem() {
-        Some(problem) => badge(findings::title(problem.cause()), RED),
-        None => Span::default(),
-    };
+    let head = state.summary.first_problem().map(|it| badge(findings::title(it.cause()), RED)).unwrap_or_default();
     let gap = if head.width() > 0 { " " } else { "" };
     let text = format!("{}{gap}{}", "#".repeat(head.width()), summary::verdict(&state.summary, &state.latest.stacks));
     let mut rows = wrap(&text, width.into());

@@ -22,7 +22,7 @@ const MIN_ARENA_HEIGHT: u16 = 4;
 const TALLEST_ARENA: u16 = 18;
 
 pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
-    let table = &state.analysis.table;
+    let is_one_of_many = state.analysis.table.members.len() > 1;
     let Some((process, heap)) = state.heap() else {
         let area = titled(frame, area, format!("Heap of {}", state.scope_title()).bold());
         return explain(frame, area, "There is no map: that takes a survey, and a process that uses glibc's malloc.");
@@ -30,17 +30,13 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
     let pid = state.latest.processes[process].info.pid;
     let mut title =
         Line::from(vec![format!("Heap of pid {pid}").bold(), format!(" at {}", duration(heap.time_ns)).into()]);
-    title.extend(
-        (table.members.len() > 1).then(|| format!(", which has the most free of {}", state.scope_title()).into()),
-    );
+    title.extend(is_one_of_many.then(|| format!(", which has the most free of {}", state.scope_title()).into()));
     let area = titled(frame, area, title);
     draw_row(frame, area, legend(state, heap), false);
 
     let pins = state.pins(heap);
-    let wanted = 2 + pins
-        .len()
-        .max(if state.is_wide || pins.is_empty() { heap.pins_by_size.len() } else { 0 })
-        .max(if state.is_wide { heap.mapped.len() } else { 0 });
+    let sizes = if state.is_wide || pins.is_empty() { heap.pins_by_size.len() } else { 0 };
+    let wanted = 2 + pins.len().max(sizes).max(if state.is_wide { heap.mapped.len() } else { 0 });
     let lists = wanted.clamp(2, usize::from(area.height / 3).max(2)) as u16;
     let [maps, _] = Layout::vertical([Fill(1), Length(lists)]).areas(below(area, 1));
     let lower = below(area, draw_arenas(frame, maps, state, &heap.arenas) - area.y);
@@ -149,9 +145,8 @@ fn draw_pins_by_stack(frame: &mut Frame, area: Rect, state: &State, process: Pro
         let (stack, pins) = &pins[index];
         let mut line = Line::from(vec![format!("{:<28}", pinning(pins, "~")).into(), stack::lead(state, *stack)]);
         let shown = state.latest.stacks.show(*stack, state.selection.folding);
-        line.extend(
-            stack::code(state, process, shown.lead().file, shown.lead().line).map(|it| format!("  {it}").dim()),
-        );
+        let code = stack::code(state, process, shown.lead().file, shown.lead().line);
+        line.extend(code.map(|code| format!("  {code}").dim()));
         draw_row(frame, row, line, index == cursor);
     }
 }

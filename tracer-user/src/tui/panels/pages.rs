@@ -1,7 +1,7 @@
 //! What fills the screen in place of a view, and the launched command's output.
 
 use alloctop_core::analysis::Weighing;
-use alloctop_core::format::{duration, safe};
+use alloctop_core::format::{duration, safe, wrap};
 use alloctop_core::wording::processes;
 use ratatui::Frame;
 use ratatui::layout::Rect;
@@ -52,7 +52,7 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &mut State, page: &Page) {
         Page::Save(form) => ("Save".bold().into(), save(state, form, width)),
         Page::Site(entry) => (stack::title(state, entry), stack::of_entry(state, entry, area)),
         Page::Stack(stack, process, about) => {
-            let mut lines = paragraph(about, Style::new(), width);
+            let mut lines = paragraph(about, width);
             lines.extend(stack::lead_excerpt(state, *stack, *process, 2));
             lines.extend(stack::frames(state, *stack, *process, "The stack", width));
             (stack::lead(state, *stack).into(), lines)
@@ -75,7 +75,7 @@ pub fn draw_output(frame: &mut Frame, area: Rect, state: &mut State) {
 }
 
 fn entries<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>, width: u16) -> Vec<Line<'static>> {
-    let entry = |(term, meaning)| hanging(key(&format!("{term:>14}  ")), meaning, Style::new(), width);
+    let entry = |(term, meaning)| hanging(key(&format!("{term:>14}  ")), meaning, width);
     entries.into_iter().flat_map(entry).collect()
 }
 
@@ -90,41 +90,38 @@ fn help(width: u16) -> Vec<Line<'static>> {
     let keys = BINDINGS.iter().map(|binding| (binding.name, binding.help));
     let keys = keys.chain([("Ctrl-C", "Quit, or interrupt a command that alloctop started")]);
     let gap = || vec![Line::default()];
-    [paragraph(start, Style::new(), width), gap(), entries(keys, width), gap(), entries(TERMS, width)].concat()
+    [paragraph(start, width), gap(), entries(keys, width), gap(), entries(TERMS, width)].concat()
 }
 
 fn notices(state: &State, width: u16) -> Vec<Line<'static>> {
     let trace = &state.latest.trace;
+    let log = state.output.as_ref().map(|output| output.path.to_string_lossy());
     let facts = [
         Some(format!("Traced on {}, Linux {}.", safe(&trace.host), safe(&trace.kernel))),
         state.is_over().then(|| format!("Tracing {}.", processes::ending(state.latest.ending))),
-        state
-            .output
-            .as_ref()
-            .map(|it| format!("The command writes to {} until you quit.", safe(&it.path.to_string_lossy()))),
+        log.map(|path| format!("The command writes to {} until you quit.", safe(&path))),
     ];
-    let warnings = state.warnings().flat_map(|warning| hanging("! ".fg(RED).bold(), warning, Style::new(), width));
-    warnings.chain(facts.iter().flatten().flat_map(|fact| paragraph(fact, Style::new(), width))).collect()
+    let warnings = state.warnings().flat_map(|warning| hanging("! ".fg(RED).bold(), warning, width));
+    warnings.chain(facts.iter().flatten().flat_map(|fact| paragraph(fact, width))).collect()
 }
 
 fn save(state: &State, form: &Form, width: u16) -> Vec<Line<'static>> {
-    let mut lines = paragraph(&format!("File: {}", safe(&form.path)), Style::new().bold(), width.saturating_sub(1));
+    let file = wrap(&format!("File: {}", safe(&form.path)), width.saturating_sub(1).into());
+    let mut lines: Vec<Line> = file.into_iter().map(|line| line.bold().into()).collect();
     lines.last_mut().into_iter().for_each(|line| line.push_span(" ".reversed()));
     for &format in form.formats {
         let (name, purpose, _) = format.words();
         let line = Line::from(format!("{} {name:<15}{purpose} ", if format == form.format { '›' } else { ' ' }));
         lines.push(if format == form.format { line.reversed() } else { line });
     }
+    let (_, metric) = rankings::words(Weighing::By(state.selection.weighing.metric()));
     let what = match form.format.is_profile() {
-        true => {
-            let metric = rankings::words(Weighing::By(state.selection.weighing.metric())).1;
-            format!("the stacks of {} by {metric}", state.scope_title())
-        }
+        true => format!("the stacks of {} by {metric}", state.scope_title()),
         false => "all processes".into(),
     };
     let end = duration(state.snapshot().time_ns);
     let holds = format!("It will hold {what}, from the start to {end}, whatever is marked or filtered.");
     lines.push(Line::default());
-    lines.extend(paragraph(&holds, Style::new(), width));
+    lines.extend(paragraph(&holds, width));
     lines
 }

@@ -85,15 +85,15 @@ pub fn clipped(mut line: Line<'_>, width: u16) -> Line<'_> {
 }
 
 /// A paragraph that hangs from a bullet or a term.
-pub fn hanging(head: Span<'static>, text: &str, style: Style, width: u16) -> Vec<Line<'static>> {
+pub fn hanging(head: Span<'static>, text: &str, width: u16) -> Vec<Line<'static>> {
     let indent = head.width();
     let heads = std::iter::once(head).chain(std::iter::repeat(" ".repeat(indent).into()));
     let lines = wrap(text, usize::from(width).saturating_sub(indent));
-    heads.zip(lines).map(|(head, text)| vec![head, Span::styled(text, style)].into()).collect()
+    heads.zip(lines).map(|(head, text)| vec![head, text.into()].into()).collect()
 }
 
-pub fn paragraph(text: &str, style: Style, width: u16) -> Vec<Line<'static>> {
-    hanging("".into(), text, style, width)
+pub fn paragraph(text: &str, width: u16) -> Vec<Line<'static>> {
+    hanging("".into(), text, width)
 }
 
 pub fn key(name: &str) -> Span<'static> {
@@ -116,6 +116,13 @@ pub fn percent(part: u64, whole: u64) -> String {
 pub fn bar(part: u64, whole: u64, width: usize) -> String {
     let filled = (part as f64 / whole.max(1) as f64 * width as f64).round() as usize;
     format!("{:<width$}", "■".repeat(filled.min(width)))
+}
+
+/// The start of a row: its figure, its share of the whole and, in a wide row, a bar.
+pub fn weighed(figure: String, part: u64, whole: u64, width: u16) -> Line<'static> {
+    let mut line = Line::from(format!("{figure:>9} {:>4} ", percent(part, whole)));
+    line.extend((width >= 100).then(|| format!("{} ", bar(part, whole, 10)).fg(BLUE)));
+    line
 }
 
 pub fn frame_style(kind: FrameKind, origin: Origin) -> Style {

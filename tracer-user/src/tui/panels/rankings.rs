@@ -10,7 +10,7 @@ use ratatui::layout::{self, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 
-use super::parts::{bar, below, draw_lines, draw_row, explain, frame_style, key, percent, titled, window};
+use super::parts::{below, draw_lines, draw_row, explain, frame_style, key, titled, weighed, window};
 use super::{calls, flame, stack};
 use crate::tui::look::{BLUE, ORANGE, PURPLE};
 use crate::tui::navigation::Layout;
@@ -130,11 +130,8 @@ fn why_empty(state: &State, ranking: &Ranking) -> &'static str {
 fn entry(state: &State, ranking: &Ranking, entry: &Entry, width: u16) -> Line<'static> {
     let merged = &entry.merged;
     let stack = state.latest.stacks.show(merged.site.stack, state.selection.folding);
-    let figure = sites::weight(ranking, entry.weight, merged.counters.exact);
-    let mut line = Line::from(format!("{figure:>9} {:>4} ", percent(entry.weight, ranking.total.0)));
-    if width >= 100 {
-        line.push_span(format!("{} ", bar(entry.weight, ranking.total.0, 10)).fg(BLUE));
-    }
+    let mut line =
+        weighed(sites::weight(ranking, entry.weight, merged.counters.exact), entry.weight, ranking.total.0, width);
     line.push_span(Span::styled(stack.lead().label(), frame_style(stack.lead().kind, stack.lead().origin)));
     if merged.site.kind == SiteKind::Mmap {
         line.push_span(format!(" [{}]", sites::source(&merged.site)).fg(PURPLE));
@@ -156,11 +153,8 @@ fn entry(state: &State, ranking: &Ranking, entry: &Entry, width: u16) -> Line<'s
 }
 
 fn without_parameters(function: &str) -> &str {
-    function
-        .split_once('(')
-        .map(|(name, _)| name)
-        .filter(|name| !name.is_empty() && !name.ends_with("::"))
-        .unwrap_or(function)
+    let name = function.split_once('(').map(|(name, _)| name);
+    name.filter(|name| !name.is_empty() && !name.ends_with("::")).unwrap_or(function)
 }
 
 /// How the list was made, and what is not in it.

@@ -37,13 +37,12 @@ pub fn lead(state: &State, stack: StackId) -> Span<'static> {
 
 /// The most important comes first, since `area` may have room for little.
 pub fn of_entry(state: &State, entry: &Entry, area: Rect) -> Vec<Line<'static>> {
-    let (merged, plain) = (&entry.merged, Style::new());
-    let (site, counters) = (&merged.site, &merged.counters);
+    let (site, counters) = (&entry.merged.site, &entry.merged.counters);
     let since = state.active_mark().map(|mark| format!("Since {}: ", duration(mark.time_ns))).unwrap_or_default();
-    let mut lines = paragraph(&(since + &sites::amounts(merged)), plain, area.width);
+    let mut lines = paragraph(&(since + &sites::amounts(&entry.merged)), area.width);
     let is_small = area.height < 12;
     lines.extend(lead_excerpt(state, site.stack, site.process, if is_small { 0 } else { 2 }));
-    lines.extend(frees(counters).into_iter().flat_map(|text| paragraph(&text, plain, area.width)));
+    lines.extend(frees(counters).into_iter().flat_map(|text| paragraph(&text, area.width)));
     lines.extend(histograms(counters, area.width));
     if !is_small {
         lines.push(Line::default());

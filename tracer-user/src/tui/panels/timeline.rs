@@ -31,7 +31,7 @@ const SCALE_WIDTH: u16 = 9;
 const LEGEND_WIDTH: u16 = 29;
 
 pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
-    let notes: Vec<_> = if area.height >= 26 { paragraph(&notes(state), Style::new(), area.width) } else { Vec::new() };
+    let notes: Vec<_> = if area.height >= 26 { paragraph(&notes(state), area.width) } else { Vec::new() };
     let lines_height = if area.height < 15 { 0 } else { (area.height * 3 / 10).max(6) };
     let heights = [Fill(1), Length(lines_height), Length(2), Length(notes.len() as u16)];
     let [upper, lower, axis, bottom] = Layout::vertical(heights).areas(area);
@@ -99,10 +99,8 @@ fn draw_parts(frame: &mut Frame, area: Rect, state: &State) {
 fn legend_of_parts(state: &State, height: u16) -> Vec<Line<'static>> {
     let Outlook { total, size, .. } = &state.analysis.timeline.outlook;
     let row = |paint: Option<Paint>, name: &str, cell: &str| {
-        Line::from(vec![
-            paint.map_or("  ".into(), |paint| paint.swatch(state.look)),
-            format!("{name:<17}{cell:>10}").into(),
-        ])
+        let swatch = paint.map_or("  ".into(), |paint| paint.swatch(state.look));
+        Line::from(vec![swatch, format!("{name:<17}{cell:>10}").into()])
     };
     let cells = memory::cells(total);
     let change = state.analysis.timeline.outlook.since_survey();
@@ -214,14 +212,11 @@ fn draw_axis(frame: &mut Frame, area: Rect, state: &State) {
 fn notes(state: &State) -> String {
     let (table, snapshot) = (&state.analysis.table, state.snapshot());
     let members = table.members.iter().filter_map(|&id| snapshot.processes.get(id));
+    let trimmable = members.clone().filter_map(|process| process.counters.trimmable).max();
     let notes = [
         memory::freshness(&state.analysis.timeline.outlook.total),
         state.analysis.timeline.outlook.total.limit.map(|(limit, _)| format!("{}.", memory::room(limit))),
-        members
-            .clone()
-            .filter_map(|process| process.counters.trimmable)
-            .max()
-            .map(|most| format!("In one process, malloc_trim would free up to {}.", bytes(most))),
+        trimmable.map(|most| format!("In one process, malloc_trim would free up to {}.", bytes(most))),
         OlderHeap::of(members).map(memory::older_heap),
     ];
     notes.into_iter().flatten().collect::<Vec<_>>().join(" ")

@@ -8,7 +8,8 @@ use alloctop_core::diagnosis::diagnose;
 use alloctop_core::format::{bytes, per_minute};
 use alloctop_core::model::script::{Call, Script};
 use alloctop_core::model::{
-    Breakdown, Category, Ending, Exit, Memory, Metric, Mode, Part, ProcessCounters, ProcessId, RankVariables,
+    Breakdown, Category, Control, Ending, Exit, LocationId, Memory, Metric, Mode, Part, ProcessCounters, ProcessId,
+    RankVariables,
 };
 use alloctop_core::report::Report;
 
@@ -40,8 +41,7 @@ fn pages_shared_by_a_fork_count_once_before_the_parent_is_surveyed_again() {
         let memory = Memory { rss: Some(part.rss), ..Memory::default() };
         ProcessCounters { memory, breakdown, surveyed_ns: Some(surveyed * SECOND), ..ProcessCounters::default() }
     };
-    let mut script = Script::new();
-    let parent = script.process(1, None, "job");
+    let (mut script, parent) = Script::with_process("job");
     script.counters(parent, counters(1, 600, 600));
     script.tick(2 * SECOND);
     // The child has copied 100 MiB, and shares the other 500.
@@ -83,13 +83,9 @@ fn stacks_are_ranked_as_the_report_ranks_them() {
         bench.after(keys);
         let (top, _) = report.top_sites().by(metric, false, usize::MAX);
         let expected: Vec<_> = top.iter().map(|(it, _)| (it.weight(metric), it.counters)).collect();
-        let entries = &bench.app.state.analysis.ranking.entries;
+        let entries = bench.app.state.analysis.ranking.entries.iter();
         assert!(!expected.is_empty());
-        assert_eq!(
-            entries.iter().map(|it| (it.weight, it.merged.counters)).collect::<Vec<_>>(),
-            expected,
-            "{metric:?}"
-        );
+        assert_eq!(entries.map(|it| (it.weight, it.merged.counters)).collect::<Vec<_>>(), expected, "{metric:?}");
     }
 }
 
@@ -121,7 +117,7 @@ fn both_trees_weigh_each_route_as_the_stacks_through_it_do() {
     for _ in 0..200 {
         let calls: Vec<_> = (0..random.usize(1..6)).map(|_| Call::Python("f", "a.py", random.u32(1..4))).collect();
         let size = random.u64(5..10) * MIB;
-        sample::add(&mut script, process, &calls, sample::holding(size, 1, true));
+        script.allocate(process, &calls, sample::holding(size, 1, true));
         stacks.push(size);
     }
     let snapshot = script.tick(SECOND).clone();
@@ -217,8 +213,7 @@ fn a_recording_goes_back_and_on_to_what_the_live_view_showed() {
 
 #[test]
 fn a_recording_of_a_job_that_exits_opens_before_it_frees_its_memory() {
-    let mut script = Script::new();
-    let process = script.process(1, None, "job");
+    let (mut script, process) = Script::with_process("job");
     for (second, size) in (1..).zip([100, 200, 300, 400, 500, 600, 700, 20]) {
         script.counters(process, sample::counters(second, 1000, size * MIB));
         script.tick(second * SECOND);
@@ -268,26 +263,19 @@ fn no_single_key_switches_the_mode() {
     assert_eq!(bench.app.state.controls, []);
     bench.shows("m", &["can slow the job"]);
     bench.after("X");
-    assert_eq!(
-        (&bench.app.state.controls[..], &bench.app.state.page),
-        (&[alloctop_core::model::Control::Mode(Mode::Exact)][..], &None)
-    );
+    assert_eq!(bench.app.state.controls, [Control::Mode(Mode::Exact)]);
+    assert_eq!(bench.app.state.page, None);
 }
 
 #[test]
 fn a_name_that_comes_late_replaces_the_address() {
-    let mut script = Script::new();
-    let process = script.process(1, None, "job");
-    sample::add(&mut script, process, &[Call::Native("grow", "/job/a.out")], sample::holding(MIB, 1, true));
+    let (mut script, process) = Script::with_process("job");
+    script.allocate(process, &[Call::Native("grow", "/job/a.out")], sample::holding(MIB, 1, true));
     let frames = std::mem::take(&mut script.next.locations[0].frames);
     script.tick(SECOND);
     let mut bench = Bench::live(&script.updates);
     bench.shows("2t", &["a.out+0x1000  1.00 MiB"]);
-    bench.app.take(Update {
-        time_ns: 2 * SECOND,
-        names: vec![(alloctop_core::model::LocationId(0), frames)],
-        ..Update::default()
-    });
+    bench.app.take(Update { time_ns: 2 * SECOND, names: vec![(LocationId(0), frames)], ..Update::default() });
     bench.shows("", &["grow (a.out)  1.00 MiB"]);
 }
 
@@ -303,8 +291,7 @@ fn the_rank_that_differs_is_named_and_shown_under_its_group() {
         }
         script.tick(second * SECOND);
     }
-    let mut bench = Bench::live(&script.updates);
-    bench.size = (140, 30);
+    let mut bench = Bench { size: (140, 30), ..Bench::live(&script.updates) };
     bench.shows("", &["Rank 3 grows far more slowly than 4 other ranks"]);
     bench.shows("", &["ranks 0-4", "5× python"]);
     bench.shows("", &["104", "outlier rank 3 python"]);
@@ -317,14 +304,14 @@ fn the_screen_the_text_and_the_json_agree_on_every_recording_of_the_corpus() {
     let paths: Vec<_> = paths.map(|it| it.unwrap().path()).filter(|it| it.extension().unwrap() == "alloctop").collect();
     assert!(paths.len() > 30);
     for path in paths {
-        let snapshot = crate::input::load::load(&path, Default::default(), &mut |_, _, _| Ok(())).unwrap().snapshot;
+        let snapshot = load(&path, Default::default(), &mut |_, _, _| Ok(())).unwrap().snapshot;
         let (options, mut as_text, mut as_json) = (ReportOptions::default(), Vec::new(), Vec::new());
         let report = Report::of(&snapshot, &options);
         text::write(&report, &mut as_text).and_then(|()| json::write(&report, &mut as_json)).unwrap();
         let as_text = String::from_utf8(as_text).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
         let as_json: serde_json::Value = serde_json::from_slice(&as_json).unwrap();
-        let mut bench = Bench::of(Arc::new(snapshot.clone()), None, &[], Some(diagnose(&snapshot)));
-        bench.size = (400, 60);
+        let mut bench =
+            Bench { size: (400, 60), ..Bench::of(Arc::new(snapshot.clone()), None, &[], Some(diagnose(&snapshot))) };
         let pss = as_json["tree"]["pss"].as_u64().map(|pss| format!("{} PSS", bytes(pss)));
         let rate = as_json["tree"]["growth_bytes_per_second"].as_f64().map(per_minute);
         for figure in [as_json["verdict"].as_str().map(String::from), pss, rate].into_iter().flatten() {

@@ -11,11 +11,10 @@ use alloctop_core::model::{
     Snapshot, StackId,
 };
 
-use crate::render::sample::{self, MIB, SECOND};
+use crate::render::sample::{self, MIB, SECOND, TENSOR};
 
 pub const LEAKER: ProcessId = ProcessId(7);
 pub const SECONDS: u64 = 60;
-const TORCH: &str = "/env/lib/python3.12/site-packages/torch/lib/libc10.so";
 const LOADER: &str = "/env/lib/python3.12/site-packages/torch/utils/data/worker.py";
 /// The first worker's, and the next of each after it.
 const CACHE: SiteId = SiteId(2);
@@ -24,21 +23,21 @@ const SITES_A_WORKER: u32 = 2;
 pub fn fleet() -> Script {
     let mut script = Script::new();
     let trainer = script.process(4000, None, "/env/bin/python train.py --workers 16");
-    let (tensor, main) = (Native("c10::alloc_cpu(unsigned long)", TORCH), Python("<module>", "/job/train.py", 80));
-    let step = |line| [tensor, Python("step", "/job/train.py", line), main];
-    sample::add(&mut script, trainer, &step(52), sample::holding(90 * MIB, 9000, true));
-    sample::add(&mut script, trainer, &step(55), sample::holding(MIB, 700, true));
+    let main = Python("<module>", "/job/train.py", 80);
+    let step = |line| [TENSOR, Python("step", "/job/train.py", line), main];
+    script.allocate(trainer, &step(52), sample::holding(90 * MIB, 9000, true));
+    script.allocate(trainer, &step(55), sample::holding(MIB, 700, true));
     let mut workers = Vec::new();
     for second in 0..=SECONDS {
         if second == 4 {
             for rank in 0..16 {
                 let id =
                     script.process(4001 + rank, Some(trainer), &format!("/env/bin/python worker.py --rank {rank}"));
-                let fetch = |inner| [tensor, inner, Python("_worker_loop", LOADER, 349), main];
+                let fetch = |inner| [TENSOR, inner, Python("_worker_loop", LOADER, 349), main];
                 let cache = fetch(Python("Images.__getitem__", "/job/data.py", 33));
-                script.site(id, SiteKind::Malloc, SiteRole::Program, &cache);
+                script.malloc_site(id, &cache);
                 let batch = fetch(Python("collate", "/job/data.py", 48));
-                sample::add(&mut script, id, &batch, sample::holding(8 * MIB, 20_000, true));
+                script.allocate(id, &batch, sample::holding(8 * MIB, 20_000, true));
                 workers.push(id);
             }
         }
@@ -75,15 +74,8 @@ fn pinned_heap(pin: StackId) -> Inspection {
         _ => Cell::default(),
     };
     let (bytes, in_use, resident_free, pinned) = (400 * MIB, 90 * MIB, 230 * MIB, 220 * MIB);
-    let main = Arena {
-        main: true,
-        bytes,
-        in_use,
-        resident_free,
-        pinned,
-        hole_bytes: 20 * MIB,
-        cells: (0..100).map(cell).collect(),
-    };
+    let cells = (0..100).map(cell).collect();
+    let main = Arena { main: true, bytes, in_use, resident_free, pinned, hole_bytes: 20 * MIB, cells };
     let speck = Arena { bytes: MIB, in_use: MIB, cells: vec![cell(0)], ..Arena::default() };
     let pins = Pins { blocks: 12, bytes: 12 * 80, pinned };
     Inspection {

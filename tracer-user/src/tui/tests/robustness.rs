@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use alloctop_core::format::safe;
 use alloctop_core::model::fields::Counters;
-use alloctop_core::model::script::{Call, Script};
+use alloctop_core::model::script::{Call, Script, all_at_most};
 use alloctop_core::model::{Ending, ProcessCounters, SiteCounters};
 use ratatui::style::{Color, Modifier};
 
@@ -14,20 +14,13 @@ use crate::tui::keys::{Action, BINDINGS};
 
 const EVERY_VIEW: [&str; 11] = ["1", "2", "\n", "\x1bt", "t", "t", "t3", "4", "5", "n", "?"];
 
-fn all_at_most<T: Counters>() -> T {
-    let mut counters = T::default();
-    T::fields().iter().for_each(|field| field.set(&mut counters, u64::MAX));
-    counters
-}
-
-/// A recording can hold any number.
 fn extreme() -> Script {
     let mut script = fleet::fleet();
     for (id, _) in script.snapshot.processes.clone().iter() {
-        script.counters(id, all_at_most::<ProcessCounters>());
+        script.counters(id, all_at_most());
     }
     for (id, _) in script.snapshot.sites.clone().iter() {
-        script.site_counters(id, all_at_most::<SiteCounters>());
+        script.site_counters(id, all_at_most());
     }
     script.tick(u64::MAX);
     script
@@ -54,9 +47,8 @@ fn no_keys_at_any_size_panic() {
 #[test]
 fn hostile_names_are_spelt_out_in_every_view() {
     let name = "a\x1b]0;title\x07\u{9b}2J\u{202e}\n";
-    let mut script = Script::new();
-    let process = script.process(1, None, name);
-    sample::add(&mut script, process, &[Call::Python(name, name, 1)], sample::holding(MIB, 1, true));
+    let (mut script, process) = Script::with_process(name);
+    script.allocate(process, &[Call::Python(name, name, 1)], sample::holding(MIB, 1, true));
     script.counters(process, sample::counters(1, 10, MIB));
     script.next.trace.as_mut().unwrap().host = name.into();
     script.tick(SECOND);

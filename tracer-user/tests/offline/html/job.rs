@@ -5,15 +5,12 @@ use alloctop_core::diagnosis::{
     Activity, Claim, Diagnosis, Doubt, Evidence, Finding, Focus, Panel, Remedy, Role, Severity, Verdict,
 };
 use alloctop_core::model::script::Call::{Native, Python};
-use alloctop_core::model::script::Script;
+use alloctop_core::model::script::{MIB, SECOND, Script};
 use alloctop_core::model::{
     Arena, Breakdown, CallCounters, Cell, Ending, Exit, HeapTop, Inspection, Mapped, Memory, Notice, Part, Pins,
     ProcessCounters, ProcessId, SiteCounters, SiteId, SiteKind, SiteRole, SizeClass, Snapshot,
 };
 
-use crate::support::SECOND;
-
-pub const MIB: u64 = 1 << 20;
 pub const HOSTILE: &str = "</script><img src=x onerror=alert(1)><!--\"'&amp;${alert(2)}\u{202e}\x1b[2J";
 /// As every view spells it.
 pub const HOSTILE_SHOWN: &str = "</script><img src=x onerror=alert(1)><!--\"'&amp;${alert(2)}\\u{202e}\\u{1b}[2J";
@@ -106,17 +103,10 @@ fn inspection(snapshot: &Snapshot, second: u64) -> Inspection {
     let cells = vec![Cell { in_use: 255, ..Cell::default() }, hole, hole, Cell::default()];
     let (bytes, resident_free) = (4 * quarter, 2 * quarter);
     let pins = Pins { blocks: 6, bytes: 384, pinned: resident_free };
+    let arena = Arena { main: true, bytes, in_use: quarter, resident_free, pinned: pins.pinned, hole_bytes: 0, cells };
     Inspection {
         time_ns: second * SECOND,
-        arenas: vec![Arena {
-            main: true,
-            bytes,
-            in_use: quarter,
-            resident_free,
-            pinned: resident_free,
-            hole_bytes: 0,
-            cells,
-        }],
+        arenas: vec![arena],
         pins_by_size: vec![(SizeClass(64), pins)],
         pins_by_stack: vec![(stack, pins)],
         mapped: vec![Mapped { name: HOSTILE.into(), count: 1, ..Mapped::default() }],
@@ -126,13 +116,9 @@ fn inspection(snapshot: &Snapshot, second: u64) -> Inspection {
 
 pub fn diagnosis(snapshot: &Snapshot) -> Diagnosis {
     let stack = |site| snapshot.sites[SiteId(site)].0.stack;
+    let library = Some(HOSTILE.into());
     let leak = Finding {
-        claim: Claim::Leak {
-            is_live: true,
-            is_spread: false,
-            activity: Activity::Native,
-            library: Some(HOSTILE.into()),
-        },
+        claim: Claim::Leak { is_live: true, is_spread: false, activity: Activity::Native, library },
         severity: Severity::Problem,
         processes: vec![ProcessId(1)],
         pid: 101,

@@ -2,11 +2,10 @@
 
 use alloctop_core::format::{count, marked};
 use alloctop_core::model::fields::Counters;
-use alloctop_core::model::script::{Call, Script};
+use alloctop_core::model::script::{Call, MIB, Script, all_at_most};
 use alloctop_core::model::{Exit, Memory, ProcessCounters, SiteCounters, SiteKind, SiteRole};
 
 use super::browser::Browser;
-use super::job::MIB;
 use super::{column, in_browser, root_label};
 use crate::busy::Busy;
 use crate::support::{Desk, SECOND};
@@ -24,9 +23,12 @@ fn what_is_merged_past_the_limits_still_counts() {
         let memory = Memory { rss: Some(u64::from(pid) * MIB), ..Memory::default() };
         script.counters(process, ProcessCounters { memory, ..ProcessCounters::default() });
         for line in 1..=100 {
-            let site = script.site(process, SiteKind::Malloc, SiteRole::Program, &[Call::Python("f", "a.py", line)]);
-            let live_bytes = u64::from(1000 + line);
-            script.site_counters(site, SiteCounters { exact: true, allocations: 1, live_bytes, ..Default::default() });
+            let (calls, live_bytes) = ([Call::Python("f", "a.py", line)], u64::from(1000 + line));
+            script.allocate(
+                process,
+                &calls,
+                SiteCounters { exact: true, allocations: 1, live_bytes, ..Default::default() },
+            );
         }
         if pid == 1 {
             script.exit(process, Exit { time_ns: 1, status: Some(9), oom_killed: true });
@@ -75,12 +77,6 @@ fn sites_say_which_times_they_cover_when_they_were_stored_seldom() {
     });
 }
 
-fn all_ones<F: Counters>() -> F {
-    let mut counters = F::default();
-    F::fields().iter().for_each(|field| field.set(&mut counters, u64::MAX));
-    counters
-}
-
 #[test]
 fn a_trace_with_nothing_or_with_the_largest_numbers_opens() {
     let mut empty = Script::new();
@@ -89,9 +85,8 @@ fn a_trace_with_nothing_or_with_the_largest_numbers_opens() {
     absurd.next.trace.as_mut().unwrap().started_unix_ns = u64::MAX;
     for (pid, time_ns) in [(1, 0), (2, u64::MAX / 2), (u32::MAX, u64::MAX)] {
         let process = absurd.process(pid, None, "");
-        let site = absurd.site(process, SiteKind::Malloc, SiteRole::Program, &vec![Call::Cut(""); 5000]);
-        absurd.counters(process, all_ones());
-        absurd.site_counters(site, all_ones());
+        absurd.allocate(process, &vec![Call::Cut(""); 5000], all_at_most());
+        absurd.counters(process, all_at_most());
         absurd.tick(time_ns);
     }
     in_browser(|browser| {
@@ -105,10 +100,8 @@ fn a_trace_with_nothing_or_with_the_largest_numbers_opens() {
         let desk = Desk::with(&crate::support::job().updates);
         open(browser, &desk, "lines", " --group-by line");
         let report = desk.json("report run.alloctop --format json");
-        assert_eq!(browser.text("#flame .root"), root_label(&report, &["malloc", "mmap"], "live_bytes"));
-        assert_eq!(
-            browser.texts("#flame button"),
-            [root_label(&report, &["malloc", "mmap"], "live_bytes"), "data.py:7 load".into()]
-        );
+        let root = root_label(&report, &["malloc", "mmap"], "live_bytes");
+        assert_eq!(browser.text("#flame .root"), root);
+        assert_eq!(browser.texts("#flame button"), [&*root, "data.py:7 load"]);
     });
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::browser::Browser;
 use super::job::{HOSTILE_SHOWN, diagnosis, job};
 use super::{column, in_browser, root_label, table};
-use crate::support::Desk;
+use crate::support::{Desk, assert_has};
 
 const ALLOCATING: &[&str] = &["malloc", "mmap"];
 /// Each metric's button, and the kinds of sites and the field of the JSON report that it sums.
@@ -118,27 +118,14 @@ fn findings_lead_to_their_evidence_and_stacks_can_be_searched_zoomed_and_sorted(
     in_browser(|browser| {
         let _desk = open_diagnosed(browser);
         let card = browser.text(".finding");
-        for part in [
-            "Live memory grows",
-            "long since exited",
-            "stream it",
-            "very few surveys",
-            "made the copy",
-            "data.py:7 load",
-            "pid 101",
-        ] {
-            assert!(card.contains(part), "{part} in {card}");
-        }
+        assert_has(&card, &["Live memory grows", "long since exited", "stream it", "very few surveys"]);
+        assert_has(&card, &["made the copy", "data.py:7 load", "pid 101"]);
         assert_eq!(browser.text("#caveats"), "Too early to tell: 1.0s is too short to see lasting growth.");
 
         browser.click(".finding button", "timeline");
         assert_eq!((browser.text("#timeline-scope"), chosen_times(browser)), ("pid 101".into(), json!(["10s", "20s"])));
-        assert_eq!(
-            browser.texts(".finding.aside > summary"),
-            [
-                "Fragmentation. 300 MiB is free inside the heap of pid 100, but small blocks from data.py:7 (load) pin it."
-            ]
-        );
+        let aside = "300 MiB is free inside the heap of pid 100, but small blocks from data.py:7 (load) pin it.";
+        assert_eq!(browser.texts(".finding.aside > summary"), [format!("Fragmentation. {aside}")]);
         browser.click(".finding button", "flame graph");
         assert_eq!(browser.texts("#flame .match"), ["data.py:7 load"]);
         browser.click(".finding button", "heap map");
@@ -180,10 +167,8 @@ fn the_keyboard_alone_will_do_in_a_narrow_dark_window() {
         let _desk = open_diagnosed(browser);
         let paper = "getComputedStyle(document.body).backgroundColor";
         let papers = ["light", "dark"].map(|value| {
-            browser.call(
-                "Emulation.setEmulatedMedia",
-                json!({"features": [{"name": "prefers-color-scheme", "value": value}]}),
-            );
+            let media = json!({"features": [{"name": "prefers-color-scheme", "value": value}]});
+            browser.call("Emulation.setEmulatedMedia", media);
             browser.eval(paper)
         });
         assert_ne!(papers[0], papers[1]);
@@ -220,8 +205,7 @@ fn the_keyboard_alone_will_do_in_a_narrow_dark_window() {
 
 #[test]
 fn a_line_is_one_row_and_imports_are_set_apart() {
-    let mut script = Script::new();
-    let process = script.process(1, None, "python a.py");
+    let (mut script, process) = Script::with_process("python a.py");
     let (line, import) = (Python("f", "a.py", 3), Python("_load", "<frozen importlib._bootstrap>", 9));
     let [inner, outer] = ["inner", "outer"].map(|name| Native(name, "/lib/libc10.so"));
     let stacks: [(_, &[_]); 3] = [(Malloc, &[inner, outer, line]), (Mmap, &[line]), (Malloc, &[import, line])];

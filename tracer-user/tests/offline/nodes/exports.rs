@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::plan::MIB;
 use super::{one_each, record, table};
-use crate::support::{Desk, has, stdout};
+use crate::support::{Desk, has};
 
 /// Ranks 0 and 1 both have pid 101, and keep 40 and 80 MiB. The second node starts 10 seconds late.
 fn exported(format: &str) -> Desk {
@@ -56,8 +56,7 @@ fn pprof_finds_each_rank_and_host() {
     }
     let desk = exported("pprof");
     for (focus, mib) in [("kind=malloc", 120), ("rank=^1$", 80), ("host=node0", 40)] {
-        let top =
-            stdout(desk.command("go", &format!("tool pprof -top -unit=byte -tagfocus={focus} out")).output().unwrap());
+        let top = desk.tool("go", &format!("tool pprof -top -unit=byte -tagfocus={focus} out"));
         assert!(top.contains(&format!("accounting for {}B", mib * MIB)) && top.contains("Duration: 50s"), "{top}");
     }
 }
@@ -68,11 +67,7 @@ fn perf_keeps_equal_pids_apart_and_the_nodes_on_one_clock() {
         return;
     }
     let desk = exported("perf");
-    let perf = |arguments: &str| {
-        let output = desk.command("perf", &format!("{arguments} -i out")).output().unwrap();
-        assert_eq!(String::from_utf8_lossy(&output.stderr), "");
-        stdout(output)
-    };
+    let perf = |arguments: &str| desk.tool("perf", &format!("{arguments} -i out"));
     let report = perf("report --stdio -q --no-children -g none -F period,pid,sym -w 0,50");
     let expected = "83886080 5000003:python:rank1@node1/101 [k] step (train.py:7) \
                     41943040 101:python:rank0@node0/101 [k] step (train.py:7)";

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::plan::{MIB, Node, Rank};
 use super::{one_each, record, report, table};
-use crate::support::Desk;
+use crate::support::{Desk, assert_has, stderr, stdout};
 
 fn pair() -> Node {
     Node::new(0, [Rank::new(0, &[(7, 1.0)]), Rank::new(1, &[(7, 2.0)])])
@@ -25,7 +25,7 @@ fn the_same_processes_count_once() {
         for files in ["0 0", "0 copy ./0", "1 0", "2 0 1"] {
             let output = desk.run(&format!("{command} {files}"));
             assert_eq!(String::from_utf8_lossy(&output.stdout), once, "{command} {files}");
-            assert!(String::from_utf8_lossy(&output.stderr).contains("another recording has the same processes"));
+            assert!(stderr(&output).contains("another recording has the same processes"));
         }
     }
 }
@@ -62,7 +62,7 @@ fn a_recording_of_format_1_joins_in_without_a_rank() {
 fn one_of_them_may_come_from_stdin() {
     let (desk, files) = record(one_each(2, |_| vec![(7, 1.0)]));
     let mut piped = desk.command(env!("CARGO_BIN_EXE_alloctop"), "report 0 -");
-    let piped = crate::support::stdout(piped.stdin(File::open(desk.path("1")).unwrap()).output().unwrap());
+    let piped = stdout(piped.stdin(File::open(desk.path("1")).unwrap()).output().unwrap());
     assert_eq!(piped, desk.output(&format!("report {files}")));
 }
 
@@ -75,11 +75,12 @@ fn every_damaged_file_is_named_and_nothing_is_written() {
     fs::write(desk.path("3"), "a log").unwrap();
     for command in ["report", "report --format json", "export --format csv -o -"] {
         let output = desk.run(&format!("{command} {files} gone"));
-        let error = String::from_utf8_lossy(&output.stderr);
+        let error = stderr(&output);
         assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0), "{error}");
-        for part in ["3 of 5 recordings", "\n1 is corrupt", "\n3 is not an alloctop recording", "cannot read gone"] {
-            assert!(error.contains(part), "no {part} in {error}");
-        }
+        assert_has(
+            &error,
+            &["3 of 5 recordings", "\n1 is corrupt", "\n3 is not an alloctop recording", "cannot read gone"],
+        );
     }
 }
 
@@ -88,8 +89,8 @@ fn a_recording_that_was_cut_short_is_named_and_still_counts() {
     let (desk, files) = record(one_each(1, |_| vec![(7, 1.0)]));
     drop(desk.write("killed", &Node::new(1, [Rank::new(1, &[(7, 1.0)])]).updates()[..31]));
     let output = desk.run(&format!("report {files} killed"));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("killed: The recording is incomplete"));
-    let text = crate::support::stdout(output);
+    assert!(stderr(&output).contains("killed: The recording is incomplete"));
+    let text = stdout(output);
     assert!(text.contains("! node1: The recording is incomplete") && text.contains("70.0 MiB live"), "{text}");
 }
 

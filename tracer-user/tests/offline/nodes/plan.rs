@@ -1,16 +1,15 @@
 //! Made-up recordings of a job's nodes. On each, a launcher with pid 100 starts ranks with the pids that follow.
 
-use alloctop_core::model::script::{Call, Script};
+pub use alloctop_core::model::script::MIB;
+use alloctop_core::model::script::{Call, SECOND, Script};
 use alloctop_core::model::{
     Breakdown, CallCounters, Category, Ending, Exit, Limit, LimitKind, Memory, Mode, Part, ProcessCounters,
     RankVariables, Resident, SiteCounters, SiteKind, SiteRole, Update,
 };
 use fastrand::Rng;
 
-pub const MIB: u64 = 1 << 20;
 pub const LAUNCHER_MIB: u64 = 20;
 pub const RANK_MIB: u64 = 500;
-const SECOND: u64 = 1_000_000_000;
 
 #[derive(Clone, Default)]
 pub struct Rank {
@@ -19,7 +18,7 @@ pub struct Rank {
     pub leaks: Vec<(u32, f64)>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Node {
     pub host: String,
     pub ranks: Vec<Rank>,
@@ -46,17 +45,7 @@ impl Rank {
 impl Node {
     pub fn new(number: u32, ranks: impl IntoIterator<Item = Rank>) -> Self {
         let (host, ranks) = (format!("node{number}"), ranks.into_iter().collect());
-        Self {
-            host,
-            ranks,
-            late: 0,
-            seconds: 40,
-            mode: Mode::Exact,
-            room_mib: 8000,
-            noise_mib: 0,
-            start_up: None,
-            loader: 1 << 40,
-        }
+        Self { host, ranks, seconds: 40, mode: Mode::Exact, room_mib: 8000, loader: 1 << 40, ..Self::default() }
     }
 
     pub fn updates(&self) -> Vec<Update> {
@@ -73,10 +62,8 @@ impl Node {
         for (rank, local) in self.ranks.iter().zip(0..) {
             let id = script.process(101 + local, Some(launcher), "python train.py");
             script.next.mappings.push((id, loader.clone()));
-            script.rank(
-                id,
-                RankVariables { rank: rank.number, local_rank: rank.number.map(|_| local), slurm_procid: None },
-            );
+            let local_rank = rank.number.map(|_| local);
+            script.rank(id, RankVariables { rank: rank.number, local_rank, slurm_procid: None });
             // Each node has the code in a directory of its own.
             let file = format!("/scratch/{}/train.py", self.loader);
             let site =

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::plan::{LAUNCHER_MIB, MIB, Node, RANK_MIB, Rank};
 use super::{one_each, record, report, table};
-use crate::support::{AWKWARD, SECOND};
+use crate::support::{AWKWARD, SECOND, assert_has};
 
 #[test]
 fn of_256_nodes_the_one_that_differs_leads_a_short_report() {
@@ -15,10 +15,8 @@ fn of_256_nodes_the_one_that_differs_leads_a_short_report() {
         Node { late: u64::from(node % 5), loader: node.into(), ..Node::new(node, ranks) }
     }));
     let report = desk.json(&format!("report {files} --format json"));
-    assert_eq!(
-        table(&report["outliers"], &["rank", "local_rank", "host", "pids"]),
-        json!([[345, 1, "node172", [102]]])
-    );
+    let outliers = table(&report["outliers"], &["rank", "local_rank", "host", "pids"]);
+    assert_eq!(outliers, json!([[345, 1, "node172", [102]]]));
     let [common, own] = &report["findings"].as_array().unwrap()[..] else { panic!("{:#}", report["findings"]) };
     assert_eq!((&common["lead"]["line"], &common["ranks"]), (&json!(7), &json!((0..512).collect::<Vec<_>>())));
     assert_eq!(common["bytes_per_second"], (512 * MIB) as f64);
@@ -55,10 +53,7 @@ fn processes_with_the_same_pid_stay_apart() {
     }
     assert!(alone.as_object().unwrap().keys().all(|field| report.get(field).is_some()));
     let text = desk.output(&format!("report {files}"));
-    assert!(
-        text.contains("120 MiB live in 80 blocks; 120 MiB in 80 allocations; 2 processes of 2 recordings"),
-        "{text}"
-    );
+    assert_has(&text, &["120 MiB live in 80 blocks; 120 MiB in 80 allocations; 2 processes of 2 recordings"]);
 }
 
 #[test]
@@ -68,10 +63,8 @@ fn one_recording_shows_its_ranks() {
     let ranks = table(&report["processes"], &["rank", "local_rank", "slurm_procid"]);
     assert_eq!(ranks, json!([[null, null, null], [8, 0, null], [9, 1, null]]));
     let text = desk.output("report 0");
-    for part in ["Rank 9 has a finding that 1 other rank lacks", "Leak; pid 102 (rank 9)", "python train.py  [rank 8]"]
-    {
-        assert!(text.contains(part), "no {part} in {text}");
-    }
+    assert_has(&text, &["Rank 9 has a finding that 1 other rank lacks"]);
+    assert_has(&text, &["Leak; pid 102 (rank 9)", "python train.py  [rank 8]"]);
 }
 
 #[test]

@@ -22,6 +22,7 @@ pub struct TimeRange {
     pub to_ns: Option<u64>,
 }
 
+#[derive(Default)]
 pub struct Cutter {
     time_range: TimeRange,
     whole: Snapshot,
@@ -33,6 +34,7 @@ pub struct Cutter {
 }
 
 /// The state from the first update of the time range on. Its tables are indexed by the ids of the whole trace.
+#[derive(Default)]
 struct Inside {
     start_ns: u64,
     end_ns: u64,
@@ -59,7 +61,7 @@ struct Member {
 
 impl Cutter {
     pub fn new(time_range: TimeRange) -> Self {
-        Self { time_range, whole: Snapshot::default(), sites_time_ns: 0, inside: None, beyond_ns: None }
+        Self { time_range, ..Self::default() }
     }
 
     /// The time in the whole trace from which the times of the time range count.
@@ -103,15 +105,13 @@ impl Cutter {
     pub fn finish(self) -> Result<Update> {
         let Some(mut inside) = self.inside else {
             let last = seconds(self.whole.time_ns);
-            return Err(match self.beyond_ns.map(seconds) {
-                Some(next) => problem(
-                    format!("the time range is empty: nothing was recorded between {last} and {next}"),
-                    "Move --from and --to further apart.",
-                ),
-                None => {
-                    problem(format!("the time range is empty: the recording ends at {last}"), "Give an earlier --from.")
+            let (why, remedy) = match self.beyond_ns.map(seconds) {
+                Some(next) => {
+                    (format!("nothing was recorded between {last} and {next}"), "Move --from and --to further apart.")
                 }
-            });
+                None => (format!("the recording ends at {last}"), "Give an earlier --from."),
+            };
+            return Err(problem(format!("the time range is empty: {why}"), remedy));
         };
         let mut last = inside.blank();
         for (id, peak_bytes) in inside.peaks.of_sites(&self.whole, &inside.sites_at_start) {
@@ -131,13 +131,8 @@ impl Inside {
             end_ns: whole.time_ns,
             sites_start_ns,
             lost_at_start: whole.lost_events,
-            lost_events: 0,
-            processes: Vec::new(),
-            process_count: 0,
             sites_at_start: whole.sites.rows().iter().map(|(_, counters)| *counters).collect(),
-            site_ids: Vec::new(),
-            site_count: 0,
-            peaks: Peaks::default(),
+            ..Self::default()
         };
         let mut opening = Update {
             trace: Some(inside.trace(&whole.trace)),
@@ -258,11 +253,9 @@ impl Inside {
     }
 
     fn describe(&self, sites_end_ns: u64) -> String {
-        let mut text = format!(
-            "This is the time range from {} to {} of the recording: counts and live figures are their rise in that time.",
-            seconds(self.start_ns),
-            seconds(self.end_ns)
-        );
+        let (start, end) = (seconds(self.start_ns), seconds(self.end_ns));
+        let mut text = format!("This is the time range from {start} to {end} of the recording: ");
+        text += "counts and live figures are their rise in that time.";
         if (self.sites_start_ns, sites_end_ns) != (self.start_ns, self.end_ns) {
             let (start, end) = (seconds(self.sites_start_ns), seconds(sites_end_ns));
             text += &format!(" Sites were stored less often, so their figures cover {start} to {end}.");

@@ -1,21 +1,18 @@
 use super::*;
-use crate::model::script::{Call, Script};
+use crate::model::script::{Call, SECOND, Script};
 use crate::model::{CallCounters, HeapTop, SiteKind, SiteRole};
-
-const SECOND: u64 = 1_000_000_000;
 
 /// One process whose single site has these live bytes and peaks at seconds 1, 2, and so on.
 fn levels(levels: &[(u64, u64)]) -> Script {
     let mut script = Script::new();
     let process = script.process(100, None, "job");
-    let site = script.site(process, SiteKind::Malloc, SiteRole::Program, &[Call::Python("f", "a.py", 1)]);
+    let site = script.malloc_site(process, &[Call::Python("f", "a.py", 1)]);
     for (second, &(live_bytes, peak)) in (1..).zip(levels) {
         let allocations = 10 * second;
         let calls = CallCounters { allocations, live_bytes, peak_live_bytes: peak, ..CallCounters::default() };
         let heap_top = Some(HeapTop { first: 1000, last: 1000 + second, grown: second, shrunk: 0 });
         script.counters(process, ProcessCounters { calls: Some(calls), heap_top, ..ProcessCounters::default() });
-        script
-            .site_counters(site, SiteCounters { allocations, live_bytes, peak_bytes: peak, ..SiteCounters::default() });
+        script.site_counters(site, SiteCounters { allocations, live_bytes, peak_bytes: peak, ..Default::default() });
         script.next.lost_events = second;
         script.tick(second * SECOND);
     }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use strum::IntoStaticStr;
+
 use crate::analysis::Weighing;
 use crate::model::{Allocator, Category, Copies, Frees, Mapped, Mode, Pins, ProcessId, SizeClass, StackId};
 
@@ -123,80 +125,33 @@ pub enum Activity {
     Native,
 }
 
-/// A `share` is between 0 and 1.
+/// A `share` is between 0 and 1. `LineRose` is a rise that the process's own size does not show, `Categories` are what
+/// the surveys put the growth in, and the share of `LineGained` is of the process's growth.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
-    ProcessGrew {
-        rate: f64,
-        size: f64,
-        in_steps: bool,
-    },
-    TotalGrew {
-        size: f64,
-    },
-    /// The process's own size does not show it.
+    ProcessGrew { rate: f64, size: f64, in_steps: bool },
+    TotalGrew { size: f64 },
     LineRose(f64),
-    /// What the surveys put the growth in, each with its share.
     Categories(Vec<(Category, f64)>),
-    /// What the line gained, and its share of the process's growth.
-    LineGained {
-        bytes: f64,
-        share: Option<f64>,
-        by: Gain,
-    },
+    LineGained { bytes: f64, share: Option<f64>, by: Gain },
     LongExited,
-    LiveBytesLag {
-        rate: f64,
-    },
-    NothingAllocated {
-        untouched: Option<f64>,
-    },
-    Heap {
-        time_ns: u64,
-        in_use: u64,
-        resident_free: u64,
-        arenas: usize,
-        pinned_share: f64,
-    },
+    LiveBytesLag { rate: f64 },
+    NothingAllocated { untouched: Option<f64> },
+    Heap { time_ns: u64, in_use: u64, resident_free: u64, arenas: usize, pinned_share: f64 },
     LinePins(Pins),
     PinsBySize(Vec<(SizeClass, Pins)>),
-    LineCopied {
-        bytes: f64,
-        tree_bytes: f64,
-    },
-    Sharing {
-        private: u64,
-        shared: u64,
-    },
-    SameContent {
-        copies: Copies,
-        original_pid: u32,
-    },
-    CopiesInTree {
-        tree_bytes: f64,
-    },
-    Collected {
-        collected: Frees,
-        share: f64,
-    },
-    ShareOfMeanSize {
-        share: f64,
-        mean_size: f64,
-    },
+    LineCopied { bytes: f64, tree_bytes: f64 },
+    Sharing { private: u64, shared: u64 },
+    SameContent { copies: Copies, original_pid: u32 },
+    CopiesInTree { tree_bytes: f64 },
+    Collected { collected: Frees, share: f64 },
+    ShareOfMeanSize { share: f64, mean_size: f64 },
     Segments(Mapped),
     NewSegments(f64),
-    MappedFile {
-        bytes: u64,
-        share: f64,
-    },
-    NotGrowing {
-        share: f64,
-    },
+    MappedFile { bytes: u64, share: f64 },
+    NotGrowing { share: f64 },
     InSmallObjects(f64),
-    ShareOfCalls {
-        share: f64,
-        bytes_each: f64,
-    },
+    ShareOfCalls { share: f64, bytes_each: f64 },
 }
 
 /// How a line's growth was seen.
@@ -304,7 +259,8 @@ pub enum Panel {
     Heap,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Severity {
     Problem,
     Note,
@@ -312,14 +268,12 @@ pub enum Severity {
 
 impl Severity {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Problem => "problem",
-            Self::Note => "note",
-        }
+        self.into()
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     Leak,
     Fragmentation,
@@ -337,18 +291,6 @@ pub enum Cause {
 impl Cause {
     /// As the JSON report and the metrics have it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Leak => "leak",
-            Self::Fragmentation => "fragmentation",
-            Self::CopyOnWrite => "copy_on_write",
-            Self::Duplicated => "duplicated",
-            Self::GcCycles => "gc_cycles",
-            Self::SharedMemory => "shared_memory",
-            Self::Unexplained => "unexplained",
-            Self::Retained => "retained",
-            Self::FirstTouch => "first_touch",
-            Self::FileCache => "file_cache",
-            Self::Churn => "churn",
-        }
+        self.into()
     }
 }

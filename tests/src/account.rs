@@ -49,8 +49,8 @@ impl Account {
         };
         // sudo keeps its time stamps there, and finds the system's log there.
         output_of(Command::new("mount").args(["-t", "tmpfs", "-o", "mode=755", "none", "/run"]));
-        account
-            .cover("passwd", &format!("root:x:0:0::/root:/bin/sh\n{name}:x:{id}:{id}::{}:/bin/sh\n", home.display()));
+        let passwd = format!("root:x:0:0::/root:/bin/sh\n{name}:x:{id}:{id}::{}:/bin/sh\n", home.display());
+        account.cover("passwd", &passwd);
         account.cover("group", &format!("root:x:0:\n{name}:x:{id}:\nlab:x:{group}:{name}\n"));
         account.cover("shadow", &format!("root:*:19000::::::\n{name}:{hash}:19000::::::\n"));
         let defaults = r#"Defaults env_reset, use_pty, !fqdn, !lecture, !mail_no_perms, secure_path="/usr/bin:/bin""#;
@@ -60,9 +60,8 @@ impl Account {
 
     fn cover(&self, name: &str, text: &str) {
         let file = self.directory.path().join(name);
-        fs::write(&file, text)
-            .and_then(|()| fs::set_permissions(&file, Permissions::from_mode(0o444)))
-            .expect("a file");
+        fs::write(&file, text).expect("room for a file");
+        fs::set_permissions(&file, Permissions::from_mode(0o444)).expect("our own file");
         output_of(Command::new("mount").arg("--bind").arg(file).arg(Path::new("/etc").join(name)));
     }
 

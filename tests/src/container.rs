@@ -82,8 +82,7 @@ impl Image {
         }
         if isolation == Isolation::Rootless {
             let user = Account::ID.to_string();
-            let owned = Command::new("chown").args(["-hR", &format!("{user}:{user}")]).arg(self.path("/")).status();
-            assert!(owned.expect("chown").success());
+            crate::output_of(Command::new("chown").args(["-hR", &format!("{user}:{user}")]).arg(self.path("/")));
             command.args(["setpriv", "--reuid", &user, "--regid", &user, "--clear-groups"]);
             command.args(["unshare", "--user", "--map-root-user"]);
         }
@@ -106,10 +105,6 @@ impl Image {
 
 /// The end of the line of a process's descendants, where each has at most one child.
 pub fn youngest(pid: u32) -> u32 {
-    let processes = fs::read_dir("/proc").expect("/proc").flatten();
-    let mut pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
-    let is_child = |other: &u32| {
-        fs::read_to_string(format!("/proc/{other}/status")).is_ok_and(|it| it.contains(&format!("\nPPid:\t{pid}\n")))
-    };
-    pids.find(is_child).map_or(pid, youngest)
+    let mut processes = procfs::process::all_processes().expect("/proc").flatten().flat_map(|it| it.stat());
+    processes.find(|it| it.ppid as u32 == pid).map_or(pid, |child| youngest(child.pid as u32))
 }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io, ptr};
 
+use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
 /// Set inside; names a file that the test creates once it has passed.
@@ -58,8 +59,7 @@ pub fn again_in_isolation(directory: &Path, files: &[PathBuf]) -> Command {
 }
 
 fn system_libraries() -> Vec<PathBuf> {
-    let cache = Command::new("/sbin/ldconfig").arg("-p").output().expect("ldconfig");
-    let cache = String::from_utf8_lossy(&cache.stdout);
+    let cache = crate::output_of(Command::new("/sbin/ldconfig").arg("-p"));
     let wanted = cache.lines().filter(|line| LIBRARIES.iter().any(|name| line.trim_start().starts_with(name)));
     let paths: Vec<PathBuf> = wanted.filter_map(|line| Some(line.split_once(" => ")?.1.into())).collect();
     assert!(paths.iter().any(|path| path.ends_with("libc.so.6")), "ldconfig does not list libc");
@@ -80,12 +80,7 @@ fn copy_into<'a>(directory: &Path, files: impl Iterator<Item = &'a PathBuf>) -> 
 
 fn enter_mount_namespace(mounts: &[(CString, CString)]) -> io::Result<()> {
     unshare(CloneFlags::CLONE_NEWNS)?;
-    mount(c"none", c"/", libc::MS_REC | libc::MS_PRIVATE)?;
-    mounts.iter().try_for_each(|(copy, original)| mount(copy, original, libc::MS_BIND))
-}
-
-fn mount(source: &CStr, target: &CStr, flags: libc::c_ulong) -> io::Result<()> {
-    // SAFETY: both paths are C strings, and these kinds of mount take no file system type and no data.
-    let result = unsafe { libc::mount(source.as_ptr(), target.as_ptr(), ptr::null(), flags, ptr::null()) };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    let mount = |source: &CStr, target: &CStr, flags| mount(Some(source), target, None::<&str>, flags, None::<&str>);
+    mount(c"none", c"/", MsFlags::MS_REC | MsFlags::MS_PRIVATE)?;
+    Ok(mounts.iter().try_for_each(|(copy, original)| mount(copy, original, MsFlags::MS_BIND))?)
 }

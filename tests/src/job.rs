@@ -45,13 +45,13 @@ impl Job {
 
     /// The next line on stdout that starts with `prefix`.
     pub fn wait_for(&mut self, prefix: &str) -> String {
-        let line = self.stdout.find(prefix, self.patience);
+        let line = self.stdout.within(self.patience).find(|line| line.starts_with(prefix));
         line.unwrap_or_else(|| self.fail(&format!("no line starting with {prefix:?} came on stdout")))
     }
 
     /// The next line on stderr that starts with `prefix`.
     pub fn wait_for_stderr(&mut self, prefix: &str) -> String {
-        let line = self.stderr.find(prefix, self.patience);
+        let line = self.stderr.within(self.patience).find(|line| line.starts_with(prefix));
         line.unwrap_or_else(|| self.fail(&format!("no line starting with {prefix:?} came on stderr")))
     }
 
@@ -143,20 +143,15 @@ impl Lines {
         Self { coming, seen: String::new() }
     }
 
-    fn next(&mut self, deadline: Instant) -> Result<String, RecvTimeoutError> {
-        let line = self.coming.recv_timeout(deadline.saturating_duration_since(Instant::now()))?;
-        self.seen.extend([&*line, "\n"]);
-        Ok(line)
-    }
-
-    fn find(&mut self, prefix: &str, patience: Duration) -> Option<String> {
-        let deadline = Instant::now() + patience;
-        std::iter::from_fn(|| self.next(deadline).ok()).find(|line| line.starts_with(prefix))
+    /// Those that come in that time.
+    fn within(&mut self, patience: Duration) -> impl Iterator<Item = String> {
+        let (Self { coming, seen }, deadline) = (self, Instant::now() + patience);
+        let next = move || coming.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok();
+        std::iter::from_fn(next).inspect(|line| seen.extend([line.as_str(), "\n"]))
     }
 
     fn all(&mut self, patience: Duration) -> String {
-        let deadline = Instant::now() + patience;
-        while self.next(deadline).is_ok() {}
+        self.within(patience).for_each(drop);
         self.seen.clone()
     }
 }

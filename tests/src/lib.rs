@@ -15,6 +15,7 @@ mod account;
 mod cgroup;
 mod container;
 mod fuzzing;
+pub mod glibcs;
 mod isolation;
 mod job;
 pub mod paces;
@@ -24,6 +25,7 @@ mod terminal;
 mod tracer;
 pub mod verdicts;
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use account::{Account, Sudo};
@@ -33,8 +35,8 @@ pub use fuzzing::{Dice, for_each_case, for_each_seed, fuzz_cases};
 pub use isolation::{again_in_isolation, isolated, isolated_with};
 pub use job::Job;
 pub use nix::sys::signal::Signal;
-pub use programs::{alloctop, alloctop_path, case, compile, compile_with, has, library, output_of, program, python};
-pub use report::{Report, functions, number, sum};
+pub use programs::*;
+pub use report::{Report, frames, functions, number, sum};
 pub use terminal::Terminal;
 pub use tracer::Tracer;
 
@@ -78,4 +80,17 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// A file of `/proc/PID`.
+#[track_caller]
+pub fn proc_file(pid: u32, name: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{pid}/{name}")).expect("a living process")
+}
+
+/// In the order of their names.
+pub fn files_in(directory: impl AsRef<Path>) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = directory.as_ref().read_dir().expect("a directory").flatten().map(|it| it.path()).collect();
+    paths.sort();
+    paths
 }

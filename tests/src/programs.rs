@@ -25,9 +25,13 @@ pub fn alloctop() -> Command {
     command
 }
 
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
 /// A file in `tests/programs`.
 pub fn program(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("programs").join(name)
+    in_repository("tests/programs").join(name)
 }
 
 /// One of the system's, such as `libjemalloc.so.2`.
@@ -40,7 +44,7 @@ pub fn library(name: &str) -> PathBuf {
 
 /// A file in `tests/cases`.
 pub fn case(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("cases").join(name)
+    in_repository("tests/cases").join(name)
 }
 
 /// The interpreter of an environment that `cargo xtask ml` makes, such as `torch` or `py3.12`. Without one, the test
@@ -68,20 +72,25 @@ pub fn compile_with(compiler: &str, name: &str, flags: &[&str]) -> PathBuf {
         fs::create_dir_all(&directory).expect("a directory for built programs");
         let scratch = tempfile::tempdir_in(&directory).expect("a scratch directory");
         let fresh = scratch.path().join("program");
-        let output = Command::new(compiler).arg(&source).arg("-o").arg(&fresh).args(flags).output();
-        let output = output.unwrap_or_else(|error| panic!("cannot run {compiler}: {error}"));
-        assert!(output.status.success(), "{name} does not compile:\n{}", String::from_utf8_lossy(&output.stderr));
+        output_of(Command::new(compiler).arg(&source).arg("-o").arg(&fresh).args(flags));
         // Where two tests race, the first one's file stays: replacing it would delete a running program.
         let _ = fs::hard_link(fresh, &built);
     }
     built
 }
 
+pub fn obedient() -> PathBuf {
+    compile("obedient.c", &["-g"])
+}
+
+/// The build of `tests/cases/native.c`.
+pub fn native_cases() -> PathBuf {
+    compile("../cases/native.c", &["-g", "-O1", "-fno-builtin", "-fno-inline", "-pthread"])
+}
+
 fn fingerprint(source: &Path, flags: &[&str]) -> u64 {
-    let beside = fs::read_dir(source.parent().expect("a directory")).expect("tests/programs");
-    let mut inputs: Vec<PathBuf> = beside.flatten().map(|entry| entry.path()).collect();
+    let mut inputs = crate::files_in(source.parent().expect("a directory"));
     inputs.retain(|path| path == source || path.extension().is_some_and(|end| end == "h" || end == "hpp"));
-    inputs.sort();
     let mut hasher = DefaultHasher::new();
     (source, flags).hash(&mut hasher);
     inputs.iter().for_each(|path| fs::read(path).expect("a readable source").hash(&mut hasher));
@@ -103,4 +112,20 @@ pub fn output_of(command: &mut Command) -> String {
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success(), "{command:?}: {said}");
     said
+}
+
+/// What it prints on stdout, if it succeeds.
+pub fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    String::from_utf8(output.stdout).expect("text")
+}
+
+/// It must exit with this code, and say these words on stderr.
+#[track_caller]
+pub fn assert_fails(command: &mut Command, code: i32, words: &str) -> std::process::Output {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(code) && said.contains(words), "{command:?}, {}: {said}", output.status);
+    output
 }

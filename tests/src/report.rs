@@ -19,6 +19,11 @@ impl Report {
         Self::parse(&std::fs::read(path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display())))
     }
 
+    /// What `alloctop report` makes of these recordings and flags.
+    pub fn replay(arguments: impl IntoIterator<Item: AsRef<std::ffi::OsStr>>) -> Self {
+        Self::parse(crate::stdout_of(crate::alloctop().args(["report", "--format", "json"]).args(arguments)).as_bytes())
+    }
+
     pub fn processes(&self) -> &[Value] {
         list(self, "processes")
     }
@@ -27,6 +32,10 @@ impl Report {
     pub fn process(&self, pid: u32) -> &Value {
         let found = self.processes().iter().find(|process| process["pid"] == pid);
         found.unwrap_or_else(|| panic!("pid {pid} is not among {:#}", self["processes"]))
+    }
+
+    pub fn notices(&self) -> impl DoubleEndedIterator<Item = &str> {
+        list(self, "notices").iter().map(|notice| notice["text"].as_str().expect("a notice has a text"))
     }
 
     pub fn has_notice(&self, words: &str) -> bool {
@@ -68,9 +77,13 @@ fn list<'a>(object: &'a Value, field: &str) -> &'a [Value] {
     object[field].as_array().unwrap_or_else(|| panic!("{field} is not a list"))
 }
 
+pub fn frames(site: &Value) -> &[Value] {
+    list(site, "frames")
+}
+
 /// The names in a site's stack, innermost first.
 pub fn functions(site: &Value) -> Vec<&str> {
-    list(site, "frames").iter().map(|frame| frame["function"].as_str().expect("a frame has a name")).collect()
+    frames(site).iter().map(|frame| frame["function"].as_str().expect("a frame has a name")).collect()
 }
 
 /// A field that must have been measured.

@@ -3,14 +3,15 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::Value;
 
-use crate::{Job, Report, Tracer, alloctop, case, compile, python};
+use crate::{Job, Report, Tracer, alloctop, case, compile, frames, native_cases, python};
 
 #[derive(Clone, Copy)]
 enum Program {
@@ -157,25 +158,18 @@ impl Trial {
 
     /// Like [`Self::run`], but judges the recording at that path if there is one, and else leaves one there.
     pub fn run_once(&self, seconds: u32, recording: &Path) -> Result<Report, String> {
+        let path = recording.display().to_string();
         if !recording.exists() {
-            return self
-                .trace(seconds, &["--mode", "auto", "--group-by", "line", "-o", &recording.display().to_string()]);
+            return self.trace(seconds, &["--mode", "auto", "--group-by", "line", "-o", &path]);
         }
-        let json = alloctop()
-            .arg("report")
-            .arg(recording)
-            .args(["--format", "json", "--group-by", "line"])
-            .output()
-            .expect("a report");
-        self.judged(Report::parse(&json.stdout))
+        self.judged(Report::replay([&path, "--group-by", "line"]))
     }
 
     fn trace(&self, seconds: u32, flags: &[&str]) -> Result<Report, String> {
         let (source, name) = (self.case.source().display().to_string(), self.case.name.to_owned());
-        let native = || compile("../cases/native.c", &["-g", "-O1", "-fno-builtin", "-fno-inline", "-pthread"]);
         let mut command = match self.case.program {
             Ml(environment) => vec![python(environment).ok_or("no environment")?.display().to_string(), source],
-            Native => vec![native().display().to_string(), name],
+            Native => vec![native_cases().display().to_string(), name],
             Plain => vec!["/usr/bin/python3".into(), source, name],
         };
         command.extend(["--seconds".into(), seconds.to_string()]);
@@ -213,43 +207,41 @@ impl Trial {
             && notes.iter().all(|note| is_late(note.1) || findings.iter().any(|finding| fits(finding, note)));
         let told = findings.iter().map(|it| format!("\n    {} {}: {}", it["severity"], it["cause"], it["summary"]));
         if is_right {
-            Ok(report)
-        } else {
-            Err(format!("{} {}{}", report["verdict"], report["caveats"], told.collect::<String>()))
+            return Ok(report);
         }
+        Err(format!("{} {}{}", report["verdict"], report["caveats"], told.collect::<String>()))
     }
 
     /// The innermost frame in the case's own file is at that line, or is a helper that the line called.
     fn blames(&self, finding: &Value, line: u64) -> bool {
         let file = self.case.source().file_name().expect("a file name").display().to_string();
-        let frames = finding["frames"].as_array().expect("a list of frames").iter();
-        let own = frames.filter(|frame| frame["file"].as_str().is_some_and(|path| path.ends_with(&file)));
-        own.into_iter().find(|frame| frame["function"] != "written").is_some_and(|frame| frame["line"] == line)
+        let is_own = |frame: &&Value| frame["file"].as_str().is_some_and(|path| path.ends_with(&file));
+        frames(finding)
+            .iter()
+            .filter(is_own)
+            .find(|frame| frame["function"] != "written")
+            .is_some_and(|frame| frame["line"] == line)
     }
 }
 
 /// Runs each trial once, and returns their reports in the same order. Trials that share a core starve each other, so
 /// `at_once` must leave the machine time to spare.
 pub fn assert_right(trials: &[Trial], seconds: u32, at_once: usize) -> Vec<Report> {
-    let runs: Vec<_> = trials.iter().map(|trial| (trial, OnceLock::new())).collect();
-    in_parallel(&runs, at_once, |(trial, outcome)| drop(outcome.set(trial.run(seconds))));
-    let (mut reports, mut wrong) = (Vec::new(), Vec::new());
-    for (trial, outcome) in runs {
-        match outcome.into_inner().expect("every trial to have run") {
-            Ok(report) => reports.push(report),
-            Err(why) => wrong.push(format!("{trial}: {why}")),
-        }
-    }
+    let outcomes = in_parallel(trials, at_once, |trial| trial.run(seconds).map_err(|why| format!("{trial}: {why}")));
+    let (reports, wrong): (Vec<_>, Vec<_>) = outcomes.into_iter().partition_result();
     assert!(wrong.is_empty(), "wrong verdicts:\n{}", wrong.join("\n"));
     reports
 }
 
 /// Most cases sleep between their steps, so several can run at once.
-pub fn in_parallel<T: Sync>(items: &[T], at_once: usize, work: impl Fn(&T) + Sync) {
-    let next = AtomicUsize::new(0);
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], at_once: usize, work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let mut results: Vec<_> = items.iter().map(|_| None).collect();
+    let waiting = Mutex::new(items.iter().zip(&mut results));
+    let next = || waiting.lock().expect("no panic under the lock").next();
     std::thread::scope(|scope| {
         for _ in 0..at_once {
-            scope.spawn(|| std::iter::from_fn(|| items.get(next.fetch_add(1, Relaxed))).for_each(&work));
+            scope.spawn(|| std::iter::from_fn(next).for_each(|(item, result)| *result = Some(work(item))));
         }
     });
+    results.into_iter().flatten().collect()
 }

@@ -3,15 +3,10 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use alloctop_tests::{Job, Report, Signal, Tracer, alloctop, compile, needs_root, number};
+use alloctop_tests::{Job, Report, Signal, Tracer, alloctop, assert_fails, compile, needs_root, number, obedient};
 
-fn obedient() -> Job {
-    Job::ready(&mut Command::new(compile("obedient.c", &["-g"])))
-}
-
-fn ask(job: &mut Job, order: &str) {
-    job.send(order);
-    job.wait_for(&format!("did {order}"));
+fn start() -> Job {
+    Job::ready(&mut Command::new(obedient()))
 }
 
 #[test]
@@ -28,10 +23,7 @@ fn bad_usage_exits_with_2_and_says_what_to_type() {
         (&["--json", "same", "-o", "./same", "--", "true"], "give each its own"),
         (&["--json", "-", "-o", "/dev/stdout", "--", "true"], "give each its own"),
     ] {
-        let output = alloctop().args(arguments).output().unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert_eq!(output.status.code(), Some(2), "{arguments:?}: {said}");
-        assert!(said.contains(advice) && output.stdout.is_empty(), "{arguments:?}: {said}");
+        assert!(assert_fails(alloctop().args(arguments), 2, advice).stdout.is_empty(), "{arguments:?}");
     }
 }
 
@@ -40,10 +32,8 @@ fn an_unwritable_output_is_found_before_anything_runs() {
     let directory = tempfile::tempdir().unwrap();
     for flag in ["--json", "--output"] {
         let arguments = [flag, "missing/out", "--", "touch", "ran"];
-        let output = alloctop().current_dir(&directory).args(arguments).output().unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert_eq!(output.status.code(), Some(1));
-        assert!(said.starts_with("alloctop: cannot write missing/out"), "{said}");
+        let output = assert_fails(alloctop().current_dir(&directory).args(arguments), 1, "cannot write");
+        assert!(output.stderr.starts_with(b"alloctop: cannot write missing/out"), "{output:?}");
         assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
     }
 }
@@ -51,10 +41,10 @@ fn an_unwritable_output_is_found_before_anything_runs() {
 #[test]
 fn each_signal_writes_the_outputs_and_spares_the_job() {
     needs_root!();
-    let mut job = obedient();
+    let mut job = start();
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
         let mut tracer = Tracer::attach(job.pid(), &[]);
-        ask(&mut job, "keep");
+        job.ask("keep", "did keep");
         tracer.job.signal(signal);
         let (status, report) = tracer.wait();
         assert!(status.success());
@@ -68,7 +58,7 @@ fn each_signal_writes_the_outputs_and_spares_the_job() {
 #[test]
 fn tracing_ends_at_the_duration_or_with_the_last_process() {
     needs_root!();
-    let mut jobs = [obedient(), obedient()];
+    let mut jobs = [start(), start()];
     let pids = format!("{},{},{0}", jobs[0].pid(), jobs[1].pid());
     let report = Tracer::start(["-p", &pids, "-d", "300ms"]).finish();
     assert_eq!((report["ending"].as_str(), report.processes().len()), (Some("duration"), 2));
@@ -84,11 +74,9 @@ fn tracing_ends_at_the_duration_or_with_the_last_process() {
 #[test]
 fn one_failed_output_does_not_cost_the_others() {
     needs_root!();
-    let (job, directory) = (obedient(), tempfile::tempdir().unwrap());
+    let (job, directory) = (start(), tempfile::tempdir().unwrap());
     let arguments = ["-p", &job.pid().to_string(), "-d", "100ms", "--json", "/dev/full", "-o", "kept.alloctop"];
-    let output = alloctop().current_dir(&directory).args(arguments).output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write /dev/full"));
+    let output = assert_fails(alloctop().current_dir(&directory).args(arguments), 1, "cannot write /dev/full");
     assert!(String::from_utf8_lossy(&output.stdout).contains("\nalloctop traced 1 process"));
     assert!(fs::metadata(directory.path().join("kept.alloctop")).unwrap().len() > 0);
 }
@@ -96,12 +84,11 @@ fn one_failed_output_does_not_cost_the_others() {
 #[test]
 fn a_closed_pipe_is_quiet() {
     needs_root!();
-    let (job, directory) = (obedient(), tempfile::tempdir().unwrap());
+    let (job, directory) = (start(), tempfile::tempdir().unwrap());
     for json in ["-", "report.json"] {
         let (_, closed) = std::io::pipe().unwrap();
         let arguments = ["-p", &job.pid().to_string(), "-d", "100ms", "--json", json];
-        let output = alloctop().current_dir(&directory).args(arguments).stdout(closed).stderr(Stdio::piped()).output();
-        let output = output.unwrap();
+        let output = alloctop().current_dir(&directory).args(arguments).stdout(closed).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success() && said.starts_with("tracing ") && said.lines().count() == 1, "{said}");
     }

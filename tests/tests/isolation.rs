@@ -8,8 +8,7 @@ use alloctop_tests::isolated;
 #[test]
 fn an_isolated_test_sees_only_itself_and_a_copy_of_libc() {
     isolated(|| {
-        let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
-        assert_eq!(names.filter(|name| name.to_string_lossy().parse::<u32>().is_ok()).count(), 2);
+        assert_eq!(procfs::process::all_processes().unwrap().count(), 2);
 
         let maps = String::from_utf8(Command::new("cat").arg("/proc/self/maps").output().unwrap().stdout).unwrap();
         let libc = maps.split_whitespace().find(|word| word.contains("/libc.so")).unwrap();

@@ -6,14 +6,11 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use alloctop_tests::{
-    Account, Job, Report, Signal, Sudo, Terminal, Tracer, alloctop, can_trace, compile, eventually, needs_root, sum,
+    Account, Job, Report, Signal, Sudo, Terminal, Tracer, alloctop, assert_fails, can_trace, compile, eventually,
+    needs_root, obedient, output_of, sum,
 };
 
 const CTRL_C: &str = "\x03";
-
-fn obedient() -> PathBuf {
-    compile("obedient.c", &["-g"])
-}
 
 #[test]
 fn the_exit_status_is_the_commands() {
@@ -26,19 +23,15 @@ fn the_exit_status_is_the_commands() {
 #[test]
 fn a_command_that_cannot_run_exits_as_in_a_shell() {
     for (command, status) in [("no-such-program", 127), ("./no/such", 127), ("/etc/passwd", 126), ("/", 126)] {
-        let output = alloctop().args(["--", command]).output().unwrap();
-        assert_eq!(output.status.code(), Some(status), "{command}");
+        let output = assert_fails(alloctop().args(["--", command]), status, "cannot run");
         assert!(output.stderr.starts_with(format!("alloctop: cannot run {command}").as_bytes()));
     }
     if can_trace() {
         let directory = tempfile::tempdir().unwrap();
         let script = directory.path().join("script");
         // Written by another process: a descriptor of ours could leak into a fork and make the file busy.
-        Command::new("sh").args(["-c", "echo '#!/no/such' > $0"]).arg(&script).status().unwrap();
-        fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
-        let output = alloctop().arg("--").arg(script).output().unwrap();
-        assert_eq!(output.status.code(), Some(127));
-        assert!(String::from_utf8_lossy(&output.stderr).contains("its interpreter is missing"));
+        output_of(Command::new("sh").args(["-c", "echo '#!/no/such' > $0; chmod 755 $0"]).arg(&script));
+        assert_fails(alloctop().arg("--").arg(script), 127, "its interpreter is missing");
     }
 }
 
@@ -130,9 +123,7 @@ fn under_sudo_the_command_runs_as_the_user() {
         assert_eq!(fs::metadata(home.join("r.json")).unwrap().uid(), id);
 
         user.install(&obedient());
-        let output = user.command("sudo").arg(user.alloctop()).args(["--", "obedient"]).output().unwrap();
-        assert_eq!(output.status.code(), Some(127));
-        assert!(String::from_utf8_lossy(&output.stderr).contains("Leave sudo out"));
+        assert_fails(user.command("sudo").arg(user.alloctop()).args(["--", "obedient"]), 127, "Leave sudo out");
     });
 }
 
@@ -152,11 +143,8 @@ fn without_sudo_only_the_tracer_is_elevated() {
         assert_eq!(report["ending"], "all_exited");
         assert_eq!(report.processes()[0]["ppid"], job.pid());
 
-        let output = user
-            .command(user.alloctop())
-            .args(["--mode", "exact", "--json", "-", "--", "obedient", "2"])
-            .output()
-            .unwrap();
+        let arguments = ["--mode", "exact", "--json", "-", "--", "obedient", "2"];
+        let output = user.command(user.alloctop()).args(arguments).output().unwrap();
         assert_eq!(sum(Report::parse(&output.stdout).sites_in("keep_a_block", "malloc"), "live_bytes"), 8 << 20);
     });
 }
@@ -166,10 +154,8 @@ fn the_elevated_tracer_never_outlives_alloctop() {
     Account::with(Sudo::WithoutPassword, |user| {
         user.install(&obedient());
         let mut job = Job::spawn(user.command(user.alloctop()).args(["--", "obedient"]));
-        let is_tracer = |entry: fs::DirEntry| {
-            fs::read_to_string(entry.path().join("cmdline")).is_ok_and(|words| words.contains("--internal-tracer-for"))
-        };
-        let tracer_runs = || fs::read_dir("/proc").unwrap().flatten().any(is_tracer);
+        let words = || procfs::process::all_processes().unwrap().flatten().flat_map(|it| it.cmdline()).flatten();
+        let tracer_runs = || words().any(|word| word.contains("--internal-tracer-for"));
         job.wait_for_stderr("tracing ");
         assert!(tracer_runs());
         job.signal(Signal::SIGKILL);
@@ -182,9 +168,7 @@ fn the_elevated_tracer_never_outlives_alloctop() {
 fn if_sudo_refuses_the_command_does_not_run() {
     Account::with(Sudo::Refused, |user| {
         // Reading its output to the end also waits for the held process.
-        let output = user.command(user.alloctop()).args(["--", "touch", "ran"]).output().unwrap();
-        assert_eq!(output.status.code(), Some(1));
-        assert!(String::from_utf8_lossy(&output.stderr).contains("The command was not started"));
+        assert_fails(user.command(user.alloctop()).args(["--", "touch", "ran"]), 1, "The command was not started");
         assert!(!user.home().join("ran").exists());
     });
 }

@@ -8,16 +8,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use alloctop_tests::{
-    Account, Job, PATIENCE, Report, Sudo, Terminal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually,
-    has, isolated, needs_root, number, output_of, sum,
+    Account, Job, PATIENCE, Report, Sudo, Terminal, Tracer, alloctop, alloctop_path, assert_fails, can_trace, compile,
+    eventually, has, in_repository, isolated, native_cases, needs_root, number, obedient, output_of, sum,
 };
+use procfs::process::{FDTarget, Process};
 use serde_json::Value;
 
 const ANNOUNCEMENT: &str = "listening on http://";
-
-fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
-}
 
 /// Where a server listens.
 struct Site(String);
@@ -107,10 +104,6 @@ fn start_worker(pool: &mut Job, site: &Site) -> u64 {
     pid
 }
 
-fn end_worker(pool: &mut Job) {
-    pool.ask("", "gone");
-}
-
 #[test]
 fn prometheus_gets_the_jobs_own_figures_and_no_more_series_as_workers_come_and_go() {
     if !can_trace() || !has("prometheus") {
@@ -124,7 +117,7 @@ fn prometheus_gets_the_jobs_own_figures_and_no_more_series_as_workers_come_and_g
         let pid = start_worker(&mut job, &site);
         prometheus.wait_for(&format!(r#"alloctop_pid{{rank="5",slot="1"}} == {pid}"#));
         prometheus.wait_for(r#"alloctop_live_bytes{slot="1"} == 1e6 and alloctop_calls_exact == 1"#);
-        end_worker(&mut job);
+        job.ask("", "gone");
         prometheus.wait_for(r#"absent(alloctop_live_bytes{slot="1"})"#);
         prometheus.wait_for(&format!("sum(alloctop_allocations_total) == {round}000"));
     }
@@ -148,7 +141,7 @@ fn go_tool_pprof_reads_the_heap_of_the_processes_that_run() {
     }
     let (mut job, _tracer, site, _) = pool();
     start_worker(&mut job, &site);
-    end_worker(&mut job);
+    job.ask("", "gone");
     let pid = start_worker(&mut job, &site);
     let saved = tempfile::tempdir().unwrap();
     for (page, kind) in [("heap", "inuse_space"), ("allocs", "alloc_space")] {
@@ -167,7 +160,7 @@ fn a_leak_is_a_finding_and_promtool_and_the_docs_know_every_metric() {
     if !can_trace() || !has("promtool") {
         return;
     }
-    let native = compile("../cases/native.c", &["-g", "-O1", "-fno-builtin", "-fno-inline", "-pthread"]);
+    let native = native_cases();
     let mut tracer = Tracer::launch(&["--listen", "0"], [native.to_str().unwrap(), "thread_leak", "--seconds", "120"]);
     let site = Site::of(&mut tracer.job);
     let metrics = eventually("a leak, and the time left", || {
@@ -225,10 +218,8 @@ fn the_units_command_watches_hundreds_of_processes_in_few_series() {
         as_another.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/usr/bin/python3", "-c", large]);
         let job = Job::ready(as_another.current_dir("/"));
 
-        let mut service = Command::new("setpriv");
-        service
-            .args(["--no-new-privs", "--inh-caps=-all", &format!("--bounding-set=-all,{kept}")])
-            .arg(alloctop_path());
+        let (mut service, bounds) = (Command::new("setpriv"), format!("--bounding-set=-all,{kept}"));
+        service.args(["--no-new-privs", "--inh-caps=-all", &bounds]).arg(alloctop_path());
         let mut service = Job::spawn(service.args(line.replace("9797", "0").split(' ')));
         let site = Site::of(&mut service);
         let metrics = eventually("a census of the large process", || {
@@ -247,7 +238,7 @@ fn clients_that_hang_stall_neither_the_trace_nor_its_end() {
     needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let recording = directory.path().join("run.alloctop");
-    let mut job = Job::ready(&mut Command::new(compile("obedient.c", &["-g"])));
+    let mut job = Job::ready(&mut Command::new(obedient()));
     let mut tracer = Tracer::attach(job.pid(), &["--listen", "0", "-o", recording.to_str().unwrap()]);
     let site = Site::of(&mut tracer.job);
     let hang = |request: &str| {
@@ -260,8 +251,7 @@ fn clients_that_hang_stall_neither_the_trace_nor_its_end() {
     site.wait_for("alloctop_live_bytes", 4 << 20);
     let _last = hang("GET /");
     assert_eq!(number(tracer.stop().process(job.pid()), "live_bytes"), 4 << 20);
-    let recorded = alloctop().args(["report", "--format", "json"]).arg(recording).output().unwrap();
-    assert_eq!(number(Report::parse(&recorded.stdout).process(job.pid()), "live_bytes"), 4 << 20);
+    assert_eq!(number(Report::replay([recording]).process(job.pid()), "live_bytes"), 4 << 20);
 }
 
 #[test]
@@ -272,9 +262,7 @@ fn a_bad_or_busy_address_is_found_before_anything_runs() {
     let cases = [(&*port, attach, 1, "another port"), (":9797", launch, 2, "spell out"), ("node1:1", launch, 2, "IP")];
     for (address, target, status, advice) in cases {
         let arguments = ["--listen", address, "-o", "run"];
-        let output = alloctop().current_dir(&directory).args(arguments).args(target).output().unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(status) && said.contains(advice), "{said}");
+        assert_fails(alloctop().current_dir(&directory).args(arguments).args(target), status, advice);
         assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
     }
 }
@@ -284,7 +272,7 @@ fn a_taken_port_costs_a_command_neither_its_run_nor_its_recording() {
     Account::with(Sudo::WithoutPassword, |user| {
         let taken = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = taken.local_addr().unwrap().to_string();
-        user.install(&compile("obedient.c", &["-g"]));
+        user.install(&obedient());
         for (mut command, own_status, status) in [(user.command(user.alloctop()), 0, 1), (alloctop(), 9, 9)] {
             command.current_dir(user.home()).args(["--listen", &address, "--mode", "exact", "-o", "run"]);
             let mut job = Job::spawn(command.args(["--", "bin/obedient"]));
@@ -292,8 +280,7 @@ fn a_taken_port_costs_a_command_neither_its_run_nor_its_recording() {
             job.send("keep");
             job.send(&format!("exit {own_status}"));
             assert_eq!(job.wait().code(), Some(status));
-            let recorded = alloctop().args(["report", "--format", "json"]).arg(user.home().join("run")).output();
-            let report = Report::parse(&recorded.unwrap().stdout);
+            let report = Report::replay([user.home().join("run")]);
             assert_eq!(sum(report.sites_in("keep_a_block", "malloc"), "live_bytes"), 4 << 20);
         }
     });
@@ -302,7 +289,7 @@ fn a_taken_port_costs_a_command_neither_its_run_nor_its_recording() {
 #[test]
 fn the_port_closes_with_the_trace() {
     needs_root!();
-    let mut tracer = Tracer::launch(&["-d", "100ms", "--listen", "0"], [compile("obedient.c", &["-g"])]);
+    let mut tracer = Tracer::launch(&["-d", "100ms", "--listen", "0"], [obedient()]);
     let site = Site::of(&mut tracer.job);
     eventually("the port to close", || TcpStream::connect(&site.0).err());
     tracer.job.send("exit 0");
@@ -312,7 +299,7 @@ fn the_port_closes_with_the_trace() {
 #[test]
 fn light_mode_has_no_counts() {
     needs_root!();
-    let mut tracer = Tracer::launch(&["--mode", "light", "--listen", "0"], [compile("obedient.c", &["-g"])]);
+    let mut tracer = Tracer::launch(&["--mode", "light", "--listen", "0"], [obedient()]);
     let site = Site::of(&mut tracer.job);
     let metrics =
         eventually("a census", || Some(site.get("/metrics")).filter(|it| it.contains("alloctop_census_bytes")));
@@ -326,7 +313,7 @@ fn light_mode_has_no_counts() {
 fn the_tui_tells_the_address() {
     needs_root!();
     let flags = ["--mode", "exact", "--listen", "0", "--"];
-    let mut terminal = Terminal::spawn(alloctop().args(flags).arg(compile("obedient.c", &["-g"])).arg("3"));
+    let mut terminal = Terminal::spawn(alloctop().args(flags).arg(obedient()).arg("3"));
     terminal.wait_for(ANNOUNCEMENT);
     let site = Site::in_text(&terminal.wait_for("12.0 MiB"), ANNOUNCEMENT);
     eventually("the blocks", || values(&site.get("/metrics"), "alloctop_live_bytes").pop().filter(|&it| it >= 12e6));
@@ -339,20 +326,16 @@ fn the_tui_tells_the_address() {
 #[test]
 fn through_sudo_the_user_serves_and_the_tracers_cost_is_counted() {
     Account::with(Sudo::WithoutPassword, |user| {
-        user.install(&compile("obedient.c", &["-g"]));
+        user.install(&obedient());
         let mut job = Job::spawn(user.command(user.alloctop()).args(["--listen", "0", "--", "obedient"]));
         let site = Site::of(&mut job);
-        let sockets = |pid: u32| {
-            let files = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
-            files.filter(|it| fs::read_link(it.path()).is_ok_and(|to| to.to_string_lossy().contains("socket"))).count()
-        };
         job.wait_for("ready");
         let command = eventually("the command", || values(&site.get("/metrics"), "alloctop_pid").pop());
-        assert_eq!(sockets(command as u32), 0);
+        let mut files = Process::new(command as i32).unwrap().fd().unwrap().flatten();
+        assert!(!files.any(|file| matches!(file.target, FDTarget::Socket(_))));
 
         // The tracer's event rings alone are larger than the process that serves.
-        let status = fs::read_to_string(format!("/proc/{}/status", job.pid())).unwrap();
-        let own: f64 = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+        let own = Process::new(job.pid() as i32).unwrap().status().unwrap().vmhwm.unwrap() as f64;
         assert!(values(&site.get("/metrics"), "process_resident_memory_bytes")[0] > 1.5 * 1024.0 * own);
         job.send("exit 9");
         assert_eq!(job.wait().code(), Some(9));

@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use alloctop_tests::{Terminal, alloctop, has, output_of};
+use rstest::rstest;
 use tempfile::TempDir;
 
 /// What is typed, and what Tab must make of it.
@@ -25,7 +26,10 @@ fn desk(shell: &str) -> TempDir {
     directory
 }
 
-fn press_tab_in(shell: &str, flags: &[&str], load: &str) {
+#[rstest]
+#[case::bash("bash", &["--norc"], "source _alloctop")]
+#[case::zsh("zsh", &["-f"], "fpath=($PWD $fpath); autoload compinit; compinit -u -D")]
+fn tab_completes(#[case] shell: &str, #[case] flags: &[&str], #[case] load: &str) {
     if !has(shell) {
         return;
     }
@@ -37,16 +41,6 @@ fn press_tab_in(shell: &str, flags: &[&str], load: &str) {
         terminal.press(&format!("alloctop {typed}\t\n"));
         terminal.wait_for(&format!("got [{completed}]\nnext2:"));
     }
-}
-
-#[test]
-fn bash_completes() {
-    press_tab_in("bash", &["--norc"], "source _alloctop");
-}
-
-#[test]
-fn zsh_completes() {
-    press_tab_in("zsh", &["-f"], "fpath=($PWD $fpath); autoload compinit; compinit -u -D");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use alloctop_tests::{Job, Terminal, alloctop_path, compile, isolated};
+use alloctop_tests::{Job, Terminal, alloctop_path, compile, files_in, in_repository, isolated};
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 const TRAINER: &str = "kept = [bytearray(1 << 20) for _ in range(20)]\nprint('trained')\n";
@@ -17,10 +17,6 @@ const PROGRAMS: [&str; 4] = ["alloctop ", "cargo ", "pip ", "sudo "];
 const INSTALLS: [&str; 4] = ["--git URL", "*.whl", "*.deb", "*.tar.gz"];
 /// A command that writes no file shows one of these.
 const RESULTS: [&str; 4] = ["Verdict: ", "Change in ", "Processes", "Tracing will work"];
-
-fn in_repository(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name)
-}
 
 #[derive(Default)]
 struct Page {
@@ -94,8 +90,7 @@ fn each_alloctop_command_works_in_a_terminal() {
         fs::write(path("train.py"), TRAINER).unwrap();
         symlink(alloctop_path(), path("alloctop")).unwrap();
         symlink("/usr/bin/python3", path("python")).unwrap();
-        let mut job = Job::spawn(&mut Command::new(compile("member.c", &["-g"])));
-        job.wait_for("ready");
+        let mut job = Job::ready(&mut Command::new(compile("member.c", &["-g"])));
         job.send("grow");
 
         let (shown, _) = commands();
@@ -132,7 +127,7 @@ fn each_alloctop_command_works_in_a_terminal() {
 
 #[test]
 fn each_relative_link_leads_to_a_file_and_a_heading() {
-    let docs = fs::read_dir(in_repository("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let docs = files_in(in_repository("docs")).into_iter();
     let others = ["README.md", "CHANGELOG.md", "tests/cases/README.md", "tests/corpus/README.md"].map(in_repository);
     let (mut followed, mut broken) = (0, Vec::new());
     for path in docs.filter(|path| path.extension().is_some_and(|it| it == "md")).chain(others) {

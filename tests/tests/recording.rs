@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 
 use alloctop_tests::{
     Cgroup, Job, Report, Signal, Tracer, alloctop, alloctop_path, compile, eventually, isolated, needs_root, number,
-    skip, sum,
+    output_of, skip, stdout_of, sum,
 };
 use tempfile::TempDir;
 
@@ -30,7 +30,7 @@ impl Night {
     fn start_in(directory: TempDir, recording: &str) -> Self {
         let program = directory.path().join("recorded");
         // A file that this process has open for writing could not be run while another test forks.
-        text(Command::new("cp").arg(compile("recorded.c", &["-O1", "-g", "-pthread"])).arg(&program).output().unwrap());
+        output_of(Command::new("cp").arg(compile("recorded.c", &["-O1", "-g", "-pthread"])).arg(&program));
         let job = Job::ready(&mut Command::new(program));
         let recording = directory.path().join(recording);
         let tracer = Tracer::attach(job.pid(), &["--stacks", "all", "-o", recording.to_str().unwrap()]);
@@ -155,7 +155,7 @@ fn every_report_of_an_oom_kill_shows_the_moment_before_it() {
     assert_eq!((&finding["cause"], &finding["severity"]), (&"leak".into(), &"problem".into()), "{finding:#}");
     text(night.run("report run.alloctop --format html -o run.html"));
     let unpack = r#"sed -n 's/.*<script id="data"[^>]*>\([^<]*\).*/\1/p' run.html | base64 -d | gunzip"#;
-    let html_data = text(Command::new("sh").args(["-c", unpack]).current_dir(&night.directory).output().unwrap());
+    let html_data = stdout_of(Command::new("sh").args(["-c", unpack]).current_dir(&night.directory));
     for page in [night.tracer.job.stdout(), html_data] {
         assert!(page.contains("the OOM killer ended") && page.contains("leak_slowly"), "{page}");
     }
@@ -167,7 +167,7 @@ fn a_full_disk_stops_the_recording_and_not_the_trace() {
         let directory = tempfile::tempdir().unwrap();
         let disk = directory.path().join("disk");
         fs::create_dir(&disk).unwrap();
-        text(Command::new("mount").args(["-t", "tmpfs", "-o", "size=256k", "none"]).arg(&disk).output().unwrap());
+        output_of(Command::new("mount").args(["-t", "tmpfs", "-o", "size=256k", "none"]).arg(&disk));
         let mut night = Night::start_in(directory, "disk/run");
         night.ask("keep");
         night.wait_until_recorded("disk/run", KEPT_BYTES);
@@ -182,7 +182,7 @@ fn a_full_disk_stops_the_recording_and_not_the_trace() {
 
         assert_eq!(kept(&night.report("disk/run")), KEPT_BYTES);
         assert!(text(night.run("report disk/run")).contains("! The disk was full"));
-        text(Command::new("umount").arg(&disk).output().unwrap());
+        output_of(Command::new("umount").arg(&disk));
     });
 }
 
@@ -193,8 +193,7 @@ fn a_limit_on_file_size_stops_the_recording_and_not_the_trace() {
     night.ask("keep");
     night.wait_until_recorded("run.alloctop", KEPT_BYTES);
     let pid = night.tracer.job.pid().to_string();
-    let limit =
-        |bytes| text(Command::new("prlimit").args(["--pid", &pid, &format!("--fsize={bytes}:")]).output().unwrap());
+    let limit = |bytes| output_of(Command::new("prlimit").args(["--pid", &pid, &format!("--fsize={bytes}:")]));
     limit("100");
     assert!(night.tracer.job.wait_for_stderr("alloctop: ").contains("File too large"));
     limit("unlimited");
@@ -230,25 +229,26 @@ fn perf_names_the_frames_after_the_binary_is_gone() {
     has_stack(perf("names"));
 }
 
+fn under_sudo(directory: &TempDir, arguments: &str) -> Output {
+    let mut command = alloctop();
+    command.env("SUDO_UID", USER.to_string()).env("SUDO_GID", "99").current_dir(directory);
+    command.args(arguments.split(' ')).output().unwrap()
+}
+
 #[test]
 fn files_made_under_sudo_are_the_users_own_to_read() {
     needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let at = |name| directory.path().join(name);
-    let under_sudo = |arguments: &str| {
-        let mut command = alloctop();
-        command.env("SUDO_UID", USER.to_string()).env("SUDO_GID", "99").current_dir(&directory);
-        command.args(arguments.split(' ')).output().unwrap()
-    };
-    let live = text(under_sudo("--batch -o run --json json -- ls -d /"));
-    text(under_sudo("export run --format folded -o folded"));
+    let live = text(under_sudo(&directory, "--batch -o run --json json -- ls -d /"));
+    text(under_sudo(&directory, "export run --format folded -o folded"));
     for name in ["run", "json", "folded"] {
         let file = fs::metadata(at(name)).unwrap();
         assert_eq!((file.uid(), file.gid(), file.mode() & 0o7777), (USER, 99, 0o600), "{name}");
     }
 
     fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
-    text(Command::new("cp").arg(alloctop_path()).arg(at("alloctop")).output().unwrap());
+    output_of(Command::new("cp").arg(alloctop_path()).arg(at("alloctop")));
     let as_user = Command::new(at("alloctop")).arg("report").arg(at("run")).uid(USER).gid(99).output().unwrap();
     assert_eq!(format!("/\n{}", text(as_user)), live);
 }
@@ -275,11 +275,7 @@ fn root_follows_no_link_that_another_user_planted() {
     assert!(!at("precious/new").exists());
 
     // The job runs as the user who ran sudo, so that user's links lead no further than another's.
-    let under_sudo = || {
-        let mut command = alloctop();
-        command.env("SUDO_UID", USER.to_string()).env("SUDO_GID", "99").args(["-o", "to-directory/new", "--", "true"]);
-        command.current_dir(&directory).output().unwrap()
-    };
+    let under_sudo = || under_sudo(&directory, "-o to-directory/new -- true");
     assert!(String::from_utf8_lossy(&under_sudo().stderr).contains("symbolic link leads to another's directory"));
     chown(at("precious"), Some(USER), None).unwrap();
     under_sudo();
@@ -290,9 +286,9 @@ fn root_follows_no_link_that_another_user_planted() {
 fn a_file_that_could_not_be_replaced_at_the_end_is_refused_at_the_start() {
     isolated(|| {
         let file = tempfile::NamedTempFile::new().unwrap();
-        text(Command::new("mount").arg("--bind").args([file.path(), file.path()]).output().unwrap());
+        output_of(Command::new("mount").arg("--bind").args([file.path(), file.path()]));
         let refused = alloctop().arg("--json").arg(file.path()).args(["--", "true"]).output().unwrap();
-        text(Command::new("umount").arg(file.path()).output().unwrap());
+        output_of(Command::new("umount").arg(file.path()));
         assert!(String::from_utf8_lossy(&refused.stderr).contains("mounted by itself"), "{refused:?}");
     });
 }

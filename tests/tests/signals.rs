@@ -10,6 +10,8 @@ use std::process::Command;
 
 use alloctop_tests::{Account, Job, Report, Sudo, Terminal, alloctop, compile, eventually, needs_root, sum};
 use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2};
+use procfs::process::{Process, Stat, all_processes};
+use rstest::rstest;
 
 /// Forwarded signals keep their order, so when this one has come, no earlier one is still on its way.
 const MARK: c_int = 64;
@@ -30,22 +32,18 @@ fn kill(target: i32, signal: c_int) {
     unsafe { libc::kill(target, signal) };
 }
 
-/// The fields of `/proc/PID/stat` after the name.
-fn stat(pid: i32, field: usize) -> String {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    stat.rsplit_once(") ").unwrap().1.split(' ').nth(field).unwrap().into()
+fn stat(pid: i32) -> Stat {
+    Process::new(pid).unwrap().stat().unwrap()
 }
 
 fn wait_for_state(pid: i32, is_stopped: bool) {
-    eventually(&format!("pid {pid} to be stopped: {is_stopped}"), || {
-        ((stat(pid, 0) == "T") == is_stopped).then_some(())
-    });
+    let what = format!("pid {pid} to be stopped: {is_stopped}");
+    eventually(&what, || ((stat(pid).state == 'T') == is_stopped).then_some(()));
 }
 
 /// All but the namespace's init and the test.
 fn every_process() -> Vec<i32> {
-    let pids = fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(|&pid| pid > std::process::id() as i32).collect()
+    all_processes().unwrap().flatten().map(|it| it.pid).filter(|&pid| pid > std::process::id() as i32).collect()
 }
 
 /// The rows of the manual's table.
@@ -109,7 +107,7 @@ impl Signalled {
     }
 
     fn group(&self) -> i32 {
-        -stat(self.alloctop, 2).parse::<i32>().unwrap()
+        -stat(self.alloctop).pgrp
     }
 
     /// `wait` gives the status. The last allocation shows that tracing went on to the end.
@@ -127,7 +125,7 @@ impl Signalled {
     fn gets_each_once(&mut self, first: i32, mut between_rounds: impl FnMut()) {
         let (all, mut everyone) = (catchable(), every_process());
         // On a terminal sudo has a second process, which sends its own copy to the whole group, with alloctop or without.
-        if first != self.alloctop && stat(self.alloctop, 1) != first.to_string() {
+        if first != self.alloctop && stat(self.alloctop).ppid != first {
             everyone.retain(|&pid| pid >= self.alloctop);
         }
         let for_first = if first == self.alloctop { &all[..] } else { &THROUGH_SUDO };
@@ -153,7 +151,12 @@ impl Signalled {
     }
 }
 
-fn in_batch(way: Way, words: &[&str]) {
+#[rstest]
+#[case::as_a_user(Way::AsUser, &[])]
+#[case::under_sudo(Way::UnderSudo, &[])]
+#[case::as_root(Way::AsRoot, &[])]
+#[case::to_a_command_that_has_left_the_group(Way::AsRoot, &["leads"])]
+fn each_signal_comes_once(#[case] way: Way, #[case] words: &[&str]) {
     Account::with(Sudo::WithoutPassword, |user| {
         let mut job = Job::spawn(&mut command(user, way, &[], words));
         job.wait_for_stderr("tracing ");
@@ -164,7 +167,8 @@ fn in_batch(way: Way, words: &[&str]) {
     });
 }
 
-fn under_the_tui(way: Way) {
+#[rstest]
+fn each_signal_comes_once_in_the_tui(#[values(Way::AsUser, Way::UnderSudo, Way::AsRoot)] way: Way) {
     Account::with(Sudo::WithoutPassword, |user| {
         let mut terminal = Terminal::spawn(&mut command(user, way, &[], &[]));
         terminal.wait_for("ALLOC/s");
@@ -181,41 +185,6 @@ fn under_the_tui(way: Way) {
         signalled.finish(|| terminal.wait().code());
         assert!(terminal.is_as_before());
     });
-}
-
-#[test]
-fn each_signal_comes_once_as_a_user() {
-    in_batch(Way::AsUser, &[]);
-}
-
-#[test]
-fn each_signal_comes_once_under_sudo() {
-    in_batch(Way::UnderSudo, &[]);
-}
-
-#[test]
-fn each_signal_comes_once_as_root() {
-    in_batch(Way::AsRoot, &[]);
-}
-
-#[test]
-fn each_signal_comes_once_to_a_command_that_has_left_the_group() {
-    in_batch(Way::AsRoot, &["leads"]);
-}
-
-#[test]
-fn each_signal_comes_once_in_the_tui_as_a_user() {
-    under_the_tui(Way::AsUser);
-}
-
-#[test]
-fn each_signal_comes_once_in_the_tui_under_sudo() {
-    under_the_tui(Way::UnderSudo);
-}
-
-#[test]
-fn each_signal_comes_once_in_the_tui_as_root() {
-    under_the_tui(Way::AsRoot);
 }
 
 #[test]
@@ -241,14 +210,9 @@ fn pkill_reaches_the_command_once_by_either_name() {
         let mut job = Job::spawn(&mut command(user, Way::AsRoot, &[], &[]));
         let mut signalled = Signalled::in_home(user);
         for (file, word) in [("comm", "alloctop"), ("cmdline", "alloctop"), ("cmdline", "signalled")] {
-            let matches =
-                |pid: &i32| fs::read_to_string(format!("/proc/{pid}/{file}")).is_ok_and(|it| it.contains(word));
-            every_process()
-                .into_iter()
-                .filter(matches)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|it| kill(it, SIGTERM));
+            let mut pids = every_process();
+            pids.retain(|pid| fs::read_to_string(format!("/proc/{pid}/{file}")).is_ok_and(|it| it.contains(word)));
+            pids.into_iter().for_each(|pid| kill(pid, SIGTERM));
             signalled.gets(&[SIGTERM], word);
         }
         signalled.finish(|| job.wait().code());
@@ -318,27 +282,18 @@ fn status_in(terminal: &mut Terminal) -> Option<i32> {
 fn ctrl_z_bg_and_fg_work_in_a_shell() {
     Account::with(Sudo::WithoutPassword, |user| {
         let mut terminal = shell(user);
-        let ways = [
-            ("", "", "ALLOC/s"),
-            ("", "--batch", "tracing "),
-            ("sudo", "", "ALLOC/s"),
-            ("sudo", "--batch", "tracing "),
-        ];
-        for (sudo, flag, shown) in ways {
-            let alloctop = user.alloctop();
-            terminal.press(&format!(
-                "{sudo} {} {flag} --mode exact --json r.json -- bin/signalled stops\n",
-                alloctop.display()
-            ));
+        let ways = [("", "ALLOC/s"), ("--batch", "tracing ")];
+        for (sudo, (flag, shown)) in itertools::iproduct!(["", "sudo"], ways) {
+            let alloctop = user.alloctop().display().to_string();
+            terminal.press(&format!("{sudo} {alloctop} {flag} --mode exact --json r.json -- bin/signalled stops\n"));
             terminal.wait_for(shown);
             let mut signalled = Signalled::in_home(user);
             // sudo gives its own terminal back only to a job that it finds stopped.
             for resume in ["fg\n", if sudo.is_empty() { "bg\n" } else { "fg\n" }] {
                 terminal.press("\x1a");
-                terminal.wait_until("the shell", |screen| {
-                    screen.trim_end().ends_with("prompt>") && screen.contains("Stopped")
-                });
-                assert!(terminal.is_as_before() && stat(signalled.pid, 0) == "T", "{}", terminal.screen());
+                let is_back = |screen: &str| screen.trim_end().ends_with("prompt>") && screen.contains("Stopped");
+                terminal.wait_until("the shell", is_back);
+                assert!(terminal.is_as_before() && stat(signalled.pid).state == 'T', "{}", terminal.screen());
                 terminal.press(resume);
                 signalled.gets(&[SIGCONT], resume);
                 if resume == "bg\n" {
@@ -361,11 +316,8 @@ fn ctrl_z_bg_and_fg_work_in_a_shell() {
 fn a_command_that_leads_its_own_group_can_read_the_terminal() {
     Account::with(Sudo::WithoutPassword, |user| {
         let mut terminal = shell(user);
-        let alloctop = user.alloctop();
-        terminal.press(&format!(
-            "{} --batch --mode exact --json r.json -- signalled stops leads reads\n",
-            alloctop.display()
-        ));
+        let alloctop = user.alloctop().display().to_string();
+        terminal.press(&format!("{alloctop} --batch --mode exact --json r.json -- signalled stops leads reads\n"));
         let mut signalled = Signalled::in_home(user);
         terminal.press("hello\n");
         signalled.lines_until(|line| line == "hello");

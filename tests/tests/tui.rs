@@ -7,7 +7,9 @@ use std::process::Command;
 
 use alloctop_tests::{
     Account, Job, Report, Signal, Sudo, Terminal, alloctop, alloctop_path, can_trace, compile, eventually, needs_root,
+    obedient,
 };
+use rstest::rstest;
 
 /// Prints on both streams before and after it finds the file `go`, and then answers a line of input.
 const TALKER: &str = r#"test -t 1 && echo "early out"; echo "early err" >&2; : > started
@@ -15,7 +17,7 @@ until test -e go; do sleep 0.02; done
 seq 20000; echo "late out"; : > finished; read line; echo "heard $line"; exit 5"#;
 
 fn watch_a_job(directory: &Path) -> (Job, Terminal) {
-    let job = Job::ready(&mut Command::new(compile("obedient.c", &["-g"])));
+    let job = Job::ready(&mut Command::new(obedient()));
     let arguments = ["--pid", &job.pid().to_string(), "--mode", "exact", "--json", "r.json"];
     let mut terminal = Terminal::spawn(alloctop().current_dir(directory).args(arguments));
     terminal.wait_for("ALLOC/s");
@@ -80,7 +82,7 @@ fn what_is_saved_from_inside_opens_and_goes_back_in_time() {
 fn it_suits_itself_to_the_terminal_and_passes_no_name_on_as_it_is() {
     needs_root!();
     let hostile = "\x1b]0;taken\x07";
-    let job = Job::ready(Command::new(compile("obedient.c", &["-g"])).arg0(hostile));
+    let job = Job::ready(Command::new(obedient()).arg0(hostile));
     let watch = |flags: &[&str], variables: &[(&str, &str)]| {
         let mut command = alloctop();
         command.args(["--mode", "light", "--pid", &job.pid().to_string()]).args(flags).envs(variables.iter().copied());
@@ -101,22 +103,19 @@ fn it_suits_itself_to_the_terminal_and_passes_no_name_on_as_it_is() {
     terminal.wait_for("HEAP TOP");
 }
 
-#[test]
-fn every_way_out_restores_the_terminal_and_writes_the_report() {
+#[rstest]
+#[case::q(|terminal: &mut Terminal| terminal.press("q"), "quit")]
+#[case::ctrl_c(|terminal: &mut Terminal| terminal.press("\x03"), "signal")]
+#[case::sigterm(|terminal: &mut Terminal| terminal.signal(Signal::SIGTERM), "signal")]
+fn every_way_out_restores_the_terminal_and_writes_the_report(#[case] leave: fn(&mut Terminal), #[case] ending: &str) {
     needs_root!();
-    let ways: [(fn(&mut Terminal), _); 3] = [
-        (|terminal| terminal.press("q"), "quit"),
-        (|terminal| terminal.press("\x03"), "signal"),
-        (|terminal| terminal.signal(Signal::SIGTERM), "signal"),
-    ];
-    for (leave, ending) in ways {
-        let directory = tempfile::tempdir().unwrap();
-        let (mut job, mut terminal) = watch_a_job(directory.path());
-        leave(&mut terminal);
-        assert!(terminal.wait().success() && terminal.is_as_before());
-        assert_eq!(Report::read(&directory.path().join("r.json"))["ending"], ending);
-        job.ask("keep", "did keep");
-    }
+
+    let directory = tempfile::tempdir().unwrap();
+    let (mut job, mut terminal) = watch_a_job(directory.path());
+    leave(&mut terminal);
+    assert!(terminal.wait().success() && terminal.is_as_before());
+    assert_eq!(Report::read(&directory.path().join("r.json"))["ending"], ending);
+    job.ask("keep", "did keep");
 }
 
 #[test]

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, assert_right, in_parallel};
-use alloctop_tests::{Report, Tracer, can_trace, case, compile, functions, library, needs_root, number, python};
+use alloctop_tests::{
+    Report, Tracer, can_trace, case, compile, functions, library, native_cases, needs_root, number, python, stdout_of,
+};
 
 const SECONDS: u32 = 16;
 const MIB: f64 = (1 << 20) as f64;
@@ -102,25 +104,19 @@ fn advice_fits_the_allocator() {
         ("tcmalloc", "libtcmalloc_minimal.so.4", "TCMALLOC_"),
         ("mimalloc", "libmimalloc.so.2", "MIMALLOC_"),
     ];
-    let program = compile("../cases/native.c", &["-g", "-O1", "-fno-builtin", "-fno-inline", "-pthread"]);
-    let runs = allocators.into_iter().flat_map(|allocator| {
-        [
-            ("sparse_survivors", "exact", "fragmentation", true),
-            ("sparse_survivors", "light", "leak", true),
-            ("lone_leak", "exact", "leak", false),
-        ]
-        .map(|run| (allocator, run))
-    });
+    let program = native_cases();
+    let cases = [
+        ("sparse_survivors", "exact", "fragmentation", true),
+        ("sparse_survivors", "light", "leak", true),
+        ("lone_leak", "exact", "leak", false),
+    ];
+    let runs = itertools::iproduct!(allocators, cases);
     in_parallel(&runs.collect::<Vec<_>>(), 3, |&((name, file, setting), (case, mode, cause, may_be_freed))| {
         let preload = format!("LD_PRELOAD={}", library(file).display());
         let command = ["env", &preload, program.to_str().unwrap(), case, "--seconds", "12"];
         let finding = Tracer::launch(&["--mode", mode], command).finish()["findings"][0].clone();
         let advice = finding["advice"].as_str().unwrap_or_default();
-        assert_eq!(
-            (&finding["cause"], advice.contains(setting)),
-            (&cause.into(), may_be_freed),
-            "{name}, {mode}: {finding:#}"
-        );
+        assert!(finding["cause"] == cause && advice.contains(setting) == may_be_freed, "{name}, {mode}: {finding:#}");
         assert!(!advice.contains("malloc_trim") && !advice.contains("MALLOC_ARENA_MAX"), "{advice}");
     });
 }
@@ -143,8 +139,7 @@ fn each_further_remedy_halves_the_memory_of_its_case() {
         let [without, with] = ["", remedy].map(|remedy| {
             let mut job = Command::new(&python);
             job.arg(case("remedies.py")).args([name, remedy]).envs(remedy.split_once('='));
-            let printed = job.envs(allocator.map(|file| ("LD_PRELOAD", library(file)))).output().unwrap().stdout;
-            String::from_utf8(printed).unwrap().trim().parse::<u64>().unwrap()
+            stdout_of(job.envs(allocator.map(|file| ("LD_PRELOAD", library(file))))).trim().parse::<u64>().unwrap()
         });
         assert!(with < without / 2, "{name} with {remedy}: {with} bytes against {without}");
     }

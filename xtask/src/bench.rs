@@ -15,14 +15,8 @@ pub fn run(sections: &[String]) -> Result<()> {
     let needs_python = sections.is_empty() || sections.iter().any(|section| ON_ML_JOBS.contains(&section.as_str()));
     let environments = if needs_python { environments::for_bench()? } else { shell::cache()? };
     say("building");
-    let release = cargo::build(cargo().args([
-        "build",
-        "--release",
-        "--package=alloctop",
-        "--package=alloctop-trace",
-        "--bins",
-        "--examples",
-    ]))?;
+    let packages = ["--package=alloctop", "--package=alloctop-trace"];
+    let release = cargo::build(cargo().args(["build", "--release", "--bins", "--examples"]).args(packages))?;
     let driver = cargo::build(cargo().args(["build", "--package", "alloctop-tests", "--bench", "overhead"]))?;
     let mut bench = shell::env_as_root();
     bench.arg(assignment("ALLOCTOP", cargo::binary(&release, "alloctop")?));

@@ -10,11 +10,11 @@ use serde_json::Value;
 use crate::shell;
 
 pub fn cargo() -> Command {
-    apart(shell::command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into())))
+    without_our_variables(shell::command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into())))
 }
 
 /// For cargo, or a program that runs it.
-pub fn apart(mut cargo: Command) -> Command {
+pub fn without_our_variables(mut cargo: Command) -> Command {
     // `cargo run` describes xtask in these. Build scripts that watch them would rebuild at every plain `cargo build`.
     let describes_us = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
     for (name, _) in env::vars_os().filter(|(name, _)| describes_us(&name.to_string_lossy())) {

@@ -112,9 +112,8 @@ impl Environment {
                 tools::ensure(&[tools::VENV])?;
                 say(format!("installing {} with pip, into {}", packages.join(", "), prefix.display()));
                 shell::run(shell::command("python3").args(["-m", "venv", "--clear"]).arg(&prefix))?;
-                shell::run(
-                    python().args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]).args(packages),
-                )?;
+                let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"];
+                shell::run(python().args(install).args(packages))?;
             }
         }
         Ok(prefix)

@@ -26,18 +26,8 @@ pub fn run(filter: Option<&str>, seconds: u32) -> Result<()> {
     flags.extend([&library, "-lstdc++", "-lm", "-lc"].map(|word| format!("-Clink-arg={word}")));
     let directory = cargo::target_directory()?.join("fuzz");
     let mut build = cargo();
-    build
-        .args([
-            "build",
-            "--workspace",
-            "--exclude=xtask",
-            "--exclude=alloctop-tests",
-            "--tests",
-            "--target",
-            TARGET,
-            "--target-dir",
-        ])
-        .arg(&directory);
+    build.args(["build", "--workspace", "--exclude=xtask", "--exclude=alloctop-tests", "--tests"]);
+    build.args(["--target", TARGET, "--target-dir"]).arg(&directory);
     let built = cargo::build(build.env("RUSTFLAGS", flags.join(" ")))?;
 
     let (mut tried, mut failed) = (0, Vec::new());

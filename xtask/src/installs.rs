@@ -1,6 +1,6 @@
 //! Installs alloctop in each way that users do, outside the checkout, and has each copy trace a leaking program.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -38,14 +38,14 @@ pub fn run(ways: &[Way]) -> Result<()> {
         }
         let name = format!("{way:?}").to_lowercase();
         say(format!("trying the install from the {name}"));
-        let scratch = tempfile::tempdir()?;
-        let (desk, packages) = (scratch.path(), packages.as_ref().context("nothing was packed"));
+        let directory = tempfile::tempdir()?;
+        let (scratch, packages) = (directory.path(), packages.as_ref().context("nothing was packed"));
         let tried = match way {
-            Way::Git => from_git(desk),
-            Way::Crates => from_crates(desk),
-            Way::Tarball => from_tarball(desk, &packages?.tarball),
-            Way::Deb => from_deb(desk, &packages?.deb),
-            Way::Wheel => from_wheel(desk, &packages?.wheel),
+            Way::Git => from_git(scratch),
+            Way::Crates => from_crates(scratch),
+            Way::Tarball => from_tarball(scratch, &packages?.tarball),
+            Way::Deb => from_deb(scratch, &packages?.deb),
+            Way::Wheel => from_wheel(scratch, &packages?.wheel),
         };
         tried.with_context(|| format!("the install from the {name} does not work"))?;
     }
@@ -54,7 +54,7 @@ pub fn run(ways: &[Way]) -> Result<()> {
 }
 
 /// The repository is made from the working tree, so that what is not yet committed is tried too.
-fn from_git(desk: &Path) -> Result<()> {
+fn from_git(scratch: &Path) -> Result<()> {
     let repository = shell::emptied(cargo::target_directory()?.join("installs/repository"))?;
     // With fixed dates the same tree is the same commit, which cargo has built before.
     let script = r#"export GIT_DIR="$1" GIT_CONFIG_GLOBAL=/dev/null
@@ -63,43 +63,41 @@ fn from_git(desk: &Path) -> Result<()> {
         git --work-tree=. add --all
         git --work-tree=. -c user.name=xtask -c user.email=xtask@localhost commit --quiet --message=Try"#;
     shell::script(script, shell::workspace(), [&repository])?;
-    shell::run(cargo_install(desk)?.arg(format!("--git=file://{}", repository.display())).arg("alloctop"))?;
-    trace_with(desk, &desk.join("bin/alloctop"))
+    shell::run(cargo_install(scratch)?.arg(format!("--git=file://{}", repository.display())).arg("alloctop"))?;
+    trace_with(scratch, &scratch.join("bin/alloctop"))
 }
 
-fn from_crates(desk: &Path) -> Result<()> {
+fn from_crates(scratch: &Path) -> Result<()> {
     let package = ["package", "--locked", "--allow-dirty", "--no-verify", "--package=alloctop"];
     shell::run(cargo().args(package).args(LIBRARIES.map(|name| format!("--package={name}"))))?;
     for name in LIBRARIES.into_iter().chain(["alloctop"]) {
         let archive = cargo::target_directory()?.join(format!("package/{name}-{VERSION}.crate"));
-        shell::script(r#"mkdir "$2"; tar -xmf "$1" -C "$2" --strip-components=1"#, desk, [&archive, Path::new(name)])?;
-        expect_files(&desk.join(name), ["LICENSE-MIT", "LICENSE-APACHE", "README.md"])?;
+        let unpack = r#"mkdir "$2"; tar -xmf "$1" -C "$2" --strip-components=1"#;
+        shell::script(unpack, scratch, [&archive, Path::new(name)])?;
+        expect_files(&scratch.join(name), ["LICENSE-MIT", "LICENSE-APACHE", "README.md"])?;
     }
     // These stand in for their copies in the registry, and the lock file learns of that alone.
-    let patches = LIBRARIES.map(|name| format!("--config=patch.crates-io.{name}.path={:?}", desk.join(name)));
-    shell::run(cargo().current_dir(desk.join("alloctop")).args(["update", "--quiet", "--workspace"]).args(&patches))?;
-    shell::run(cargo_install(desk)?.arg("--path=alloctop").args(&patches))?;
-    trace_with(desk, &desk.join("bin/alloctop"))
+    let patches = LIBRARIES.map(|name| format!("--config=patch.crates-io.{name}.path={:?}", scratch.join(name)));
+    let update = ["update", "--quiet", "--workspace"];
+    shell::run(cargo().current_dir(scratch.join("alloctop")).args(update).args(&patches))?;
+    shell::run(cargo_install(scratch)?.arg("--path=alloctop").args(&patches))?;
+    trace_with(scratch, &scratch.join("bin/alloctop"))
 }
 
 /// On stable Rust, with every eBPF tool broken. Nothing is optimised, and both installs share what they build.
-fn cargo_install(desk: &Path) -> Result<Command> {
-    let version = shell::read(shell::command("rustc").current_dir(desk).arg("--version"))?;
+fn cargo_install(scratch: &Path) -> Result<Command> {
+    let version = shell::read(shell::command("rustc").current_dir(scratch).arg("--version"))?;
     ensure!(!version.contains("nightly"), "this must be tried with stable Rust, not {version}");
-    shell::script(
-        "mkdir broken; for tool in bpf-linker clang llc bpftool; do ln -s /bin/false broken/$tool; done",
-        desk,
-        [""; 0],
-    )?;
+    let script = "mkdir broken; for tool in bpf-linker clang llc bpftool; do ln -s /bin/false broken/$tool; done";
+    shell::script(script, scratch, [""; 0])?;
     let built = cargo::target_directory()?.join("installs");
     // cargo can take our crates from an earlier tree for these.
-    shell::script(r#"rm -rf "$1"/debug/.fingerprint/alloctop-*"#, desk, [&built])?;
+    shell::script(r#"rm -rf "$1"/debug/.fingerprint/alloctop-*"#, scratch, [&built])?;
     let path = env::var_os("PATH").unwrap_or_default();
-    let path = env::join_paths([desk.join("broken")].into_iter().chain(env::split_paths(&path)))?;
+    let path = env::join_paths([scratch.join("broken")].into_iter().chain(env::split_paths(&path)))?;
     let mut install = cargo();
-    install.current_dir(desk).env("PATH", path).env_remove("RUSTC_BOOTSTRAP").env("CARGO_INCREMENTAL", "0");
-    install.args(["install", "--quiet", "--locked", "--debug", "--root=.", "--target-dir"]);
-    install.arg(built);
+    install.current_dir(scratch).env("PATH", path).env_remove("RUSTC_BOOTSTRAP").env("CARGO_INCREMENTAL", "0");
+    install.args(["install", "--quiet", "--locked", "--debug", "--root=.", "--target-dir"]).arg(built);
     for profile in ["profile.dev", r#"profile.dev.package."*""#] {
         install.args(["opt-level=0", "debug=false"].map(|setting| format!("--config={profile}.{setting}")));
     }
@@ -107,67 +105,59 @@ fn cargo_install(desk: &Path) -> Result<Command> {
 }
 
 /// The binary alone is copied into a root that has no C library, and runs there as if under sudo.
-fn from_tarball(desk: &Path, tarball: &Path) -> Result<()> {
+fn from_tarball(scratch: &Path, tarball: &Path) -> Result<()> {
     let script = r#"tar -xf "$1" --strip-components=1
         mkdir -m 755 root root/proc root/sys root/etc
         cp bin/alloctop root
         echo 'ann:x:61234:61234::/:/none' >root/etc/passwd
         echo 'lab:x:61235:ann' >root/etc/group
         echo 'passwd: sss files' >root/etc/nsswitch.conf"#;
-    shell::script(script, desk, [tarball])?;
-    expect_manuals(desk, "alloctop-report.1", COMPLETIONS.map(|(_, path)| path))?;
-    let binary = fs::read(desk.join("bin/alloctop"))?;
+    shell::script(script, scratch, [tarball])?;
+    expect_manuals(scratch, "alloctop-report.1", COMPLETIONS.map(|(_, path)| path))?;
+    let binary = fs::read(scratch.join("bin/alloctop"))?;
     let has_nss = binary.windows(b"libnss_".len()).any(|bytes| bytes == b"libnss_");
     ensure!(!has_nss, "it would load the host's NSS modules: something calls getpwuid, getaddrinfo or the like");
 
     // Only the user's further group may run the program.
-    compile_leaker(&desk.join("root/leaker"), &["-static"])?;
+    compile_leaker(&scratch.join("root/leaker"), &["-static"])?;
     let enter = r#"chown 0:61235 root/leaker; chmod 750 root/leaker
         mount -t proc proc root/proc; mount -t sysfs -o ro sysfs root/sys
         SUDO_UID=61234 exec chroot root /alloctop "$@""#;
-    expect_leak(Path::new("/leaker"), || {
-        let mut alloctop = as_root(desk);
-        alloctop.args(["unshare", "--mount", "--pid", "--fork", "sh", "-ec", enter, "sh"]);
-        alloctop
-    })
+    let alloctop = ["unshare", "--mount", "--pid", "--fork", "sh", "-ec", enter, "sh"];
+    expect_leak(scratch, Path::new("/leaker"), &alloctop)
 }
 
 /// It is installed into a root of its own, so the machine is left as it was.
-fn from_deb(desk: &Path, deb: &Path) -> Result<()> {
-    let root = desk.join("root");
-    shell::script("mkdir -p root/var/lib/dpkg/updates; touch root/var/lib/dpkg/status", desk, [""; 0])?;
+fn from_deb(scratch: &Path, deb: &Path) -> Result<()> {
+    let root = scratch.join("root");
+    shell::script("mkdir -p root/var/lib/dpkg/updates; touch root/var/lib/dpkg/status", scratch, [""; 0])?;
     let dpkg = |arguments: [OsString; 2]| {
-        let mut dpkg = shell::command("dpkg");
-        dpkg.arg(format!("--root={}", root.display())).args([
-            "--force-not-root",
-            "--force-bad-path",
-            "--log=/dev/null",
-        ]);
-        shell::read(dpkg.args(arguments))
+        let options = ["--force-not-root", "--force-bad-path", "--log=/dev/null"];
+        shell::read(shell::command("dpkg").arg(format!("--root={}", root.display())).args(options).args(arguments))
     };
     dpkg(["--install".into(), deb.into()])?;
     let changed = dpkg(["--verify".into(), "alloctop".into()])?;
     ensure!(changed.is_empty(), "its checksums are wrong: {changed}");
     expect_files(&root, ["lib/systemd/system/alloctop.service", "usr/share/doc/alloctop/copyright"])?;
     expect_manuals(&root.join("usr"), "alloctop-report.1.gz", ["zsh/vendor-completions/_alloctop"])?;
-    trace_with(desk, &root.join("usr/bin/alloctop"))?;
+    trace_with(scratch, &root.join("usr/bin/alloctop"))?;
     dpkg(["--purge".into(), "alloctop".into()])?;
     ensure!(!root.join("usr").exists(), "purging it leaves files behind");
     Ok(())
 }
 
-fn from_wheel(desk: &Path, wheel: &Path) -> Result<()> {
+fn from_wheel(scratch: &Path, wheel: &Path) -> Result<()> {
     // The last line asks pip whether it would take the wheel on CentOS 7, with glibc 2.17 and Python 3.6.
     let script = r#"python3 -m venv env
         pip="env/bin/pip --quiet --disable-pip-version-check install --no-index"
         $pip "$1"
         $pip --platform manylinux2014_x86_64 --python-version 3.6 --only-binary :all: --target old "$1""#;
-    shell::script(script, desk, [wheel])?;
-    expect_manuals(&desk.join("env"), "alloctop-report.1", COMPLETIONS.map(|(_, path)| path))?;
-    let installed = desk.join("env/bin/alloctop");
+    shell::script(script, scratch, [wheel])?;
+    expect_manuals(&scratch.join("env"), "alloctop-report.1", COMPLETIONS.map(|(_, path)| path))?;
+    let installed = scratch.join("env/bin/alloctop");
     let headers = shell::read(shell::command("readelf").args(["--program-headers", "--dynamic"]).arg(&installed))?;
     ensure!(!headers.contains("INTERP") && !headers.contains("NEEDED"), "its binary is not static");
-    trace_with(desk, &installed)
+    trace_with(scratch, &installed)
 }
 
 fn expect_files<'a>(directory: &Path, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
@@ -188,23 +178,17 @@ fn compile_leaker(path: &Path, flags: &[&str]) -> Result<PathBuf> {
     Ok(path.into())
 }
 
-fn as_root(desk: &Path) -> Command {
-    let mut command = shell::env_as_root();
-    command.args(["-u", "SUDO_UID", "-u", "SUDO_GID"]).current_dir(desk).stdin(Stdio::null());
-    command
-}
-
-fn trace_with(desk: &Path, installed: &Path) -> Result<()> {
-    expect_leak(&compile_leaker(&desk.join("leaker"), &[])?, || {
-        let mut alloctop = as_root(desk);
-        alloctop.arg(installed);
-        alloctop
-    })
+fn trace_with(scratch: &Path, installed: &Path) -> Result<()> {
+    expect_leak(scratch, &compile_leaker(&scratch.join("leaker"), &[])?, &[installed])
 }
 
 /// The main job: both reports must name the leaking line, with its bytes.
-fn expect_leak(leaker: &Path, alloctop: impl Fn() -> Command) -> Result<()> {
-    let trace = |flag| shell::read(alloctop().args(["--mode=exact", flag, "--"]).arg(leaker).arg(BLOCKS));
+fn expect_leak(scratch: &Path, leaker: &Path, alloctop: &[impl AsRef<OsStr>]) -> Result<()> {
+    let trace = |flag| {
+        let mut root = shell::env_as_root();
+        root.args(["-u", "SUDO_UID", "-u", "SUDO_GID"]).current_dir(scratch).stdin(Stdio::null());
+        shell::read(root.args(alloctop).args(["--mode=exact", flag, "--"]).arg(leaker).arg(BLOCKS))
+    };
     let text = trace("--batch")?;
     ensure!(text.contains("12.0 MiB live in 3 blocks") && text.contains("obedient.c:"), "it misses the leak:\n{text}");
     let report: Value = serde_json::from_str(&trace("--json=-")?)?;

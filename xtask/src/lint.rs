@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::Result;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::cargo::cargo;
 use crate::shell::{self, say};
@@ -31,8 +32,10 @@ pub fn run() -> Result<()> {
     let tools = environments::for_lint()?;
     say("ruff");
     shell::run(shell::command(tools.join("ruff")).args(["check", "--no-cache", "."]))?;
-    let mut typed = Vec::new();
-    find_python(shell::workspace(), &mut typed)?;
+    let files: Vec<_> =
+        WalkDir::new(shell::workspace()).min_depth(1).into_iter().filter_entry(is_ours).collect::<Result<_, _>>()?;
+    let typed: Vec<_> =
+        files.iter().map(DirEntry::path).filter(|path| path.extension() == Some("py".as_ref())).collect();
     if typed.is_empty() {
         say("mypy has nothing to check: all the Python is tests");
         return Ok(());
@@ -42,19 +45,8 @@ pub fn run() -> Result<()> {
 }
 
 /// Leaves out tests, what was built, and what is hidden or installed.
-fn find_python(directory: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
-    for entry in fs::read_dir(directory)? {
-        let entry = entry?;
-        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-        let is_installed = ["pyvenv.cfg", "conda-meta"].iter().any(|mark| path.join(mark).exists());
-        if name.starts_with('.') || name == "target" || name == "tests" || is_installed {
-            continue;
-        }
-        if entry.file_type()?.is_dir() {
-            find_python(&path, found)?;
-        } else if name.ends_with(".py") {
-            found.push(path);
-        }
-    }
-    Ok(())
+fn is_ours(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy();
+    let is_installed = ["pyvenv.cfg", "conda-meta"].iter().any(|mark| entry.path().join(mark).exists());
+    !(name.starts_with('.') || name == "target" || name == "tests" || is_installed)
 }

@@ -86,11 +86,9 @@ impl Suite {
             say(format!("testing {}{}", test.name, if traces(test) { ", as root" } else { "" }));
             was_root |= traces(test);
             let mut command = if traces(test) { shell::env_as_root() } else { shell::command("env") };
-            command
-                .args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"])
-                .args(self.variables())
-                .args(variables);
-            if !command.arg(&test.path).args(arguments).current_dir(&test.directory).status()?.success() {
+            command.args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"]).args(self.variables());
+            if !command.args(variables).arg(&test.path).args(arguments).current_dir(&test.directory).status()?.success()
+            {
                 failed.push(test.name.clone());
             }
         }

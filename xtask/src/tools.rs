@@ -7,78 +7,61 @@ use anyhow::{Result, ensure};
 
 use crate::shell::{self, say};
 
-pub struct Tool {
-    /// Its package on Debian.
-    package: &'static str,
-    /// A shell command that succeeds if it is there.
-    check: &'static str,
-}
+/// Its package on Debian, and a shell command that succeeds if it is there.
+pub struct Tool(&'static str, &'static str);
 
 /// All that the tests run. Nothing here may bring in libc6-dbg, since the tests need a libc without symbols.
 pub const FOR_TESTS: [Tool; 21] = [
-    Tool { package: "gcc", check: "command -v gcc" },
-    Tool { package: "g++", check: "command -v g++" },
-    Tool { package: "binutils", check: "command -v strip" },
-    Tool { package: "python3", check: "test -x /usr/bin/python3" },
-    Tool {
-        package: "libpython3-dev",
-        check: "ls /usr/lib*/libpython3.*.so.1.0 /usr/lib/*/libpython3.*.so.1.0 2>&- | grep .",
-    },
-    Tool { package: "util-linux", check: "command -v unshare && command -v setpriv" },
-    Tool { package: "sudo", check: "command -v sudo" },
-    Tool { package: "libcap2-bin", check: "command -v setcap || test -x /usr/sbin/setcap" },
-    Tool { package: "dwz", check: "command -v dwz" },
-    Tool { package: "linux-perf", check: "perf --version" },
-    Tool { package: "prometheus", check: "command -v prometheus && command -v promtool" },
-    Tool { package: "systemd", check: "command -v systemd-analyze" },
-    Tool { package: "golang-go", check: "go version" },
-    Tool { package: "libjemalloc-dev", check: "test -f $(gcc -print-file-name=libjemalloc.a)" },
-    Tool { package: "libgoogle-perftools-dev", check: "test -f $(gcc -print-file-name=libtcmalloc_minimal.a)" },
-    Tool { package: "libmimalloc-dev", check: "test -f $(gcc -print-file-name=libmimalloc.so)" },
-    Tool { package: "man-db", check: "command -v mandb" },
-    Tool { package: "zsh", check: "command -v zsh" },
-    Tool { package: "fish", check: "command -v fish" },
-    Tool { package: "musl-tools", check: "command -v musl-gcc" },
-    Tool {
-        package: "chromium",
-        check: "command -v chromium || command -v chromium-browser || command -v google-chrome",
-    },
+    Tool("gcc", "command -v gcc"),
+    Tool("g++", "command -v g++"),
+    Tool("binutils", "command -v strip"),
+    Tool("python3", "test -x /usr/bin/python3"),
+    Tool("libpython3-dev", "ls /usr/lib*/libpython3.*.so.1.0 /usr/lib/*/libpython3.*.so.1.0 2>&- | grep ."),
+    Tool("util-linux", "command -v unshare && command -v setpriv"),
+    Tool("sudo", "command -v sudo"),
+    Tool("libcap2-bin", "command -v setcap || test -x /usr/sbin/setcap"),
+    Tool("dwz", "command -v dwz"),
+    Tool("linux-perf", "perf --version"),
+    Tool("prometheus", "command -v prometheus && command -v promtool"),
+    Tool("systemd", "command -v systemd-analyze"),
+    Tool("golang-go", "go version"),
+    Tool("libjemalloc-dev", "test -f $(gcc -print-file-name=libjemalloc.a)"),
+    Tool("libgoogle-perftools-dev", "test -f $(gcc -print-file-name=libtcmalloc_minimal.a)"),
+    Tool("libmimalloc-dev", "test -f $(gcc -print-file-name=libmimalloc.so)"),
+    Tool("man-db", "command -v mandb"),
+    Tool("zsh", "command -v zsh"),
+    Tool("fish", "command -v fish"),
+    Tool("musl-tools", "command -v musl-gcc"),
+    Tool("chromium", "command -v chromium || command -v chromium-browser || command -v google-chrome"),
 ];
 
-pub const FOR_KERNELS: [Tool; 2] = [
-    Tool { package: "busybox-static", check: "command -v busybox && ! ldd $(command -v busybox)" },
-    Tool { package: "cpio", check: "command -v cpio" },
-];
+pub const FOR_KERNELS: [Tool; 2] =
+    [Tool("busybox-static", "command -v busybox && ! ldd $(command -v busybox)"), Tool("cpio", "command -v cpio")];
 
-pub const FOR_BENCH: [Tool; 2] = [
-    Tool { package: "bpftrace", check: "command -v bpftrace" },
-    Tool { package: "heaptrack", check: "command -v heaptrack" },
-];
+pub const FOR_BENCH: [Tool; 2] = [Tool("bpftrace", "command -v bpftrace"), Tool("heaptrack", "command -v heaptrack")];
 
-pub const FOR_DIST: [Tool; 2] = [
-    Tool { package: "libc6-dev", check: "test -f $(cc -print-file-name=libc.a)" },
-    Tool { package: "dpkg", check: "command -v dpkg-deb" },
-];
+pub const FOR_DIST: [Tool; 2] =
+    [Tool("libc6-dev", "test -f $(cc -print-file-name=libc.a)"), Tool("dpkg", "command -v dpkg-deb")];
 
 pub const FOR_INSTALLS: [Tool; 5] = [
-    Tool { package: "gcc", check: "command -v gcc" },
-    Tool { package: "git", check: "command -v git" },
-    Tool { package: "binutils", check: "command -v readelf" },
-    Tool { package: "util-linux", check: "command -v unshare" },
+    Tool("gcc", "command -v gcc"),
+    Tool("git", "command -v git"),
+    Tool("binutils", "command -v readelf"),
+    Tool("util-linux", "command -v unshare"),
     VENV,
 ];
 
 pub const FIND_LIBFUZZER: &str =
     "ls /usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer_no_main-x86_64.a | tail -1 | grep .";
-pub const LIBFUZZER: Tool = Tool { package: "libclang-rt-dev", check: FIND_LIBFUZZER };
+pub const LIBFUZZER: Tool = Tool("libclang-rt-dev", FIND_LIBFUZZER);
 
-pub const TYPESCRIPT: Tool = Tool { package: "node-typescript", check: "tsc --version" };
+pub const TYPESCRIPT: Tool = Tool("node-typescript", "tsc --version");
 
-pub const VENV: Tool = Tool { package: "python3-venv", check: "python3 -c 'import ensurepip'" };
+pub const VENV: Tool = Tool("python3-venv", "python3 -c 'import ensurepip'");
 
 pub fn ensure(tools: &[Tool]) -> Result<()> {
-    let is_missing = |tool: &&Tool| !shell::succeeds(shell::command("sh").args(["-c", tool.check]));
-    let missing: Vec<&str> = tools.iter().filter(is_missing).map(|tool| tool.package).collect();
+    let is_missing = |Tool(_, check): &&Tool| !shell::succeeds(shell::command("sh").args(["-c", check]));
+    let missing: Vec<&str> = tools.iter().filter(is_missing).map(|&Tool(package, _)| package).collect();
     if missing.is_empty() {
         return Ok(());
     }

@@ -9,21 +9,18 @@ use crate::{Results, rounds};
 const STEPS: u64 = 12_000_000_000;
 
 pub fn run() {
-    let (mut results, mut random) = (Results::default(), fastrand::Rng::with_seed(0));
+    let (mut results, mut random, rounds) = (Results::default(), fastrand::Rng::with_seed(0), rounds(20));
     for kind in ["steady", "bursty", "idle"] {
         let (mut estimated, mut right, mut in_range) = (0, 0, 0);
-        for _ in 0..rounds(20) {
+        for _ in 0..rounds {
             let mut spread = |least: f64, most: f64| (least * (most / least).powf(random.f64())) as u64;
             let (work, burst) = (spread(30.0, 30_000.0), spread(100.0, 100_000.0));
             let pace = match kind {
                 "steady" => Pace::steady(STEPS / work, work),
                 "bursty" => {
                     let sleep_us = spread(1e3, 1e6);
-                    Pace {
-                        burst,
-                        sleep_us,
-                        ..Pace::steady(burst * (STEPS / (burst * work + sleep_us * 1000)).max(1), work)
-                    }
+                    let bursts = (STEPS / (burst * work + sleep_us * 1000)).max(1);
+                    Pace { burst, sleep_us, ..Pace::steady(burst * bursts, work) }
                 }
                 _ => Pace::steady(spread(2e4, 2e6).min(STEPS / work), work),
             };
@@ -41,9 +38,6 @@ pub fn run() {
             right += usize::from(ratio.is_some_and(|ratio| (0.75..=1.25).contains(&ratio)));
             in_range += usize::from(is_in_range(process, pace.calls));
         }
-        println!(
-            "{kind}: {estimated} of {} estimated, {right} within a quarter; {in_range} in their range",
-            rounds(20)
-        );
+        println!("{kind}: {estimated} of {rounds} estimated, {right} within a quarter; {in_range} in their range");
     }
 }

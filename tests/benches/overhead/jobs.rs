@@ -4,6 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use alloctop_tests::{Job, compile};
+use procfs::process::Process;
 
 pub struct Loops(pub Job);
 
@@ -22,10 +23,13 @@ impl Loops {
     }
 }
 
+fn process(pid: u32) -> Process {
+    Process::new(pid as i32).unwrap()
+}
+
 pub fn with_children(pid: u32) -> Vec<u32> {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let children: String = threads.filter_map(|it| std::fs::read_to_string(it.path().join("children")).ok()).collect();
-    [pid].into_iter().chain(children.split_whitespace().map(|child| child.parse().unwrap())).collect()
+    let threads = process(pid).tasks().unwrap().flatten();
+    [pid].into_iter().chain(threads.flat_map(|thread| thread.children().unwrap_or_default())).collect()
 }
 
 /// With its children's, since alloctop has a helper.
@@ -34,18 +38,12 @@ pub fn cpu_seconds(pid: u32) -> f64 {
     with_children(pid).into_iter().map(|pid| Duration::from(clock(pid).now().unwrap()).as_secs_f64()).sum()
 }
 
-pub fn user_seconds(pid: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    stat.rsplit(") ").next().unwrap().split(' ').nth(11).unwrap().parse::<f64>().unwrap() / 100.0
+pub fn user_seconds(pids: &[u32]) -> f64 {
+    pids.iter().map(|&pid| process(pid).stat().unwrap().utime).sum::<u64>() as f64 / procfs::ticks_per_second() as f64
 }
 
 /// With its helper's present RSS. That one's peak is of the rings that it was forked with.
 pub fn peak_rss_mb(pid: u32) -> f64 {
-    with_children(pid).into_iter().map(|it| status_mb(it, if it == pid { "VmHWM:" } else { "VmRSS:" })).sum()
-}
-
-fn status_mb(pid: u32, name: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let kib = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-    kib.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+    let statuses = with_children(pid).into_iter().map(|it| process(it).status().unwrap());
+    statuses.map(|it| if it.pid as u32 == pid { it.vmhwm } else { it.vmrss }.unwrap() as f64 * 1024.0 / 1e6).sum()
 }

@@ -59,10 +59,9 @@ pub fn busy_workers() {
         let mut job = Loops::start(workers, "busy");
         let pids = with_children(job.0.pid());
         let mut run = |seconds| {
-            let user_seconds = || pids.iter().map(|&pid| user_seconds(pid)).sum::<f64>();
-            let (start, rounds, user) = (Instant::now(), job.run("total", 0), user_seconds());
+            let (start, rounds, user) = (Instant::now(), job.run("total", 0), user_seconds(&pids));
             std::thread::sleep(Duration::from_secs(seconds));
-            [job.run("total", 0) - rounds, user_seconds() - user].map(|more| more / start.elapsed().as_secs_f64())
+            [job.run("total", 0) - rounds, user_seconds(&pids) - user].map(|more| more / start.elapsed().as_secs_f64())
         };
         for _ in 0..rounds(3) {
             let before = run(3);
@@ -87,10 +86,9 @@ pub fn first_seconds() {
     let (mut results, job) = (Results::default(), Loops::start(64, "busy"));
     let pids = with_children(job.0.pid());
     let user_share = |seconds| {
-        let user_seconds = || pids.iter().map(|&pid| user_seconds(pid)).sum::<f64>();
-        let (start, user) = (Instant::now(), user_seconds());
+        let (start, user) = (Instant::now(), user_seconds(&pids));
         std::thread::sleep(Duration::from_secs(seconds));
-        (user_seconds() - user) / start.elapsed().as_secs_f64()
+        (user_seconds(&pids) - user) / start.elapsed().as_secs_f64()
     };
     for without in (0..rounds(3)).flat_map(|_| ["", "multi"]) {
         let before = user_share(2);

@@ -59,15 +59,11 @@ fn rounds(usual: usize) -> usize {
 
 /// Values by row, printed in the order in which the rows first came.
 #[derive(Default)]
-struct Results(Vec<(String, Vec<f64>)>);
+struct Results(indexmap::IndexMap<String, Vec<f64>>);
 
 impl Results {
     fn add(&mut self, row: impl Display, value: f64) {
-        let row = row.to_string();
-        match self.0.iter_mut().find(|(name, _)| *name == row) {
-            Some((_, values)) => values.push(value),
-            None => self.0.push((row, vec![value])),
-        }
+        self.0.entry(row.to_string()).or_default().push(value);
     }
 }
 
@@ -78,10 +74,8 @@ impl Drop for Results {
             let (count, last) = (values.len(), values.len() - 1);
             let median = (values[count / 2] + values[last / 2]) / 2.0;
             let digits = if median < 20.0 { 3 } else { 0 };
-            println!(
-                "{row:<64} {median:>10.digits$}  ({:.digits$} to {:.digits$}, n={count})",
-                values[0], values[last]
-            );
+            let (least, most) = (values[0], values[last]);
+            println!("{row:<64} {median:>10.digits$}  ({least:.digits$} to {most:.digits$}, n={count})");
         }
     }
 }

@@ -4,6 +4,8 @@ use std::process::Command;
 
 use alloctop_tests::{Job, Report, Signal, Tracer, alloctop_path};
 
+use crate::jobs::with_children;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tool {
     Floor,
@@ -39,9 +41,7 @@ impl Tool {
             Attached::Other(job)
         };
         match self {
-            Self::Floor => {
-                other(example("empty_probes").args(crate::jobs::with_children(pid).iter().map(u32::to_string)))
-            }
+            Self::Floor => other(example("empty_probes").args(with_children(pid).iter().map(u32::to_string))),
             Self::Bpftrace => {
                 let attached =
                     other(Command::new("bpftrace").args(["-B", "none", "-p", &pid.to_string(), "-e", MEMLEAK]));

@@ -28,9 +28,9 @@ struct Trainer {
 
 impl Trainer {
     fn start(python: &Path) -> Self {
-        let mut job = Job::ready(
-            Command::new(python).args(["-c", TELLING_STEPS]).arg(case("train.py")).args(["--steps", "1000000"]),
-        );
+        let mut command = Command::new(python);
+        let mut job =
+            Job::ready(command.args(["-c", TELLING_STEPS]).arg(case("train.py")).args(["--steps", "1000000"]));
         let trainer = Self { pid: job.pid(), lines: Arc::new(Mutex::new(vec![Instant::now()])) };
         let lines = Arc::downgrade(&trainer.lines);
         std::thread::spawn(move || {
@@ -64,11 +64,6 @@ pub fn light_mode() {
 
 pub fn exact_mode() {
     in_turns(&[(Tool::Floor, 7), (Tool::Exact, 7)], rounds(3));
-}
-
-/// Counted in exact mode.
-fn calls_a_step(trainer: &Trainer) -> f64 {
-    Sitting::take(Tool::Exact, trainer, 6).calls_a_step(trainer)
 }
 
 /// One tool on one trainer for a while.
@@ -124,7 +119,7 @@ fn in_turns(tools: &[(Tool, u64)], rounds: usize) {
     let (mut results, Some(python)) = (Results::default(), python("torch")) else { return };
     let twins = [Trainer::start(&python), Trainer::start(&python)];
     let _trading = trade_cores([twins[0].pid, twins[1].pid]);
-    let true_calls = calls_a_step(&twins[0]);
+    let true_calls = Sitting::take(Tool::Exact, &twins[0], 6).calls_a_step(&twins[0]);
     for _ in 0..rounds {
         let mut floor = 0.0;
         for &(tool, seconds) in tools {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, in_parallel};
+use itertools::Itertools;
 
 use crate::rounds;
 
@@ -29,16 +30,15 @@ fn how_often_right(cases: &'static [Case], seconds: u32, at_once: usize) {
     let runs: Vec<_> = (1..=rounds(5)).flat_map(|round| trials.iter().map(move |trial| (round, trial))).collect();
     let scratch = tempfile::tempdir().unwrap();
     let directory = env::var_os("ALLOCTOP_KEEP").map_or(scratch.path().into(), PathBuf::from);
-    let right = Mutex::new(BTreeMap::<_, usize>::new());
-    in_parallel(&runs, at_once, |(round, trial)| {
+    let outcomes = in_parallel(&runs, at_once, |(round, trial)| {
         let name = format!("{}-{round}.alloctop", trial.to_string().replace(' ', "-"));
         let outcome = trial.run_once(seconds, &directory.join(name));
         if let Err(wrong) = &outcome {
             println!("round {round}, {trial}: {wrong}");
         }
-        *right.lock().unwrap().entry(trial.to_string()).or_default() += usize::from(outcome.is_ok());
+        (trial.to_string(), usize::from(outcome.is_ok()))
     });
-    for (trial, right) in right.into_inner().unwrap() {
+    for (trial, right) in outcomes.into_iter().into_grouping_map().sum().into_iter().sorted() {
         println!("{trial:<64} {right:>3} of {}", rounds(5));
     }
 }

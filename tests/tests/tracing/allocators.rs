@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use alloctop_tests::{
-    Job, Report, Tracer, can_trace, compile, compile_with, functions, library, needs_root, number, sum,
+    Job, Report, Tracer, can_trace, compile, compile_with, functions, library, needs_root, number, output_of,
+    stdout_of, sum,
 };
+use rstest::rstest;
 use serde_json::json;
 
 use crate::stacks::site_of;
 use crate::{C_FLAGS, Watched, assert_counts, go, truth};
 
 const JEMALLOC: &str = "libjemalloc.so.2";
-const TCMALLOC: &str = "libtcmalloc_minimal.so.4";
-const MIMALLOC: &str = "libmimalloc.so.2";
 const KEPT_FROM_NEW: u64 = 48 << 20;
 
 fn as_cpp(flags: &[&str]) -> Command {
@@ -56,26 +56,14 @@ fn said_on(name: &str) -> String {
     format!("extensions of {name}, caught {}", if name == "mimalloc" { 0 } else { 3 })
 }
 
-fn preloaded(file: &str, name: &str) {
+#[rstest]
+#[case::jemalloc(JEMALLOC, "jemalloc")]
+#[case::tcmalloc("libtcmalloc_minimal.so.4", "tcmalloc")]
+#[case::mimalloc("libmimalloc.so.2", "mimalloc")]
+fn preloaded(#[case] file: &str, #[case] name: &str) {
     for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
-        let said = said_on(name);
-        assert_new_is_explained(&counts_match(preloading(library(file)), without, &[name, "glibc"], &said));
+        assert_new_is_explained(&counts_match(preloading(library(file)), without, &[name, "glibc"], &said_on(name)));
     }
-}
-
-#[test]
-fn jemalloc_preloaded() {
-    preloaded(JEMALLOC, "jemalloc");
-}
-
-#[test]
-fn tcmalloc_preloaded() {
-    preloaded(TCMALLOC, "tcmalloc");
-}
-
-#[test]
-fn mimalloc_preloaded() {
-    preloaded(MIMALLOC, "mimalloc");
 }
 
 #[test]
@@ -100,8 +88,7 @@ fn linked_into_the_program() {
     ];
     for (flags, allocators, extensions) in builds.into_iter().filter(|_| can_trace()) {
         println!("{flags:?}");
-        let said = said_on(extensions);
-        assert_new_is_explained(&counts_match(as_cpp(flags), "", allocators, &said));
+        assert_new_is_explained(&counts_match(as_cpp(flags), "", allocators, &said_on(extensions)));
     }
 }
 
@@ -133,12 +120,11 @@ fn a_launched_program_is_traced_from_its_allocators_first_call() {
 /// Debian's jemalloc with `own_` before each public name, as `--with-jemalloc-prefix` would have built it.
 fn prefixed_jemalloc(directory: &Path) -> PathBuf {
     let (original, renamed) = (library("libjemalloc_pic.a"), directory.join("libown.a"));
-    let listed = Command::new("nm").args(["--defined-only", "--extern-only", "-j"]).arg(&original).output().unwrap();
-    let names = String::from_utf8(listed.stdout).unwrap();
+    let names = stdout_of(Command::new("nm").args(["--defined-only", "--extern-only", "-j"]).arg(&original));
     let public = names.lines().filter(|name| name.starts_with(char::is_lowercase) && !name.contains([':', '.']));
     let renames = public.map(|name| format!("--redefine-sym={name}=own_{name}"));
     let renames: std::collections::BTreeSet<_> = renames.filter(|it| !it.contains("=je_")).collect();
-    assert!(Command::new("objcopy").args(renames).arg(original).arg(&renamed).status().unwrap().success());
+    output_of(Command::new("objcopy").args(renames).arg(original).arg(&renamed));
     renamed
 }
 
@@ -147,9 +133,8 @@ fn three_in_one_process_one_prefixed_and_one_loaded_later() {
     needs_root!();
     let directory = tempfile::tempdir().unwrap();
     let (program, archive) = (directory.path().join("several"), prefixed_jemalloc(directory.path()));
-    let mut gcc = Command::new("gcc");
-    gcc.arg(alloctop_tests::program("several.c")).arg(archive).args(C_FLAGS).args(["-lm", "-o"]).arg(&program);
-    assert!(gcc.status().unwrap().success());
+    let source = alloctop_tests::program("several.c");
+    output_of(Command::new("gcc").args([source, archive]).args(C_FLAGS).args(["-lm", "-o"]).arg(&program));
     let mut job = Job::ready(&mut Command::new(program));
     let tracer = Watched::attach(job.pid(), &["--stacks", "all"], "");
     job.ask("go", "loaded");

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use alloctop_tests::{Account, Image, Isolation, Report, alloctop_path, needs_root, number};
+use alloctop_tests::{Account, Image, Isolation, Report, alloctop_path, needs_root, number, output_of, proc_file};
 use serde_json::json;
 
 use crate::containers::{Tenant, Work, image_with_unwinder, lose_main_thread, tenant_program, with_own_libc};
@@ -33,7 +33,7 @@ impl Installed {
 
     fn with_file(&self, capabilities: &str) -> Command {
         let set = format!("cap_{}=ep", capabilities.replace(',', ",cap_"));
-        assert!(Command::new("/sbin/setcap").arg(set).arg(self.0.path("alloctop")).status().unwrap().success());
+        output_of(Command::new("/sbin/setcap").arg(set).arg(self.0.path("alloctop")));
         self.with_ambient("")
     }
 }
@@ -61,14 +61,12 @@ fn trace(command: Command, tenant: &mut Tenant, without: &str) -> (Work, Report)
 
 /// The capabilities that its notices say are missing.
 fn missed(report: &Report) -> Vec<&str> {
-    let texts = report["notices"].as_array().unwrap().iter().map(|notice| notice["text"].as_str().unwrap());
-    texts.filter_map(|text| text.strip_prefix("without CAP_")?.split(',').next()).collect()
+    report.notices().filter_map(|text| text.strip_prefix("without CAP_")?.split(',').next()).collect()
 }
 
 /// Without `CAP_SYS_ADMIN`, calls are traced only with multi-uprobe links. Returns whether they were.
 fn has_calls_or_says_why_not(work: &Work, report: &Report) -> bool {
-    let has_multi = doctor::has_multi();
-    if !has_multi && report.process(work.pid)["allocations"].is_null() {
+    if !doctor::has_multi() && report.process(work.pid)["allocations"].is_null() {
         work.assert_unseen_in(report, "probes need tracefs");
         return false;
     }
@@ -192,8 +190,7 @@ fn a_launched_command_gets_its_whole_environment_and_none_of_ours() {
         let (mut command, json) = (grant(&installed, held), image.path("/tmp/report.json"));
         command.env("MALLOC_ARENA_MAX", "3").env("LD_LIBRARY_PATH", "/opt/cuda").args(["--mode", "exact", "--json"]);
         let mut tenant = Tenant::start(command.arg(&json).arg("--").arg(image.path(Image::PROGRAM)));
-        let [status, environment] =
-            ["status", "environ"].map(|name| fs::read_to_string(format!("/proc/{}/{name}", tenant.pid)).unwrap());
+        let [status, environment] = ["status", "environ"].map(|name| proc_file(tenant.pid, name));
         for set in ["CapInh", "CapPrm", "CapAmb"] {
             assert!(status.contains(&format!("{set}:\t0000000000000000")), "{status}");
         }

@@ -7,13 +7,14 @@ use std::process::Command;
 
 use alloctop_tests::{
     Cgroup, Image, Isolation, Job, Report, Signal, Tracer, alloctop, alloctop_path, can_trace, compile, compile_with,
-    eventually, functions, library, needs_root, number, skip, sum, youngest,
+    eventually, functions, glibcs, library, needs_root, number, proc_file, skip, stdout_of, sum, youngest,
 };
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
+use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::{C_FLAGS, Watched, assert_counts, glibcs, truth};
+use crate::{C_FLAGS, Watched, assert_counts, truth};
 
 const LIMIT: u64 = 200 << 20;
 /// What `tenant.c` keeps in one piece of work.
@@ -84,7 +85,7 @@ impl Tenant {
     }
 
     pub fn libc(&self) -> PathBuf {
-        let maps = fs::read_to_string(format!("/proc/{}/maps", self.pid)).unwrap();
+        let maps = proc_file(self.pid, "maps");
         let line = maps.lines().find(|line| line.ends_with("/libc.so.6")).unwrap();
         line[line.find('/').unwrap()..].into()
     }
@@ -142,7 +143,12 @@ pub fn assert_all_is_seen(tenant: &mut Tenant, without: &str) -> Report {
     report
 }
 
-fn is_seen_from_the_host(isolation: Isolation) {
+#[rstest]
+#[case::pid_and_mount_namespaces_on_an_overlay(Isolation::Docker)]
+#[case::an_overlay_of_several_file_systems(Isolation::SplitLayers)]
+#[case::a_user_namespace(Isolation::Rootless)]
+#[case::a_chroot(Isolation::Chroot)]
+fn is_seen_from_the_host(#[case] isolation: Isolation) {
     for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
         let image = Image::of(&tenant_program());
         let report = assert_all_is_seen(&mut Tenant::in_container(&image, isolation), without);
@@ -151,26 +157,6 @@ fn is_seen_from_the_host(isolation: Isolation) {
             assert!(site["cut"].is_null() && functions(site).ends_with(&["_start"]), "{site:#}");
         }
     }
-}
-
-#[test]
-fn pid_and_mount_namespaces_on_an_overlay() {
-    is_seen_from_the_host(Isolation::Docker);
-}
-
-#[test]
-fn an_overlay_of_several_file_systems() {
-    is_seen_from_the_host(Isolation::SplitLayers);
-}
-
-#[test]
-fn a_user_namespace() {
-    is_seen_from_the_host(Isolation::Rootless);
-}
-
-#[test]
-fn a_chroot() {
-    is_seen_from_the_host(Isolation::Chroot);
 }
 
 #[test]
@@ -204,14 +190,13 @@ fn musl_in_place_of_the_hosts_glibc() {
 #[test]
 #[ignore = "cargo xtask ml"]
 fn older_and_newer_glibcs_in_place_of_the_hosts() {
-    let Some(glibcs) = std::env::var_os("ALLOCTOP_GLIBCS") else { return skip("it needs ALLOCTOP_GLIBCS") };
-    for root in fs::read_dir(glibcs).unwrap().map(|entry| entry.unwrap().path()).filter(|_| can_trace()) {
+    for root in glibcs::roots().into_iter().flatten().filter(|_| can_trace()) {
         let own = [format!("--sysroot={}", root.display()), format!("-B{}/usr/lib64", root.display())];
         let image = Image::empty();
         image.copy(&compile("tenant.c", &[C_FLAGS, &[&own[0], &own[1], "-no-pie"]].concat()), Image::PROGRAM);
         // Before 2.34 these are links to files that have the version in their names.
         for name in ["ld-linux-x86-64.so.2", "libc.so.6", "libpthread.so.0", "libdl.so.2"] {
-            let file = glibcs::find(&root, name).unwrap().canonicalize().unwrap();
+            let file = glibcs::find(&root, name).canonicalize().unwrap();
             let inside = Path::new("/lib64").join(file.file_name().unwrap());
             image.copy(&file, &inside);
             let _ = symlink(inside, image.path(format!("/lib64/{name}")));
@@ -250,8 +235,7 @@ fn a_libc_with_spaces_in_its_path_that_is_kept_deleted_or_replaced() {
 
 pub fn lose_main_thread(tenant: &mut Tenant) {
     tenant.order("m");
-    let stat = format!("/proc/{}/stat", tenant.pid);
-    eventually("the main thread's exit", || fs::read_to_string(&stat).unwrap().contains(") Z ").then_some(()));
+    eventually("the main thread's exit", || proc_file(tenant.pid, "stat").contains(") Z ").then_some(()));
 }
 
 /// `pthread_exit` loads the unwinder.
@@ -331,8 +315,8 @@ print('done', flush=True), sys.stdin.readline()
 ";
     needs_root!();
     let python = Path::new("/usr/bin/python3");
-    let asked = Command::new(python).args(["-c", "import os; print(end=os.path.dirname(os.__file__))"]).output();
-    let (mut image, standard) = (Image::empty(), String::from_utf8(asked.unwrap().stdout).unwrap());
+    let standard = stdout_of(Command::new(python).args(["-c", "import os; print(end=os.path.dirname(os.__file__))"]));
+    let mut image = Image::empty();
     image.install(python, "/usr/bin/python-inside");
     image.setup = format!("mkdir -p .{standard}; mount --bind -o ro {standard} .{standard}");
     fs::write(image.path("/job/train.py"), SCRIPT).unwrap();
@@ -344,11 +328,8 @@ print('done', flush=True), sys.stdin.readline()
     for pid in [parent, job.pid] {
         // One more for the NUL.
         let site = crate::stacks::site_of(&report, 3_000_001 + u64::from(inner_pid(pid)));
-        let lead = &site["lead"];
-        assert_eq!(
-            json!([site["pid"], lead["function"], lead["file"], lead["line"]]),
-            json!([pid, "load", "/job/train.py", 3])
-        );
+        let found = json!([site["pid"], site["lead"]["function"], site["lead"]["file"], site["lead"]["line"]]);
+        assert_eq!(found, json!([pid, "load", "/job/train.py", 3]));
     }
 }
 
@@ -379,11 +360,10 @@ pub fn alloctop_inside(tenant: &Tenant, namespaces: &[&str]) -> Command {
 }
 
 /// nsenter passes no signal on.
-pub fn stop_inside(mut tracer: Watched) -> Report {
-    let child = fs::read_to_string(format!("/proc/{0}/task/{0}/children", tracer.job.pid())).unwrap();
+pub fn stop_inside(tracer: Watched) -> Report {
+    let child = proc_file(tracer.job.pid(), &format!("task/{}/children", tracer.job.pid()));
     kill(Pid::from_raw(child.trim().parse().unwrap()), Signal::SIGINT).unwrap();
-    assert!(tracer.job.wait().success(), "{}", tracer.job.stderr());
-    Report::read(&tracer.directory.path().join("report.json"))
+    tracer.finish()
 }
 
 #[test]
@@ -416,8 +396,7 @@ fn alloctop_inside_the_container_with_its_own_pids_cgroups_and_clock() {
 }
 
 pub fn inner_pid(pid: u32) -> u32 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.lines().find(|line| line.starts_with("NSpid:")).unwrap().rsplit('\t').next().unwrap().parse().unwrap()
+    procfs::process::Process::new(pid as i32).unwrap().status().unwrap().nspid.unwrap().pop().unwrap() as u32
 }
 
 #[test]

@@ -1,37 +1,24 @@
 use alloctop_tests::{Signal, Tracer, can_trace, compile, eventually, needs_root, number, sum};
+use rstest::rstest;
+use serde_json::{Value, json};
 
 use crate::{C_FLAGS, Watched, assert_counts, go, start};
 
 /// With all that the kernel offers, and as on Linux 5.15.
 const KERNELS: [&str; 2] = ["", "multi,fexit"];
 
-fn counts_match(program: &str, arguments: &[&str]) {
+#[rstest]
+#[case::every_function_with_nested_tail_and_failed_calls("calls.c", &["family"])]
+#[case::threads_that_free_and_resize_each_others_blocks_and_then_end("calls.c", &["threads"])]
+#[case::a_signal_handler_that_allocates_inside_malloc("calls.c", &["signals"])]
+#[case::new_and_delete("operators.cpp", &[])]
+fn counts_match(#[case] program: &str, #[case] arguments: &[&str]) {
     for without in KERNELS.into_iter().filter(|_| can_trace()) {
         let mut job = start(program, arguments);
         let tracer = Watched::attach(job.pid(), &[], without);
         let truth = go(&mut job);
         assert_counts(&tracer.stop(), &truth);
     }
-}
-
-#[test]
-fn every_function_with_nested_tail_and_failed_calls() {
-    counts_match("calls.c", &["family"]);
-}
-
-#[test]
-fn threads_that_free_and_resize_each_others_blocks_and_then_end() {
-    counts_match("calls.c", &["threads"]);
-}
-
-#[test]
-fn a_signal_handler_that_allocates_inside_malloc() {
-    counts_match("calls.c", &["signals"]);
-}
-
-#[test]
-fn new_and_delete() {
-    counts_match("operators.cpp", &[]);
 }
 
 #[test]
@@ -44,10 +31,8 @@ fn a_launched_program_is_traced_from_its_first_allocation_and_still_catches_bad_
     let process = &report.processes()[0];
     assert_eq!((&process["gap_ns"], &process["unmatched_frees"]), (&0.into(), &0.into()), "{process:#}");
     // libstdc++ sets aside a pool of 71 or 72 KiB for exceptions while the loader runs its constructors.
-    let before_main = report
-        .sites()
-        .iter()
-        .filter(|site| site["kind"] == "malloc" && site["frames"].to_string().contains("ld-linux"));
+    let is_the_loaders = |site: &&Value| site["kind"] == "malloc" && site["frames"].to_string().contains("ld-linux");
+    let before_main = report.sites().iter().filter(is_the_loaders);
     assert!((72_704..80_000).contains(&sum(before_main, "live_bytes")));
     assert_eq!(sum(report.sites_of(number(process, "pid") as u32, "malloc"), "allocations"), process["allocations"]);
 }
@@ -70,8 +55,7 @@ fn mappings_that_overlap_split_and_move_and_the_heap_top() {
         assert_eq!(process["mapped_bytes"], number(&truth, "mapped") + for_the_block);
         assert_eq!(process["released_bytes"], 10 * 4096);
 
-        let expected =
-            serde_json::json!({"first": truth["first"], "last": truth["last"], "grown": 105_000, "shrunk": 30_000});
+        let expected = json!({"first": truth["first"], "last": truth["last"], "grown": 105_000, "shrunk": 30_000});
         assert_eq!(process["heap_top"], expected);
         let pushed = report.sites_in("push_break", "brk");
         assert_eq!((sum(pushed.clone(), "allocated_bytes"), sum(pushed, "live_bytes")), (105_000, 75_000));

@@ -4,7 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use alloctop_tests::{Account, Image, Isolation, Report, can_trace, compile, functions, isolated, needs_root, program};
+use alloctop_tests::{
+    Account, Image, Isolation, Report, can_trace, compile, functions, isolated, needs_root, output_of, program,
+};
 
 use crate::containers::{Tenant, tenant_program, watch};
 use crate::stacks::{line_marked, site_of};
@@ -28,9 +30,7 @@ fn without_build_id() -> PathBuf {
 fn trace_after(program: PathBuf, script: &str, as_root: &str) -> Report {
     let (image, other) = (Image::of(&program), compile("tenant.c", &[C_FLAGS, &["-O1", "-Wl,--build-id"]].concat()));
     let run = |script: String| {
-        let mut shell = Command::new("sh");
-        let output = shell.args(["-ec", &script, "sh"]).args([&program, &other]).current_dir(image.path("/")).output();
-        assert!(output.as_ref().unwrap().status.success(), "{script}: {output:?}");
+        output_of(Command::new("sh").args(["-ec", &script, "sh"]).args([&program, &other]).current_dir(image.path("/")))
     };
     run(format!("{PRELUDE}{script}"));
     let mut container = image.run(Isolation::Rootless);
@@ -96,8 +96,7 @@ fn with_a_part_that_dwz_has_moved_to_a_shared_file() {
 fn under_the_hosts_root_if_anybody_may_read_it() {
     isolated(|| {
         fs::create_dir_all("/usr/lib/debug").unwrap();
-        let mounted = Command::new("mount").args(["-t", "tmpfs", "-o", "mode=755", "none", "/usr/lib/debug"]).status();
-        assert!(mounted.unwrap().success());
+        output_of(Command::new("mount").args(["-t", "tmpfs", "-o", "mode=755", "none", "/usr/lib/debug"]));
         assert_found(tenant_program(), "install -D -m 644 $debug /$by_id");
         assert_nameless(tenant_program(), "install -D -m 600 $debug /$by_id", "");
     });
@@ -113,12 +112,8 @@ fn another_builds_file_is_not_used() {
 #[test]
 fn a_file_that_the_target_could_not_read_is_not_used() {
     needs_root!();
-    let user = Account::ID + 1;
-    assert_nameless(
-        tenant_program(),
-        "cp $debug usr/private; ln -s /usr/private $by_id",
-        &format!("chown {user} usr/private; chmod 600 usr/private"),
-    );
+    let to_another = format!("chown {} usr/private; chmod 600 usr/private", Account::ID + 1);
+    assert_nameless(tenant_program(), "cp $debug usr/private; ln -s /usr/private $by_id", &to_another);
     assert_nameless(tenant_program(), r#"link; ln -s $spare/job.debug $by_id; ln -s ../$debug "$job.debug""#, "");
     assert_nameless(tenant_program(), r#"section .gnu_debuglink "$spare/job.debug\0\0\0\0\0\0\0\0" "$job""#, "");
 }

@@ -17,14 +17,9 @@ struct Diagnosis {
 impl Diagnosis {
     fn by(command: &mut Command) -> Self {
         let output = command.arg("doctor").output().unwrap();
-        let text = String::from_utf8(output.stdout).unwrap();
+        let (text, errors) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8_lossy(&output.stderr));
         let will_work = text.contains("Tracing will work");
-        assert_eq!(
-            output.status.code(),
-            Some(i32::from(!will_work)),
-            "{text}{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
+        assert_eq!(output.status.code(), Some(i32::from(!will_work)), "{text}{errors}");
         Self { text, will_work }
     }
 

@@ -1,11 +1,12 @@
 use std::cell::Cell;
+use std::process::Command;
 
-use alloctop_tests::{Job, Signal, Tracer, can_trace, isolated, needs_root, number};
+use alloctop_tests::{Job, Signal, Tracer, can_trace, compile, isolated, needs_root, number};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::{Watched, assert_counts, go, start, truth};
+use crate::{C_FLAGS, Watched, assert_counts, go, start, truth};
 
 const LATER_CHILDREN: usize = 5;
 
@@ -13,22 +14,17 @@ fn born(job: &mut Job) -> u32 {
     job.wait_for("born ").split(' ').nth(1).unwrap().parse().unwrap()
 }
 
-fn is_probed(process: &Value) -> bool {
-    process["allocations"].is_u64()
-}
-
 #[test]
 fn older_and_later_children_of_every_kind_are_counted_apart() {
     for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
-        let mut job =
-            Job::spawn(std::process::Command::new(alloctop_tests::compile("family.c", crate::C_FLAGS)).arg("wait"));
+        let mut job = Job::spawn(Command::new(compile("family.c", C_FLAGS)).arg("wait"));
         let mut children = vec![born(&mut job), born(&mut job)];
         let tracer = Watched::attach(job.pid(), &[], without);
         job.send("go");
         children.extend((0..LATER_CHILDREN).map(|_| born(&mut job)));
         let mut truths = Vec::new();
         for &child in &children {
-            tracer.wait_for_process(child, "a child's probes", is_probed);
+            tracer.wait_for_probes(child);
             kill(Pid::from_raw(child as i32), Signal::SIGUSR1).unwrap();
             truths.push(truth(&mut job));
         }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::Command;
 
-use alloctop_tests::{Job, can_trace, compile, eventually, needs_root};
+use alloctop_tests::{Job, can_trace, compile, eventually, needs_root, proc_file};
 use nix::sys::stat::Mode;
 use serde_json::json;
 
@@ -26,7 +26,7 @@ impl Stalled {
         let job = Job::spawn(Command::new(compile("member.c", C_FLAGS)).env("LD_PRELOAD", &path));
         let open = || File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&path).ok();
         let pipe = eventually("the loader", open);
-        assert!(!fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap().contains("libc.so"));
+        assert!(!proc_file(job.pid(), "maps").contains("libc.so"));
         Self { job, pipe, _directory: directory }
     }
 

@@ -90,9 +90,8 @@ impl Watched {
 
     /// Of what it has recorded so far.
     fn report(&self) -> Option<Report> {
-        let mut report = alloctop();
-        let output = report.args(["report", "run.alloctop", "--format", "json"]).current_dir(&self.directory);
-        let output = output.output().unwrap();
+        let arguments = ["report", "run.alloctop", "--format", "json"];
+        let output = alloctop().args(arguments).current_dir(&self.directory).output().unwrap();
         output.status.success().then(|| Report::parse(&output.stdout))
     }
 
@@ -104,9 +103,19 @@ impl Watched {
         self.wait_until(what, |report| report.processes().iter().any(|it| it["pid"] == pid && holds(it)));
     }
 
-    fn stop(mut self) -> Report {
+    /// Until its allocator calls are counted.
+    fn wait_for_probes(&self, pid: u32) {
+        self.wait_for_process(pid, "its probes", |process| process["allocations"].is_u64());
+    }
+
+    fn stop(self) -> Report {
         self.job.signal(Signal::SIGINT);
+        self.finish()
+    }
+
+    /// Waits for alloctop to end, and to succeed.
+    fn finish(mut self) -> Report {
         assert!(self.job.wait().success(), "{}", self.job.stderr());
-        Report::parse(&std::fs::read(self.directory.path().join("report.json")).unwrap())
+        Report::read(&self.directory.path().join("report.json"))
     }
 }

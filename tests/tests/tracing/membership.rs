@@ -4,7 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, Terminal, alloctop, compile, eventually, isolated, number, skip};
+use alloctop_tests::{
+    Job, Report, Terminal, alloctop, assert_fails, compile, eventually, isolated, number, proc_file, skip, stdout_of,
+};
+use rstest::rstest;
 
 use crate::{C_FLAGS, Watched, assert_counts, start, truth};
 
@@ -14,7 +17,7 @@ fn ask(job: &mut Job, order: &str) -> u32 {
 }
 
 pub fn keeps_some(job: &mut Job, tracer: &Watched, pid: u32) -> serde_json::Value {
-    tracer.wait_for_process(pid, "its probes", |process| process["allocations"].is_u64());
+    tracer.wait_for_probes(pid);
     ask(job, "keep");
     job.send("tell");
     let truth = truth(job);
@@ -26,36 +29,27 @@ fn pids(report: &Report) -> Vec<u32> {
     report.processes().iter().map(|process| number(process, "pid") as u32).collect()
 }
 
-#[test]
-fn all_in_exact_mode_counts_the_calls_of_old_and_new_processes_and_never_its_own() {
-    isolated(|| all_counts_calls("exact"));
-}
-
-#[test]
-fn all_in_auto_mode_does_the_same() {
-    isolated(|| all_counts_calls("auto"));
-}
-
-fn all_counts_calls(mode: &str) {
-    let mut old = start("member.c", &[]);
-    let tracer = Watched::start(alloctop(), &["--all", "--mode", mode], "");
-    let own_pid = tracer.job.pid();
-    let mut new = start("member.c", &[]);
-    let child = ask(&mut new, "fork");
-    let pid = old.pid();
-    let truths = [keeps_some(&mut old, &tracer, pid), keeps_some(&mut new, &tracer, child)];
-    let report = tracer.stop();
-    for truth in &truths {
-        let process = report.process(number(truth, "pid") as u32);
-        assert_eq!(
-            (&process["allocations"], &process["live_bytes"]),
-            (&truth["allocations"], &truth["live_bytes"]),
-            "{mode}: {process:#}"
-        );
-    }
-    assert!(pids(&report).contains(&1) && !pids(&report).contains(&own_pid), "{:?}", pids(&report));
-    assert!(report.processes().iter().all(|process| process["ppid"] != own_pid));
-    assert_eq!((&report["all"], &report["mode"]), (&true.into(), &mode.into()));
+#[rstest]
+fn all_counts_the_calls_of_old_and_new_processes_and_never_its_own(#[values("exact", "auto")] mode: &str) {
+    isolated(|| {
+        let mut old = start("member.c", &[]);
+        let tracer = Watched::start(alloctop(), &["--all", "--mode", mode], "");
+        let own_pid = tracer.job.pid();
+        let mut new = start("member.c", &[]);
+        let child = ask(&mut new, "fork");
+        let pid = old.pid();
+        let truths = [keeps_some(&mut old, &tracer, pid), keeps_some(&mut new, &tracer, child)];
+        let report = tracer.stop();
+        for truth in &truths {
+            let process = report.process(number(truth, "pid") as u32);
+            for field in ["allocations", "live_bytes"] {
+                assert_eq!(process[field], truth[field], "{mode}: {process:#}");
+            }
+        }
+        assert!(pids(&report).contains(&1) && !pids(&report).contains(&own_pid), "{:?}", pids(&report));
+        assert!(report.processes().iter().all(|process| process["ppid"] != own_pid));
+        assert_eq!((&report["all"], &report["mode"]), (&true.into(), &mode.into()));
+    });
 }
 
 #[test]
@@ -70,26 +64,24 @@ fn bare_alloctop_puts_the_growing_process_first_and_a_key_traces_its_calls() {
             let first = screen.lines().skip_while(|line| !line.contains("GROWTH")).nth(2).unwrap_or_default();
             first.trim_start().starts_with(&format!("{} ", grower.pid())) && first.contains("MiB/min")
         });
-        assert!(!fs::read_to_string(format!("/proc/{}/maps", grower.pid())).unwrap().contains("[uprobes]"));
+        assert!(!proc_file(grower.pid(), "maps").contains("[uprobes]"));
         terminal.press("j");
         terminal.wait_for(&format!("pid {}", grower.pid()));
         terminal.press("c");
         terminal.wait_for("ALLOC/s");
-        let report = |format| {
-            alloctop().args(["report", "run.alloctop", "--format", format]).current_dir(&directory).output().unwrap()
-        };
+        let recording = directory.path().join("run.alloctop");
+        let allocations = |job: &Job| Report::replay([&recording]).process(job.pid())["allocations"].clone();
         eventually("the grower's calls", || {
             ask(&mut bystander, "keep");
-            (Report::parse(&report("json").stdout).process(grower.pid())["allocations"].as_u64() > Some(0))
-                .then_some(())
+            allocations(&grower).as_u64().filter(|&calls| calls > 0)
         });
         terminal.press("C");
         terminal.wait_for(" light ");
         terminal.press("q");
         assert!(terminal.wait().success());
-        assert!(Report::parse(&report("json").stdout).process(bystander.pid())["allocations"].is_null());
-        assert!(!fs::read_to_string(format!("/proc/{}/maps", bystander.pid())).unwrap().contains("[uprobes]"));
-        let text = String::from_utf8(report("text").stdout).unwrap();
+        assert!(allocations(&bystander).is_null());
+        assert!(!proc_file(bystander.pid(), "maps").contains("[uprobes]"));
+        let text = stdout_of(alloctop().arg("report").arg(&recording).args(["--format", "text"]));
         let first = text.lines().skip_while(|line| !line.contains("GROWTH")).nth(1).unwrap();
         assert!(first.trim_start().starts_with(&format!("{} ", grower.pid())), "{text}");
     });
@@ -165,9 +157,7 @@ fn follows_membership(mount_options: &[&str], named: impl Fn(&Groups) -> PathBuf
 
     first.close_stdin();
     joiner.close_stdin();
-    let Watched { mut job, directory } = tracer;
-    assert!(job.wait().success(), "{}", job.stderr());
-    let report = Report::read(&directory.path().join("report.json"));
+    let report = tracer.finish();
     truths.iter().for_each(|truth| assert_counts(&report, truth));
     let mut listed = pids(&report);
     listed.sort_unstable();
@@ -193,9 +183,7 @@ fn an_empty_cgroup_is_waited_for_and_anything_else_is_refused() {
     isolated(|| {
         let Some(groups) = Groups::new(&["-t", "cgroup2"]) else { return };
         for wrong in [groups.path("missing"), "/usr".into(), groups.path("job/cgroup.procs")] {
-            let output = alloctop().arg("--cgroup").arg(&wrong).output().unwrap();
-            let said = String::from_utf8_lossy(&output.stderr);
-            assert!(output.status.code() == Some(1) && said.contains("/proc/PID/cgroup"), "{wrong:?}: {said}");
+            assert_fails(alloctop().arg("--cgroup").arg(wrong), 1, "/proc/PID/cgroup");
         }
         let tracer = Watched::start(alloctop(), &["--cgroup", groups.path("job").to_str().unwrap()], "");
         tracer.wait_until("a second with nobody", |report| number(report, "duration_ns") > 1_000_000_000);
@@ -213,9 +201,7 @@ fn a_joiner_is_probed_wherever_in_its_exec_it_is_found() {
         let Some(groups) = Groups::new(&["-t", "cgroup2"]) else { return };
         let tracer = Watched::start(alloctop(), &["--cgroup", groups.path("job").to_str().unwrap()], "");
         let mut jobs: Vec<Job> = (0..60).map(|number| groups.start_inside("job", number * 10)).collect();
-        for job in &mut jobs {
-            tracer.wait_for_process(job.pid(), "its probes", |process| process["allocations"].is_u64());
-        }
+        jobs.iter().for_each(|job| tracer.wait_for_probes(job.pid()));
         // Those may have been the shell's probes.
         eventually("calls of them all", || {
             jobs.iter_mut().for_each(|job| _ = ask(job, "keep"));

@@ -5,10 +5,12 @@ use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use alloctop_tests::verdicts::in_parallel;
 use alloctop_tests::{
     Job, Signal, Tracer, alloctop, alloctop_path, can_trace, compile, eventually, isolated, library, needs_root,
     number, output_of,
 };
+use procfs::process::{MMapPath, Process};
 use serde_json::Value;
 
 use crate::{C_FLAGS, Watched, assert_counts, go, start, truth};
@@ -20,11 +22,10 @@ const OPEN_LINK: i32 = 30;
 
 /// Whether any of the code that it has mapped differs from its file, as under a breakpoint.
 fn has_breakpoints(pid: u32) -> bool {
-    let (maps, memory) = (fs::read_to_string(format!("/proc/{pid}/maps")), File::open(format!("/proc/{pid}/mem")));
-    let (maps, memory) = (maps.unwrap(), memory.unwrap());
-    maps.lines().filter(|line| line.contains(" r-xp ") && line.contains(" /")).any(|line| {
-        let fields: Vec<_> = line.split([' ', '-']).filter(|field| !field.is_empty()).collect();
-        let [start, end, offset] = [0, 1, 4].map(|index| u64::from_str_radix(fields[index], 16).unwrap());
+    let process = Process::new(pid as i32).unwrap();
+    let (maps, memory) = (process.maps().unwrap(), process.mem().unwrap());
+    maps.iter().filter(|map| map.perms.as_str() == "r-xp" && matches!(map.pathname, MMapPath::Path(_))).any(|map| {
+        let ((start, end), offset) = (map.address, map.offset);
         let file = fs::read(format!("/proc/{pid}/map_files/{start:x}-{end:x}")).unwrap();
         let on_disk = &file[offset as usize..file.len().min((offset + end - start) as usize)];
         let mut mapped = vec![0; on_disk.len()];
@@ -142,9 +143,7 @@ fn stopped_while_its_target_forks_and_finishes() {
 fn out_of_disk() {
     isolated(|| {
         let directory = tempfile::tempdir().unwrap();
-        let mount =
-            |arguments: &[&str]| Command::new(arguments[0]).args(&arguments[1..]).arg(directory.path()).status();
-        assert!(mount(&["mount", "-t", "tmpfs", "-o", "size=256k", "none"]).unwrap().success());
+        output_of(Command::new("mount").args(["-t", "tmpfs", "-o", "size=256k", "none"]).arg(directory.path()));
         let job = start("steady.c", &[]);
         let mut command = alloctop();
         command.args(["--batch", "--mode", "exact", "--json", "report.json", "-o", "run.alloctop", "--pid"]);
@@ -155,7 +154,7 @@ fn out_of_disk() {
         assert_eq!(tracer.wait().code(), Some(1));
         assert!(tracer.stderr().contains("No space left"), "{}", tracer.stderr());
         assert_unharmed(job);
-        assert!(mount(&["umount"]).unwrap().success());
+        output_of(Command::new("umount").arg(directory.path()));
     });
 }
 
@@ -164,12 +163,9 @@ fn attach_and_detach(cycles: usize) {
     let jobs = [start("steady.c", &[]), on_jemalloc()];
     let pids = format!("{},{}", jobs[0].pid(), jobs[1].pid());
     // Two at a time, so that one's probes come and go under the other's.
-    std::thread::scope(|scope| {
-        for mode in ["exact", "auto"] {
-            let flags = ["--mode", mode, "--pid", &pids];
-            scope.spawn(move || {
-                (0..cycles / 2).for_each(|_| assert_eq!(Tracer::start(flags).stop().processes().len(), 2))
-            });
+    in_parallel(&["exact", "auto"], 2, |mode| {
+        for _ in 0..cycles / 2 {
+            assert_eq!(Tracer::start(["--mode", mode, "--pid", &pids]).stop().processes().len(), 2);
         }
     });
     jobs.into_iter().for_each(assert_unharmed);

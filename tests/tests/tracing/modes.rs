@@ -1,5 +1,5 @@
 use alloctop_tests::paces::{estimate_over_truth, is_in_range};
-use alloctop_tests::{Tracer, needs_root, number, sum};
+use alloctop_tests::{Tracer, needs_root, number, proc_file, sum};
 
 use crate::{Watched, assert_counts, go, start, truth};
 
@@ -47,7 +47,7 @@ fn light_mode_sets_no_probe_and_still_has_the_census() {
     let in_use = job.ask("stop", "heap ")[5..].parse().unwrap();
     let report = tracer.stop();
     let process = report.process(job.pid());
-    assert!(!std::fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap().contains("[uprobes"));
+    assert!(!proc_file(job.pid(), "maps").contains("[uprobes"));
     assert!(process["allocations"].is_null() && process["live_bytes"].is_null(), "{process:#}");
     assert_near(number(&process["census"], "in_use"), in_use, 0.02);
     assert!(!report.sites_in("main", "brk").is_empty());

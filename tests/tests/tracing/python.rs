@@ -1,7 +1,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, Tracer, can_trace, functions, number, program, skip, sum};
+use alloctop_tests::{Job, Report, Tracer, can_trace, functions, has, number, output_of, program, skip, sum};
+use rstest::rstest;
 use serde_json::{Value, json};
 
 use crate::stacks::{line_marked, site_of};
@@ -77,12 +78,8 @@ pub fn check_frames(python: &mut Command) {
 
 #[test]
 fn the_systems_stripped_python() {
-    let python = Path::new("/usr/bin/python3");
-    if !python.exists() {
-        return skip("it needs /usr/bin/python3");
-    }
-    if can_trace() {
-        check_frames(&mut Command::new(python));
+    if can_trace() && has("/usr/bin/python3") {
+        check_frames(&mut Command::new("/usr/bin/python3"));
     }
 }
 
@@ -92,18 +89,12 @@ mod ml {
 
     use super::*;
 
-    macro_rules! versions {
-        ($($test:ident = $version:literal),*) => {$(
-            #[test]
-            #[ignore = "cargo xtask ml"]
-            fn $test() {
-                if let Some(python) = python(concat!("py", $version)).filter(|_| can_trace()) {
-                    check_frames(&mut Command::new(python));
-                }
-            }
-        )*};
+    #[rstest]
+    #[ignore = "cargo xtask ml"]
+    fn each_version(#[values("py3.9", "py3.10", "py3.11", "py3.12", "py3.13", "py3.14")] environment: &str) {
+        let Some(python) = python(environment).filter(|_| can_trace()) else { return };
+        check_frames(&mut Command::new(python));
     }
-    versions!(v3_9 = "3.9", v3_10 = "3.10", v3_11 = "3.11", v3_12 = "3.12", v3_13 = "3.13", v3_14 = "3.14");
 
     #[test]
     #[ignore = "cargo xtask ml"]
@@ -121,7 +112,7 @@ mod ml {
         let Some(python) = python("py3.9").filter(|_| can_trace()) else { return };
         let (directory, home) = (tempfile::tempdir().unwrap(), python.ancestors().nth(2).unwrap());
         let renamed = directory.path().join("trainer");
-        assert!(Command::new("strip").arg(&python).arg("-o").arg(&renamed).status().unwrap().success());
+        output_of(Command::new("strip").arg(&python).arg("-o").arg(&renamed));
         check_frames(Command::new(renamed).env("PYTHONHOME", home));
     }
 

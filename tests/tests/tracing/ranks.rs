@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, Tracer, alloctop, can_trace, case, needs_root, number, python};
+use alloctop_tests::{Job, Report, Tracer, alloctop, can_trace, case, needs_root, number, output_of, python};
 use nix::sched::{CloneFlags, unshare};
 use serde_json::{Value, json};
 
@@ -46,7 +46,7 @@ fn torchrun(flags: &[&str]) -> Option<(Job, [u32; 2])> {
     let python = python("torch").filter(|_| can_trace())?;
     // torchrun listens on every interface, so this thread and what it starts get a network with no other.
     unshare(CloneFlags::CLONE_NEWNET).unwrap();
-    assert!(Command::new(&python).args(["-c", RAISE_LOOPBACK]).status().unwrap().success());
+    output_of(Command::new(&python).args(["-c", RAISE_LOOPBACK]));
     let mut command = Command::new(python.with_file_name("torchrun"));
     command.args(["--nproc-per-node=2", "--master-addr=127.0.0.1"]);
     let mut job = Job::spawn(command.arg(case("one_rank_leaks.py")).args(flags).env("GLOO_SOCKET_IFNAME", "lo"));
@@ -58,8 +58,7 @@ fn torchrun(flags: &[&str]) -> Option<(Job, [u32; 2])> {
 #[test]
 #[ignore = "cargo xtask ml"]
 fn under_torchrun_the_rank_that_leaks_is_pointed_out() {
-    let source = std::fs::read_to_string(case("one_rank_leaks.py")).unwrap();
-    let culprit = source.lines().position(|line| line.ends_with("# culprit")).unwrap() + 1;
+    let culprit = crate::stacks::line_marked(&case("one_rank_leaks.py"), "# culprit");
     for (flags, leaks) in [(&[][..], true), (&["--fixed"], false)] {
         let Some((job, pids)) = torchrun(flags) else { return };
         let directory = tempfile::tempdir().unwrap();
@@ -68,10 +67,7 @@ fn under_torchrun_the_rank_that_leaks_is_pointed_out() {
         let tracers = [(job.pid(), "auto", "node"), (pids[0], "light", "0"), (pids[1], "light", "1")]
             .map(|(pid, mode, name)| Tracer::attach(pid, &["--mode", mode, "-o", &path(name)]));
         let [live, ..] = tracers.map(Tracer::finish);
-        let report = |files: &[&str]| {
-            let files = files.iter().map(|name| path(name));
-            Report::parse(&alloctop().args(["report", "--format", "json"]).args(files).output().unwrap().stdout)
-        };
+        let report = |files: &[&str]| Report::replay(files.iter().map(|name| path(name)));
         for report in [live, report(&["0", "1"]), report(&["0", "node", "1"])] {
             assert_eq!(pids.map(|pid| ranks(report.process(pid))), [json!([0, 0, null]), json!([1, 1, null])]);
             assert_eq!(report.processes().iter().filter(|it| pids.contains(&(number(it, "pid") as u32))).count(), 2);

@@ -1,17 +1,15 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use alloctop_tests::{alloctop, alloctop_path, needs_root};
+use alloctop_tests::{alloctop, alloctop_path, assert_fails, needs_root};
 
 use crate::start;
 
 #[track_caller]
 pub fn assert_refused(command: &mut Command, cause: &str, remedy: &str) {
-    let output = command.output().unwrap();
+    let output = assert_fails(command, 1, cause);
     let message = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(output.status.code(), Some(1), "{message}");
-    assert!(message.contains(cause) && message.contains(remedy), "{message}");
-    assert!(output.stdout.is_empty() && !message.contains("tracing pid"), "{message}");
+    assert!(message.contains(remedy) && output.stdout.is_empty() && !message.contains("tracing pid"), "{message}");
 }
 
 /// `$0` is alloctop.

@@ -4,7 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, Tracer, can_trace, compile, library, needs_root, output_of, program};
+use alloctop_tests::{
+    Job, Report, Tracer, can_trace, compile, frames, library, needs_root, obedient, output_of, proc_file, program,
+};
 use serde_json::Value;
 
 use crate::stacks::line_marked;
@@ -21,25 +23,19 @@ fn script() -> PathBuf {
     program("python/two_runtimes.py")
 }
 
-fn step(job: &mut Job, line: &str) {
-    job.ask(line, "did ");
-}
-
 fn innermost_line(report: &Report, size: u64) -> Option<u64> {
     let is_it = |site: &&Value| (site["kind"] == "mmap" || site["kind"] == "malloc") && site["allocated_bytes"] == size;
-    report.sites().iter().find(is_it)?["frames"].as_array()?.iter().find(|frame| frame["language"] == "python")?["line"]
-        .as_u64()
+    frames(report.sites().iter().find(is_it)?).iter().find(|frame| frame["language"] == "python")?["line"].as_u64()
 }
 
 fn notices_on_python(report: &Report) -> Vec<&str> {
-    let texts = report["notices"].as_array().unwrap().iter().map(|notice| notice["text"].as_str().unwrap());
-    texts.filter(|text| text.contains("Python")).collect()
+    report.notices().filter(|text| text.contains("Python")).collect()
 }
 
 fn keep_in_parent_and_child(job: &mut Job) {
-    step(job, "keep 3145728");
+    job.ask("keep 3145728", "did ");
     job.ask("fork", "forked");
-    step(job, "5242880");
+    job.ask("5242880", "did ");
 }
 
 fn assert_both_have_frames(report: &Report) {
@@ -52,11 +48,10 @@ fn assert_both_have_frames(report: &Report) {
 fn a_second_runtime_is_mapped_before_or_after_the_attach() {
     for (before, after) in [("load", "wait"), ("wait", "load")].into_iter().filter(|_| can_trace()) {
         let mut job = Job::spawn(Command::new(PYTHON).arg(script()));
-        step(&mut job, before);
+        job.ask(before, "did ");
         let tracer = Tracer::attach(job.pid(), &[]);
-        step(&mut job, after);
-        let maps = fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap();
-        assert!(maps.contains("/libpython3."));
+        job.ask(after, "did ");
+        assert!(proc_file(job.pid(), "maps").contains("/libpython3."));
         keep_in_parent_and_child(&mut job);
         assert_both_have_frames(&tracer.stop());
     }
@@ -67,7 +62,7 @@ fn a_launched_python_loads_a_second_runtime_or_starts_with_it() {
     for preloaded in [PathBuf::new(), libpython()].into_iter().filter(|_| can_trace()) {
         let preload = format!("LD_PRELOAD={}", preloaded.display());
         let mut tracer = Tracer::launch(&[], ["env", &preload, PYTHON, script().to_str().unwrap()]);
-        step(&mut tracer.job, "load");
+        tracer.job.ask("load", "did ");
         keep_in_parent_and_child(&mut tracer.job);
         tracer.job.close_stdin();
         assert_both_have_frames(&tracer.finish());
@@ -86,7 +81,7 @@ fn host_of_two(started: &str, flags: &[&str]) -> Report {
     if started.is_empty() {
         return tracer.finish();
     }
-    step(&mut job, "go");
+    job.ask("go", "did ");
     tracer.stop()
 }
 
@@ -110,7 +105,7 @@ fn a_python_without_frames_gets_a_notice_that_says_why() {
 
     let directory = tempfile::tempdir().unwrap();
     let pypy = directory.path().join("pypy3");
-    std::os::unix::fs::symlink(compile("obedient.c", &["-g"]), &pypy).unwrap();
+    std::os::unix::fs::symlink(obedient(), &pypy).unwrap();
     let job = Job::ready(&mut Command::new(pypy));
     assert_told(Tracer::attach(job.pid(), &["-d", "4"]).finish(), "pypy3 has no CPython");
 }

@@ -49,8 +49,6 @@ fn over_its_python_frames() {
 #[test]
 #[ignore = "cargo xtask ml"]
 fn over_the_frames_of_each_python() {
-    (9..=14)
-        .filter_map(|minor| python(&format!("py3.{minor}")))
-        .filter(|_| can_trace())
-        .for_each(|it| over_its_frames(&it));
+    let pythons = (9..=14).filter_map(|minor| python(&format!("py3.{minor}")));
+    pythons.filter(|_| can_trace()).for_each(|it| over_its_frames(&it));
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use alloctop_tests::verdicts::in_parallel;
-use alloctop_tests::{Job, Tracer, alloctop, can_trace, case, compile, isolated, library, needs_root};
+use alloctop_tests::{Job, Tracer, alloctop, can_trace, case, compile, isolated, library, needs_root, proc_file};
 
 use crate::{C_FLAGS, Watched, assert_counts, start, truth};
 
@@ -50,7 +50,7 @@ fn a_handler_can_unwind_through_the_call_that_it_interrupts_and_nothing_is_mappe
         let mut job = start("signal_stacks.c", &["backtrace"]);
         let tracer = Watched::attach(job.pid(), &[], without);
         assert_eq!(job.ask("go", "whole "), "whole 500");
-        assert!(!std::fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap().contains("[uprobes"));
+        assert!(!proc_file(job.pid(), "maps").contains("[uprobes"));
         assert_eq!(tracer.stop().process(job.pid())["exact"], true);
     }
 }
@@ -61,12 +61,10 @@ fn a_handler_can_unwind_through_the_call_that_it_interrupts_and_nothing_is_mappe
 fn none_dies_in_200_runs_of_each_way_to_attach() {
     isolated(|| {
         let program = compile(case("tracing/alt_stack.c").to_str().unwrap(), C_FLAGS);
-        let ways = ["", "multi"].into_iter().flat_map(|without| [(without, false), (without, true)]);
-        let runs: Vec<_> = ways.flat_map(|way| [way; 200]).collect();
+        let runs: Vec<_> = itertools::iproduct!(["", "multi"], [false, true]).flat_map(|way| [way; 200]).collect();
         in_parallel(&runs, 8, |&(without, is_launched)| {
             let mut command = alloctop();
-            command.env("ALLOCTOP_WITHOUT", without).arg("--batch");
-            command.arg("--").arg(&program);
+            command.env("ALLOCTOP_WITHOUT", without).args(["--batch", "--"]).arg(&program);
             let mut job = Job::ready(&mut if is_launched { command } else { Command::new(&program) });
             let _tracer = (!is_launched).then(|| Watched::attach(job.pid(), &["--mode", "auto"], without));
             assert_eq!(job.wait().code(), Some(0), "without {without:?}, launched: {is_launched}");

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use alloctop_tests::{Job, Report, Tracer, can_trace, compile, needs_root, number, program, skip};
+use rstest::rstest;
 use serde_json::Value;
 
 use crate::{Watched, assert_counts, start, truth};
@@ -18,32 +19,17 @@ fn finishes(way: &str, flags: &[&str], without: &str, done: u32) -> (Report, Val
     (report, truth)
 }
 
-fn is_counted_and_unharmed(way: &str) {
+#[rstest]
+#[case::a_longjmp_out_of_the_allocator("longjmp")]
+#[case::handlers_that_allocate_inside_the_allocator_on_either_stack("handlers")]
+#[case::coroutines_on_stacks_of_their_own("coroutines")]
+#[case::a_seccomp_filter_that_kills_for_any_call_it_does_not_list("seccomp")]
+#[case::a_seccomp_filter_that_comes_late("late_seccomp")]
+fn is_counted_and_unharmed(#[case] way: &str) {
     for without in ["", "multi"].into_iter().filter(|_| can_trace()) {
         let (report, truth) = finishes(way, &[], without, 200);
         assert_counts(&report, &truth);
     }
-}
-
-#[test]
-fn a_longjmp_out_of_the_allocator() {
-    is_counted_and_unharmed("longjmp");
-}
-
-#[test]
-fn handlers_that_allocate_inside_the_allocator_on_either_stack() {
-    is_counted_and_unharmed("handlers");
-}
-
-#[test]
-fn coroutines_on_stacks_of_their_own() {
-    is_counted_and_unharmed("coroutines");
-}
-
-#[test]
-fn a_seccomp_filter_that_kills_for_any_call_it_does_not_list() {
-    is_counted_and_unharmed("seccomp");
-    is_counted_and_unharmed("late_seccomp");
 }
 
 #[test]

@@ -67,11 +67,8 @@ fn address(index: u64) -> u64 {
 
 /// One in 256 has a stack, of which there are a thousand.
 fn allocated(index: u64) -> Event {
-    let sample = index.is_multiple_of(256).then_some(Sample {
-        stack: StackId((index / 256 % 1000) as u32),
-        weight: 256,
-        taken: true,
-    });
+    let stack = StackId((index / 256 % 1000) as u32);
+    let sample = index.is_multiple_of(256).then_some(Sample { stack, weight: 256, taken: true });
     Event::Allocated(Block { address: address(index), size: 40, caller: index as u16, sample })
 }
 

@@ -16,7 +16,7 @@ pub fn with_empty_probes(pids: &[u32], work: impl FnOnce()) -> Result<()> {
         for code in files.scan(pid).with_context(|| format!("there is no process {pid}"))? {
             let probes = code.binary.probes();
             if !probes.is_empty() {
-                links.push(prober.probe_emptily(&code.binary.image.open_path(), probes, Scope::Process(pid))?);
+                links.push(prober.attach_empty_probes(&code.binary.image.open_path(), probes, Scope::Process(pid))?);
             }
         }
     }

@@ -123,11 +123,8 @@ fn privileges(subject: &'static str) -> Check {
 fn container(subject: &'static str) -> Check {
     if namespaces::is_in_pid_namespace() {
         let finding = "in a pid namespace: only its processes can be traced, by the pids that they have in it";
-        Check::limited(
-            subject,
-            finding,
-            "For others, run alloctop on the host, or start the container with --pid=host.",
-        )
+        let remedy = "For others, run alloctop on the host, or start the container with --pid=host.";
+        Check::limited(subject, finding, remedy)
     } else {
         Check::good(subject, "in the host's pid and user namespaces, so every container's processes are visible")
     }

@@ -3,19 +3,20 @@
 use std::array::from_fn;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use alloctop_core::model::Update;
 use alloctop_ebpf::arch::Registers;
 use alloctop_ebpf::event::Sample;
 use alloctop_ebpf::python::MAX_TEXT_BYTES;
-use alloctop_tests::{Dice, compile, for_each_case, library};
+use alloctop_tests::{Dice, compile, for_each_case, library, stdout_of};
 use alloctop_trace::binary::{Binary, MappedCode};
 use alloctop_trace::elf::FrameEntries;
 use alloctop_trace::runtimes::cpython::static_text;
 use alloctop_trace::stacks::{CodeMap, CopiedStack, PerfMapFile, StackResolver};
 use object::{Object, ObjectSection, ObjectSymbol};
+use rstest::rstest;
 
 const ROUNDS: u64 = 1500;
 /// Damage at random would seldom hit these among thousands.
@@ -62,7 +63,12 @@ fn unwind_noise(binary: &Arc<Binary>, random: &mut Dice) {
     assert!(!update.stacks.is_empty());
 }
 
-fn survives_damage(path: &Path, rounds: u64) {
+#[rstest]
+#[case::operators_that_jump_about(compile("bump.cpp", &["-O2", "-g", "-fno-builtin", "-shared", "-fPIC"]), ROUNDS)]
+#[case::mimalloc(library("libmimalloc.so.2"), ROUNDS)]
+#[case::glibc(library("libc.so.6"), ROUNDS / 3)]
+#[case::python(python(), ROUNDS / 10)]
+fn a_fuzzed_file_is_survived(#[case] path: PathBuf, #[case] rounds: u64) {
     let (bytes, file) = (std::fs::read(path).unwrap(), tempfile::tempfile().unwrap());
     let (parts, mut damaged, mut understood) = (parsed_parts(&bytes), Vec::new(), 0);
     damaged.push(0..bytes.len());
@@ -99,27 +105,10 @@ fn survives_damage(path: &Path, rounds: u64) {
     assert!(understood > rounds, "the damage was too great to test anything");
 }
 
-#[test]
-fn a_fuzzed_library_with_operators_that_jump_about() {
-    survives_damage(&compile("bump.cpp", &["-O2", "-g", "-fno-builtin", "-shared", "-fPIC"]), ROUNDS);
-}
-
-#[test]
-fn fuzzed_mimalloc() {
-    survives_damage(&library("libmimalloc.so.2"), ROUNDS);
-}
-
-#[test]
-fn fuzzed_glibc() {
-    survives_damage(&library("libc.so.6"), ROUNDS / 3);
-}
-
-#[test]
-fn fuzzed_python() {
+fn python() -> PathBuf {
     let script =
         "import sys; print(next((l.split()[-1] for l in open('/proc/self/maps') if 'libpython' in l), sys.executable))";
-    let path = std::process::Command::new("python3").args(["-c", script]).output().unwrap().stdout;
-    survives_damage(Path::new(String::from_utf8(path).unwrap().trim()), ROUNDS / 10);
+    stdout_of(std::process::Command::new("python3").args(["-c", script])).trim().into()
 }
 
 #[test]

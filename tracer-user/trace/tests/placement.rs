@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use alloctop_ebpf::probe::{NEVER_TAKEN, Probe as Shape, signature};
-use alloctop_tests::{compile, compile_with, library, skip};
+use alloctop_tests::{compile, compile_with, glibcs, library, skip};
 use alloctop_trace::allocators::Probe;
 use alloctop_trace::binary::Binary;
 
@@ -23,9 +23,8 @@ impl Instruction {
 
 /// From one sweep over all the code, which owes nothing to alloctop's idea of where functions start.
 fn disassemble(path: &Path) -> BTreeMap<u64, Instruction> {
-    let output =
-        Command::new("objdump").args(["--disassemble", "--no-show-raw-insn", "--file-offsets"]).arg(path).output();
-    let (listing, mut bias) = (String::from_utf8(output.unwrap().stdout).unwrap(), 0);
+    let flags = ["--disassemble", "--no-show-raw-insn", "--file-offsets"];
+    let (listing, mut bias) = (alloctop_tests::stdout_of(Command::new("objdump").args(flags).arg(path)), 0);
     let hex = |text: &str| u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok();
     let instruction = |line: &str| {
         if let Some((label, offset)) = line.strip_suffix("):").and_then(|it| it.rsplit_once("(File Offset:")) {
@@ -114,11 +113,7 @@ fn on_builds_with_endbr64() {
 #[test]
 #[ignore = "cargo xtask ml"]
 fn on_old_and_new_glibcs() {
-    let Some(glibcs) = std::env::var_os("ALLOCTOP_GLIBCS") else { return skip("it needs ALLOCTOP_GLIBCS") };
-    let roots: Vec<PathBuf> = std::fs::read_dir(glibcs).unwrap().map(|entry| entry.unwrap().path()).collect();
-    let libc = |root: &PathBuf| {
-        let directories = ["lib64", "usr/lib64", "lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu"];
-        directories.iter().map(|directory| root.join(directory).join("libc.so.6")).find(|path| path.exists()).unwrap()
-    };
+    let Some(roots) = glibcs::roots() else { return };
+    let libc = |root: &PathBuf| glibcs::find(root, "libc.so.6");
     assert!(roots.iter().map(|root| check(&libc(root), "glibc").1).sum::<usize>() > 0, "none has endbr64");
 }

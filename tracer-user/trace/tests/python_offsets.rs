@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use alloctop_tests::{compile, output_of};
 use alloctop_trace::binary::Binary;
 
 fn fields(text: &str, separator: char) -> BTreeMap<String, String> {
@@ -16,22 +17,11 @@ fn fields(text: &str, separator: char) -> BTreeMap<String, String> {
 #[ignore = "cargo xtask ml"]
 fn offsets_match_each_versions_headers() {
     let environments = PathBuf::from(std::env::var_os("ALLOCTOP_ENVS").expect("`cargo xtask ml` sets ALLOCTOP_ENVS"));
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/programs/python/offsets.c");
-    let directory = tempfile::tempdir().unwrap();
     for minor in 9..=14 {
-        let (home, printer) = (environments.join(format!("py3.{minor}")), directory.path().join("offsets"));
-        let include = home.join(format!("include/python3.{minor}"));
-        let mut gcc = Command::new("gcc");
-        gcc.arg("-w")
-            .arg("-I")
-            .arg(&include)
-            .arg("-I")
-            .arg(include.join("internal"))
-            .arg(&source)
-            .arg("-o")
-            .arg(&printer);
-        assert!(gcc.status().unwrap().success());
-        let printed = String::from_utf8(Command::new(printer).output().unwrap().stdout).unwrap();
+        let home = environments.join(format!("py3.{minor}"));
+        let include = format!("-I{}/include/python3.{minor}", home.display());
+        let printer = compile("python/offsets.c", &["-w", &include, &format!("{include}/internal")]);
+        let printed = output_of(&mut Command::new(printer));
 
         let python = Binary::read(File::open(home.join("bin/python")).unwrap(), "python".into()).unwrap();
         let layout = format!("{:?}", python.interpreter.unwrap().layout.unwrap());

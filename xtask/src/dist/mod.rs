@@ -118,7 +118,7 @@ fn wheel(maturin: &Path, prefix: &Path, project: &Path, out: &Path) -> Result<Pa
         cp "$1"/share/doc/alloctop/README.md "$1"/share/doc/alloctop/LICENSE-* ."#;
     shell::script(script, project, [prefix])?;
     // That is the oldest tag that maturin gives a Rust program. The binary itself needs no glibc.
-    let mut build = cargo::apart(shell::command(maturin));
+    let mut build = cargo::without_our_variables(shell::command(maturin));
     build.current_dir(project).args(["build", "--compatibility=manylinux2014", "--auditwheel=check", "--out"]).arg(out);
     shell::run(statically(&mut build))?;
     let mut written = fs::read_dir(out)?.flatten().map(|file| file.path());

@@ -24,12 +24,10 @@ pub fn image(series: &str) -> Result<PathBuf> {
         .with_context(|| format!("apt knows no Linux {series}: add the suite bookworm-security, or {elsewhere}"))?;
 
     say(format!("fetching {package} with apt-get, into {}", directory.display()));
-    let scratch = directory.join(format!("unpacking-{series}"));
-    let _ = fs::remove_dir_all(&scratch);
-    fs::create_dir_all(&scratch)?;
+    let scratch = shell::emptied(directory.join(format!("unpacking-{series}")))?;
     let script =
         r#"apt-get -qq download "$1" && dpkg-deb --fsys-tarfile *.deb | tar -x ./boot && mv boot/vmlinuz-* "$2""#;
-    shell::run(shell::command("sh").args(["-c", script, "sh", package]).arg(&image).current_dir(&scratch))?;
+    shell::script(script, &scratch, [package.as_ref(), image.as_os_str()])?;
     fs::remove_dir_all(scratch)?;
     Ok(image)
 }

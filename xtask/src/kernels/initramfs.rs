@@ -18,9 +18,7 @@ const LIBRARIES: [&str; 4] = ["libgcc_s.so.1", "libjemalloc.so.2", "libtcmalloc_
 
 pub fn build(alloctop: &Path, tests: &Path, filters: &[&str]) -> Result<PathBuf> {
     let directory = alloctop.with_file_name("guest");
-    let own = directory.join("root");
-    let _ = fs::remove_dir_all(&own);
-    fs::create_dir_all(&own)?;
+    let own = shell::emptied(directory.join("root"))?;
     shell::run(shell::command("strip").arg("--strip-debug").arg(alloctop).arg("-o").arg(own.join("alloctop")))?;
     fs::copy(shell::read(shell::command("sh").args(["-c", "command -v busybox"]))?, own.join("busybox"))?;
     fs::write(own.join("test-command"), [&[&*tests.to_string_lossy()], filters].concat().join("\n") + "\n")?;

@@ -27,8 +27,8 @@ const SERIES: [Series; 2] =
 
 /// Between them they run every program and each way of attaching it. Emulation is too slow for the whole suite.
 const CHOSEN: [&str; 11] = [
-    "allocators::jemalloc_preloaded",
-    "counting::every_function_with_nested",
+    "allocators::preloaded::case_1_jemalloc",
+    "every_function_with_nested",
     "counting::a_launched_program",
     "counting::mappings_that_overlap",
     "following::exec_drops",
@@ -37,7 +37,7 @@ const CHOSEN: [&str; 11] = [
     "signal_stacks::whenever_it_is_set_up",
     "mishaps::no_uprobe_event_is_left",
     "stacks::stacks_are_whole",
-    "targets::a_seccomp_filter",
+    "a_seccomp_filter",
 ];
 const TEST_EXECUTABLE: &str = "tracing";
 const PASSED: &str = "guest: passed";

@@ -36,7 +36,7 @@ type Hook = (FdLink, RawFd);
 pub struct Hooks {
     /// First, so that the links are gone before anything else is dropped.
     closer: Closer,
-    links: Vec<FdLink>,
+    links: Links,
     programs: Vec<RawFd>,
     logger: EbpfLogger<&'static dyn log::Log>,
     counters: Array<MapData, u64>,
@@ -58,7 +58,8 @@ impl Hooks {
         for event in ["exit", "exec", "fork"] {
             hooks.push(tracepoint(ebpf, &format!("on_{event}"), &format!("sched_process_{event}"))?);
         }
-        let (links, programs) = hooks.into_iter().unzip();
+        let (mut links, programs) = (Links::default(), hooks.iter().map(|&(_, program)| program).collect());
+        hooks.into_iter().for_each(|(link, _)| links.push(link));
         let (logger, counters) = (EbpfLogger::init(ebpf)?, duplicate(ebpf, "COUNTERS")?);
         Ok(Self { closer: Closer::default(), links, programs, logger, counters, has_fexit })
     }
@@ -77,7 +78,7 @@ impl Hooks {
 
     /// In the background.
     pub fn remove(&mut self) {
-        self.closer.close(Links::from(std::mem::take(&mut self.links)));
+        self.closer.close(std::mem::take(&mut self.links));
     }
 }
 

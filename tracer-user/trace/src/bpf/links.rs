@@ -22,12 +22,6 @@ impl Links {
     }
 }
 
-impl From<Vec<FdLink>> for Links {
-    fn from(links: Vec<FdLink>) -> Self {
-        Self(links.into_iter().map(|link| Box::new(link) as _).collect())
-    }
-}
-
 impl FromIterator<Links> for Links {
     fn from_iter<All: IntoIterator<Item = Links>>(all: All) -> Self {
         Self(all.into_iter().flat_map(|links| links.0).collect())

@@ -138,5 +138,5 @@ fn open_event(id: u64, thread: Option<u32>) -> io::Result<OwnedFd> {
     // SAFETY: the one pointer is to `attributes`, which holds its own size.
     let result = unsafe { libc::syscall(libc::SYS_perf_event_open, &attributes, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC) };
     // SAFETY: the call returns a new descriptor, which nothing else owns.
-    nix::Error::result(result).map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor as i32) }).map_err(Into::into)
+    unsafe { sys::new_descriptor(result) }
 }

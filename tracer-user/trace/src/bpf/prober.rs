@@ -133,7 +133,7 @@ impl Prober {
     }
 
     /// Probes that do nothing, in the places of the real ones: the least that tracing every call can cost.
-    pub fn probe_emptily(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
+    pub fn attach_empty_probes(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
         self.set_probes(file, Handler::Trial, &without_cookies(probes), scope)
     }
 
@@ -141,7 +141,7 @@ impl Prober {
     /// Under multi-uprobe links it does so only when some probe at that place is removed, so one is set and removed.
     pub fn clear_inherited_probes(&mut self, file: &Path, probes: &[Probe]) {
         if self.has_multi() {
-            let links = self.probe_emptily(file, probes, Scope::Process(std::process::id()));
+            let links = self.attach_empty_probes(file, probes, Scope::Process(std::process::id()));
             self.close(links.unwrap_or_default());
         }
     }

@@ -116,34 +116,18 @@ fn lacks_memory_helper(verdict: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn message(kernel: (u8, u8), log: &str, forbidden: bool) -> String {
-        describe("load the program on_fork", Some(KernelVersion::new(kernel.0, kernel.1, 0)), log, forbidden, "EINVAL")
-            .to_string()
-    }
+    const REFUSAL: &str = "0: (bf) r6 = r1\nR2 unbounded memory access\nprocessed 9 insns\n";
+    const NO_HELPER: &str = "program of this type cannot use helper bpf_probe_read_kernel#113";
 
-    #[test]
-    fn an_old_kernel_is_named_before_its_verifier() {
-        let message = message((5, 4), "invalid func unknown#174\n", false);
-        assert!(message.contains("Linux 5.4 is too old") && message.contains("5.15 or later"), "{message}");
-    }
-
-    #[test]
-    fn a_verifier_refusal_quotes_its_reason() {
-        let message = message((6, 8), "0: (bf) r6 = r1\nR2 unbounded memory access\nprocessed 9 insns\n", false);
-        assert!(message.contains("verifier refused") && message.contains("R2 unbounded memory access"), "{message}");
-        assert!(message.contains("report it"), "{message}");
-    }
-
-    #[test]
-    fn a_missing_helper_for_kernel_memory_is_lockdown() {
-        for log in ["unknown func bpf_probe_read#4", "program of this type cannot use helper bpf_probe_read_kernel#113"]
-        {
-            assert!(message((6, 1), log, false).contains("lockdown=integrity"));
-        }
-    }
-
-    #[test]
-    fn a_denial_points_to_privileges() {
-        assert!(message((5, 4), "", true).contains("sudo"));
+    #[rstest::rstest]
+    #[case::old_kernel((5, 4), "invalid func unknown#174\n", false, &["Linux 5.4 is too old", "5.15 or later"])]
+    #[case::verifier((6, 8), REFUSAL, false, &["verifier refused", "R2 unbounded memory access", "report it"])]
+    #[case::unknown_helper((6, 1), "unknown func bpf_probe_read#4", false, &["lockdown=integrity"])]
+    #[case::forbidden_helper((6, 1), NO_HELPER, false, &["lockdown=integrity"])]
+    #[case::denial((5, 4), "", true, &["sudo"])]
+    fn it_is_explained(#[case] linux: (u8, u8), #[case] log: &str, #[case] forbidden: bool, #[case] words: &[&str]) {
+        let kernel = Some(KernelVersion::new(linux.0, linux.1, 0));
+        let message = describe("load the program on_fork", kernel, log, forbidden, "EINVAL").to_string();
+        assert!(words.iter().all(|words| message.contains(words)), "{message}");
     }
 }

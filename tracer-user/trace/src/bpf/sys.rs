@@ -70,9 +70,13 @@ pub fn no_attributes() -> bpf_attr {
 pub unsafe fn create(command: bpf_cmd, attributes: &bpf_attr) -> io::Result<OwnedFd> {
     // SAFETY: the caller vouches for the pointers.
     let result = unsafe { libc::syscall(libc::SYS_bpf, command as u32, attributes, size_of::<bpf_attr>()) };
-    if result < 0 {
-        return Err(io::Error::last_os_error());
-    }
     // SAFETY: these commands return a new descriptor, which nothing else owns.
-    Ok(unsafe { OwnedFd::from_raw_fd(result as i32) })
+    unsafe { new_descriptor(result) }
+}
+
+/// # Safety
+/// `result` must be that of the last system call, and one that returns a new descriptor.
+pub unsafe fn new_descriptor(result: i64) -> io::Result<OwnedFd> {
+    // SAFETY: the caller vouches that nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(nix::Error::result(result)? as i32) })
 }

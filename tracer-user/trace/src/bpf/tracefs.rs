@@ -8,6 +8,9 @@ use std::io::{self, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+use super::sys::new_descriptor;
 use crate::os::access::name_of;
 
 const USUAL_MOUNT: &str = "/sys/kernel/tracing";
@@ -72,15 +75,7 @@ impl Tracefs {
 
 /// A mount that is in nobody's tree of directories, and goes with its descriptor.
 fn mount_detached() -> io::Result<OwnedFd> {
-    const CLOSE_ON_EXEC: u32 = 1;
-    const FSCONFIG_CMD_CREATE: u32 = 6;
-    let checked = |result: i64| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) };
-    // SAFETY: the only pointer is to a C string, and the first and last calls return descriptors that nothing else
-    // owns.
-    unsafe {
-        let context =
-            OwnedFd::from_raw_fd(checked(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOSE_ON_EXEC))?);
-        checked(libc::syscall(libc::SYS_fsconfig, context.as_raw_fd(), FSCONFIG_CMD_CREATE, 0_usize, 0_usize, 0))?;
-        Ok(OwnedFd::from_raw_fd(checked(libc::syscall(libc::SYS_fsmount, context.as_raw_fd(), CLOSE_ON_EXEC, 0))?))
-    }
+    let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    fsconfig_create(&context)?;
+    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?)
 }

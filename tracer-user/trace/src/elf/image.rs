@@ -151,16 +151,14 @@ pub(super) fn section_range(elf: &ElfFile64<LE>, name: &str) -> Option<Range<u64
 
 fn segments_of(elf: &ElfFile64<LE>) -> Vec<Segment> {
     let loaded = elf.elf_program_headers().iter().filter(|header| header.p_type(LE) == PT_LOAD);
-    loaded
-        .take(64)
-        .map(|header| Segment {
-            address: header.p_vaddr(LE),
-            file_offset: header.p_offset(LE),
-            length: header.p_filesz(LE),
-            executable: header.p_flags(LE) & PF_X != 0,
-            writable: header.p_flags(LE) & PF_W != 0,
-        })
-        .collect()
+    let segment = |header: &object::elf::ProgramHeader64<LE>| Segment {
+        address: header.p_vaddr(LE),
+        file_offset: header.p_offset(LE),
+        length: header.p_filesz(LE),
+        executable: header.p_flags(LE) & PF_X != 0,
+        writable: header.p_flags(LE) & PF_W != 0,
+    };
+    loaded.take(64).map(segment).collect()
 }
 
 fn loader_of(elf: &ElfFile64<LE>) -> Option<String> {

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use alloctop_core::model::Allocator;
+use itertools::Itertools;
 
 use crate::allocators::Allocators;
 use crate::binary::{Binary, MappedCode};
@@ -23,16 +24,10 @@ pub struct AllocatorFiles {
 
 impl AllocatorFiles {
     pub fn allocators(&self) -> Vec<Allocator> {
-        let mut files: Vec<&Allocators> = self.files.iter().filter_map(|file| file.allocators.as_ref()).collect();
+        let files = self.files.iter().filter_map(|file| file.allocators.as_ref());
         // musl is its own loader, and so is mapped before the libraries that take its place.
-        files.sort_by_key(|file| (!file.defines_malloc, file.families[0] == Allocator::Musl));
-        let mut all = Vec::new();
-        for &allocator in files.iter().flat_map(|file| &file.families) {
-            if !all.contains(&allocator) {
-                all.push(allocator);
-            }
-        }
-        all
+        let files = files.sorted_by_key(|file| (!file.defines_malloc, file.families[0] == Allocator::Musl));
+        files.flat_map(|file| &file.families).copied().unique().collect()
     }
 
     /// Returns whether the file is new; `None` if there is no room for it.

@@ -62,7 +62,7 @@ impl Files {
         Some((path, binary))
     }
 
-    /// CodeEvent that the kernel has just reported.
+    /// Code that the kernel has just reported.
     pub fn mapped(&mut self, pid: u32, code: &CodeEvent, path: &Path) -> Option<MappedCode> {
         placed(code, self.reported(pid, mapping_of(pid, code), path, code.inode)?)
     }

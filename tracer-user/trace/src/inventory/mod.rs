@@ -5,6 +5,7 @@ mod files;
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use allocators::{AllocatorFiles, sort_by_precedence};
 use alloctop_core::model::{Allocator, Mode};
@@ -16,6 +17,7 @@ use foldhash::HashMap;
 
 use crate::binary::{Binary, MappedCode};
 use crate::bpf::PythonMap;
+use crate::ledger::Event;
 use crate::lifecycle::{Change, Emitter, LifecycleEvent};
 use crate::os::privileges::{CHECKPOINT_RESTORE, SYS_PTRACE};
 use crate::probes::{Scheduler, copied_up};
@@ -66,7 +68,7 @@ impl Inventory {
             None => Loaded::nothing(born.pid, born),
         };
         if process.allocators.is_incomplete {
-            self.events.change(born.process, born.time_ns, Change::Incomplete);
+            self.events.account(born.process, born.time_ns, Event::Incomplete);
         }
         // The kernel copies the parent's, but that may not have been set when the fork happened.
         if let Some(layout) = process.pythons.layout() {
@@ -160,7 +162,7 @@ impl Inventory {
 
     fn add_code(&mut self, serial: u32, time_ns: u64, code: MappedCode, probes: &mut Scheduler) {
         self.note_python(serial, &code, probes);
-        self.note_allocators(serial, time_ns, &code, probes);
+        self.note_allocators(serial, time_ns, &code.binary, probes);
         self.events.change(serial, time_ns, Change::Mapped(code));
     }
 
@@ -186,13 +188,7 @@ impl Inventory {
         }
     }
 
-    fn note_allocators(
-        &mut self,
-        serial: u32,
-        time_ns: u64,
-        MappedCode { binary, .. }: &MappedCode,
-        probes: &mut Scheduler,
-    ) {
+    fn note_allocators(&mut self, serial: u32, time_ns: u64, binary: &Arc<Binary>, probes: &mut Scheduler) {
         let is_held = self.is_held(serial, probes);
         let (Some(found), Some(process)) = (&binary.allocators, self.processes.get_mut(&serial)) else { return };
         let is_new = process.allocators.insert(binary);
@@ -209,7 +205,7 @@ impl Inventory {
             self.events.change(serial, time_ns, Change::Allocators(process.allocators.allocators()));
         }
         if let Some(notice) = notice {
-            self.events.change(serial, time_ns, Change::Incomplete);
+            self.events.account(serial, time_ns, Event::Incomplete);
             self.events.notice(notice);
         }
         if is_probed {
@@ -222,7 +218,7 @@ impl Inventory {
         let Some(failure) = self.files.failure.take() else { return true };
         if let Some(process) = self.processes.get_mut(&serial) {
             process.allocators.is_incomplete = true;
-            self.events.change(serial, time_ns, Change::Incomplete);
+            self.events.account(serial, time_ns, Event::Incomplete);
             self.events.notice(explain(&failure));
         }
         false

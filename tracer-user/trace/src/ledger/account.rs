@@ -16,6 +16,7 @@ use super::sites::{Context, ProcessSites, Sites, WeightedSite};
 use super::tally::Tally;
 use super::unseen::{Census, SAMPLE_FADE, Unseen};
 
+#[derive(Default)]
 pub struct Account {
     /// Until it execs.
     pub forked_from: Option<ProcessId>,
@@ -40,20 +41,7 @@ impl Account {
     pub fn new(id: ProcessId, time_ns: u64, heap_top: u64, forked: bool) -> Self {
         let mut space = AddressSpace::default();
         space.restart(HeapTop { first: heap_top, last: heap_top, grown: 0, shrunk: 0 });
-        Self {
-            forked_from: None,
-            own_sites: ProcessSites::new(id),
-            coverage: Coverage::new(time_ns, forked),
-            calls: Calls::default(),
-            space,
-            released_bytes: 0,
-            copied_bytes: 0,
-            peak_held: 0,
-            lost: Lost::default(),
-            windows: Windows::default(),
-            unseen: Unseen::default(),
-            overhead_ns: 0,
-        }
+        Self { own_sites: ProcessSites::new(id), coverage: Coverage::new(time_ns, forked), space, ..Self::default() }
     }
 
     pub fn has_exited(&self) -> bool {

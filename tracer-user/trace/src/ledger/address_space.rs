@@ -87,11 +87,7 @@ impl AddressSpace {
         self.heap_top.grown += new.saturating_sub(old);
         self.heap_top.shrunk += old.saturating_sub(new);
         for piece in cut(&mut self.heap, context, old.min(new), u64::MAX, |_| true) {
-            if let Some(share) = piece.value.share {
-                let lifetime_ns = context.time_ns.saturating_sub(piece.value.since_ns);
-                context.own.release(context.sites, share, piece.length());
-                context.own.note_free(context.sites, share, piece.length(), lifetime_ns, collecting);
-            }
+            free(context, &piece, collecting);
         }
         if new > old
             && let Some(share) = take(context, SiteKind::Brk, cause, new - old)
@@ -150,13 +146,8 @@ impl AddressSpace {
         let stays = matches!(outcome, Outcome::Failed | Outcome::Replaced(Remap { old_range_stays: true, .. }));
         for piece in pieces {
             if stays {
-                self.map(
-                    context,
-                    piece.start,
-                    piece.length(),
-                    MapKind::Other,
-                    Cause { role: piece.value.role, sample: None, unprobed_malloc: false },
-                );
+                let cause = Cause { role: piece.value.role, sample: None, unprobed_malloc: false };
+                self.map(context, piece.start, piece.length(), MapKind::Other, cause);
                 self.mappings.insert(piece);
             } else {
                 self.close(context, &piece, collecting);
@@ -185,11 +176,8 @@ impl AddressSpace {
     }
 
     fn reserve(&mut self, start: u64, end: u64, role: SiteRole) {
-        self.mappings.insert(Range {
-            start,
-            end,
-            value: Use { accessible: false, role, share: None, since_ns: 0, unprobed_malloc: false },
-        });
+        let value = Use { accessible: false, role, share: None, since_ns: 0, unprobed_malloc: false };
+        self.mappings.insert(Range { start, end, value });
     }
 
     fn open(&mut self, context: &mut Context, start: u64, end: u64, cause: Cause) {
@@ -201,15 +189,12 @@ impl AddressSpace {
     }
 
     fn close(&mut self, context: &mut Context, piece: &Range<Use>, collecting: bool) {
-        let (Use { accessible, role, share, since_ns, .. }, bytes) = (piece.value, piece.length());
+        let (Use { accessible, role, .. }, bytes) = (piece.value, piece.length());
         if accessible {
             self.mapped_bytes -= bytes;
             self.program_bytes -= if role.allocator_owned() { 0 } else { bytes };
         }
-        if let Some(share) = share {
-            context.own.release(context.sites, share, bytes);
-            context.own.note_free(context.sites, share, bytes, context.time_ns.saturating_sub(since_ns), collecting);
-        }
+        free(context, piece, collecting);
     }
 }
 
@@ -217,6 +202,13 @@ fn take(context: &mut Context, kind: SiteKind, cause: Cause, bytes: u64) -> Opti
     let share = context.own.allocate(context.sites, (kind, cause.role), 0, cause.sample, bytes)?;
     context.own.hold(context.sites, share, bytes);
     Some(share)
+}
+
+fn free(context: &mut Context, piece: &Range<Use>, collecting: bool) {
+    let Some(share) = piece.value.share else { return };
+    let lifetime_ns = context.time_ns.saturating_sub(piece.value.since_ns);
+    context.own.release(context.sites, share, piece.length());
+    context.own.note_free(context.sites, share, piece.length(), lifetime_ns, collecting);
 }
 
 /// Each piece of a range counts as a live block of its site.

@@ -101,12 +101,8 @@ impl Blocks {
     #[inline]
     fn peek(&self, packed: u64) -> BlockRecord {
         if packed & SAMPLED == 0 {
-            return BlockRecord {
-                size: packed & u64::from(u32::MAX),
-                epoch: (packed >> 32) as u32,
-                share: None,
-                since_ns: 0,
-            };
+            let (size, epoch) = (packed & u64::from(u32::MAX), (packed >> 32) as u32);
+            return BlockRecord { size, epoch, share: None, since_ns: 0 };
         }
         self.sampled[packed as u32 as usize]
     }

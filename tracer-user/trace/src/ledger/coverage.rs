@@ -1,8 +1,9 @@
 //! For how much of a process's life its allocator calls were seen.
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
     /// A process that is older than the trace. Its time counts from its first probes or its first exec.
+    #[default]
     Adopting,
     /// From a birth or an exec until the probes are in place.
     Awaiting,
@@ -11,7 +12,7 @@ enum State {
     Ended,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Coverage {
     state: State,
     since_ns: u64,
@@ -29,9 +30,7 @@ const LONGEST_GAP_NS: u64 = 2_000_000_000;
 
 impl Coverage {
     pub fn new(since_ns: u64, forked: bool) -> Self {
-        let state = if forked { State::Awaiting } else { State::Adopting };
-        let (gap_ns, probed_ns, unprobed_ns, ever_probed, interrupted, has_paused) = Default::default();
-        Self { state, since_ns, gap_ns, probed_ns, unprobed_ns, ever_probed, interrupted, has_paused }
+        Self { state: if forked { State::Awaiting } else { State::Adopting }, since_ns, ..Self::default() }
     }
 
     #[inline]

@@ -24,7 +24,7 @@ mod unseen;
 
 use account::Account;
 use alloctop_core::model::{Blocks, ProcessCounters, ProcessId, StackId, Table, Update};
-pub use alloctop_ebpf::event::{LARGE, Losses};
+pub use alloctop_ebpf::event::Losses;
 pub use events::{Block, Cause, Event, MapKind, Outcome, Remap, Sample};
 pub use sites::MAX_SITES;
 use sites::Sites;

@@ -74,8 +74,10 @@ pub struct Context<'a> {
 }
 
 /// One process's sites. Each list spares a walk over all of them.
+#[derive(Default)]
 pub struct ProcessSites {
-    process: ProcessId,
+    /// The number of its [`ProcessId`].
+    process: u32,
     by_key: HashMap<(SiteKind, SiteRole, StackId), SiteId>,
     changed: Vec<SiteId>,
     changed_since_peak: Vec<SiteId>,
@@ -93,26 +95,12 @@ pub struct ProcessSites {
 
 impl ProcessSites {
     pub fn new(process: ProcessId) -> Self {
-        let (by_key, changed, changed_since_peak, holding, still_exact, skipped_callers) = Default::default();
-        let (skipped_system_calls, in_sample, carrying) = Default::default();
-        Self {
-            process,
-            by_key,
-            changed,
-            changed_since_peak,
-            holding,
-            still_exact,
-            in_sample,
-            carrying,
-            skipped_callers,
-            skipped_system_calls,
-            is_uncounted: false,
-        }
+        Self { process: process.0, ..Self::default() }
     }
 
     /// Frees the lists of a process that has exited.
     pub fn close(&mut self) {
-        *self = Self::new(self.process);
+        *self = Self::new(ProcessId(self.process));
     }
 
     /// Counts an allocation at its site. The caller goes on to [`ProcessSites::hold`] it.
@@ -143,22 +131,18 @@ impl ProcessSites {
         Some(WeightedSite { site, weight })
     }
 
-    pub fn site(
-        &mut self,
-        sites: &mut Sites,
-        (kind, role, stack): (SiteKind, SiteRole, StackId),
-        caller: u16,
-    ) -> SiteId {
-        let has_room = !sites.is_full() || self.by_key.contains_key(&(kind, role, stack));
+    pub fn site(&mut self, sites: &mut Sites, key: (SiteKind, SiteRole, StackId), caller: u16) -> SiteId {
+        let (kind, role, stack) = key;
+        let has_room = !sites.is_full() || self.by_key.contains_key(&key);
         let stack = if has_room { stack } else { sites.merged };
         *self.by_key.entry((kind, role, stack)).or_insert_with(|| {
-            let (site, counters) = (Site { process: self.process, kind, role, stack }, SiteCounters::default());
+            let site = Site { process: ProcessId(self.process), kind, role, stack };
             let (carried, sample, changed, changed_since_peak, holding) = Default::default();
             // Faults are reported only when sampled, and their hooks are not always on.
             let exact = !matches!(kind, SiteKind::Fault | SiteKind::Cow) && stack != sites.merged;
             self.still_exact.extend(exact.then(|| sites.rows.next_id()));
-            let counters =
-                SiteCounters { exact, is_uncounted: self.is_uncounted && kind == SiteKind::Malloc, ..counters };
+            let is_uncounted = self.is_uncounted && kind == SiteKind::Malloc;
+            let counters = SiteCounters { exact, is_uncounted, ..SiteCounters::default() };
             sites.rows.push(Row { site, counters, caller, carried, sample, changed, changed_since_peak, holding })
         })
     }
@@ -339,12 +323,12 @@ impl ProcessSites {
             let Row { site: Site { kind, .. }, caller, .. } = sites.rows[site];
             let skipped =
                 self.skipped_callers.get(usize::from(caller / 64)).is_some_and(|bits| bits >> (caller % 64) & 1 == 1);
-            let exact = if kind == SiteKind::Malloc {
-                seen_all[0] && !skipped
+            let (seen, skipped) = if kind == SiteKind::Malloc {
+                (seen_all[0], skipped)
             } else {
-                seen_all[1] && !self.skipped_system_calls
+                (seen_all[1], self.skipped_system_calls)
             };
-            if exact {
+            if seen && !skipped {
                 self.still_exact.push(site);
             } else {
                 self.change(sites, site).exact = false;

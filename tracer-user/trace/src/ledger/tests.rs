@@ -12,41 +12,25 @@ const PAGE: u64 = 4096;
 
 #[derive(Clone, Debug)]
 enum Step {
-    Allocate {
-        address: u64,
-        size: u64,
-        stack: Option<(u32, u32)>,
-    },
-    Free {
-        address: u64,
-    },
+    /// `stack` is a sampled stack's id and weight.
+    Allocate { address: u64, size: u64, stack: Option<(u32, u32)> },
+    /// Of a known block, or else of one that is older than the trace.
+    Free { address: u64 },
     /// Another thread allocates at the old address before the call returns, if it is free by then.
-    Realloc {
-        address: u64,
-        to: Option<u64>,
-        size: u64,
-        fails: bool,
-        raced: bool,
-    },
-    Map {
-        page: u64,
-        pages: u64,
-        kind: MapKind,
-        owned: bool,
-    },
-    Unmap {
-        page: u64,
-        pages: u64,
-        fails: bool,
-    },
-    Protect {
-        page: u64,
-        pages: u64,
-        accessible: bool,
-    },
+    Realloc { address: u64, to: Option<u64>, size: u64, fails: bool, raced: bool },
+    /// `owned` if an allocator maps it for itself.
+    Map { page: u64, pages: u64, kind: MapKind, owned: bool },
+    /// Whatever is there.
+    Unmap { page: u64, pages: u64, fails: bool },
+    /// Opens or closes whatever is there.
+    Protect { page: u64, pages: u64, accessible: bool },
+    /// The ring is full.
     LoseCall,
+    /// With a free in the pause.
     CloseAndOpenWindow,
+    /// And probes the new program.
     Exec,
+    /// And compares the result with the model.
     Publish,
 }
 
@@ -208,12 +192,8 @@ impl Run {
                 self.pages.retain(|at, _| fails || !(page..page + pages).contains(at));
             }
             Step::Protect { page, pages, accessible } => {
-                self.send(Event::Protected {
-                    start: page * PAGE,
-                    length: pages * PAGE,
-                    accessible,
-                    cause: cause(false),
-                });
+                let (start, length) = (page * PAGE, pages * PAGE);
+                self.send(Event::Protected { start, length, accessible, cause: cause(false) });
                 self.pages.range_mut(page..page + pages).for_each(|(_, page)| page.0 = accessible);
             }
             Step::LoseCall => {
@@ -242,10 +222,14 @@ impl Run {
         self.note_peak();
     }
 
-    fn compare(&mut self) {
+    fn publish(&mut self, time_ns: u64) {
         let mut update = Update::default();
-        self.ledger.publish(self.time_ns, &mut update);
+        self.ledger.publish(time_ns, &mut update);
         self.snapshot.apply(&update);
+    }
+
+    fn compare(&mut self) {
+        self.publish(self.time_ns);
         let counters = &self.snapshot.processes[self.process].counters;
         let blocks = |known| self.blocks.values().filter(|block| block.known == known).count() as u64;
         let mut expected = CallCounters {
@@ -313,14 +297,8 @@ fn a_process_that_was_never_probed_has_no_call_figures() {
 #[test]
 fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
     let (mut run, [leak, churn, unseen]) = (Run::new(), [1, 2, 3].map(StackId));
-    let heap = |counts: [u64; 3]| -> Vec<_> {
-        let class = |size| SizeClass::of_request(size);
-        [104, 5000, 504]
-            .into_iter()
-            .zip(counts)
-            .map(|(size, count)| Blocks { class: class(size), count, bytes: count * (size + 8) })
-            .collect()
-    };
+    let blocks = |size, count| Blocks { class: SizeClass::of_request(size), count, bytes: count * (size + 8) };
+    let heap = |[small, large, other]: [u64; 3]| [blocks(104, small), blocks(5000, large), blocks(504, other)];
     run.ledger.reconcile_with_census(run.process, &heap([70, 1, 0]), unseen, 0);
     for window in 0..10 {
         for (address, size, stack) in [(100 + window, 100, leak), (200 + window, 5000, churn)] {
@@ -333,9 +311,7 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
         }
     }
     run.ledger.reconcile_with_census(run.process, &heap([170, 1, 6]), unseen, run.time_ns);
-    let mut update = Update::default();
-    run.ledger.publish(run.time_ns, &mut update);
-    run.snapshot.apply(&update);
+    run.publish(run.time_ns);
     let live = |stack| run.snapshot.sites.rows().iter().find(|(site, _)| site.stack == stack).unwrap().1.live_bytes;
     assert_eq!([leak, churn, unseen].map(live), [100 * 100, 0, 6 * 504]);
     assert_eq!(run.snapshot.processes[run.process].counters.calls.unwrap().live_bytes, 100 * 100 + 6 * 504);
@@ -351,12 +327,9 @@ fn a_leak_that_one_window_saw_grows_all_through_a_long_pause() {
     run.send(Event::Unprobed);
     let window_ns = run.time_ns;
     for count in [100, 200, 300] {
-        let mut update = Update::default();
-        run.ledger.publish(count * window_ns, &mut update);
-        run.snapshot.apply(&std::mem::take(&mut update));
+        run.publish(count * window_ns);
         run.ledger.reconcile_with_census(run.process, &heap(count), unseen, count * window_ns);
-        run.ledger.publish(count * window_ns, &mut update);
-        run.snapshot.apply(&update);
+        run.publish(count * window_ns);
         assert_eq!(run.snapshot.sites.rows()[0].1.live_blocks, count);
     }
 }

@@ -217,13 +217,8 @@ mod tests {
     use super::*;
 
     /// One window of 10,000 allocations of 40 bytes, one pause, and a census.
-    fn counters(frees_seen: u64, estimate: Bounds, blocks: u64, heap_bytes: u64) -> CallCounters {
-        let seen = CallCounters {
-            allocations: 10_000,
-            frees: frees_seen,
-            allocated_bytes: 400_000,
-            ..CallCounters::default()
-        };
+    fn counters(frees: u64, estimate: Bounds, blocks: u64, heap_bytes: u64) -> CallCounters {
+        let seen = CallCounters { allocations: 10_000, frees, allocated_bytes: 400_000, ..CallCounters::default() };
         let live = Tally { count: blocks, bytes: blocks * 40 };
         let mut unseen = Unseen::default();
         unseen.count_blocks_from_here(None, 0);

@@ -1,7 +1,7 @@
 //! Keeps probes from using up the file descriptors that following, surveying and writing the outputs need.
 
 use std::fs::File;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use alloctop_core::error::problem;
 use anyhow::{Result, ensure};
@@ -34,10 +34,8 @@ pub fn check_room() -> Result<()> {
     if reserve > LARGE_LIMIT {
         return Ok(());
     }
-    let copy = fcntl(File::open("/")?, FcntlArg::F_DUPFD_CLOEXEC(reserve.saturating_sub(RESERVED / 2) as i32))?;
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    drop(unsafe { OwnedFd::from_raw_fd(copy) });
-    ensure!((copy as u64) < reserve, "too many open files; raise `ulimit -Hn`");
+    let copy = rustix::io::fcntl_dupfd_cloexec(File::open("/")?, reserve.saturating_sub(RESERVED / 2) as i32)?;
+    ensure!((copy.as_raw_fd() as u64) < reserve, "too many open files; raise `ulimit -Hn`");
     Ok(())
 }
 

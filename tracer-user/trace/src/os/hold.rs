@@ -92,8 +92,7 @@ fn system_call_number(pid: Pid) -> Option<u64> {
 
 /// A tracee's parent learns of its exit only after its tracer has, unless the two are one.
 fn hand_back_exit(pid: Pid) -> Result<()> {
-    let parent = procfs::process::Process::new(pid.as_raw()).and_then(|process| process.stat()).map(|stat| stat.ppid);
-    if parent.is_ok_and(|parent| parent as u32 != std::process::id()) {
+    if super::process::stat(pid.as_raw() as u32).is_some_and(|stat| stat.ppid as u32 != std::process::id()) {
         wait(pid, libc::WEXITED | libc::__WALL)?;
     }
     Ok(())

@@ -70,9 +70,8 @@ impl Page {
         pagemap.read_exact_at(bytemuck::cast_slice_mut(&mut entries), start / PAGE_BYTES * 8).ok()?;
         let entries = entries.into_iter().map(PageEntry).zip(0..);
         let mut of_file = entries.filter(|(entry, _)| entry.present() && !entry.anonymous() && entry.frame() != 0);
-        of_file
-            .next()
-            .map(|(entry, index)| Self { file_offset: file_offset + index * PAGE_BYTES, frame: entry.frame() })
+        let (entry, index) = of_file.next()?;
+        Some(Self { file_offset: file_offset + index * PAGE_BYTES, frame: entry.frame() })
     }
 }
 

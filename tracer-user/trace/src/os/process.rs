@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use alloctop_core::error::problem;
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use foldhash::{HashMap, HashSet};
 use nix::time::ClockId;
 use procfs::FromRead;
@@ -17,7 +17,7 @@ use super::privileges::SYS_PTRACE;
 
 const MAX_COMMAND_BYTES: u64 = 4096;
 
-fn stat(pid: u32) -> Option<Stat> {
+pub(super) fn stat(pid: u32) -> Option<Stat> {
     Process::new(pid.try_into().ok()?).ok()?.stat().ok()
 }
 
@@ -42,23 +42,16 @@ pub fn read_word(file: &File, offset: u64) -> Option<u64> {
 pub fn check(pid: u32) -> Result<()> {
     let find = "Find the job's pid with `pgrep -af NAME`; it must be the pid that alloctop's own container sees.";
     let Some((stat, status)) = stat(pid).zip(status(pid)) else {
-        return Err(problem(format!("there is no process with pid {pid}"), find));
+        bail!(problem(format!("there is no process with pid {pid}"), find));
     };
-    let (cause, remedy) = if status.tgid as u32 == std::process::id() {
-        (format!("pid {pid} is alloctop itself"), find.to_owned())
-    } else if status.tgid as u32 != pid {
-        (
-            format!("{pid} is a thread of process {}", status.tgid),
-            format!("Use --pid {}: it covers every thread.", status.tgid),
-        )
-    } else if stat.flags & StatFlags::PF_KTHREAD.bits() != 0 {
-        (format!("pid {pid} is a kernel thread, which has no heap"), find.to_owned())
-    } else if living_thread(pid).is_none() {
-        (format!("process {pid} has already exited"), find.to_owned())
-    } else {
-        return Ok(());
-    };
-    Err(problem(cause, remedy))
+    let tgid = status.tgid as u32;
+    ensure!(tgid != std::process::id(), problem(format!("pid {pid} is alloctop itself"), find));
+    let use_process = format!("Use --pid {tgid}: it covers every thread.");
+    ensure!(tgid == pid, problem(format!("{pid} is a thread of process {tgid}"), use_process));
+    let is_kernel_thread = stat.flags & StatFlags::PF_KTHREAD.bits() != 0;
+    ensure!(!is_kernel_thread, problem(format!("pid {pid} is a kernel thread, which has no heap"), find));
+    ensure!(living_thread(pid).is_some(), problem(format!("process {pid} has already exited"), find));
+    Ok(())
 }
 
 /// Refuses a process that the kernel does not let us look into.

@@ -12,6 +12,6 @@ pub static CPUS: LazyLock<usize> = LazyLock::new(|| std::thread::available_paral
 
 /// Of the calling thread, and of those that it starts from now on.
 pub fn set_niceness(niceness: i32) {
-    // SAFETY: no pointers. On Linux this changes only the calling thread; without the right to, nothing changes.
-    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) };
+    // On Linux this changes only the calling thread; without the right to, nothing changes.
+    let _ = rustix::process::setpriority_process(None, niceness);
 }

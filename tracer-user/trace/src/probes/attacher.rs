@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::attachment::{Attachment, SharedProbes, State};
 use crate::binary::Binary;
 use crate::bpf::{Links, Prober};
+use crate::ledger::Event;
 use crate::lifecycle::{Change, Emitter};
 use crate::os::clock::now_ns;
 use crate::os::process;
@@ -126,7 +127,7 @@ impl Attacher {
         attachment.state = State::Impossible;
         self.shared.note_inherited(attachment);
         if state == State::Probed {
-            self.events.change(serial, now_ns(), Change::Incomplete);
+            self.events.account(serial, now_ns(), Event::Incomplete);
         }
         if process::living_thread(pid).is_some() {
             self.events.notice(format!("allocator calls of some processes are not traced: {}", error.root_cause()));
@@ -140,7 +141,7 @@ impl Attacher {
         let Some((time_ns, late)) = attachment.probed_since().filter(|_| !attachment.is_settled()) else { return };
         let after_gap = late && attachment.state == State::Awaited && self.held != Some(attachment.pid);
         attachment.state = State::Probed;
-        self.events.change(serial, time_ns, Change::Probed { after_gap });
+        self.events.account(serial, time_ns, Event::Probed { after_gap });
     }
 
     /// Takes its probes away until [`Self::resume`]. Returns whether there was anything to pause.
@@ -154,7 +155,7 @@ impl Attacher {
         }
         attachment.state = State::Paused;
         self.prober.close(attachment.take_links());
-        self.events.change(serial, time_ns, Change::Unprobed);
+        self.events.account(serial, time_ns, Event::Unprobed);
         true
     }
 
@@ -179,7 +180,7 @@ impl Attacher {
         self.queue.push_back(serial);
         if attachment.state == State::Probed {
             attachment.state = State::Wanted;
-            self.events.change(serial, time_ns, Change::Unprobed);
+            self.events.account(serial, time_ns, Event::Unprobed);
         }
     }
 }

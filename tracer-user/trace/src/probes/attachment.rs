@@ -53,15 +53,21 @@ impl Attachment {
     }
 
     pub fn inherited(&self, pid: u32, born_ns: u64) -> Self {
-        let mapped = self.libraries.iter().filter(|library| library.mapped_ns.is_some());
-        let libraries =
-            mapped.map(|library| Library { binary: library.binary.clone(), mapped_ns: Some(born_ns), probed: None });
+        let libraries = self.mapped().map(|library| Library {
+            binary: library.binary.clone(),
+            mapped_ns: Some(born_ns),
+            probed: None,
+        });
         Self { pid, anchor: pid, libraries: libraries.collect(), state: State::Awaited }
+    }
+
+    fn mapped(&self) -> impl Iterator<Item = &Library> {
+        self.libraries.iter().filter(|library| library.mapped_ns.is_some())
     }
 
     /// Until then the loader is still at work, and more allocators may come before any code runs.
     pub fn has_libc(&self) -> bool {
-        self.libraries.iter().any(|library| library.mapped_ns.is_some() && library.binary.has_libc())
+        self.mapped().any(|library| library.binary.has_libc())
     }
 
     pub fn expect_exec(&mut self) {
@@ -137,8 +143,7 @@ impl Attachment {
     /// Forgets a file from before the exec that may be one that it maps now, or that can no longer be probed. Its
     /// probes are closed here and now, since they must be gone before the others are set.
     fn drop_duplicates(&mut self) {
-        let mapped: Vec<_> =
-            self.libraries.iter().filter(|it| it.mapped_ns.is_some()).map(|it| it.binary.clone()).collect();
+        let mapped: Vec<_> = self.mapped().map(|it| it.binary.clone()).collect();
         self.libraries.retain(|library| {
             let image = &library.binary.image;
             library.mapped_ns.is_some()
@@ -148,20 +153,17 @@ impl Attachment {
 
     /// Has the calls of a paused process counted for as long as the links live.
     pub fn count_calls(&self, prober: &mut Prober) -> Option<Links> {
-        let scope = self.scope();
-        let mapped = self.libraries.iter().filter(|it| it.mapped_ns.is_some()).map(|it| &it.binary);
-        let mut count = |binary: &Binary| prober.count_calls(&binary.image.open_path(), binary.probes(), scope).ok();
-        mapped
-            .map(|binary| Some(&**binary).filter(|it| !it.image.may_be_copied_up()))
-            .map(|it| it.and_then(&mut count))
-            .collect()
+        let count = |Library { binary, .. }: &Library| {
+            let path = (!binary.image.may_be_copied_up()).then(|| binary.image.open_path())?;
+            prober.count_calls(&path, binary.probes(), self.scope()).ok()
+        };
+        self.mapped().map(count).collect()
     }
 
     /// When its calls began to be seen, and whether any could have been made before that.
     pub fn probed_since(&self) -> Option<(u64, bool)> {
-        let mapped = || self.libraries.iter().filter(|library| library.mapped_ns.is_some());
-        let mapped_ns = mapped().filter_map(|library| library.mapped_ns).max().filter(|_| self.has_libc())?;
-        let probed_ns = mapped().try_fold(0, |latest, library| Some(library.probed.as_ref()?.1.max(latest)))?;
+        let mapped_ns = self.mapped().filter_map(|library| library.mapped_ns).max().filter(|_| self.has_libc())?;
+        let probed_ns = self.mapped().try_fold(0, |latest, library| Some(library.probed.as_ref()?.1.max(latest)))?;
         Some((mapped_ns.max(probed_ns), probed_ns > mapped_ns))
     }
 }

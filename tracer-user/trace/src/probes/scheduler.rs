@@ -13,6 +13,7 @@ use super::modes::Modes;
 use super::stack_rates;
 use super::tree_budget::TreeBudget;
 use crate::bpf::{Links, Prober, ProcessMap, trials};
+use crate::ledger::Event;
 use crate::lifecycle::{Change, Emitter, LifecycleEvent};
 use crate::os::clock::now_ns;
 use crate::os::process;
@@ -288,7 +289,7 @@ impl Scheduler {
                 Decision::Continue => {}
                 Decision::BeginSample => {
                     process.budget.begin_sample();
-                    self.events.change(serial, read_ns, Change::SampleBegins);
+                    self.events.account(serial, read_ns, Event::SampleBegins);
                 }
                 Decision::Pause => _ = self.pause(serial, read_ns),
                 Decision::EndCount => {
@@ -415,7 +416,7 @@ impl Scheduler {
     pub fn report(&mut self, serial: u32) {
         self.report_unseen(serial);
         if let Some(Scheduled { meter, .. }) = self.processes.get(&serial) {
-            self.events.change(serial, meter.read_ns, Change::Overhead { total_ns: meter.total_ns() });
+            self.events.account(serial, meter.read_ns, Event::Overhead { total_ns: meter.total_ns() });
         }
     }
 
@@ -423,7 +424,7 @@ impl Scheduler {
         let Some(Scheduled { budget, reported_unseen, .. }) = self.processes.get_mut(&serial) else { return };
         let calls = budget.unseen();
         if std::mem::replace(reported_unseen, calls) != calls {
-            self.events.change(serial, budget.worked_unseen_ns, Change::Unseen(calls));
+            self.events.account(serial, budget.worked_unseen_ns, Event::Unseen(calls));
         }
     }
 }

@@ -87,14 +87,8 @@ impl Aggregator {
             dropped_stacks: 0,
         };
         privileges::losses().for_each(|text| state.notice(started_ns, text));
-        Ok(Self {
-            living: HashMap::default(),
-            state,
-            trace,
-            time_ns: started_ns,
-            lost_by_exited: 0,
-            lost_unattributed: 0,
-        })
+        let living = HashMap::default();
+        Ok(Self { living, state, trace, time_ns: started_ns, lost_by_exited: 0, lost_unattributed: 0 })
     }
 
     pub fn all_exited(&self) -> bool {
@@ -107,10 +101,8 @@ impl Aggregator {
                 LifecycleEvent::Born { process, time_ns, birth } => self.born(process, time_ns, birth),
                 LifecycleEvent::Changed { process, time_ns, change } => {
                     if let Some(Process { pending, .. }) = self.living.get_mut(&process) {
-                        pending.insert(
-                            pending.partition_point(|&(earlier_ns, _)| earlier_ns <= time_ns),
-                            (time_ns, change),
-                        );
+                        let place = pending.partition_point(|&(earlier_ns, _)| earlier_ns <= time_ns);
+                        pending.insert(place, (time_ns, change));
                     }
                 }
                 LifecycleEvent::PythonText(text) => self.state.resolver.learn(text),
@@ -124,12 +116,12 @@ impl Aggregator {
         }
     }
 
-    fn born(&mut self, serial: u32, time_ns: u64, birth: Birth) {
-        let Birth { pid, ppid, parent, forked, launched, joined, name, command, rank_variables, heap_top, allocators } =
-            birth;
+    fn born(&mut self, serial: u32, time_ns: u64, Birth { mut info, parent, forked, is_new, heap_top }: Birth) {
         let parent = parent.and_then(|parent| self.living.get(&parent));
+        let id = self.state.ledger.open_account(time_ns, heap_top, forked);
         let mut code_map = CodeMap::default();
         if let Some(parent) = parent.filter(|_| forked) {
+            self.state.ledger.inherit(id, parent.id);
             code_map = parent.code_map.forked();
             // The parent's own events may be lagging, but all of this happened before the fork.
             for (_, change) in &parent.pending {
@@ -140,13 +132,9 @@ impl Aggregator {
                 }
             }
         }
-        let id = self.state.ledger.open_account(time_ns, heap_top, forked);
-        if let Some(parent) = parent.filter(|_| forked) {
-            self.state.ledger.inherit(id, parent.id);
-        }
-        let started_ns = if forked || launched || joined { self.state.since_start(time_ns).max(1) } else { 0 };
-        let parent = parent.map(|it| it.id);
-        let info = ProcessInfo { pid, ppid, parent, name, command, started_ns, exit: None, allocators, rank_variables };
+        info.started_ns = if is_new { self.state.since_start(time_ns).max(1) } else { 0 };
+        info.parent = parent.map(|it| it.id);
+        let pid = info.pid;
         self.state.update.processes.push((id, info.clone()));
         self.state.monitor.watch(id, pid);
         if !forked && is_limit_hidden(pid) {
@@ -185,10 +173,8 @@ impl Aggregator {
         let (state, last) = (&mut self.state, ending.is_some());
         state.take_surveys(self.time_ns, last);
         if state.ledger.is_merging() || state.resolver.is_merging() {
-            state.notice(
-                self.time_ns,
-                "there are more distinct stacks than alloctop keeps, so new ones are merged".into(),
-            );
+            let text = "there are more distinct stacks than alloctop keeps, so new ones are merged";
+            state.notice(self.time_ns, text.into());
         }
         // A launch drops some in its first burst, and those have a site of their own that says so.
         let has_settled = last || state.since_start(self.time_ns) > SETTLING_NS;
@@ -231,12 +217,8 @@ impl LedgerState {
             self.update.inspections.extend(inspection.map(|inspection| (process, inspection)));
             if let Some(census) = &survey.census {
                 let began_ns = (self.started_ns + surveyed_ns).saturating_sub(survey.cost.cpu_ns);
-                self.ledger.reconcile_with_census(
-                    process,
-                    &census.sizes,
-                    self.resolver.placeholder(Placeholder::Unattributed),
-                    began_ns,
-                );
+                let unattributed = self.resolver.placeholder(Placeholder::Unattributed);
+                self.ledger.reconcile_with_census(process, &census.sizes, unattributed, began_ns);
             } else if let Some(why @ (NoCensus::UnknownLayout | NoCensus::Swapped)) = survey.no_census {
                 self.notice(time_ns, format!("a process has no heap census: {why}"));
             }
@@ -255,16 +237,13 @@ impl Process {
         let (mut sample, mut caller) = (None, Caller::default());
         if let Some(copy) = stack {
             state.taken_stacks += 1;
-            let resolved = state.resolver.resolve(&self.code_map, &self.perf_map, &copy);
-            sample = Some(Sample { stack: resolved.stack, weight: raw.weight, taken: true });
+            let (stack, origin) = state.resolver.resolve(&self.code_map, &self.perf_map, &copy);
+            sample = Some(Sample { stack, weight: raw.weight, taken: true });
             // While its blocks are not being counted, its mappings are all that shows of them.
-            caller = Caller { other_allocator: resolved.caller.other_allocator && !self.is_paused, ..resolved.caller };
+            caller = Caller { other_allocator: origin.other_allocator && !self.is_paused, ..origin };
         } else if raw.weight != 0 {
-            sample = Some(Sample {
-                stack: state.resolver.placeholder(Placeholder::NotTaken),
-                weight: raw.weight,
-                taken: false,
-            });
+            let stack = state.resolver.placeholder(Placeholder::NotTaken);
+            sample = Some(Sample { stack, weight: raw.weight, taken: false });
             state.dropped_stacks += 1;
         }
         // Libraries that come to lie there have lifecycle events of their own; this is for generated code in an old
@@ -301,9 +280,6 @@ impl Process {
     }
 
     fn change(&mut self, state: &mut LedgerState, time_ns: u64, change: Change) {
-        if matches!(change, Change::Probed { .. } | Change::Unprobed) {
-            self.is_paused = matches!(change, Change::Unprobed);
-        }
         let event = match change {
             Change::Mapped(code) => {
                 let module = state.resolver.map(&mut self.code_map, &code);
@@ -333,14 +309,11 @@ impl Process {
                 state.inspector.forget(self.id);
                 Event::Exited
             }
-            Change::Probed { after_gap } => Event::Probed { after_gap },
-            Change::Unprobed => Event::Unprobed,
-            Change::SampleBegins => Event::SampleBegins,
-            Change::Unseen(allocations) => Event::Unseen(allocations),
-            Change::Overhead { total_ns } => Event::Overhead { total_ns },
-            Change::Incomplete => Event::Incomplete,
-            Change::Lost(losses) => Event::Lost(losses),
+            Change::Account(event) => event,
         };
+        if matches!(event, Event::Probed { .. } | Event::Unprobed) {
+            self.is_paused = event == Event::Unprobed;
+        }
         state.ledger.apply(self.id, time_ns, event);
         if self.beyond_census && self.is_paused {
             let counters = state.ledger.counters(self.id, time_ns);

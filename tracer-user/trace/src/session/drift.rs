@@ -38,9 +38,9 @@ mod tests {
 
     fn surveys(size: impl Fn(u64) -> u64) -> usize {
         let mut drift = Drift::default();
-        (0..200)
-            .filter(|&tick| drift.has_changed(size(tick), size(tick)).then(|| drift.note_survey()).is_some())
-            .count()
+        let is_surveyed =
+            |&tick: &u64| drift.has_changed(size(tick), size(tick)).then(|| drift.note_survey()).is_some();
+        (0..200).filter(is_surveyed).count()
     }
 
     #[test]

@@ -10,6 +10,7 @@ use bytemuck::Zeroable;
 
 use crate::bpf::{Hooks, LifecycleRecord, LifecycleRing, Misses, WITHOUT_FEXIT};
 use crate::inventory::Inventory;
+use crate::ledger::Event;
 use crate::lifecycle::{Change, Emitter, LifecycleEvent};
 use crate::os::clock::now_ns;
 use crate::os::process;
@@ -39,12 +40,9 @@ impl Follower {
         self.sync_members()?;
         self.sync_members()?;
         self.tracker.phase = Phase::Running;
-        if self.tracker.is_empty() && !self.tracker.goes_on_when_empty() {
-            return Err(problem(
-                "the process exited before tracing began",
-                "Start it under alloctop: alloctop -- COMMAND",
-            ));
-        }
+        let remedy = "Start it under alloctop: alloctop -- COMMAND";
+        let has_work = !self.tracker.is_empty() || self.tracker.goes_on_when_empty();
+        anyhow::ensure!(has_work, problem("the process exited before tracing began", remedy));
         Ok(())
     }
 
@@ -100,13 +98,13 @@ impl Follower {
         while let Some(record) = self.ring.read() {
             let Self { tracker, inventory, scheduler, .. } = self;
             match record {
-                LifecycleRecord::Born(born) if tracker.defers(&born) => {
+                LifecycleRecord::Born(born) if tracker.throttle.defers(&born) => {
                     scheduler.attacher.note_unprobed_child(born.parent)
                 }
                 LifecycleRecord::Born(born) => self.born(&born),
                 LifecycleRecord::Executed(exec) => self.executed(&exec),
                 LifecycleRecord::Exited(exit) => {
-                    self.events.change(exit.process, exit.time_ns, Change::Lost(exit.losses));
+                    self.events.account(exit.process, exit.time_ns, Event::Lost(exit.losses));
                     self.exited(exit.process, exit.time_ns, Some(exit.wait_status), exit.oom_killed != 0);
                 }
                 LifecycleRecord::ThreadExited(exit) => {
@@ -124,7 +122,7 @@ impl Follower {
     fn born(&mut self, born: &ProcessEvent) {
         let (parent, forked) = self.tracker.parent_of(born);
         let launched = self.scheduler.attacher.held == Some(born.pid);
-        self.tracker.add(born, parent, forked, launched, self.inventory.allocators(born.parent));
+        self.tracker.add(born, launched, self.inventory.allocators(born.parent));
         self.inventory.add(born);
         self.scheduler.add(born, parent, forked);
         if forked {
@@ -176,7 +174,7 @@ impl Follower {
             let Some(losses) = self.tracker.untrace_if_alive(serial) else { continue };
             // Children that it forked before this are still to be announced, and need their parent.
             self.read_ring();
-            self.events.change(serial, now_ns(), Change::Lost(losses));
+            self.events.account(serial, now_ns(), Event::Lost(losses));
             self.exited(serial, now_ns(), Some(Exit::LEFT), false);
         }
         process::by_generation(&joined).iter().try_for_each(|generation| self.adopt(generation, false))
@@ -212,9 +210,9 @@ impl Follower {
                 self.scan(serial, time_ns);
             }
             if misses.lifecycle_events > before.lifecycle_events || misses.hooks > before.hooks {
-                self.events.change(serial, time_ns, Change::Incomplete);
+                self.events.account(serial, time_ns, Event::Incomplete);
             }
-            self.events.change(serial, time_ns, Change::Lost(losses));
+            self.events.account(serial, time_ns, Event::Lost(losses));
             self.scheduler.report(serial);
             if let Some(tracked) = self.tracker.get(serial) {
                 self.inventory.audit(serial, tracked.program(), time_ns, &mut self.scheduler);

@@ -6,6 +6,7 @@ use std::hash::Hash;
 
 use alloctop_core::model::{Copies, Inspection, Mapped, Pins, ProcessId, SizeClass};
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use crate::ledger::Ledger;
 use crate::survey::{Content, Details, Pin};
@@ -105,17 +106,13 @@ impl Inspector {
                 *holder = (*holder).min((process, range.start, range.end));
             }
         }
-        let mut copies: Vec<_> = copies.into_values().collect();
-        copies.sort_by_key(|copies| Reverse(copies.bytes));
-        copies.truncate(MAX_ORIGINALS);
-        copies
+        copies.into_values().sorted_by_key(|copies| Reverse(copies.bytes)).take(MAX_ORIGINALS).collect()
     }
 }
 
-fn most_common<T: Copy + Ord>(items: impl Iterator<Item = T>) -> Option<T> {
-    let mut counts = BTreeMap::new();
-    items.for_each(|item| *counts.entry(item).or_insert(0) += 1);
-    counts.into_iter().max_by_key(|&(_, count)| count).map(|(item, _)| item)
+/// Of equally common ones, the greatest.
+fn most_common<T: Copy + Ord + Hash>(items: impl Iterator<Item = T>) -> Option<T> {
+    items.counts().into_iter().max_by_key(|&(item, count)| (count, item)).map(|(item, _)| item)
 }
 
 /// `key` gives what a pin is summed under, and how many it stands for there.
@@ -127,8 +124,5 @@ fn rank_pins<K: Copy + Ord + Hash>(pins: &[Pin], key: impl Fn(&Pin) -> Option<(K
         sum.bytes += pin.size * times;
         sum.pinned += (pin.pinned * times as f64) as u64;
     }
-    let mut ranked: Vec<_> = sums.into_iter().collect();
-    ranked.sort_by_key(|&(key, pins)| (Reverse(pins.pinned), key));
-    ranked.truncate(MAX_PIN_ROWS);
-    ranked
+    sums.into_iter().sorted_by_key(|&(key, pins)| (Reverse(pins.pinned), key)).take(MAX_PIN_ROWS).collect()
 }

@@ -9,7 +9,7 @@ use alloctop_core::model::{
 use foldhash::HashMap;
 
 use super::drift::Drift;
-use super::surveys::{Surveyed, Surveys};
+use super::surveys::{Request, Surveyed, Surveys};
 use crate::survey::{Details, Surveyor};
 
 /// How long the end of a trace waits for a last survey of everything.
@@ -71,7 +71,7 @@ impl Monitor {
         let blocked_ns = self.watched.get(&process).map_or(0, |watched| watched.blocked_ns);
         let (round, is_late) = (self.rounds, self.updates > 0);
         self.watched.insert(process, Watched { surveyor, vm, round, blocked_ns, is_late, ..Watched::default() });
-        self.surveys.watch(process, pid, self.rounds);
+        self.surveys.ask(Request::Watch { process, pid, round });
     }
 
     pub fn forget(&mut self, process: ProcessId) {
@@ -79,7 +79,7 @@ impl Monitor {
         watched.surveyor = None;
         self.reshared_bytes += watched.survey.as_deref().map_or(0, shared_bytes);
         self.dead.push(process);
-        self.surveys.forget(process);
+        self.surveys.ask(Request::Forget(process));
     }
 
     /// Updates the command of a process that has renamed itself, and says whether it has.
@@ -129,7 +129,7 @@ impl Monitor {
             if let Some(VmCounters { rss, swap, mapped, writable, .. }) = watched.vm
                 && watched.drift.has_changed(rss + swap + mapped.saturating_sub(writable) + reshared_bytes, rss)
             {
-                self.surveys.hasten(*process);
+                self.surveys.ask(Request::Hasten(*process));
             }
             let (survey, census) = (watched.survey.as_ref(), watched.census.as_ref());
             let surveyed = survey.map(|survey| survey.memory).unwrap_or_default();

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use alloctop_core::model::{Limit, ProcessId, Survey};
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use crate::os::clock::now_ns;
 use crate::os::process;
@@ -36,10 +37,14 @@ const PART_FOR_THE_CHEAP: f64 = 0.2;
 /// A new process is left alone this long, since many are gone by then.
 const FIRST_DELAY: Duration = Duration::from_millis(30);
 
-enum Request {
+pub enum Request {
+    /// `round` comes back with each survey.
     Watch { process: ProcessId, pid: u32, round: u64 },
+    /// The process has changed since its last survey.
     Hasten(ProcessId),
+    /// It has exited.
     Forget(ProcessId),
+    /// The trace is ending.
     SurveyAllAndEnd,
 }
 
@@ -63,37 +68,21 @@ impl Surveys {
     /// `budget` is the share of a process's time for which its mmap may be kept waiting.
     pub fn start(budget: f64) -> std::io::Result<Self> {
         let ((requests, requested), (found, done)) = (channel(), channel());
-        let cancel = Arc::<AtomicBool>::default();
-        let schedule = Schedule {
-            processes: HashMap::default(),
-            budget,
-            earned_by: Instant::now(),
-            idle_until: Instant::now(),
-            surveys: 0,
-            found,
-            cancel: cancel.clone(),
-        };
+        let (cancel, earned_by, idle_until) = (Arc::<AtomicBool>::default(), Instant::now(), Instant::now());
+        let processes = HashMap::default();
+        let schedule = Schedule { processes, budget, earned_by, idle_until, surveys: 0, found, cancel: cancel.clone() };
         std::thread::Builder::new().name("survey".into()).spawn(move || schedule.run(&requested))?;
         Ok(Self { requests, done, cancel })
     }
 
-    pub fn watch(&self, process: ProcessId, pid: u32, round: u64) {
-        let _ = self.requests.send(Request::Watch { process, pid, round });
-    }
-
-    /// The process has changed since its last survey.
-    pub fn hasten(&self, process: ProcessId) {
-        let _ = self.requests.send(Request::Hasten(process));
-    }
-
-    pub fn forget(&self, process: ProcessId) {
-        let _ = self.requests.send(Request::Forget(process));
+    pub fn ask(&self, request: Request) {
+        let _ = self.requests.send(request);
     }
 
     /// What has been found since the last call. With a deadline, everything is surveyed once more until then.
     pub fn done(&self, last_by: Option<Instant>) -> Vec<Surveyed> {
         let Some(deadline) = last_by else { return self.done.try_iter().collect() };
-        let _ = self.requests.send(Request::SurveyAllAndEnd);
+        self.ask(Request::SurveyAllAndEnd);
         std::iter::from_fn(|| self.done.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()).collect()
     }
 }
@@ -154,11 +143,9 @@ impl Schedule {
                         Scheduled { pid, round, due, earliest: due, watched_since, has_changed: false, surveyor: None };
                     self.processes.insert(process, entry);
                 }
-                Ok(Request::Hasten(process)) => self
-                    .processes
-                    .get_mut(&process)
-                    .into_iter()
-                    .for_each(|it| (it.due, it.has_changed) = (it.earliest, true)),
+                Ok(Request::Hasten(process)) => {
+                    self.processes.entry(process).and_modify(|it| (it.due, it.has_changed) = (it.earliest, true));
+                }
                 Ok(Request::Forget(process)) => drop(self.processes.remove(&process)),
                 Ok(Request::SurveyAllAndEnd) => return self.survey_all(),
                 Err(RecvTimeoutError::Timeout) if must_idle => {}
@@ -173,8 +160,7 @@ impl Schedule {
     /// There may not be time for all, and the last survey of one that has not changed is still true.
     fn survey_all(&mut self) {
         let is_known = |entry: &Scheduled| !entry.has_changed && entry.surveyor.is_some();
-        let mut all: Vec<_> = self.processes.iter().map(|(&id, entry)| (is_known(entry), id)).collect();
-        all.sort_unstable();
+        let all = self.processes.iter().map(|(&id, entry)| (is_known(entry), id)).sorted_unstable();
         let began = Instant::now();
         for (is_known, process) in all {
             if is_known && began.elapsed().as_secs_f64() > self.cores_when_competing() && competes_with_job() {
@@ -193,10 +179,8 @@ impl Schedule {
     fn next_due(&self) -> Option<(Instant, ProcessId)> {
         let (now, may_jump) = (Instant::now(), !self.surveys.is_multiple_of(4));
         let place = |entry: &Scheduled| (!(may_jump && entry.has_changed && entry.due <= now), entry.due);
-        self.processes
-            .iter()
-            .min_by_key(|&(&process, entry)| (place(entry), process))
-            .map(|(&id, entry)| (entry.due, id))
+        let (&process, entry) = self.processes.iter().min_by_key(|&(&process, entry)| (place(entry), process))?;
+        Some((entry.due, process))
     }
 
     /// Of one core. A large tree on a large machine gets more.
@@ -217,18 +201,16 @@ impl Schedule {
         // Read first, so that the survey's success shows that they are not those of a dead process.
         let (command, limit) = (process::command(entry.pid), limit(entry.pid).ok());
         let (survey, details) = entry.surveyor.as_mut()?.detailed(&self.cancel, processes > 1).ok()?;
-        let cheaply =
-            Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
+        let cpu = Duration::from_nanos(survey.cost.cpu_ns);
+        let cheaply = cpu.div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
         // Time beyond its own CPU time was spent waiting, mostly for the target, and one such wait must not blind us.
         let harmlessly = Duration::from_nanos(survey.cost.blocking_ns.min(survey.cost.cpu_ns / 2)).div_f64(self.budget);
         entry.plan(cheaply, harmlessly);
         let cpu_share =
             if std::mem::take(&mut entry.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
-        self.earned_by =
-            self.earned_by.max(Instant::now()) + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cpu_share);
-        self.idle_until = Instant::now() + Duration::from_nanos(survey.cost.cpu_ns).div_f64(cores);
-        self.found
-            .send(Surveyed { process, round: entry.round, time_ns: now_ns(), survey, details, command, limit })
-            .ok()
+        self.earned_by = self.earned_by.max(Instant::now()) + cpu.div_f64(cpu_share);
+        self.idle_until = Instant::now() + cpu.div_f64(cores);
+        let surveyed = Surveyed { process, round: entry.round, time_ns: now_ns(), survey, details, command, limit };
+        self.found.send(surveyed).ok()
     }
 }

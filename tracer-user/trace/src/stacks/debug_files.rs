@@ -1,7 +1,7 @@
 //! Finds the debug information that was split off a file: under the root of the target that mapped it, then under ours.
 
 use std::ffi::OsStr;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -66,11 +66,6 @@ fn first_of(binary: &Binary, paths: Vec<PathBuf>, is_it: impl Fn(&Elf) -> bool) 
 /// It reads the file, since touching a mapping's holes would fill them in a file system in memory.
 fn checksum(elf: &Elf) -> Option<u32> {
     let length = Some(elf.file.metadata().ok()?.len()).filter(|&length| length <= MAX_SUMMED_BYTES)?;
-    let (mut file, mut sum, mut buffer) = ((&elf.file).take(length), crc32fast::Hasher::new(), vec![0; 1 << 20]);
-    loop {
-        match file.read(&mut buffer).ok()? {
-            0 => return Some(sum.finalize()),
-            length => sum.update(&buffer[..length]),
-        }
-    }
+    let mut summed = flate2::CrcReader::new(BufReader::with_capacity(1 << 20, (&elf.file).take(length)));
+    std::io::copy(&mut summed, &mut std::io::sink()).ok().map(|_| summed.crc().sum())
 }

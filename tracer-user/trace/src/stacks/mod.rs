@@ -52,11 +52,6 @@ pub enum Placeholder {
     Merged,
 }
 
-pub struct Resolved {
-    pub stack: StackId,
-    pub caller: Caller,
-}
-
 /// Who made a system call, as far as its stack tells.
 #[derive(Clone, Copy, Default)]
 pub struct Caller {
@@ -85,7 +80,12 @@ impl StackResolver {
         self.python.codes.learn(text);
     }
 
-    pub fn resolve(&mut self, code_map: &CodeMap, perf_map: &Arc<PerfMapFile>, copy: &CopiedStack) -> Resolved {
+    pub fn resolve(
+        &mut self,
+        code_map: &CodeMap,
+        perf_map: &Arc<PerfMapFile>,
+        copy: &CopiedStack,
+    ) -> (StackId, Caller) {
         let Self { modules, table, symbols, generated, native, .. } = self;
         let cut = unwind::unwind(copy, native, |address| match code_map.find(address) {
             Some((module, address)) => modules.info(module, address, |binary, offset| {
@@ -121,10 +121,7 @@ impl StackResolver {
             libc: module.is_some_and(|it| it.has_libc()),
             python_arena_bytes: python.and_then(|python| python.arena_bytes()),
         };
-        Resolved {
-            stack: self.table.stack(&self.merged).unwrap_or_else(|| self.placeholder(Placeholder::Merged)),
-            caller,
-        }
+        (self.table.stack(&self.merged).unwrap_or_else(|| self.placeholder(Placeholder::Merged)), caller)
     }
 
     /// Puts a mark after each run of frames that had no unwind rule and yet led on to a caller.

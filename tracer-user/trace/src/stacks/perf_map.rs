@@ -179,23 +179,11 @@ mod tests {
 
     #[test]
     fn fuzzed_text_names_the_same_however_it_is_cut_into_writes() {
-        let pieces: [&[u8]; 12] = [
-            b"10 8 f\n",
-            b"14",
-            b" ",
-            b"\n",
-            b"0x",
-            b"ffffffffffffffff",
-            b"\xff",
-            b"\xe2\x80\x83",
-            b"\r",
-            b"\0",
-            b"g",
-            b"8",
-        ];
+        let numbers: [&[u8]; 6] = [b"10 8 f\n", b"14", b"0x", b"ffffffffffffffff", b"g", b"8"];
+        let others: [&[u8]; 6] = [b" ", b"\n", b"\xff", b"\xe2\x80\x83", b"\r", b"\0"];
+        let pieces = [numbers, others].concat();
         alloctop_tests::for_each_case(500, |random| {
-            let text: Vec<u8> =
-                (0..random.usize(..60)).flat_map(|_| pieces[random.usize(..pieces.len())]).copied().collect();
+            let text: Vec<u8> = (0..random.usize(..60)).flat_map(|_| random.pick(&pieces)).copied().collect();
             let (mut maps, whole, growing) = (PerfMaps::default(), opened(&text), opened(b""));
             for part in text.chunks(random.usize(1..40)) {
                 std::io::Write::write_all(&mut growing.try_open().unwrap(), part).unwrap();
@@ -212,8 +200,6 @@ mod tests {
         let mut parsed = Parsed::default();
         parsed.add("1000 20 old\nnonsense\nffffffffffffffff 2 wraps\n0x1000 0x10 py::new name\r\n");
         assert_eq!(parsed.name(0x100f), Some("py::new name"));
-        assert_eq!(parsed.name(0x1010), None);
-        assert_eq!(parsed.name(0xfff), None);
-        assert_eq!(parsed.name(u64::MAX), None);
+        assert_eq!([0x1010, 0xfff, u64::MAX].map(|address| parsed.name(address)), [None; 3]);
     }
 }

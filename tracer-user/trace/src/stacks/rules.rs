@@ -6,7 +6,7 @@ use gimli::{CfaRule, EhFrame, Register, RegisterRule, UnwindContext, UnwindTable
 
 use crate::arch::{CALLEE_SAVED, RETURN_ADDRESS, RETURN_ADDRESS_OFFSET};
 use crate::binary::Binary;
-use crate::elf::{Bytes, FrameEntries};
+use crate::elf::{Bytes, FrameEntries, Image};
 
 /// The frame's address, or CFA, is what the stack pointer was before the call.
 #[derive(Clone)]
@@ -43,34 +43,16 @@ pub enum Source {
     At(Value),
 }
 
-pub struct Tables {
-    binary: Arc<Binary>,
-    entries: FrameEntries,
-}
-
-impl Tables {
-    pub fn new(binary: Arc<Binary>) -> Self {
-        Self { binary, entries: FrameEntries::default() }
+/// `entries` are those of `image`.
+pub fn rule_at(image: &Image, entries: &mut FrameEntries, address: u64) -> Option<Rule> {
+    let (section, bases, entry) = entries.entry(image, address)?;
+    let mut context = UnwindContext::new();
+    let row = entry.unwind_info_for_address(&section, &bases, &mut context, address).ok()?;
+    if matches!(row.register(Register(RETURN_ADDRESS as u16)), None | Some(RegisterRule::Undefined)) {
+        return Some(Rule::Outermost);
     }
-
-    pub fn binary(&self) -> &Arc<Binary> {
-        &self.binary
-    }
-
-    pub fn rule(&mut self, address: u64) -> Rule {
-        let Some((section, bases, entry)) = self.entries.entry(&self.binary.image, address) else {
-            return Rule::Missing;
-        };
-        let mut context = UnwindContext::new();
-        let Ok(row) = entry.unwind_info_for_address(&section, &bases, &mut context, address) else {
-            return Rule::Missing;
-        };
-        if matches!(row.register(Register(RETURN_ADDRESS as u16)), None | Some(RegisterRule::Undefined)) {
-            return Rule::Outermost;
-        }
-        let interrupted = entry.is_signal_trampoline();
-        usual(row).filter(|_| !interrupted).or_else(|| unusual(row, &section, interrupted)).unwrap_or(Rule::Missing)
-    }
+    let interrupted = entry.is_signal_trampoline();
+    usual(row).filter(|_| !interrupted).or_else(|| unusual(row, &section, interrupted))
 }
 
 fn usual(row: &UnwindTableRow<usize>) -> Option<Rule> {

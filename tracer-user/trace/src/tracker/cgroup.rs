@@ -7,7 +7,7 @@ use std::{fs, io};
 use alloctop_core::error::problem;
 use anyhow::{Context, Result};
 use foldhash::HashSet;
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent};
 use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs};
 
 use crate::os::mounts;
@@ -53,10 +53,10 @@ impl Cgroup {
     pub fn may_have_grown(&self) -> bool {
         let events = std::iter::from_fn(|| self.changes.as_ref()?.read_events().ok()).flatten();
         let lists_members = |name: std::ffi::OsString| MEMBERSHIP_FILES.iter().any(|file| name == *file);
-        events
-            .filter(|it| it.mask.contains(AddWatchFlags::IN_ISDIR) || it.name.clone().is_none_or(lists_members))
-            .count()
-            > 0
+        let may_add =
+            |it: &InotifyEvent| it.mask.contains(AddWatchFlags::IN_ISDIR) || it.name.clone().is_none_or(lists_members);
+        // Counting reads them all.
+        events.filter(may_add).count() > 0
     }
 
     /// A process of another pid namespace is listed as 0, or not at all. `None` once the cgroup has been removed.

@@ -4,7 +4,7 @@ mod cgroup;
 mod membership;
 mod throttle;
 
-use alloctop_core::model::{Allocator, Exit, RankVariables};
+use alloctop_core::model::{Allocator, Exit, ProcessInfo, RankVariables};
 use alloctop_ebpf::event::Losses;
 use alloctop_ebpf::lifecycle::ProcessEvent;
 use alloctop_ebpf::state;
@@ -15,6 +15,7 @@ pub use membership::{Difference, Membership};
 use throttle::ForkThrottle;
 
 use crate::bpf::{Adopter, ProcessMap};
+use crate::ledger::Event;
 use crate::lifecycle::{Birth, Change, Emitter, LifecycleEvent};
 use crate::os::clock::now_ns;
 use crate::os::{environment, process};
@@ -24,7 +25,7 @@ pub struct Tracker {
     processes: HashMap<u32, Tracked>,
     map: ProcessMap,
     pub adopter: Adopter,
-    throttle: ForkThrottle,
+    pub throttle: ForkThrottle,
     /// Unless only given trees are traced.
     membership: Option<Membership>,
     pub phase: Phase,
@@ -95,27 +96,22 @@ impl Tracker {
     }
 
     /// `allocators` are those that it inherits.
-    pub fn add(
-        &mut self,
-        born: &ProcessEvent,
-        parent: Option<u32>,
-        forked: bool,
-        launched: bool,
-        allocators: Vec<Allocator>,
-    ) {
+    pub fn add(&mut self, born: &ProcessEvent, launched: bool, allocators: Vec<Allocator>) {
+        let (parent, forked) = self.parent_of(born);
         let &ProcessEvent { process: serial, time_ns, pid, ppid, image, heap_top, .. } = born;
         let (command, rank_variables) = match self.get(born.parent) {
             Some(forker) => (forker.command.clone(), forker.rank_variables),
             None => describe(pid, born),
         };
-        self.processes
-            .insert(serial, Tracked { pid, key: born.key as u32, image, command: command.clone(), rank_variables });
-        let (name, joined) = (name_of(born), !forked && self.phase != Phase::Starting && self.membership.is_some());
-        let birth =
-            Birth { pid, ppid, parent, forked, launched, joined, name, command, rank_variables, heap_top, allocators };
+        let tracked = Tracked { pid, key: born.key as u32, image, command: command.clone(), rank_variables };
+        self.processes.insert(serial, tracked);
+        let is_new = forked || launched || (self.phase != Phase::Starting && self.membership.is_some());
+        let info =
+            ProcessInfo { pid, ppid, name: name_of(born), command, allocators, rank_variables, ..Default::default() };
+        let birth = Birth { info, parent, forked, is_new, heap_top };
         self.events.emit(LifecycleEvent::Born { process: serial, time_ns, birth });
         if !forked && self.phase == Phase::SeekingLostChildren {
-            self.events.change(serial, time_ns, Change::Incomplete);
+            self.events.account(serial, time_ns, Event::Incomplete);
         }
     }
 
@@ -148,11 +144,6 @@ impl Tracker {
         let losses = self.kernel_state(serial)?.losses();
         self.untrace(serial);
         Some(losses)
-    }
-
-    /// Whether the process has to wait to be added, because so many have been.
-    pub fn defers(&mut self, born: &ProcessEvent) -> bool {
-        self.throttle.defers(born)
     }
 
     /// The next deferred process that has lived long enough to be added, as though it were older than the trace.

@@ -21,6 +21,7 @@ pub struct ForkThrottle {
 }
 
 impl ForkThrottle {
+    /// Whether the process has to wait to be added, because so many have been.
     pub fn defers(&mut self, born: &ProcessEvent) -> bool {
         let waits = born.parent != 0 && self.listed >= LISTED_AT_ONCE;
         if waits {

@@ -63,18 +63,9 @@ fn mapped_chunks_are_told_from_the_plain_mappings_they_merged_with() {
     target.run("mapped");
     let after = target.survey().breakdown;
     let slack = SLACK / 4 + 4 * rounding();
-    assert_near(
-        "live",
-        after[Category::MallocLive].unwrap().rss - before[Category::MallocLive].unwrap().rss,
-        73 * MIB,
-        slack,
-    );
-    assert_near(
-        "other",
-        after[Category::OtherAnonymous].unwrap().rss - before[Category::OtherAnonymous].unwrap().rss,
-        5 * MIB,
-        slack,
-    );
+    let grown = |category| after[category].unwrap().rss - before[category].unwrap().rss;
+    assert_near("live", grown(Category::MallocLive), 73 * MIB, slack);
+    assert_near("other", grown(Category::OtherAnonymous), 5 * MIB, slack);
 }
 
 #[test]
@@ -155,13 +146,9 @@ fn the_real_cases_growth_is_explained() {
     let jit = ["numba_workers", "gc_cycles", "jax_keys"].map(|case| ("jit", case));
     let torch = ["torch_fragmentation", "dataloader_spawn", "dataloader_cow", "train"].map(|case| ("torch", case));
     for (environment, case) in jit.into_iter().chain(torch) {
-        let script = format!("{}/../../tests/cases/{case}.py", env!("CARGO_MANIFEST_DIR"));
-        let mut command = Command::new(directory_from("ALLOCTOP_ENVS").join(environment).join("bin/python"));
-        let job = Job::ready(command.arg(script).args(if case == "train" {
-            ["--steps", "9000"]
-        } else {
-            ["--seconds", "30"]
-        }));
+        let length = if case == "train" { ["--steps", "9000"] } else { ["--seconds", "30"] };
+        let python = directory_from("ALLOCTOP_ENVS").join(environment).join("bin/python");
+        let job = Job::ready(Command::new(python).arg(alloctop_tests::case(&format!("{case}.py"))).args(length));
         let rounds: Vec<Vec<Survey>> = (0..20).map(|_| survey_family(job.pid())).collect();
         let sums = |figure: fn(&Survey) -> u64| rounds.iter().map(move |round| round.iter().map(figure).sum::<u64>());
         let pss = sums(|survey| survey.memory.pss.unwrap());

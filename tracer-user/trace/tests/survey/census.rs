@@ -5,8 +5,10 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use alloctop_core::model::{Census, SizeClass};
+use alloctop_tests::glibcs;
 use alloctop_trace::allocators::glibc::heap::{Chunk, State, Visitor};
 use alloctop_trace::survey::Surveyor;
+use rstest::rstest;
 
 use crate::target::{MIB, Program, Target, assert_near, directory_from, rollup};
 
@@ -55,38 +57,26 @@ fn check_heaps(name: &str, program: &Program, tunables: &str) {
     }
 }
 
-#[test]
-fn the_hosts_glibc_is_read_to_the_byte() {
-    check_heaps("host", &Program::build(&[]), "");
-}
-
-#[test]
-fn a_stripped_static_executable_is_read_to_the_byte() {
-    check_heaps("static", &Program::build(&["-static", "-s"]), "");
-}
-
-#[test]
-fn the_huge_page_tunables_do_not_matter() {
-    let program = Program::build(&[]);
-    for tunables in ["glibc.malloc.hugetlb=1", "glibc.malloc.hugetlb=2"] {
-        check_heaps(tunables, &program, tunables);
-    }
+#[rstest]
+#[case::the_hosts_glibc(&[], "")]
+#[case::a_stripped_static_executable(&["-static", "-s"], "")]
+#[case::transparent_huge_pages(&[], "glibc.malloc.hugetlb=1")]
+#[case::reserved_huge_pages(&[], "glibc.malloc.hugetlb=2")]
+fn is_read_to_the_byte(#[case] flags: &[&str], #[case] tunables: &str) {
+    check_heaps("host", &Program::build(flags), tunables);
 }
 
 #[test]
 #[ignore = "needs unpacked glibcs in ALLOCTOP_GLIBCS"]
 fn every_glibc_is_read_to_the_byte() {
-    let mut roots: Vec<_> =
-        fs::read_dir(directory_from("ALLOCTOP_GLIBCS")).unwrap().map(|e| e.unwrap().path()).collect();
-    roots.sort();
+    let roots = glibcs::roots().expect("ALLOCTOP_GLIBCS to be set; see docs/contributing.md");
     // A program linked against the oldest runs on them all.
     let oldest = roots.iter().find(|root| root.join("usr/include/malloc.h").exists()).expect("a glibc with headers");
     for root in &roots {
-        let places = ["lib64", "usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"].map(|place| root.join(place));
-        let libraries = places.iter().find(|place| place.join("libc.so.6").exists()).unwrap();
+        let libraries = &glibcs::find(root, "libc.so.6").parent().unwrap().to_owned();
         let program = Program::build(&link_flags(oldest, libraries).iter().map(String::as_str).collect::<Vec<_>>());
         let target = program.start("");
-        let maps = fs::read_to_string(format!("/proc/{}/maps", target.job.pid())).unwrap();
+        let maps = alloctop_tests::proc_file(target.job.pid(), "maps");
         let libc = libraries.join("libc.so.6").canonicalize().unwrap();
         assert!(maps.contains(libc.to_str().unwrap()), "it runs on another glibc:\n{maps}");
         check_heaps(&root.display().to_string(), &program, "");

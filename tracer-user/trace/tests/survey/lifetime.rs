@@ -31,10 +31,7 @@ fn interrupted_by(act: impl Fn(&mut Target, &AtomicBool)) -> std::io::Error {
 
 #[test]
 fn an_exit_midway_fails_the_survey() {
-    let error = interrupted_by(|target, _| {
-        target.job.finish();
-    });
-    assert_eq!(error.raw_os_error(), Some(libc::ESRCH));
+    assert_eq!(interrupted_by(|target, _| _ = target.job.finish()).raw_os_error(), Some(libc::ESRCH));
 }
 
 /// As the OOM killer's reaper does, to a process that is slow to exit.
@@ -97,7 +94,6 @@ fn a_process_outlives_its_main_thread() {
 fn the_limit_is_within_the_machine() {
     use procfs::Current;
     let limit = limit(std::process::id()).unwrap();
-    assert!(
-        0 < limit.room && limit.room <= limit.bytes && limit.bytes <= procfs::Meminfo::current().unwrap().mem_total
-    );
+    let machine = procfs::Meminfo::current().unwrap().mem_total;
+    assert!(0 < limit.room && limit.room <= limit.bytes && limit.bytes <= machine);
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use alloctop_ebpf::probe::{Exit, NO_REGISTER, Operand, exit_kind};
 use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use itertools::Itertools;
 
 use super::graph::{Graph, Node, Role};
 use super::registers::register_number;
@@ -36,10 +37,8 @@ impl Outcome {
 
 /// `entries` begin calls of their own, so nothing is known across them. In `with_stores`, the result is in memory.
 pub fn outcomes(graph: &Graph, entries: &BTreeSet<u64>, with_stores: &BTreeSet<u64>) -> BTreeMap<u64, Outcome> {
-    let mut previous: BTreeMap<u64, Vec<u64>> = BTreeMap::new();
-    for (&address, node) in graph {
-        node.next.iter().for_each(|&next| previous.entry(next).or_default().push(address));
-    }
+    let edges = graph.iter().flat_map(|(&address, node)| node.next.iter().map(move |&next| (next, address)));
+    let previous = edges.into_group_map();
     let mut outcomes: BTreeMap<u64, Outcome> = graph.keys().map(|&address| (address, Outcome::NoReturn)).collect();
     let (mut waiting, mut info) = (Vec::from_iter(graph.keys().copied()), InstructionInfoFactory::new());
     // An outcome only moves towards `Unknown`, so each instruction changes at most twice.

@@ -38,8 +38,5 @@ pub fn permits(status: &Metadata, has_list: bool, user: Option<&User>, right: u3
 }
 
 pub fn has_access_list(file: &File) -> bool {
-    let path = format!("{}\0", name_of(file).display());
-    let name = c"system.posix_acl_access";
-    // SAFETY: both strings end in NUL, and with a size of 0 nothing is written.
-    unsafe { libc::getxattr(path.as_ptr().cast(), name.as_ptr(), std::ptr::null_mut(), 0) > 0 }
+    rustix::fs::getxattr(name_of(file), c"system.posix_acl_access", &mut [0_u8; 0]).is_ok_and(|size| size > 0)
 }

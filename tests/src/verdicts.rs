@@ -3,15 +3,13 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::{Job, Report, Tracer, alloctop, case, compile, frames, native_cases, python};
+use crate::{Job, Report, Tracer, case, frames, native_cases, python};
 
 #[derive(Clone, Copy)]
 enum Program {

@@ -1,9 +1,9 @@
 //! Usage, outputs, and the ways in which tracing ends.
 
 use std::fs;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use alloctop_tests::{Job, Report, Signal, Tracer, alloctop, assert_fails, compile, needs_root, number, obedient};
+use alloctop_tests::{Job, Report, Signal, Tracer, alloctop, assert_fails, needs_root, number, obedient};
 
 fn start() -> Job {
     Job::ready(&mut Command::new(obedient()))

@@ -1,13 +1,12 @@
 //! `alloctop -- COMMAND`, as root and through the real sudo.
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use alloctop_tests::{
-    Account, Job, Report, Signal, Sudo, Terminal, Tracer, alloctop, assert_fails, can_trace, compile, eventually,
-    needs_root, obedient, output_of, sum,
+    Account, Job, Report, Signal, Sudo, Terminal, Tracer, alloctop, assert_fails, can_trace, eventually, needs_root,
+    obedient, output_of, sum,
 };
 
 const CTRL_C: &str = "\x03";

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use alloctop_tests::{Job, Terminal, alloctop_path, compile, files_in, in_repository, isolated};

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use alloctop_tests::{
-    Account, Job, Report, Signal, Sudo, Terminal, alloctop, alloctop_path, can_trace, compile, eventually, needs_root,
-    obedient,
+    Account, Job, Report, Signal, Sudo, Terminal, alloctop, alloctop_path, can_trace, eventually, needs_root, obedient,
 };
 use rstest::rstest;
 

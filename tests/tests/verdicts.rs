@@ -5,7 +5,7 @@ use std::process::Command;
 
 use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, assert_right, in_parallel};
 use alloctop_tests::{
-    Report, Tracer, can_trace, case, compile, functions, library, native_cases, needs_root, number, python, stdout_of,
+    Report, Tracer, can_trace, case, functions, library, native_cases, needs_root, number, python, stdout_of,
 };
 
 const SECONDS: u32 = 16;

@@ -1,8 +1,5 @@
 //! Formatting and static checks, for Rust, JavaScript and Python.
 
-use std::path::{Path, PathBuf};
-use std::{fs, io};
-
 use anyhow::Result;
 use walkdir::{DirEntry, WalkDir};
 

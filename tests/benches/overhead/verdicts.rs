@@ -1,9 +1,7 @@
 //! How often each case gets the right verdict in the default mode.
 
-use std::collections::BTreeMap;
 use std::env;
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, in_parallel};
 use itertools::Itertools;

@@ -4,7 +4,6 @@ use std::process::Command;
 use alloctop_tests::{Job, Signal, Tracer, can_trace, compile, isolated, needs_root, number};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
-use serde_json::Value;
 
 use crate::{C_FLAGS, Watched, assert_counts, go, start, truth};
 

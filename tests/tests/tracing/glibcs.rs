@@ -1,9 +1,8 @@
 //! Probe placement on each glibc in `$ALLOCTOP_GLIBCS`.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use alloctop_tests::{Job, Tracer, can_trace, compile, glibcs, skip};
+use alloctop_tests::{Job, Tracer, can_trace, compile, glibcs};
 
 use crate::{C_FLAGS, assert_counts, go};
 

@@ -1,6 +1,6 @@
 //! Processes that alloctop comes to while they are still starting.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::Command;
 

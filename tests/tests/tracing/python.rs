@@ -1,7 +1,6 @@
-use std::path::Path;
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, Tracer, can_trace, functions, has, number, output_of, program, skip, sum};
+use alloctop_tests::{Job, Report, Tracer, can_trace, functions, has, number, output_of, program, sum};
 use rstest::rstest;
 use serde_json::{Value, json};
 

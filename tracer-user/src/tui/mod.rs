@@ -40,7 +40,7 @@ use terminal::Terminal;
 pub use terminal::{is_available, suspend};
 
 use alloctop_core::error::problem;
-use alloctop_core::model::{Control, Mode, Update};
+use alloctop_core::model::{Control, Update};
 use alloctop_core::report::ReportOptions;
 
 /// How long a key is waited for before updates are looked at, and the same while a worker's answer is due.

@@ -2,8 +2,7 @@
 
 use alloctop_core::model::script::{Call, Script};
 use alloctop_core::model::{
-    CallCounters, Ending, HeapTop, Id, Memory, ProcessCounters, ProcessId, SiteCounters, SiteId, SiteKind, SiteRole,
-    Update,
+    CallCounters, Ending, HeapTop, Id, Memory, ProcessCounters, ProcessId, SiteCounters, SiteId, Update,
 };
 use fastrand::Rng;
 use itertools::Itertools;

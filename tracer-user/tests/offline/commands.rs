@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use alloctop::render::{json, text};
 use alloctop_core::model::script::{Call, Script};
-use alloctop_core::model::{Ending, SiteCounters, SiteKind, SiteRole, Update};
+use alloctop_core::model::{Ending, SiteCounters, Update};
 use alloctop_core::report::{Report, ReportOptions};
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use alloctop_core::model::script::Script;
 use serde_json::Value;
 
-use crate::support::{AWKWARD, Desk, TOTALS, has, job, stdout};
+use crate::support::{AWKWARD, Desk, TOTALS, has, job};
 
 fn folded_total(folded: &str) -> u64 {
     folded.lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum()

@@ -2,8 +2,8 @@
 
 use std::fs::File;
 
+use alloctop_core::model::SiteCounters;
 use alloctop_core::model::script::{Call, Script};
-use alloctop_core::model::{SiteCounters, SiteKind, SiteRole};
 use linux_perf_data::linux_perf_event_reader::{EventRecord, Mmap2FileId};
 use linux_perf_data::{PerfFileReader, PerfFileRecord};
 

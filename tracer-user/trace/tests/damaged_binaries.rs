@@ -3,7 +3,7 @@
 use std::array::from_fn;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use alloctop_core::model::Update;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use alloctop_ebpf::probe::{NEVER_TAKEN, Probe as Shape, signature};
-use alloctop_tests::{compile, compile_with, glibcs, library, skip};
+use alloctop_tests::{compile, compile_with, glibcs, library};
 use alloctop_trace::allocators::Probe;
 use alloctop_trace::binary::Binary;
 

@@ -69,8 +69,8 @@ fn merge(levels: &mut Vec<(u64, u64)>, span_ns: u64) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::SiteCounters;
     use crate::model::script::{Call, Script};
-    use crate::model::{SiteCounters, SiteKind, SiteRole};
 
     fn gains(live: impl IntoIterator<Item = u64>, most: usize) -> Vec<(u64, u64)> {
         let (mut script, mut gains) = (Script::new(), Gains::new(Metric::Live));

@@ -9,8 +9,8 @@ use super::deltas::Deltas;
 use super::limits;
 use super::wire::{Coded, Out, section};
 use crate::model::{
-    Ending, Frame, Id, Location, LocationId, Mapping, Module, ProcessCounters, ProcessId, ProcessInfo, RankVariables,
-    Site, SiteCounters, SiteId, StackNode, Targets, TraceInfo, Update,
+    Ending, Frame, Id, Location, Mapping, Module, ProcessCounters, ProcessId, ProcessInfo, RankVariables, Site,
+    SiteCounters, SiteId, StackNode, Targets, TraceInfo, Update,
 };
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! `alloctop export`, of one recording or of many.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use alloctop_core::analysis::{self, Gains, Profile, Warning};
 use alloctop_core::error::problem;

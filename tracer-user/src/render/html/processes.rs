@@ -1,7 +1,7 @@
 //! The page's table of processes.
 
 use alloctop_core::analysis::{growth, timeline};
-use alloctop_core::model::{Allocator, Snapshot};
+use alloctop_core::model::Snapshot;
 use alloctop_core::wording::processes;
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use alloctop_core::analysis::{MergedSite, Origin, ShownFrame};
-use alloctop_core::model::{FrameKind, Frees, Metric, Rank, SiteRole, Snapshot};
+use alloctop_core::model::{FrameKind, Metric, Rank, SiteRole, Snapshot};
 use alloctop_core::report::{Report, ReportOptions};
 use serde::Serialize;
 use serde_json::{Value, json};

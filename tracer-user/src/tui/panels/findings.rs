@@ -1,6 +1,6 @@
 //! The findings, and the selected one in full.
 
-use alloctop_core::diagnosis::{Finding, Severity};
+use alloctop_core::diagnosis::Finding;
 use alloctop_core::format::{bytes, duration};
 use alloctop_core::model::StackId;
 use alloctop_core::report::Merged;
@@ -8,7 +8,7 @@ use alloctop_core::wording::{findings, ranks, summary};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
-use ratatui::style::{Style, Stylize};
+use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 
 use super::parts::{draw_lines, draw_row, draw_scrolled, hanging, paragraph, titled, window};

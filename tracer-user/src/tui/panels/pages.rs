@@ -5,7 +5,7 @@ use alloctop_core::format::{duration, safe, wrap};
 use alloctop_core::wording::processes;
 use ratatui::Frame;
 use ratatui::layout::Rect;
-use ratatui::style::{Style, Stylize};
+use ratatui::style::Stylize;
 use ratatui::text::Line;
 
 use super::parts::{draw_scrolled, hanging, key, paragraph};

@@ -12,7 +12,7 @@ use ratatui::text::{Line, Span};
 
 use super::parts::{below, draw_lines, draw_row, explain, frame_style, key, titled, weighed, window};
 use super::{calls, flame, stack};
-use crate::tui::look::{BLUE, ORANGE, PURPLE};
+use crate::tui::look::{ORANGE, PURPLE};
 use crate::tui::navigation::Layout;
 use crate::tui::state::State;
 

@@ -5,7 +5,7 @@ use alloctop_core::format::{bytes, counted, duration, fit, marked, safe};
 use alloctop_core::model::{ProcessId, SiteCounters, StackId, Tallies};
 use alloctop_core::wording::{processes, sites};
 use ratatui::layout::Rect;
-use ratatui::style::{Style, Stylize};
+use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 

@@ -4,11 +4,10 @@ use alloctop_core::analysis::{Outlook, Weighing};
 use alloctop_core::diagnosis::{
     Activity, Claim, Diagnosis, Evidence, Finding, Focus, Panel, Remedy, Role, Severity, Verdict,
 };
-use alloctop_core::model::script::Call::{Native, Python};
+use alloctop_core::model::script::Call::Python;
 use alloctop_core::model::script::Script;
 use alloctop_core::model::{
-    Arena, Cell, Exit, Inspection, Mapped, Pins, ProcessId, SiteCounters, SiteId, SiteKind, SiteRole, SizeClass,
-    Snapshot, StackId,
+    Arena, Cell, Exit, Inspection, Mapped, Pins, ProcessId, SiteCounters, SiteId, SizeClass, Snapshot, StackId,
 };
 
 use crate::render::sample::{self, MIB, SECOND, TENSOR};

@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use alloctop_core::format::safe;
-use alloctop_core::model::fields::Counters;
+use alloctop_core::model::Ending;
 use alloctop_core::model::script::{Call, Script, all_at_most};
-use alloctop_core::model::{Ending, ProcessCounters, SiteCounters};
 use ratatui::style::{Color, Modifier};
 
 use super::*;

@@ -1,9 +1,8 @@
 //! Traces that are too large to show whole, stored coarsely, empty or absurd.
 
 use alloctop_core::format::{count, marked};
-use alloctop_core::model::fields::Counters;
 use alloctop_core::model::script::{Call, MIB, Script, all_at_most};
-use alloctop_core::model::{Exit, Memory, ProcessCounters, SiteCounters, SiteKind, SiteRole};
+use alloctop_core::model::{Exit, Memory, ProcessCounters, SiteCounters};
 
 use super::browser::Browser;
 use super::{column, in_browser, root_label};

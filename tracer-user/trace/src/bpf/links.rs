@@ -5,8 +5,6 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
-use aya::programs::links::FdLink;
-
 use crate::os::cpu_time;
 
 const MAX_THREADS: usize = 128;

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use alloctop_core::model::Allocator;
 use itertools::Itertools;
 
-use crate::allocators::Allocators;
 use crate::binary::{Binary, MappedCode};
 use crate::os::process::read_word;
 

@@ -1,11 +1,10 @@
 //! Keeps probes from using up the file descriptors that following, surveying and writing the outputs need.
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 
 use alloctop_core::error::problem;
 use anyhow::{Result, ensure};
-use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 const RESERVED: u64 = 64;

@@ -9,7 +9,7 @@ use super::attachment::{Attachment, SharedProbes, State};
 use crate::binary::Binary;
 use crate::bpf::{Links, Prober};
 use crate::ledger::Event;
-use crate::lifecycle::{Change, Emitter};
+use crate::lifecycle::Emitter;
 use crate::os::clock::now_ns;
 use crate::os::process;
 

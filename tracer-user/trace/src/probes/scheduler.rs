@@ -14,7 +14,7 @@ use super::stack_rates;
 use super::tree_budget::TreeBudget;
 use crate::bpf::{Links, Prober, ProcessMap, trials};
 use crate::ledger::Event;
-use crate::lifecycle::{Change, Emitter, LifecycleEvent};
+use crate::lifecycle::{Emitter, LifecycleEvent};
 use crate::os::clock::now_ns;
 use crate::os::process;
 

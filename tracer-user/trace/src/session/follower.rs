@@ -11,7 +11,7 @@ use bytemuck::Zeroable;
 use crate::bpf::{Hooks, LifecycleRecord, LifecycleRing, Misses, WITHOUT_FEXIT};
 use crate::inventory::Inventory;
 use crate::ledger::Event;
-use crate::lifecycle::{Change, Emitter, LifecycleEvent};
+use crate::lifecycle::{Emitter, LifecycleEvent};
 use crate::os::clock::now_ns;
 use crate::os::process;
 use crate::probes::Scheduler;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use gimli::{CfaRule, EhFrame, Register, RegisterRule, UnwindContext, UnwindTableRow};
 
 use crate::arch::{CALLEE_SAVED, RETURN_ADDRESS, RETURN_ADDRESS_OFFSET};
-use crate::binary::Binary;
 use crate::elf::{Bytes, FrameEntries, Image};
 
 /// The frame's address, or CFA, is what the stack pointer was before the call.

@@ -1,6 +1,5 @@
 //! The census against `mallinfo` and `malloc_trim`.
 
-use std::fs;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
@@ -10,7 +9,7 @@ use alloctop_trace::allocators::glibc::heap::{Chunk, State, Visitor};
 use alloctop_trace::survey::Surveyor;
 use rstest::rstest;
 
-use crate::target::{MIB, Program, Target, assert_near, directory_from, rollup};
+use crate::target::{MIB, Program, Target, assert_near, rollup};
 
 /// Heaps to build, each with the bytes that the program takes with `sbrk` in the middle of it.
 const HEAPS: [(&str, u64); 7] = [

@@ -1,6 +1,6 @@
 use super::*;
 use crate::model::script::{Call, SECOND, Script};
-use crate::model::{CallCounters, HeapTop, SiteKind, SiteRole};
+use crate::model::{CallCounters, HeapTop};
 
 /// One process whose single site has these live bytes and peaks at seconds 1, 2, and so on.
 fn levels(levels: &[(u64, u64)]) -> Script {

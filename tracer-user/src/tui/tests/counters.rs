@@ -301,7 +301,8 @@ fn the_rank_that_differs_is_named_and_shown_under_its_group() {
 #[test]
 fn the_screen_the_text_and_the_json_agree_on_every_recording_of_the_corpus() {
     let paths = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/corpus")).unwrap();
-    let paths: Vec<_> = paths.map(|it| it.unwrap().path()).filter(|it| it.extension().unwrap() == "alloctop").collect();
+    let is_recording = |path: &std::path::PathBuf| path.extension() == Some("alloctop".as_ref());
+    let paths: Vec<_> = paths.map(|it| it.unwrap().path()).filter(is_recording).collect();
     assert!(paths.len() > 30);
     for path in paths {
         let snapshot = load(&path, Default::default(), &mut |_, _, _| Ok(())).unwrap().snapshot;

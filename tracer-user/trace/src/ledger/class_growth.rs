@@ -4,11 +4,13 @@ use alloctop_core::model::SiteId;
 use foldhash::HashMap;
 
 use super::layers::{Claim, Layers};
-use super::survivors::{Credit, Survivors};
+use super::survivors::{Credit, Start, Survivors, Windowed};
 use super::tally::Tally;
 
 /// A class grows steadily once it has risen at this many censuses, and at nine in ten.
 const MIN_RISES: u32 = 3;
+/// A class that grows this many times slower than when a site was seen at work now grows for another reason.
+const MAX_SLOWING: f64 = 10.0;
 
 #[derive(Default)]
 pub struct Attribution {
@@ -23,12 +25,19 @@ pub struct ClassGrowth {
     layers: Layers,
     /// The sites that got less than their claim at the last census.
     capped: HashMap<SiteId, Capped>,
+    /// What each site got then.
+    got: HashMap<SiteId, f64>,
     /// All blocks of the size, at the last census.
     count: Option<u64>,
     /// The intervals between censuses since it first grew, and those in which it grew.
     intervals: u32,
     rises: u32,
     activity: HashMap<SiteId, Activity>,
+    /// The newer blocks at the last census, its time, and the blocks a nanosecond that had come since the one before.
+    last: (u64, u64),
+    pace: f64,
+    /// The highest pace since each site last left survivors.
+    fastest: HashMap<SiteId, f64>,
 }
 
 /// In how many intervals between censuses a site left survivors, and in how many of those the class stood still.
@@ -36,6 +45,7 @@ pub struct ClassGrowth {
 struct Activity {
     intervals: u32,
     standstills: u32,
+    start: Start,
 }
 
 impl Activity {
@@ -51,9 +61,35 @@ struct Capped {
 }
 
 impl ClassGrowth {
+    /// `since_epoch` is that of the census before.
+    pub fn note_pace(&mut self, newer: u64, time_ns: u64, since_epoch: u32, sites: &HashMap<SiteId, Survivors>) {
+        let (before, before_ns) = std::mem::replace(&mut self.last, (newer, time_ns));
+        let pace = newer.saturating_sub(before) as f64 / time_ns.saturating_sub(before_ns).max(1) as f64;
+        let pace_before = std::mem::replace(&mut self.pace, pace);
+        for (&site, survivors) in sites {
+            let fastest = self.fastest.entry(site).or_default();
+            // Its window may have been open at the census before.
+            *fastest = pace.max(if survivors.any_since(since_epoch) { pace_before } else { *fastest });
+        }
+    }
+
+    /// Whether nothing speaks for the site having made the newest blocks.
+    fn has_stopped(&self, site: SiteId, survivors: &Survivors, since_epoch: u32) -> bool {
+        let has_slowed = self.fastest.get(&site).is_some_and(|fastest| *fastest > self.pace * MAX_SLOWING);
+        let is_absent = survivors.are_many() && !survivors.any_since(since_epoch);
+        survivors.active_until() < since_epoch || (is_absent && has_slowed)
+    }
+
     /// A census has found `count` blocks, `newer` of them newer than the trace. `epochs` are those of the census before
     /// it, and its own. Tells the sites what the counts so far say of them.
-    pub fn note_census(&mut self, count: u64, newer: u64, epochs: [u32; 2], sites: &mut HashMap<SiteId, Survivors>) {
+    pub fn note_census(
+        &mut self,
+        count: u64,
+        newer: u64,
+        epochs: [u32; 2],
+        windowed: Windowed,
+        sites: &mut HashMap<SiteId, Survivors>,
+    ) {
         self.layers.rise_or_fall_to(newer, epochs);
         let Some(before) = self.count.replace(count) else { return };
         self.rises += u32::from(count > before);
@@ -63,11 +99,13 @@ impl ClassGrowth {
             // Each of these windows left at least one block, whatever the weights.
             let windows = survivors.by_epoch.keys().filter(|&&epoch| epoch >= epochs[0]).count() as u64;
             if windows > 0 {
-                let activity = self.activity.entry(site).or_default();
+                let start = Start { epoch: windowed.epoch, survivors: survivors.windowed, gained: windowed.gained };
+                let activity = self.activity.entry(site).or_insert(Activity { start, ..Activity::default() });
                 activity.intervals += 1;
                 activity.standstills += u32::from(count.abs_diff(before) < windows);
             }
             survivors.grows_steadily = grows_steadily;
+            survivors.start = self.activity.get(&site).map_or(Start::default(), |activity| activity.start);
             survivors.replaces = self.activity.get(&site).is_some_and(Activity::replaces);
         }
     }
@@ -85,21 +123,28 @@ impl ClassGrowth {
         let mut capped = std::mem::take(&mut self.capped);
         for (site, survivors) in sites {
             // Only new evidence reopens a claim. Else a line that has finished would grow as the coverage falls.
-            if survivors.by_epoch.keys().any(|&epoch| epoch >= since_epoch) {
+            if survivors.any_since(since_epoch) {
                 capped.remove(site);
             }
         }
         let mut claims = Vec::new();
-        for (&site, credit) in credits {
-            let share = credit.seen / sites[&site].total().count.max(1) as f64;
-            let claim = |(&epoch, tally): (&u32, &Tally)| Claim { site, epoch, count: tally.count as f64 * share };
-            claims.extend(sites[&site].by_epoch.iter().map(claim));
+        for (&site, survivors) in sites {
+            let until = survivors.active_until();
+            // What piled up while a site was at work that has finished is no other's, even if it has gone since.
+            let uncredited = if until < since_epoch { 1.0 } else { 0.0 };
+            let share = credits.get(&site).map_or(uncredited, |it| it.seen / survivors.total().count.max(1) as f64);
+            let claim = |(&epoch, it): (&u32, &Tally)| Claim { site, epoch, count: it.count as f64 * share, until };
+            claims.extend(survivors.by_epoch.iter().map(claim).filter(|claim| claim.count > 0.0));
         }
-        let (mut total, mut claimed) = (Tally::default(), 0.0);
+        let (mut total, mut claimed, got) = (Tally::default(), 0.0, std::mem::take(&mut self.got));
         for (site, claim) in self.layers.share(growth.count, &claims) {
             let seen = sites[&site].total();
             let open = capped.get(&site).map_or(claim, |last| claim.min(last.got + (claim - last.claim).max(0.0)));
-            let count = open.min(credits[&site].most);
+            let mut count = open.min(credits.get(&site).map_or(0.0, |credit| credit.most));
+            if self.has_stopped(site, &sites[&site], since_epoch) {
+                count = count.min(got.get(&site).copied().unwrap_or(0.0));
+            }
+            self.got.insert(site, count);
             self.capped.extend((count < claim).then_some((site, Capped { claim, got: count })));
             let share = seen.times(count / seen.count.max(1) as f64);
             // Bytes with no block to hold them would read as a mistake.
@@ -117,7 +162,7 @@ impl ClassGrowth {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::survivors::{Claimed, Windowed, credits};
+    use crate::ledger::survivors::{Claimed, credits};
 
     const LINE: SiteId = SiteId(0);
 
@@ -128,8 +173,9 @@ mod tests {
             let (mut survivors, mut attribution) = (Survivors::default(), Attribution::default());
             epochs.iter().for_each(|&epoch| (0..10).for_each(|_| survivors.add(epoch, 16, 1, true)));
             let mut sites: HashMap<_, _> = [(LINE, survivors)].into_iter().collect();
-            let windowed = Windowed { calls_per_seen, most_gained: 10.0 * epochs.len() as f64, older_frees: 0.0 };
-            class_growth.note_census(count, count, [epoch, epoch + 1], &mut sites);
+            let windowed =
+                Windowed { epoch, calls_per_seen, gained: 10.0 * epochs.len() as f64, noise: 0.0, older_frees: 0.0 };
+            class_growth.note_census(count, count, [epoch, epoch + 1], windowed, &mut sites);
             let credits = credits(&sites, count, windowed, Claimed::default());
             class_growth.attribute(Tally { count, bytes: count * 16 }, &sites, &credits, epoch, &mut attribution);
             attribution.by_site[0].1.count

@@ -22,6 +22,7 @@ pub struct Seen<'a> {
     pub sites: &'a Sites,
     /// Allocations for each one that was seen.
     pub calls_per_seen: f64,
+    pub traced_ns: u64,
 }
 
 #[derive(Default)]
@@ -107,9 +108,11 @@ impl Windows {
         let epochs = [std::mem::replace(&mut self.census_epoch, seen.calls.epoch), seen.calls.epoch];
         let calls_per_seen = seen.calls_per_seen;
         let windowed = Windowed {
+            epoch: seen.calls.epoch,
             calls_per_seen,
             // Sizes that dwindle hide as much growth of the others.
-            most_gained: seen.calls.turnover.most_gained() + dwindled(&mut self.most, census) as f64 / calls_per_seen,
+            gained: seen.calls.turnover.gained() + dwindled(&mut self.most, census) as f64 / calls_per_seen,
+            noise: seen.calls.turnover.noise(),
             older_frees: seen.calls.turnover.older_frees(),
         };
         let mut before = std::mem::take(&mut self.growths);
@@ -119,7 +122,8 @@ impl Windows {
             let newer = blocks.count.saturating_sub(older.get(&blocks.class).copied().unwrap_or(0));
             let class_growth =
                 self.growths.entry(blocks.class).or_insert(before.remove(&blocks.class).unwrap_or_default());
-            class_growth.note_census(blocks.count, newer, epochs, &mut class.survivors);
+            class_growth.note_pace(newer, seen.traced_ns, epochs[0], &class.survivors);
+            class_growth.note_census(blocks.count, newer, epochs, windowed, &mut class.survivors);
             let newer = newer.saturating_sub(class.known);
             let mapped = newer.min(class.mapped.count);
             self.mapped += class.mapped.times(mapped as f64 / class.mapped.count.max(1) as f64);

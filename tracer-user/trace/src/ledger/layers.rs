@@ -16,6 +16,8 @@ pub struct Claim {
     pub site: SiteId,
     pub epoch: u32,
     pub count: f64,
+    /// It has no claim to layers that began after this epoch.
+    pub until: u32,
 }
 
 /// Oldest first.
@@ -53,7 +55,8 @@ impl Layers {
         for layer in &self.0 {
             let blocks = layer.top.min(count) - std::mem::replace(&mut bottom, layer.top.min(count));
             claims.clear();
-            claims.extend(survivors.iter().map(|it| it.count / (0.5 + layer.distance(it.epoch)).powi(FADING)));
+            let count = |it: &Claim| if layer.epochs[0] > it.until { 0.0 } else { it.count };
+            claims.extend(survivors.iter().map(|it| count(it) / (0.5 + layer.distance(it.epoch)).powi(FADING)));
             let all: f64 = claims.iter().sum();
             if blocks > 0 && all > 0.0 {
                 won.resize(survivors.len(), 0.0);
@@ -86,7 +89,7 @@ mod tests {
         let (mut layers, mut survivors, mut count) = (Layers::default(), Vec::new(), 0);
         for epoch in 0..windows {
             let (site, seen) = if epoch < 2 { (LOADER, 10_000.0) } else { (LEAK, 2.0) };
-            survivors.push(Claim { site, epoch, count: seen });
+            survivors.push(Claim { site, epoch, count: seen, until: u32::MAX });
             count = if epoch < 2 { 500_000 * u64::from(epoch + 1) } else { count + 100 };
             layers.rise_or_fall_to(count + 5000, [epoch, epoch + 1]);
             layers.rise_or_fall_to(count, [epoch + 1, epoch + 1]);
@@ -105,9 +108,12 @@ mod tests {
     }
 
     #[test]
-    fn one_survivor_from_any_time_claims_what_no_other_does() {
+    fn one_survivor_from_any_time_claims_what_no_other_does_while_its_site_may_be_at_work() {
         let mut layers = Layers::default();
         (1..100).for_each(|epoch| layers.rise_or_fall_to(u64::from(epoch) * 10, [epoch - 1, epoch]));
-        assert_eq!(layers.share(700, &[Claim { site: LEAK, epoch: 3, count: 1.0 }])[&LEAK].round(), 700.0);
+        let share = |until| layers.share(700, &[Claim { site: LEAK, epoch: 3, count: 1.0, until }])[&LEAK].round();
+        assert_eq!(share(u32::MAX), 700.0);
+        // Six layers began by then, and merging has made the last one wider.
+        assert!((60.0..=120.0).contains(&share(5)));
     }
 }

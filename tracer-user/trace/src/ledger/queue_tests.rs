@@ -8,9 +8,11 @@ use super::*;
 
 const QUEUE: StackId = StackId(1);
 const LEAK: StackId = StackId(2);
+const LOADER: StackId = StackId(4);
 const SIZE: u64 = 4000;
 const STEP_NS: u64 = 10_000_000;
 const STEPS: u64 = 6000;
+const LOADING_STEPS: u64 = 200;
 /// On average, in each step.
 const LEAKED: u64 = 2;
 
@@ -22,6 +24,10 @@ struct Job {
     period: u64,
     /// A freed block's address is the next to be handed out. Else none ever is again, as when holes are merged.
     reuses: bool,
+    /// Another line fills the queue in the first steps. Else it was full before the trace.
+    is_launched: bool,
+    /// The mean steps between two windows.
+    pause: u64,
 }
 
 struct Heap {
@@ -49,26 +55,35 @@ impl Heap {
     }
 }
 
-/// The shares of the leaked blocks that the queue and the leak are given, after a minute with 3% of it in windows.
+/// The shares of the leaked blocks that the queue and the leak are given, after a minute seen in short windows. The
+/// queue's includes what the line that filled it has gained, and in a launched job only the second half counts.
 fn shares(job: Job, seed: u64) -> [f64; 2] {
     let (mut ledger, mut snapshot) = (Ledger::new(StackId(99)), Snapshot::default());
     let process = ledger.open_account(0, 0, false);
     snapshot.apply(&Update { processes: vec![(process, ProcessInfo::default())], ..Update::default() });
     let (random, weight) = (fastrand::Rng::with_seed(seed), (job.appends as u32 / 50).max(1));
     let mut heap = Heap { ledger, process, random, weight, free: Vec::new(), top: job.length * 4096 };
-    let mut queue: VecDeque<u64> = (1..=job.length).map(|index| index * 4096).collect();
-    let (mut leaked, mut window) = (0, 0..3);
-    heap.census(0, job.length);
+    let older = if job.is_launched { 0 } else { job.length };
+    let mut queue: VecDeque<u64> = (1..=older).map(|index| index * 4096).collect();
+    let (mut leaked, mut window, mut before) = (0, 0..3, [0.0; 3]);
+    let figures = |snapshot: &Snapshot, leaked| {
+        let live = |stack| snapshot.sites.rows().iter().find(|it| it.0.stack == stack).map_or(0, |it| it.1.live_blocks);
+        [live(QUEUE) + live(LOADER), live(LEAK), leaked].map(|blocks| blocks as f64)
+    };
+    heap.census(0, older);
     for step in 0..=STEPS {
         let time_ns = step * STEP_NS;
         if step == window.start {
             heap.ledger.apply(process, time_ns, Event::Probed { after_gap: false });
         } else if step == window.end {
             heap.ledger.apply(process, time_ns, Event::Unprobed);
-            let start = step + heap.random.u64(50..150);
+            let start = step + heap.random.u64(job.pause / 2..job.pause * 3 / 2);
             window = start..start + 3;
         }
-        for _ in 0..job.appends {
+        while (queue.len() as u64) < job.length.min(job.length * (step + 1) / LOADING_STEPS) {
+            queue.push_back(heap.allocate(time_ns, LOADER));
+        }
+        for _ in 0..if queue.len() as u64 == job.length { job.appends } else { 0 } {
             queue.push_back(heap.allocate(time_ns, QUEUE));
             let address = queue.pop_front().unwrap();
             heap.ledger.apply(process, time_ns, Event::Freeing { address, collecting: false });
@@ -79,15 +94,17 @@ fn shares(job: Job, seed: u64) -> [f64; 2] {
             leaked += 1;
         }
         if step % 200 == 0 {
-            heap.census(time_ns, job.length + leaked);
+            heap.census(time_ns, queue.len() as u64 + leaked);
             let mut update = Update::default();
             heap.ledger.publish(time_ns, &mut update);
             snapshot.apply(&update);
         }
+        if job.is_launched && step == STEPS / 2 {
+            before = figures(&snapshot, leaked);
+        }
     }
-    let live =
-        |stack| snapshot.sites.rows().iter().find(|(site, _)| site.stack == stack).map_or(0, |it| it.1.live_blocks);
-    [QUEUE, LEAK].map(|stack| live(stack) as f64 / leaked as f64)
+    let after = figures(&snapshot, leaked);
+    [0, 1].map(|line| (after[line] - before[line]) / (after[2] - before[2]))
 }
 
 #[test]
@@ -95,9 +112,9 @@ fn a_bounded_queue_is_not_given_the_blocks_of_a_leak() {
     let (mut seed, mut wrong) = (0, Vec::new());
     for appends in [1, 2, 3, 10, 100, 400] {
         for (length, period) in [10, 2000, 1_000_000].into_iter().flat_map(|it| [(it, 1), (it, 40), (it, 400)]) {
-            for reuses in [true, false] {
+            for (reuses, is_launched) in [(true, false), (false, false), (true, true), (false, true)] {
                 seed += 1;
-                let job = Job { appends, length, period, reuses };
+                let job = Job { appends, length, period, reuses, is_launched, pause: 100 };
                 let [queue, _] = shares(job, seed);
                 wrong.extend((queue >= 0.05).then(|| format!("{job:?}: {queue}")));
             }
@@ -107,9 +124,18 @@ fn a_bounded_queue_is_not_given_the_blocks_of_a_leak() {
 }
 
 #[test]
+fn a_line_that_has_filled_a_queue_is_not_given_a_leak_that_rare_windows_miss() {
+    for (seed, pause) in [500, 2000, 20_000].into_iter().enumerate() {
+        let job = Job { appends: 2, length: 20_000, period: 100, reuses: true, is_launched: true, pause };
+        let [others, _] = shares(job, seed as u64);
+        assert!(others < 0.05, "{job:?}: {others}");
+    }
+}
+
+#[test]
 fn a_steady_leak_keeps_its_blocks_beside_a_queue_that_can_be_told_from_it() {
     for (appends, length) in [(0, 10), (10, 10), (10, 2000), (10, 1_000_000), (100, 2000), (100, 1_000_000)] {
-        let job = Job { appends, length, period: 1, reuses: true };
+        let job = Job { appends, length, period: 1, reuses: true, is_launched: false, pause: 100 };
         let [_, leak] = shares(job, 1);
         assert!((0.9..=1.0).contains(&leak), "{job:?}: {leak}");
     }

@@ -5,6 +5,7 @@
 
 use alloctop_core::model::SiteId;
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::tally::Tally;
 use super::turnover::Gone;
@@ -21,6 +22,7 @@ const SAMPLING_MARGIN: f64 = 2.0;
 /// A site with this share of the survivors must answer for all of their excess. Among many small sites that would
 /// leave nothing to any, though they are mostly stacks of one line.
 const MAJOR_SHARE: f64 = 0.03;
+const MANY_SURVIVORS: u64 = 20;
 
 /// One site's sampled blocks in one class that are not known to be gone, scaled up by their weights.
 #[derive(Clone, Default)]
@@ -34,16 +36,28 @@ pub struct Survivors {
     pub is_short_lived: bool,
     /// It went on leaving survivors while the census found no more blocks.
     pub replaces: bool,
+    pub start: Start,
     /// Its class grew from nearly each census to the next, and so not in bursts that the windows could have missed.
     pub grows_steadily: bool,
+}
+
+/// What the windows had seen by the first census that found survivors of a site.
+#[derive(Clone, Copy, Default)]
+pub struct Start {
+    pub epoch: u32,
+    pub survivors: f64,
+    /// By the whole heap.
+    pub gained: f64,
 }
 
 /// What the windows saw of the whole heap.
 #[derive(Clone, Copy)]
 pub struct Windowed {
+    pub epoch: u32,
     pub calls_per_seen: f64,
-    /// The most blocks that can have piled up inside them.
-    pub most_gained: f64,
+    /// The blocks that piled up inside them, give or take `noise`.
+    pub gained: f64,
+    pub noise: f64,
     pub older_frees: f64,
 }
 
@@ -54,6 +68,9 @@ pub struct Claimed {
     /// Those of them at sites that free most of their blocks.
     of_freeing: f64,
     variance: f64,
+    /// Those of them at sites that may still be at work, and when the first of these began.
+    of_active: f64,
+    start: Option<Start>,
 }
 
 /// What a site may be credited with.
@@ -79,6 +96,22 @@ impl Survivors {
         let mut total = Tally::default();
         self.by_epoch.values().for_each(|&tally| total += tally);
         total
+    }
+
+    /// The last epoch in which the site may still have been at work: twice its longest break after its last survivor.
+    pub fn active_until(&self) -> u32 {
+        let epochs = self.by_epoch.keys().copied().sorted_unstable().collect_vec();
+        let longest_break = epochs.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(1);
+        epochs.last().filter(|_| self.are_many()).map_or(u32::MAX, |last| last.saturating_add(2 * longest_break))
+    }
+
+    /// Enough in each window for their absence from another to mean something.
+    pub fn are_many(&self) -> bool {
+        self.total().count >= MANY_SURVIVORS * self.by_epoch.len() as u64
+    }
+
+    pub fn any_since(&self, epoch: u32) -> bool {
+        self.by_epoch.keys().any(|&own| own >= epoch)
     }
 
     fn margin(&self) -> f64 {
@@ -117,23 +150,41 @@ impl Survivors {
         let share = self.kept_share(windowed.calls_per_seen)?;
         let least = (self.windowed - self.margin()) * share;
         let scaled = least * windowed.calls_per_seen * (1.0 - SAMPLING_MARGIN * self.spread()).max(0.0);
-        (least <= 2.0 * windowed.most_gained.max(0.0) && scaled <= 2.0 * SCALE_ERROR * grown as f64).then_some(share)
+        // What the heap gained before the site began, as when another line filled its queue, bears out none of them.
+        let fits = |start: Start| {
+            least - start.survivors * share <= 2.0 * (windowed.gained - start.gained + windowed.noise).max(0.0)
+        };
+        (fits(Start::default()) && fits(self.start) && scaled <= 2.0 * SCALE_ERROR * grown as f64).then_some(share)
     }
 }
 
 impl Claimed {
     /// Adds the sites of a class that has `grown` by so many blocks.
     pub fn add(&mut self, sites: &HashMap<SiteId, Survivors>, grown: u64, windowed: Windowed) {
-        let mut class = Self::default();
-        for (it, share) in sites.values().filter_map(|it| Some((it, it.kept(grown, windowed)?))) {
-            class.blocks += it.windowed * share;
-            class.of_freeing += if it.frees_most(windowed.calls_per_seen) { it.windowed * share } else { 0.0 };
-            class.variance += it.variance;
+        let kept = sites.values().filter_map(|it| Some((it, it.kept(grown, windowed)?))).collect_vec();
+        let all: f64 = kept.iter().map(|(it, share)| it.windowed * share).sum();
+        let fitting = (grown as f64 / all.max(1.0)).min(1.0);
+        for (it, share) in kept {
+            let blocks = it.windowed * share * fitting;
+            self.blocks += blocks;
+            self.of_freeing += if it.frees_most(windowed.calls_per_seen) { blocks } else { 0.0 };
+            self.variance += it.variance * fitting;
+            if it.active_until() >= windowed.epoch {
+                self.of_active += blocks;
+                let start = Start { survivors: it.start.survivors * share * fitting, ..it.start };
+                match &mut self.start {
+                    Some(first) if first.epoch == start.epoch => first.survivors += start.survivors,
+                    Some(first) if first.epoch < start.epoch => {}
+                    first => *first = Some(start),
+                }
+            }
         }
-        let share = (grown as f64 / class.blocks.max(1.0)).min(1.0);
-        self.blocks += class.blocks * share;
-        self.of_freeing += class.of_freeing * share;
-        self.variance += class.variance * share;
+    }
+
+    /// So many of them replaced older blocks. A queue that another line filled shows only in the time since.
+    fn excess(&self, Windowed { gained, noise, .. }: Windowed) -> f64 {
+        let since = self.start.map_or(0.0, |start| (self.of_active - start.survivors) - (gained - start.gained));
+        Some(since.max(self.blocks - gained)).filter(|excess| *excess > noise).unwrap_or(0.0)
     }
 }
 
@@ -145,8 +196,7 @@ pub fn credits(
     claimed: Claimed,
 ) -> HashMap<SiteId, Credit> {
     let scale = windowed.calls_per_seen;
-    // So many of the survivors replaced older blocks.
-    let excess = claimed.blocks - windowed.most_gained;
+    let excess = claimed.excess(windowed);
     let credit = |it: &Survivors| {
         let counted = it.total().count as f64 - it.windowed;
         let Some(share) = it.kept(grown, windowed) else {
@@ -160,8 +210,10 @@ pub fn credits(
         // The excess falls first on the sites that are known to free blocks, and they get no benefit of the doubt.
         let frees_most = it.frees_most(scale);
         let excess = if frees_most { excess } else { excess - claimed.of_freeing };
-        if (frees_most || excess > claimed.variance.sqrt()) && own >= claimed.blocks * MAJOR_SHARE {
+        if (frees_most || excess > claimed.variance.sqrt()) && own >= claimed.of_active * MAJOR_SHARE {
             let margin = SAMPLING_MARGIN * (claimed.variance - it.variance).max(0.0).sqrt();
+            // Part of the excess is measured only from its first census on.
+            let excess = excess * it.windowed / (it.windowed - it.start.survivors).max(it.windowed / 2.0).max(1.0);
             // It replaced no more than were freed, though sampling may have overstated it by as much again.
             own = (own - (excess + margin).clamp(0.0, 2.0 * windowed.older_frees)).max(0.0);
         }

@@ -71,8 +71,13 @@ impl Turnover {
         self.older_frees as f64
     }
 
-    /// The most blocks that the heap can have gained inside the windows. Negative if it lost some.
-    pub fn most_gained(&self) -> f64 {
-        self.left as f64 - self.older_frees as f64 + BALANCE_MARGIN * (2.0 * self.squared_losses).sqrt()
+    /// The blocks that the heap gained inside the windows. Negative if it lost some.
+    pub fn gained(&self) -> f64 {
+        self.left as f64 - self.older_frees as f64
+    }
+
+    /// By how many blocks that may be off.
+    pub fn noise(&self) -> f64 {
+        BALANCE_MARGIN * (2.0 * self.squared_losses).sqrt()
     }
 }

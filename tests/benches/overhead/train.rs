@@ -89,11 +89,11 @@ impl Sitting {
         Self { start, end: Instant::now(), own, report: attached.stop() }
     }
 
-    fn calls_a_step(&self, trainer: &Trainer) -> f64 {
-        let report = self.report.as_ref().unwrap();
-        let allocations = report.process(trainer.pid)["allocations"].as_f64().unwrap_or(f64::NAN);
-        let calls_a_ns = allocations / number(report, "duration_ns") as f64;
-        calls_a_ns * (self.end - self.start).as_nanos() as f64 / trainer.steps_between(self.start, self.end)
+    /// By that field of the report, unless it is null.
+    fn calls_a_step(&self, trainer: &Trainer, field: &str) -> Option<f64> {
+        let report = self.report.as_ref()?;
+        let calls_a_ns = report.process(trainer.pid)[field].as_f64()? / number(report, "duration_ns") as f64;
+        Some(calls_a_ns * (self.end - self.start).as_nanos() as f64 / trainer.steps_between(self.start, self.end))
     }
 }
 
@@ -119,7 +119,7 @@ fn in_turns(tools: &[(Tool, u64)], rounds: usize) {
     let (mut results, Some(python)) = (Results::default(), python("torch")) else { return };
     let twins = [Trainer::start(&python), Trainer::start(&python)];
     let _trading = trade_cores([twins[0].pid, twins[1].pid]);
-    let true_calls = Sitting::take(Tool::Exact, &twins[0], 6).calls_a_step(&twins[0]);
+    let true_calls = Sitting::take(Tool::Exact, &twins[0], 6).calls_a_step(&twins[0], "allocations").unwrap();
     for _ in 0..rounds {
         let mut floor = 0.0;
         for &(tool, seconds) in tools {
@@ -129,8 +129,10 @@ fn in_turns(tools: &[(Tool, u64)], rounds: usize) {
                     sitting.own.iter().for_each(|(name, value)| results.add(format!("{tool:?}: {name}"), *value));
                     results.add(format!("{tool:?}: events lost"), number(report, "lost_events") as f64);
                 }
-                if tool == Tool::Auto {
-                    results.add("Auto: calls a step / Exact's", sitting.calls_a_step(traced) / true_calls);
+                for field in ["allocations", "allocations_low", "allocations_high"] {
+                    if let Some(calls) = sitting.calls_a_step(traced, field).filter(|_| tool == Tool::Auto) {
+                        results.add(format!("Auto: {field} a step / Exact's"), calls / true_calls);
+                    }
                 }
                 other.steps_between(sitting.start, sitting.end) / traced.steps_between(sitting.start, sitting.end)
             };

@@ -185,8 +185,14 @@ impl Account {
         let coverage = probed_ns.max(1) as f64 / (probed_ns + unprobed_ns).max(1) as f64;
         // The calls of a tight loop are underestimated, and time then says better how much went unseen.
         let calls_per_seen = self.unseen.calls_per_seen(&self.calls.counters).max(1.0 / coverage);
-        let seen =
-            Seen { calls: &self.calls, space: &self.space, sites, calls_per_seen, traced_ns: probed_ns + unprobed_ns };
+        let seen = Seen {
+            calls: &self.calls,
+            space: &self.space,
+            sites,
+            calls_per_seen,
+            traced_ns: probed_ns + unprobed_ns,
+            unprobed_ns,
+        };
         if !self.windows.knows_older_blocks() {
             self.unseen.count_blocks_from_here(None, self.heap_bytes());
         }

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use super::layers::{Claim, Layers};
 use super::survivors::{Credit, Start, Survivors, Windowed};
 use super::tally::Tally;
+use super::turnover::Gone;
 
 /// A class grows steadily once it has risen at this many censuses, and at nine in ten.
 const MIN_RISES: u32 = 3;
@@ -111,13 +112,13 @@ impl ClassGrowth {
     }
 
     /// Shares the growth among the sites of its survivors, and returns the total at the sizes that they asked for.
-    /// `since_epoch` is that of the census before.
+    /// `since_epoch` is that of the census before, and `all_seen` if every call since then was seen.
     pub fn attribute(
         &mut self,
         growth: Tally,
         sites: &HashMap<SiteId, Survivors>,
         credits: &HashMap<SiteId, Credit>,
-        since_epoch: u32,
+        (since_epoch, all_seen): (u32, bool),
         into: &mut Attribution,
     ) -> Tally {
         let mut capped = std::mem::take(&mut self.capped);
@@ -131,12 +132,14 @@ impl ClassGrowth {
         for (&site, survivors) in sites {
             let until = survivors.active_until();
             // What piled up while a site was at work that has finished is no other's, even if it has gone since.
-            let uncredited = if until < since_epoch { 1.0 } else { 0.0 };
+            let uncredited = if self.has_stopped(site, survivors, since_epoch) { 1.0 } else { 0.0 };
             let share = credits.get(&site).map_or(uncredited, |it| it.seen / survivors.total().count.max(1) as f64);
             let claim = |(&epoch, it): (&u32, &Tally)| Claim { site, epoch, count: it.count as f64 * share, until };
             claims.extend(survivors.by_epoch.iter().map(claim).filter(|claim| claim.count > 0.0));
         }
         let (mut total, mut claimed, got) = (Tally::default(), 0.0, std::mem::take(&mut self.got));
+        // An estimate that drifted while calls are counted would hide what they show.
+        let is_settled = all_seen && got.values().sum::<f64>() <= growth.count as f64;
         for (site, claim) in self.layers.share(growth.count, &claims) {
             let seen = sites[&site].total();
             let open = capped.get(&site).map_or(claim, |last| claim.min(last.got + (claim - last.claim).max(0.0)));
@@ -144,6 +147,8 @@ impl ClassGrowth {
             if self.has_stopped(site, &sites[&site], since_epoch) {
                 count = count.min(got.get(&site).copied().unwrap_or(0.0));
             }
+            let Gone { soon, late, .. } = sites[&site].gone;
+            count = got.get(&site).copied().filter(|_| is_settled && soon + late == 0).unwrap_or(count);
             self.got.insert(site, count);
             self.capped.extend((count < claim).then_some((site, Capped { claim, got: count })));
             let share = seen.times(count / seen.count.max(1) as f64);
@@ -177,7 +182,13 @@ mod tests {
                 Windowed { epoch, calls_per_seen, gained: 10.0 * epochs.len() as f64, noise: 0.0, older_frees: 0.0 };
             class_growth.note_census(count, count, [epoch, epoch + 1], windowed, &mut sites);
             let credits = credits(&sites, count, windowed, Claimed::default());
-            class_growth.attribute(Tally { count, bytes: count * 16 }, &sites, &credits, epoch, &mut attribution);
+            class_growth.attribute(
+                Tally { count, bytes: count * 16 },
+                &sites,
+                &credits,
+                (epoch, false),
+                &mut attribution,
+            );
             attribution.by_site[0].1.count
         };
         censuses.iter().zip(0..).map(census).collect()
@@ -191,6 +202,22 @@ mod tests {
     #[test]
     fn a_line_gains_from_new_blocks_and_from_new_survivors() {
         assert_eq!(shares(&[(&[0], 9000, 10.0), (&[0], 9100, 20.0), (&[0, 2], 9100, 20.0)]), [300, 400, 1024]);
+    }
+
+    #[test]
+    fn an_estimate_stands_still_while_every_call_is_seen() {
+        let mut class_growth = ClassGrowth::default();
+        let mut survivors = Survivors::default();
+        (0..10).for_each(|_| survivors.add(0, 16, 1, true));
+        let mut sites: HashMap<_, _> = [(LINE, survivors)].into_iter().collect();
+        let shares = [(0, 20.0), (1, 10.0), (1, 5.0)].map(|(epoch, calls_per_seen)| {
+            let windowed = Windowed { epoch: 1, calls_per_seen, gained: 10.0, noise: 0.0, older_frees: 0.0 };
+            class_growth.note_census(9000, 9000, [epoch, 1], windowed, &mut sites);
+            let (credits, mut into) = (credits(&sites, 9000, windowed, Claimed::default()), Attribution::default());
+            class_growth.attribute(Tally { count: 9000, bytes: 0 }, &sites, &credits, (epoch, epoch == 1), &mut into);
+            into.by_site[0].1.count
+        });
+        assert_eq!(shares, [600; 3]);
     }
 
     #[test]

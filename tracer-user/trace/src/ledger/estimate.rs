@@ -23,6 +23,7 @@ pub struct Seen<'a> {
     /// Allocations for each one that was seen.
     pub calls_per_seen: f64,
     pub traced_ns: u64,
+    pub unprobed_ns: u64,
 }
 
 #[derive(Default)]
@@ -40,6 +41,7 @@ pub struct Windows {
     /// How the newer ones piled up, until the census in this epoch.
     growths: HashMap<SizeClass, ClassGrowth>,
     census_epoch: u32,
+    unprobed_ns: u64,
     /// The most blocks of each size that a census has found.
     most: HashMap<SizeClass, u64>,
 }
@@ -115,6 +117,7 @@ impl Windows {
             noise: seen.calls.turnover.noise(),
             older_frees: seen.calls.turnover.older_frees(),
         };
+        let all_seen = std::mem::replace(&mut self.unprobed_ns, seen.unprobed_ns) >= seen.unprobed_ns;
         let mut before = std::mem::take(&mut self.growths);
         let (mut grown, mut claimed) = (Vec::new(), Claimed::default());
         for blocks in census {
@@ -135,7 +138,7 @@ impl Windows {
         for (class, growth, sites) in grown {
             let credits = survivors::credits(&sites, growth.count, windowed, claimed);
             let class_growth = self.growths.entry(class).or_default();
-            self.carried += class_growth.attribute(growth, &sites, &credits, epochs[0], &mut attribution);
+            self.carried += class_growth.attribute(growth, &sites, &credits, (epochs[0], all_seen), &mut attribution);
         }
         Some(attribution)
     }

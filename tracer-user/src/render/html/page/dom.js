@@ -1,6 +1,6 @@
 // Building elements. Strings become text nodes and never markup; the page's policy would refuse markup anyway.
 
-/** @typedef {Node | string | null | false} Child */
+/** @typedef {Node | string | null | undefined | false} Child */
 /** @typedef {Record<string, string | number | boolean | null>} Attributes */
 
 /** @type {<E extends Element>(element: E, attributes: Attributes, children: Child[]) => E} */

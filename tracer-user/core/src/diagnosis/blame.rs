@@ -127,11 +127,18 @@ impl Attribution<'_> {
         let is_glibc = subject.process.info.allocators.iter().all(|allocator| allocator.has_census());
         let heap = self.parts.filter(|_| is_glibc && subject.counters.census.is_some()).map(|it| it.malloc.max(0.0));
 
-        let (mut pieces, mut falling) = (Vec::new(), 0.0);
+        let taken = self.mean_rates(MALLOC_TOTAL);
+        // Blocks that came between windows have no line, and a queue may be replacing those.
+        let unknown = self.case.by_line(subject, MALLOC_LIVE).into_iter().filter(|it| !it.line.known && !is_estimated);
+        let mut falling: f64 = unknown.map(|history| growers::lasting_fall(&history, rise)).sum();
+        let (mut pieces, mut has_rival) = (Vec::new(), false);
         for history in self.by_line(Source::Allocations.measure(subject.counters)) {
             let (line, held) = (&history.line, history.at(rise.during_ns.end));
             falling += growers::lasting_fall(&history, rise);
             let mut rate = history.rate(&during_ns);
+            // It asks for enough and holds enough to be the growth, which a drifting estimate may hide.
+            let could_be_it = of(&taken, line).min(held / self.seconds()) * AGREEMENT >= part;
+            has_rival |= could_be_it && rate * AGREEMENT < part;
             // Whoever made an allocator reserve a region is not to blame for what others put in it.
             let takes_more = of(&asked, line) >= rate * NEW_SPACE_SHARE;
             if !takes_more || rate <= 0.0 || (is_estimated && rate * self.seconds() < held * ESTIMATE_DRIFT_SHARE) {
@@ -155,7 +162,7 @@ impl Attribution<'_> {
         };
         let lines: Vec<_> = pieces.iter().map(|it| Gross { rate: it.rate, most_replaced: most_replaced(it) }).collect();
         let mut replacing = Vec::new();
-        for (piece, proved) in pieces.iter_mut().zip(net_of_replaced(&lines, part, falling)) {
+        for (piece, proved) in pieces.iter_mut().zip(net_of_replaced(&lines, part, falling, has_rival)) {
             // Its malloc blocks are no part of growth elsewhere.
             let elsewhere = (of(&asked, &piece.history.line) - of(&in_malloc, &piece.history.line)).max(0.0);
             let proved = heap.map_or(proved, |heap| proved.min(elsewhere + heap * AGREEMENT));
@@ -204,7 +211,8 @@ struct Gross {
 
 /// A queue that is older than the trace rises like a leak until it has turned over. So where lines rise by more than
 /// the `measured` growth, or others are `falling`, each is left with what it gains even if that excess is all its own.
-fn net_of_replaced(lines: &[Gross], measured: f64, falling: f64) -> Vec<f64> {
+/// With `has_rival`, a line that is not seen to rise enough may still be all the growth.
+fn net_of_replaced(lines: &[Gross], measured: f64, falling: f64, has_rival: bool) -> Vec<f64> {
     let all: f64 = lines.iter().map(|line| line.rate).sum();
     let excess = (all - measured).max(falling);
     if excess <= 0.0 {
@@ -218,7 +226,9 @@ fn net_of_replaced(lines: &[Gross], measured: f64, falling: f64) -> Vec<f64> {
     let queued: f64 = lines.iter().filter(|line| is_queue(line)).map(|line| line.rate).sum();
     let is_settled = (all - queued) * AGREEMENT >= measured;
     let excess = if is_settled { (excess - queued).max(0.0) } else { excess };
-    let net = |it: &Gross| if is_settled && is_queue(it) { 0.0 } else { it.rate - excess.min(it.most_replaced) };
+    let net = |it: &Gross| {
+        if (is_settled || has_rival) && is_queue(it) { 0.0 } else { it.rate - excess.min(it.most_replaced) }
+    };
     lines.iter().map(|line| net(line).max(0.0)).collect()
 }
 

@@ -29,6 +29,7 @@ Examples:
   sudo alloctop --pid 1234                 watch a running job and its workers
   alloctop -- python train.py              start one; only the tracer goes through sudo
   sudo alloctop                            find out which process of the machine grows
+  sudo alloctop holders --pid 1234         see what holds its memory now
   sudo alloctop -p 1234 -d 90s --json r.json
 
 Exit status: 0; 1 for a failure; 2 for bad usage. With a command, the command's own (128 + N for signal N).";
@@ -46,6 +47,8 @@ pub struct Arguments {
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Subcommand {
+    /// Say what holds the memory of running processes now, without tracing or stopping them
+    Holders(super::holders::Arguments),
     #[command(flatten)]
     Offline(offline::Command),
     #[command(flatten)]
@@ -184,7 +187,7 @@ impl TraceArguments {
     }
 }
 
-fn is_stdout(path: &Path) -> bool {
+pub(super) fn is_stdout(path: &Path) -> bool {
     ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|name| path == Path::new(name))
 }
 

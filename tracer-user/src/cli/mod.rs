@@ -2,6 +2,7 @@
 
 mod arguments;
 mod doctor;
+mod holders;
 mod launched;
 mod manuals;
 mod offline;
@@ -43,6 +44,7 @@ fn run(arguments: Arguments) -> Result<u8> {
         (None, Some(link)) => elevated::serve(link, &arguments.trace.settings())?,
         (Some(Subcommand::Offline(command)), _) => offline::run(command)?,
         (Some(Subcommand::Manuals(command)), _) => manuals::run(command)?,
+        (Some(Subcommand::Holders(arguments)), _) => return holders::run(&arguments),
         (Some(Subcommand::Doctor), _) => return doctor::run(),
         (Some(Subcommand::Relay(arguments)), _) => relay::run(arguments)?,
         (Some(Subcommand::Witness(arguments)), _) => witness::run(arguments)?,

@@ -112,6 +112,7 @@ fn merged(earlier: Update, later: Update) -> Update {
         mappings: concat([earlier.mappings, later.mappings]),
         process_counters: latest(earlier.process_counters, later.process_counters),
         inspections: concat([earlier.inspections, later.inspections]),
+        graphs: concat([earlier.graphs, later.graphs]),
         sites: concat([earlier.sites, later.sites]),
         site_counters: latest(earlier.site_counters, later.site_counters),
         notices: concat([earlier.notices, later.notices]),

@@ -24,6 +24,9 @@ mod tracker;
 
 mod inventory;
 
+pub mod graph;
+
 pub mod baseline;
 pub mod doctor;
+pub mod holders;
 pub mod session;

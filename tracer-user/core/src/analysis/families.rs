@@ -111,7 +111,7 @@ impl Sibling {
 }
 
 /// Workers differ only in their numbers: ranks, ports and descriptors.
-fn likeness(command: &str) -> u64 {
+pub(crate) fn likeness(command: &str) -> u64 {
     let mut hasher = foldhash::quality::FixedState::with_seed(0).build_hasher();
     let parts = command.split(|c: char| c.is_ascii_digit()).filter(|part| !part.is_empty());
     parts.for_each(|part| hasher.write(part.as_bytes()));

@@ -233,7 +233,7 @@ fn is_installed(path: &str) -> bool {
     ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3"].iter().any(|part| path.contains(part))
 }
 
-fn is_users_python(file: &str) -> bool {
+pub fn is_users_python(file: &str) -> bool {
     // Other names in angle brackets are frozen modules, or code that libraries generate.
     let typed = ["<stdin>", "<python-input", "<ipython-input"].iter().any(|start| file.starts_with(start));
     typed || !(file.starts_with('<') || is_installed(file))

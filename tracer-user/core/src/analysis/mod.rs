@@ -8,6 +8,7 @@ pub mod frames;
 pub mod gains;
 pub mod growth;
 pub mod heap;
+pub mod holders;
 pub mod lines;
 pub mod members;
 pub mod paths;

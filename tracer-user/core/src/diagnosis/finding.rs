@@ -5,7 +5,7 @@ use std::ops::Range;
 use strum::IntoStaticStr;
 
 use crate::analysis::Weighing;
-use crate::model::{Allocator, Category, Copies, Frees, Mapped, Mode, Pins, ProcessId, SizeClass, StackId};
+use crate::model::{Allocator, Category, Copies, Cycle, Frees, Holder, Lost, Mapped, Mode, Pins, ProcessId, SizeClass, StackId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
@@ -23,6 +23,7 @@ pub struct Finding {
     pub during_ns: Range<u64>,
     /// The stack to blame.
     pub stack: Option<StackId>,
+    pub keeper: Option<Keeper>,
     pub evidence: Vec<Evidence>,
     /// Other stacks that have a part in it.
     pub related: Vec<(StackId, Role)>,
@@ -40,7 +41,7 @@ impl Finding {
             Claim::Pinned { .. } | Claim::Kept(_) => Cause::Fragmentation,
             Claim::CopyOnWrite => Cause::CopyOnWrite,
             Claim::Duplicated { .. } => Cause::Duplicated,
-            Claim::Garbage { .. } => Cause::GcCycles,
+            Claim::Garbage { .. } | Claim::Cycles => Cause::GcCycles,
             Claim::SegmentsPileUp(_) => Cause::SharedMemory,
             Claim::Unexplained(_) => Cause::Unexplained,
             Claim::Retained(_) => Cause::Retained,
@@ -54,6 +55,11 @@ impl Finding {
         self.severity == Severity::Problem
     }
 
+    /// How fast its keeper grew in the first process.
+    pub fn keeper_rate(&self) -> Option<f64> {
+        self.evidence.iter().find_map(|it| if let Evidence::KeeperGrew { rate, .. } = it { Some(*rate) } else { None })
+    }
+
     /// The one to blame, and then the related ones.
     pub fn stacks(&self) -> impl Iterator<Item = StackId> {
         self.stack.into_iter().chain(self.related.iter().map(|(stack, _)| *stack))
@@ -64,6 +70,29 @@ impl Finding {
         let others =
             self.related.iter_mut().map(|(stack, _)| stack).chain(self.focus.site.as_mut().map(|it| &mut it.0));
         self.stack.iter_mut().chain(others).for_each(|stack| *stack = moved(*stack));
+    }
+}
+
+/// What keeps the memory, as the object graph shows it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Keeper {
+    Holder(Box<Holder>),
+    Cycle(Cycle),
+    Nothing(Box<Lost>),
+}
+
+impl Keeper {
+    /// Without what refers to the stacks and the other holders of its recording.
+    pub fn of(holder: &Holder) -> Self {
+        Self::Holder(Holder { origins: Vec::new(), parent: None, ..holder.clone() }.into())
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Holder(holder) => &holder.path,
+            Self::Cycle(cycle) => &cycle.path,
+            Self::Nothing(_) => crate::analysis::holders::LOST,
+        }
     }
 }
 
@@ -97,6 +126,8 @@ pub enum Claim {
         block_bytes: u64,
         lifetime_ns: u64,
     },
+    /// The object graph shows garbage that piles up, or that is much of the process.
+    Cycles,
     SegmentsPileUp(String),
     Unexplained(Option<Category>),
     Retained(Option<Blocks>),
@@ -134,6 +165,8 @@ pub enum Evidence {
     LineRose(f64),
     Categories(Vec<(Category, f64)>),
     LineGained { bytes: f64, share: Option<f64>, by: Gain },
+    KeeperGrew { rate: f64, during_ns: Range<u64> },
+    AlsoGrows(Keeper, f64),
     LongExited,
     LiveBytesLag { rate: f64 },
     NothingAllocated { untouched: Option<f64> },
@@ -184,6 +217,11 @@ pub enum Remedy {
     /// For a leak, by what its stack was doing.
     Stop(Activity),
     BoundContainers,
+    BoundHolder,
+    CopyViews,
+    EndThreads,
+    DropReference,
+    Free,
     ReplaceWorkers,
     /// Have the allocator return empty pages.
     Purge(Allocator),
@@ -206,6 +244,7 @@ pub enum Remedy {
     BreakCycle,
     SaveGarbage,
     CollectOften,
+    EnableCollector,
     CloneTensors,
     UnlinkSegments,
     /// `is_sure` is false if the block may be an allocator's reserve.
@@ -257,6 +296,7 @@ pub enum Panel {
     Timeline,
     Sites,
     Heap,
+    Holders,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]

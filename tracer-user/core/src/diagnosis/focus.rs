@@ -36,6 +36,7 @@ pub fn of(case: &Case, finding: &Finding) -> Focus {
     let is_mapped = matches!(cause, Cause::SharedMemory | Cause::FileCache);
     let panel = match finding.claim {
         Claim::Pinned { .. } => Panel::Heap,
+        _ if finding.keeper.is_some() && cause != Cause::Retained => Panel::Holders,
         _ if site.is_some() && !is_mapped => Panel::Sites,
         _ => Panel::Timeline,
     };

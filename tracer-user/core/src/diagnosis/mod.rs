@@ -14,6 +14,7 @@ mod finding;
 mod focus;
 mod fragmentation;
 mod growers;
+mod holders;
 mod leak;
 mod notes;
 mod observations;
@@ -27,7 +28,7 @@ mod unexplained;
 mod verdict;
 
 pub use finding::{
-    Activity, Blocks, Cause, Claim, Doubt, Evidence, Finding, Focus, Gain, Panel, Remedy, Role, Severity,
+    Activity, Blocks, Cause, Claim, Doubt, Evidence, Finding, Focus, Gain, Keeper, Panel, Remedy, Role, Severity,
 };
 pub use rules::{Diagnosis, diagnose};
 pub use verdict::{Mostly, Verdict};

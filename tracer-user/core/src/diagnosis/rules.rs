@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::finding::Finding;
 use super::subject::Case;
 use super::verdict::{self, Verdict};
-use super::{backed, copy_on_write, cycles, duplicated, focus, fragmentation, leak, notes, unexplained};
+use super::{backed, copy_on_write, cycles, duplicated, focus, fragmentation, holders, leak, notes, unexplained};
 use crate::analysis::Outlook;
 use crate::model::Snapshot;
 
@@ -35,6 +35,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     findings.extend(unexplained::find(&case, &findings, &outlook));
     findings.extend(notes::retained(&case, &explained));
     findings.extend(notes::churn(&case));
+    holders::apply(&case, &mut findings);
     findings.sort_by_key(|finding| (finding.severity, Reverse(finding.bytes)));
     findings.truncate(MAX_FINDINGS);
     findings.iter_mut().for_each(|finding| finding.focus = focus::of(&case, finding));

@@ -143,6 +143,7 @@ impl<'a> Subject<'a> {
             bytes_per_second,
             during_ns,
             stack,
+            keeper: None,
             evidence,
             related,
             remedies,

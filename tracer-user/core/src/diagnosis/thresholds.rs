@@ -51,6 +51,15 @@ pub const MIN_PYTHON_ARENA_BYTES: f64 = 8.0 * MIB;
 /// Memory grows by first touch if the address space and the heap take under this share of its rise.
 pub const NEW_SPACE_SHARE: f64 = 0.25;
 
+// Holders.
+
+/// A holder that has this share of a finding's growth is that finding's.
+pub const HOLDER_SHARE: f64 = 0.4;
+/// A line's blocks lie in a holder if this share of the sampled ones do, and at least so many. A block may have been
+/// freed unseen, and its address used again.
+pub const TIED_SHARE: f64 = 0.8;
+pub const MIN_TIED_SAMPLES: u64 = 3;
+
 // Fragmentation. Shares are of free, resident memory that small blocks pin.
 
 /// Pinned memory that keeps growing is a problem from here on, if half of that came during the growth.

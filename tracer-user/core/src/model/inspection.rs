@@ -1,11 +1,8 @@
 //! The detail of a survey: where in the heap the free memory lies, what is mapped, and what other processes hold too.
 
 use super::ids::{ProcessId, StackId};
+use super::readings::Timed;
 use super::survey::SizeClass;
-
-/// A process keeps at most this many, and always the newest few.
-const MAX_KEPT: usize = 12;
-const NEWEST_KEPT: usize = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inspection {
@@ -93,26 +90,8 @@ pub struct Copies {
     pub original_stack: Option<StackId>,
 }
 
-/// A process's inspections, oldest first.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Inspections(Vec<Inspection>);
-
-impl Inspections {
-    pub(super) fn push(&mut self, inspection: Inspection) {
-        self.0.push(inspection);
-        if self.0.len() > MAX_KEPT {
-            let gap = |index: &usize| self.0[index + 1].time_ns.saturating_sub(self.0[index - 1].time_ns);
-            let least_missed = (1..self.0.len() - NEWEST_KEPT).min_by_key(gap).unwrap_or(0);
-            self.0.remove(least_missed);
-        }
-    }
-
-    pub fn all(&self) -> &[Inspection] {
-        &self.0
-    }
-
-    /// The last one at or before a time.
-    pub fn at(&self, time_ns: u64) -> Option<&Inspection> {
-        self.0.iter().rfind(|inspection| inspection.time_ns <= time_ns)
+impl Timed for Inspection {
+    fn time_ns(&self) -> u64 {
+        self.time_ns
     }
 }

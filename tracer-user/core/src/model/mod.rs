@@ -8,12 +8,14 @@ mod breakdown;
 pub mod checkpoints;
 mod counters;
 pub mod fields;
+mod graph;
 mod history;
 mod ids;
 mod inspection;
 mod limit;
 mod process;
 mod rank;
+mod readings;
 pub mod script;
 mod site;
 mod snapshot;
@@ -29,6 +31,7 @@ pub use counters::{
     Bounds, CallCounters, CensusCounters, Frees, HeapTop, LIFETIME_BOUNDS_NS, Memory, ProcessCounters, Resident,
     SIZE_BOUNDS, SiteCounters, Tallies,
 };
+pub use graph::{Cycle, GraphSummary, Holder, Lost, Origin, TypeTotal, Uses};
 pub use history::{History, Point};
 pub use ids::{LocationId, ModuleId, ProcessId, SiteId, StackId};
 pub use inspection::{Arena, Cell, Copies, Inspection, Mapped, Pins};

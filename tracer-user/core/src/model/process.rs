@@ -6,7 +6,9 @@ use super::allocator::Allocator;
 use super::counters::ProcessCounters;
 use super::history::History;
 use super::ids::{ModuleId, ProcessId};
-use super::inspection::Inspections;
+use super::graph::GraphSummary;
+use super::inspection::Inspection;
+use super::readings::Readings;
 use super::rank::RankVariables;
 
 /// One traced process, living or not.
@@ -17,7 +19,8 @@ pub struct Process {
     /// Every file of code that it has mapped, in the order of mapping.
     pub mappings: Vec<Mapping>,
     pub history: History,
-    pub inspections: Inspections,
+    pub inspections: Readings<Inspection>,
+    pub graphs: Readings<GraphSummary>,
 }
 
 impl Process {

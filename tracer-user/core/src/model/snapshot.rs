@@ -64,6 +64,9 @@ impl Snapshot {
         for (id, inspection) in &update.inspections {
             self.processes[*id].inspections.push(inspection.clone());
         }
+        for (id, graph) in &update.graphs {
+            self.processes[*id].graphs.push(graph.clone());
+        }
         self.sites.extend(update.sites.iter().map(|site| (*site, SiteCounters::default())));
         for (id, counters) in &update.site_counters {
             self.sites[*id].1 = *counters;

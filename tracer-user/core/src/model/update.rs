@@ -4,6 +4,7 @@ use serde::Serialize;
 use strum::IntoStaticStr;
 
 use super::counters::{ProcessCounters, SiteCounters};
+use super::graph::GraphSummary;
 use super::ids::{LocationId, ProcessId, SiteId};
 use super::inspection::Inspection;
 use super::process::{Mapping, ProcessInfo};
@@ -28,6 +29,7 @@ pub struct Update {
     pub mappings: Vec<(ProcessId, Mapping)>,
     pub process_counters: Vec<(ProcessId, ProcessCounters)>,
     pub inspections: Vec<(ProcessId, Inspection)>,
+    pub graphs: Vec<(ProcessId, GraphSummary)>,
     pub sites: Vec<Site>,
     pub site_counters: Vec<(SiteId, SiteCounters)>,
     pub notices: Vec<Notice>,

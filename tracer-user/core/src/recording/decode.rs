@@ -6,9 +6,9 @@ use super::container::Result;
 use super::deltas::Deltas;
 use super::limits::{self, Allowance};
 use super::wire::{In, known, section};
-use super::{Fault, Step, inspections};
+use super::{Fault, Step, graphs, inspections};
 use crate::model::{
-    Allocator, Ending, Exit, Frame, Id, Inspection, Location, LocationId, Mapping, Module, Notice, Point, Process,
+    Allocator, Ending, Exit, Frame, GraphSummary, Id, Inspection, Location, LocationId, Mapping, Module, Notice, Point, Process,
     ProcessCounters, ProcessId, ProcessInfo, RankVariables, Site, SiteCounters, SiteId, StackId, StackNode, Targets,
     TraceInfo,
 };
@@ -88,6 +88,7 @@ impl Decoder {
                 step.sites_current = true;
             }
             section::INSPECTIONS => update.inspections = self.rows(input, Self::inspection)?,
+            section::GRAPHS => update.graphs = self.rows(input, Self::graph)?,
             // A later version's section.
             _ => {}
         }
@@ -218,6 +219,10 @@ impl Decoder {
 
     fn inspection(&mut self, input: &mut In, _: &mut u64) -> Result<(ProcessId, Inspection)> {
         inspections::read(input, self.points.len(), self.stacks.len(), &mut self.allowance)
+    }
+
+    fn graph(&mut self, input: &mut In, _: &mut u64) -> Result<(ProcessId, GraphSummary)> {
+        graphs::read(input, self.points.len(), self.stacks.len(), &mut self.allowance)
     }
 
     fn site(&mut self, input: &mut In, last: &mut u64) -> Result<Site> {

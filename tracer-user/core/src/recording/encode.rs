@@ -38,6 +38,7 @@ impl Encoder {
             mappings,
             process_counters,
             inspections,
+            graphs,
             sites,
             site_counters: _,
             notices,
@@ -89,6 +90,7 @@ impl Encoder {
         });
         out.rows(section::ENDING, ending.as_slice(), write_ending);
         out.rows(section::INSPECTIONS, inspections, super::inspections::write);
+        out.rows(section::GRAPHS, graphs, super::graphs::write);
         out
     }
 

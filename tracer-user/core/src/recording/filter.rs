@@ -27,6 +27,7 @@ impl ProcessFilter {
         renumber(&mut update.mappings, process);
         renumber(&mut update.process_counters, process);
         renumber(&mut update.inspections, process);
+        renumber(&mut update.graphs, process);
         for (_, ProcessInfo { parent, .. }) in &mut update.processes {
             *parent = parent.and_then(process);
         }

@@ -11,27 +11,23 @@ pub fn write(out: &mut Out, (process, inspection): &(ProcessId, Inspection)) {
         |out: &mut Out, key, &Pins { blocks, bytes, pinned }: &Pins| out.numbers([key, blocks, bytes, pinned]);
     out.record(|out| {
         out.numbers([process.0.into(), *time_ns]);
-        list(out, arenas, |out, arena @ Arena { main, bytes, in_use, resident_free, pinned, hole_bytes, cells: _ }| {
+        out.list(arenas, |out, arena @ Arena { main, bytes, in_use, resident_free, pinned, hole_bytes, cells: _ }| {
             out.numbers([(*main).into(), *bytes, *in_use, *resident_free, *pinned, *hole_bytes]);
             out.bytes(&arena.cell_bytes());
         });
-        list(out, pins_by_size, |out, (class, pins)| write_pins(out, class.0, pins));
-        list(out, pins_by_stack, |out, (stack, pins)| write_pins(out, stack.0.into(), pins));
-        list(out, mapped, |out, Mapped { shared_memory, name, count, bytes, resident, stack }| {
+        out.list(pins_by_size, |out, (class, pins)| write_pins(out, class.0, pins));
+        out.list(pins_by_stack, |out, (stack, pins)| write_pins(out, stack.0.into(), pins));
+        out.list(mapped, |out, Mapped { shared_memory, name, count, bytes, resident, stack }| {
             out.number(*shared_memory);
             out.name(name);
             out.numbers([*count, *bytes, *resident]);
             out.optional(stack.map(|stack| stack.0));
         });
-        list(out, copies, |out, &Copies { original, blocks, bytes, samples, matches, stack, original_stack }| {
+        out.list(copies, |out, &Copies { original, blocks, bytes, samples, matches, stack, original_stack }| {
             out.numbers([original.0.into(), blocks, bytes, samples, matches]);
             [stack, original_stack].into_iter().for_each(|stack| out.optional(stack.map(|stack| stack.0)));
         });
     });
-}
-
-fn list<T>(out: &mut Out, rows: &[T], write: impl Fn(&mut Out, &T)) {
-    out.record(|out| rows.iter().for_each(|row| out.record(|out| write(out, row))));
 }
 
 /// `processes` and `stacks` say how many of each are known.
@@ -46,30 +42,21 @@ pub fn read(
     let stack = |row: &mut In| row.optional()?.map(|stack| known::<StackId>(stack.into(), stacks)).transpose();
     let inspection = Inspection {
         time_ns: row.number()?,
-        arenas: read_list(&mut row, allowance, read_arena)?,
-        pins_by_size: read_list(&mut row, allowance, |row| Ok((SizeClass(row.number()?), read_pins(row)?)))?,
-        pins_by_stack: read_list(&mut row, allowance, |row| Ok((known(row.number()?, stacks)?, read_pins(row)?)))?,
-        mapped: read_list(&mut row, allowance, |row| {
+        arenas: row.list(allowance, |row, _| read_arena(row))?,
+        pins_by_size: row.list(allowance, |row, _| Ok((SizeClass(row.number()?), read_pins(row)?)))?,
+        pins_by_stack: row.list(allowance, |row, _| Ok((known(row.number()?, stacks)?, read_pins(row)?)))?,
+        mapped: row.list(allowance, |row, _| {
             let (shared_memory, name) = (row.flag()?, row.text(limits::NAME_BYTES)?.into());
             let [count, bytes, resident] = row.numbers()?;
             Ok(Mapped { shared_memory, name, count, bytes, resident, stack: stack(row)? })
         })?,
-        copies: read_list(&mut row, allowance, |row| {
+        copies: row.list(allowance, |row, _| {
             let original = known(row.number()?, process.index())?;
             let [blocks, bytes, samples, matches] = row.numbers()?;
             Ok(Copies { original, blocks, bytes, samples, matches, stack: stack(row)?, original_stack: stack(row)? })
         })?,
     };
     Ok((process, inspection))
-}
-
-fn read_list<T>(input: &mut In, allowance: &mut Allowance, read: impl Fn(&mut In) -> Result<T>) -> Result<Vec<T>> {
-    let (mut list, mut rows) = (input.record()?, Vec::new());
-    while !list.is_empty() {
-        allowance.spend(2 * size_of::<T>())?;
-        rows.push(read(&mut list.record()?)?);
-    }
-    Ok(rows)
 }
 
 fn read_arena(row: &mut In) -> Result<Arena> {

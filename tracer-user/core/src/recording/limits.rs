@@ -12,6 +12,7 @@ pub const STACK_DEPTH: u32 = 1 << 16;
 pub const FRAMES_AT_A_LOCATION: usize = 1024;
 pub const ALLOCATORS: usize = 16;
 pub const ALLOCATOR_NAME_BYTES: usize = 64;
+pub const HOLDERS: usize = 4096;
 pub const FIELDS: usize = 1024;
 
 const FREE_BYTES: u64 = 256 << 20;

@@ -8,6 +8,7 @@ mod decode;
 pub mod deltas;
 pub mod encode;
 pub mod filter;
+mod graphs;
 mod inspections;
 mod limits;
 pub mod range;

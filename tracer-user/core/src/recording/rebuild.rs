@@ -82,6 +82,9 @@ fn add_processes(snapshot: &Snapshot, updates: &mut Updates) -> Vec<u64> {
         for inspection in process.inspections.all() {
             updates.at(inspection.time_ns.max(born_ns)).inspections.push((id, inspection.clone()));
         }
+        for graph in process.graphs.all() {
+            updates.at(graph.time_ns.max(born_ns)).graphs.push((id, graph.clone()));
+        }
     }
     born_ns
 }

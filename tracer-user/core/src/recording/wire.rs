@@ -1,7 +1,8 @@
 //! The inner layer of the file: sections, and the numbers and texts that fill them.
 
 use super::container::Result;
-use super::{Fault, limits};
+use super::Fault;
+use super::limits::{self, Allowance};
 use crate::model::{FrameKind, Id, Mode, SiteKind, SiteRole};
 
 /// A step is a `TIME` section and the sections that follow it, in this order.
@@ -19,8 +20,9 @@ pub mod section {
     pub const NOTICES: u64 = 11;
     pub const ENDING: u64 = 12;
     pub const SITE_FIGURES: u64 = 13;
-    /// Comes before `SITE_FIGURES`, which is added to a step last.
+    /// These come before `SITE_FIGURES`, which is added to a step last.
     pub const INSPECTIONS: u64 = 14;
+    pub const GRAPHS: u64 = 15;
 }
 
 /// An enum that is stored as a number. The numbers never change.
@@ -105,6 +107,11 @@ impl Out {
         self.bytes(&record.0);
     }
 
+    /// A record of records.
+    pub fn list<T>(&mut self, rows: &[T], write: impl Fn(&mut Self, &T)) {
+        self.record(|out| rows.iter().for_each(|row| out.record(|out| write(out, row))));
+    }
+
     pub fn section(&mut self, kind: u64, fill: impl FnOnce(&mut Self)) {
         self.number(kind);
         self.record(fill);
@@ -177,6 +184,19 @@ impl<'a> In<'a> {
     pub fn record(&mut self) -> Result<Self> {
         let length: usize = self.number()?;
         self.0.split_off(..length).map(Self).ok_or(SHORT)
+    }
+
+    pub fn list<T>(
+        &mut self,
+        allowance: &mut Allowance,
+        read: impl Fn(&mut Self, &mut Allowance) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let (mut list, mut rows) = (self.record()?, Vec::new());
+        while !list.is_empty() {
+            allowance.spend(2 * size_of::<T>())?;
+            rows.push(read(&mut list.record()?, allowance)?);
+        }
+        Ok(rows)
     }
 
     pub fn text(&mut self, most_bytes: usize) -> Result<&'a str> {

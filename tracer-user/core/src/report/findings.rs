@@ -1,8 +1,10 @@
 //! The same finding in many recordings, as one.
 
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
 use std::ops::Range;
 
+use foldhash::quality::FixedState;
 use indexmap::IndexMap;
 
 use super::stacks::Store;
@@ -15,7 +17,7 @@ use crate::model::{Id, ProcessId, Rank, Snapshot, StackId, Stacks};
 const MAX_KEPT: usize = 4096;
 const MAX_TOLD: usize = 100;
 
-/// What makes two findings the same: their cause, and the line that they blame.
+/// What makes two findings the same: their cause, and the line that they blame or else their holder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FindingKey {
     pub cause: Cause,
@@ -28,7 +30,8 @@ impl FindingKey {
     }
 
     pub fn of(stacks: &Stacks, finding: &Finding) -> Self {
-        Self::new(stacks, finding.cause(), finding.stack)
+        let key = Self::new(stacks, finding.cause(), finding.stack);
+        Self { line: key.line.or(finding.keeper.as_ref().map(|keeper| FixedState::with_seed(0).hash_one(keeper.name()))), ..key }
     }
 }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::comparison::Comparison;
 use super::findings::Findings;
+use super::holders::{self, Answer};
 use super::hosts;
 use super::node::{self, Node};
 use super::peers::{self, Peer};
@@ -23,6 +24,7 @@ pub struct Merging<'a> {
     peers: Vec<Peer>,
     store: Store,
     findings: Findings,
+    holders: Vec<Answer>,
     summed: Summed,
     verdicts: Remarks<Verdict>,
     /// Of the nodes that are not steady, the one that grows fastest, its verdict and its rate.
@@ -34,12 +36,12 @@ pub struct Merging<'a> {
 impl<'a> Merging<'a> {
     pub fn new(options: &'a ReportOptions) -> Self {
         let (nodes, root, peers, store, findings, summed, verdicts, unsteady, caveats, warnings) = Default::default();
-        Self { options, nodes, root, peers, store, findings, summed, verdicts, unsteady, caveats, warnings }
+        Self { options, nodes, root, peers, store, findings, holders: Vec::new(), summed, verdicts, unsteady, caveats, warnings }
     }
 
     /// `name` is safe to print. A view that has written the recording's own sites has no use for their sums.
     pub fn add(&mut self, name: &str, report: Report, sum_sites: bool) {
-        let Summary { mut nodes, root, lead, findings, caveats, .. } = report.summary;
+        let Summary { mut nodes, root, lead, findings, caveats, holders, .. } = report.summary;
         let (Some(snapshot), Some(Lead::Node(_, mut verdict))) = (report.snapshot, lead) else { return };
         let (index, node) = (self.nodes.len(), Node { name: name.into(), ..nodes.remove(0) });
         self.peers.extend(peers::of(index, snapshot, &findings));
@@ -62,6 +64,7 @@ impl<'a> Merging<'a> {
         }
         self.warnings.add_warnings(name, warnings::of(snapshot));
         self.findings.add(index, &snapshot.stacks, findings, &mut self.store);
+        holders::merge(&mut self.holders, index, holders);
         self.root = self.root.take().or(root);
         self.nodes.push(node);
     }
@@ -96,6 +99,7 @@ impl<'a> Merging<'a> {
             lead: Some(lead),
             comparison: Comparison::new(self.peers, &findings, &stacks),
             findings,
+            holders: self.holders,
             caveats,
             warnings: of_all.chain(self.warnings.finish()).collect(),
         };

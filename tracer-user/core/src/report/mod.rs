@@ -5,6 +5,7 @@
 
 mod comparison;
 mod findings;
+pub mod holders;
 mod hosts;
 mod merging;
 mod node;
@@ -17,11 +18,12 @@ mod whole;
 
 pub use comparison::{Comparison, Difference, DifferenceKind};
 pub use findings::{Merged, Share};
+pub use holders::Answer;
 pub use hosts::Host;
 pub use merging::Merging;
 pub use node::{Node, ran_together};
 pub use peers::Peer;
 pub use remarks::{Remark, Remarks};
-pub use sites::{Holders, MERGED};
+pub use sites::{Owners, MERGED};
 pub use summary::{Lead, Summary};
 pub use whole::{Report, ReportOptions, TopSites};

@@ -15,7 +15,7 @@ pub const MERGED: &str = "[smaller sites, merged]";
 
 /// The processes that have a site.
 #[derive(Clone)]
-pub enum Holders {
+pub enum Owners {
     Processes(Vec<ProcessId>),
     /// `last` is the node that had it last, and its pid there.
     Counted {
@@ -29,7 +29,7 @@ pub enum Holders {
 pub struct Summed {
     /// The process of each means nothing.
     pub sites: Vec<MergedSite>,
-    pub holders: Vec<Holders>,
+    pub owners: Vec<Owners>,
     pub left_out: usize,
     by_key: HashMap<SiteKey, usize>,
 }
@@ -48,7 +48,7 @@ impl Summed {
                 self.row(if has_room { key } else { SiteKey { frames: 0, ..key } }, Site { stack, ..merged.site })
             });
             self.sites[index].absorb(merged.counters, merged.unknown_bytes);
-            if let Holders::Counted { processes, nodes, last } = &mut self.holders[index] {
+            if let Owners::Counted { processes, nodes, last } = &mut self.owners[index] {
                 *nodes += usize::from(*processes == 0 || last.0 != node);
                 (*processes, *last) = (*processes + 1, (node, snapshot.processes[merged.site.process].info.pid));
             }
@@ -58,7 +58,7 @@ impl Summed {
     fn row(&mut self, key: SiteKey, site: Site) -> usize {
         *self.by_key.entry(key).or_insert_with(|| {
             self.sites.push(MergedSite::empty(key, site));
-            self.holders.push(Holders::Counted { processes: 0, nodes: 0, last: (0, 0) });
+            self.owners.push(Owners::Counted { processes: 0, nodes: 0, last: (0, 0) });
             self.sites.len() - 1
         })
     }

@@ -2,6 +2,7 @@
 
 use super::comparison::Comparison;
 use super::findings::Merged;
+use super::holders::{self, Answer};
 use super::hosts::Host;
 use super::node::Node;
 use super::peers;
@@ -27,6 +28,7 @@ pub struct Summary {
     /// Problems before notes, and among each the largest first.
     pub findings: Vec<Merged>,
     pub comparison: Comparison,
+    pub holders: Vec<Answer>,
     pub caveats: Vec<Remark<Verdict>>,
     pub warnings: Vec<Remark<Warning>>,
 }
@@ -58,6 +60,7 @@ impl Summary {
             lead: Some(Lead::Node(0, verdict)),
             comparison: Comparison::new(peers, &findings, &snapshot.stacks),
             findings,
+            holders: holders::of(snapshot),
             caveats: caveat.into_iter().map(Remark::Plain).collect(),
             warnings: warnings::of(snapshot).into_iter().map(Remark::Plain).collect(),
             ..Self::default()

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use super::sites::{Holders, Summed};
+use super::sites::{Owners, Summed};
 use super::summary::Summary;
 use crate::analysis::{Folding, Grouping, Groups, Keys, MergedSite, ShownStack, SiteKey};
 use crate::model::{Metric, ProcessId, SiteCounters, Snapshot, StackId, Stacks};
@@ -61,8 +61,8 @@ impl<'a> Report<'a> {
     }
 
     /// Who has one of [`Self::sites`], in a report of many.
-    pub fn holders(&self, site: usize) -> Option<&Holders> {
-        self.summed.holders.get(site)
+    pub fn owners(&self, site: usize) -> Option<&Owners> {
+        self.summed.owners.get(site)
     }
 
     /// How many sites were too small to keep apart.
@@ -107,19 +107,19 @@ impl TopSites<'_> {
     }
 
     /// The heaviest of those that Python's imports took, or of the others, and how many weigh anything.
-    pub fn by(&self, metric: Metric, importing: bool, most: usize) -> (Vec<(MergedSite, Holders)>, usize) {
+    pub fn by(&self, metric: Metric, importing: bool, most: usize) -> (Vec<(MergedSite, Owners)>, usize) {
         let Some(snapshot) = self.report.snapshot else {
-            let Summed { sites, holders, .. } = &self.report.summed;
-            let mut ranked: Vec<_> = sites.iter().zip(holders).collect();
+            let Summed { sites, owners, .. } = &self.report.summed;
+            let mut ranked: Vec<_> = sites.iter().zip(owners).collect();
             ranked.retain(|(site, _)| site.key.importing == importing && site.weight(metric) > 0);
             ranked.sort_by_cached_key(|(site, _)| Reverse(site.weight(metric)));
-            return (ranked.iter().take(most).map(|&(site, holders)| (*site, holders.clone())).collect(), ranked.len());
+            return (ranked.iter().take(most).map(|&(site, owners)| (*site, owners.clone())).collect(), ranked.len());
         };
         let wanted = snapshot.sites.iter().zip(&self.keys).filter(|(_, key)| key.importing == importing);
         let groups =
             Groups::new(snapshot, wanted.map(|((id, (site, it)), key)| (id, *key, metric.weigh(site, it).into())));
         let top = groups.merge_some(snapshot, &groups.top(most), |id| snapshot.sites[id].1);
-        let top = top.into_iter().map(|(site, processes)| (site, Holders::Processes(processes))).collect();
+        let top = top.into_iter().map(|(site, processes)| (site, Owners::Processes(processes))).collect();
         (top, groups.all.iter().filter(|group| group.weight > 0).count())
     }
 

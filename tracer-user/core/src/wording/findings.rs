@@ -1,8 +1,8 @@
 //! The sentences of a finding.
 
 use super::units::{foreign, number, percent, size, speed, time_range};
-use super::{remedies, sites};
-use crate::diagnosis::{Activity, Cause, Claim, Doubt, Evidence, Finding, Gain, Role};
+use super::{holders, remedies, sites};
+use crate::diagnosis::{Activity, Cause, Claim, Doubt, Evidence, Finding, Gain, Keeper, Role};
 use crate::format::{count, counted, duration};
 use crate::model::{Category, Copies, Mode, Pins, StackId, Stacks};
 
@@ -22,7 +22,7 @@ pub fn sentences(stacks: &Stacks, finding: &Finding) -> Sentences {
         summary: summary(stacks, finding),
         evidence: finding.evidence.iter().map(|it| evidence(stacks, finding, it)).collect(),
         related: finding.related.iter().map(|&(stack, it)| (stack, role(it))).collect(),
-        advice: finding.remedies.iter().map(|&it| remedies::advice(it)).collect(),
+        advice: finding.remedies.iter().map(|&it| remedies::advice(it, finding.keeper.as_ref())).collect(),
         doubt: (!doubts.is_empty()).then(|| doubts.join(" ")),
     }
 }
@@ -59,6 +59,11 @@ pub(super) fn mostly(category: Option<Category>) -> String {
 }
 
 pub fn summary(stacks: &Stacks, finding: &Finding) -> String {
+    let keeper = finding.keeper.as_ref().map(|it| format!(" {}", holders::keeper(it)));
+    claim(stacks, finding) + &keeper.unwrap_or_default()
+}
+
+fn claim(stacks: &Stacks, finding: &Finding) -> String {
     let (all, rate) = (size(finding.bytes as f64), speed(finding.bytes_per_second.unwrap_or(0.0)));
     let (at, line) = (at(stacks, finding), finding.stack.map(|stack| sites::name(stacks, stack)).unwrap_or_default());
     let if_growing = |words: &str| finding.bytes_per_second.map(|_| format!(", {words} ~{rate}")).unwrap_or_default();
@@ -76,6 +81,11 @@ pub fn summary(stacks: &Stacks, finding: &Finding) -> String {
             };
             format!("{memory} grows by ~{rate} in {whom}{at}{others}{doing}{library}.")
         }
+        Claim::LeakWithoutLine(_) if finding.keeper.is_some() => format!("Live memory grows by ~{rate} in {whom}."),
+        Claim::Cycles if finding.bytes_per_second.is_some() => {
+            format!("Garbage piles up by ~{rate} in {whom}{at}, and waits for Python's cyclic collector.")
+        }
+        Claim::Cycles => format!("~{all} of garbage waits for Python's cyclic collector in {whom}."),
         Claim::LeakWithoutLine(it) => {
             format!("Memory grows by ~{rate} in {whom}{}; the line is not known.", mostly(*it))
         }
@@ -160,6 +170,15 @@ fn evidence(stacks: &Stacks, finding: &Finding, evidence: &Evidence) -> String {
             let share = share.map(|share| format!(", {} of the growth", percent(share))).unwrap_or_default();
             gain(by, &size(bytes), &share)
         }
+        Evidence::KeeperGrew { rate, ref during_ns } => {
+            let what = match &finding.keeper {
+                Some(Keeper::Holder(holder)) => format!("`{}`", holders::path(&holder.path)),
+                Some(Keeper::Cycle(_)) => "the garbage".into(),
+                _ => "what nothing points to".into(),
+            };
+            format!("By the reads of the object graph, {what} grew by ~{} {}.", speed(rate), time_range(during_ns))
+        }
+        Evidence::AlsoGrows(ref keeper, rate) => format!("~{} of the growth lies elsewhere. {}", speed(rate), holders::keeper(keeper)),
         Evidence::LongExited => "It has long since exited, which gave the memory back.".into(),
         Evidence::LiveBytesLag { rate } => {
             format!("Every call was seen, and live bytes rose by only ~{}.", speed(rate))
@@ -266,11 +285,11 @@ fn doubt(finding: &Finding, doubt: Doubt) -> String {
             format!("The line comes from page faults, which name who touched the memory first. {}", more(mode))
         }
         Doubt::SmallObjects { has_line: false } => {
-            "Python's small objects bypass malloc, so nothing shows which line keeps them. tracemalloc can.".into()
+            "Python's small objects bypass malloc, so nothing shows which line makes them. Trace for longer, to see which holder grows.".into()
         }
         Doubt::SmallObjects { has_line: true } => {
             "Python's small objects bypass malloc, so this is the line that needed new pages, which may be a neighbour \
-             of the one that keeps them. tracemalloc can tell them apart."
+             of the one that keeps them. Trace for longer, to see which holder grows."
                 .into()
         }
         Doubt::MayBeCache => format!("It was seen for {seen}; a cache that is still filling looks the same."),

@@ -4,6 +4,7 @@
 
 pub mod columns;
 pub mod findings;
+pub mod holders;
 pub mod memory;
 pub mod processes;
 pub mod ranks;

@@ -1,10 +1,11 @@
 //! What to try, in words.
 
-use crate::diagnosis::{Activity, Remedy};
+use crate::diagnosis::{Activity, Keeper, Remedy};
 use crate::format::bytes;
 use crate::model::Allocator;
 
-pub fn advice(remedy: Remedy) -> String {
+pub fn advice(remedy: Remedy, keeper: Option<&Keeper>) -> String {
+    let name = keeper.map(|it| super::holders::path(it.name())).unwrap_or_default();
     let fixed = match remedy {
         Remedy::Stop(Activity::Profiling) => {
             "A profiler keeps every event until it is stopped. Profile a few steps and stop it, or give it a schedule."
@@ -23,6 +24,25 @@ pub fn advice(remedy: Remedy) -> String {
             "Free these blocks once they are used, or bound the container that holds them."
         }
         Remedy::BoundContainers => "Look for a list, dict, cache or queue that only grows, and bound it.",
+        Remedy::BoundHolder => &format!("Take out of `{name}` what is no longer needed, or give it a limit."),
+        Remedy::CopyViews => &format!(
+            "A view keeps all of its buffer alive. Put a copy into `{name}`: `.clone()` of a tensor, `.copy()` of an array."
+        ),
+        Remedy::EndThreads => {
+            "Threads pile up, and each keeps its locals. Close or stop whatever starts them once its work is done, or use a pool."
+        }
+        Remedy::DropReference => {
+            "No container holds these objects, so there is none to bound. Native code takes a reference to each and never \
+             drops it: look for a missing `Py_DECREF` in the extension that makes or gets them."
+        }
+        Remedy::Free => {
+            "No pointer to these blocks is left, so there is no container to bound. A `free` or `delete` is missing: start \
+             at the frame that allocates them."
+        }
+        Remedy::EnableCollector => "If `gc.disable()` or a high `gc.set_threshold()` is in force, call `gc.collect()` now and then.",
+        Remedy::BreakCycle if keeper.is_some() => {
+            &format!("Make one step of `{name}` a weakref, usually the one that leads back, or clear it when you are done.")
+        }
         Remedy::ReplaceWorkers => "Until then, replace each worker now and then (in a Pool, `maxtasksperchild`).",
         Remedy::Purge(allocator) => return purge(allocator),
         Remedy::CopySurvivors => {

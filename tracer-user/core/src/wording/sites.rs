@@ -4,7 +4,7 @@ use crate::analysis::frames::file_name;
 use crate::analysis::{Folding, MergedSite, Profile, Ranking, Weighing};
 use crate::format::{UNMEASURED, bytes, count, counted, fit, marked, safe};
 use crate::model::{Metric, Site, SiteCounters, SiteKind, SiteRole, StackId, Stacks};
-use crate::report::{Holders, Report};
+use crate::report::{Owners, Report};
 
 /// `data.py:33 (load)`, or as near to that as is known.
 pub fn name(stacks: &Stacks, stack: StackId) -> String {
@@ -71,14 +71,14 @@ pub fn imports(sum: &SiteCounters) -> Option<String> {
 }
 
 /// The processes that have a site.
-pub fn holders(report: &Report, holders: &Holders) -> String {
+pub fn owners(report: &Report, owners: &Owners) -> String {
     let name = |node: usize| &report.summary.nodes[node].name;
     let count = |processes: usize| counted(processes as u64, "process");
-    match *holders {
-        Holders::Processes(ref ids) => report.snapshot.map(|it| super::processes::pids_of(it, ids)).unwrap_or_default(),
-        Holders::Counted { processes: 1, last: (node, pid), .. } => format!("pid {pid} on {}", name(node)),
-        Holders::Counted { processes, nodes: 1, last: (node, _) } => format!("{} on {}", count(processes), name(node)),
-        Holders::Counted { processes, nodes, .. } => format!("{} of {nodes} recordings", count(processes)),
+    match *owners {
+        Owners::Processes(ref ids) => report.snapshot.map(|it| super::processes::pids_of(it, ids)).unwrap_or_default(),
+        Owners::Counted { processes: 1, last: (node, pid), .. } => format!("pid {pid} on {}", name(node)),
+        Owners::Counted { processes, nodes: 1, last: (node, _) } => format!("{} on {}", count(processes), name(node)),
+        Owners::Counted { processes, nodes, .. } => format!("{} of {nodes} recordings", count(processes)),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::findings::{self, Sentences, mostly};
 use super::units::{size, speed, time_range};
-use super::{processes, ranks, warnings};
+use super::{holders, processes, ranks, warnings};
 use crate::diagnosis::{Cause, Mostly, Verdict};
 use crate::format::{bytes, counted, duration, per_minute, safe};
 use crate::model::{Stacks, Targets};
@@ -33,8 +33,13 @@ pub fn ending(summary: &Summary) -> String {
     format!("{}{} lost.", ended.unwrap_or_default(), counted(summary.lost_events(), "event"))
 }
 
-/// One sentence: the first problem, or else what grows, or that nothing does.
+/// The first problem, or else what grows, or that nothing does and where the memory is.
 pub fn verdict(summary: &Summary, stacks: &Stacks) -> String {
+    let largest = summary.is_steady().then(|| holders::largest(summary)).flatten();
+    lead(summary, stacks) + &largest.unwrap_or_default()
+}
+
+fn lead(summary: &Summary, stacks: &Stacks) -> String {
     match &summary.lead {
         None => String::new(),
         Some(Lead::FirstFinding) => finding(summary, stacks, &summary.findings[0]).summary,
@@ -122,7 +127,8 @@ pub fn finding(summary: &Summary, stacks: &Stacks, merged: &Merged) -> Sentences
             let rate = rate.map(|rate| format!(", growing by {rate}")).unwrap_or_default();
             let size =
                 if merged.bytes > 0 { format!(": ~{} in all{rate}", bytes(merged.bytes)) } else { String::new() };
-            format!("{}{} in {all}{size}.", findings::title(cause), findings::at(stacks, finding))
+            let keeper = finding.keeper.as_ref().map(|it| format!(" In {first}: {}", holders::keeper(it))).unwrap_or_default();
+            format!("{}{} in {all}{size}.{keeper}", findings::title(cause), findings::at(stacks, finding))
         }
     };
     words

@@ -52,7 +52,7 @@ struct Row {
     process: Option<usize>,
     /// Who has it, on the page of many recordings.
     #[serde(skip_serializing_if = "Option::is_none")]
-    holders: Option<String>,
+    owners: Option<String>,
     stack: Stack,
     family: Family,
     /// Empty for merged sites.
@@ -84,14 +84,14 @@ pub fn list(report: &Report, stored_ns: Option<&[u64]>, listing: &Listing, stack
         let MergedSite { key, site, counters, unknown_bytes } = all[index];
         let (Some(family), process) = (Family::of(&site), key.process.and_then(|id| listing.row(id))) else { continue };
         let has_room = rows.len() < MAX_SITES && stacks.paths.steps.len() < MAX_NODES;
-        let mut push = |stack, source, holders| {
-            rows.push(Row { process, holders, stack, family, source, importing: key.importing, ..Row::default() });
+        let mut push = |stack, source, owners| {
+            rows.push(Row { process, owners, stack, family, source, importing: key.importing, ..Row::default() });
             sums.push(MergedSite::empty(key, site));
             rows.len() - 1
         };
         let row = if has_room {
-            let holders = report.holders(index).map(|holders| wording::sites::holders(report, holders));
-            push(stacks.add(site.stack), wording::sites::source(&site), holders)
+            let owners = report.owners(index).map(|owners| wording::sites::owners(report, owners));
+            push(stacks.add(site.stack), wording::sites::source(&site), owners)
         } else {
             merged += 1;
             let rest = rests.entry((process, family, key.importing));

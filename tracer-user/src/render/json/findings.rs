@@ -9,6 +9,7 @@ use alloctop_core::wording::summary;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::holders;
 use super::objects::joined;
 use super::sites::Frame;
 use super::source::{Source, rank_numbers};
@@ -26,6 +27,7 @@ pub fn finding(report: &Report, merged: &Merged, sources: &[Source]) -> Value {
         who(&merged.shares, sources),
         amount(merged.bytes, merged.bytes_per_second, &merged.during_ns),
         stack(report, finding.stack),
+        holders::keeper(finding.keeper.as_ref(), finding.keeper_rate()),
         json!({"summary": summary, "evidence": evidence, "related": Value::from_iter(related)}),
         json!({"advice": advice.join(" "), "doubt": doubt}),
     ]);

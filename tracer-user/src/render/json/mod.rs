@@ -4,6 +4,7 @@
 
 mod findings;
 mod head;
+mod holders;
 mod memory;
 mod objects;
 mod processes;
@@ -12,5 +13,6 @@ mod sites;
 mod source;
 mod writer;
 
+pub use holders::write_holders;
 pub use sites::Frame;
 pub use writer::{Writer, write, write_so_far};

@@ -5,6 +5,7 @@ use alloctop_core::model::{Exit, Process, ProcessCounters, ProcessId, Rank, Snap
 use alloctop_core::report::Report;
 use serde_json::{Value, json};
 
+use super::holders;
 use super::memory::breakdown;
 use super::objects::joined;
 use super::source::Source;
@@ -12,7 +13,7 @@ use super::source::Source;
 pub fn list<'a>(report: &Report<'a>, source: Source<'a>) -> impl Iterator<Item = Value> {
     report.snapshot.into_iter().flat_map(move |snapshot| {
         snapshot.processes.iter().map(move |(id, process)| {
-            joined([identity(snapshot, source, id), calls(&process.counters), memory(snapshot, process)])
+            joined([identity(snapshot, source, id), calls(&process.counters), memory(snapshot, process), holders::of_process(process, None)])
         })
     })
 }

@@ -12,7 +12,7 @@ use super::source::Source;
 use super::{processes, sites};
 use crate::output::Spool;
 
-const SCHEMA: u32 = 1;
+pub(super) const SCHEMA: u32 = 1;
 
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     Writer::default().finish(report, out)

@@ -8,7 +8,7 @@ use alloctop_core::model::{FrameKind, Site};
 use alloctop_core::report::ReportOptions;
 use alloctop_core::wording::sites;
 
-const WIDTH: usize = 100;
+pub const WIDTH: usize = 100;
 pub const WIDEST_NAME: usize = 100;
 
 /// Later lines are indented as far as `head` reaches.

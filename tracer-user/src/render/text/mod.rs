@@ -1,6 +1,7 @@
 //! The plain-text report. Its length does not depend on the number of processes or recordings.
 
 mod findings;
+mod holders;
 mod layout;
 mod processes;
 mod ranks;
@@ -10,6 +11,7 @@ use std::io::{self, BufWriter, Write};
 
 use alloctop_core::report::Report;
 use alloctop_core::wording::{self, summary};
+pub use holders::write_alone as write_holders;
 use layout::wrap;
 pub use layout::write_stack;
 
@@ -23,6 +25,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     wording::ranks::prospect(&report.summary).iter().try_for_each(|prospect| wrap("", prospect, out))?;
     summary::warnings(&report.summary).iter().try_for_each(|warning| writeln!(out, "! {warning}"))?;
     findings::write(report, out)?;
+    holders::write(&report.summary, report.options.top, out)?;
     ranks::write(report, out)?;
     processes::write(report, out)?;
     sites::write(report, out)?;

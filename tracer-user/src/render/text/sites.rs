@@ -18,8 +18,8 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         if !top.is_empty() {
             writeln!(out, "\n{title} ({} of {count})", top.len())?;
         }
-        top.iter().zip(1..).try_for_each(|((merged, holders), number)| {
-            let sentence = format!("{}; {}", sites::amounts(merged), sites::holders(report, holders));
+        top.iter().zip(1..).try_for_each(|((merged, owners), number)| {
+            let sentence = format!("{}; {}", sites::amounts(merged), sites::owners(report, owners));
             write_stack((number, &merged.site, &report.show(merged.site.stack)), &sentence, report.options, out)
         })
     };

@@ -8,7 +8,7 @@ mod jemalloc;
 mod mimalloc;
 mod musl;
 mod planner;
-mod pymalloc;
+pub(crate) mod pymalloc;
 mod recognizer;
 mod tcmalloc;
 
@@ -63,6 +63,11 @@ pub(crate) fn wants(name: &str) -> bool {
 }
 
 impl Allocators {
+    /// An unknown `malloc` is as likely to be a profiler's that passes its calls on.
+    pub(crate) fn replaces_glibc(&self) -> bool {
+        self.defines_malloc && !matches!(self.families[0], Allocator::Glibc | Allocator::Unknown)
+    }
+
     pub(crate) fn find(image: &Image, symbols: &mut Symbols) -> Option<Self> {
         RECOGNIZERS.iter().for_each(|recognizer| recognizer.read_more(symbols));
         let mut planner = Planner::new(image, symbols, None);

@@ -40,6 +40,8 @@ pub struct Segment {
     pub address: u64,
     pub file_offset: u64,
     pub length: u64,
+    /// With the zeros that follow what the file has.
+    pub memory_length: u64,
     pub executable: bool,
     pub writable: bool,
 }
@@ -155,6 +157,7 @@ fn segments_of(elf: &ElfFile64<LE>) -> Vec<Segment> {
         address: header.p_vaddr(LE),
         file_offset: header.p_offset(LE),
         length: header.p_filesz(LE),
+        memory_length: header.p_memsz(LE),
         executable: header.p_flags(LE) & PF_X != 0,
         writable: header.p_flags(LE) & PF_W != 0,
     };

@@ -4,8 +4,10 @@ mod frames;
 mod image;
 pub(crate) mod limits;
 mod symbols;
+mod variables;
 
 pub(crate) use frames::Bytes;
 pub use frames::FrameEntries;
 pub use image::Image;
 pub(crate) use symbols::Symbols;
+pub(crate) use variables::{ThreadSlot, Variables};

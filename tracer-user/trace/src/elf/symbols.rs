@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use object::LittleEndian as LE;
-use object::elf::{SHF_ALLOC, STT_FUNC, STT_OBJECT, Sym64};
+use object::elf::{Rela64, SHF_ALLOC, STT_FUNC, STT_OBJECT, Sym64};
 use object::read::elf::{ElfFile64, Rela, SectionHeader, Sym};
 
 use super::image::{Image, section_range};
@@ -99,9 +99,13 @@ fn slots<'a>(elf: &'a ElfFile64<LE>) -> impl Iterator<Item = (u64, u64)> + 'a {
 
 fn relocations<'a>(elf: &'a ElfFile64<LE>) -> impl Iterator<Item = (u64, &'a Sym64<LE>)> + 'a {
     let table = elf.elf_dynamic_symbol_table();
+    let of_slots = dynamic_relocations(elf).filter(|entry| arch::SLOT_RELOCATIONS.contains(&entry.r_type(LE, false)));
+    of_slots.filter_map(move |entry| Some((entry.r_offset(LE), table.symbol(entry.symbol(LE, false)?).ok()?)))
+}
+
+pub(super) fn dynamic_relocations<'a>(elf: &'a ElfFile64<LE>) -> impl Iterator<Item = &'a Rela64<LE>> + 'a {
+    let table = elf.elf_dynamic_symbol_table();
     let loaded = elf.elf_section_table().iter().filter(|section| section.sh_flags(LE) & u64::from(SHF_ALLOC) != 0);
     let sections = loaded.filter_map(|section| section.rela(LE, elf.data()).ok()?);
-    let dynamic = sections.filter(move |&(_, link)| link == table.section()).take(4).flat_map(|(entries, _)| entries);
-    let of_slots = dynamic.filter(|entry| arch::SLOT_RELOCATIONS.contains(&entry.r_type(LE, false)));
-    of_slots.filter_map(move |entry| Some((entry.r_offset(LE), table.symbol(entry.symbol(LE, false)?).ok()?)))
+    sections.filter(move |&(_, link)| link == table.section()).take(4).flat_map(|(entries, _)| entries)
 }

@@ -74,6 +74,11 @@ impl Blocks {
         self.packed.values().map(|&packed| self.peek(packed))
     }
 
+    /// Those that carry a stack, with their addresses.
+    pub fn sampled(&self) -> impl Iterator<Item = (u64, BlockRecord)> {
+        self.packed.iter().filter(|(_, packed)| **packed & SAMPLED != 0).map(|(&address, &packed)| (address, self.peek(packed)))
+    }
+
     /// Takes out the blocks that `forget` picks.
     pub fn extract(&mut self, forget: impl Fn(&BlockRecord) -> bool) -> Vec<BlockRecord> {
         let picked: Vec<u64> =

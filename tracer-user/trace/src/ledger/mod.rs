@@ -82,6 +82,16 @@ impl Ledger {
         Some((self.sites.stack(share.site), share.weight))
     }
 
+    /// The address, size and stack of each sampled block that is likely to be there still. One from a line that frees
+    /// its blocks soon has long made way for another.
+    pub fn sampled_blocks(&self, process: ProcessId) -> impl Iterator<Item = (u64, u64, StackId)> {
+        let calls = &self.accounts[process].calls;
+        calls.blocks.sampled().filter_map(|(address, block)| {
+            let site = block.share.map(|it| it.site).filter(|&it| block.epoch == calls.epoch || !self.sites.is_short_lived(it))?;
+            Some((address, block.size, self.sites.stack(site)))
+        })
+    }
+
     /// Where the mapping that holds an address was made.
     pub fn mapping_at(&self, process: ProcessId, address: u64) -> Option<StackId> {
         self.accounts[process].space.stack_at(&self.sites, address)

@@ -7,6 +7,7 @@ pub(crate) mod descriptors;
 pub(crate) mod environment;
 pub mod hold;
 pub(crate) mod maps;
+pub(crate) mod memory;
 pub(crate) mod mounts;
 pub(crate) mod namespaces;
 pub(crate) mod overlay;

@@ -77,6 +77,25 @@ fn lives(stat: Stat) -> bool {
     stat.flags & StatFlags::PF_EXITING.bits() == 0
 }
 
+pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// That of a thread that waits in the kernel.
+pub fn stack_pointer(pid: u32, thread: u32) -> Option<u64> {
+    let call = read_lossy(format!("/proc/{pid}/task/{thread}/syscall"))?;
+    u64::from_str_radix(call.split_ascii_whitespace().nth_back(1)?.strip_prefix("0x")?, 16).ok()
+}
+
+/// The head of a thread's list of robust mutexes, which glibc keeps in the thread's descriptor.
+pub fn robust_list(thread: u32) -> Option<u64> {
+    let (mut head, mut length) = (0_usize, 0_usize);
+    // SAFETY: the kernel writes one word to each of the two.
+    let result = unsafe { libc::syscall(libc::SYS_get_robust_list, thread, &raw mut head, &raw mut length) };
+    (result == 0 && head != 0).then_some(head as u64)
+}
+
 pub fn thread_lives(thread: u32) -> bool {
     stat(thread).is_some_and(lives)
 }

@@ -1,6 +1,6 @@
 //! When the job keeps every core busy, alloctop's own CPU time is taken from it too, and leaves less for probes.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -18,6 +18,14 @@ const MIN_KEPT: f64 = 0.4;
 
 /// It is taken to until it is known.
 static JOB_FILLS_MACHINE: AtomicBool = AtomicBool::new(true);
+
+/// The bits of a float.
+static BUSY_CORES: AtomicU64 = AtomicU64::new(f64::INFINITY.to_bits());
+
+/// How many cores the traced processes use. They are taken to use all until that is known.
+pub fn busy_cores() -> f64 {
+    f64::from_bits(BUSY_CORES.load(Relaxed))
+}
 
 /// Whether CPU time that alloctop uses now is taken from the job.
 pub fn competes_with_job() -> bool {
@@ -45,6 +53,7 @@ impl Saturation {
                 let (own, cpus) =
                     (cpu.saturating_sub(last_cpu).as_nanos() as f64 / (time_ns - last_ns) as f64, *CPUS as f64);
                 JOB_FILLS_MACHINE.store(busy + own >= cpus * SATURATED, Relaxed);
+                BUSY_CORES.store(busy.to_bits(), Relaxed);
                 self.taken = if self.is_saturated() { own / cpus } else { 0.0 };
             }
         }

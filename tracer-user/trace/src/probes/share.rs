@@ -3,3 +3,6 @@
 pub const PROBES: f64 = 0.28;
 pub const FAULT_HOOKS: f64 = 0.15;
 pub const SURVEYS: f64 = 0.15;
+/// For reading object graphs where no core is free: while memory is steady, and while it grows.
+pub const GRAPHS: f64 = 0.1;
+pub const GRAPHS_WHILE_GROWING: f64 = 0.4;

@@ -1,3 +1,5 @@
-//! The language runtimes whose frames are shown among the native ones. Each is one directory.
+//! The runtimes whose frames and objects are read.
 
 pub mod cpython;
+pub(crate) mod pytorch;
+pub(crate) mod references;

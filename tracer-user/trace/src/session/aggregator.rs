@@ -11,11 +11,13 @@ use alloctop_ebpf::event::{flag, kind};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
+use super::graphs::Graphs;
 use super::inspector::Inspector;
 use super::monitor::{Monitor, NewSurvey};
 use super::settings::Settings;
 use super::translate::translate;
 use crate::bpf::{Batch, Record};
+use crate::graph::{self, Request};
 use crate::ledger::{Event, Ledger, Losses, Sample};
 use crate::lifecycle::{Birth, Change, LifecycleEvent};
 use crate::os::clock::now_ns;
@@ -44,6 +46,7 @@ struct LedgerState {
     resolver: StackResolver,
     monitor: Monitor,
     inspector: Inspector,
+    graphs: Graphs,
     update: Update,
     noticed: HashSet<String>,
     taken_stacks: u64,
@@ -81,6 +84,7 @@ impl Aggregator {
             resolver,
             monitor: Monitor::start(started_ns, settings.budget * share::SURVEYS)?,
             inspector: Inspector::default(),
+            graphs: Graphs::start(started_ns, settings.budget, trace.targets == Targets::Everyone)?,
             update: Update { trace: Some(trace.clone()), ..Update::default() },
             noticed: HashSet::default(),
             taken_stacks: 0,
@@ -137,6 +141,7 @@ impl Aggregator {
         let pid = info.pid;
         self.state.update.processes.push((id, info.clone()));
         self.state.monitor.watch(id, pid);
+        self.state.graphs.watch(id, time_ns, is_new);
         if !forked && is_limit_hidden(pid) {
             let text = "the job's memory cgroup cannot be seen from here, so the limit and the time left are the \
                         machine's; run alloctop on the host, or with the host's cgroups mounted";
@@ -194,7 +199,22 @@ impl Aggregator {
         monitor.publish(update);
         let living: u64 = self.living.values().map(|it| ledger.counters(it.id, self.time_ns).lost_events).sum();
         let lost_events = living + self.lost_by_exited + self.lost_unattributed;
-        Update { time_ns: state.since_start(self.time_ns), lost_events, ending, ..std::mem::take(&mut state.update) }
+        self.read_graphs(last);
+        let update = std::mem::take(&mut self.state.update);
+        Update { time_ns: self.state.since_start(self.time_ns), lost_events, ending, ..update }
+    }
+
+    fn read_graphs(&mut self, last: bool) {
+        const MAX_SAMPLES: usize = 1 << 15;
+        if let Some(text) = self.state.graphs.publish(self.time_ns, &mut self.state.update) {
+            self.state.notice(self.time_ns, text);
+        }
+        let LedgerState { graphs, ledger, resolver, .. } = &mut self.state;
+        let due = graphs.due(self.time_ns).filter(|_| !last);
+        let Some(process) = due.and_then(|id| self.living.values().find(|it| it.id == id)) else { return };
+        let samples = ledger.sampled_blocks(process.id).take(MAX_SAMPLES);
+        let samples = samples.map(|(address, bytes, stack)| graph::Sample { address, bytes, stack }).collect();
+        graphs.read(process.id, Request { pid: process.info.pid, files: resolver.files_of(&process.code_map), samples });
     }
 }
 
@@ -299,6 +319,7 @@ impl Process {
                 state.update.processes.push((self.id, self.info.clone()));
                 state.monitor.watch(self.id, self.info.pid);
                 state.inspector.forget(self.id);
+                state.graphs.watch(self.id, time_ns, true);
                 self.beyond_census = false;
                 Event::Executed { heap_top }
             }
@@ -307,6 +328,7 @@ impl Process {
                 state.update.processes.push((self.id, self.info.clone()));
                 state.monitor.forget(self.id);
                 state.inspector.forget(self.id);
+                state.graphs.forget(self.id);
                 Event::Exited
             }
             Change::Account(event) => event,

@@ -4,6 +4,7 @@ mod aggregator;
 mod collector;
 mod drift;
 mod follower;
+mod graphs;
 mod inspector;
 mod monitor;
 mod settings;

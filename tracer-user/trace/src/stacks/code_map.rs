@@ -56,6 +56,10 @@ impl CodeMap {
         }
     }
 
+    pub(super) fn modules(&self) -> impl Iterator<Item = (ModuleId, u64)> {
+        self.regions.iter().map(|region| (region.module, region.bias))
+    }
+
     /// The module, and the address as its file knows it.
     #[inline]
     pub(super) fn find(&self, address: u64) -> Option<(ModuleId, u64)> {

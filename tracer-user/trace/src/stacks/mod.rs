@@ -2,6 +2,7 @@
 
 mod code_map;
 mod debug_files;
+mod demangle;
 mod dwarf;
 mod lookup;
 mod module;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use alloctop_core::model::{Location, LocationId, ModuleId, StackId, Update};
 pub use code_map::CodeMap;
+pub use demangle::demangle;
 use foldhash::HashMap;
 use module::Modules;
 pub use perf_map::PerfMapFile;
@@ -26,7 +28,7 @@ use symbols::{Query, Symbols};
 use table::StackTable;
 use unwind::{AddressInfo, Cut, NativeFrame};
 
-use crate::binary::MappedCode;
+use crate::binary::{Binary, MappedCode};
 pub use crate::bpf::CopiedStack;
 use crate::runtimes::cpython::PythonText;
 
@@ -74,6 +76,11 @@ impl StackResolver {
         let module = self.modules.id_of(&code.binary);
         code_map.insert(code, module);
         module
+    }
+
+    /// The files that a process has loaded, each with what is added to its addresses there.
+    pub fn files_of(&self, code_map: &CodeMap) -> Vec<(Arc<Binary>, u64)> {
+        code_map.modules().map(|(module, bias)| (self.modules.binary(module).clone(), bias)).collect()
     }
 
     pub(crate) fn learn(&mut self, text: PythonText) {

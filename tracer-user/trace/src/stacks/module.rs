@@ -36,7 +36,7 @@ impl Modules {
         })
     }
 
-    pub fn binary(&self, module: ModuleId) -> &Binary {
+    pub fn binary(&self, module: ModuleId) -> &Arc<Binary> {
         &self.known[module].binary
     }
 

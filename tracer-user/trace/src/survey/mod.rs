@@ -28,10 +28,11 @@ pub use content::Content;
 use layout::LayoutBuilder;
 pub use layout::{Layout, Pin};
 pub use limit::{is_limit_hidden, limit};
-use maps::{Filesystems, Mapping};
+pub(crate) use maps::{Backing, Mapping};
+use maps::Filesystems;
 use pagemap::{Pagemap, ResidentMemory};
 use process::{Meter, Process, ProgramImage};
-use residency::{Kind, Residency};
+pub(crate) use residency::{Kind, Residency};
 pub use sharing::SharingSource;
 
 use crate::allocators::glibc::heap::{self, Contents, SearchAreas, Visitor};
@@ -85,6 +86,20 @@ impl Surveyor {
     /// Like [`Self::full`], with the details. Contents are sampled only if there is something to `compare` them with.
     pub fn detailed(&mut self, cancel: &AtomicBool, compare: bool) -> io::Result<(Survey, Details)> {
         self.survey(cancel, compare, || ()).map(|(survey, details, ())| (survey, details))
+    }
+
+    /// Shows every chunk to a visitor, and keeps the means to read what they hold.
+    pub(crate) fn open_heap(&mut self, cancel: &AtomicBool, visitor: &mut impl Visitor) -> io::Result<OpenHeap> {
+        let meter = Meter::start(cancel);
+        let Pages { image, mem, mappings, pagemap, areas, residency, vm, .. } = self.pages(&meter)?;
+        let contents = heap::read(&ResidentMemory { mem: &mem, pagemap: &pagemap, residency: &residency }, &areas, visitor);
+        meter.check_cancelled()?;
+        Ok(OpenHeap { image, mem, pagemap: self.process.file("pagemap")?, mappings, areas, residency, vm, contents })
+    }
+
+    /// Fails if the process has exited or execed since.
+    pub(crate) fn check_unchanged(&self, heap: &OpenHeap) -> io::Result<()> {
+        self.process.check_unchanged(&heap.image, &heap.mem)
     }
 
     fn survey<V: Visitor>(
@@ -157,6 +172,17 @@ impl Surveyor {
         };
         Ok((survey, details))
     }
+}
+
+pub(crate) struct OpenHeap {
+    image: ProgramImage,
+    pub mem: File,
+    pub pagemap: File,
+    pub mappings: Vec<Mapping>,
+    pub areas: SearchAreas,
+    pub residency: Residency,
+    pub vm: VmCounters,
+    pub contents: Contents,
 }
 
 /// What the kernel says about a process's pages, and the means to read them.

@@ -11,7 +11,7 @@ use self::peaks::Peaks;
 use crate::error::problem;
 use crate::model::fields::Counters;
 use crate::model::{
-    Copies, Ending, Exit, Id, Inspection, Mapping, Notice, ProcessCounters, ProcessId, ProcessInfo, Site, SiteCounters,
+    Copies, Ending, Exit, GraphSummary, Id, Inspection, Mapping, Notice, ProcessCounters, ProcessId, ProcessInfo, Site, SiteCounters,
     SiteId, Snapshot, TraceInfo, Update,
 };
 
@@ -153,6 +153,7 @@ impl Inside {
             opening.processes.push((id, inside.info(&process.info)));
             opening.mappings.extend(process.mappings.iter().map(|mapping| (id, inside.mapping(mapping))));
             opening.inspections.extend(process.inspections.all().last().map(|last| (id, inside.inspection(last))));
+            opening.graphs.extend(process.graphs.all().last().map(|last| (id, inside.graph(last))));
         }
         (inside, opening)
     }
@@ -193,6 +194,10 @@ impl Inside {
         Inspection { time_ns: self.time(inspection.time_ns), copies: copies.collect(), ..inspection.clone() }
     }
 
+    fn graph(&self, graph: &GraphSummary) -> GraphSummary {
+        GraphSummary { time_ns: self.time(graph.time_ns), ..graph.clone() }
+    }
+
     fn blank(&self) -> Update {
         Update { time_ns: self.time(self.end_ns), lost_events: self.lost_events, ..Update::default() }
     }
@@ -219,6 +224,9 @@ impl Inside {
         }
         for (id, inspection) in &update.inspections {
             cut.inspections.extend(self.id(*id).map(|id| (id, self.inspection(inspection))));
+        }
+        for (id, graph) in &update.graphs {
+            cut.graphs.extend(self.id(*id).map(|id| (id, self.graph(graph))));
         }
         for notice in &update.notices {
             cut.notices.push(Notice { time_ns: self.time(notice.time_ns), ..notice.clone() });

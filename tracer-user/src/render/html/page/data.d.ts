@@ -129,7 +129,7 @@ interface Figures {
 
 interface Site extends Figures {
   process: number | null;
-  holders?: string;
+  owners?: string;
   stack: Stack;
   family: Family;
   source: string;

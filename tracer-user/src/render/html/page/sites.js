@@ -160,7 +160,7 @@ function siteDetail({ page }, { members, heaviest, exact }) {
     ...(pids.length > 0 ? [pidsText(pids)] : []),
     ...(listed.includes(null) ? ['unlisted processes'] : []),
   ];
-  const { holders } = heaviest.site;
+  const { owners: named } = heaviest.site;
   const which = stacks > 1 ? `The heaviest of ${count(stacks)} stacks` : 'Its stack';
   const unknown = sum(sites.map(({ unknown }) => unknown));
   const { sizeBounds, lifetimeBounds } = page.summary;
@@ -183,7 +183,7 @@ function siteDetail({ page }, { members, heaviest, exact }) {
     html(
       'p',
       { class: 'quiet' },
-      holders ? `${which}, in ${holders}` : `In ${owners.join(' and ')}. ${which}`,
+      named ? `${which}, in ${named}` : `In ${owners.join(' and ')}. ${which}`,
       ', innermost call first:',
     ),
     stackList(page, heaviest.site.stack),

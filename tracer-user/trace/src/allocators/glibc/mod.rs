@@ -1,6 +1,7 @@
 //! glibc's malloc: how it is recognised and probed, and the walk over its [heap].
 
 pub mod heap;
+pub(crate) mod tcache;
 
 use std::ops::Range;
 

@@ -24,6 +24,11 @@ pub const DISPLAY_NAME: &str = "x86-64";
 pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
 /// Those by which the loader writes a function's address into a slot.
 pub const SLOT_RELOCATIONS: [u32; 2] = [object::elf::R_X86_64_JUMP_SLOT, object::elf::R_X86_64_GLOB_DAT];
+/// Those by which it writes where a file's thread-local variables are.
+pub const THREAD_INDEX_RELOCATION: u32 = object::elf::R_X86_64_DTPMOD64;
+pub const THREAD_DISTANCE_RELOCATION: u32 = object::elf::R_X86_64_TPOFF64;
+/// A function that calls no other may keep this much below the stack pointer.
+pub const RED_ZONE_BYTES: u64 = 128;
 pub const PAGE_BYTES: u64 = 4096;
 /// The kernel's function for a system call is this prefix and the call's name.
 pub const SYSTEM_CALL_PREFIX: &str = "__x64_sys_";

@@ -72,7 +72,7 @@ impl CodeObjects {
 }
 
 /// Python keeps a string as one, two or four bytes for each character.
-fn decode(bytes: &[u8], width: u32) -> Option<Arc<str>> {
+pub(super) fn decode(bytes: &[u8], width: u32) -> Option<Arc<str>> {
     let characters = bytes.chunks_exact([1, 2, 4].into_iter().find(|&known| known == width)? as usize);
     let points = characters.map(|bytes| bytes.iter().rev().fold(0, |point, &byte| point << 8 | u32::from(byte)));
     let text =

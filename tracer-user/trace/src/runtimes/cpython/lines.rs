@@ -1,64 +1,65 @@
 //! CPython's three formats for the table from instructions to lines.
 
 use alloctop_ebpf::python::MAX_TEXT_BYTES;
+use itertools::Itertools;
 
 /// `instruction` is as in [`alloctop_ebpf::python::PythonFrame`]. `None` if the table gives it no line.
 pub fn line_at(minor: u32, table: &[u8], first_line: i32, instruction: i64) -> Option<u32> {
-    let offset = match minor {
-        // The frame has not begun to run.
-        _ if instruction < 0 => return u32::try_from(first_line).ok(),
-        9 => line_3_9(table, instruction),
-        10 => line_3_10(table, instruction.saturating_mul(2)),
-        _ => line_3_11(table, instruction / 2),
-    };
-    u32::try_from(i64::from(first_line) + offset?).ok()
+    let byte = if minor == 10 { instruction.saturating_mul(2) } else { instruction };
+    // A frame that has not begun to run is at its first line.
+    let offset = if instruction < 0 { 0 } else { spans(minor, table).find(|&(end, _)| end > byte)?.1? };
+    u32::try_from(i64::from(first_line) + offset).ok()
+}
+
+/// Each line that has instructions, in order.
+pub fn all(minor: u32, table: &[u8], first_line: i32) -> Vec<u32> {
+    let lines = spans(minor, table).filter_map(|(_, offset)| u32::try_from(i64::from(first_line) + offset?).ok());
+    lines.sorted_unstable().dedup().collect()
+}
+
+/// Runs of code: the byte at which each ends, and its line, counted from the first.
+fn spans(minor: u32, table: &[u8]) -> Box<dyn Iterator<Item = (i64, Option<i64>)> + '_> {
+    match minor {
+        9 => Box::new(spans_3_9(table)),
+        10 => Box::new(spans_3_10(table)),
+        _ => Box::new(spans_3_11(table)),
+    }
 }
 
 /// Pairs of steps, in bytes of code and in lines, from one line's start to the next one's.
-fn line_3_9(table: &[u8], byte: i64) -> Option<i64> {
-    let (mut start, mut line) = (0, 0);
-    for &[bytes, lines] in table.as_chunks().0 {
-        start += i64::from(bytes);
-        if start > byte {
-            return Some(line);
-        }
-        line += i64::from(lines as i8);
-    }
+fn spans_3_9(table: &[u8]) -> impl Iterator<Item = (i64, Option<i64>)> {
     // The last line has no end, unless the table was cut short.
-    (table.len() < MAX_TEXT_BYTES).then_some(line)
+    let last = (table.len() < MAX_TEXT_BYTES).then_some((i64::MAX, 0));
+    let steps = table.as_chunks().0.iter().map(|&[bytes, lines]| (i64::from(bytes), i64::from(lines as i8)));
+    steps.chain(last).scan((0_i64, 0), |(end, line), (bytes, lines)| {
+        (*end, *line) = (end.saturating_add(bytes), *line + lines);
+        Some((*end, (bytes > 0).then_some(*line - lines)))
+    })
 }
 
 /// Pairs of a length in bytes of code and the step to its line.
-fn line_3_10(table: &[u8], byte: i64) -> Option<i64> {
-    let (mut end, mut line) = (0, 0);
-    for &[bytes, lines] in table.as_chunks().0 {
+fn spans_3_10(table: &[u8]) -> impl Iterator<Item = (i64, Option<i64>)> {
+    table.as_chunks().0.iter().scan((0, 0), |(end, line), &[bytes, lines]| {
         let step = Some(lines as i8).filter(|&step| step != i8::MIN);
-        end += i64::from(bytes);
-        line += i64::from(step.unwrap_or(0));
-        if end > byte {
-            return step.map(|_| line);
-        }
-    }
-    None
+        *end += i64::from(bytes);
+        *line += i64::from(step.unwrap_or(0));
+        Some((*end, step.filter(|_| bytes > 0).map(|_| *line)))
+    })
 }
 
 /// Entries of varying length. Only an entry's first byte has its top bit set; it holds a form and a length in words.
-fn line_3_11(table: &[u8], word: i64) -> Option<i64> {
+fn spans_3_11(table: &[u8]) -> impl Iterator<Item = (i64, Option<i64>)> {
     const NO_LINE: u8 = 15;
-    let (mut end, mut line) = (0, 0);
-    for entry in table.chunk_by(|_, next| next & 0x80 == 0) {
+    table.chunk_by(|_, next| next & 0x80 == 0).scan((0, 0), |(end, line), entry| {
         let form = entry[0] >> 3 & 15;
-        end += i64::from(entry[0] & 7) + 1;
-        line += match form {
+        *end += 2 * (i64::from(entry[0] & 7) + 1);
+        *line += match form {
             10..=12 => i64::from(form - 10),
             13 | 14 => signed_varint(&entry[1..]),
             _ => 0,
         };
-        if end > word {
-            return (form != NO_LINE).then_some(line);
-        }
-    }
-    None
+        Some((*end, (form != NO_LINE).then_some(*line)))
+    })
 }
 
 /// Six bits to a byte, lowest first; the lowest bit of all is the sign.

@@ -4,7 +4,9 @@ mod code;
 mod instances;
 mod interpreter;
 mod lines;
+pub(crate) mod objects;
 
 pub(crate) use code::{CodeObjects, PythonText};
 pub(crate) use instances::{Instances, is_named_like_python};
 pub use interpreter::{Interpreter, static_text};
+pub use objects::ObjectLayout;

@@ -18,7 +18,7 @@ pub use arena::SearchAreas;
 pub use chunks::{Chunk, State, Visitor};
 use reader::BoundedReader;
 pub use reader::{ADDRESS_LIMIT, Reader};
-use scan::without;
+pub use scan::without;
 
 /// The totals of a glibc heap that its chunks do not tell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,0 +1,278 @@
+//! Puts a holder to the findings that the object graph bears out, and makes findings of what only the graph shows.
+
+use itertools::Itertools;
+
+use super::finding::{Activity, Cause, Claim, Doubt, Evidence, Finding, Gain, Keeper, Remedy, Role, Severity};
+use super::observations::{Cohort, Observation};
+use super::subject::{Case, Subject};
+use super::thresholds::*;
+use crate::analysis::holders::{self, Increase, Reads};
+use crate::analysis::{Folding, Line, Steps, Trend, series};
+use crate::model::{Category, Cycle, GraphSummary, Holder, Origin, StackId};
+
+/// Something in a process's graph that grows.
+struct Growing {
+    keeper: Keeper,
+    increase: Increase,
+    /// The stacks of the sampled blocks that lie there, and of those the ones that it has gained blocks from.
+    origins: Vec<Origin>,
+    new_origins: Vec<Origin>,
+    /// It is a container that gets longer.
+    multiplies: bool,
+    is_told: bool,
+}
+
+struct Graphed<'a> {
+    subject: &'a Subject<'a>,
+    reads: Reads<'a>,
+    /// The fastest first.
+    growing: Vec<Growing>,
+}
+
+pub fn apply(case: &Case, findings: &mut Vec<Finding>) {
+    let mut all: Vec<_> = case.subjects.iter().filter_map(Graphed::new).collect();
+    let leaks = findings.iter().filter(|it| it.cause() == Cause::Leak).flat_map(|it| it.processes.clone()).counts();
+    for finding in findings.iter_mut() {
+        let mut concerned = finding.processes.iter().filter_map(|&id| all.iter().position(|it| it.subject.id == id)).collect_vec();
+        concerned.sort_by_key(|&index| all[index].growing.is_empty());
+        let Some(&first) = concerned.first() else { continue };
+        let is_only_leak = leaks.get(&all[first].subject.id).is_none_or(|&count| count == 1);
+        explain(case, finding, &all[first], is_only_leak);
+        let Some(name) = finding.keeper.as_ref().map(Keeper::name) else { continue };
+        for index in concerned {
+            all[index].growing.iter_mut().filter(|it| it.keeper.name() == name).for_each(|it| it.is_told = true);
+        }
+    }
+    // A guess that a block is being filled gives way to its holder.
+    let told = findings.iter().filter(|it| it.keeper.is_some() && it.cause() == Cause::Leak).flat_map(|it| it.processes.clone()).collect_vec();
+    findings.retain(|it| !(it.cause() == Cause::FirstTouch && !it.doubts.is_empty() && told.contains(&it.processes[0])));
+
+    let mut observations = Vec::new();
+    for Graphed { subject, growing, .. } in &all {
+        for growing in growing.iter().filter(|it| !it.is_told && is_convincing(case, subject, it)) {
+            match counted_in(findings, subject, growing) {
+                Some(finding) => finding.evidence.push(Evidence::AlsoGrows(growing.keeper.clone(), growing.increase.per_second)),
+                None => observations.push(Observation { subject, bytes: growing.increase.bytes(), seen: growing }),
+            }
+        }
+    }
+    findings.extend(Cohort::group(observations, |it| it.keeper.name().to_owned()).iter().map(|it| describe(case, it)));
+    let waiting = all.iter().filter(|it| !findings.iter().any(|told| told.cause() == Cause::GcCycles && told.processes.contains(&it.subject.id)));
+    let waiting = Cohort::group(waiting.filter_map(waiting_garbage).collect(), |cycle| cycle.path.clone());
+    findings.extend(waiting.iter().map(describe_garbage));
+}
+
+impl<'a> Graphed<'a> {
+    fn new(subject: &'a Subject<'a>) -> Option<Self> {
+        let since_ns = subject.rise().map_or(0, |rise| rise.during_ns.start);
+        let reads = Reads::of(subject.process)?.since(since_ns);
+        let growing = |keeper, increase: Increase, multiplies, origins: &dyn Fn(&GraphSummary) -> Option<Vec<Origin>>| {
+            let first = reads.all.iter().find(|read| read.time_ns >= increase.during_ns.start).and_then(origins).unwrap_or_default();
+            let origins = origins(reads.last()).unwrap_or_default();
+            let is_new = |it: &&Origin| first.iter().all(|old| old.stack != it.stack || old.bytes < it.bytes);
+            let new_origins = origins.iter().filter(is_new).copied().collect();
+            Growing { keeper, increase, origins, new_origins, multiplies, is_told: false }
+        };
+        let mut all = Vec::new();
+        for (holder, increase) in reads.growing() {
+            let (keeper, multiplies) = (Keeper::of(holder), reads.multiplies(holder, &increase));
+            all.push(growing(keeper, increase, multiplies, &|read| Some(holders::find(read, &holder.path)?.origins.clone())));
+        }
+        if let Some((lost, increase)) = reads.last().lost.as_ref().zip(reads.lost_increase()) {
+            let keeper = Keeper::Nothing(crate::model::Lost { origins: Vec::new(), ..lost.clone() }.into());
+            all.push(growing(keeper, increase, true, &|read| Some(read.lost.as_ref()?.origins.clone())));
+        }
+        if let Some((cycle, increase)) = largest_cycle(&reads.all[reads.all.len() - 1..]).zip(reads.increase(&reads.garbage())) {
+            all.push(growing(Keeper::Cycle(cycle.clone()), increase, true, &|_| None));
+        }
+        all.sort_by(|a, b| b.increase.per_second.total_cmp(&a.increase.per_second));
+        Some(Self { subject, reads, growing: all })
+    }
+
+    /// The innermost holder that has nearly all of a line's sampled blocks.
+    fn holder_of(&self, case: &Case, line: Line) -> Option<&'a Holder> {
+        let has_them = |holder: &&Holder| share_of(case, &holder.origins, line).is_some_and(|share| share >= TIED_SHARE);
+        let holders = self.reads.last().holders.iter().filter(has_them);
+        holders.filter(|it| it.count == 1).next_back()
+    }
+}
+
+fn largest_cycle(reads: &[GraphSummary]) -> Option<&Cycle> {
+    reads.iter().flat_map(|read| read.cycles.iter().flatten()).max_by_key(|cycle| cycle.bytes)
+}
+
+/// Of a line's sampled blocks that were found anywhere, the share that is among these.
+fn share_of(case: &Case, origins: &[Origin], line: Line) -> Option<f64> {
+    let own = origins.iter().filter(|origin| case.lines.of(origin.stack) == line);
+    let (here, all) = own.fold((0.0, 0.0), |(here, all), it| (here + it.samples as f64, all + it.all_samples as f64));
+    (all > 0.0).then(|| here / all)
+}
+
+/// The stack whose own blocks it has gained.
+fn source(growing: &Growing) -> Option<StackId> {
+    let is_telling = |it: &&Origin| {
+        let is_enough = it.samples >= MIN_TIED_SAMPLES || it.bytes as f64 >= growing.increase.bytes() / 2.0;
+        is_enough && it.samples as f64 >= it.all_samples as f64 * TIED_SHARE
+    };
+    // A few of its blocks from one line say nothing of the many that windows have missed.
+    let seen: f64 = growing.origins.iter().map(|it| it.bytes as f64).sum();
+    growing.new_origins.iter().filter(is_telling).find(|it| it.bytes as f64 >= seen * LINE_SHARE).map(|it| it.stack)
+}
+
+fn is_in_small_objects(finding: &Finding) -> bool {
+    let is_mostly = |it: &Evidence| matches!(it, Evidence::Categories(shares) if shares.first().is_some_and(|it| it.0 == Category::PythonArenas));
+    finding.evidence.iter().any(is_mostly)
+}
+
+fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: bool) {
+    let line = finding.stack.map(|stack| case.lines.of(stack));
+    // That of this one process.
+    let rate = finding.bytes_per_second.unwrap_or(0.0) / finding.processes.len() as f64;
+    let fastest = graphed.growing.first().filter(|it| it.increase.per_second >= rate * HOLDER_SHARE);
+    match finding.cause() {
+        Cause::Leak => {
+            let has_line = |it: &&Growing| {
+                let has_blocks = line.and_then(|line| share_of(case, &it.origins, line)).is_some_and(|share| share >= 0.5);
+                it.increase.per_second >= rate * LINE_SHARE && (has_blocks || is_used_in(case, &it.keeper, finding.stack))
+            };
+            if let Some(growing) = graphed.growing.iter().find(has_line) {
+                return name_keeper(finding, growing);
+            }
+            let Some(growing) = fastest.filter(|_| is_only_leak || line.is_none()) else { return };
+            let is_by_blocks = finding.evidence.iter().any(|it| matches!(it, Evidence::LineGained { by: Gain::Blocks { .. } | Gain::Allocations, .. }));
+            let elsewhere = line.and_then(|line| graphed.holder_of(case, line)).filter(|it| !it.path.starts_with(growing.keeper.name()) && !growing.keeper.name().starts_with(&it.path));
+            // A line that churns needs new pages for whoever keeps the old ones, and a queue replaces its own blocks.
+            if line.is_none() || elsewhere.is_some() || (!is_by_blocks && is_in_small_objects(finding)) {
+                blame_anew(case, finding, growing);
+            }
+            name_keeper(finding, growing);
+        }
+        Cause::Unexplained | Cause::FirstTouch if finding.cause() == Cause::Unexplained || !finding.doubts.is_empty() => {
+            let Some(growing) = fastest.filter(|it| is_convincing(case, graphed.subject, it)) else { return };
+            finding.evidence.retain(|it| !matches!(it, Evidence::NothingAllocated { .. }));
+            (finding.severity, finding.remedies) = (Severity::Problem, Vec::new());
+            finding.doubts = (growing.increase.during_ns.end - growing.increase.during_ns.start < CONVINCING_NS).then_some(Doubt::MayBeCache).into_iter().collect();
+            blame_anew(case, finding, growing);
+            name_keeper(finding, growing);
+        }
+        Cause::SharedMemory => finding.keeper = fastest.map(|it| it.keeper.clone()),
+        Cause::GcCycles => {
+            let cycle = largest_cycle(graphed.reads.all).filter(|it| it.bytes >= finding.bytes / finding.processes.len() as u64 / 10);
+            finding.keeper = cycle.cloned().map(Keeper::Cycle);
+            finding.remedies.retain(|&remedy| cycle.is_none() || remedy != Remedy::SaveGarbage);
+        }
+        Cause::Retained => finding.keeper = line.and_then(|line| graphed.holder_of(case, line)).map(Keeper::of),
+        _ => {}
+    }
+}
+
+/// Whether a stack passes through a line that uses the holder's name.
+fn is_used_in(case: &Case, keeper: &Keeper, stack: Option<StackId>) -> bool {
+    let (Keeper::Holder(holder), Some(stack)) = (keeper, stack) else { return false };
+    let frames = case.snapshot.stacks.show(stack, Folding::Plumbing).frames;
+    let mut uses = holder.uses.iter().flat_map(|uses| &uses.lines);
+    uses.any(|(file, line)| frames.iter().any(|frame| frame.file == Some(file) && frame.line == Some(*line)))
+}
+
+/// Takes the finding from its line, and gives it to the one whose blocks the keeper has gained, if that is known.
+fn blame_anew(case: &Case, finding: &mut Finding, growing: &Growing) {
+    finding.stack = source(growing);
+    finding.claim = claim(case, finding.stack, &growing.keeper);
+    finding.evidence.retain(|it| !matches!(it, Evidence::LineGained { .. }));
+    finding.related.retain(|(_, role)| !matches!(role, Role::Grows { .. } | Role::AllocatedTheBlock));
+    finding.doubts.retain(|it| !matches!(it, Doubt::LineFromFaults(_)));
+}
+
+fn claim(case: &Case, stack: Option<StackId>, keeper: &Keeper) -> Claim {
+    let is_python = |stack| case.snapshot.stacks.show(stack, Folding::Plumbing).frames.iter().any(|it| it.kind == crate::model::FrameKind::Python);
+    match (keeper, stack) {
+        (Keeper::Cycle(_), _) => Claim::Cycles,
+        (_, None) => Claim::LeakWithoutLine(None),
+        (_, Some(stack)) => {
+            let activity = if is_python(stack) { Activity::Python } else { Activity::Native };
+            Claim::Leak { is_live: true, is_spread: false, activity, library: None }
+        }
+    }
+}
+
+fn name_keeper(finding: &mut Finding, growing: &Growing) {
+    let is_vague = |it: &Remedy| matches!(it, Remedy::Stop(Activity::Python | Activity::Native) | Remedy::BoundContainers | Remedy::Purge(_));
+    finding.remedies.retain(|it| !is_vague(it));
+    let remedy = match &growing.keeper {
+        Keeper::Nothing(lost) if lost.is_python => Remedy::DropReference,
+        Keeper::Nothing(_) => Remedy::Free,
+        Keeper::Cycle(_) => Remedy::BreakCycle,
+        Keeper::Holder(it) if it.has_autograd => Remedy::Stop(Activity::KeepingGraphs),
+        Keeper::Holder(it) if it.viewed_bytes.is_some() => Remedy::CopyViews,
+        Keeper::Holder(it) if it.is_local && it.count > 1 => Remedy::EndThreads,
+        Keeper::Holder(_) => Remedy::BoundHolder,
+    };
+    // What the stack was doing says more than that.
+    if !(remedy == Remedy::BoundHolder && finding.remedies.iter().any(|it| matches!(it, Remedy::Stop(_)))) {
+        finding.remedies.retain(|it| !matches!(it, Remedy::Stop(_)));
+        finding.remedies.insert(0, remedy);
+    }
+    if let Claim::Leak { is_live, .. } = &mut finding.claim {
+        *is_live = true;
+    }
+    if let Keeper::Cycle(_) = growing.keeper {
+        finding.claim = Claim::Cycles;
+        finding.remedies.push(Remedy::EnableCollector);
+    }
+    let is_answered = |it: &Doubt| match it {
+        Doubt::NoLine(_) | Doubt::SmallObjects { .. } | Doubt::MayBeFreed(..) => true,
+        Doubt::MayBeCache => !matches!(growing.keeper, Keeper::Holder(_)),
+        _ => false,
+    };
+    finding.doubts.retain(|it| !is_answered(it));
+    let Increase { per_second: rate, during_ns, .. } = growing.increase.clone();
+    finding.evidence.push(Evidence::KeeperGrew { rate, during_ns });
+    finding.keeper = Some(growing.keeper.clone());
+}
+
+/// Whether it would be a finding by itself: it is large enough, and the process's size bears it out.
+fn is_convincing(case: &Case, subject: &Subject, growing: &Growing) -> bool {
+    // A job that has just started takes a few steps as it loads its data.
+    let goes_on = match (&subject.trend, subject.steps()) {
+        (Trend::Rising(_), _) | (Trend::Flat, Some(Steps::Repeated(_))) => true,
+        (Trend::Flat, Some(Steps::Few { .. })) => growing.multiplies && (subject.process.info.started_ns == 0 || growing.increase.rises > 2),
+        _ => false,
+    };
+    let Increase { during_ns, .. } = &growing.increase;
+    let gain = subject.size_at(during_ns.end) - subject.size_at(during_ns.start);
+    goes_on && case.runs_to_the_end(subject) && growing.increase.bytes() >= subject.least_rise() && gain >= growing.increase.bytes() / 2.0
+}
+
+/// The leak whose rate has this growth in it already.
+fn counted_in<'a>(findings: &'a mut [Finding], subject: &Subject, growing: &Growing) -> Option<&'a mut Finding> {
+    let is_its_leak = |it: &Finding| it.cause() == Cause::Leak && it.processes.contains(&subject.id);
+    let rates = findings.iter().filter(|it| is_its_leak(it)).map(|it| it.bytes_per_second.unwrap_or(0.0) / it.processes.len() as f64);
+    let left = subject.rise().map_or(0.0, |rise| rise.per_second - rates.sum::<f64>());
+    findings.iter_mut().find(|it| is_its_leak(it)).filter(|_| growing.increase.per_second > left * AGREEMENT)
+}
+
+fn describe(case: &Case, group: &Cohort<&Growing>) -> Finding {
+    let (growing, stack) = (group.first().seen, source(group.first().seen));
+    let mut finding = group.finding(claim(case, stack, &growing.keeper), Severity::Problem);
+    (finding.stack, finding.during_ns) = (stack, growing.increase.during_ns.clone());
+    finding.bytes_per_second = Some(group.sum(|it| it.increase.per_second));
+    finding.doubts.extend((finding.during_ns.end - finding.during_ns.start < CONVINCING_NS).then_some(Doubt::MayBeCache));
+    name_keeper(&mut finding, growing);
+    finding
+}
+
+/// Garbage that is much of the process at most reads.
+fn waiting_garbage<'a>(graphed: &Graphed<'a>) -> Option<Observation<'a, &'a Cycle>> {
+    let mut sizes = graphed.reads.garbage().into_iter().map(|point| point.1).collect_vec();
+    let bytes = (sizes.len() >= MIN_SURVEYS).then(|| series::median(&mut sizes))?;
+    let is_much = bytes >= MIN_WAITING_BYTES.max(graphed.subject.size * WAITING_SHARE);
+    Some(Observation { subject: graphed.subject, bytes, seen: largest_cycle(graphed.reads.all).filter(|_| is_much)? })
+}
+
+fn describe_garbage(group: &Cohort<&Cycle>) -> Finding {
+    let mut finding = group.finding(Claim::Cycles, Severity::Problem);
+    let &Observation { subject, bytes, seen } = group.first();
+    finding.evidence.push(Evidence::ShareOfMeanSize { share: bytes / subject.size, mean_size: subject.size });
+    (finding.keeper, finding.remedies) = (Some(Keeper::Cycle(seen.clone())), vec![Remedy::BreakCycle, Remedy::CollectOften]);
+    finding
+}

@@ -1,0 +1,198 @@
+//! The roots, in the order in which they get to name what they lead to.
+
+use std::ops::Range;
+
+use alloctop_core::analysis::frames::is_users_python;
+use foldhash::{HashMap, HashSet};
+
+use super::native::Trust;
+use super::nodes::{Flags, NodeId};
+use super::paths::{self, PathId};
+use super::request::Failure;
+use super::walk::{Referrer, Walk};
+use crate::allocators::glibc::heap::without;
+use crate::elf::ThreadSlot;
+use crate::runtimes::cpython::objects::Python;
+use crate::runtimes::references::{Area, Keys, Label};
+
+/// Python's roots, each by how many steps a better one may take first. An inner frame comes and goes, and a path that
+/// changes between reads could not be followed over time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    MainModule = 0,
+    UsersModulesAndOutermostFrames = 1,
+    UsersFrames = 10,
+    LibraryModules = 20,
+    LibraryFrames = 30,
+}
+
+const TURNS: [Turn; 5] =
+    [Turn::MainModule, Turn::UsersModulesAndOutermostFrames, Turn::UsersFrames, Turn::LibraryModules, Turn::LibraryFrames];
+
+/// Remembers for each file whether it is the user's.
+#[derive(Default)]
+pub struct UsersCode(HashMap<u64, bool>);
+
+impl UsersCode {
+    pub fn has(&mut self, python: &Python, code: u64) -> bool {
+        let is_users = || python.file(code).is_some_and(|file| is_users_python(&file));
+        python.file_string(code).is_some_and(|file| *self.0.entry(file).or_insert_with(is_users))
+    }
+}
+
+/// Returns the libraries' native blocks, unread. Those lead into the libraries' own data, which their globals name better.
+pub fn python(walk: &mut Walk) -> Result<Vec<NodeId>, Failure> {
+    let Some(python) = &mut walk.python else { return Ok(Vec::new()) };
+    let (modules, mut users_code, mut users_modules) = (python.modules(), UsersCode::default(), HashSet::default());
+    let frame_objects = if python.frames_are_objects() { python.threads() } else { Vec::new() };
+    if modules.is_empty() {
+        return Err(Failure::NotRunning);
+    }
+    for frame in frame_objects.into_iter().flatten() {
+        walk.claim(Referrer::root(paths::ROOT), frame.address, 0);
+    }
+    // All are found first, so that no path leads through one.
+    let mut waiting: Vec<(Turn, NodeId, Keys)> = Vec::new();
+    for module in modules {
+        let turn = match (module.is_main, module.is_users) {
+            (true, _) => Turn::MainModule,
+            (_, true) => Turn::UsersModulesAndOutermostFrames,
+            _ => Turn::LibraryModules,
+        };
+        let path = walk.graph.paths.child(paths::ROOT, Label::Module(module.name));
+        users_modules.extend(module.is_users.then_some(module.name));
+        waiting.extend(walk.add_root(path, module.dict).map(|dict| (turn, dict, Keys::Globals)));
+        waiting.extend(walk.add_root(path, module.address).map(|it| (Turn::LibraryModules, it, Keys::Data)));
+    }
+    for steps in 0..=Turn::LibraryFrames as u8 {
+        if let Some(&turn) = TURNS.iter().find(|&&turn| turn as u8 == steps) {
+            walk.typed.extend(waiting.iter().filter(|it| it.0 == turn).map(|&(_, node, keys)| (node, keys)));
+            walk.step()?;
+            frames(walk, turn, &mut users_code)?;
+        } else {
+            walk.step()?;
+        }
+    }
+    walk.settle_objects()?;
+    walk.first_doubtful = Some(walk.next_node());
+    let Walk { graph, python, untyped, .. } = walk;
+    let is_librarys = |node: &mut NodeId| match graph.paths.lineage(graph[*node].path).last().map(|it| graph.paths[it].label) {
+        _ if graph[*node].flags.contains(Flags::HIDDEN) => true,
+        Some(Label::Module(name)) => !users_modules.contains(&name),
+        Some(Label::Frame(code)) => !python.as_ref().is_some_and(|python| users_code.has(python, code)),
+        _ => true,
+    };
+    let libraries = untyped.extract_if(.., is_librarys).collect();
+    walk.settle().map(|()| libraries)
+}
+
+/// They are read anew for each turn, and followed at once.
+fn frames(walk: &mut Walk, turn: Turn, users_code: &mut UsersCode) -> Result<(), Failure> {
+    walk.space.memory.expire();
+    let threads = walk.python.as_ref().map(|python| python.threads()).unwrap_or_default();
+    let mut references = Vec::new();
+    for frames in threads {
+        let mut is_outermost = true;
+        for frame in frames {
+            let Some(python) = &mut walk.python else { return Ok(()) };
+            let own_turn = match users_code.has(python, frame.code) {
+                false => Turn::LibraryFrames,
+                true if is_outermost => Turn::UsersModulesAndOutermostFrames,
+                true => Turn::UsersFrames,
+            };
+            // A module's own code has no locals.
+            is_outermost &= own_turn == Turn::LibraryFrames || python.function_name(frame.code).is_some_and(|it| it == "<module>");
+            if own_turn == turn {
+                python.frame(frame.address, &mut references);
+                walk.follow(Referrer::root(paths::ROOT), &references)?;
+                references.clear();
+            }
+        }
+    }
+    walk.flush()
+}
+
+/// The data of the loaded files, and their thread-local variables.
+pub fn globals(walk: &mut Walk) -> Result<(), Failure> {
+    let (space, root) = (walk.space, Referrer::root(paths::ROOT));
+    walk.first_of_stage = walk.next_node();
+    for (index, file) in (0..).zip(&space.files.all) {
+        let trust = match index {
+            // A library's own allocator would claim all that it manages.
+            0 if walk.python.is_none() => Trust::Buffers,
+            1.. if file.binary.has_libc() => Trust::Starts,
+            _ => Trust::Blocks,
+        };
+        let variables = std::cell::LazyCell::new(|| space.files.variables(index));
+        let label = |address: u64| Label::Symbol(index, variables.global_at(address.wrapping_sub(file.bias)));
+        for segment in space.files.segments.iter().filter(|it| it.file == index && it.is_writable) {
+            for (words, _) in space.heap.residency.anonymous_parts(segment.range.clone()) {
+                walk.scan(root, words, trust, label)?;
+            }
+        }
+        // What a Python process has there is its libraries' business, and reading their tables takes time.
+        if walk.python.is_none() {
+            thread_locals(walk, index, trust)?;
+        }
+    }
+    walk.settle()
+}
+
+fn thread_locals(walk: &mut Walk, index: u32, trust: Trust) -> Result<(), Failure> {
+    const MAX_VARIABLES: usize = 1024;
+    let (space, memory) = (walk.space, walk.space.memory);
+    let (variables, bias) = (space.files.variables(index), space.files.all[index as usize].bias);
+    let block = |pointer: u64| match variables.thread_slot {
+        _ if index == 0 => pointer.checked_sub(variables.thread_bytes),
+        Some(ThreadSlot::Distance { slot, offset }) => Some(pointer.wrapping_add(memory.field(bias, slot)?).wrapping_sub(offset)),
+        // The thread's table has its length before it, and two words for each file.
+        Some(ThreadSlot::Index(slot)) => {
+            let (table, number) = (memory.pointer(pointer, 8_u32)?, memory.field(bias, slot)?);
+            (number <= memory.word(table.wrapping_sub(16))?).then(|| memory.pointer(table, number.wrapping_mul(16)))?
+        }
+        None => None,
+    };
+    for start in space.threads.iter().filter_map(|thread| block(thread.pointer?)) {
+        for (variable, place) in variables.thread_local().take(MAX_VARIABLES) {
+            let words = start.wrapping_add(place.start)..start.wrapping_add(place.end);
+            walk.scan(Referrer::root(paths::ROOT), words, trust, |_| Label::ThreadLocal(index, variable))?;
+        }
+    }
+    Ok(())
+}
+
+/// The blocks that [`python`] has left unread.
+pub fn libraries(walk: &mut Walk, blocks: Vec<NodeId>) -> Result<(), Failure> {
+    (walk.first_of_stage, walk.untyped) = (walk.next_node(), blocks);
+    walk.settle()
+}
+
+/// Stacks and unknown memory. They are full of stale words, so they get only what nothing else leads to.
+pub fn the_rest(walk: &mut Walk) -> Result<(), Failure> {
+    let space = walk.space;
+    let stacks = || space.threads.iter().filter_map(|thread| Some((thread, thread.stack.clone()?)));
+    let in_use = |is_main: bool| -> Vec<_> {
+        let own = stacks().filter(|(thread, _)| thread.is_main == is_main);
+        own.map(|(thread, stack)| thread.top.unwrap_or(stack.start)..stack.end).collect()
+    };
+    let used = stacks().filter_map(|(thread, stack)| Some(stack.start..thread.top?)).collect();
+    let certain = walk.buffers.iter().filter(|(_, (_, is_certain))| *is_certain);
+    let other = without(&space.other, &mut certain.map(|(&start, &(end, _))| start..end).collect::<Vec<_>>());
+    walk.first_of_the_rest = walk.next_node();
+    let areas =
+        [(Area::MainStack, in_use(true)), (Area::ThreadStacks, in_use(false)), (Area::OtherMemory, other), (Area::UsedStack, used)];
+    areas.into_iter().try_for_each(|(area, ranges)| scan_area(walk, area, ranges))
+}
+
+fn scan_area(walk: &mut Walk, area: Area, ranges: Vec<Range<u64>>) -> Result<(), Failure> {
+    let space = walk.space;
+    walk.first_of_stage = walk.next_node();
+    for (words, _) in ranges.into_iter().flat_map(|range| space.heap.residency.anonymous_parts(range)) {
+        walk.scan(Referrer::root(paths::ROOT), words, Trust::Blocks, |_| Label::Area(area))?;
+    }
+    walk.settle()
+}
+
+pub fn unreached_path(walk: &mut Walk) -> PathId {
+    walk.graph.paths.child(paths::ROOT, Label::Area(Area::Unreached))
+}

@@ -1,0 +1,104 @@
+//! A process's address space as one read sees it: its blocks, its loaded files, its threads and the rest.
+
+use std::ops::Range;
+
+use alloctop_core::model::Part;
+
+use super::blocks::Blocks;
+use super::files::Files;
+use super::threads::Thread;
+use crate::allocators::glibc::heap::without;
+use crate::allocators::glibc::tcache;
+use crate::os::memory::Memory;
+use crate::survey::{Backing, Kind, OpenHeap};
+
+/// A smaller block is taken to be in memory as a whole.
+const MIN_PARTLY_RESIDENT: u64 = 16 << 10;
+
+pub struct Space<'a> {
+    pub heap: &'a OpenHeap,
+    pub memory: &'a Memory<'a>,
+    pub files: &'a Files<'a>,
+    pub blocks: Blocks,
+    pub threads: Vec<Thread>,
+    /// Anonymous memory that is none of those, in order of address.
+    pub other: Vec<Range<u64>>,
+    pub tcache_keys: tcache::Keys,
+    /// Some of its anonymous pages are another process's too.
+    shares_pages: bool,
+}
+
+impl<'a> Space<'a> {
+    pub fn new(heap: &'a OpenHeap, memory: &'a Memory, files: &'a Files, mut blocks: Blocks, pid: u32) -> Self {
+        heap.contents.python_pools.iter().for_each(|pools| blocks.add_pools(memory, pools.clone()));
+        blocks.finish();
+        let threads = super::threads::of(pid, heap, memory, &blocks);
+        let mut unknown = heap.contents.other.clone();
+        let known = without(std::slice::from_ref(&(0..u64::MAX)), &mut unknown);
+        let stacks = threads.iter().filter_map(|thread| thread.stack.clone());
+        let mut taken: Vec<_> = files.segments.iter().map(|it| it.range.clone()).chain(stacks).chain(known).collect();
+        let is_libc = |file: u32| files.all[file as usize].binary.has_libc();
+        let data = files.segments.iter().filter(|it| it.is_writable && is_libc(it.file));
+        let data = data.flat_map(|it| heap.residency.anonymous_parts(it.range.start & !7..it.range.end));
+        let words = data.flat_map(|(range, _)| range.step_by(8)).take(1 << 20).filter_map(|it| memory.word(it));
+        let anonymous = heap.residency.total(Kind::Anonymous);
+        Self {
+            other: without(&heap.areas.anonymous, &mut taken),
+            tcache_keys: tcache::Keys::among(words),
+            shares_pages: anonymous.uss < anonymous.rss,
+            heap,
+            memory,
+            files,
+            blocks,
+            threads,
+        }
+    }
+
+    /// Whether every pointer in the process could be seen, so that what none leads to is lost.
+    pub fn is_whole(&self) -> bool {
+        const TOLERATED_UNREAD: u64 = 1000;
+        let heap = self.heap.contents.heap;
+        self.heap.vm.swap == 0 && self.has_only_glibc() && heap.is_ok_and(|heap| heap.unread <= heap.arena_bytes / TOLERATED_UNREAD)
+    }
+
+    /// Whether no other allocator takes the place of glibc's malloc.
+    pub fn has_only_glibc(&self) -> bool {
+        let mut with_malloc = self.files.all.iter().filter_map(|file| file.binary.allocators.as_ref());
+        !with_malloc.any(|it| it.replaces_glibc())
+    }
+
+    #[inline]
+    pub fn resident(&self, range: Range<u64>) -> Part {
+        let (bytes, residency) = (range.end - range.start, &self.heap.residency);
+        let whole = |bytes, is_private| Part { rss: bytes, pss: bytes, uss: if is_private { bytes } else { 0 } };
+        if bytes < MIN_PARTLY_RESIDENT {
+            let first = || residency.anonymous_in(range.start..range.start.saturating_add(16));
+            return whole(bytes, !self.shares_pages || first().uss == first().rss);
+        }
+        match residency.anonymous_in(range.clone()) + residency.sum(Kind::SharedMemory, range.clone()) {
+            // It has been mapped or moved since the pages were listed.
+            Part { rss: 0, .. } if self.backing(&range).is_none() && self.memory.word(range.start).is_some() => {
+                whole(bytes.min(self.heap.vm.anonymous), true)
+            }
+            part => part,
+        }
+    }
+
+    fn backing(&self, range: &Range<u64>) -> Option<Backing> {
+        let mappings = &self.heap.mappings;
+        let mapping = mappings.get(mappings.partition_point(|it| it.range.end <= range.start))?;
+        mapping.range.contains(&range.start).then_some(mapping.backing)
+    }
+
+    #[inline]
+    pub fn is_other(&self, range: &Range<u64>) -> bool {
+        let area = self.other.get(self.other.partition_point(|it| it.end <= range.start));
+        area.is_some_and(|it| it.start <= range.start && range.end <= it.end)
+    }
+
+    /// Whether a buffer could lie there that no census knows of.
+    pub fn could_hold_buffer(&self, range: &Range<u64>) -> bool {
+        let is_shared = |range: &Range<u64>| self.backing(range) == Some(Backing::SharedMemory);
+        self.is_other(range) || (is_shared(range) && is_shared(&(range.end - 1..range.end)) && !self.files.contains(range.start))
+    }
+}

@@ -1,0 +1,563 @@
+//! Follows references breadth first, so that each object gets the shortest path from the best root.
+//!
+//! Certain references come before words that may be pointers, and those before pointers into the middle of a block. A
+//! count of references that is used up refutes any further guess. Each step is sorted by address before the memory is
+//! read, which keeps a large heap to a few sweeps.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+use super::blocks::Block;
+use super::index::{Index, NO_NODE};
+use super::native::NativeType;
+use super::nodes::{BLOCK, Edge, Flags, Graph, MANY, Node, NodeId, ROOT, Sighting, Tally, TypeId, UNCOUNTED};
+use super::paths::{self, PathId};
+use super::request::{Failure, Limits, Sample, Sampling};
+use super::space::Space;
+use crate::runtimes::cpython::objects::{Kind, Object, Python, Shape};
+use crate::runtimes::references::{Keys, Label, Reference};
+
+/// From a block's start to the object in it, with the collector's links, a managed dict and a debugging header.
+const MAX_OBJECT_OFFSET: u64 = 48;
+/// Leaves get no nodes at a path that has had this many members.
+const MANY_MEMBERS: u64 = 64;
+/// A leaf of up to this size that has very many references is left to the roots.
+const SMALL_LEAF: u64 = 512;
+const MIN_BATCH: usize = 1 << 14;
+const WORDS_AT_ONCE: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Certainty {
+    Object,
+    /// Of a C++ object.
+    Counted,
+    Guess,
+    /// A guess that is followed only if nothing else leads there.
+    Weak,
+}
+
+/// Where references come from.
+#[derive(Clone, Copy)]
+pub struct Referrer {
+    pub node: NodeId,
+    pub path: PathId,
+    /// Those that the next node inherits.
+    pub flags: Flags,
+}
+
+impl Referrer {
+    pub fn root(path: PathId) -> Self {
+        Self { node: ROOT, path, flags: Flags::empty() }
+    }
+}
+
+/// A reference to something that had not been found when it was read.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub address: u64,
+    pub from: NodeId,
+    pub path: PathId,
+    /// Of two that lead to one object, the earlier names it.
+    order: u32,
+    pub flags: Flags,
+    pub certainty: Certainty,
+    keys: Keys,
+}
+
+impl Arrival {
+    pub fn root(address: u64, path: PathId) -> Self {
+        Self { address, from: ROOT, path, order: 0, flags: Flags::empty(), certainty: Certainty::Guess, keys: Keys::Data }
+    }
+}
+
+pub struct Walk<'a> {
+    pub space: &'a Space<'a>,
+    pub python: Option<Python<'a>>,
+    pub graph: Graph,
+    pub index: Index,
+    pub sampling: Option<Sampling>,
+    limits: &'a Limits<'a>,
+    /// The nodes whose references are still to be read.
+    pub typed: Vec<(NodeId, Keys)>,
+    pub untyped: Vec<NodeId>,
+    arrivals: Vec<Arrival>,
+    guesses: Vec<Arrival>,
+    weak: Vec<Arrival>,
+    /// The first node of the present kind of root. What was found earlier is shared with none of these.
+    pub first_of_stage: NodeId,
+    /// The first node that a stale word may have led to. From there on, counts are kept to tell garbage.
+    pub first_doubtful: Option<NodeId>,
+    /// The first of those that share nothing with what came before, even if a count has room for it.
+    pub first_of_the_rest: NodeId,
+    /// The buffers outside the census that have been counted, by their starts, and whether they are certain.
+    pub buffers: BTreeMap<u64, (u64, bool)>,
+    pub native_types: HashMap<u64, NativeType>,
+    samples: HashMap<u32, Vec<Sample>>,
+    pub words_read: u64,
+    pub bytes_found: u64,
+    references: Vec<Reference>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(
+        space: &'a Space<'a>,
+        python: Option<Python<'a>>,
+        sampling: Option<Sampling>,
+        samples: &[Sample],
+        limits: &'a Limits<'a>,
+    ) -> Self {
+        let mut by_block: HashMap<u32, Vec<Sample>> = HashMap::default();
+        for sample in samples {
+            let block = space.blocks.find(sample.address).filter(|block| sample.fits(block.start..block.end));
+            block.into_iter().for_each(|block| by_block.entry(block.index).or_default().push(*sample));
+        }
+        let (typed, untyped, arrivals, guesses, weak, buffers, native_types, references) = Default::default();
+        Self {
+            index: Index::new(if sampling.is_some() { 0 } else { space.blocks.count() }),
+            graph: Graph::new(),
+            first_of_stage: 0,
+            first_doubtful: None,
+            first_of_the_rest: 0,
+            samples: by_block,
+            words_read: 0,
+            bytes_found: 0,
+            space,
+            python,
+            sampling,
+            limits,
+            typed,
+            untyped,
+            arrivals,
+            guesses,
+            weak,
+            buffers,
+            native_types,
+            references,
+        }
+    }
+
+    /// Frees what only the search needed.
+    pub fn finish(self) -> (Graph, Option<Python<'a>>, Option<NodeId>) {
+        (self.graph, self.python, self.first_doubtful)
+    }
+
+    pub fn next_node(&self) -> NodeId {
+        self.graph.nodes.len() as NodeId
+    }
+
+    /// Ends the read if it is no longer wanted, or takes more than it may.
+    pub fn check(&self) -> Result<(), Failure> {
+        let queues = [&self.arrivals, &self.guesses, &self.weak].map(|it| size_of_val(&**it)).iter().sum::<usize>()
+            + 2 * (size_of_val(&*self.typed) + size_of_val(&*self.untyped))
+            + self.references.capacity() * size_of::<Reference>()
+            + self.buffers.len() * 48;
+        self.space.memory.expire();
+        let footprint = self.graph.footprint() + self.index.footprint() + queues as u64;
+        self.limits.check(self.space, footprint, self.words_read, self.bytes_found)
+    }
+
+    /// Follows the references of Python's objects, and leaves the native blocks that they lead to unread.
+    pub fn settle_objects(&mut self) -> Result<(), Failure> {
+        self.flush()?;
+        while !self.typed.is_empty() || !self.guesses.is_empty() {
+            if self.typed.is_empty() {
+                self.arrivals = std::mem::take(&mut self.guesses);
+            }
+            self.step()?;
+        }
+        Ok(())
+    }
+
+    /// Follows everything that is left.
+    pub fn settle(&mut self) -> Result<(), Failure> {
+        loop {
+            self.settle_objects()?;
+            if !self.untyped.is_empty() {
+                let mut nodes = std::mem::take(&mut self.untyped);
+                nodes.sort_unstable_by_key(|&node| self.graph[node].address);
+                nodes.into_iter().try_for_each(|node| self.expand_native(node))?;
+            } else if !self.weak.is_empty() {
+                self.arrivals = std::mem::take(&mut self.weak);
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Goes one certain reference further.
+    pub fn step(&mut self) -> Result<(), Failure> {
+        let mut nodes = std::mem::take(&mut self.typed);
+        nodes.sort_unstable_by_key(|&(node, _)| self.graph[node].address);
+        for (node, keys) in nodes {
+            match self.graph[node].flags.contains(Flags::PYTHON) {
+                true => self.expand(node, keys)?,
+                false => self.expand_native(node)?,
+            }
+        }
+        self.flush()
+    }
+
+    pub fn referrer(&self, node: NodeId) -> Referrer {
+        Referrer { node, path: self.graph[node].path, flags: self.graph[node].flags & (Flags::HIDDEN | Flags::SAMPLED) }
+    }
+
+    fn expand(&mut self, node: NodeId, keys: Keys) -> Result<(), Failure> {
+        let (Node { address, class, path, flags, .. }, from) = (self.graph[node], self.referrer(node));
+        let Some(python) = &mut self.python else { return Ok(()) };
+        let Some(object) = python.object(address).filter(|it| it.class.name == class) else { return Ok(()) };
+        let mut references = std::mem::take(&mut self.references);
+        let shape = python.references(&object, keys, &mut references);
+        // Classes are roots by their names, so this edge only matters for telling one that is garbage.
+        if object.class.is_on_heap && (self.first_doubtful.is_some() || self.is_new(object.class.address)) {
+            references.insert(0, Reference::to(object.class.address, Label::Hidden));
+        }
+        self.graph.code_objects.extend((object.class.kind == Kind::Code).then_some(address));
+        // A view's base is reached through its C++ part, and shows nothing to the user.
+        let is_shown = flags.contains(Flags::MEMBER) || self.graph[self.graph[node].parent].flags.contains(Flags::PYTHON);
+        self.note_shape(path, flags, object.class.kind, Shape { viewed_bytes: shape.viewed_bytes.filter(|_| is_shown), ..shape });
+        let followed = self.follow(from, &references);
+        references.clear();
+        self.references = references;
+        followed
+    }
+
+    fn is_new(&self, object: u64) -> bool {
+        self.index.get(self.block_of_object(object), object).is_none()
+    }
+
+    #[inline]
+    fn note_shape(&mut self, path: PathId, flags: Flags, kind: Kind, Shape { length, viewed_bytes }: Shape) {
+        let paths = &mut self.graph.paths;
+        match length {
+            Some(length) if flags.contains(Flags::MEMBER) => {
+                paths[path].length = Some(paths[path].length.unwrap_or(0).saturating_add(length));
+            }
+            Some(length @ 1..) if kind.is_container() && !flags.contains(Flags::HIDDEN) => {
+                let extras = paths.extras(path);
+                extras.inner_length = extras.inner_length.saturating_add(length);
+            }
+            _ => {}
+        }
+        if let Some(bytes) = viewed_bytes {
+            let extras = paths.extras(path);
+            (extras.views, extras.viewed_bytes) = (extras.views + 1, extras.viewed_bytes.saturating_add(bytes));
+        }
+    }
+
+    pub fn follow(&mut self, mut from: Referrer, references: &[Reference]) -> Result<(), Failure> {
+        self.words_read += references.len() as u64;
+        for reference in references {
+            match *reference {
+                Reference::Object { address, label, keys } => self.refer(from, label, address, Certainty::Object, keys),
+                Reference::Counted(address) => self.refer(from, Label::Inside, address, Certainty::Counted, Keys::Data),
+                Reference::Elements { start, count, stride, label, guard } => {
+                    self.elements(from, label, (start, count, stride), guard)?;
+                }
+                Reference::Storage { address, bytes } => self.claim(from, address, bytes),
+                Reference::Words(ref words) => self.fields(from, Label::Inside, words.clone())?,
+                Reference::Internals(ref words) => self.fields(from, Label::Hidden, words.clone())?,
+                Reference::Enter(label) if !from.flags.contains(Flags::HIDDEN) => {
+                    from.path = self.graph.paths.child(from.path, label);
+                }
+                Reference::Enter(_) => {}
+            }
+        }
+        self.flush_if_full()
+    }
+
+    fn elements(
+        &mut self,
+        from: Referrer,
+        label: Label,
+        (start, count, stride): (u64, u64, u64),
+        guard: Option<(u64, u64)>,
+    ) -> Result<(), Failure> {
+        let memory = self.space.memory;
+        // A table that is longer than the memory is none.
+        if count.saturating_mul(stride) > self.space.heap.vm.mapped {
+            return Ok(());
+        }
+        let (mut few, mut many) = ([0; 48], Vec::new());
+        let (step, sampled) = (stride as usize / 8, self.sample_of(from, count));
+        for first in (0..count).step_by(WORDS_AT_ONCE) {
+            let length = ((count - first) as usize).min(WORDS_AT_ONCE) * step - (step - 1);
+            many.resize(if length > few.len() { length } else { 0 }, 0);
+            let words = few.get_mut(..length).unwrap_or(&mut many);
+            memory.read(start.wrapping_add(first * stride), bytemuck::cast_slice_mut(words));
+            self.words_read += length as u64;
+            // A long table may have moved meanwhile, and its old place holds anything.
+            if let Some((place, value)) = guard.filter(|_| count > WORDS_AT_ONCE as u64) {
+                memory.forget(place);
+                if memory.word(place) != Some(value) {
+                    break;
+                }
+            }
+            for &address in words.iter().step_by(step) {
+                let Some(from) = self.pick(from, sampled, address) else { continue };
+                self.refer(from, label, address, Certainty::Object, Keys::Data);
+            }
+            self.flush_if_full()?;
+        }
+        Ok(())
+    }
+
+    /// One in how many of the pointers of a container of this length is followed.
+    #[inline]
+    pub fn sample_of(&self, from: Referrer, length: u64) -> Option<u64> {
+        self.sampling.filter(|it| length >= it.least_length && !from.flags.contains(Flags::SAMPLED)).map(|it| it.one_in)
+    }
+
+    /// The choice goes by address, so two containers that share their elements have the same sample.
+    #[inline]
+    pub fn pick(&self, from: Referrer, one_in: Option<u64>, address: u64) -> Option<Referrer> {
+        use std::hash::BuildHasher;
+        let Some(one_in) = one_in.filter(|_| self.space.blocks.find_large(address).is_none()) else { return Some(from) };
+        let is_picked = foldhash::quality::FixedState::with_seed(0).hash_one(address).is_multiple_of(one_in);
+        is_picked.then_some(Referrer { flags: from.flags | Flags::SAMPLED, ..from })
+    }
+
+    /// If the address is too far into its block, that block has been freed since the census.
+    #[inline]
+    fn block_of_object(&self, address: u64) -> Option<Block> {
+        self.space.blocks.find(address).filter(|block| address - block.start <= MAX_OBJECT_OFFSET)
+    }
+
+    #[inline]
+    fn block_for(&self, address: u64, certainty: Certainty) -> Option<Block> {
+        match certainty {
+            Certainty::Object | Certainty::Counted => self.block_of_object(address),
+            Certainty::Guess | Certainty::Weak => self.space.blocks.find(address),
+        }
+    }
+
+    #[inline]
+    pub fn refer(&mut self, from: Referrer, label: Label, address: u64, certainty: Certainty, keys: Keys) {
+        if address != 0 {
+            self.refer_to(from, label, (self.block_for(address, certainty), address), certainty, keys);
+        }
+    }
+
+    #[inline]
+    pub fn refer_to(
+        &mut self,
+        from: Referrer,
+        label: Label,
+        (block, address): (Option<Block>, u64),
+        certainty: Certainty,
+        keys: Keys,
+    ) {
+        let known = self.index.get(block, address);
+        if known.is_some_and(|node| !self.counts_as_edge(node, address, certainty)) {
+            return;
+        }
+        let label = if from.flags.contains(Flags::HIDDEN) { Label::Hidden } else { label };
+        let path = self.graph.paths.child(from.path, label);
+        if let Some(node) = known {
+            return self.link(from.node, node, path, certainty);
+        }
+        let flags = match label {
+            Label::Hidden => Flags::HIDDEN,
+            Label::Inside => Flags::empty(),
+            _ => Flags::MEMBER,
+        };
+        // An extension's object may only borrow what it points to.
+        let is_field = label != Label::Hidden && self.graph[from.node].flags.contains(Flags::PYTHON);
+        let queue = match certainty {
+            Certainty::Weak => &mut self.weak,
+            Certainty::Guess if is_field => &mut self.guesses,
+            _ => &mut self.arrivals,
+        };
+        let (order, flags) = (queue.len() as u32, from.flags | flags);
+        queue.push(Arrival { address, from: from.node, path, order, flags, certainty, keys });
+    }
+
+    #[inline]
+    fn counts_as_edge(&self, id: NodeId, address: u64, certainty: Certainty) -> bool {
+        let Some(node) = self.graph.nodes.get(id as usize).filter(|it| !it.flags.contains(Flags::PINNED)) else {
+            return false;
+        };
+        let first = if node.references == UNCOUNTED { self.first_of_stage } else { self.first_of_the_rest };
+        let is_credible = match certainty {
+            Certainty::Object => node.flags.contains(Flags::PYTHON),
+            Certainty::Counted => !node.flags.contains(Flags::PYTHON),
+            Certainty::Guess => self.graph.has_references_left(id),
+            Certainty::Weak => false,
+        };
+        is_credible && address == node.address && id >= first
+    }
+
+    #[inline]
+    fn link(&mut self, from: NodeId, to: NodeId, path: PathId, certainty: Certainty) {
+        if self.is_counted(from, certainty) {
+            self.graph.account_for(to);
+        }
+        self.graph.edges.push(Edge { to, path, from });
+    }
+
+    /// A stale word must not account for the reference that keeps an object from being garbage.
+    #[inline]
+    fn is_counted(&self, from: NodeId, certainty: Certainty) -> bool {
+        match certainty {
+            Certainty::Object | Certainty::Counted => true,
+            Certainty::Guess => self.first_doubtful.is_none() || self.graph[from].flags.contains(Flags::PYTHON),
+            Certainty::Weak => false,
+        }
+    }
+
+    #[inline]
+    pub fn flush_if_full(&mut self) -> Result<(), Failure> {
+        // The more are sorted together, the fewer pages are read twice.
+        let most = (self.limits.most_bytes() / 16) as usize / size_of::<Arrival>();
+        if self.arrivals.len() >= (self.space.blocks.count() / 8).min(most).max(MIN_BATCH) {
+            return self.flush();
+        }
+        self.limits.is_due(self.words_read).then(|| self.check()).unwrap_or(Ok(()))
+    }
+
+    pub fn flush(&mut self) -> Result<(), Failure> {
+        let mut arrivals = std::mem::take(&mut self.arrivals);
+        arrivals.sort_unstable_by_key(|it| (it.address, it.order));
+        for batch in arrivals.chunks(WORDS_AT_ONCE) {
+            batch.iter().for_each(|arrival| self.arrive(*arrival));
+            self.words_read += batch.len() as u64;
+            self.limits.is_due(self.words_read).then(|| self.check()).transpose()?;
+        }
+        arrivals.clear();
+        self.arrivals = arrivals;
+        Ok(())
+    }
+
+    #[inline]
+    fn arrive(&mut self, arrival: Arrival) {
+        let Arrival { address, certainty, .. } = arrival;
+        let block = self.block_for(address, certainty);
+        if let Some(node) = self.index.get(block, address) {
+            if self.counts_as_edge(node, address, certainty) {
+                self.link(arrival.from, node, arrival.path, certainty);
+            }
+            return;
+        }
+        let found = match (&mut self.python, block, certainty) {
+            (None, ..) | (.., Certainty::Counted) => None,
+            (Some(python), Some(block), Certainty::Guess | Certainty::Weak) => python.object_in(block.start, block.end - block.start),
+            (Some(python), ..) => {
+                // What was read a moment ago may be older than the object.
+                let again = |python: &mut Python| Some(self.space.memory.forget(address)).and_then(|()| python.object(address));
+                let Some(object) = python.object(address).or_else(|| again(python)) else { return };
+                Some(Ok(object))
+            }
+        };
+        match found {
+            None => self.add_native(arrival, block),
+            Some(Err(())) => self.index.set(block, address, NO_NODE),
+            Some(Ok(object)) if object.address == address => self.add_object(arrival, block, &object),
+            // The collector's links point before an object.
+            Some(Ok(object)) if object.address > address => {}
+            Some(Ok(object)) if certainty == Certainty::Weak => self.add_object(arrival, block, &object),
+            Some(Ok(_)) => self.refer_weakly(arrival),
+        }
+    }
+
+    pub fn refer_weakly(&mut self, arrival: Arrival) {
+        self.weak.push(Arrival { certainty: Certainty::Weak, ..arrival });
+    }
+
+    pub fn add_object(&mut self, mut arrival: Arrival, block: Option<Block>, object: &Object) {
+        let Some(python) = &mut self.python else { return };
+        let (address, class, is_early) = (object.address, &object.class, self.first_doubtful.is_none());
+        let leaf = python.as_leaf(object);
+        let is_static = block.is_none() && self.space.files.contains(address);
+        let range = match block {
+            Some(block) => block.start..block.end,
+            None => address..address.saturating_add(if is_static { 0 } else { python.least_bytes(object) }),
+        };
+        let is_popular = object.references >= Some(MANY.into()) && range.end - range.start <= SMALL_LEAF;
+        let is_pinned = is_static || object.references.is_none() || (is_popular && leaf.is_some() && is_early);
+        let is_element = arrival.flags.contains(Flags::MEMBER) && self.graph.paths[arrival.path].label == Label::Element;
+        if let Some(name) = (class.kind == Kind::Type && !is_element && is_early).then(|| python.class_name(address)).flatten() {
+            let path = self.graph.paths.child(paths::ROOT, Label::Class(name));
+            arrival = Arrival { from: ROOT, path, flags: Flags::MEMBER | Flags::PINNED, ..arrival };
+        }
+        arrival.flags |= Flags::PYTHON | if is_pinned { Flags::PINNED } else { Flags::empty() };
+        arrival.flags.set(Flags::INSTANCE, class.is_on_heap && class.kind != Kind::Type);
+        arrival.flags.set(Flags::CONTAINER, class.kind.is_container());
+        let (from, path) = (arrival.from, arrival.path);
+        let is_among_many = self.graph.paths[path].members >= MANY_MEMBERS || arrival.flags.contains(Flags::HIDDEN);
+        self.graph.paths[path].members += u64::from(arrival.flags.contains(Flags::MEMBER) && class.kind != Kind::Cell);
+        leaf.into_iter().for_each(|shape| self.note_shape(path, arrival.flags, class.kind, shape));
+
+        let is_sole = object.references == Some(1) && arrival.certainty == Certainty::Object && !is_pinned;
+        if leaf.is_some() && is_sole && is_among_many && is_early && self.sampling.is_none() {
+            self.index.set(block, address, NO_NODE);
+            let bytes = self.count_bytes(from, path, block, range);
+            return *self.graph.leaves.entry((path, class.name)).or_default() += Tally { count: 1, bytes };
+        }
+        let node = self.add_node(Arrival { address, ..arrival }, block, class.name, Some(object.references.unwrap_or(0)));
+        self.charge(Referrer { node, path, flags: arrival.flags }, block, range);
+        self.typed.extend(leaf.is_none().then_some((node, arrival.keys)));
+    }
+
+    /// A module, or its dict. Its references are read when its turn comes.
+    pub fn add_root(&mut self, path: PathId, address: u64) -> Option<NodeId> {
+        let (block, object) = (self.block_of_object(address), self.python.as_mut()?.object(address)?);
+        self.index.get(block, address).is_none().then_some(())?;
+        let waiting = self.typed.len();
+        self.add_object(Arrival { flags: Flags::PINNED, ..Arrival::root(address, path) }, block, &object);
+        self.typed.drain(waiting..).next().map(|(node, _)| node)
+    }
+
+    pub fn add_node(&mut self, arrival: Arrival, block: Option<Block>, class: TypeId, count: Option<u32>) -> NodeId {
+        let (Arrival { address, from, path, flags, certainty, .. }, id) = (arrival, self.next_node());
+        let left = count.map(|count| count.saturating_sub(self.is_counted(from, certainty).into()));
+        let references = left.map_or(UNCOUNTED, |left| if left < UNCOUNTED.into() { left as u8 } else { MANY });
+        self.graph.many.extend(left.filter(|_| references == MANY && self.first_doubtful.is_some()).map(|left| (id, left)));
+        self.graph.nodes.push(Node { address, retained: 0, bytes: 0.0, parent: from, path, class, flags, references });
+        self.index.set(block, address, id);
+        id
+    }
+
+    /// Adds memory to a node's own.
+    #[inline]
+    pub fn charge(&mut self, to: Referrer, block: Option<Block>, range: Range<u64>) -> u64 {
+        let bytes = self.count_bytes(to.node, to.path, block, range);
+        self.graph.nodes[to.node as usize].bytes += bytes as f32;
+        bytes
+    }
+
+    #[inline]
+    fn count_bytes(&mut self, node: NodeId, path: PathId, block: Option<Block>, range: Range<u64>) -> u64 {
+        let resident = self.space.resident(range);
+        self.graph.nodes[node as usize].retained += resident.rss;
+        self.graph.paths[path].bytes += resident.rss;
+        self.graph.paths[path].private_bytes += resident.uss;
+        self.bytes_found += resident.rss;
+        for sample in block.and_then(|block| self.samples.get(&block.index)).into_iter().flatten() {
+            self.graph.sightings.push(Sighting { stack: sample.stack, bytes: resident.rss, node, path });
+        }
+        resident.rss
+    }
+
+    /// Takes a block as a part of its owner.
+    #[inline]
+    pub fn claim(&mut self, owner: Referrer, address: u64, bytes: u64) {
+        let block = self.space.blocks.find(address).filter(|block| block.end - address >= bytes);
+        let is_nothing = block.is_none() && (address == 0 || bytes == 0 || self.space.files.contains(address));
+        if is_nothing || self.index.get(block, address).is_some() {
+            return;
+        }
+        self.index.set(block, address, NO_NODE);
+        let range = block.map_or(address..address.saturating_add(bytes), |block| block.start..block.end);
+        if block.is_none() && bytes >= super::native::MIN_BUFFER {
+            self.buffers.insert(range.start, (range.end, true));
+        }
+        // The owner may be a frame that is a step further than its node.
+        self.charge(Referrer { path: self.graph[owner.node].path, ..owner }, block, range);
+    }
+
+    pub fn class_of_owner(&self, from: NodeId) -> Option<TypeId> {
+        let Node { flags, class, .. } = self.graph[from];
+        flags.intersects(Flags::PYTHON | Flags::OWNED).then_some(class).filter(|&class| class != BLOCK)
+    }
+}

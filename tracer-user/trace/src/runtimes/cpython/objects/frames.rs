@@ -1,0 +1,124 @@
+//! The locals of frames, whether they run, are suspended or have finished.
+
+use alloctop_ebpf::python::FIRST_MARKER_OWNER;
+
+use super::Python;
+use super::types::Kind;
+use crate::runtimes::references::{Keys, Label, Reference};
+
+const MAX_THREADS: usize = 1 << 16;
+const MAX_FRAMES: usize = 1 << 18;
+const MAX_DEPTH: usize = 4096;
+const MAX_STACK_SLOTS: u64 = 1 << 16;
+/// In a frame object since 3.11.
+const OBJECT_FRAME: u32 = 24;
+
+#[derive(Clone, Copy)]
+pub struct RunningFrame {
+    pub address: u64,
+    pub code: u64,
+}
+
+impl Python<'_> {
+    /// The frames of each thread, outermost first.
+    pub fn threads(&self) -> Vec<Vec<RunningFrame>> {
+        let (memory, layout, mut left) = (self.memory, self.layout, MAX_FRAMES);
+        let firsts = self.interpreters().map(|it| memory.pointer(it, layout.interpreter_threads));
+        let threads = firsts.flat_map(|first| std::iter::successors(first, |&it| memory.pointer(it, layout.thread_next)));
+        let frames_of = |thread| {
+            let has_cframe = matches!(layout.minor, 11 | 12);
+            let holder = if has_cframe { memory.pointer(thread, layout.thread_cframe) } else { Some(thread) };
+            let innermost = holder.and_then(|it| memory.pointer(it, layout.current_frame));
+            let chain = std::iter::successors(innermost, |&it| memory.pointer(it, layout.frame_previous));
+            let chain: Vec<_> = chain.take(left.min(MAX_DEPTH)).collect();
+            left -= chain.len();
+            let is_marker =
+                |it| layout.minor >= 12 && memory.field(it, layout.frame_entry).is_some_and(|it| it as u8 >= FIRST_MARKER_OWNER);
+            let frames = chain.into_iter().rev().filter(|&it| !is_marker(it));
+            frames.filter_map(|address| Some(RunningFrame { address, code: self.code_of(address)? })).collect()
+        };
+        let mut threads: Vec<_> = threads.take(MAX_THREADS).map(frames_of).collect();
+        threads.reverse();
+        threads
+    }
+
+    /// Whether running frames are objects, which others may refer to.
+    pub fn frames_are_objects(&self) -> bool {
+        self.layout.minor < 11
+    }
+
+    fn code_of(&self, frame: u64) -> Option<u64> {
+        self.untagged(self.memory.field(frame, self.layout.frame_code)?)
+    }
+
+    /// In 3.14 the low bits mark a borrowed reference, or a number that is no object.
+    fn untagged(&self, slot: u64) -> Option<u64> {
+        (slot & 3 != 3).then_some(slot & !1).filter(|&address| address != 0)
+    }
+
+    pub fn frame(&mut self, frame: u64, out: &mut Vec<Reference>) -> Option<()> {
+        let (memory, offsets, minor) = (self.memory, self.offsets, self.layout.minor);
+        let code = self.code_of(frame).and_then(|code| self.object(code)).filter(|it| it.class.kind == Kind::Code)?.address;
+        out.extend([Reference::to(code, Label::Hidden), Reference::Enter(Label::Frame(code))]);
+        let (names, first) = (self.slot_names(code), frame.wrapping_add(offsets.frame_locals.into()));
+        let room = (memory.field(code, offsets.code_stack_size)? & 0xffff_ffff).min(MAX_STACK_SLOTS);
+        let (locals, top) = (names.len() as u64, memory.field(frame, offsets.frame_stack_top)?);
+        // While a frame runs, the top of its stack is in a register.
+        let used = match minor {
+            9 | 14.. => Some(top.wrapping_sub(first) / 8),
+            10 => u64::try_from(top as i32).ok().map(|depth| locals + depth),
+            _ => u64::try_from(top as i32).ok(),
+        };
+        let used = used.filter(|&used| used <= locals + room);
+        let mut slots = vec![0; used.unwrap_or(locals) as usize];
+        memory.read(first, bytemuck::cast_slice_mut(&mut slots));
+        let labels = names.into_iter().map(Label::Local).chain(std::iter::repeat(Label::Temporary));
+        out.extend(slots.into_iter().zip(labels).filter_map(|(slot, label)| Some(Reference::to(self.untagged(slot)?, label))));
+        let stack = first.wrapping_add(locals * 8);
+        out.extend(used.is_none().then(|| Reference::Words(stack..stack.wrapping_add(room * 8))));
+
+        // A function has this only as a copy of its locals.
+        let keys = if locals == 0 { Keys::Globals } else { Keys::Data };
+        let label = if locals == 0 { Label::Inside } else { Label::Hidden };
+        out.push(Reference::Object { address: memory.field(frame, offsets.frame_namespace)?, label, keys });
+        let (function, object) = match minor {
+            ..=10 => return Some(()),
+            11 => (0_u32, 40_u32),
+            _ => (16, 48),
+        };
+        let others = [function, object].into_iter().filter_map(|offset| self.untagged(memory.field(frame, offset)?));
+        out.extend(others.map(|address| Reference::to(address, Label::Hidden)));
+        Some(())
+    }
+
+    pub(super) fn frame_object(&mut self, object: u64, bytes: u64, out: &mut Vec<Reference>) -> Option<()> {
+        if self.frames_are_objects() {
+            out.push(Reference::to(self.memory.field(object, self.layout.frame_previous)?, Label::Inside));
+            // Its builtins and globals, and the function that traces it.
+            let trace = object.wrapping_add(if self.layout.minor == 9 { 80 } else { 72 });
+            let parts = [object.wrapping_add(40)..object.wrapping_add(56), trace..trace.wrapping_add(8)];
+            out.extend(parts.map(Reference::Internals));
+            return self.frame(object, out);
+        }
+        out.push(Reference::to(self.memory.field(object, 16_u32)?, Label::Inside));
+        out.push(Reference::Internals(object.wrapping_add(32)..object.wrapping_add(bytes)));
+        // It has the frame only once that has finished, and then right after its own fields.
+        let frame = self.memory.field(object, OBJECT_FRAME).filter(|frame| frame.wrapping_sub(object) == bytes)?;
+        self.frame(frame, out)
+    }
+
+    pub(super) fn generator(&mut self, object: u64, bytes: u64, weak_list: u64, out: &mut Vec<Reference>) -> Option<()> {
+        let offsets = self.offsets;
+        let end = if self.frames_are_objects() { bytes } else { u64::from(offsets.generator_state) & !7 };
+        let first = if self.frames_are_objects() { 24 } else { 16 };
+        let parts = [first..weak_list, weak_list.saturating_add(8)..end];
+        out.extend(parts.map(|it| Reference::Internals(object.wrapping_add(it.start)..object.wrapping_add(it.end))));
+        if self.frames_are_objects() {
+            out.push(Reference::to(self.memory.field(object, 16_u32)?, Label::Inside));
+            return Some(());
+        }
+        // One that runs is among its thread's frames, and one that has finished has none.
+        let is_suspended = (self.memory.field(object, offsets.generator_state)? as i8) < 0;
+        is_suspended.then(|| self.frame(object.wrapping_add(offsets.generator_frame.into()), out))?
+    }
+}

@@ -144,7 +144,7 @@ fn talk_under_the_tui(command: &mut Command, directory: &Path) {
     terminal.press("?");
     terminal.wait_for("This help");
     assert!(!terminal.transcript().contains("late out"));
-    terminal.press("6");
+    terminal.press("7");
     terminal.wait_for("late out");
 
     terminal.press("q");

@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use alloctop_core::analysis::diff::Change;
 use alloctop_core::analysis::{Diff, Weights};
-use alloctop_core::format::{bytes, count, counted, duration, fit, marked, safe};
+use alloctop_core::format::{bytes, count, counted, duration, fit, marked, safe, signed_bytes};
 use alloctop_core::model::{Ending, Metric};
 use alloctop_core::report::ReportOptions;
-use alloctop_core::wording::{processes, warnings};
+use alloctop_core::wording::{holders, processes, warnings};
 use serde_json::json;
 
 use super::json::Frame;
@@ -29,6 +29,13 @@ pub fn write_text(diff: &Diff, options: &ReportOptions, out: &mut dyn Write) -> 
     }
     if diff.metric == Metric::Live && diff.runs.iter().any(|run| run.ending == Some(Ending::AllExited)) {
         writeln!(out, "A job may free its data as it exits; --metric peak compares the most that it held.")?;
+    }
+    if !diff.holders.is_empty() {
+        writeln!(out, "\nHolders that differ ({} of {})", options.top.min(diff.holders.len()), diff.holders.len())?;
+    }
+    for (path, [before, after]) in diff.holders.iter().take(options.top) {
+        let change = signed_bytes(i128::from(*after) - i128::from(*before));
+        writeln!(out, "{change:>11}  {}, from {} to {}", holders::path(path), bytes(*before), bytes(*after))?;
     }
     if diff.changes.is_empty() {
         return writeln!(out, "No stack differs.");
@@ -72,5 +79,8 @@ pub fn write_json(diff: &Diff, options: &ReportOptions, out: &mut dyn Write) -> 
         entry.sort_all_objects();
         write!(out, "{}{entry}", if index == 0 { "" } else { "," })?;
     }
-    writeln!(out, "]}}")
+    let holders = diff.holders.iter().map(|(path, [before, after])| {
+        json!({"path": path, "before": before, "after": after, "change": after.wrapping_sub(*before) as i64})
+    });
+    writeln!(out, r#"],"holders":{}}}"#, serde_json::Value::from_iter(holders))
 }

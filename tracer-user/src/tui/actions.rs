@@ -42,7 +42,7 @@ impl State {
             Action::Process(way) => self.step_process(if way == Side::On { Motion::Down } else { Motion::Up }),
             Action::Filter => {
                 match self.view {
-                    View::Stacks => self.turn_to(None),
+                    View::Stacks | View::Holders => self.turn_to(None),
                     _ => self.show(View::Processes),
                 }
                 self.typing = true;
@@ -56,6 +56,11 @@ impl State {
             Action::Reverse if self.view == View::Processes => self.arrangement.reversed ^= true,
             Action::Layout if self.view == View::Processes => self.arrangement.flat ^= true,
             Action::Layout if self.view == View::Stacks => self.lay_out(Side::On.around(&Layout::ALL, self.layout)),
+            Action::Layout if self.view == View::Holders => {
+                self.outline.shows_types ^= true;
+                self.turn_to(None);
+            }
+            Action::Unfold(open) if self.view == View::Holders => self.unfold_holder(Some(open)),
             Action::Unfold(open) => self.unfold(open),
             Action::Breakdown if self.view == View::Timeline && self.page.is_none() => self.go_back(),
             Action::Breakdown => self.visit(View::Timeline),
@@ -115,7 +120,11 @@ impl State {
     }
 
     pub fn filter(&mut self) -> &mut String {
-        if self.view == View::Stacks { &mut self.selection.filter } else { &mut self.arrangement.filter }
+        match self.view {
+            View::Stacks => &mut self.selection.filter,
+            View::Holders => &mut self.outline.filter,
+            _ => &mut self.arrangement.filter,
+        }
     }
 
     /// Tells whether the key was for the filter. Any other ends the typing, and then does what it always does.
@@ -152,7 +161,7 @@ impl State {
         if self.view == View::Stacks && self.layout == Layout::Flame && self.explorer.zoom_out() {
             return;
         }
-        match matches!(self.view, View::Processes | View::Stacks) && !self.filter().is_empty() {
+        match matches!(self.view, View::Processes | View::Stacks | View::Holders) && !self.filter().is_empty() {
             true => self.filter().clear(),
             false => self.show(self.came_from.unwrap_or_default()),
         }
@@ -191,7 +200,10 @@ impl State {
                     _ => motion.apply(self.finding, self.summary.findings.len()),
                 }
             }
-            (View::Output, _) => self.scroll.row = scrolled,
+            (View::Holders, _) if !self.outline.shows_types => {
+                self.analysis.holders.iter().flat_map(|it| it.first()).for_each(|it| self.outline.step(&it.holdings, motion));
+            }
+            (View::Holders | View::Output, _) => self.scroll.row = scrolled,
         }
     }
 
@@ -206,8 +218,15 @@ impl State {
         match self.calls() {
             Some(tree) if self.layout == Layout::Flame => self.explorer.step_sideways(&tree, way),
             Some(tree) => self.explorer.unfold(&tree, Some(way == Side::On)),
+            None if self.view == View::Holders && self.page.is_none() && !self.outline.shows_types => {
+                self.unfold_holder(Some(way == Side::On));
+            }
             None => self.show(way.around(self.views(), self.view)),
         }
+    }
+
+    fn unfold_holder(&mut self, wanted: Option<bool>) {
+        self.analysis.holders.iter().flat_map(|it| it.first()).for_each(|it| self.outline.unfold(&it.holdings, wanted));
     }
 
     fn unfold(&mut self, open: bool) {
@@ -248,6 +267,7 @@ impl State {
                 Some(Page::Stack(stack, process, format!("~{blocks} of ~{held} in all pin ~{pinned} of free heap")))
             })),
             (View::Findings, _) => self.show_evidence(),
+            (View::Holders, _) => self.unfold_holder(None),
             (View::Output, _) => {}
         }
     }

@@ -17,6 +17,12 @@ impl State {
         self.arrangement.hide_exited = false;
         match (finding.focus.panel, finding.focus.site) {
             (Panel::Heap, _) => self.visit(View::Heap),
+            (Panel::Holders, _) => {
+                self.scope = Scope::Process(finding.processes[0]);
+                (self.outline.cursor, self.outline.shows_types) = (finding.keeper.as_ref().map(|it| it.name().into()), false);
+                self.outline.filter.clear();
+                self.visit(View::Holders);
+            }
             (Panel::Sites, Some((stack, weighing))) => {
                 let stack = self.latest.stacks.show(stack, self.selection.folding);
                 (self.sought, self.selection.imports) = (Some(stack.lead().location), stack.importing);

@@ -61,9 +61,10 @@ pub const BINDINGS: [Binding; 26] = {
         bind("Tab, Shift-Tab", "Next and previous view", &[
             (KeyCode::Tab, Turn(Side::On)), (KeyCode::BackTab, Turn(Side::Back)),
         ]),
-        bind("1 to 6", "Go to a view", &[
+        bind("1 to 7", "Go to a view", &[
             (Char('1'), Show(View::Processes)), (Char('2'), Show(View::Stacks)), (Char('3'), Show(View::Timeline)),
-            (Char('4'), Show(View::Heap)), (Char('5'), Show(View::Findings)), (Char('6'), Show(View::Output)),
+            (Char('4'), Show(View::Heap)), (Char('5'), Show(View::Findings)), (Char('6'), Show(View::Holders)),
+            (Char('7'), Show(View::Output)),
         ]),
         bind("↑ ↓, k j", "Move; also PgUp, PgDn, Home and End", &[
             (KeyCode::Up, Move(Motion::Up)), (Char('k'), Move(Motion::Up)),
@@ -78,7 +79,7 @@ pub const BINDINGS: [Binding; 26] = {
         bind("w, W", "Next and previous process, from any view", &[
             (Char('w'), Process(Side::On)), (Char('W'), Process(Side::Back)),
         ]),
-        bind("/", "Filter processes by pid, rank or command; stacks by a frame", &[
+        bind("/", "Filter processes, stacks by a frame, or holders", &[
             (Char('/'), Filter), (KeyCode::F(3), Filter), (KeyCode::F(4), Filter),
         ]),
         bind("s or >, <", "Sort processes by the next column; rank stacks otherwise", &[
@@ -86,10 +87,10 @@ pub const BINDINGS: [Binding; 26] = {
             (Char('<'), Sort(Side::Back)),
         ]),
         bind("r", "Reverse the order of processes", &[(Char('r'), Reverse)]),
-        bind("t", "Processes: tree or list. Stacks: list, trees, flame graph", &[
+        bind("t", "Tree or list; a flame graph of stacks; objects by type", &[
             (Char('t'), Layout), (KeyCode::F(5), Layout),
         ]),
-        bind("+ -", "Unfold or fold a group of processes, or a call", &[
+        bind("+ -", "Unfold or fold a group of processes, a call or a holder", &[
             (Char('+'), Unfold(true)), (Char('='), Unfold(true)), (Char('-'), Unfold(false)),
         ]),
         bind("z", "Mark now, and show only what changes; again to undo", &[(Char('z'), Mark)]),

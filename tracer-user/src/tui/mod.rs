@@ -6,6 +6,7 @@ mod actions;
 mod app;
 mod evidence;
 mod explorer;
+mod holders;
 mod keys;
 mod look;
 mod navigation;

@@ -10,6 +10,7 @@ pub enum View {
     Timeline,
     Heap,
     Findings,
+    Holders,
     Output,
 }
 

@@ -10,6 +10,7 @@ use alloctop_core::analysis::{
     Weighing, ranking,
 };
 use alloctop_core::model::{LocationId, Metric, ProcessId, Snapshot};
+use alloctop_core::report::{Answer, holders};
 use alloctop_core::wording::warnings;
 
 /// How long new stacks are read before an answer is given with those that are known.
@@ -24,6 +25,7 @@ pub struct Question {
     pub tree: Option<Direction>,
     /// There is room for a ranking by count beside the chosen one.
     pub with_counts: bool,
+    pub with_holders: bool,
 }
 
 pub struct Job {
@@ -56,6 +58,7 @@ pub struct Analysis {
     pub ranking: Arc<Ranking>,
     pub counts: Option<Arc<Ranking>>,
     pub calls: Option<Arc<CallTree>>,
+    pub holders: Option<Arc<Vec<Answer>>>,
 }
 
 /// Remembers its last value, and what that was made from.
@@ -86,6 +89,7 @@ pub struct Queries {
     ranking: Memo<RankingKey, Ranking>,
     counts: Memo<RankingKey, Ranking>,
     calls: Memo<(RankingKey, Direction), CallTree>,
+    holders: Memo<(u64, Scope), Vec<Answer>>,
 }
 
 impl Queries {
@@ -116,7 +120,9 @@ impl Queries {
         let calls = question.tree.map(|direction| {
             self.calls.get((key(&question.selection), direction), || CallTree::new(paths, &ranking, direction))
         });
-        Analysis { status, table, timeline, ranking, counts, calls }
+        let holders = (question.with_holders)
+            .then(|| self.holders.get((edition, scope), || holders::among(snapshot, members.iter().copied())));
+        Analysis { status, table, timeline, ranking, counts, calls, holders }
     }
 }
 

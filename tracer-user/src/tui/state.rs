@@ -14,6 +14,7 @@ use alloctop_core::wording::processes;
 
 use super::Look;
 use super::explorer::Explorer;
+use super::holders::Outline;
 use super::navigation::{Layout, View};
 use super::output::Output;
 use super::queries::{Analysis, Question};
@@ -74,6 +75,7 @@ pub struct State {
     pub has_chosen_weighing: bool,
     pub layout: Layout,
     pub explorer: Explorer,
+    pub outline: Outline,
     /// The cursors of the lists of stacks, findings and pins.
     pub entry: usize,
     pub finding: usize,
@@ -126,7 +128,7 @@ impl State {
 
     pub fn views(&self) -> &'static [View] {
         use View::*;
-        let all = &[Processes, Stacks, Timeline, Heap, Findings, Output];
+        let all = &[Processes, Stacks, Timeline, Heap, Findings, Holders, Output];
         &all[..all.len() - usize::from(self.output.is_none())]
     }
 
@@ -143,6 +145,7 @@ impl State {
             arrangement: self.arrangement.clone(),
             selection: Selection { grouping, ..self.selection.clone() },
             tree,
+            with_holders: self.view == View::Holders,
             with_counts: self.is_wide && self.view == View::Processes,
         }
     }

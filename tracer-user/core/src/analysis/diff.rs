@@ -14,6 +14,8 @@ pub struct Diff<'a> {
     pub totals: Weights,
     /// The largest change first.
     pub changes: Vec<Change>,
+    /// Paths with their bytes in each run, likewise.
+    pub holders: Vec<(String, [u64; 2])>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -73,6 +75,6 @@ impl<'a> Diff<'a> {
         }
         let mut changes: Vec<_> = changes.into_values().filter(|change| change.weights.change() != 0).collect();
         changes.sort_by_key(|change| Reverse(change.weights.change().abs()));
-        Self { runs, metric, totals, changes }
+        Self { runs, metric, totals, changes, holders: super::holders::compare(runs.map(|run| run.processes.rows())) }
     }
 }

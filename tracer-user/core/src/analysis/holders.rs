@@ -205,10 +205,15 @@ impl Holdings {
         rows
     }
 
-    /// What is in holders that are too small to be listed.
-    pub fn rest(&self) -> u64 {
-        let outermost = self.graph.holders.iter().filter(|holder| holder.parent.is_none());
-        outermost.fold(self.graph.bytes, |rest, holder| rest.saturating_sub(holder.counted_bytes))
+    /// For each holder, whether it or one inside it has some words in its path, its type or its contents.
+    pub fn search(&self, words: &str) -> Vec<bool> {
+        let (holders, words) = (&self.graph.holders, words.to_lowercase());
+        let texts = |it: &'_ Holder| [&it.path, &it.type_name].into_iter().chain(it.contents.iter().map(|it| &it.name)).join(" ");
+        let mut found = holders.iter().map(|it| texts(it).to_lowercase().contains(&words)).collect_vec();
+        for (index, holder) in holders.iter().enumerate().rev() {
+            holder.parent.into_iter().for_each(|outer| found[outer] |= found[index]);
+        }
+        found
     }
 
     /// Where most of the memory is, none inside another, the largest first. They go as deep as the user's names do.

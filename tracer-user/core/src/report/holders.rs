@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::analysis::families::likeness;
 use crate::analysis::holders::{Holdings, Reads};
-use crate::model::{GraphSummary, ProcessId, ProcessInfo, Snapshot};
+use crate::model::{GraphSummary, Process, ProcessId, ProcessInfo, Snapshot};
 
 const MAX_ANSWERS: usize = 32;
 /// Processes are alike while their sizes differ by no more than this share.
@@ -40,8 +40,13 @@ impl Answer {
 
 /// Parents come before workers, and among each the largest first.
 pub fn of(snapshot: &Snapshot) -> Vec<Answer> {
-    let mut reads: Vec<_> = snapshot.processes.iter().filter_map(|(id, it)| Some((id, it, Reads::of(it)?))).collect();
-    let is_current = |process: &crate::model::Process| process.is_running() || process.was_oom_killed();
+    among(snapshot, snapshot.processes.iter().map(|(id, _)| id))
+}
+
+pub fn among(snapshot: &Snapshot, processes: impl Iterator<Item = ProcessId>) -> Vec<Answer> {
+    let processes = processes.filter_map(|id| Some((id, snapshot.processes.get(id)?)));
+    let mut reads: Vec<_> = processes.filter_map(|(id, it)| Some((id, it, Reads::of(it)?))).collect();
+    let is_current = |process: &Process| process.is_running() || process.was_oom_killed();
     reads.sort_by_key(|(_, process, reads)| (process.info.parent.is_some(), !is_current(process), Reverse(reads.last().bytes)));
     let mut answers: Vec<Answer> = Vec::new();
     for (id, process, reads) in reads {

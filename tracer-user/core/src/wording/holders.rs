@@ -70,6 +70,14 @@ pub fn uses(holder: &Holder) -> Option<String> {
     Some(format!("`{}` is used at {}", foreign(&uses.name), lines.collect_vec().join(", ")))
 }
 
+/// All but its path, its kind and its size, as sentences.
+pub fn details(answer: &Answer, holder: &Holder) -> String {
+    let private = answer.shares_pages().then(|| format!("{} of it is this process's own", bytes(holder.private_bytes.min(holder.bytes))));
+    let parts = inside(holder).map(|it| format!("it has {it}")).into_iter().chain(private).chain(remarks(holder)).chain(uses(holder));
+    let text = parts.collect_vec().join("; ");
+    if text.is_empty() { text } else { super::ranks::leading(text) + "." }
+}
+
 /// The sentences that follow a finding's first.
 pub fn keeper(keeper: &Keeper) -> String {
     match keeper {

@@ -4,6 +4,7 @@
 //! describes it for the script.
 
 mod heap;
+mod holders;
 mod listing;
 mod processes;
 mod ranks;
@@ -44,6 +45,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/flame.js"),
     include_str!("page/sites.js"),
     include_str!("page/heap.js"),
+    include_str!("page/holders.js"),
     include_str!("page/main.js"),
 );
 
@@ -51,6 +53,7 @@ const SCRIPT: &str = concat!(
 struct Page {
     summary: Value,
     findings: Vec<Value>,
+    holders: Value,
     ranks: Value,
     /// Only the page of many recordings has these, and it has none of the next three.
     hosts: Vec<ranks::Host>,
@@ -69,6 +72,7 @@ pub fn write(report: &Report, sites_stored_ns: Option<&[u64]>, out: &mut dyn Wri
     let page = Page {
         summary: summary::head(report, &listing),
         findings: findings.map(|it| summary::finding(report, it, &listing, &mut stacks)).collect(),
+        holders: holders::answers(&report.summary, &listing),
         ranks: ranks::ranks(report, &listing),
         hosts: ranks::hosts(&report.summary),
         tree: report.snapshot.map(timeline::of_tree).unwrap_or_default(),

@@ -3,11 +3,12 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use alloctop_core::analysis::{OlderHeap, Outlook};
+use alloctop_core::diagnosis::Keeper;
 use alloctop_core::format::duration;
 use alloctop_core::model::{Category, LIFETIME_BOUNDS_NS, SIZE_BOUNDS};
 use alloctop_core::report::{self, Merged, Report};
 use alloctop_core::wording::findings::{Sentences, title};
-use alloctop_core::wording::{memory, processes, ranks, summary};
+use alloctop_core::wording::{holders, memory, processes, ranks, summary};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
@@ -82,6 +83,7 @@ pub fn finding(report: &Report, merged: &Merged, listing: &Listing, stacks: &mut
         "stack": finding.stack.map(|stack| stacks.add(stack)),
         "related": Vec::from_iter(related.into_iter().map(|(stack, role)| (role, stacks.add(stack)))),
         "focus": focus,
+        "holder": finding.keeper.as_ref().map(|it| if let Keeper::Holder(it) = it { holders::path(&it.path) } else { String::new() }),
         "isInspected": finding.focus.is_inspected,
     })
 }

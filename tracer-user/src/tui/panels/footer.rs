@@ -60,6 +60,8 @@ fn hints(state: &State) -> Vec<Hint> {
         (None, View::Timeline) => &[("↑↓", "process"), ("Enter", "stacks")],
         (None, View::Heap) => &[("Enter", "stack of the pins"), process],
         (None, View::Findings) => &[("Enter", "see the evidence"), ("↑↓", "read on"), ("PgDn", "next")],
+        (None, View::Holders) if state.outline.shows_types => &[("↑↓", "scroll"), ("t", "holders"), filter, process],
+        (None, View::Holders) => &[("← →", "fold"), filter, ("t", "types"), process],
         (None, View::Output) => &[("↑↓", "scroll"), ("End", "follow")],
     };
     let time: &[Hint] = match &state.replay {

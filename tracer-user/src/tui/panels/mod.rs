@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! time, mode, cost; the tree's memory; the verdict; the most pressing warning
-//! 1 Processes  2 Stacks  3 Timeline  4 Heap  5 Findings  6 Output
+//! 1 Processes  2 Stacks  3 Timeline  4 Heap  5 Findings  6 Holders  7 Output
 //! the view, or a page in its site
 //! keys
 //! ```
@@ -13,6 +13,7 @@ mod flame;
 mod footer;
 mod header;
 mod heap;
+mod holders;
 mod pages;
 mod parts;
 mod plot;
@@ -59,6 +60,7 @@ pub fn draw(frame: &mut Frame, state: &mut State) {
         (None, View::Timeline) => timeline::draw(frame, body, state),
         (None, View::Heap) => heap::draw(frame, body, state),
         (None, View::Findings) => findings::draw(frame, body, state),
+        (None, View::Holders) => holders::draw(frame, body, state),
     }
     footer::draw(frame, bottom, state);
 }

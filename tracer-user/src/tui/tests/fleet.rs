@@ -99,6 +99,7 @@ pub fn diagnosis(snapshot: &Snapshot) -> Diagnosis {
         bytes_per_second: Some(16.0 * MIB as f64),
         during_ns: 5 * SECOND..SECONDS * SECOND,
         stack: Some(stack(CACHE)),
+        keeper: None,
         evidence: vec![Evidence::LineRose(880.0 * MIB as f64)],
         related: vec![(stack(SiteId(3)), Role::Grows { rate: MIB as f64 })],
         remedies: vec![Remedy::BoundContainers],

@@ -118,6 +118,7 @@ pub fn diagnosis(snapshot: &Snapshot) -> Diagnosis {
     let stack = |site| snapshot.sites[SiteId(site)].0.stack;
     let library = Some(HOSTILE.into());
     let leak = Finding {
+        keeper: None,
         claim: Claim::Leak { is_live: true, is_spread: false, activity: Activity::Native, library },
         severity: Severity::Problem,
         processes: vec![ProcessId(1)],

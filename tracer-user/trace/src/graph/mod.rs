@@ -106,7 +106,7 @@ impl Reader {
         let limits = Limits::new(room.min((private / PARTS_OF_PRIVATE).max(ALWAYS_ALLOWED)), control)?;
         let files = Files::new(&request.files, &heap.mappings, &self.variables);
         let source = wrap(ProcessPages { heap: &heap, files: &files });
-        let memory = Memory::new(&*source);
+        let memory = Memory::new(&*source, limits.cache_bytes);
         let space = Space::new(&heap, &memory, &files, blocks, request.pid);
         let read = Read { request, space: &space, limits: &limits, began_ns };
         let summary = read.with_what_fits(memo, &mut self.demangled);
@@ -205,6 +205,8 @@ impl<'a> Read<'a> {
         let mut names = Names::new(python.as_ref(), (space.memory, space.files), &graph, demangled);
         let findings = Findings { graph: &graph, sizes: &sizes, choice: &choice, reached, unreached: unreached.as_ref(), lost };
         let summary = findings.summarise(&mut names, &mut Sources::of(request.pid));
+        let (nodes, edges, pages) = (graph.nodes.len(), graph.edges.len(), space.memory.lines_read());
+        log::debug!("{} blocks, {nodes} nodes, {edges} further edges, {pages} pages read", space.blocks.count());
         // Elements that are linked to each other lead out of a sample, which then counts for too much.
         let vm = &space.heap.vm;
         if sampling.is_some() && summary.bytes > (vm.anonymous + vm.shared_memory) / 4 * 5 {

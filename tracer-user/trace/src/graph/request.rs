@@ -12,8 +12,11 @@ use alloctop_core::model::{NoCensus, StackId};
 use super::space::Space;
 use crate::binary::Binary;
 
-/// The cache, the tables of types and of variables, and the summary.
-const FIXED_BYTES: u64 = 12 << 20;
+/// The tables of types and of variables, and the summary.
+const FIXED_BYTES: u64 = 8 << 20;
+/// Of the rest, the cache of pages takes one part in so many, up to this.
+const PARTS_FOR_CACHE: u64 = 6;
+const MAX_CACHE_BYTES: u64 = 16 << 20;
 const WORDS_BETWEEN_CHECKS: u64 = 1 << 15;
 /// A sound heap needs each of its words read a few times, and at worst a page read for each block.
 const MAX_READS_OF_A_WORD: u64 = 16;
@@ -99,13 +102,15 @@ pub struct Control<'a> {
 pub struct Limits<'a> {
     control: &'a Control<'a>,
     most_bytes: u64,
+    pub cache_bytes: u64,
     checked_at: Cell<u64>,
 }
 
 impl<'a> Limits<'a> {
     pub fn new(allowance: u64, control: &'a Control) -> Result<Self, Failure> {
         let most_bytes = allowance.checked_sub(FIXED_BYTES).ok_or(Failure::TooLarge)?;
-        Ok(Self { control, most_bytes, checked_at: Cell::new(0) })
+        let cache_bytes = (most_bytes / PARTS_FOR_CACHE).min(MAX_CACHE_BYTES);
+        Ok(Self { control, most_bytes: most_bytes - cache_bytes, cache_bytes, checked_at: Cell::new(0) })
     }
 
     pub fn most_bytes(&self) -> u64 {

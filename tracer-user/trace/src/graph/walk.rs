@@ -451,10 +451,16 @@ impl<'a> Walk<'a> {
         };
         match found {
             None => self.add_native(arrival, block),
-            Some(Err(())) => self.index.set(block, address, NO_NODE),
+            // It waits in a free list.
+            Some(Err(dead)) if dead == address => self.index.set(block, address, NO_NODE),
+            Some(Err(_)) => self.add_native(arrival, block),
             Some(Ok(object)) if object.address == address => self.add_object(arrival, block, &object),
             // The collector's links point before an object.
-            Some(Ok(object)) if object.address > address => {}
+            Some(Ok(object)) if object.address > address => {
+                if !self.python.as_ref().is_some_and(|python| python.is_tracked(&object)) {
+                    self.add_native(arrival, block);
+                }
+            }
             Some(Ok(object)) if certainty == Certainty::Weak => self.add_object(arrival, block, &object),
             Some(Ok(_)) => self.refer_weakly(arrival),
         }

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 pub const LINE: usize = 4096;
 /// The most lines that are asked for at once.
 pub const READ_AHEAD: usize = 16;
-const LINES: usize = 1024;
 /// What is older may have been freed and used again.
-const MAX_AGE: Duration = Duration::from_millis(50);
+const MAX_AGE: Duration = Duration::from_millis(250);
 const MAX_NAME_BYTES: usize = 200;
 
 pub trait Source {
@@ -30,6 +29,15 @@ struct Cache {
     began: Instant,
     /// The line after the last that was fetched.
     next: u64,
+    /// How many that fetch took.
+    ahead: usize,
+}
+
+impl Cache {
+    #[inline]
+    fn slot(&self, line: u64) -> usize {
+        line as usize & (self.tags.len() - 1)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -40,9 +48,10 @@ struct Tag {
 }
 
 impl<'a> Memory<'a> {
-    pub fn new(source: &'a dyn Source) -> Self {
-        let (bytes, tags) = (vec![0; LINES * LINE].into(), vec![Tag::default(); LINES].into());
-        let cache = Cache { bytes, tags, generation: 1, began: Instant::now(), next: 0 };
+    pub fn new(source: &'a dyn Source, most_bytes: u64) -> Self {
+        let lines = 1 << (most_bytes as usize / LINE).max(READ_AHEAD).ilog2();
+        let (bytes, tags) = (vec![0; lines * LINE].into(), vec![Tag::default(); lines].into());
+        let cache = Cache { bytes, tags, generation: 1, began: Instant::now(), next: 0, ahead: 1 };
         Self { source, cache: RefCell::new(cache), lines_read: Cell::new(0) }
     }
 
@@ -64,7 +73,8 @@ impl<'a> Memory<'a> {
 
     /// The next read of this address goes to the process.
     pub fn forget(&self, address: u64) {
-        self.cache.borrow_mut().tags[(address / LINE as u64) as usize % LINES].generation = 0;
+        let cache = &mut *self.cache.borrow_mut();
+        cache.tags[cache.slot(address / LINE as u64)].generation = 0;
     }
 
     /// Puts zeros for what cannot be read, and says whether all could.
@@ -73,7 +83,7 @@ impl<'a> Memory<'a> {
         let (cache, mut is_whole) = (&mut *self.cache.borrow_mut(), true);
         loop {
             let (line, offset) = (address / LINE as u64, address as usize % LINE);
-            let slot = line as usize % LINES;
+            let slot = cache.slot(line);
             if (cache.tags[slot].line, cache.tags[slot].generation) != (line, cache.generation) {
                 self.fetch(cache, line, (offset + buffer.len()).div_ceil(LINE));
             }
@@ -93,9 +103,9 @@ impl<'a> Memory<'a> {
 
     #[cold]
     fn fetch(&self, cache: &mut Cache, line: u64, wanted: usize) {
-        let slot = line as usize % LINES;
-        let is_sequential = line.wrapping_sub(cache.next) < 2;
-        let lines = if is_sequential { READ_AHEAD } else { wanted.max(1) }.min(READ_AHEAD - slot % READ_AHEAD);
+        let slot = cache.slot(line);
+        cache.ahead = if line == cache.next { 2 * cache.ahead } else { 1 }.max(wanted).min(READ_AHEAD);
+        let lines = cache.ahead.min(READ_AHEAD - slot % READ_AHEAD);
         let readable = self.source.read(line * LINE as u64, &mut cache.bytes[slot * LINE..][..lines * LINE]);
         for (index, tag) in cache.tags[slot..][..lines].iter_mut().enumerate() {
             let is_readable = readable >> index & 1 != 0;

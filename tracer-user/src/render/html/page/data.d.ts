@@ -4,6 +4,7 @@
 interface Page {
   summary: Summary;
   findings: Finding[];
+  holders: { answers: Answer[]; none: string };
   ranks: { sentences: string[]; differ: boolean; rows: Rank[]; omitted: number };
   /** Only the page of many recordings has these, and it has none of the next three. */
   hosts: Host[];
@@ -46,7 +47,41 @@ interface Finding {
   stack: Stack | null;
   related: [part: string, stack: Stack][];
   focus: [metric: string, stack: Stack] | null;
+  /** What to search the holders for, if the object graph has evidence. */
+  holder: string | null;
   isInspected: boolean;
+}
+
+/** Of some processes that are alike. */
+interface Answer {
+  heading: string;
+  processes: number[];
+  bytes: number;
+  exact: boolean;
+  unreachable: string[];
+  /** Each is followed by those inside it. */
+  holders: HolderRow[];
+  types: TypeRow[];
+}
+
+interface HolderRow {
+  path: string;
+  depth: number;
+  what: string;
+  details: string;
+  bytes: number;
+  /** With the shared memory that is counted here. */
+  counted: number;
+  shared: number;
+  exact: boolean;
+  growth: number | null;
+}
+
+interface TypeRow {
+  name: string;
+  count: number;
+  bytes: number;
+  growth: number | null;
 }
 
 interface Rank {

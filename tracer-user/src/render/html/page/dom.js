@@ -56,7 +56,7 @@ function listItems(lines) {
 }
 
 /**
- * Advice marks its code with backticks.
+ * A sentence marks its code with backticks.
  * @type {(line: string) => Child[]}
  */
 function withCode(line) {

@@ -3,7 +3,8 @@
 /** @type {(page: Page) => void} */
 function showSummary({ summary, sites, marks }) {
   document.title = `${summary.command} · alloctop`;
-  for (const id of /** @type {const} */ (['command', 'traced', 'verdict', 'outlook'])) fill(byId(id), [summary[id]]);
+  for (const id of /** @type {const} */ (['command', 'traced', 'outlook'])) fill(byId(id), [summary[id]]);
+  fill(byId('verdict'), withCode(summary.verdict));
   fill(byId('warnings'), listItems(summary.warnings));
   fill(byId('caveats'), listItems(summary.caveats));
   const limits = [
@@ -44,13 +45,13 @@ function findingCard(view, finding, index) {
   return html(
     'details',
     { class: `finding ${severity}`, open: severity === 'problem' ? '' : null },
-    html('summary', {}, number, html('b', {}, severity === 'problem' ? `${title}. ` : `Note: ${title}. `), summary),
+    html('summary', {}, number, html('b', {}, severity === 'problem' ? `${title}. ` : `Note: ${title}. `), ...withCode(summary)),
     html(
       'div',
       { class: 'columns' },
       part(
         'Evidence',
-        html('ul', {}, ...listItems(evidence)),
+        html('ul', {}, ...evidence.map((line) => html('li', {}, ...withCode(line)))),
         doubt && html('p', {}, html('b', {}, 'In doubt: '), doubt),
       ),
       advice.length > 0 &&
@@ -62,7 +63,7 @@ function findingCard(view, finding, index) {
 }
 
 /** @type {(view: View, finding: Finding) => HTMLElement} */
-function evidenceLinks(view, { who, pids, processes, during, focus, isInspected }) {
+function evidenceLinks(view, { who, pids, processes, during, focus, holder, isInspected }) {
   const [first, only] = [processes[0] ?? null, pids.length === 1 ? (processes[0] ?? null) : null];
   /** @type {(label: string, part: string, field: string, choices: Partial<Choices>) => HTMLElement} */
   const link = (label, part, field, choices) => {
@@ -79,6 +80,7 @@ function evidenceLinks(view, { who, pids, processes, during, focus, isInspected 
   return html(
     'div',
     { class: 'controls' },
+    holder !== null && link('Show the holders', 'holders-part', 'holders-search', { process: first, holder }),
     !view.isOfMany &&
       link('Show in the timeline', 'timeline-part', 'chart', { process: only, range: view.rangeOf(...during) }),
     shown && link('Show in the flame graph', 'sites-part', 'search', { ...shown, process: only, range: null }),

@@ -22,6 +22,7 @@ async function start() {
   for (const part of document.querySelectorAll(view.isOfMany ? '.of-one' : '.of-many')) part.toggleAttribute('hidden');
   showSummary(view.page);
   showFindings(view);
+  showHolders(view);
   showRanks(view);
   showScope(view);
   showSites(view);

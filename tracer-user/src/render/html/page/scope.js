@@ -31,7 +31,7 @@ function showScope(view) {
   from.addEventListener('change', takeTimes);
   to.addEventListener('change', takeTimes);
   byId('reset').addEventListener('click', () => {
-    view.choose({ process: null, range: null, search: '' });
+    view.choose({ process: null, range: null, search: '', holder: '' });
     process.focus({ preventScroll: true });
   });
 
@@ -48,7 +48,7 @@ function showScope(view) {
     process.value = String(chosen.process ?? '');
     [from.value, to.value] = chosen.range?.map(clock) ?? ['', ''];
     hint.hidden = true;
-    field('reset').disabled = chosen.process === null && chosen.range === null && chosen.search === '';
+    field('reset').disabled = chosen.process === null && chosen.range === null && chosen.search + chosen.holder === '';
   };
-  view.watch(['process', 'range', 'search'], draw);
+  view.watch(['process', 'range', 'search', 'holder'], draw);
 }

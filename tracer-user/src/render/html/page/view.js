@@ -6,6 +6,7 @@
  * @property {Span | null} range null for the whole trace
  * @property {string} metric a key of METRICS
  * @property {string} search
+ * @property {string} holder what is searched for among the holders
  * @property {boolean} imports whether what Python allocated while importing is shown
  */
 
@@ -14,7 +15,7 @@ class View {
   constructor(page) {
     this.page = page;
     /** @type {Choices} */
-    this.chosen = { process: null, range: null, metric: firstMetric(page), search: '', imports: false };
+    this.chosen = { process: null, range: null, metric: firstMetric(page), search: '', holder: '', imports: false };
     /** @type {{keys: (keyof Choices)[], draw: () => void}[]} */
     this.watchers = [];
   }

@@ -72,14 +72,21 @@ impl<'a> Python<'a> {
         Some(Object { address, class, references, size })
     }
 
-    /// The object in a block, which may start with the collector's links and a managed dict. An error means one that is
-    /// dead, and waits in a free list.
-    pub fn object_in(&mut self, start: u64, bytes: u64) -> Option<Result<Object, ()>> {
+    /// The object in a block, which may start with the collector's links and a managed dict. An error has the address
+    /// of one that is dead.
+    pub fn object_in(&mut self, start: u64, bytes: u64) -> Option<Result<Object, u64>> {
         [0, 16, 32].into_iter().find_map(|offset| {
             let (_, class, _) = self.header(start + offset)?;
             let fits = class.header_bytes == offset && offset.saturating_add(class.basic_bytes) <= bytes + 32;
-            fits.then(|| self.object(start + offset).ok_or(()))
+            fits.then(|| self.object(start + offset).ok_or(start + offset))
         })
+    }
+
+    /// Whether the collector's list leads through it. A block may only have what is left of an earlier object.
+    pub fn is_tracked(&self, object: &Object) -> bool {
+        let (links, untagged) = (object.address.wrapping_sub(16), |link: u64| link & !3);
+        let next = self.memory.word(links).map(untagged);
+        next.and_then(|next| self.memory.field(next, 8_u32)).map(untagged) == Some(links)
     }
 
     #[inline]

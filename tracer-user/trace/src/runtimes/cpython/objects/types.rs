@@ -188,7 +188,7 @@ impl Python<'_> {
 
         let mut unknown: Vec<Range<u64>> = Vec::new();
         let is_unknown = |offset: &u64| is_free(*offset) && members.binary_search_by_key(offset, |it| it.0).is_err();
-        let end = if item_bytes == 0 || kind == Kind::Other { basic_bytes & !7 } else { 0 };
+        let end = if item_bytes == 0 || matches!(kind, Kind::Other | Kind::Type) { basic_bytes & !7 } else { 0 };
         for offset in (kind_bytes.next_multiple_of(8)..end).step_by(8).filter(is_unknown) {
             match unknown.last_mut() {
                 Some(last) if last.end == offset => last.end += 8,

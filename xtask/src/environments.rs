@@ -27,8 +27,16 @@ const fn interpreter(name: &'static str, package: &'static [&'static str]) -> En
 const FOR_ML: [Environment; 9] = [
     Environment {
         name: "torch",
-        packages: Packages::Conda(&["python=3.12", "pytorch-cpu", "numpy", "psutil"]),
-        proof: "torch, psutil",
+        packages: Packages::Conda(&[
+            "python=3.12",
+            "pytorch-cpu",
+            "numpy",
+            "psutil",
+            "pandas",
+            "pyarrow",
+            "torchmetrics",
+        ]),
+        proof: "torch, psutil, pandas, pyarrow, torchmetrics",
     },
     Environment { name: "jit", packages: Packages::Pip(&["numpy", "numba", "jax", "psutil"]), proof: "numba, jax" },
     interpreter("py3.9", &["python=3.9"]),
@@ -41,8 +49,11 @@ const FOR_ML: [Environment; 9] = [
 ];
 
 /// Ten times the download, since the wheel brings its CUDA libraries.
-const TORCH_WITHOUT_CONDA: Environment =
-    Environment { name: "torch", packages: Packages::Pip(&["torch", "numpy", "psutil"]), proof: "torch, psutil" };
+const TORCH_WITHOUT_CONDA: Environment = Environment {
+    name: "torch",
+    packages: Packages::Pip(&["torch", "numpy", "psutil", "pandas"]),
+    proof: "torch, psutil, pandas",
+};
 
 const GLIBC_VERSIONS: [&str; 5] = ["2.12", "2.17", "2.28", "2.34", "2.39"];
 

@@ -32,11 +32,13 @@ pub fn ml(filter: Option<&str>) -> Result<()> {
 
 /// The part of [`ml`] that is quick enough for every change.
 pub fn jobs() -> Result<()> {
-    let suite = Suite::build()?.only("verdicts");
-    let test = "a_dataloader_and_a_numba_job_are_traced_end_to_end";
-    let listed = shell::read(Command::new(suite.path_of("verdicts")?).args(["--list", "--ignored"]))?;
-    ensure!(listed.contains(test), "there is no test named {test}");
-    verdict(&suite.run(&["--ignored", test], &[assignment("ALLOCTOP_ENVS", environments::for_jobs()?)])?)
+    const MARK: &str = "end_to_end";
+    let suite = Suite::build()?;
+    for name in ["verdicts", "holders"] {
+        let listed = shell::read(Command::new(suite.path_of(name)?).args(["--list", "--ignored"]))?;
+        ensure!(listed.contains(MARK), "no test in {name} has {MARK} in its name");
+    }
+    verdict(&suite.run(&["--ignored", MARK], &[assignment("ALLOCTOP_ENVS", environments::for_jobs()?)])?)
 }
 
 fn verdict(failed: &[String]) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::shell::{self, say};
 pub struct Tool(&'static str, &'static str);
 
 /// All that the tests run. Nothing here may bring in libc6-dbg, since the tests need a libc without symbols.
-pub const FOR_TESTS: [Tool; 21] = [
+pub const FOR_TESTS: [Tool; 22] = [
     Tool("gcc", "command -v gcc"),
     Tool("g++", "command -v g++"),
     Tool("binutils", "command -v strip"),
@@ -21,6 +21,7 @@ pub const FOR_TESTS: [Tool; 21] = [
     Tool("sudo", "command -v sudo"),
     Tool("libcap2-bin", "command -v setcap || test -x /usr/sbin/setcap"),
     Tool("dwz", "command -v dwz"),
+    Tool("time", "test -x /usr/bin/time"),
     Tool("linux-perf", "perf --version"),
     Tool("prometheus", "command -v prometheus && command -v promtool"),
     Tool("systemd", "command -v systemd-analyze"),

@@ -80,7 +80,7 @@ int main(void) {
     OFFSET(frame_locals, _PyInterpreterFrame, localsplus);
     OFFSET(generator_frame, PyGenObject, gi_iframe);
     OFFSET(generator_state, PyGenObject, gi_frame_state);
-    printf("executing: %d\n", FRAME_EXECUTING);
+    _Static_assert(FRAME_SUSPENDED < 0 && FRAME_EXECUTING == 0, "");
 #endif
 #if PY_MINOR_VERSION == 9
     OFFSET(frame_stack_top, PyFrameObject, f_stacktop);

@@ -65,7 +65,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         file.commit()?;
     }
     if !arguments.json.as_deref().is_some_and(is_stdout) && !update.graphs.is_empty() {
-        let (summary, mut out) = (Summary { holders: holders::of(&snapshot), ..Summary::default() }, OutputFile::create(Path::new("-"))?);
+        let (summary, mut out) =
+            (Summary { holders: holders::of(&snapshot), ..Summary::default() }, OutputFile::create(Path::new("-"))?);
         text::write_holders(&summary, arguments.top.unwrap_or(USUAL_TOP), &mut out)?;
         let children = children_of(&pids).into_iter().filter(|child| !pids.contains(child)).collect_vec();
         if !children.is_empty() {
@@ -77,14 +78,19 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 }
 
 fn read(reader: &mut Holders, pid: u32, most_bytes: Option<u64>) -> Result<GraphSummary> {
-    let (is_terminal, due, has_shown) = (std::io::stderr().is_terminal(), Cell::new(Instant::now() + PATIENCE), Cell::new(false));
+    let (is_terminal, due, has_shown) =
+        (std::io::stderr().is_terminal(), Cell::new(Instant::now() + PATIENCE), Cell::new(false));
     let show = |number: usize, share: f64| {
         if Instant::now() < due.get() {
             return;
         }
         let again = if number > 0 { " again, to tell what is lost" } else { "" };
         let text = format!("reading pid {pid}{again}: {:.0}%", share * 100.0);
-        if is_terminal { drop(write!(std::io::stderr(), "\r\x1b[K{text}")) } else { say(&text) }
+        if is_terminal {
+            drop(write!(std::io::stderr(), "\r\x1b[K{text}"))
+        } else {
+            say(&text)
+        }
         due.set(Instant::now() + if is_terminal { PATIENCE / 5 } else { LOG_INTERVAL });
         has_shown.set(true);
     };

@@ -201,7 +201,11 @@ impl State {
                 }
             }
             (View::Holders, _) if !self.outline.shows_types => {
-                self.analysis.holders.iter().flat_map(|it| it.first()).for_each(|it| self.outline.step(&it.holdings, motion));
+                self.analysis
+                    .holders
+                    .iter()
+                    .flat_map(|it| it.first())
+                    .for_each(|it| self.outline.step(&it.holdings, motion));
             }
             (View::Holders | View::Output, _) => self.scroll.row = scrolled,
         }

@@ -19,7 +19,8 @@ impl State {
             (Panel::Heap, _) => self.visit(View::Heap),
             (Panel::Holders, _) => {
                 self.scope = Scope::Process(finding.processes[0]);
-                (self.outline.cursor, self.outline.shows_types) = (finding.keeper.as_ref().map(|it| it.name().into()), false);
+                (self.outline.cursor, self.outline.shows_types) =
+                    (finding.keeper.as_ref().map(|it| it.name().into()), false);
                 self.outline.filter.clear();
                 self.visit(View::Holders);
             }

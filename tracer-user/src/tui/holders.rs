@@ -36,11 +36,18 @@ impl Outline {
             let is_telling = holders[index].counted_bytes >= holdings.graph.bytes / UNFOLDED_FROM
                 || holdings.holder_rates[index].is_some_and(|rate| rate > 0.0);
             let leads_to_cursor = cursor.is_some_and(|cursor| lineage(cursor).skip(1).any(|it| it == index));
-            !self.filter.is_empty() || leads_to_cursor || *self.unfolded.get(&holders[index].path).unwrap_or(&is_telling)
+            !self.filter.is_empty()
+                || leads_to_cursor
+                || *self.unfolded.get(&holders[index].path).unwrap_or(&is_telling)
         };
-        let outline = holdings.outline().into_iter().filter(|&(index, _)| found[index] && lineage(index).skip(1).all(is_unfolded));
-        let row = |(holder, depth)| {
-            Row { holder, depth, is_unfolded: holders.iter().any(|it| it.parent == Some(holder)).then(|| is_unfolded(holder)) }
+        let outline = holdings
+            .outline()
+            .into_iter()
+            .filter(|&(index, _)| found[index] && lineage(index).skip(1).all(is_unfolded));
+        let row = |(holder, depth)| Row {
+            holder,
+            depth,
+            is_unfolded: holders.iter().any(|it| it.parent == Some(holder)).then(|| is_unfolded(holder)),
         };
         let rows: Vec<_> = outline.map(row).collect();
         let cursor = rows.iter().position(|row| Some(row.holder) == cursor).unwrap_or(0);
@@ -49,7 +56,8 @@ impl Outline {
 
     pub fn step(&mut self, holdings: &Holdings, motion: Motion) {
         let (rows, cursor) = self.rows(holdings);
-        self.cursor = rows.get(motion.apply(cursor, rows.len())).map(|row| holdings.graph.holders[row.holder].path.clone());
+        self.cursor =
+            rows.get(motion.apply(cursor, rows.len())).map(|row| holdings.graph.holders[row.holder].path.clone());
     }
 
     /// `None` toggles. Folding what is folded goes to the holder around it.

@@ -43,7 +43,8 @@ impl Holders {
             let code = self.files.scan(process::living_thread(pid).unwrap_or(pid)).ok_or(Failure::Gone)?;
             let files = code.into_iter().map(|code| (code.binary, code.bias)).collect();
             let control = Control { cancel: &cancel, progress: &|share| progress(number, share), most_bytes };
-            let mut attempt = || self.reader.read(&Request { pid, files: Vec::clone(&files), samples: Vec::new() }, memo, &control);
+            let mut attempt =
+                || self.reader.read(&Request { pid, files: Vec::clone(&files), samples: Vec::new() }, memo, &control);
             let is_passing = |it: &Result<_, Failure>| it.as_ref().is_err_and(Failure::may_pass);
             (1..MAX_ATTEMPTS).map(|_| attempt()).find(|it| !is_passing(it)).unwrap_or_else(attempt)
         };
@@ -59,7 +60,9 @@ impl Holders {
 fn explain(pid: u32, failure: Failure) -> anyhow::Error {
     let remedy = match &failure {
         Failure::Unreadable(_) => "Run alloctop with sudo, or give it CAP_SYS_PTRACE.",
-        Failure::TooLarge => "It may use a quarter of the room under the process's limit, and a third of the process's size.",
+        Failure::TooLarge => {
+            "It may use a quarter of the room under the process's limit, and a third of the process's size."
+        }
         Failure::Gone => "Record a trace with `alloctop --pid N -o FILE`, which keeps the last answer.",
         _ if failure.may_pass() => "Try again in a moment.",
         _ => "A trace with `alloctop --pid N` can still tell which lines allocate.",

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use alloctop_tests::{compile, output_of};
 use alloctop_trace::binary::Binary;
+use alloctop_trace::runtimes::cpython::ObjectLayout;
 
 fn fields(text: &str, separator: char) -> BTreeMap<String, String> {
     let pairs = text.split(separator).filter_map(|field| field.trim().split_once(": "));
@@ -20,12 +21,14 @@ fn offsets_match_each_versions_headers() {
     for minor in 9..=14 {
         let home = environments.join(format!("py3.{minor}"));
         let include = format!("-I{}/include/python3.{minor}", home.display());
-        let printer = compile("python/offsets.c", &["-w", &include, &format!("{include}/internal")]);
-        let printed = output_of(&mut Command::new(printer));
+        let print =
+            |name| output_of(&mut Command::new(compile(name, &["-w", &include, &format!("{include}/internal")])));
+        let printed = print("python/offsets.c") + &print("python/object_offsets.c");
 
         let python = Binary::read(File::open(home.join("bin/python")).unwrap(), "python".into()).unwrap();
-        let layout = format!("{:?}", python.interpreter.unwrap().layout.unwrap());
-        let mut ours = fields(layout.trim_start_matches("PythonLayout {").trim_end_matches('}'), ',');
+        let layout = python.interpreter.unwrap().layout.unwrap();
+        let objects = ObjectLayout::of(minor, |place| python.image.read(layout.runtime + place)).unwrap();
+        let mut ours = fields(&format!("{layout:?},{objects:?}").replace(['{', '}'], ","), ',');
         let theirs = fields(&printed, '\n');
         // What a version does not have is 0.
         ours.retain(|name, value| name != "runtime" && (value != "0" || theirs.contains_key(name)));

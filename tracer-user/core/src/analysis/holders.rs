@@ -82,16 +82,21 @@ impl<'a> Reads<'a> {
     }
 
     fn of_type(&self, name: &str) -> Vec<(u64, f64)> {
-        let bytes = |read: &GraphSummary| read.types.iter().find(|it| it.name == name).or(read.types.last()).map(|it| it.bytes);
+        let bytes =
+            |read: &GraphSummary| read.types.iter().find(|it| it.name == name).or(read.types.last()).map(|it| it.bytes);
         self.series(|read| Some((read.time_ns, bytes(read)?)))
     }
 
     pub fn lost_increase(&self) -> Option<Increase> {
-        self.increase(&self.series(|read| read.lost.as_ref().map(|it| (read.time_ns.saturating_sub(it.age_ns), it.bytes))))
+        self.increase(
+            &self.series(|read| read.lost.as_ref().map(|it| (read.time_ns.saturating_sub(it.age_ns), it.bytes))),
+        )
     }
 
     pub fn garbage(&self) -> Vec<(u64, f64)> {
-        self.series(|read| Some((read.time_ns, read.cycles.as_ref()?.iter().map(|it| it.bytes).fold(0, u64::saturating_add))))
+        self.series(|read| {
+            Some((read.time_ns, read.cycles.as_ref()?.iter().map(|it| it.bytes).fold(0, u64::saturating_add)))
+        })
     }
 
     /// `None` if there are too few reads to tell, and 0 without lasting growth.
@@ -100,6 +105,7 @@ impl<'a> Reads<'a> {
     }
 
     pub fn increase(&self, series: &Series) -> Option<Increase> {
+        let series = &*without_outlier(series);
         let after_fall = |index: usize| series::largest_fall(&series[..=index]);
         let start = (0..series.len()).find(|&index| {
             let gain = series[series.len() - 1].1 - series[index].1;
@@ -108,12 +114,16 @@ impl<'a> Reads<'a> {
         let mut series = &series[start..];
         // A long calm before it began is no part of it.
         let (first, last) = (series[0], series[series.len() - 1]);
-        let calm = series.iter().take_while(|point| point.1 - first.1 < (last.1 - first.1) / 100.0).count().saturating_sub(1);
+        let calm =
+            series.iter().take_while(|point| point.1 - first.1 < (last.1 - first.1) / 100.0).count().saturating_sub(1);
         if series[calm].0.saturating_sub(first.0) > last.0.saturating_sub(series[calm].0) {
             series = &series[calm..];
         }
         let (per_second, during_ns) = (series::median_slope(series).filter(|&it| it > 0.0)?, series[0].0..last.0);
-        let steps = series.iter().tuple_windows().map(|(&from, &to)| (series::slope(from, to) > per_second * RISE_SHARE, to.0.saturating_sub(from.0)));
+        let steps = series
+            .iter()
+            .tuple_windows()
+            .map(|(&from, &to)| (series::slope(from, to) > per_second * RISE_SHARE, to.0.saturating_sub(from.0)));
         let (mut rises, mut pause_ns, mut longest_pause_ns) = (0, 0, 0);
         for (has_risen, length_ns) in steps {
             longest_pause_ns = if has_risen { pause_ns.max(longest_pause_ns) } else { longest_pause_ns };
@@ -121,21 +131,28 @@ impl<'a> Reads<'a> {
         }
         let increase = (!during_ns.is_empty()).then_some(Increase { per_second, during_ns, rises })?;
         let goes_on = pause_ns as f64 <= longest_pause_ns as f64 * PAUSE_OVER_LONGEST;
-        let is_borne_out = series.len() >= CONVINCING_READS || self.process_gain(&increase.during_ns) >= increase.bytes() / 2.0;
+        let is_borne_out =
+            series.len() >= CONVINCING_READS || self.process_gain(&increase.during_ns) >= increase.bytes() / 2.0;
         (rises >= 2 && goes_on && is_borne_out && increase.bytes() >= MIN_GAIN).then_some(increase)
     }
 
     fn process_gain(&self, during_ns: &Range<u64>) -> f64 {
-        let at = |time_ns| self.process.history.at(time_ns)?.counters.resident.map(|it| it.anonymous as f64 + it.shared_memory as f64);
+        let at = |time_ns| {
+            self.process.history.at(time_ns)?.counters.resident.map(|it| it.anonymous as f64 + it.shared_memory as f64)
+        };
         at(during_ns.end).zip(at(during_ns.start)).map_or(0.0, |(end, start)| end - start)
     }
 
     /// Whether a holder's growth is in how many objects it is or has, and not in those objects.
     pub fn multiplies(&self, holder: &Holder, increase: &Increase) -> bool {
-        let first = self.all.iter().filter(|it| it.time_ns >= increase.during_ns.start).find_map(|it| find(it, &holder.path));
-        let Some(first) = first.filter(|first| first.counted_bytes < holder.counted_bytes) else { return holder.length.is_some() };
+        let first =
+            self.all.iter().filter(|it| it.time_ns >= increase.during_ns.start).find_map(|it| find(it, &holder.path));
+        let Some(first) = first.filter(|first| first.counted_bytes < holder.counted_bytes) else {
+            return holder.length.is_some();
+        };
         let share = |old: u64, new: u64| new.saturating_sub(old) as f64 / new.max(1) as f64;
-        let in_items = share(first.count, holder.count).max(share(first.length.unwrap_or(0), holder.length.unwrap_or(0)));
+        let in_items =
+            share(first.count, holder.count).max(share(first.length.unwrap_or(0), holder.length.unwrap_or(0)));
         in_items >= share(first.counted_bytes, holder.counted_bytes) * PART_SHARE
     }
 
@@ -144,7 +161,9 @@ impl<'a> Reads<'a> {
         let holders = &self.last().holders;
         let increases: Vec<_> = holders.iter().map(|holder| self.increase(&self.of_holder(&holder.path))).collect();
         let rate = |index: usize| increases[index].as_ref().map_or(0.0, |it| it.per_second);
-        let outer = |index: usize| std::iter::successors(holders[index].parent, |&it| holders[it].parent).find(|&it| rate(it) > 0.0);
+        let outer = |index: usize| {
+            std::iter::successors(holders[index].parent, |&it| holders[it].parent).find(|&it| rate(it) > 0.0)
+        };
         let inside = |of: Option<usize>| (0..holders.len()).filter(move |&it| rate(it) > 0.0 && outer(it) == of);
         let (mut waiting, mut found) = (inside(None).collect_vec(), Vec::new());
         while let Some((index, increase)) = waiting.pop().and_then(|it| Some((it, increases[it].clone()?))) {
@@ -170,6 +189,14 @@ impl<'a> Reads<'a> {
     }
 }
 
+/// The heap moves under a read, so one among many may be off. Any more are a sawtooth.
+fn without_outlier(series: &Series) -> Vec<(u64, f64)> {
+    let without = |index: usize| [&series[..index], &series[index + 1..]].concat();
+    let inner = (1..series.len().saturating_sub(1)).filter(|_| series.len() > CONVINCING_READS);
+    let best = inner.map(without).min_by(|a, b| series::largest_fall(a).total_cmp(&series::largest_fall(b)));
+    best.filter(|it| series::largest_fall(it) < series::largest_fall(series) / 2.0).unwrap_or_else(|| series.into())
+}
+
 pub fn find<'a>(graph: &'a GraphSummary, path: &str) -> Option<&'a Holder> {
     graph.holders.iter().find(|holder| holder.path == path)
 }
@@ -192,7 +219,10 @@ impl Holdings {
     pub fn inside(&self, outer: Option<usize>) -> Vec<usize> {
         let holders = &self.graph.holders;
         let size = |it: &Holder| (it.counted_bytes.saturating_add(it.device_bytes), it.shared_bytes);
-        (0..holders.len()).filter(|&it| holders[it].parent == outer).sorted_by_key(|&it| Reverse(size(&holders[it]))).collect()
+        (0..holders.len())
+            .filter(|&it| holders[it].parent == outer)
+            .sorted_by_key(|&it| Reverse(size(&holders[it])))
+            .collect()
     }
 
     /// Every holder with its depth, each followed by those inside it.
@@ -208,7 +238,9 @@ impl Holdings {
     /// For each holder, whether it or one inside it has some words in its path, its type or its contents.
     pub fn search(&self, words: &str) -> Vec<bool> {
         let (holders, words) = (&self.graph.holders, words.to_lowercase());
-        let texts = |it: &'_ Holder| [&it.path, &it.type_name].into_iter().chain(it.contents.iter().map(|it| &it.name)).join(" ");
+        let texts = |it: &'_ Holder| {
+            [&it.path, &it.type_name].into_iter().chain(it.contents.iter().map(|it| &it.name)).join(" ")
+        };
         let mut found = holders.iter().map(|it| texts(it).to_lowercase().contains(&words)).collect_vec();
         for (index, holder) in holders.iter().enumerate().rev() {
             holder.parent.into_iter().for_each(|outer| found[outer] |= found[index]);
@@ -219,11 +251,14 @@ impl Holdings {
     /// Where most of the memory is, none inside another, the largest first. They go as deep as the user's names do.
     pub fn largest(&self) -> Vec<&Holder> {
         let holders = &self.graph.holders;
-        let is_users = |it: &Holder| it.count == 1 && it.uses.as_ref().is_some_and(|uses| it.path.ends_with(&uses.name));
+        let is_users =
+            |it: &Holder| it.count == 1 && it.uses.as_ref().is_some_and(|uses| it.path.ends_with(&uses.name));
         let (mut waiting, mut found) = (self.inside(None), Vec::new());
         while let Some(index) = waiting.pop() {
             let parts = self.inside(Some(index)).into_iter().filter(|&it| is_users(&holders[it])).collect_vec();
-            match parts.iter().map(|&it| holders[it].counted_bytes as f64).sum::<f64>() > holders[index].counted_bytes as f64 * INNER_SHARE {
+            match parts.iter().map(|&it| holders[it].counted_bytes as f64).sum::<f64>()
+                > holders[index].counted_bytes as f64 * INNER_SHARE
+            {
                 true => waiting.extend(parts),
                 false => found.push(&holders[index]),
             }

@@ -5,7 +5,9 @@ use std::ops::Range;
 use strum::IntoStaticStr;
 
 use crate::analysis::Weighing;
-use crate::model::{Allocator, Category, Copies, Cycle, Frees, Holder, Lost, Mapped, Mode, Pins, ProcessId, SizeClass, StackId};
+use crate::model::{
+    Allocator, Category, Copies, Cycle, Frees, Holder, Lost, Mapped, Mode, Pins, ProcessId, SizeClass, StackId,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {

@@ -32,32 +32,49 @@ struct Graphed<'a> {
 pub fn apply(case: &Case, findings: &mut Vec<Finding>) {
     let mut all: Vec<_> = case.subjects.iter().filter_map(Graphed::new).collect();
     let leaks = findings.iter().filter(|it| it.cause() == Cause::Leak).flat_map(|it| it.processes.clone()).counts();
-    for finding in findings.iter_mut() {
-        let mut concerned = finding.processes.iter().filter_map(|&id| all.iter().position(|it| it.subject.id == id)).collect_vec();
-        concerned.sort_by_key(|&index| all[index].growing.is_empty());
-        let Some(&first) = concerned.first() else { continue };
-        let is_only_leak = leaks.get(&all[first].subject.id).is_none_or(|&count| count == 1);
-        explain(case, finding, &all[first], is_only_leak);
-        let Some(name) = finding.keeper.as_ref().map(Keeper::name) else { continue };
-        for index in concerned {
-            all[index].growing.iter_mut().filter(|it| it.keeper.name() == name).for_each(|it| it.is_told = true);
-        }
+    let concerned = |all: &[Graphed], finding: &Finding| {
+        let indices = finding.processes.iter().filter_map(|&id| all.iter().position(|it| it.subject.id == id));
+        indices.sorted_by_key(|&index| all[index].growing.is_empty()).collect_vec()
+    };
+    // The lines that the graph bears out get their holders first.
+    for rule in [tie, explain] {
+        findings.retain_mut(|finding| {
+            let concerned = concerned(&all, finding);
+            let Some(graphed) = concerned.first().map(|&first| &all[first]).filter(|_| finding.keeper.is_none()) else {
+                return true;
+            };
+            let stands = rule(case, finding, graphed, leaks.get(&graphed.subject.id).is_none_or(|&count| count == 1));
+            let name = finding.keeper.as_ref().map(Keeper::name);
+            for index in concerned {
+                all[index].growing.iter_mut().for_each(|it| it.is_told |= Some(it.keeper.name()) == name);
+            }
+            stands
+        });
     }
     // A guess that a block is being filled gives way to its holder.
-    let told = findings.iter().filter(|it| it.keeper.is_some() && it.cause() == Cause::Leak).flat_map(|it| it.processes.clone()).collect_vec();
-    findings.retain(|it| !(it.cause() == Cause::FirstTouch && !it.doubts.is_empty() && told.contains(&it.processes[0])));
+    let told = findings
+        .iter()
+        .filter(|it| it.keeper.is_some() && it.cause() == Cause::Leak)
+        .flat_map(|it| it.processes.clone())
+        .collect_vec();
+    findings
+        .retain(|it| !(it.cause() == Cause::FirstTouch && !it.doubts.is_empty() && told.contains(&it.processes[0])));
 
     let mut observations = Vec::new();
     for Graphed { subject, growing, .. } in &all {
         for growing in growing.iter().filter(|it| !it.is_told && is_convincing(case, subject, it)) {
             match counted_in(findings, subject, growing) {
-                Some(finding) => finding.evidence.push(Evidence::AlsoGrows(growing.keeper.clone(), growing.increase.per_second)),
+                Some(finding) => {
+                    finding.evidence.push(Evidence::AlsoGrows(growing.keeper.clone(), growing.increase.per_second))
+                }
                 None => observations.push(Observation { subject, bytes: growing.increase.bytes(), seen: growing }),
             }
         }
     }
     findings.extend(Cohort::group(observations, |it| it.keeper.name().to_owned()).iter().map(|it| describe(case, it)));
-    let waiting = all.iter().filter(|it| !findings.iter().any(|told| told.cause() == Cause::GcCycles && told.processes.contains(&it.subject.id)));
+    let waiting = all.iter().filter(|it| {
+        !findings.iter().any(|told| told.cause() == Cause::GcCycles && told.processes.contains(&it.subject.id))
+    });
     let waiting = Cohort::group(waiting.filter_map(waiting_garbage).collect(), |cycle| cycle.path.clone());
     findings.extend(waiting.iter().map(describe_garbage));
 }
@@ -66,23 +83,33 @@ impl<'a> Graphed<'a> {
     fn new(subject: &'a Subject<'a>) -> Option<Self> {
         let since_ns = subject.rise().map_or(0, |rise| rise.during_ns.start);
         let reads = Reads::of(subject.process)?.since(since_ns);
-        let growing = |keeper, increase: Increase, multiplies, origins: &dyn Fn(&GraphSummary) -> Option<Vec<Origin>>| {
-            let first = reads.all.iter().find(|read| read.time_ns >= increase.during_ns.start).and_then(origins).unwrap_or_default();
-            let origins = origins(reads.last()).unwrap_or_default();
-            let is_new = |it: &&Origin| first.iter().all(|old| old.stack != it.stack || old.bytes < it.bytes);
-            let new_origins = origins.iter().filter(is_new).copied().collect();
-            Growing { keeper, increase, origins, new_origins, multiplies, is_told: false }
-        };
+        let growing =
+            |keeper, increase: Increase, multiplies, origins: &dyn Fn(&GraphSummary) -> Option<Vec<Origin>>| {
+                let first = reads
+                    .all
+                    .iter()
+                    .find(|read| read.time_ns >= increase.during_ns.start)
+                    .and_then(origins)
+                    .unwrap_or_default();
+                let origins = origins(reads.last()).unwrap_or_default();
+                let is_new = |it: &&Origin| first.iter().all(|old| old.stack != it.stack || old.bytes < it.bytes);
+                let new_origins = origins.iter().filter(is_new).copied().collect();
+                Growing { keeper, increase, origins, new_origins, multiplies, is_told: false }
+            };
         let mut all = Vec::new();
         for (holder, increase) in reads.growing() {
             let (keeper, multiplies) = (Keeper::of(holder), reads.multiplies(holder, &increase));
-            all.push(growing(keeper, increase, multiplies, &|read| Some(holders::find(read, &holder.path)?.origins.clone())));
+            all.push(growing(keeper, increase, multiplies, &|read| {
+                Some(holders::find(read, &holder.path)?.origins.clone())
+            }));
         }
         if let Some((lost, increase)) = reads.last().lost.as_ref().zip(reads.lost_increase()) {
             let keeper = Keeper::Nothing(crate::model::Lost { origins: Vec::new(), ..lost.clone() }.into());
             all.push(growing(keeper, increase, true, &|read| Some(read.lost.as_ref()?.origins.clone())));
         }
-        if let Some((cycle, increase)) = largest_cycle(&reads.all[reads.all.len() - 1..]).zip(reads.increase(&reads.garbage())) {
+        if let Some((cycle, increase)) =
+            largest_cycle(&reads.all[reads.all.len() - 1..]).zip(reads.increase(&reads.garbage()))
+        {
             all.push(growing(Keeper::Cycle(cycle.clone()), increase, true, &|_| None));
         }
         all.sort_by(|a, b| b.increase.per_second.total_cmp(&a.increase.per_second));
@@ -91,7 +118,8 @@ impl<'a> Graphed<'a> {
 
     /// The innermost holder that has nearly all of a line's sampled blocks.
     fn holder_of(&self, case: &Case, line: Line) -> Option<&'a Holder> {
-        let has_them = |holder: &&Holder| share_of(case, &holder.origins, line).is_some_and(|share| share >= TIED_SHARE);
+        let has_them =
+            |holder: &&Holder| share_of(case, &holder.origins, line).is_some_and(|share| share >= TIED_SHARE);
         let holders = self.reads.last().holders.iter().filter(has_them);
         holders.filter(|it| it.count == 1).next_back()
     }
@@ -124,51 +152,103 @@ fn is_in_small_objects(finding: &Finding) -> bool {
     finding.evidence.iter().any(is_mostly)
 }
 
-fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: bool) {
-    let line = finding.stack.map(|stack| case.lines.of(stack));
-    // That of this one process.
-    let rate = finding.bytes_per_second.unwrap_or(0.0) / finding.processes.len() as f64;
-    let fastest = graphed.growing.first().filter(|it| it.increase.per_second >= rate * HOLDER_SHARE);
+/// That of one of its processes.
+fn rate_of(finding: &Finding) -> f64 {
+    (finding.bytes_per_second.unwrap_or(0.0) / finding.processes.len() as f64).max(1.0)
+}
+
+/// Gives a leak the rate of its keeper, which windows and page faults may have seen only a part of.
+fn take_rate(finding: &mut Finding, graphed: &Graphed, growing: &Growing) {
+    let whole = graphed.subject.rise().map_or(f64::MAX, |rise| rise.per_second);
+    let scale = growing.increase.per_second.min(whole) / rate_of(finding);
+    finding.bytes_per_second = finding.bytes_per_second.map(|rate| rate * scale);
+    finding.bytes = (finding.bytes as f64 * scale) as u64;
+}
+
+/// Names the keeper of a leak whose line has its blocks there, or uses it. Like [`explain`], it says whether the
+/// finding stands.
+fn tie(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: bool) -> bool {
+    let Some(stack) = finding.stack.filter(|_| finding.cause() == Cause::Leak) else { return true };
+    let has_line = |it: &&Growing| {
+        let has_blocks = share_of(case, &it.origins, case.lines.of(stack)).is_some_and(|share| share >= 0.5);
+        it.increase.per_second >= rate_of(finding) * LINE_SHARE && (has_blocks || is_used_in(case, &it.keeper, stack))
+    };
+    let Some(growing) = graphed.growing.iter().find(has_line) else { return true };
+    let is_by_chance = !is_by_blocks(finding) && is_in_small_objects(finding);
+    if is_by_chance && growing.is_told {
+        return false;
+    }
+    if is_by_chance || (is_only_leak && growing.increase.per_second > rate_of(finding)) {
+        take_rate(finding, graphed, growing);
+    }
+    finding.related.retain(|_| !is_by_chance);
+    finding.doubts.retain(|it| !matches!(it, Doubt::LineFromFaults(_)));
+    name_keeper(finding, growing);
+    true
+}
+
+fn is_by_blocks(finding: &Finding) -> bool {
+    finding
+        .evidence
+        .iter()
+        .any(|it| matches!(it, Evidence::LineGained { by: Gain::Blocks { .. } | Gain::Allocations, .. }))
+}
+
+fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: bool) -> bool {
+    let (line, rate) = (finding.stack.map(|stack| case.lines.of(stack)), rate_of(finding));
+    let fastest = graphed.growing.iter().find(|it| !it.is_told && it.increase.per_second >= rate * HOLDER_SHARE);
     match finding.cause() {
         Cause::Leak => {
-            let has_line = |it: &&Growing| {
-                let has_blocks = line.and_then(|line| share_of(case, &it.origins, line)).is_some_and(|share| share >= 0.5);
-                it.increase.per_second >= rate * LINE_SHARE && (has_blocks || is_used_in(case, &it.keeper, finding.stack))
+            let is_apart = |holder: &Holder| {
+                let mut names = graphed.growing.iter().map(|it| it.keeper.name());
+                names.all(|name| !holder.path.starts_with(name) && !name.starts_with(&holder.path))
             };
-            if let Some(growing) = graphed.growing.iter().find(has_line) {
-                return name_keeper(finding, growing);
+            // A queue replaces its own blocks, and a line that churns needs new pages for whoever keeps the old ones.
+            let is_unproved = line.is_none_or(|line| graphed.holder_of(case, line).is_some_and(is_apart))
+                || (!is_by_blocks(finding) && is_in_small_objects(finding));
+            let in_graph: f64 = graphed.growing.iter().map(|it| it.increase.per_second).sum();
+            let whole = graphed.subject.rise().map_or(rate, |rise| rise.per_second);
+            match fastest {
+                Some(growing) if is_unproved => {
+                    if line.is_some() {
+                        take_rate(finding, graphed, growing);
+                    }
+                    blame_anew(case, finding, growing);
+                    name_keeper(finding, growing);
+                }
+                Some(growing) if is_only_leak => name_keeper(finding, growing),
+                _ => return !(is_unproved && in_graph * AGREEMENT >= whole),
             }
-            let Some(growing) = fastest.filter(|_| is_only_leak || line.is_none()) else { return };
-            let is_by_blocks = finding.evidence.iter().any(|it| matches!(it, Evidence::LineGained { by: Gain::Blocks { .. } | Gain::Allocations, .. }));
-            let elsewhere = line.and_then(|line| graphed.holder_of(case, line)).filter(|it| !it.path.starts_with(growing.keeper.name()) && !growing.keeper.name().starts_with(&it.path));
-            // A line that churns needs new pages for whoever keeps the old ones, and a queue replaces its own blocks.
-            if line.is_none() || elsewhere.is_some() || (!is_by_blocks && is_in_small_objects(finding)) {
-                blame_anew(case, finding, growing);
-            }
-            name_keeper(finding, growing);
         }
-        Cause::Unexplained | Cause::FirstTouch if finding.cause() == Cause::Unexplained || !finding.doubts.is_empty() => {
-            let Some(growing) = fastest.filter(|it| is_convincing(case, graphed.subject, it)) else { return };
+        Cause::Unexplained | Cause::FirstTouch
+            if finding.cause() == Cause::Unexplained || !finding.doubts.is_empty() =>
+        {
+            let Some(growing) = fastest.filter(|it| is_convincing(case, graphed.subject, it)) else { return true };
             finding.evidence.retain(|it| !matches!(it, Evidence::NothingAllocated { .. }));
             (finding.severity, finding.remedies) = (Severity::Problem, Vec::new());
-            finding.doubts = (growing.increase.during_ns.end - growing.increase.during_ns.start < CONVINCING_NS).then_some(Doubt::MayBeCache).into_iter().collect();
+            finding.doubts = (growing.increase.during_ns.end - growing.increase.during_ns.start < CONVINCING_NS)
+                .then_some(Doubt::MayBeCache)
+                .into_iter()
+                .collect();
             blame_anew(case, finding, growing);
             name_keeper(finding, growing);
         }
         Cause::SharedMemory => finding.keeper = fastest.map(|it| it.keeper.clone()),
         Cause::GcCycles => {
-            let cycle = largest_cycle(graphed.reads.all).filter(|it| it.bytes >= finding.bytes / finding.processes.len() as u64 / 10);
+            let cycle = largest_cycle(graphed.reads.all)
+                .filter(|it| it.bytes >= finding.bytes / finding.processes.len() as u64 / 10);
             finding.keeper = cycle.cloned().map(Keeper::Cycle);
             finding.remedies.retain(|&remedy| cycle.is_none() || remedy != Remedy::SaveGarbage);
         }
         Cause::Retained => finding.keeper = line.and_then(|line| graphed.holder_of(case, line)).map(Keeper::of),
         _ => {}
     }
+    true
 }
 
 /// Whether a stack passes through a line that uses the holder's name.
-fn is_used_in(case: &Case, keeper: &Keeper, stack: Option<StackId>) -> bool {
-    let (Keeper::Holder(holder), Some(stack)) = (keeper, stack) else { return false };
+fn is_used_in(case: &Case, keeper: &Keeper, stack: StackId) -> bool {
+    let Keeper::Holder(holder) = keeper else { return false };
     let frames = case.snapshot.stacks.show(stack, Folding::Plumbing).frames;
     let mut uses = holder.uses.iter().flat_map(|uses| &uses.lines);
     uses.any(|(file, line)| frames.iter().any(|frame| frame.file == Some(file) && frame.line == Some(*line)))
@@ -184,7 +264,14 @@ fn blame_anew(case: &Case, finding: &mut Finding, growing: &Growing) {
 }
 
 fn claim(case: &Case, stack: Option<StackId>, keeper: &Keeper) -> Claim {
-    let is_python = |stack| case.snapshot.stacks.show(stack, Folding::Plumbing).frames.iter().any(|it| it.kind == crate::model::FrameKind::Python);
+    let is_python = |stack| {
+        case.snapshot
+            .stacks
+            .show(stack, Folding::Plumbing)
+            .frames
+            .iter()
+            .any(|it| it.kind == crate::model::FrameKind::Python)
+    };
     match (keeper, stack) {
         (Keeper::Cycle(_), _) => Claim::Cycles,
         (_, None) => Claim::LeakWithoutLine(None),
@@ -196,7 +283,9 @@ fn claim(case: &Case, stack: Option<StackId>, keeper: &Keeper) -> Claim {
 }
 
 fn name_keeper(finding: &mut Finding, growing: &Growing) {
-    let is_vague = |it: &Remedy| matches!(it, Remedy::Stop(Activity::Python | Activity::Native) | Remedy::BoundContainers | Remedy::Purge(_));
+    let is_vague = |it: &Remedy| {
+        matches!(it, Remedy::Stop(Activity::Python | Activity::Native) | Remedy::BoundContainers | Remedy::Purge(_))
+    };
     finding.remedies.retain(|it| !is_vague(it));
     let remedy = match &growing.keeper {
         Keeper::Nothing(lost) if lost.is_python => Remedy::DropReference,
@@ -235,18 +324,26 @@ fn is_convincing(case: &Case, subject: &Subject, growing: &Growing) -> bool {
     // A job that has just started takes a few steps as it loads its data.
     let goes_on = match (&subject.trend, subject.steps()) {
         (Trend::Rising(_), _) | (Trend::Flat, Some(Steps::Repeated(_))) => true,
-        (Trend::Flat, Some(Steps::Few { .. })) => growing.multiplies && (subject.process.info.started_ns == 0 || growing.increase.rises > 2),
+        (Trend::Flat, Some(Steps::Few { .. })) => {
+            growing.multiplies && (subject.process.info.started_ns == 0 || growing.increase.rises > 2)
+        }
         _ => false,
     };
     let Increase { during_ns, .. } = &growing.increase;
     let gain = subject.size_at(during_ns.end) - subject.size_at(during_ns.start);
-    goes_on && case.runs_to_the_end(subject) && growing.increase.bytes() >= subject.least_rise() && gain >= growing.increase.bytes() / 2.0
+    goes_on
+        && case.runs_to_the_end(subject)
+        && growing.increase.bytes() >= subject.least_rise()
+        && gain >= growing.increase.bytes() / 2.0
 }
 
 /// The leak whose rate has this growth in it already.
 fn counted_in<'a>(findings: &'a mut [Finding], subject: &Subject, growing: &Growing) -> Option<&'a mut Finding> {
     let is_its_leak = |it: &Finding| it.cause() == Cause::Leak && it.processes.contains(&subject.id);
-    let rates = findings.iter().filter(|it| is_its_leak(it)).map(|it| it.bytes_per_second.unwrap_or(0.0) / it.processes.len() as f64);
+    let rates = findings
+        .iter()
+        .filter(|it| is_its_leak(it))
+        .map(|it| it.bytes_per_second.unwrap_or(0.0) / it.processes.len() as f64);
     let left = subject.rise().map_or(0.0, |rise| rise.per_second - rates.sum::<f64>());
     findings.iter_mut().find(|it| is_its_leak(it)).filter(|_| growing.increase.per_second > left * AGREEMENT)
 }
@@ -256,7 +353,9 @@ fn describe(case: &Case, group: &Cohort<&Growing>) -> Finding {
     let mut finding = group.finding(claim(case, stack, &growing.keeper), Severity::Problem);
     (finding.stack, finding.during_ns) = (stack, growing.increase.during_ns.clone());
     finding.bytes_per_second = Some(group.sum(|it| it.increase.per_second));
-    finding.doubts.extend((finding.during_ns.end - finding.during_ns.start < CONVINCING_NS).then_some(Doubt::MayBeCache));
+    finding
+        .doubts
+        .extend((finding.during_ns.end - finding.during_ns.start < CONVINCING_NS).then_some(Doubt::MayBeCache));
     name_keeper(&mut finding, growing);
     finding
 }
@@ -273,6 +372,7 @@ fn describe_garbage(group: &Cohort<&Cycle>) -> Finding {
     let mut finding = group.finding(Claim::Cycles, Severity::Problem);
     let &Observation { subject, bytes, seen } = group.first();
     finding.evidence.push(Evidence::ShareOfMeanSize { share: bytes / subject.size, mean_size: subject.size });
-    (finding.keeper, finding.remedies) = (Some(Keeper::Cycle(seen.clone())), vec![Remedy::BreakCycle, Remedy::CollectOften]);
+    (finding.keeper, finding.remedies) =
+        (Some(Keeper::Cycle(seen.clone())), vec![Remedy::BreakCycle, Remedy::CollectOften]);
     finding
 }

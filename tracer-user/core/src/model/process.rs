@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::allocator::Allocator;
 use super::counters::ProcessCounters;
+use super::graph::GraphSummary;
 use super::history::History;
 use super::ids::{ModuleId, ProcessId};
-use super::graph::GraphSummary;
 use super::inspection::Inspection;
-use super::readings::Readings;
 use super::rank::RankVariables;
+use super::readings::Readings;
 
 /// One traced process, living or not.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -8,9 +8,9 @@ use super::limits::{self, Allowance};
 use super::wire::{In, known, section};
 use super::{Fault, Step, graphs, inspections};
 use crate::model::{
-    Allocator, Ending, Exit, Frame, GraphSummary, Id, Inspection, Location, LocationId, Mapping, Module, Notice, Point, Process,
-    ProcessCounters, ProcessId, ProcessInfo, RankVariables, Site, SiteCounters, SiteId, StackId, StackNode, Targets,
-    TraceInfo,
+    Allocator, Ending, Exit, Frame, GraphSummary, Id, Inspection, Location, LocationId, Mapping, Module, Notice, Point,
+    Process, ProcessCounters, ProcessId, ProcessInfo, RankVariables, Site, SiteCounters, SiteId, StackId, StackNode,
+    Targets, TraceInfo,
 };
 
 /// About as many as a process's history keeps.

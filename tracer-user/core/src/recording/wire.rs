@@ -1,7 +1,7 @@
 //! The inner layer of the file: sections, and the numbers and texts that fill them.
 
-use super::container::Result;
 use super::Fault;
+use super::container::Result;
 use super::limits::{self, Allowance};
 use crate::model::{FrameKind, Id, Mode, SiteKind, SiteRole};
 

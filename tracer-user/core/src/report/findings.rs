@@ -31,7 +31,10 @@ impl FindingKey {
 
     pub fn of(stacks: &Stacks, finding: &Finding) -> Self {
         let key = Self::new(stacks, finding.cause(), finding.stack);
-        Self { line: key.line.or(finding.keeper.as_ref().map(|keeper| FixedState::with_seed(0).hash_one(keeper.name()))), ..key }
+        Self {
+            line: key.line.or(finding.keeper.as_ref().map(|keeper| FixedState::with_seed(0).hash_one(keeper.name()))),
+            ..key
+        }
     }
 }
 

@@ -23,7 +23,8 @@ pub struct Answer {
 impl Answer {
     fn is_like(&self, info: &ProcessInfo, graph: &GraphSummary) -> bool {
         let own = &self.holdings.graph;
-        let is_near = |one: u64, other: u64| one.abs_diff(other) as f64 <= own.bytes.max(graph.bytes) as f64 * ALIKE_SHARE;
+        let is_near =
+            |one: u64, other: u64| one.abs_diff(other) as f64 <= own.bytes.max(graph.bytes) as f64 * ALIKE_SHARE;
         let largest = |it: &GraphSummary| it.holders.iter().max_by_key(|it| it.counted_bytes).map(|it| it.path.clone());
         (self.info.parent.is_some(), likeness(&self.info.command)) == (info.parent.is_some(), likeness(&info.command))
             && is_near(own.bytes, graph.bytes)
@@ -47,7 +48,9 @@ pub fn among(snapshot: &Snapshot, processes: impl Iterator<Item = ProcessId>) ->
     let processes = processes.filter_map(|id| Some((id, snapshot.processes.get(id)?)));
     let mut reads: Vec<_> = processes.filter_map(|(id, it)| Some((id, it, Reads::of(it)?))).collect();
     let is_current = |process: &Process| process.is_running() || process.was_oom_killed();
-    reads.sort_by_key(|(_, process, reads)| (process.info.parent.is_some(), !is_current(process), Reverse(reads.last().bytes)));
+    reads.sort_by_key(|(_, process, reads)| {
+        (process.info.parent.is_some(), !is_current(process), Reverse(reads.last().bytes))
+    });
     let mut answers: Vec<Answer> = Vec::new();
     for (id, process, reads) in reads {
         let (info, member) = (&process.info, (0, id, process.info.pid));

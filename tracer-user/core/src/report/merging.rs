@@ -36,7 +36,20 @@ pub struct Merging<'a> {
 impl<'a> Merging<'a> {
     pub fn new(options: &'a ReportOptions) -> Self {
         let (nodes, root, peers, store, findings, summed, verdicts, unsteady, caveats, warnings) = Default::default();
-        Self { options, nodes, root, peers, store, findings, holders: Vec::new(), summed, verdicts, unsteady, caveats, warnings }
+        Self {
+            options,
+            nodes,
+            root,
+            peers,
+            store,
+            findings,
+            holders: Vec::new(),
+            summed,
+            verdicts,
+            unsteady,
+            caveats,
+            warnings,
+        }
     }
 
     /// `name` is safe to print. A view that has written the recording's own sites has no use for their sums.

@@ -24,6 +24,6 @@ pub use merging::Merging;
 pub use node::{Node, ran_together};
 pub use peers::Peer;
 pub use remarks::{Remark, Remarks};
-pub use sites::{Owners, MERGED};
+pub use sites::{MERGED, Owners};
 pub use summary::{Lead, Summary};
 pub use whole::{Report, ReportOptions, TopSites};

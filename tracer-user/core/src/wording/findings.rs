@@ -178,7 +178,9 @@ fn evidence(stacks: &Stacks, finding: &Finding, evidence: &Evidence) -> String {
             };
             format!("By the reads of the object graph, {what} grew by ~{} {}.", speed(rate), time_range(during_ns))
         }
-        Evidence::AlsoGrows(ref keeper, rate) => format!("~{} of the growth lies elsewhere. {}", speed(rate), holders::keeper(keeper)),
+        Evidence::AlsoGrows(ref keeper, rate) => {
+            format!("~{} of the growth lies elsewhere. {}", speed(rate), holders::keeper(keeper))
+        }
         Evidence::LongExited => "It has long since exited, which gave the memory back.".into(),
         Evidence::LiveBytesLag { rate } => {
             format!("Every call was seen, and live bytes rose by only ~{}.", speed(rate))

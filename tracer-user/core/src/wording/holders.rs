@@ -29,7 +29,9 @@ pub fn what(holder: &Holder) -> String {
             let article = if name.starts_with(|it| "aeioAEIO".contains(it)) { "an" } else { "a" };
             format!("{article} {name}{}", length.map(|it| format!(" of {it}")).unwrap_or_default())
         }
-        (many, length) => format!("{} × {name}{}", count(many), length.map(|it| format!(", {it} in all")).unwrap_or_default()),
+        (many, length) => {
+            format!("{} × {name}{}", count(many), length.map(|it| format!(", {it} in all")).unwrap_or_default())
+        }
     }
 }
 
@@ -41,7 +43,9 @@ fn contents(types: &[TypeTotal], all: u64) -> String {
 
 /// What is in it, unless that is only itself.
 pub fn inside(holder: &Holder) -> Option<String> {
-    let is_itself = |it: &TypeTotal| it.name == holder.type_name && it.count <= holder.count && it.bytes >= holder.counted_bytes / 10 * 9;
+    let is_itself = |it: &TypeTotal| {
+        it.name == holder.type_name && it.count <= holder.count && it.bytes >= holder.counted_bytes / 10 * 9
+    };
     let text = contents(&holder.contents, holder.counted_bytes);
     (!text.is_empty() && !holder.contents.first().is_some_and(is_itself)).then_some(text)
 }
@@ -66,14 +70,25 @@ pub fn remarks(holder: &Holder) -> Vec<String> {
 /// ``` `outputs` is used at hooks.py:31 ```.
 pub fn uses(holder: &Holder) -> Option<String> {
     let uses = holder.uses.as_ref().filter(|uses| !uses.lines.is_empty())?;
-    let lines = uses.lines.iter().take(MAX_USES).map(|(file, line)| format!("{}:{line}", foreign(file.rsplit('/').next().unwrap_or(file))));
+    let lines = uses
+        .lines
+        .iter()
+        .take(MAX_USES)
+        .map(|(file, line)| format!("{}:{line}", foreign(file.rsplit('/').next().unwrap_or(file))));
     Some(format!("`{}` is used at {}", foreign(&uses.name), lines.collect_vec().join(", ")))
 }
 
 /// All but its path, its kind and its size, as sentences.
 pub fn details(answer: &Answer, holder: &Holder) -> String {
-    let private = answer.shares_pages().then(|| format!("{} of it is this process's own", bytes(holder.private_bytes.min(holder.bytes))));
-    let parts = inside(holder).map(|it| format!("it has {it}")).into_iter().chain(private).chain(remarks(holder)).chain(uses(holder));
+    let private = answer
+        .shares_pages()
+        .then(|| format!("{} of it is this process's own", bytes(holder.private_bytes.min(holder.bytes))));
+    let parts = inside(holder)
+        .map(|it| format!("it has {it}"))
+        .into_iter()
+        .chain(private)
+        .chain(remarks(holder))
+        .chain(uses(holder));
     let text = parts.collect_vec().join("; ");
     if text.is_empty() { text } else { super::ranks::leading(text) + "." }
 }
@@ -85,8 +100,13 @@ pub fn keeper(keeper: &Keeper) -> String {
             let size = marked(bytes(holder.counted_bytes), !holder.is_estimate);
             let inside = inside(holder).map(|it| format!(": {it}")).unwrap_or_default();
             let is_threads = holder.is_local && holder.count > 1;
-            let what = if is_threads { format!("{} in as many calls that have not returned", what(holder)) } else { what(holder) };
-            let shared = (!holder.shared_with.is_empty()).then(|| format!("{} holds it too", path(&holder.shared_with[0])));
+            let what = if is_threads {
+                format!("{} in as many calls that have not returned", what(holder))
+            } else {
+                what(holder)
+            };
+            let shared =
+                (!holder.shared_with.is_empty()).then(|| format!("{} holds it too", path(&holder.shared_with[0])));
             let remarks = remarks(&Holder { shared_bytes: 0, shared_with: Vec::new(), ..*holder.clone() });
             let remarks: String = remarks.into_iter().chain(shared).map(|it| format!("; {it}")).collect();
             let uses = uses(holder).map(|it| format!(" {it}.")).unwrap_or_default();
@@ -104,7 +124,12 @@ fn lost(lost: &Lost) -> String {
 }
 
 pub fn cycle(cycle: &Cycle) -> String {
-    format!("{} waits for the collector in {}: {}", bytes(cycle.bytes), counted(cycle.count, "cycle"), path(&cycle.path))
+    format!(
+        "{} waits for the collector in {}: {}",
+        bytes(cycle.bytes),
+        counted(cycle.count, "cycle"),
+        path(&cycle.path)
+    )
 }
 
 /// `pid 7 (python train.py) holds 1.20 GiB`, with all that says how to read its figures.
@@ -113,13 +138,21 @@ pub fn heading(summary: &Summary, answer: &Answer) -> String {
     let host = if summary.is_merged { format!(" on {}", summary.nodes[node].name) } else { String::new() };
     let size = |size| marked(bytes(size), !graph.is_sampled);
     let command = format::fit(&processes::command(&answer.info), 60).into_owned();
-    let mut text = format!("Pid {pid}{host} ({command}) {} {}", if answer.info.exit.is_some() { "held" } else { "holds" }, size(graph.bytes));
+    let mut text = format!(
+        "Pid {pid}{host} ({command}) {} {}",
+        if answer.info.exit.is_some() { "held" } else { "holds" },
+        size(graph.bytes)
+    );
     if graph.time_ns > 0 && summary.duration_ns > 0 {
         text += &format!(" at {}", duration(graph.time_ns));
     }
     if answer.shares_pages() {
         let with = if answer.info.parent.is_some() { "its parent" } else { "other processes" };
-        text += &format!(": {} of its own, and {} still shared with {with}", size(graph.private_bytes), size(graph.bytes - graph.private_bytes));
+        text += &format!(
+            ": {} of its own, and {} still shared with {with}",
+            size(graph.private_bytes),
+            size(graph.bytes - graph.private_bytes)
+        );
     }
     text += ".";
     if let [_, others @ ..] = &answer.processes[..]
@@ -152,9 +185,11 @@ pub fn unreachable(holdings: &Holdings) -> Vec<String> {
 /// ` Its largest holders are …`, for a job that does not grow.
 pub fn largest(summary: &Summary) -> Option<String> {
     const MIN_BYTES: u64 = 1 << 20;
-    let holdings = &summary.holders.iter().max_by_key(|it| (it.info.parent.is_none(), it.holdings.graph.private_bytes))?.holdings;
+    let holdings =
+        &summary.holders.iter().max_by_key(|it| (it.info.parent.is_none(), it.holdings.graph.private_bytes))?.holdings;
     let graph = &holdings.graph;
-    let large = holdings.largest().into_iter().filter(|it| it.counted_bytes >= (graph.bytes / 20).max(MIN_BYTES)).take(3);
+    let large =
+        holdings.largest().into_iter().filter(|it| it.counted_bytes >= (graph.bytes / 20).max(MIN_BYTES)).take(3);
     let size = |it: &Holder| marked(bytes(it.counted_bytes), !it.is_estimate && !graph.is_sampled);
     let named = large.map(|it| format!("`{}` ({})", path(&it.path), size(it))).collect_vec();
     let (last, others) = named.split_last()?;

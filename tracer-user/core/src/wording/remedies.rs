@@ -39,10 +39,12 @@ pub fn advice(remedy: Remedy, keeper: Option<&Keeper>) -> String {
             "No pointer to these blocks is left, so there is no container to bound. A `free` or `delete` is missing: start \
              at the frame that allocates them."
         }
-        Remedy::EnableCollector => "If `gc.disable()` or a high `gc.set_threshold()` is in force, call `gc.collect()` now and then.",
-        Remedy::BreakCycle if keeper.is_some() => {
-            &format!("Make one step of `{name}` a weakref, usually the one that leads back, or clear it when you are done.")
+        Remedy::EnableCollector => {
+            "If `gc.disable()` or a high `gc.set_threshold()` is in force, call `gc.collect()` now and then."
         }
+        Remedy::BreakCycle if keeper.is_some() => &format!(
+            "Make one step of `{name}` a weakref, usually the one that leads back, or clear it when you are done."
+        ),
         Remedy::ReplaceWorkers => "Until then, replace each worker now and then (in a Pool, `maxtasksperchild`).",
         Remedy::Purge(allocator) => return purge(allocator),
         Remedy::CopySurvivors => {

@@ -29,7 +29,8 @@ fn answer(summary: &Summary, answer: &Answer, listing: &Listing) -> Value {
         })
     });
     let types = graph.types.iter().zip(&holdings.type_rates);
-    let types = types.map(|(it, rate)| json!({"name": text(&it.name), "count": it.count, "bytes": it.bytes, "growth": rate}));
+    let types =
+        types.map(|(it, rate)| json!({"name": text(&it.name), "count": it.count, "bytes": it.bytes, "growth": rate}));
     let processes = answer.processes.iter().filter(|_| !summary.is_merged).filter_map(|&(_, id, _)| listing.row(id));
     json!({
         "heading": words::heading(summary, answer),

@@ -22,7 +22,8 @@ pub fn of_process(process: &Process, top: Option<usize>) -> Value {
     let holdings = Holdings::of(process);
     let (graph, most) = (holdings.as_ref().map(|it| &it.graph), top.unwrap_or(usize::MAX));
     let holders = holdings.as_ref().map(|Holdings { graph, holder_rates, .. }| {
-        let largest = graph.holders.iter().zip(holder_rates).sorted_by_key(|(it, _)| Reverse((it.bytes, it.device_bytes)));
+        let largest =
+            graph.holders.iter().zip(holder_rates).sorted_by_key(|(it, _)| Reverse((it.bytes, it.device_bytes)));
         Value::from_iter(largest.take(most).map(|(it, &rate)| holder(it, graph.is_sampled, rate)))
     });
     let types = holdings.as_ref().map(|Holdings { graph, type_rates, .. }| {
@@ -30,7 +31,11 @@ pub fn of_process(process: &Process, top: Option<usize>) -> Value {
         Value::from_iter(graph.types.iter().zip(type_rates).take(most).map(with_rate))
     });
     let cycles = graph.and_then(|it| it.cycles.as_ref()).map(|cycles| {
-        Value::from_iter(cycles.iter().map(|it| json!({"path": it.path, "type": it.type_name, "count": it.count, "bytes": it.bytes})))
+        Value::from_iter(
+            cycles
+                .iter()
+                .map(|it| json!({"path": it.path, "type": it.type_name, "count": it.count, "bytes": it.bytes})),
+        )
     });
     let lost = graph.and_then(|it| it.lost.as_ref());
     json!({

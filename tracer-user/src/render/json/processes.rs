@@ -13,7 +13,12 @@ use super::source::Source;
 pub fn list<'a>(report: &Report<'a>, source: Source<'a>) -> impl Iterator<Item = Value> {
     report.snapshot.into_iter().flat_map(move |snapshot| {
         snapshot.processes.iter().map(move |(id, process)| {
-            joined([identity(snapshot, source, id), calls(&process.counters), memory(snapshot, process), holders::of_process(process, None)])
+            joined([
+                identity(snapshot, source, id),
+                calls(&process.counters),
+                memory(snapshot, process),
+                holders::of_process(process, None),
+            ])
         })
     })
 }

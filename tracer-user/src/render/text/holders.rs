@@ -51,7 +51,9 @@ fn rows(holdings: &Holdings, outer: Option<usize>, depth: usize, top: usize) -> 
     let inside = holdings.inside(outer).into_iter().filter(|_| depth < MAX_DEPTH);
     let inside = inside.filter(|&index| is_growing(index) || size(&holders[index]) >= whole / MAX_PARTS);
     let shown = inside.enumerate().filter(|&(place, index)| place < top || (is_growing(index) && place < 4 * top));
-    shown.flat_map(|(_, index)| [vec![(index, depth)], rows(holdings, Some(index), depth + 1, top.min(3))].concat()).collect()
+    shown
+        .flat_map(|(_, index)| [vec![(index, depth)], rows(holdings, Some(index), depth + 1, top.min(3))].concat())
+        .collect()
 }
 
 fn write_tree(summary: &Summary, answer: &Answer, top: usize, out: &mut dyn Write) -> io::Result<()> {
@@ -78,16 +80,26 @@ fn write_tree(summary: &Summary, answer: &Answer, top: usize, out: &mut dyn Writ
         // The holders inside it say what it has.
         let is_innermost = rows.iter().all(|&(other, _)| graph.holders[other].parent != Some(index));
         let inside = words::inside(holder).filter(|_| is_innermost).map(|it| format!(": {it}")).unwrap_or_default();
-        let uses = words::uses(holder).filter(|_| holder.uses.as_ref().is_some_and(|it| holder.path.ends_with(&it.name)));
+        let uses =
+            words::uses(holder).filter(|_| holder.uses.as_ref().is_some_and(|it| holder.path.ends_with(&it.name)));
         let remarks = words::remarks(holder).into_iter().chain(uses).map(|it| format!("; {it}"));
-        let text = format!("{}, {}{inside}{}", words::path(&holder.path), words::what(holder), String::from_iter(remarks));
+        let text =
+            format!("{}, {}{inside}{}", words::path(&holder.path), words::what(holder), String::from_iter(remarks));
         let later = " ".repeat(head.len() + indent.len() + 4);
         let heads = std::iter::once(format!("{figures}{indent}")).chain(std::iter::repeat(later.clone()));
-        heads.zip(format::wrap(&text, WIDTH - later.len())).try_for_each(|(head, line)| writeln!(out, "{head}{line}"))?;
+        heads
+            .zip(format::wrap(&text, WIDTH - later.len()))
+            .try_for_each(|(head, line)| writeln!(out, "{head}{line}"))?;
     }
     let listed = rows.iter().filter(|(_, depth)| *depth == 0).map(|&(index, _)| &graph.holders[index]);
     let rest = listed.fold(graph.bytes, |rest, holder| rest.saturating_sub(holder.counted_bytes));
-    writeln!(out, "{:>10}{:width$}everything else", marked(bytes(rest), !graph.is_sampled), "", width = head.len() - 10)?;
+    writeln!(
+        out,
+        "{:>10}{:width$}everything else",
+        marked(bytes(rest), !graph.is_sampled),
+        "",
+        width = head.len() - 10
+    )?;
     words::unreachable(holdings).iter().try_for_each(|sentence| wrap("", sentence, out))
 }
 

@@ -46,7 +46,10 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &mut State) {
         line.push_span("│ ".repeat(row.depth.min(8)).dim());
         line.push_span(row.is_unfolded.map_or("  ".into(), |it| if it { "▾ ".dim() } else { "▸ ".fg(BLUE).bold() }));
         line.extend([words::path(&holder.path).bold(), format!("  {}", words::what(holder)).into()]);
-        line.extend((holder.shared_bytes > holder.bytes / 10).then(|| format!("  +{} shared", bytes(holder.shared_bytes)).dim()));
+        line.extend(
+            (holder.shared_bytes > holder.bytes / 10)
+                .then(|| format!("  +{} shared", bytes(holder.shared_bytes)).dim()),
+        );
         draw_row(frame, place, line, index == cursor);
     }
     draw_detail(frame, bottom, answer, &holdings.graph.holders[selected.holder]);

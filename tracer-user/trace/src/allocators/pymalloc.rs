@@ -38,7 +38,9 @@ impl Pool {
             is_free.get_mut((free.wrapping_sub(first) / block) as usize).into_iter().for_each(|it| *it = true);
         }
         let count = if words[0] as u32 == 0 { 0 } else { (carved - POOL_HEADER) / block };
-        (0..count).filter(move |&index| !is_free[index as usize]).map(move |it| first + it * block..first + (it + 1) * block)
+        (0..count)
+            .filter(move |&index| !is_free[index as usize])
+            .map(move |it| first + it * block..first + (it + 1) * block)
     }
 
     pub fn is_full(header: [u64; 6]) -> bool {

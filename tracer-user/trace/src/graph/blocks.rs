@@ -77,7 +77,9 @@ impl Blocks {
             return self.large.extend(Some(block).filter(|_| self.large.len() as u64 * 16 <= self.most_bytes));
         }
         for (address, is_first) in [(block.start, true), (block.end - 1, false)] {
-            let Some(index) = self.tile(address / TILE_BYTES).or_else(|| self.add_tile(address / TILE_BYTES)) else { return };
+            let Some(index) = self.tile(address / TILE_BYTES).or_else(|| self.add_tile(address / TILE_BYTES)) else {
+                return;
+            };
             let (tile, bit) = (&mut self.tiles[index], (address % TILE_BYTES / GRANULE) as usize);
             let word = &mut if is_first { &mut tile.first } else { &mut tile.last }[bit / 64];
             *word = *word & !(1 << (bit % 64)) | u64::from(is_used) << (bit % 64);
@@ -92,7 +94,7 @@ impl Blocks {
     }
 
     /// Adds the blocks of Python's pools that lie in a range.
-    pub fn add_pools(&mut self, memory: &Memory, mut pools: Range<u64>) {
+    fn add_pools(&mut self, memory: &Memory, mut pools: Range<u64>) {
         const SMALLEST_POOL: u64 = 4096;
         let mut words = Vec::new();
         while !pools.is_empty() {
@@ -105,15 +107,23 @@ impl Blocks {
             words.extend(header);
             if !Pool::is_full(header) {
                 words.resize(pool.size as usize / 8, 0);
-                memory.read(pools.start + size_of_val(&header) as u64, bytemuck::cast_slice_mut(&mut words[header.len()..]));
+                memory.read(
+                    pools.start + size_of_val(&header) as u64,
+                    bytemuck::cast_slice_mut(&mut words[header.len()..]),
+                );
             }
             Pool::blocks(pools.start, &words).for_each(|block| self.mark(block, true));
             pools.start += pool.size;
         }
     }
 
-    /// Numbers the blocks, after the last has been added.
-    pub fn finish(&mut self) {
+    /// Adds Python's blocks to malloc's, and numbers them all.
+    pub fn finish_with(&mut self, memory: &Memory, pools: &[Range<u64>]) {
+        pools.iter().for_each(|pools| self.add_pools(memory, pools.clone()));
+        self.finish();
+    }
+
+    fn finish(&mut self) {
         for tile in &mut self.tiles {
             for (word, index) in tile.first.iter().zip(&mut tile.indices) {
                 *index = self.small;
@@ -161,7 +171,11 @@ impl Blocks {
         for word in word..=word + LARGE / GRANULE / 64 {
             let (tile, place) = tile_of(word)?;
             if let lasts @ 1.. = tile.last[place] & std::mem::replace(&mut mask, u64::MAX) {
-                return Some(Block { index, start, end: (word * 64 + u64::from(lasts.trailing_zeros()) + 1) * GRANULE });
+                return Some(Block {
+                    index,
+                    start,
+                    end: (word * 64 + u64::from(lasts.trailing_zeros()) + 1) * GRANULE,
+                });
             }
         }
         None
@@ -175,7 +189,9 @@ impl Blocks {
         });
         let small = words.flat_map(|(address, (&bits, &index))| {
             let rests = std::iter::successors(Some(bits), |&rest| Some(rest & rest.wrapping_sub(1)));
-            (index..).zip(rests.take_while(|&rest| rest != 0).map(move |it| address + u64::from(it.trailing_zeros()) * GRANULE))
+            (index..).zip(
+                rests.take_while(|&rest| rest != 0).map(move |it| address + u64::from(it.trailing_zeros()) * GRANULE),
+            )
         });
         small.chain((self.small..).zip(self.large.iter().map(|block| block.start)))
     }

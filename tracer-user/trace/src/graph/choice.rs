@@ -46,7 +46,12 @@ impl Choice {
         for (id, node) in (0..reached).zip(&graph.nodes).filter(|(_, node)| node.flags.contains(Flags::MEMBER)) {
             let best = &mut examples[node.path as usize];
             // A cell holds a little more than its content, and stands for it.
-            if *best == ROOT || node.retained > graph[*best].retained || (node.parent == *best && paths[node.path].label != Label::Deeper) {
+            if *best == ROOT
+                || node.retained > graph[*best].retained
+                || (node.parent == *best
+                    && node.flags.contains(Flags::PYTHON)
+                    && paths[node.path].label != Label::Deeper)
+            {
                 *best = id;
             }
         }
@@ -72,14 +77,16 @@ impl Choice {
             }
             _ => true,
         };
-        let heavy = (1..paths.all.len() as PathId).filter(|&id| weight(id) >= least && is_holder(id) && !is_unreached(id));
+        let heavy =
+            (1..paths.all.len() as PathId).filter(|&id| weight(id) >= least && is_holder(id) && !is_unreached(id));
         let mut listed = heavy.sorted_by_key(|&id| (Reverse(weight(id)), id)).collect_vec();
         let floor = listed.get(MAX_HOLDERS).map_or(least, |&first_left_out| weight(first_left_out));
         listed.truncate(MAX_HOLDERS);
         listed.sort_unstable();
         let mut checked = HashMap::default();
         let mut stands = |id: PathId| {
-            let check = || python.as_deref_mut().is_none_or(|python| still_stands(graph, python, id, examples[id as usize]));
+            let check =
+                || python.as_deref_mut().is_none_or(|python| still_stands(graph, python, id, examples[id as usize]));
             *checked.entry(id).or_insert_with(check)
         };
         listed.retain(|&id| paths.lineage(id).all(&mut stands));
@@ -104,15 +111,10 @@ fn sharing(paths: &Paths, sizes: &Sizes, least: u64) -> HashMap<PathId, Sharing>
         for holder in paths.lineage(own).take_while(|&it| !paths.is_within(other, it)) {
             *all.entry(holder).or_default().others.entry(other_name).or_default() += bytes;
         }
-        // Most second names are a function's arguments, or a library's imports.
-        let first_step = paths.lineage(other).last().map(|it| paths[it].label);
-        let is_alias = other == other_name && paths[other].members == 0;
-        if !is_alias || !matches!(first_step, Some(Label::Frame(_))) {
-            let sharer = all.entry(other_name).or_default();
-            sharer.counted_elsewhere += bytes;
-            *sharer.others.entry(own_name).or_default() += bytes;
-            sharer.alias_of = is_alias.then_some(own);
-        }
+        let sharer = all.entry(other_name).or_default();
+        sharer.counted_elsewhere += bytes;
+        *sharer.others.entry(own_name).or_default() += bytes;
+        sharer.alias_of = (other == other_name && paths[other].members == 0).then_some(own);
     }
     all
 }
@@ -140,5 +142,7 @@ fn still_stands(graph: &Graph, python: &mut Python, path: PathId, example: NodeI
     };
     let mut references = Vec::new();
     python.references(&object, keys, &mut references);
-    references.iter().any(|it| matches!(*it, Reference::Object { address, label: own, .. } if own == label && is_alike(python, address)))
+    references.iter().any(
+        |it| matches!(*it, Reference::Object { address, label: own, .. } if own == label && is_alike(python, address)),
+    )
 }

@@ -38,7 +38,9 @@ impl Adjacency {
 
 /// `None` if that would take more than `most_bytes`.
 pub fn of(nodes: &[Node], edges: &[Edge], most_bytes: u64) -> Option<Vec<NodeId>> {
-    let parent = |node: NodeId| Some(&nodes[node as usize]).filter(|it| !it.flags.contains(Flags::PINNED)).map_or(ROOT, |it| it.parent);
+    let parent = |node: NodeId| {
+        Some(&nodes[node as usize]).filter(|it| !it.flags.contains(Flags::PINNED)).map_or(ROOT, |it| it.parent)
+    };
     let mut numbers = vec![NONE; nodes.len()];
     let mut core = vec![ROOT];
     numbers[ROOT as usize] = 0;
@@ -151,12 +153,14 @@ mod tests {
                 let parent = random.u32(node.saturating_sub(reach)..node);
                 graph.nodes.push(Node { parent, flags: Flags::empty(), ..graph[ROOT] });
             }
-            let edges: Vec<_> =
-                (0..random.u32(..count)).map(|_| Edge { from: random.u32(..count), to: random.u32(..count), path: 0 }).collect();
+            let edges: Vec<_> = (0..random.u32(..count))
+                .map(|_| Edge { from: random.u32(..count), to: random.u32(..count), path: 0 })
+                .collect();
             let tree = (0..count).map(|node| (graph[node].parent, node));
             let theirs = DiGraph::<(), ()>::from_edges(tree.chain(edges.iter().map(|it| (it.from, it.to))));
             let theirs = simple_fast(&theirs, ROOT.into());
-            let theirs = (0..count).map(|node| theirs.immediate_dominator(node.into()).map_or(ROOT, |it| it.index() as u32));
+            let theirs =
+                (0..count).map(|node| theirs.immediate_dominator(node.into()).map_or(ROOT, |it| it.index() as u32));
             assert_eq!(of(&graph.nodes, &edges, u64::MAX).unwrap(), theirs.collect::<Vec<_>>());
         });
     }

@@ -8,6 +8,7 @@ mod choice;
 mod dominators;
 mod files;
 mod index;
+mod lost;
 mod names;
 mod native;
 mod nodes;
@@ -25,20 +26,22 @@ mod unreached;
 mod uses;
 mod walk;
 
+use std::cell::RefCell;
+
 use alloctop_core::model::{GraphSummary, NoCensus};
 use alloctop_ebpf::python::PythonLayout;
 use blocks::Blocks;
 use choice::Choice;
 use files::{Files, VariableCache};
+use lost::Suspects;
 use names::{Demangled, Names};
-use nodes::{Graph, NodeId};
-use request::{Limits, Sampling};
+use nodes::Graph;
 pub use request::{Control, Failure, Request, Sample};
+use request::{Limits, Sampling};
 use sizes::Sizes;
 use source::ProcessPages;
 use space::Space;
 use summary::Findings;
-use unreached::Unreached;
 use uses::Sources;
 use walk::Walk;
 
@@ -51,12 +54,10 @@ use crate::survey::{Kind, Surveyor, limit};
 const PARTS_OF_ROOM: u64 = 4;
 const PARTS_OF_PRIVATE: u64 = 3;
 /// A small process with many libraries needs more than that part of its own size.
-const ALWAYS_ALLOWED: u64 = 128 << 20;
+const ALWAYS_ALLOWED: u64 = 256 << 20;
 /// What a block costs in the best of graphs, and a node of a sample in the worst.
 const LEAST_BYTES_A_BLOCK: u64 = 8;
 const BYTES_A_SAMPLED_NODE: u64 = 200;
-/// The fingerprints that are kept of one process.
-const MAX_REMEMBERED: usize = 4 << 20;
 
 /// What reads have in common, whichever process they are of.
 #[derive(Default)]
@@ -68,8 +69,7 @@ pub struct Reader {
 /// What the next read of a process needs of the last.
 #[derive(Default)]
 pub struct Memo {
-    /// When that was, and the sorted fingerprints of what no root led to.
-    unreached: Option<(u64, Vec<u64>)>,
+    suspects: Suspects,
     /// How many attempts had failed for lack of memory.
     too_large: usize,
 }
@@ -77,7 +77,7 @@ pub struct Memo {
 impl Memo {
     /// Whether another read would tell what is lost.
     pub fn has_candidates(&self) -> bool {
-        self.unreached.as_ref().is_some_and(|(_, blocks)| !blocks.is_empty())
+        self.suspects.are_any()
     }
 }
 
@@ -108,15 +108,16 @@ impl Reader {
         let source = wrap(ProcessPages { heap: &heap, files: &files });
         let memory = Memory::new(&*source, limits.cache_bytes);
         let space = Space::new(&heap, &memory, &files, blocks, request.pid);
-        let read = Read { request, space: &space, limits: &limits, began_ns };
+        let read = Read { request, surveyor: RefCell::new(surveyor), space: &space, limits: &limits, began_ns };
         let summary = read.with_what_fits(memo, &mut self.demangled);
-        surveyor.check_unchanged(&heap)?;
+        read.surveyor.borrow().check_unchanged(&heap)?;
         summary
     }
 }
 
 struct Read<'a> {
     request: &'a Request,
+    surveyor: RefCell<Surveyor>,
     space: &'a Space<'a>,
     limits: &'a Limits<'a>,
     began_ns: u64,
@@ -152,11 +153,14 @@ impl<'a> Read<'a> {
     /// Of several copies of the runtime, the one that has been started.
     fn python(&self) -> Result<Option<PythonLayout>, Failure> {
         let files = self.space.files.all.iter();
-        let copies: Vec<_> = files.filter_map(|file| Some((&file.binary.interpreter.as_ref()?.layout, file.bias))).collect();
+        let copies: Vec<_> =
+            files.filter_map(|file| Some((&file.binary.interpreter.as_ref()?.layout, file.bias))).collect();
         let readable = copies.iter().filter_map(|(layout, bias)| {
             layout.as_ref().ok().map(|it| PythonLayout { runtime: it.runtime.wrapping_add(*bias), ..*it })
         });
-        let has_modules = |&layout: &PythonLayout| Python::new(self.space.memory, layout).is_some_and(|mut it| !it.modules().is_empty());
+        let has_modules = |&layout: &PythonLayout| {
+            Python::new(self.space.memory, layout).is_some_and(|mut it| !it.modules().is_empty())
+        };
         match (readable.into_iter().find(has_modules), copies.first()) {
             (Some(layout), _) => Ok(Some(layout)),
             (None, Some((Err(which), _))) => Err(Failure::Unsupported(which.clone())),
@@ -182,6 +186,7 @@ impl<'a> Read<'a> {
         has_native_roots.then(|| roots::globals(&mut walk)).transpose()?;
         roots::libraries(&mut walk, libraries)?;
         has_native_roots.then(|| roots::the_rest(&mut walk)).transpose()?;
+        walk.claim_guessed_buffers();
         let (reached, time_ns) = (walk.next_node(), self.began_ns.midpoint(now_ns()));
         let path = roots::unreached_path(&mut walk);
         let is_whole = match (sampling.is_none() && space.is_whole()).then(|| unreached::add(&mut walk, path)) {
@@ -192,18 +197,22 @@ impl<'a> Read<'a> {
         graph.nodes.truncate(if is_whole { usize::MAX } else { reached as usize });
         graph.paths.close();
         let room = |graph: &Graph| limits.most_bytes().saturating_sub(graph.footprint() + space.blocks.footprint());
-        let unreached = is_whole.then(|| unreached::classify(&graph, first_doubtful.unwrap_or(reached), reached, room(&graph))).flatten();
+        let unreached = is_whole
+            .then(|| unreached::classify(&graph, first_doubtful.unwrap_or(reached), reached, room(&graph)))
+            .flatten();
         unreached.iter().flat_map(|it| &it.misplaced).for_each(|&id| graph.move_to(id, path));
         let Graph { nodes, edges, .. } = &mut graph;
         edges.retain(|edge| edge.from.max(edge.to) < reached && nodes[edge.from as usize].path != path);
-        let lost = self.confirm(&graph, unreached.as_ref(), memo, time_ns);
+        let (suspects, census) = (unreached.as_ref().map(|it| &*it.lost), || self.census_again(room(&graph)));
+        let lost = memo.suspects.confirm((&graph, space.memory, &space.blocks), suspects, time_ns, census);
 
         let most_bytes = room(&graph);
         let sizes = Sizes::of(&mut graph, reached, sampling, most_bytes)?;
         space.memory.forget_all();
         let choice = Choice::new(&graph, &sizes, reached, python.as_mut());
         let mut names = Names::new(python.as_ref(), (space.memory, space.files), &graph, demangled);
-        let findings = Findings { graph: &graph, sizes: &sizes, choice: &choice, reached, unreached: unreached.as_ref(), lost };
+        let findings =
+            Findings { graph: &graph, sizes: &sizes, choice: &choice, reached, unreached: unreached.as_ref(), lost };
         let summary = findings.summarise(&mut names, &mut Sources::of(request.pid));
         let (nodes, edges, pages) = (graph.nodes.len(), graph.edges.len(), space.memory.lines_read());
         log::debug!("{} blocks, {nodes} nodes, {edges} further edges, {pages} pages read", space.blocks.count());
@@ -215,17 +224,11 @@ impl<'a> Read<'a> {
         Ok(GraphSummary { time_ns, ..summary })
     }
 
-    /// The nodes that the last read found lost too, and its age. Pointers move during a read, so one proves nothing.
-    fn confirm(&self, graph: &Graph, unreached: Option<&Unreached>, memo: &mut Memo, time_ns: u64) -> Option<(Vec<NodeId>, u64)> {
-        let earlier = memo.unreached.take();
-        let lost = &unreached.filter(|it| it.lost.len() <= MAX_REMEMBERED)?.lost;
-        let mut prints: Vec<_> = lost.iter().map(|&id| unreached::fingerprint(graph, self.space.memory, id)).collect();
-        let confirmed = earlier.map(|(earlier_ns, known)| {
-            let agreed = lost.iter().zip(&prints).filter(|(_, print)| known.binary_search(print).is_ok());
-            (agreed.map(|(&id, _)| id).collect(), time_ns - earlier_ns)
-        });
-        prints.sort_unstable();
-        memo.unreached = Some((time_ns, prints));
-        confirmed.or(lost.is_empty().then(Default::default))
+    fn census_again(&self, most_bytes: u64) -> Option<Blocks> {
+        let mut blocks = Blocks::new(most_bytes);
+        let heap = self.surveyor.borrow_mut().open_heap(self.limits.control.cancel, &mut blocks).ok()?;
+        self.space.memory.forget_all();
+        blocks.finish_with(self.space.memory, &heap.contents.python_pools);
+        Some(blocks).filter(|blocks| !blocks.is_full() && heap.contents.heap.is_ok())
     }
 }

@@ -54,7 +54,8 @@ impl<'a> Names<'a> {
                 _ => mangled.extend(self.symbol(label)),
             }
         }
-        let mut code = self.python.iter().flat_map(|python| self.graph.code_objects.iter().map(|&it| python.names_in(it)));
+        let mut code =
+            self.python.iter().flat_map(|python| self.graph.code_objects.iter().map(|&it| python.names_in(it)));
         while let Some(names) = (!attributes.is_empty()).then(|| code.next()).flatten() {
             self.library_names.extend(names.into_iter().filter(|name| attributes.remove(name)));
         }
@@ -95,7 +96,9 @@ impl<'a> Names<'a> {
     pub fn of_step(&self, label: Label) -> Option<String> {
         match label {
             Label::Attribute(name) => self.python?.name(name).filter(|_| self.is_in_code(name)),
-            Label::Global(name) | Label::Local(name) | Label::Closure(name) | Label::Default(name) => self.python?.identifier(name),
+            Label::Global(name) | Label::Local(name) | Label::Closure(name) | Label::Default(name) => {
+                self.python?.identifier(name)
+            }
             Label::Member(name) => self.memory.name(name),
             _ => None,
         }
@@ -113,7 +116,9 @@ impl<'a> Names<'a> {
                 (Label::Closure(_), Some(name)) => format!("() closure {name}"),
                 (Label::Default(_), Some(name)) => format!("() default {name}"),
                 (_, Some(name)) => format!("{dot}{name}"),
-                (Label::Module(name), _) => self.python.and_then(|it| it.name(name)).filter(|it| !is_main(it)).unwrap_or_default(),
+                (Label::Module(name), _) => {
+                    self.python.and_then(|it| it.name(name)).filter(|it| !is_main(it)).unwrap_or_default()
+                }
                 (Label::Class(class), _) => self.of_type(class),
                 (Label::Frame(code), _) => {
                     let function = self.python.and_then(|it| it.function_name(code)).unwrap_or_else(|| "…".into());

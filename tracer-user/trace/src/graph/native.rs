@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::blocks::Block;
 use super::index::NO_NODE;
-use super::nodes::{BLOCK, FIRST_NATIVE_TYPE, Flags, NodeId, TypeId};
+use super::nodes::{BLOCK, FIRST_NATIVE_TYPE, Flags, Node, NodeId, TypeId};
 use super::request::Failure;
 use super::walk::{Arrival, Certainty, Referrer, Walk};
 use crate::runtimes::pytorch;
@@ -77,13 +77,15 @@ impl Walk<'_> {
         let space = self.space;
         let start = block.map_or(arrival.address, |block| block.start);
         let words = space.memory.words(start).unwrap_or_default();
-        let bytes_at = |address| space.blocks.find(address).filter(|it| it.start == address).map(|it| it.end - it.start);
+        let bytes_at =
+            |address| space.blocks.find(address).filter(|it| it.start == address).map(|it| it.end - it.start);
         if block.is_some() && space.tcache_keys.mark(start, words, bytes_at) {
             return self.index.set(block, start, NO_NODE);
         }
         let NativeType { id, role } = self.native_type(words[0]);
         let is_counted = matches!(role, Role::Tensor | Role::Storage);
-        let is_inside = block.is_some_and(|block| arrival.address != start && !is_aligned_start(block, arrival.address));
+        let is_inside =
+            block.is_some_and(|block| arrival.address != start && !is_aligned_start(block, arrival.address));
         match arrival.certainty {
             Certainty::Guess if is_inside => return self.refer_weakly(arrival),
             Certainty::Weak => arrival.address = start,
@@ -105,7 +107,8 @@ impl Walk<'_> {
 
     pub fn expand_native(&mut self, node: NodeId) -> Result<(), Failure> {
         let (space, address, from) = (self.space, self.graph[node].address, self.referrer(node));
-        let (memory, block) = (space.memory, space.blocks.find(address).filter(|it| address - it.start <= MAX_ALIGNMENT));
+        let (memory, block) =
+            (space.memory, space.blocks.find(address).filter(|it| address - it.start <= MAX_ALIGNMENT));
         let mut words = block.map_or(0..0, |block| address..block.end);
         match self.native_type(memory.word(address).unwrap_or(0)).role {
             Role::Tensor if let Some((_, fields)) = pytorch::counts(memory, address) => {
@@ -130,7 +133,7 @@ impl Walk<'_> {
 
     /// The fields of a Python object. They may also point to objects in another allocator's blocks.
     pub fn fields(&mut self, from: Referrer, label: Label, words: Range<u64>) -> Result<(), Failure> {
-        self.scan(from, words, if label == Label::Hidden { Trust::Blocks } else { Trust::Buffers }, |_| label)
+        self.scan(from, words, if label == Label::Inside { Trust::Buffers } else { Trust::Blocks }, |_| label)
     }
 
     /// `label` names the word at an address.
@@ -190,10 +193,26 @@ impl Walk<'_> {
             let is_refused = trust == Trust::Starts && address != block.start;
             let is_known = !may_be_start && self.index.get(Some(block), address).is_some();
             let Some(from) = self.pick(from, sampled, address).filter(|_| !is_refused && !is_known) else { continue };
-            let certainty = if may_be_start { Certainty::Guess } else { Certainty::Weak };
-            self.refer_to(from, label(), (Some(block), address), certainty, Keys::Data);
+            let (from, label) = self.source(from, label());
+            // A running frame's stack has stale slots.
+            let certainty = if may_be_start && label != Label::Temporary { Certainty::Guess } else { Certainty::Weak };
+            self.refer_to(from, label, (Some(block), address), certainty, Keys::Data);
         }
         self.flush_if_full()
+    }
+
+    /// A native root gets a node, since its words hold together what they lead to.
+    #[inline]
+    fn source(&mut self, from: Referrer, label: Label) -> (Referrer, Label) {
+        if !matches!(label, Label::Symbol(..) | Label::ThreadLocal(..) | Label::Area(_)) {
+            return (from, label);
+        }
+        let (path, graph) = (self.graph.paths.child(from.path, label), &mut self.graph);
+        let node = *self.native_roots.entry(path).or_insert_with(|| {
+            graph.nodes.push(Node { path, flags: Flags::MEMBER | Flags::OWNED, ..Node::ROOT });
+            graph.nodes.len() as NodeId - 1
+        });
+        (Referrer { node, path, ..from }, Label::Inside)
     }
 
     fn is_object(&mut self, address: u64) -> bool {
@@ -202,18 +221,30 @@ impl Walk<'_> {
 
     /// A mapping, or a block of a library's own allocator.
     fn guess_buffer(&mut self, from: Referrer, label: impl Fn() -> Label, buffer: Range<u64>) {
-        let overlaps = || self.buffers.range(..buffer.end).next_back().is_some_and(|(_, (end, _))| *end > buffer.start);
-        if !buffer.start.is_multiple_of(16) || !self.space.could_hold_buffer(&buffer) || overlaps() {
-            return;
+        if buffer.start.is_multiple_of(16) && self.space.could_hold_buffer(&buffer) {
+            let (owner, _) = self.source(from, label());
+            self.guessed_buffers.push((buffer, owner));
         }
-        self.buffers.insert(buffer.start, (buffer.end, false));
-        let path = self.graph.paths.child(from.path, label());
-        self.graph.paths.extras(path).guessed_bytes += self.charge(Referrer { path, ..from }, None, buffer);
+    }
+
+    /// The smallest come first, since a number that is no size seldom makes one that fits between them.
+    pub fn claim_guessed_buffers(&mut self) {
+        let (mut guessed, mut taken) = (std::mem::take(&mut self.guessed_buffers), self.buffers.clone());
+        guessed.sort_by_key(|(buffer, _)| buffer.end - buffer.start);
+        for (buffer, owner) in guessed {
+            if taken.range(..buffer.end).next_back().is_none_or(|(_, &end)| end <= buffer.start) {
+                taken.insert(buffer.start, buffer.end);
+                self.graph.paths.extras(owner.path).guessed_bytes += self.charge(owner, None, buffer);
+            }
+        }
     }
 }
 
 /// Whether it could be what `posix_memalign` returned for a block with a mapping of its own.
 fn is_aligned_start(block: Block, address: u64) -> bool {
     let offset = address - block.start + 16;
-    block.end - block.start >= MIN_MAPPED && offset.is_power_of_two() && offset <= MAX_ALIGNMENT && address.is_multiple_of(offset)
+    block.end - block.start >= MIN_MAPPED
+        && offset.is_power_of_two()
+        && offset <= MAX_ALIGNMENT
+        && address.is_multiple_of(offset)
 }

@@ -57,6 +57,19 @@ pub struct Node {
     pub references: u8,
 }
 
+impl Node {
+    pub const ROOT: Self = Self {
+        address: 0,
+        retained: 0,
+        bytes: 0.0,
+        parent: ROOT,
+        path: paths::ROOT,
+        class: BLOCK,
+        flags: Flags::PINNED,
+        references: 0,
+    };
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Edge {
     pub to: NodeId,
@@ -100,10 +113,17 @@ pub struct Graph {
 
 impl Graph {
     pub fn new() -> Self {
-        let (flags, path) = (Flags::PINNED, paths::ROOT);
-        let root = Node { address: 0, retained: 0, bytes: 0.0, parent: ROOT, path, class: BLOCK, flags, references: 0 };
         let (edges, leaves, many, sightings, native_types, code_objects) = Default::default();
-        Self { nodes: vec![root], edges, paths: Paths::new(), leaves, many, sightings, native_types, code_objects }
+        Self {
+            nodes: vec![Node::ROOT],
+            edges,
+            paths: Paths::new(),
+            leaves,
+            many,
+            sightings,
+            native_types,
+            code_objects,
+        }
     }
 
     pub fn footprint(&self) -> u64 {

@@ -74,7 +74,9 @@ impl Paths {
         let child = match label {
             _ if self[parent].label == Label::Deeper => parent,
             Label::Deeper => self.add(parent, label),
-            _ if depth >= MAX_DEPTH || repeats >= MAX_REPEATS || (is_full && depth > 1) => self.child(parent, Label::Deeper),
+            _ if depth >= MAX_DEPTH || repeats >= MAX_REPEATS || (is_full && depth > 1) => {
+                self.child(parent, Label::Deeper)
+            }
             _ => self.add(parent, label),
         };
         if !is_full || self[child].label == label {

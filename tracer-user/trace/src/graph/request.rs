@@ -100,7 +100,7 @@ pub struct Control<'a> {
 }
 
 pub struct Limits<'a> {
-    control: &'a Control<'a>,
+    pub control: &'a Control<'a>,
     most_bytes: u64,
     pub cache_bytes: u64,
     checked_at: Cell<u64>,

@@ -20,14 +20,21 @@ use crate::runtimes::references::{Area, Keys, Label};
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Turn {
     MainModule = 0,
-    UsersModulesAndOutermostFrames = 1,
-    UsersFrames = 10,
-    LibraryModules = 20,
+    UsersModules = 1,
+    OutermostFrames = 8,
+    UsersFrames = 14,
+    LibraryModules = 22,
     LibraryFrames = 30,
 }
 
-const TURNS: [Turn; 5] =
-    [Turn::MainModule, Turn::UsersModulesAndOutermostFrames, Turn::UsersFrames, Turn::LibraryModules, Turn::LibraryFrames];
+const TURNS: [Turn; 6] = [
+    Turn::MainModule,
+    Turn::UsersModules,
+    Turn::OutermostFrames,
+    Turn::UsersFrames,
+    Turn::LibraryModules,
+    Turn::LibraryFrames,
+];
 
 /// Remembers for each file whether it is the user's.
 #[derive(Default)]
@@ -56,7 +63,7 @@ pub fn python(walk: &mut Walk) -> Result<Vec<NodeId>, Failure> {
     for module in modules {
         let turn = match (module.is_main, module.is_users) {
             (true, _) => Turn::MainModule,
-            (_, true) => Turn::UsersModulesAndOutermostFrames,
+            (_, true) => Turn::UsersModules,
             _ => Turn::LibraryModules,
         };
         let path = walk.graph.paths.child(paths::ROOT, Label::Module(module.name));
@@ -76,12 +83,13 @@ pub fn python(walk: &mut Walk) -> Result<Vec<NodeId>, Failure> {
     walk.settle_objects()?;
     walk.first_doubtful = Some(walk.next_node());
     let Walk { graph, python, untyped, .. } = walk;
-    let is_librarys = |node: &mut NodeId| match graph.paths.lineage(graph[*node].path).last().map(|it| graph.paths[it].label) {
-        _ if graph[*node].flags.contains(Flags::HIDDEN) => true,
-        Some(Label::Module(name)) => !users_modules.contains(&name),
-        Some(Label::Frame(code)) => !python.as_ref().is_some_and(|python| users_code.has(python, code)),
-        _ => true,
-    };
+    let is_librarys =
+        |node: &mut NodeId| match graph.paths.lineage(graph[*node].path).last().map(|it| graph.paths[it].label) {
+            _ if graph[*node].flags.contains(Flags::HIDDEN) => true,
+            Some(Label::Module(name)) => !users_modules.contains(&name),
+            Some(Label::Frame(code)) => !python.as_ref().is_some_and(|python| users_code.has(python, code)),
+            _ => true,
+        };
     let libraries = untyped.extract_if(.., is_librarys).collect();
     walk.settle().map(|()| libraries)
 }
@@ -97,11 +105,12 @@ fn frames(walk: &mut Walk, turn: Turn, users_code: &mut UsersCode) -> Result<(),
             let Some(python) = &mut walk.python else { return Ok(()) };
             let own_turn = match users_code.has(python, frame.code) {
                 false => Turn::LibraryFrames,
-                true if is_outermost => Turn::UsersModulesAndOutermostFrames,
+                true if is_outermost => Turn::OutermostFrames,
                 true => Turn::UsersFrames,
             };
             // A module's own code has no locals.
-            is_outermost &= own_turn == Turn::LibraryFrames || python.function_name(frame.code).is_some_and(|it| it == "<module>");
+            is_outermost &=
+                own_turn == Turn::LibraryFrames || python.function_name(frame.code).is_some_and(|it| it == "<module>");
             if own_turn == turn {
                 python.frame(frame.address, &mut references);
                 walk.follow(Referrer::root(paths::ROOT), &references)?;
@@ -144,7 +153,9 @@ fn thread_locals(walk: &mut Walk, index: u32, trust: Trust) -> Result<(), Failur
     let (variables, bias) = (space.files.variables(index), space.files.all[index as usize].bias);
     let block = |pointer: u64| match variables.thread_slot {
         _ if index == 0 => pointer.checked_sub(variables.thread_bytes),
-        Some(ThreadSlot::Distance { slot, offset }) => Some(pointer.wrapping_add(memory.field(bias, slot)?).wrapping_sub(offset)),
+        Some(ThreadSlot::Distance { slot, offset }) => {
+            Some(pointer.wrapping_add(memory.field(bias, slot)?).wrapping_sub(offset))
+        }
         // The thread's table has its length before it, and two words for each file.
         Some(ThreadSlot::Index(slot)) => {
             let (table, number) = (memory.pointer(pointer, 8_u32)?, memory.field(bias, slot)?);
@@ -176,11 +187,14 @@ pub fn the_rest(walk: &mut Walk) -> Result<(), Failure> {
         own.map(|(thread, stack)| thread.top.unwrap_or(stack.start)..stack.end).collect()
     };
     let used = stacks().filter_map(|(thread, stack)| Some(stack.start..thread.top?)).collect();
-    let certain = walk.buffers.iter().filter(|(_, (_, is_certain))| *is_certain);
-    let other = without(&space.other, &mut certain.map(|(&start, &(end, _))| start..end).collect::<Vec<_>>());
+    let other = without(&space.other, &mut walk.buffers.iter().map(|(&start, &end)| start..end).collect::<Vec<_>>());
     walk.first_of_the_rest = walk.next_node();
-    let areas =
-        [(Area::MainStack, in_use(true)), (Area::ThreadStacks, in_use(false)), (Area::OtherMemory, other), (Area::UsedStack, used)];
+    let areas = [
+        (Area::MainStack, in_use(true)),
+        (Area::ThreadStacks, in_use(false)),
+        (Area::OtherMemory, other),
+        (Area::UsedStack, used),
+    ];
     areas.into_iter().try_for_each(|(area, ranges)| scan_area(walk, area, ranges))
 }
 

@@ -21,8 +21,14 @@ pub struct Sizes {
 
 impl Sizes {
     /// The nodes from `reached` on must have no edges. Each other one gets its retained size.
-    pub fn of(graph: &mut Graph, reached: NodeId, sampling: Option<Sampling>, most_bytes: u64) -> Result<Self, Failure> {
-        let dominators = dominators::of(&graph.nodes[..reached as usize], &graph.edges, most_bytes).ok_or(Failure::TooLarge)?;
+    pub fn of(
+        graph: &mut Graph,
+        reached: NodeId,
+        sampling: Option<Sampling>,
+        most_bytes: u64,
+    ) -> Result<Self, Failure> {
+        let dominators =
+            dominators::of(&graph.nodes[..reached as usize], &graph.edges, most_bytes).ok_or(Failure::TooLarge)?;
         let weights = sampling.map(|it| scale_up(graph, &dominators, it.one_in as u32));
         for id in (1..reached as usize).rev() {
             graph.nodes[dominators[id] as usize].retained += graph.nodes[id].retained;
@@ -51,7 +57,8 @@ impl Sizes {
             }
         }
         let counted = paths.totals(paths.all.iter().map(|path| path.bytes).collect());
-        let retained = paths.totals(changes).into_iter().zip(&counted).map(|(it, &most)| (it.max(0) as u64).min(most)).collect();
+        let retained =
+            paths.totals(changes).into_iter().zip(&counted).map(|(it, &most)| (it.max(0) as u64).min(most)).collect();
         Ok(Self { counted, retained, shared, weights })
     }
 
@@ -67,7 +74,8 @@ fn scale_up(graph: &mut Graph, dominators: &[NodeId], one_in: u32) -> Vec<u32> {
     for (id, &dominator) in dominators.iter().enumerate().skip(1) {
         let node = graph.nodes[id];
         let is_picked = node.flags.contains(Flags::SAMPLED) && !graph[node.parent].flags.contains(Flags::SAMPLED);
-        if (is_picked && !node.flags.contains(Flags::PINNED)) || (dominator != ROOT && weights[dominator as usize] > 1) {
+        if (is_picked && !node.flags.contains(Flags::PINNED)) || (dominator != ROOT && weights[dominator as usize] > 1)
+        {
             weights[id] = one_in;
             graph.nodes[id].retained *= u64::from(one_in);
             let (members, bytes) = added.entry(node.path).or_default();
@@ -77,13 +85,22 @@ fn scale_up(graph: &mut Graph, dominators: &[NodeId], one_in: u32) -> Vec<u32> {
     }
     for (id, (members, bytes)) in added.into_iter().filter(|&(id, _)| id != paths::ROOT) {
         let path = &mut graph.paths[id];
-        let scale = |figure: &mut u64, more: u64, of: u64| *figure = (*figure as f64 * (1.0 + more as f64 / of.max(1) as f64)) as u64;
+        let scale = |figure: &mut u64, more: u64, of: u64| {
+            *figure = (*figure as f64 * (1.0 + more as f64 / of.max(1) as f64)) as u64
+        };
         let (old_members, old_bytes) = (path.members, path.bytes);
         path.length.iter_mut().for_each(|length| scale(length, members, old_members));
         scale(&mut path.private_bytes, bytes, old_bytes);
         (path.members, path.bytes) = (old_members + members, old_bytes + bytes);
         if let Some(it) = graph.paths.extras.get_mut(&id) {
-            let figures = [&mut it.inner_length, &mut it.views, &mut it.viewed_bytes, &mut it.device_bytes, &mut it.autograd_nodes, &mut it.guessed_bytes];
+            let figures = [
+                &mut it.inner_length,
+                &mut it.views,
+                &mut it.viewed_bytes,
+                &mut it.device_bytes,
+                &mut it.autograd_nodes,
+                &mut it.guessed_bytes,
+            ];
             figures.into_iter().for_each(|figure| scale(figure, bytes, old_bytes));
         }
     }

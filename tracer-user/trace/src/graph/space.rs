@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use alloctop_core::model::Part;
+use itertools::Itertools;
 
 use super::blocks::Blocks;
 use super::files::Files;
@@ -23,6 +24,7 @@ pub struct Space<'a> {
     pub threads: Vec<Thread>,
     /// Anonymous memory that is none of those, in order of address.
     pub other: Vec<Range<u64>>,
+    pools: Vec<Range<u64>>,
     pub tcache_keys: tcache::Keys,
     /// Some of its anonymous pages are another process's too.
     shares_pages: bool,
@@ -30,8 +32,7 @@ pub struct Space<'a> {
 
 impl<'a> Space<'a> {
     pub fn new(heap: &'a OpenHeap, memory: &'a Memory, files: &'a Files, mut blocks: Blocks, pid: u32) -> Self {
-        heap.contents.python_pools.iter().for_each(|pools| blocks.add_pools(memory, pools.clone()));
-        blocks.finish();
+        blocks.finish_with(memory, &heap.contents.python_pools);
         let threads = super::threads::of(pid, heap, memory, &blocks);
         let mut unknown = heap.contents.other.clone();
         let known = without(std::slice::from_ref(&(0..u64::MAX)), &mut unknown);
@@ -44,6 +45,7 @@ impl<'a> Space<'a> {
         let anonymous = heap.residency.total(Kind::Anonymous);
         Self {
             other: without(&heap.areas.anonymous, &mut taken),
+            pools: heap.contents.python_pools.iter().cloned().sorted_by_key(|it| it.start).collect(),
             tcache_keys: tcache::Keys::among(words),
             shares_pages: anonymous.uss < anonymous.rss,
             heap,
@@ -58,7 +60,9 @@ impl<'a> Space<'a> {
     pub fn is_whole(&self) -> bool {
         const TOLERATED_UNREAD: u64 = 1000;
         let heap = self.heap.contents.heap;
-        self.heap.vm.swap == 0 && self.has_only_glibc() && heap.is_ok_and(|heap| heap.unread <= heap.arena_bytes / TOLERATED_UNREAD)
+        self.heap.vm.swap == 0
+            && self.has_only_glibc()
+            && heap.is_ok_and(|heap| heap.unread <= heap.arena_bytes / TOLERATED_UNREAD)
     }
 
     /// Whether no other allocator takes the place of glibc's malloc.
@@ -84,6 +88,19 @@ impl<'a> Space<'a> {
         }
     }
 
+    /// Whether a block that the census lacks could lie there. What is left of a freed object may have any length.
+    #[inline]
+    pub fn could_hold_block(&self, range: &Range<u64>) -> bool {
+        const LARGEST_IN_POOL: u64 = 512;
+        let bytes = range.end - range.start;
+        let is_in_pool = || {
+            self.pools
+                .get(self.pools.partition_point(|it| it.end <= range.start))
+                .is_some_and(|it| it.start <= range.start)
+        };
+        bytes <= LARGEST_IN_POOL || (bytes <= self.heap.vm.mapped && !is_in_pool())
+    }
+
     fn backing(&self, range: &Range<u64>) -> Option<Backing> {
         let mappings = &self.heap.mappings;
         let mapping = mappings.get(mappings.partition_point(|it| it.range.end <= range.start))?;
@@ -99,6 +116,7 @@ impl<'a> Space<'a> {
     /// Whether a buffer could lie there that no census knows of.
     pub fn could_hold_buffer(&self, range: &Range<u64>) -> bool {
         let is_shared = |range: &Range<u64>| self.backing(range) == Some(Backing::SharedMemory);
-        self.is_other(range) || (is_shared(range) && is_shared(&(range.end - 1..range.end)) && !self.files.contains(range.start))
+        self.is_other(range)
+            || (is_shared(range) && is_shared(&(range.end - 1..range.end)) && !self.files.contains(range.start))
     }
 }

@@ -53,7 +53,9 @@ impl Findings<'_> {
         let Self { graph, sizes, choice, .. } = *self;
         let paths = &graph.paths;
         let (mut sums, whole) = self.sums();
-        let cycles = self.unreached.map(|it| it.cycles.iter().sorted_by_key(|(key, it)| (Reverse(it.bytes), *key)).take(MAX_CYCLES));
+        let cycles = self
+            .unreached
+            .map(|it| it.cycles.iter().sorted_by_key(|(key, it)| (Reverse(it.bytes), *key)).take(MAX_CYCLES));
         let lost_types = self.lost.as_ref().map(|(nodes, _)| by_type(nodes.iter().map(|&id| &graph[id])));
 
         let sharers = choice.listed.iter().filter_map(|id| choice.sharing.get(id)).flat_map(|it| it.others.keys());
@@ -106,13 +108,15 @@ impl Findings<'_> {
         // Each path's figures go to the innermost holder that it is in, or else to the whole, or else nowhere.
         let mut places = vec![count; paths.all.len()];
         for (id, path) in paths.all.iter().enumerate().skip(1) {
-            let outer = if path.label == Label::Area(Area::Unreached) { count + 1 } else { places[path.parent as usize] };
+            let outer =
+                if path.label == Label::Area(Area::Unreached) { count + 1 } else { places[path.parent as usize] };
             places[id] = choice.listed.binary_search(&(id as PathId)).unwrap_or(outer);
         }
         let mut sums = vec![Sums::default(); count + 2];
         for (id, node) in (0..self.reached).zip(&graph.nodes).skip(1) {
             let (Tally { count, bytes }, weight) = (tally(node), sizes.weight(id));
-            *sums[places[node.path as usize]].contents.entry(node.class).or_default() += Tally { count: count * weight, bytes: bytes * weight };
+            *sums[places[node.path as usize]].contents.entry(node.class).or_default() +=
+                Tally { count: count * weight, bytes: bytes * weight };
         }
         for (&(path, class), &tally) in &graph.leaves {
             *sums[places[path as usize]].contents.entry(class).or_default() += tally;
@@ -154,7 +158,8 @@ impl Findings<'_> {
         let steps = |id| paths.lineage(id).map(|it| paths[it].label).collect_vec().into_iter().rev().collect_vec();
         let (counted_bytes, bytes) = (sizes.counted[id as usize], sizes.retained[id as usize]);
         let shared_bytes = counted_bytes - bytes + sharing.map_or(0, |it| it.counted_elsewhere);
-        let others = sharing.iter().flat_map(|it| &it.others).sorted_by_key(|&(&other, &bytes)| (Reverse(bytes), other));
+        let others =
+            sharing.iter().flat_map(|it| &it.others).sorted_by_key(|&(&other, &bytes)| (Reverse(bytes), other));
         // Those that share a trifle of it do not keep it alive.
         let others = others.filter(|(_, shared)| **shared >= (bytes + shared_bytes) / 4);
         let described = &paths[sharing.and_then(|it| it.alias_of).unwrap_or(id)];
@@ -176,9 +181,14 @@ impl Findings<'_> {
             counted_bytes,
             private_bytes: sums.private_bytes.min(counted_bytes),
             shared_bytes,
-            shared_with: others.map(|(&other, _)| names.of_path(String::new(), steps(other))).unique().take(MAX_SHARERS).collect(),
+            shared_with: others
+                .map(|(&other, _)| names.of_path(String::new(), steps(other)))
+                .unique()
+                .take(MAX_SHARERS)
+                .collect(),
             device_bytes: choice.device_bytes[id as usize],
-            viewed_bytes: (sums.pinned_bytes > counted_bytes / 2 && sums.autograd_nodes == 0).then_some(sums.viewed_bytes),
+            viewed_bytes: (sums.pinned_bytes > counted_bytes / 2 && sums.autograd_nodes == 0)
+                .then_some(sums.viewed_bytes),
             has_autograd: sums.autograd_nodes > 0,
             is_local: matches!(own_steps[0], Label::Frame(_)),
             is_estimate: sums.guessed_bytes > counted_bytes / 10,
@@ -223,10 +233,17 @@ fn largest<K: Copy + Ord>(tallies: &HashMap<K, Tally>, most: usize) -> impl Iter
 }
 
 fn totals(types: &ByType, most: usize, names: &Names) -> Vec<TypeTotal> {
-    largest(types, most).map(|(class, Tally { count, bytes })| TypeTotal { name: names.of_type(class), count, bytes }).collect()
+    largest(types, most)
+        .map(|(class, Tally { count, bytes })| TypeTotal { name: names.of_type(class), count, bytes })
+        .collect()
 }
 
 fn origins(seen: &HashMap<StackId, Tally>, all_samples: &std::collections::HashMap<StackId, usize>) -> Vec<Origin> {
-    let origin = |(stack, Tally { count, bytes })| Origin { stack, samples: count, all_samples: all_samples[&stack] as u64, bytes };
+    let origin = |(stack, Tally { count, bytes })| Origin {
+        stack,
+        samples: count,
+        all_samples: all_samples[&stack] as u64,
+        bytes,
+    };
     largest(seen, MAX_ORIGINS).map(origin).collect()
 }

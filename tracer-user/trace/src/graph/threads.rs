@@ -33,13 +33,19 @@ pub fn of(pid: u32, heap: &OpenHeap, memory: &Memory, blocks: &Blocks) -> Vec<Th
         });
         let stack = if id == pid { first_stack.clone() } else { own_stack };
         let top = process::stack_pointer(pid, id).map(|it| it.saturating_sub(RED_ZONE_BYTES) & !7);
-        Thread { is_main: id == pid, top: top.filter(|top| stack.as_ref().is_some_and(|it| it.contains(top))), stack, pointer }
+        Thread {
+            is_main: id == pid,
+            top: top.filter(|top| stack.as_ref().is_some_and(|it| it.contains(top))),
+            stack,
+            pointer,
+        }
     };
     process::threads(pid).take(MAX_THREADS).map(thread).collect()
 }
 
 /// A descriptor begins with its own address, and has it again two words later.
 fn descriptor_before(robust_list: u64, memory: &Memory) -> Option<u64> {
-    let mut places = (0..BEFORE_ROBUST_LIST).step_by(16).filter_map(|distance| (robust_list & !15).checked_sub(distance));
+    let mut places =
+        (0..BEFORE_ROBUST_LIST).step_by(16).filter_map(|distance| (robust_list & !15).checked_sub(distance));
     places.find(|&place| memory.words(place).is_some_and(|[first, _, third]| first == place && third == place))
 }

@@ -4,7 +4,6 @@
 //! and hangs on no object that has, is garbage. The rest lacks a `free` or a decref.
 
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -14,7 +13,6 @@ use super::nodes::{Flags, Graph, NodeId, Tally, TypeId};
 use super::paths::PathId;
 use super::request::Failure;
 use super::walk::{Arrival, Walk};
-use crate::os::memory::Memory;
 use crate::runtimes::cpython::objects::Kind;
 use crate::runtimes::references::Label;
 
@@ -126,7 +124,8 @@ impl Search<'_> {
 
     fn acquit_what_is_held(&mut self) {
         let is_held = |&node: &NodeIndex| {
-            self.has(node, Flags::PYTHON) && (self.has(node, Flags::PINNED) || self.graph.has_references_left(self.id(node)))
+            self.has(node, Flags::PYTHON)
+                && (self.has(node, Flags::PINNED) || self.graph.has_references_left(self.id(node)))
         };
         let mut search = Dfs::empty(&self.edges);
         search.stack.extend(self.edges.node_indices().filter(is_held));
@@ -188,13 +187,4 @@ impl Search<'_> {
         }
         steps
     }
-}
-
-/// What a later read knows a lost block by. It can no longer change, except for its count of references.
-pub fn fingerprint(graph: &Graph, memory: &Memory, id: NodeId) -> u64 {
-    let node = &graph[id];
-    let mut words = [0_u64; 4];
-    let length = if node.bytes >= 80.0 { words.len() } else { 1 };
-    memory.read(node.address.wrapping_add(8), bytemuck::cast_slice_mut(&mut words[..length]));
-    foldhash::quality::FixedState::with_seed(0).hash_one((node.address, words))
 }

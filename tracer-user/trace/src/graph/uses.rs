@@ -33,16 +33,22 @@ impl Sources {
     pub fn uses(&mut self, names: &Names, steps: &[Label]) -> Option<Uses> {
         let python = names.python?;
         steps.iter().enumerate().rev().find_map(|(depth, &label)| {
-            let name = names.of_step(label)?;
+            let name = names.of_step(label).filter(|name| !["self", "cls"].contains(&&**name))?;
             let address = match label {
-                Label::Global(it) | Label::Attribute(it) | Label::Local(it) | Label::Closure(it) | Label::Default(it) => it,
+                Label::Global(it)
+                | Label::Attribute(it)
+                | Label::Local(it)
+                | Label::Closure(it)
+                | Label::Default(it) => it,
                 // A slot's name is the text of a string, which follows that string's header.
                 Label::Member(text) => python.string_with_text(text),
                 _ => return None,
             };
             // A local is its function's alone, and a library's global is not the user's of that name.
             let functions = match (label, depth.checked_sub(1).map(|before| steps[before])) {
-                (Label::Local(_), Some(Label::Frame(code))) => names.users_names.get(&address)?.contains(&code).then(|| vec![code])?,
+                (Label::Local(_), Some(Label::Frame(code))) => {
+                    names.users_names.get(&address)?.contains(&code).then(|| vec![code])?
+                }
                 _ => names.users_names.get(&address)?.clone(),
             };
             let mut lines = Vec::new();

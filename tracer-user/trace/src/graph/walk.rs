@@ -68,7 +68,15 @@ pub struct Arrival {
 
 impl Arrival {
     pub fn root(address: u64, path: PathId) -> Self {
-        Self { address, from: ROOT, path, order: 0, flags: Flags::empty(), certainty: Certainty::Guess, keys: Keys::Data }
+        Self {
+            address,
+            from: ROOT,
+            path,
+            order: 0,
+            flags: Flags::empty(),
+            certainty: Certainty::Guess,
+            keys: Keys::Data,
+        }
     }
 }
 
@@ -91,9 +99,11 @@ pub struct Walk<'a> {
     pub first_doubtful: Option<NodeId>,
     /// The first of those that share nothing with what came before, even if a count has room for it.
     pub first_of_the_rest: NodeId,
-    /// The buffers outside the census that have been counted, by their starts, and whether they are certain.
-    pub buffers: BTreeMap<u64, (u64, bool)>,
+    /// The starts and ends of the buffers outside the census that have been counted, and those that may be some.
+    pub buffers: BTreeMap<u64, u64>,
+    pub guessed_buffers: Vec<(Range<u64>, Referrer)>,
     pub native_types: HashMap<u64, NativeType>,
+    pub native_roots: HashMap<PathId, NodeId>,
     samples: HashMap<u32, Vec<Sample>>,
     pub words_read: u64,
     pub bytes_found: u64,
@@ -121,6 +131,7 @@ impl<'a> Walk<'a> {
             first_doubtful: None,
             first_of_the_rest: 0,
             samples: by_block,
+            native_roots: HashMap::default(),
             words_read: 0,
             bytes_found: 0,
             space,
@@ -133,6 +144,7 @@ impl<'a> Walk<'a> {
             guesses,
             weak,
             buffers,
+            guessed_buffers: Vec::new(),
             native_types,
             references,
         }
@@ -152,7 +164,7 @@ impl<'a> Walk<'a> {
         let queues = [&self.arrivals, &self.guesses, &self.weak].map(|it| size_of_val(&**it)).iter().sum::<usize>()
             + 2 * (size_of_val(&*self.typed) + size_of_val(&*self.untyped))
             + self.references.capacity() * size_of::<Reference>()
-            + self.buffers.len() * 48;
+            + (self.buffers.len() + self.guessed_buffers.len()) * 80;
         self.space.memory.expire();
         let footprint = self.graph.footprint() + self.index.footprint() + queues as u64;
         self.limits.check(self.space, footprint, self.words_read, self.bytes_found)
@@ -215,8 +227,14 @@ impl<'a> Walk<'a> {
         }
         self.graph.code_objects.extend((object.class.kind == Kind::Code).then_some(address));
         // A view's base is reached through its C++ part, and shows nothing to the user.
-        let is_shown = flags.contains(Flags::MEMBER) || self.graph[self.graph[node].parent].flags.contains(Flags::PYTHON);
-        self.note_shape(path, flags, object.class.kind, Shape { viewed_bytes: shape.viewed_bytes.filter(|_| is_shown), ..shape });
+        let is_shown =
+            flags.contains(Flags::MEMBER) || self.graph[self.graph[node].parent].flags.contains(Flags::PYTHON);
+        self.note_shape(
+            path,
+            flags,
+            object.class.kind,
+            Shape { viewed_bytes: shape.viewed_bytes.filter(|_| is_shown), ..shape },
+        );
         let followed = self.follow(from, &references);
         references.clear();
         self.references = references;
@@ -248,6 +266,7 @@ impl<'a> Walk<'a> {
 
     pub fn follow(&mut self, mut from: Referrer, references: &[Reference]) -> Result<(), Failure> {
         self.words_read += references.len() as u64;
+        let own = self.graph[from.node].path;
         for reference in references {
             match *reference {
                 Reference::Object { address, label, keys } => self.refer(from, label, address, Certainty::Object, keys),
@@ -256,7 +275,9 @@ impl<'a> Walk<'a> {
                     self.elements(from, label, (start, count, stride), guard)?;
                 }
                 Reference::Storage { address, bytes } => self.claim(from, address, bytes),
-                Reference::Words(ref words) => self.fields(from, Label::Inside, words.clone())?,
+                Reference::Words(ref words) => {
+                    self.fields(from, if from.path == own { Label::Inside } else { Label::Temporary }, words.clone())?
+                }
                 Reference::Internals(ref words) => self.fields(from, Label::Hidden, words.clone())?,
                 Reference::Enter(label) if !from.flags.contains(Flags::HIDDEN) => {
                     from.path = self.graph.paths.child(from.path, label);
@@ -313,7 +334,9 @@ impl<'a> Walk<'a> {
     #[inline]
     pub fn pick(&self, from: Referrer, one_in: Option<u64>, address: u64) -> Option<Referrer> {
         use std::hash::BuildHasher;
-        let Some(one_in) = one_in.filter(|_| self.space.blocks.find_large(address).is_none()) else { return Some(from) };
+        let Some(one_in) = one_in.filter(|_| self.space.blocks.find_large(address).is_none()) else {
+            return Some(from);
+        };
         let is_picked = foldhash::quality::FixedState::with_seed(0).hash_one(address).is_multiple_of(one_in);
         is_picked.then_some(Referrer { flags: from.flags | Flags::SAMPLED, ..from })
     }
@@ -393,7 +416,8 @@ impl<'a> Walk<'a> {
         if self.is_counted(from, certainty) {
             self.graph.account_for(to);
         }
-        self.graph.edges.push(Edge { to, path, from });
+        // A local that is a second name, as `self` and every argument is, lasts only as long as its call.
+        self.graph.edges.extend((from != ROOT).then_some(Edge { to, path, from }));
     }
 
     /// A stale word must not account for the reference that keeps an object from being garbage.
@@ -441,10 +465,13 @@ impl<'a> Walk<'a> {
         }
         let found = match (&mut self.python, block, certainty) {
             (None, ..) | (.., Certainty::Counted) => None,
-            (Some(python), Some(block), Certainty::Guess | Certainty::Weak) => python.object_in(block.start, block.end - block.start),
+            (Some(python), Some(block), Certainty::Guess | Certainty::Weak) => {
+                python.object_in(block.start, block.end - block.start)
+            }
             (Some(python), ..) => {
                 // What was read a moment ago may be older than the object.
-                let again = |python: &mut Python| Some(self.space.memory.forget(address)).and_then(|()| python.object(address));
+                let again =
+                    |python: &mut Python| Some(self.space.memory.forget(address)).and_then(|()| python.object(address));
                 let Some(object) = python.object(address).or_else(|| again(python)) else { return };
                 Some(Ok(object))
             }
@@ -479,10 +506,16 @@ impl<'a> Walk<'a> {
             Some(block) => block.start..block.end,
             None => address..address.saturating_add(if is_static { 0 } else { python.least_bytes(object) }),
         };
+        if block.is_none() && !self.space.could_hold_block(&range) {
+            return;
+        }
         let is_popular = object.references >= Some(MANY.into()) && range.end - range.start <= SMALL_LEAF;
         let is_pinned = is_static || object.references.is_none() || (is_popular && leaf.is_some() && is_early);
-        let is_element = arrival.flags.contains(Flags::MEMBER) && self.graph.paths[arrival.path].label == Label::Element;
-        if let Some(name) = (class.kind == Kind::Type && !is_element && is_early).then(|| python.class_name(address)).flatten() {
+        let is_element =
+            arrival.flags.contains(Flags::MEMBER) && self.graph.paths[arrival.path].label == Label::Element;
+        if let Some(name) =
+            (class.kind == Kind::Type && !is_element && is_early).then(|| python.class_name(address)).flatten()
+        {
             let path = self.graph.paths.child(paths::ROOT, Label::Class(name));
             arrival = Arrival { from: ROOT, path, flags: Flags::MEMBER | Flags::PINNED, ..arrival };
         }
@@ -500,7 +533,8 @@ impl<'a> Walk<'a> {
             let bytes = self.count_bytes(from, path, block, range);
             return *self.graph.leaves.entry((path, class.name)).or_default() += Tally { count: 1, bytes };
         }
-        let node = self.add_node(Arrival { address, ..arrival }, block, class.name, Some(object.references.unwrap_or(0)));
+        let node =
+            self.add_node(Arrival { address, ..arrival }, block, class.name, Some(object.references.unwrap_or(0)));
         self.charge(Referrer { node, path, flags: arrival.flags }, block, range);
         self.typed.extend(leaf.is_none().then_some((node, arrival.keys)));
     }
@@ -518,7 +552,9 @@ impl<'a> Walk<'a> {
         let (Arrival { address, from, path, flags, certainty, .. }, id) = (arrival, self.next_node());
         let left = count.map(|count| count.saturating_sub(self.is_counted(from, certainty).into()));
         let references = left.map_or(UNCOUNTED, |left| if left < UNCOUNTED.into() { left as u8 } else { MANY });
-        self.graph.many.extend(left.filter(|_| references == MANY && self.first_doubtful.is_some()).map(|left| (id, left)));
+        self.graph
+            .many
+            .extend(left.filter(|_| references == MANY && self.first_doubtful.is_some()).map(|left| (id, left)));
         self.graph.nodes.push(Node { address, retained: 0, bytes: 0.0, parent: from, path, class, flags, references });
         self.index.set(block, address, id);
         id
@@ -550,13 +586,13 @@ impl<'a> Walk<'a> {
     pub fn claim(&mut self, owner: Referrer, address: u64, bytes: u64) {
         let block = self.space.blocks.find(address).filter(|block| block.end - address >= bytes);
         let is_nothing = block.is_none() && (address == 0 || bytes == 0 || self.space.files.contains(address));
-        if is_nothing || self.index.get(block, address).is_some() {
+        let range = block.map_or(address..address.saturating_add(bytes), |block| block.start..block.end);
+        if is_nothing || self.index.get(block, address).is_some() || !self.space.could_hold_block(&range) {
             return;
         }
         self.index.set(block, address, NO_NODE);
-        let range = block.map_or(address..address.saturating_add(bytes), |block| block.start..block.end);
         if block.is_none() && bytes >= super::native::MIN_BUFFER {
-            self.buffers.insert(range.start, (range.end, true));
+            self.buffers.insert(range.start, range.end);
         }
         // The owner may be a frame that is a step further than its node.
         self.charge(Referrer { path: self.graph[owner.node].path, ..owner }, block, range);

@@ -76,7 +76,10 @@ impl Blocks {
 
     /// Those that carry a stack, with their addresses.
     pub fn sampled(&self) -> impl Iterator<Item = (u64, BlockRecord)> {
-        self.packed.iter().filter(|(_, packed)| **packed & SAMPLED != 0).map(|(&address, &packed)| (address, self.peek(packed)))
+        self.packed
+            .iter()
+            .filter(|(_, packed)| **packed & SAMPLED != 0)
+            .map(|(&address, &packed)| (address, self.peek(packed)))
     }
 
     /// Takes out the blocks that `forget` picks.

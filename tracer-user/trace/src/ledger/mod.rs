@@ -87,7 +87,10 @@ impl Ledger {
     pub fn sampled_blocks(&self, process: ProcessId) -> impl Iterator<Item = (u64, u64, StackId)> {
         let calls = &self.accounts[process].calls;
         calls.blocks.sampled().filter_map(|(address, block)| {
-            let site = block.share.map(|it| it.site).filter(|&it| block.epoch == calls.epoch || !self.sites.is_short_lived(it))?;
+            let site = block
+                .share
+                .map(|it| it.site)
+                .filter(|&it| block.epoch == calls.epoch || !self.sites.is_short_lived(it))?;
             Some((address, block.size, self.sites.stack(site)))
         })
     }

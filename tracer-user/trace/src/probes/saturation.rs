@@ -1,7 +1,7 @@
 //! When the job keeps every core busy, alloctop's own CPU time is taken from it too, and leaves less for probes.
 
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use procfs::{Current, LoadAverage};

@@ -214,7 +214,8 @@ impl Aggregator {
         let Some(process) = due.and_then(|id| self.living.values().find(|it| it.id == id)) else { return };
         let samples = ledger.sampled_blocks(process.id).take(MAX_SAMPLES);
         let samples = samples.map(|(address, bytes, stack)| graph::Sample { address, bytes, stack }).collect();
-        graphs.read(process.id, Request { pid: process.info.pid, files: resolver.files_of(&process.code_map), samples });
+        graphs
+            .read(process.id, Request { pid: process.info.pid, files: resolver.files_of(&process.code_map), samples });
     }
 }
 

@@ -46,6 +46,7 @@ struct Watched {
     bytes: u64,
     highest: Option<u64>,
     reads: u32,
+    has_answer: bool,
     last_cost_ns: Option<f64>,
     /// It is with the reader during a read.
     memo: Memo,
@@ -94,14 +95,40 @@ impl Graphs {
         std::thread::Builder::new().name("graph".into()).spawn(move || serve(&asked, &answers, &cancelled))?;
         let (watched, is_reading, balance_ns, earned_at_ns) = (HashMap::default(), false, 0.0, started_ns);
         let (busy_cores, undisturbed_from_ns) = (busy_cores(), 0);
-        Ok(Self { watched, jobs, done, cancel, is_reading, started_ns, budget, is_whole_machine, balance_ns, earned_at_ns, busy_cores, undisturbed_from_ns })
+        Ok(Self {
+            watched,
+            jobs,
+            done,
+            cancel,
+            is_reading,
+            started_ns,
+            budget,
+            is_whole_machine,
+            balance_ns,
+            earned_at_ns,
+            busy_cores,
+            undisturbed_from_ns,
+        })
     }
 
     /// Again after an exec.
     pub fn watch(&mut self, process: ProcessId, since_ns: u64, is_new: bool) {
         let due_ns = since_ns + if is_new { NEW_PROCESS_DELAY_NS } else { FIRST_DELAY_NS };
-        let (bytes, highest, reads, last_cost_ns, memo) = Default::default();
-        self.watched.insert(process, Watched { since_ns, due_ns, due_if_growing_ns: due_ns, bytes, highest, reads, last_cost_ns, memo });
+        let (bytes, highest, reads, has_answer, last_cost_ns, memo) = Default::default();
+        self.watched.insert(
+            process,
+            Watched {
+                since_ns,
+                due_ns,
+                due_if_growing_ns: due_ns,
+                bytes,
+                highest,
+                reads,
+                has_answer,
+                last_cost_ns,
+                memo,
+            },
+        );
     }
 
     pub fn forget(&mut self, process: ProcessId) {
@@ -120,7 +147,9 @@ impl Graphs {
         (self.is_reading, self.balance_ns) = (false, self.balance_ns - cpu_ns);
         self.undisturbed_from_ns = time_ns + MIN_INTERVAL_NS;
         let watched = self.watched.get_mut(&job.process).filter(|it| it.since_ns == job.since_ns);
+        let had_answer = watched.as_ref().is_some_and(|it| it.has_answer);
         if let Some(watched) = watched {
+            watched.has_answer |= outcome.is_ok();
             let age_ns = time_ns.saturating_sub(watched.since_ns);
             let after = |interval_ns: u64| time_ns + interval_ns.clamp(MIN_INTERVAL_NS, MAX_INTERVAL_NS);
             (watched.due_if_growing_ns, watched.due_ns) = (after(age_ns / AGE_OVER_INTERVAL), after(age_ns));
@@ -134,6 +163,7 @@ impl Graphs {
             }
             // The survey tells of a heap that it cannot read.
             Err(Failure::Gone | Failure::Cancelled | Failure::NotRunning | Failure::NoCensus(_)) => None,
+            Err(_) if had_answer => None,
             Err(failure) => Some(format!("what holds the memory of a process is not known: {failure}")),
         }
     }
@@ -147,9 +177,17 @@ impl Graphs {
         // Three reads of one process tell what grows, and one of each tells nothing.
         let urgency = |it: &Watched| {
             let gain = it.bytes.saturating_sub(it.highest.unwrap_or(0));
-            (it.is_growing(), it.is_growing() && (1..3).contains(&it.reads), if it.is_growing() { gain } else { it.bytes >> it.reads.min(63) })
+            (
+                it.is_growing(),
+                it.is_growing() && (1..3).contains(&it.reads),
+                if it.is_growing() { gain } else { it.bytes >> it.reads.min(63) },
+            )
         };
-        let next = self.watched.iter().filter(|(_, it)| is_due(it)).max_by_key(|&(&id, it)| (urgency(it), std::cmp::Reverse(id)));
+        let next = self
+            .watched
+            .iter()
+            .filter(|(_, it)| is_due(it))
+            .max_by_key(|&(&id, it)| (urgency(it), std::cmp::Reverse(id)));
         let cost_ns = next.map_or(0.0, |(_, it)| it.last_cost_ns.unwrap_or(it.bytes as f64 * NS_A_BYTE));
 
         let is_growing = self.watched.values().any(Watched::is_growing);
@@ -158,7 +196,8 @@ impl Graphs {
             false => (FREE_CORE_OVER_BUDGET, share::GRAPHS),
         };
         // A read takes a core from the job, which then looks less busy than it is.
-        self.busy_cores = if time_ns >= self.undisturbed_from_ns && !self.is_reading { busy_cores() } else { self.busy_cores };
+        self.busy_cores =
+            if time_ns >= self.undisturbed_from_ns && !self.is_reading { busy_cores() } else { self.busy_cores };
         let is_core_free = *CPUS as f64 - self.busy_cores >= FREE_CORE;
         let share = self.budget * if is_core_free { of_free_core } else { (of_job * *CPUS as f64).min(of_free_core) };
         let elapsed_ns = time_ns.saturating_sub(std::mem::replace(&mut self.earned_at_ns, time_ns)) as f64;

@@ -28,8 +28,8 @@ pub use content::Content;
 use layout::LayoutBuilder;
 pub use layout::{Layout, Pin};
 pub use limit::{is_limit_hidden, limit};
-pub(crate) use maps::{Backing, Mapping};
 use maps::Filesystems;
+pub(crate) use maps::{Backing, Mapping};
 use pagemap::{Pagemap, ResidentMemory};
 use process::{Meter, Process, ProgramImage};
 pub(crate) use residency::{Kind, Residency};
@@ -92,7 +92,8 @@ impl Surveyor {
     pub(crate) fn open_heap(&mut self, cancel: &AtomicBool, visitor: &mut impl Visitor) -> io::Result<OpenHeap> {
         let meter = Meter::start(cancel);
         let Pages { image, mem, mappings, pagemap, areas, residency, vm, .. } = self.pages(&meter)?;
-        let contents = heap::read(&ResidentMemory { mem: &mem, pagemap: &pagemap, residency: &residency }, &areas, visitor);
+        let contents =
+            heap::read(&ResidentMemory { mem: &mem, pagemap: &pagemap, residency: &residency }, &areas, visitor);
         meter.check_cancelled()?;
         Ok(OpenHeap { image, mem, pagemap: self.process.file("pagemap")?, mappings, areas, residency, vm, contents })
     }

@@ -11,8 +11,8 @@ use self::peaks::Peaks;
 use crate::error::problem;
 use crate::model::fields::Counters;
 use crate::model::{
-    Copies, Ending, Exit, GraphSummary, Id, Inspection, Mapping, Notice, ProcessCounters, ProcessId, ProcessInfo, Site, SiteCounters,
-    SiteId, Snapshot, TraceInfo, Update,
+    Copies, Ending, Exit, GraphSummary, Id, Inspection, Mapping, Notice, ProcessCounters, ProcessId, ProcessInfo, Site,
+    SiteCounters, SiteId, Snapshot, TraceInfo, Update,
 };
 
 /// Times since the trace began. Each end stands for the last update at or before it.

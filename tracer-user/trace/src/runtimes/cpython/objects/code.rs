@@ -18,7 +18,9 @@ impl Python<'_> {
     /// Those, and the globals and attributes that it uses.
     pub fn names_in(&self, code: u64) -> Vec<u64> {
         let mut names = self.slot_names(code);
-        names.extend(self.memory.pointer(code, self.offsets.code_names).map(|it| self.items(it, MAX_NAMES)).unwrap_or_default());
+        names.extend(
+            self.memory.pointer(code, self.offsets.code_names).map(|it| self.items(it, MAX_NAMES)).unwrap_or_default(),
+        );
         names
     }
 

@@ -119,7 +119,8 @@ impl Python<'_> {
         // A split table's keys are its class's.
         let own_keys = Reference::Elements { start: first_key, count: entries, stride, label: Label::Hidden, guard };
         out.extend((values == 0).then_some(own_keys));
-        let named = |label: fn(u64) -> Label| self.entries(table, values).map(move |(key, it)| Reference::to(it, label(key)));
+        let named =
+            |label: fn(u64) -> Label| self.entries(table, values).map(move |(key, it)| Reference::to(it, label(key)));
         match names {
             Keys::Attributes if entries <= MAX_ATTRIBUTES => out.extend(named(Label::Attribute)),
             Keys::Globals if entries <= MAX_GLOBALS => out.extend(named(Label::Global)),
@@ -155,7 +156,9 @@ impl Python<'_> {
             }
             (DictPlace::Managed { .. }, 11) => (before(24)?, before(32)?),
             // One word holds either, and the values' address less one.
-            (DictPlace::Managed { .. }, 12) => before(24).map(|it| if it & 1 == 0 { (it, 0) } else { (0, it.wrapping_add(1)) })?,
+            (DictPlace::Managed { .. }, 12) => {
+                before(24).map(|it| if it & 1 == 0 { (it, 0) } else { (0, it.wrapping_add(1)) })?
+            }
             (DictPlace::Managed { has_inline_values }, _) => {
                 let values = address.wrapping_add(class.basic_bytes);
                 let are_valid = has_inline_values && self.memory.word(values)?.to_le_bytes()[3] != 0;
@@ -167,7 +170,9 @@ impl Python<'_> {
         if values != 0 {
             let table = self.table(self.memory.pointer(class.address, self.offsets.type_cached_keys)?)?;
             (table.entries <= MAX_ATTRIBUTES).then_some(())?;
-            out.extend((self.layout.minor < 13).then_some(Reference::Storage { address: values, bytes: table.entries * 8 }));
+            out.extend(
+                (self.layout.minor < 13).then_some(Reference::Storage { address: values, bytes: table.entries * 8 }),
+            );
             out.extend(self.entries(table, values).map(|(key, value)| Reference::to(value, Label::Attribute(key))));
         }
         Some(())

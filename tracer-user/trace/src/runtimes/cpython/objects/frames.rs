@@ -24,7 +24,8 @@ impl Python<'_> {
     pub fn threads(&self) -> Vec<Vec<RunningFrame>> {
         let (memory, layout, mut left) = (self.memory, self.layout, MAX_FRAMES);
         let firsts = self.interpreters().map(|it| memory.pointer(it, layout.interpreter_threads));
-        let threads = firsts.flat_map(|first| std::iter::successors(first, |&it| memory.pointer(it, layout.thread_next)));
+        let threads =
+            firsts.flat_map(|first| std::iter::successors(first, |&it| memory.pointer(it, layout.thread_next)));
         let frames_of = |thread| {
             let has_cframe = matches!(layout.minor, 11 | 12);
             let holder = if has_cframe { memory.pointer(thread, layout.thread_cframe) } else { Some(thread) };
@@ -32,8 +33,10 @@ impl Python<'_> {
             let chain = std::iter::successors(innermost, |&it| memory.pointer(it, layout.frame_previous));
             let chain: Vec<_> = chain.take(left.min(MAX_DEPTH)).collect();
             left -= chain.len();
-            let is_marker =
-                |it| layout.minor >= 12 && memory.field(it, layout.frame_entry).is_some_and(|it| it as u8 >= FIRST_MARKER_OWNER);
+            let is_marker = |it| {
+                layout.minor >= 12
+                    && memory.field(it, layout.frame_entry).is_some_and(|it| it as u8 >= FIRST_MARKER_OWNER)
+            };
             let frames = chain.into_iter().rev().filter(|&it| !is_marker(it));
             frames.filter_map(|address| Some(RunningFrame { address, code: self.code_of(address)? })).collect()
         };
@@ -58,7 +61,8 @@ impl Python<'_> {
 
     pub fn frame(&mut self, frame: u64, out: &mut Vec<Reference>) -> Option<()> {
         let (memory, offsets, minor) = (self.memory, self.offsets, self.layout.minor);
-        let code = self.code_of(frame).and_then(|code| self.object(code)).filter(|it| it.class.kind == Kind::Code)?.address;
+        let code =
+            self.code_of(frame).and_then(|code| self.object(code)).filter(|it| it.class.kind == Kind::Code)?.address;
         out.extend([Reference::to(code, Label::Hidden), Reference::Enter(Label::Frame(code))]);
         let (names, first) = (self.slot_names(code), frame.wrapping_add(offsets.frame_locals.into()));
         let room = (memory.field(code, offsets.code_stack_size)? & 0xffff_ffff).min(MAX_STACK_SLOTS);
@@ -73,7 +77,9 @@ impl Python<'_> {
         let mut slots = vec![0; used.unwrap_or(locals) as usize];
         memory.read(first, bytemuck::cast_slice_mut(&mut slots));
         let labels = names.into_iter().map(Label::Local).chain(std::iter::repeat(Label::Temporary));
-        out.extend(slots.into_iter().zip(labels).filter_map(|(slot, label)| Some(Reference::to(self.untagged(slot)?, label))));
+        out.extend(
+            slots.into_iter().zip(labels).filter_map(|(slot, label)| Some(Reference::to(self.untagged(slot)?, label))),
+        );
         let stack = first.wrapping_add(locals * 8);
         out.extend(used.is_none().then(|| Reference::Words(stack..stack.wrapping_add(room * 8))));
 
@@ -101,13 +107,20 @@ impl Python<'_> {
             return self.frame(object, out);
         }
         out.push(Reference::to(self.memory.field(object, 16_u32)?, Label::Inside));
-        out.push(Reference::Internals(object.wrapping_add(32)..object.wrapping_add(bytes)));
+        let own = bytes.checked_sub(self.offsets.frame_locals.into())?;
+        out.push(Reference::Internals(object.wrapping_add(32)..object.wrapping_add(own)));
         // It has the frame only once that has finished, and then right after its own fields.
-        let frame = self.memory.field(object, OBJECT_FRAME).filter(|frame| frame.wrapping_sub(object) == bytes)?;
+        let frame = self.memory.field(object, OBJECT_FRAME).filter(|frame| frame.wrapping_sub(object) == own)?;
         self.frame(frame, out)
     }
 
-    pub(super) fn generator(&mut self, object: u64, bytes: u64, weak_list: u64, out: &mut Vec<Reference>) -> Option<()> {
+    pub(super) fn generator(
+        &mut self,
+        object: u64,
+        bytes: u64,
+        weak_list: u64,
+        out: &mut Vec<Reference>,
+    ) -> Option<()> {
         let offsets = self.offsets;
         let end = if self.frames_are_objects() { bytes } else { u64::from(offsets.generator_state) & !7 };
         let first = if self.frames_are_objects() { 24 } else { 16 };

@@ -71,7 +71,12 @@ impl Python<'_> {
         let member = |&(offset, label)| Some(Reference::to(memory.pointer(*address, offset)?, label));
         out.extend(class.members.iter().filter_map(member));
         self.attributes(object, out);
-        out.extend(class.unknown.iter().map(|it| Reference::Words(address.wrapping_add(it.start)..address.wrapping_add(it.end))));
+        out.extend(
+            class
+                .unknown
+                .iter()
+                .map(|it| Reference::Words(address.wrapping_add(it.start)..address.wrapping_add(it.end))),
+        );
         // These come last, since a frame's references are a step further.
         let mut shape = Shape::default();
         self.of_kind(object, keys, &mut shape, out);
@@ -120,7 +125,9 @@ impl Python<'_> {
                 let count = mask.checked_add(1).filter(|count| count.is_power_of_two())?;
                 shape.length = Some(used);
                 let is_inline = start.wrapping_sub(address) < class.kind_bytes;
-                out.extend((!is_inline).then_some(Reference::Storage { address: start, bytes: count.saturating_mul(16) }));
+                out.extend(
+                    (!is_inline).then_some(Reference::Storage { address: start, bytes: count.saturating_mul(16) }),
+                );
                 out.push(Reference::elements(start, count, 16, Some((at(40), start))));
             }
             Kind::Deque => {
@@ -143,8 +150,17 @@ impl Python<'_> {
             Kind::Traceback => out.extend([size, field(24)?].map(|it| Reference::to(it, Label::Inside))),
             Kind::Exception => {
                 let first = self.offsets.exception_traceback;
-                let named = [(24, Builtin::Args), (first, Builtin::Traceback), (first + 8, Builtin::Context), (first + 16, Builtin::Cause)];
-                out.extend(named.into_iter().filter_map(|(offset, name)| Some(Reference::to(field(offset)?, Label::Builtin(name)))));
+                let named = [
+                    (24, Builtin::Args),
+                    (first, Builtin::Traceback),
+                    (first + 8, Builtin::Context),
+                    (first + 16, Builtin::Cause),
+                ];
+                out.extend(
+                    named
+                        .into_iter()
+                        .filter_map(|(offset, name)| Some(Reference::to(field(offset)?, Label::Builtin(name)))),
+                );
                 out.push(Reference::Internals(at(32)..at(first.into())));
             }
             Kind::WeakReference => out.push(Reference::to(field(24)?, Label::Hidden)),
@@ -192,15 +208,19 @@ impl Python<'_> {
 
     fn function(&self, function: &Object, out: &mut Vec<Reference>) -> Option<()> {
         let (Object { address, class, .. }, offsets) = (function, self.offsets);
-        let [defaults, keywords, closure] = self.memory.words(address.wrapping_add(offsets.function_defaults.into()))?;
+        let [defaults, keywords, closure] =
+            self.memory.words(address.wrapping_add(offsets.function_defaults.into()))?;
         let globals = if self.layout.minor == 9 { 24 } else { 16 };
         let label = Label::Builtin(Builtin::Globals);
         out.push(Reference::Object { address: self.memory.field(*address, globals)?, label, keys: Keys::Globals });
         let named = u64::from(offsets.function_defaults)..u64::from(offsets.function_defaults) + 24;
         let is_internal = |offset: &u64| {
-            ![globals, class.weak_list].contains(offset) && !named.contains(offset) && class.dict != DictPlace::At(*offset as i64)
+            ![globals, class.weak_list].contains(offset)
+                && !named.contains(offset)
+                && class.dict != DictPlace::At(*offset as i64)
         };
-        let internals = (16..class.kind_bytes.min(256)).step_by(8).filter(is_internal).map(|it| address.wrapping_add(it));
+        let internals =
+            (16..class.kind_bytes.min(256)).step_by(8).filter(is_internal).map(|it| address.wrapping_add(it));
         out.extend(internals.map(|place| Reference::Internals(place..place.wrapping_add(8))));
         if keywords != 0 {
             self.keyword_defaults(keywords, out);
@@ -210,10 +230,17 @@ impl Python<'_> {
         let names = self.slot_names(code);
         let arguments = (self.memory.field(code, offsets.code_argument_count)? as u32 as usize).min(names.len());
         // Both belong to the last names of their kind.
-        let tuples = [(defaults, &names[..arguments], Label::Default as fn(u64) -> Label), (closure, &names, Label::Closure)];
+        let tuples =
+            [(defaults, &names[..arguments], Label::Default as fn(u64) -> Label), (closure, &names, Label::Closure)];
         for (tuple, names, label) in tuples.into_iter().filter(|(tuple, ..)| *tuple != 0) {
             let labels = names.iter().rev().map(|&name| label(name)).chain(std::iter::repeat(Label::Inside));
-            out.extend(self.items(tuple, MAX_ARGUMENTS).into_iter().rev().zip(labels).map(|(it, label)| Reference::to(it, label)));
+            out.extend(
+                self.items(tuple, MAX_ARGUMENTS)
+                    .into_iter()
+                    .rev()
+                    .zip(labels)
+                    .map(|(it, label)| Reference::to(it, label)),
+            );
             out.push(Reference::Storage { address: tuple, bytes: 0 });
         }
         Some(())

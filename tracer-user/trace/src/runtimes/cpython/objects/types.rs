@@ -109,7 +109,9 @@ pub(super) enum DictPlace {
     None,
     /// A negative offset counts from the end of the object.
     At(i64),
-    Managed { has_inline_values: bool },
+    Managed {
+        has_inline_values: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -162,9 +164,11 @@ impl Python<'_> {
         let field = |offset| memory.field(address, offset);
         let (flags, basic_bytes, item_bytes) = (field(FLAGS)?, field(BASIC_SIZE)?, field(ITEM_SIZE)?);
         ((16..MAX_BASIC_BYTES).contains(&basic_bytes) && item_bytes < MAX_BASIC_BYTES).then_some(())?;
-        let bases: Vec<_> = std::iter::successors(Some(address), |&it| memory.pointer(it, BASE)).take(MAX_BASES).collect();
+        let bases: Vec<_> =
+            std::iter::successors(Some(address), |&it| memory.pointer(it, BASE)).take(MAX_BASES).collect();
         let built_in = bases.iter().find_map(|&base| {
-            let kind = Kind::of(&memory.name(memory.field(base, NAME)?)?, memory.field(base, FLAGS)? & IS_ON_HEAP != 0)?;
+            let kind =
+                Kind::of(&memory.name(memory.field(base, NAME)?)?, memory.field(base, FLAGS)? & IS_ON_HEAP != 0)?;
             Some((kind, memory.field(base, BASIC_SIZE)?.min(basic_bytes)))
         });
         let (kind, kind_bytes) = built_in.unwrap_or((Kind::Other, 16));
@@ -218,7 +222,8 @@ impl Python<'_> {
         let table = self.memory.pointer(class, MEMBERS).into_iter();
         let rows = table.flat_map(|table| (0..MAX_MEMBERS as u64).map(move |index| table.wrapping_add(index * 40)));
         let rows = rows.map_while(|row| self.memory.words(row).filter(|&[name, _, _]| name != 0));
-        rows.filter(|[_, kind, _]| OBJECT_MEMBERS.contains(&(*kind as u32))).map(|[name, _, offset]| (offset, Label::Member(name)))
+        rows.filter(|[_, kind, _]| OBJECT_MEMBERS.contains(&(*kind as u32)))
+            .map(|[name, _, offset]| (offset, Label::Member(name)))
     }
 
     /// With its module, unless that goes without saying.
@@ -228,7 +233,11 @@ impl Python<'_> {
         let Some(module) = module.flatten() else { return written() };
         let name = self.name(self.memory.field(address, self.offsets.type_qualname)?)?;
         let name = name.rsplit("<locals>.").next()?;
-        Some(if super::dicts::is_main(&module) || module == "builtins" { name.into() } else { format!("{module}.{name}") })
+        Some(if super::dicts::is_main(&module) || module == "builtins" {
+            name.into()
+        } else {
+            format!("{module}.{name}")
+        })
     }
 
     /// The number of the name of the type object at this address.

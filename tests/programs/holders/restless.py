@@ -1,0 +1,29 @@
+"""Its threads make and drop containers as fast as they can, around one that stays. A line makes it exit or exec."""
+import os
+import sys
+import threading
+
+
+class Node:
+    def __init__(self, n):
+        self.items = [str(n) * 50 for _ in range(200)]
+
+
+def churn():
+    n = 0
+    while True:
+        n += 1
+        passing = {key: Node(key) for key in range(n % 50)}
+        shuffled.append(shuffled.pop(0))
+        state["passing"] = list(passing.values())
+
+
+lasting = [bytes(1000) + b"l" for _ in range(20_000)]
+shuffled = [Node(n) for n in range(100)]
+state = {}
+for _ in range(3):
+    threading.Thread(target=churn, daemon=True).start()
+print("ready", flush=True)
+if sys.stdin.readline() == "exec\n":
+    os.execv("/bin/sleep", ["sleep", "600"])
+os._exit(0)

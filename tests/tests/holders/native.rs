@@ -1,0 +1,56 @@
+//! Programs without Python.
+
+use std::process::Command;
+
+use alloctop_tests::{Job, assert_fails, compile, library, needs_root, sum};
+
+use crate::{assert_near, command, holder, read};
+
+const FLAGS: [&str; 4] = ["-O1", "-fno-builtin", "-pthread", "-w"];
+
+#[test]
+fn globals_stacks_and_thread_locals_hold_what_the_program_gave_them() {
+    needs_root!();
+    for linking in ["-pie", "-no-pie", "-static"] {
+        let job = Job::ready(&mut Command::new(compile("holders/native.cpp", &[&FLAGS[..], &[linking]].concat())));
+        let process = read(&job, &[]);
+        let expected = [
+            ("store::entries", 2_000_000),
+            ("queue", 4_000_000),
+            ("interior", 1_000_000),
+            ("thread-local scratch", 1_400_000),
+            ("(the main thread's stack)", 5_000_000),
+            ("(other threads' stacks)", 3_000_000),
+        ];
+        for (path, bytes) in expected {
+            assert_near(&format!("{path} with {linking}"), &holder(&process, path)["bytes"], bytes, 0.1);
+        }
+        let entries = process["types"].as_array().unwrap().iter().find(|it| it["type"] == "store::Entry");
+        assert_eq!(entries.unwrap()["count"], 1000);
+    }
+}
+
+#[test]
+fn lost_blocks_are_those_that_leak_sanitizer_finds() {
+    needs_root!();
+    let mut sanitized =
+        Job::ready(&mut Command::new(compile("holders/native.cpp", &[&FLAGS[..], &["-fsanitize=leak"]].concat())));
+    sanitized.close_stdin();
+    let summary = sanitized.wait_for_stderr("SUMMARY");
+    let [bytes, blocks] = summary.split(' ').filter_map(|word| word.parse().ok()).collect::<Vec<u64>>()[..] else {
+        panic!("{summary}")
+    };
+
+    let process = read(&Job::ready(&mut Command::new(compile("holders/native.cpp", &FLAGS))), &[]);
+    // A word that is left in a block which is used again can keep one of them from being lost.
+    assert_near("blocks", &sum(process["unreachable_types"].as_array().unwrap(), "count").into(), blocks, 0.01);
+    assert_near("bytes", &process["unreachable_bytes"], bytes, 0.03);
+}
+
+#[test]
+fn a_program_on_another_allocator_is_not_known() {
+    needs_root!();
+    let job =
+        Job::ready(Command::new(compile("holders/native.cpp", &FLAGS)).env("LD_PRELOAD", library("libjemalloc.so.2")));
+    assert_fails(&mut command(&[job.pid()]), 1, "is not known: it does not use glibc's malloc");
+}

@@ -12,7 +12,7 @@ class Solver:
 
 class Field:
     def __init__(self):
-        self.values = bytes(200_000) + b"v"
+        self.values = bytearray(b"v") * 200_000
         self.solver = Solver(self)
 
 
@@ -21,7 +21,7 @@ class Tree:
 
     def __init__(self):
         self.leaves = [Leaf(self) for _ in range(400)]
-        self.values = bytes(300_000) + b"v"
+        self.values = bytearray(b"v") * 300_000
 
 
 class Leaf:
@@ -32,7 +32,7 @@ class Leaf:
 
 
 def recurse():
-    data = bytes(50_000) + b"d"
+    data = bytearray(b"d") * 50_000
 
     def again():
         return again, data

@@ -48,7 +48,7 @@ fn check_shapes(python: &Path, preload: Option<&str>) {
         assert_near(&what, &ours["bytes"], freed, 0.15);
     }
     // These cannot be named from the main thread, or have no names at all.
-    for path in ["per_thread.scratch", "context", "from_data"] {
+    for path in ["per_thread.scratch", "variable", "from_data"] {
         assert!((MIB / 2..2 * MIB).contains(&number(holder(&process, path), "bytes")), "{path}");
     }
     assert!(holders(&process).iter().all(|it| !it["path"].as_str().unwrap().starts_with("weakly")));

@@ -65,6 +65,18 @@ pub struct Unreached {
     pub lost: Vec<NodeId>,
 }
 
+impl Unreached {
+    /// Behind a hidden reference no step has a name. Such a cycle is counted with the others of its type.
+    fn name_unnamed_cycles(&mut self) {
+        let is_unnamed = |steps: &[Label]| steps.iter().all(|&step| step == Label::Hidden);
+        let unnamed: Vec<_> = self.cycles.extract_if(|(_, steps), _| is_unnamed(steps)).collect();
+        for (key, tally) in unnamed {
+            let alike = self.cycles.iter().filter(|((class, _), _)| *class == key.0).max_by_key(|(_, it)| it.count);
+            *self.cycles.entry(alike.map_or(key, |(key, _)| key.clone())).or_default() += tally;
+        }
+    }
+}
+
 /// The doubtful objects and their native blocks, with the path that each edge leads to.
 struct Search<'a> {
     graph: &'a Graph,
@@ -105,6 +117,7 @@ pub fn classify(graph: &Graph, first_doubtful: NodeId, first_unreached: NodeId, 
             search.add_cycle(&component, first_unreached, &mut found);
         }
     }
+    found.name_unnamed_cycles();
     let is_lost = |&id: &NodeId| {
         let is_excused = |it: NodeIndex| search.owners[it.index()].is_some() || search.is_garbage[it.index()];
         !place(&places, id).is_some_and(is_excused) && !graph[id].flags.contains(Flags::PINNED)

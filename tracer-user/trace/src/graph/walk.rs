@@ -481,6 +481,9 @@ impl<'a> Walk<'a> {
             // It waits in a free list.
             Some(Err(dead)) if dead == address => self.index.set(block, address, NO_NODE),
             Some(Err(_)) => self.add_native(arrival, block),
+            // Only its function holds it, and has the names for its cells.
+            Some(Ok(it))
+                if certainty != Certainty::Object && self.python.as_mut().is_some_and(|py| py.is_closure(&it)) => {}
             Some(Ok(object)) if object.address == address => self.add_object(arrival, block, &object),
             // The collector's links point before an object.
             Some(Ok(object)) if object.address > address => {
@@ -587,7 +590,20 @@ impl<'a> Walk<'a> {
         let block = self.space.blocks.find(address).filter(|block| block.end - address >= bytes);
         let is_nothing = block.is_none() && (address == 0 || bytes == 0 || self.space.files.contains(address));
         let range = block.map_or(address..address.saturating_add(bytes), |block| block.start..block.end);
-        if is_nothing || self.index.get(block, address).is_some() || !self.space.could_hold_block(&range) {
+        match self.index.get(block, address).map(|id| (id, self.graph.nodes.get(id as usize))) {
+            None => {}
+            // A stale word has led there first.
+            Some((id, Some(node))) if node.references == UNCOUNTED && node.retained > 0 && bytes > 0 => {
+                self.graph.move_to(id, node.path);
+                self.graph.nodes[id as usize].bytes = 0.0;
+            }
+            Some((id, _)) if self.counts_as_edge(id, address, Certainty::Object) => {
+                let path = self.graph.paths.child(owner.path, Label::Inside);
+                return self.link(owner.node, id, path, Certainty::Object);
+            }
+            Some(_) => return,
+        }
+        if is_nothing || !self.space.could_hold_block(&range) {
             return;
         }
         self.index.set(block, address, NO_NODE);

@@ -89,6 +89,12 @@ impl<'a> Python<'a> {
         next.and_then(|next| self.memory.field(next, 8_u32)).map(untagged) == Some(links)
     }
 
+    /// Whether it is a tuple of cells.
+    pub fn is_closure(&mut self, object: &Object) -> bool {
+        let first = (object.class.kind == Kind::Tuple && object.size > 0).then(|| self.first_item(object.address));
+        first.and_then(|it| self.object(self.memory.word(it)?)).is_some_and(|it| it.class.kind == Kind::Cell)
+    }
+
     #[inline]
     fn header(&mut self, address: u64) -> Option<(u64, Rc<Type>, u64)> {
         let mut words = [0_u64; 3];

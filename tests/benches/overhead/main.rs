@@ -3,6 +3,7 @@
 //! Machines drift, so whatever is compared is run in turns, and each figure is a median with its range.
 
 mod counts;
+mod holders;
 mod jobs;
 mod loops;
 mod scale;
@@ -16,7 +17,7 @@ const INSIDE: &str = "ALLOCTOP_BENCH_ISOLATED";
 
 type Section = (&'static str, fn());
 
-const SECTIONS: [Section; 15] = [
+const SECTIONS: [Section; 16] = [
     ("pair", loops::pair),
     ("others", loops::others),
     ("workers", loops::busy_workers),
@@ -25,6 +26,7 @@ const SECTIONS: [Section; 15] = [
     ("attach", scale::attach),
     ("scale", scale::ten_times),
     ("ledger", scale::ledger),
+    ("holders", holders::run),
     ("train", train::auto_mode),
     ("light", train::light_mode),
     ("exact", train::exact_mode),

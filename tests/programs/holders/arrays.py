@@ -1,10 +1,12 @@
-"""Native memory under Python owners. Each line of input deletes a global, and gets the fall in malloc's bytes in use."""
+"""Native memory under Python owners. Each line of input deletes a global, and gets the fall in the allocators' bytes."""
 import ctypes
 import gc
 import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 
@@ -16,7 +18,7 @@ def in_use():
     mallinfo2 = ctypes.CDLL(None).mallinfo2
     mallinfo2.restype = Statistics
     now = mallinfo2()
-    return now.in_use + now.mapped
+    return now.in_use + now.mapped + pa.total_allocated_bytes()
 
 
 def graphs():
@@ -34,6 +36,7 @@ from_numpy = [torch.from_numpy(np.ones(100_000)) for _ in range(24)]
 losses = graphs()
 model = torch.nn.Sequential(*[torch.nn.Linear(1000, 1000) for _ in range(3)])
 frame = pd.DataFrame({"a": np.arange(1_000_000), "b": np.ones(1_000_000)})
+batches = [pa.record_batch([pc.add(pa.array(np.arange(8000)), n)], names=["value"]) for n in range(1000)]
 on_device = [torch.empty(1 << 20, device="meta") for _ in range(100)]
 on_device += [tensor[:10] for tensor in on_device]
 print("ready", flush=True)

@@ -18,11 +18,27 @@ def churn():
         state["passing"] = list(passing.values())
 
 
+def produce():
+    kept = [bytes(1000) + b"k" for _ in range(5000)]
+    made.set()
+    while True:
+        yield sum(map(len, kept))
+
+
+def consume():
+    """Only its loop holds the generator, which runs half of the time."""
+    for _ in enumerate(produce()):
+        sum(range(5000))
+
+
 lasting = [bytes(1000) + b"l" for _ in range(20_000)]
 shuffled = [Node(n) for n in range(100)]
 state = {}
 for _ in range(3):
     threading.Thread(target=churn, daemon=True).start()
+made = threading.Event()
+threading.Thread(target=consume, daemon=True).start()
+made.wait()
 print("ready", flush=True)
 if sys.stdin.readline() == "exec\n":
     os.execv("/bin/sleep", ["sleep", "600"])

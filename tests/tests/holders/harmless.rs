@@ -37,10 +37,12 @@ fn a_heap_that_changes_shows_what_lasts_and_nothing_that_is_not_there() {
     for _ in 0..10 {
         let process = read(&job, &[]);
         assert_near("lasting", &holder(&process, "lasting")["bytes"], 20_000 * 1064, 0.02);
+        assert_near("kept", &holder(&process, "produce() local kept")["bytes"], 5000 * 1064, 0.02);
         assert!(number(&process, "unreachable_bytes") < 32 << 10, "{}", process["unreachable_types"]);
         let large = holders(&process).iter().filter(|it| number(it, "bytes") > MIB / 2);
         for path in large.map(|it| it["path"].as_str().unwrap()) {
-            let is_known = ["lasting", "shuffled", "state", "churn()", "Node.__init__()", "<", "_PyRuntime", "("];
+            let is_known =
+                ["lasting", "shuffled", "state", "churn()", "produce()", "Node.__init__()", "<", "_PyRuntime", "("];
             assert!(is_known.iter().any(|root| path.starts_with(root)), "{path}");
         }
     }

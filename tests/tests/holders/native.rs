@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use alloctop_tests::{Job, assert_fails, compile, library, needs_root, sum};
+use alloctop_tests::{Job, assert_fails, compile, compile_with, library, needs_root, sum};
 
 use crate::{assert_near, command, holder, read};
 
@@ -53,4 +53,18 @@ fn a_program_on_another_allocator_is_not_known() {
     let job =
         Job::ready(Command::new(compile("holders/native.cpp", &FLAGS)).env("LD_PRELOAD", library("libjemalloc.so.2")));
     assert_fails(&mut command(&[job.pid()]), 1, "is not known: it does not use glibc's malloc");
+}
+
+#[test]
+fn rusts_statics_are_named_too() {
+    needs_root!();
+    let rustc = std::path::Path::new(env!("CARGO")).with_file_name("rustc");
+    let program = compile_with(rustc.to_str().unwrap(), "holders/statics.rs", &["-O", "--edition=2024"]);
+    let process = read(&Job::ready(&mut Command::new(program)), &[]);
+    for (name, megabytes) in [("LIST", 1), ("TREE", 2), ("TABLE", 3), ("SCRATCH", 4)] {
+        let is_it = |it: &&serde_json::Value| it["path"].as_str().unwrap().contains(&format!("statics::{name}"));
+        let found = crate::holders(&process).iter().find(is_it).unwrap_or_else(|| panic!("no {name}: {process:#}"));
+        assert_near(name, &found["bytes"], megabytes * 1_000_000, 0.1);
+    }
+    assert_near("lost", &process["unreachable_bytes"], 5_000_000, 0.03);
 }

@@ -142,6 +142,7 @@ fn arrays_tensors_and_frames_are_charged_to_their_owners_end_to_end() {
         "losses",
         "model",
         "frame",
+        "batches",
     ];
     for name in names {
         let (ours, freed) = (holder(&process, name), said(&job.ask(name, "freed")).as_u64().unwrap());

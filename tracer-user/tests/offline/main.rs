@@ -6,6 +6,7 @@ mod commands;
 mod corpus;
 mod exports;
 mod fixtures;
+mod holders;
 mod html;
 mod nodes;
 mod perf;

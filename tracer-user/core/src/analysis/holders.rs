@@ -12,6 +12,9 @@ const MIN_READS: usize = 3;
 /// With fewer reads a holder may only happen to rise, so its process must rise too.
 const CONVINCING_READS: usize = 5;
 const MIN_GAIN: f64 = 32.0 * 1024.0;
+/// What comes and goes can rise a few times by chance, but seldom this often, or at rates within this factor.
+const CONVINCING_RISES: usize = 6;
+const EVEN_FACTOR: f64 = 2.0;
 /// A holder that falls by this share of its gain is being emptied.
 const MAX_FALL_SHARE: f64 = 0.25;
 /// Between two reads it rises if it gains this share of what its rate would give.
@@ -32,6 +35,8 @@ pub struct Increase {
     pub during_ns: Range<u64>,
     /// Between how many of the reads it rose.
     pub rises: usize,
+    /// It rose between all of them, at about the same rate.
+    is_even: bool,
 }
 
 impl Increase {
@@ -99,9 +104,17 @@ impl<'a> Reads<'a> {
         })
     }
 
-    /// `None` if there are too few reads to tell, and 0 without lasting growth.
-    fn rate(&self, series: &Series) -> Option<f64> {
-        (series.len() >= MIN_READS).then(|| self.increase(series).map_or(0.0, |it| it.per_second))
+    /// A container that gets longer is believed sooner than anything else, which may have been caught with the data
+    /// that the program was working on.
+    fn increase_of(&self, holder: &Holder) -> Option<Increase> {
+        let is_lasting = !holder.is_local && holder.length.is_some();
+        let increase = self.increase(&self.of_holder(&holder.path))?;
+        ((is_lasting && self.multiplies(holder, &increase)) || self.is_clear(&increase)).then_some(increase)
+    }
+
+    fn is_clear(&self, increase: &Increase) -> bool {
+        let is_all_of_it = || self.process_gain(&increase.during_ns) <= increase.bytes() * EVEN_FACTOR;
+        increase.rises >= CONVINCING_RISES || (increase.is_even && (increase.rises > 2 || is_all_of_it()))
     }
 
     pub fn increase(&self, series: &Series) -> Option<Increase> {
@@ -129,7 +142,9 @@ impl<'a> Reads<'a> {
             longest_pause_ns = if has_risen { pause_ns.max(longest_pause_ns) } else { longest_pause_ns };
             (rises, pause_ns) = if has_risen { (rises + 1, 0) } else { (rises, pause_ns + length_ns) };
         }
-        let increase = (!during_ns.is_empty()).then_some(Increase { per_second, during_ns, rises })?;
+        let even = per_second / EVEN_FACTOR..=per_second * EVEN_FACTOR;
+        let is_even = series.iter().tuple_windows().all(|(&from, &to)| even.contains(&series::slope(from, to)));
+        let increase = (!during_ns.is_empty()).then_some(Increase { per_second, during_ns, rises, is_even })?;
         let goes_on = pause_ns as f64 <= longest_pause_ns as f64 * PAUSE_OVER_LONGEST;
         let is_borne_out =
             series.len() >= CONVINCING_READS || self.process_gain(&increase.during_ns) >= increase.bytes() / 2.0;
@@ -159,7 +174,7 @@ impl<'a> Reads<'a> {
     /// The holders that grow, none inside another, the fastest first. Each is the container that gets longer.
     pub fn growing(&self) -> Vec<(&'a Holder, Increase)> {
         let holders = &self.last().holders;
-        let increases: Vec<_> = holders.iter().map(|holder| self.increase(&self.of_holder(&holder.path))).collect();
+        let increases: Vec<_> = holders.iter().map(|holder| self.increase_of(holder)).collect();
         let rate = |index: usize| increases[index].as_ref().map_or(0.0, |it| it.per_second);
         let outer = |index: usize| {
             std::iter::successors(holders[index].parent, |&it| holders[it].parent).find(|&it| rate(it) > 0.0)
@@ -180,9 +195,12 @@ impl<'a> Reads<'a> {
 
     pub fn holdings(&self) -> Holdings {
         let graph = self.last();
+        let can_tell = self.series(|read| Some((read.time_ns, 0))).len() >= MIN_READS;
+        let rate = |increase: Option<Increase>| can_tell.then(|| increase.map_or(0.0, |it| it.per_second));
+        let of_type = |name| self.increase(&self.of_type(name)).filter(|it| self.is_clear(it));
         Holdings {
-            holder_rates: graph.holders.iter().map(|it| self.rate(&self.of_holder(&it.path))).collect(),
-            type_rates: graph.types.iter().map(|it| self.rate(&self.of_type(&it.name))).collect(),
+            holder_rates: graph.holders.iter().map(|it| rate(self.increase_of(it))).collect(),
+            type_rates: graph.types.iter().map(|it| rate(of_type(&it.name))).collect(),
             lost_rate: self.lost_increase().map(|it| it.per_second),
             graph: graph.clone(),
         }
@@ -201,7 +219,8 @@ pub fn find<'a>(graph: &'a GraphSummary, path: &str) -> Option<&'a Holder> {
     graph.holders.iter().find(|holder| holder.path == path)
 }
 
-/// A process's last read, with the rate of each of its holders and types.
+/// A process's last read, with the rate of each of its holders and types. That is `None` if there are too few reads to
+/// tell, and 0 without lasting growth.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Holdings {
     pub graph: GraphSummary,

@@ -51,14 +51,18 @@ pub fn apply(case: &Case, findings: &mut Vec<Finding>) {
             stands
         });
     }
-    // A guess that a block is being filled gives way to its holder.
-    let told = findings
-        .iter()
-        .filter(|it| it.keeper.is_some() && it.cause() == Cause::Leak)
-        .flat_map(|it| it.processes.clone())
-        .collect_vec();
-    findings
-        .retain(|it| !(it.cause() == Cause::FirstTouch && !it.doubts.is_empty() && told.contains(&it.processes[0])));
+    // A guess that a block is being filled gives way to a holder, and so does growth that holders now explain.
+    let is_held = |it: &&Finding| it.keeper.is_some() && it.cause() == Cause::Leak;
+    let rates = findings.iter().filter(is_held).flat_map(|it| it.processes.iter().map(|&id| (id, rate_of(it))));
+    let held = rates.into_grouping_map().sum();
+    findings.retain(|it| match (it.cause(), it.processes.first().and_then(|id| held.get(id))) {
+        (Cause::FirstTouch, Some(_)) => it.doubts.is_empty(),
+        (Cause::Unexplained, Some(held)) => {
+            let whole = concerned(&all, it).first().and_then(|&index| all[index].subject.rise());
+            whole.is_none_or(|rise| held * AGREEMENT < rise.per_second)
+        }
+        _ => true,
+    });
 
     let mut observations = Vec::new();
     for Graphed { subject, growing, .. } in &all {

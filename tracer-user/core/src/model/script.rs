@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::allocator::Allocator;
 use super::counters::{ProcessCounters, SiteCounters};
 use super::fields::Counters;
+use super::graph::{GraphSummary, Holder, Lost, TypeTotal};
 use super::ids::{LocationId, ModuleId, ProcessId, SiteId, StackId};
 use super::process::{Exit, Mapping, ProcessInfo};
 use super::rank::RankVariables;
@@ -122,6 +123,38 @@ impl Script {
 
     pub fn site_counters(&mut self, site: SiteId, counters: SiteCounters) {
         self.next.site_counters.push((site, counters));
+    }
+
+    /// Adds a read of an object graph, made just after the last update. Each holder is a list of items of 1 KiB with
+    /// these bytes, inside the last one whose path begins its own.
+    pub fn graph(&mut self, process: ProcessId, sizes: &[(&str, u64)]) -> &mut GraphSummary {
+        let items = |bytes: u64| vec![TypeTotal { name: "bytes".into(), count: bytes / 1024, bytes }];
+        let holder = |(index, &(path, bytes)): (usize, &(&str, u64))| Holder {
+            path: path.into(),
+            parent: sizes[..index].iter().rposition(|(outer, _)| path.starts_with(outer)),
+            type_name: "list".into(),
+            count: 1,
+            length: Some(bytes / 1024),
+            bytes,
+            counted_bytes: bytes,
+            private_bytes: bytes,
+            contents: items(bytes),
+            ..Holder::default()
+        };
+        let holders: Vec<_> = sizes.iter().enumerate().map(holder).collect();
+        let bytes = holders.iter().filter(|it| it.parent.is_none()).map(|it| it.bytes).fold(0, u64::saturating_add);
+        let graph = GraphSummary {
+            time_ns: self.snapshot.time_ns.saturating_add(1),
+            is_sampled: false,
+            bytes,
+            private_bytes: bytes,
+            holders,
+            floor: 1024,
+            types: items(bytes),
+            lost: Some(Lost::default()),
+            cycles: Some(Vec::new()),
+        };
+        &mut self.next.graphs.push_mut((process, graph)).1
     }
 
     /// Finishes the update under way.

@@ -90,7 +90,11 @@ pub fn details(answer: &Answer, holder: &Holder) -> String {
         .chain(remarks(holder))
         .chain(uses(holder));
     let text = parts.collect_vec().join("; ");
-    if text.is_empty() { text } else { super::ranks::leading(text) + "." }
+    match text.split_once(' ') {
+        None => text,
+        Some(("it" | "its", _)) => format!("I{}.", &text[1..]),
+        Some(_) => text + ".",
+    }
 }
 
 /// The sentences that follow a finding's first.

@@ -58,6 +58,12 @@ pub fn fleet() -> Script {
             let counters = SiteCounters { sizes, lifetimes, ..sample::holding(cached, cached / MIB, true) };
             script.site_counters(SiteId(CACHE.0 + rank * SITES_A_WORKER), counters);
         }
+        if second % 10 == 9 {
+            let sizes = [("model", 80), ("model.layers", 78), ("model.layers[…].buffers", 3), ("vocabulary", 9)];
+            script.graph(trainer, &sizes.map(|(path, mib)| (path, mib * MIB)));
+            let cached = (second - 3) * 16 * MIB;
+            script.graph(LEAKER, &[("dataset", cached + MIB), ("dataset.cache", cached)]);
+        }
         if second == 58 {
             script.next.inspections.push((trainer, pinned_heap(script.snapshot.sites[SiteId(1)].0.stack)));
         }

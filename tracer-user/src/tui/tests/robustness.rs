@@ -11,12 +11,13 @@ use super::*;
 use crate::render::sample::{self, MIB, SECOND};
 use crate::tui::keys::{Action, BINDINGS};
 
-const EVERY_VIEW: [&str; 11] = ["1", "2", "\n", "\x1bt", "t", "t", "t3", "4", "5", "n", "?"];
+const EVERY_VIEW: [&str; 12] = ["1", "2", "\n", "\x1bt", "t", "t", "t3", "4", "5", "6", "n", "?"];
 
 fn extreme() -> Script {
     let mut script = fleet::fleet();
     for (id, _) in script.snapshot.processes.clone().iter() {
         script.counters(id, all_at_most());
+        script.graph(id, &[("dataset", u64::MAX), ("dataset.cache", u64::MAX), ("model", u64::MAX)]);
     }
     for (id, _) in script.snapshot.sites.clone().iter() {
         script.site_counters(id, all_at_most());
@@ -49,6 +50,7 @@ fn hostile_names_are_spelt_out_in_every_view() {
     let (mut script, process) = Script::with_process(name);
     script.allocate(process, &[Call::Python(name, name, 1)], sample::holding(MIB, 1, true));
     script.counters(process, sample::counters(1, 10, MIB));
+    script.graph(process, &[(name, MIB)]).holders[0].type_name = name.into();
     script.next.trace.as_mut().unwrap().host = name.into();
     script.tick(SECOND);
     let mut bench = Bench { size: (250, 60), ..Bench::live(&script.updates) };
@@ -58,7 +60,7 @@ fn hostile_names_are_spelt_out_in_every_view() {
         assert!(screen.lines().all(|line| safe(line) == line && !line.contains("a]0;")), "{screen}");
         spelt += usize::from(screen.contains(&*safe(name)));
     }
-    assert_eq!(spelt, 7);
+    assert_eq!(spelt, 8);
 }
 
 /// As WCAG defines it, of a colour of xterm's palette.

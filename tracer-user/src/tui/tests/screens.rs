@@ -6,7 +6,7 @@ use super::{Bench, Look, fleet};
 use crate::render::sample;
 
 /// Each view, with the keys that lead to it from the one before.
-const TOUR: [(&str, &str); 8] = [
+const TOUR: [(&str, &str); 9] = [
     ("processes", ""),
     ("stacks", "2<"),
     ("flame", "t"),
@@ -15,6 +15,7 @@ const TOUR: [(&str, &str); 8] = [
     ("timeline", "t3"),
     ("heap", "4"),
     ("findings", "5"),
+    ("holders", "6"),
 ];
 
 #[test]
@@ -65,4 +66,15 @@ fn light_mode_shows_the_census_and_the_faults() {
     let mut bench = Bench::live(&updates);
     insta::assert_snapshot!("light", bench.after(""));
     bench.shows("p", &["Lines by copy-on-write", "3.00 MiB"]);
+}
+
+#[test]
+fn holders_fold_and_are_searched() {
+    let mut bench = Bench::fleet();
+    bench.shows("6", &["78.0 MiB", "model.layers"]);
+    bench.lacks("\n", "model.layers");
+    bench.shows("/BUFF\n", &["3.00 MiB", "model.layers[…].buffers"]);
+    bench.lacks("", "vocabulary");
+    bench.shows("\x1b", &["9.00 MiB", "vocabulary"]);
+    bench.shows("t", &["89.0 MiB", "bytes"]);
 }

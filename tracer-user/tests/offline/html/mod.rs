@@ -1,6 +1,7 @@
 //! The HTML report, used in a real browser. Its figures are held against the JSON report's or the script's own.
 
 mod browser;
+mod holders;
 mod job;
 mod limits;
 mod nodes;

@@ -83,7 +83,8 @@ impl<'a> Names<'a> {
     }
 
     fn plain(&self, name: String) -> String {
-        self.demangled.get(&name).cloned().unwrap_or(name)
+        let plain = self.demangled.get(&name).unwrap_or(&name);
+        plain.split_once(" [clone ").map_or(&**plain, |(name, _)| name).into()
     }
 
     pub fn of_type(&self, class: TypeId) -> String {

@@ -1,5 +1,6 @@
 //! Blocks of unknown layout, in which any word that points into a block is taken for a reference.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::blocks::Block;
@@ -227,15 +228,20 @@ impl Walk<'_> {
         }
     }
 
-    /// The smallest come first, since a number that is no size seldom makes one that fits between them.
+    /// The smallest come first, since a number that is no size seldom makes one that fits between them. Of those with
+    /// one start, the largest that fits is taken.
     pub fn claim_guessed_buffers(&mut self) {
-        let (mut guessed, mut taken) = (std::mem::take(&mut self.guessed_buffers), self.buffers.clone());
+        let mut guessed = std::mem::take(&mut self.guessed_buffers);
+        let mut taken: BTreeMap<_, _> = self.buffers.iter().map(|(&start, &end)| (start, (end, None))).collect();
         guessed.sort_by_key(|(buffer, _)| buffer.end - buffer.start);
         for (buffer, owner) in guessed {
-            if taken.range(..buffer.end).next_back().is_none_or(|(_, &end)| end <= buffer.start) {
-                taken.insert(buffer.start, buffer.end);
-                self.graph.paths.extras(owner.path).guessed_bytes += self.charge(owner, None, buffer);
-            }
+            let fits = taken.range(..buffer.end).next_back().is_none_or(|(&start, &(end, guess))| {
+                end <= buffer.start || (start == buffer.start && end < buffer.end && Option::is_some(&guess))
+            });
+            taken.extend(fits.then_some((buffer.start, (buffer.end, Some(owner)))));
+        }
+        for (buffer, owner) in taken.into_iter().filter_map(|(start, (end, owner))| Some((start..end, owner?))) {
+            self.graph.paths.extras(owner.path).guessed_bytes += self.charge(owner, None, buffer);
         }
     }
 }

@@ -49,7 +49,10 @@ impl Source for Damaged<'_> {
 
 #[test]
 fn no_fuzzed_object_makes_a_read_panic_or_hang_or_show_data() {
-    let job = Job::ready(Command::new("/usr/bin/python3").arg(program("holders/shapes.py")));
+    // With the same addresses, a seed does the same damage.
+    let mut python = Command::new("setarch");
+    python.args(["--addr-no-randomize", "/usr/bin/python3"]).env("PYTHONHASHSEED", "0");
+    let job = Job::ready(python.arg(program("holders/shapes.py")));
     let files =
         inventory::Files::default().scan(job.pid()).unwrap().into_iter().map(|it| (it.binary, it.bias)).collect();
     let (request, mut reader, mut answers) =

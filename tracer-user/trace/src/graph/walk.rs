@@ -280,7 +280,9 @@ impl<'a> Walk<'a> {
                 }
                 Reference::Internals(ref words) => self.fields(from, Label::Hidden, words.clone())?,
                 Reference::Enter(label) if !from.flags.contains(Flags::HIDDEN) => {
-                    from.path = self.graph.paths.child(from.path, label);
+                    // A generator that only a loop holds gets the path that it has while it runs.
+                    let is_nameless = self.graph.paths[from.path].label == Label::Temporary;
+                    from.path = self.graph.paths.child(if is_nameless { paths::ROOT } else { from.path }, label);
                 }
                 Reference::Enter(_) => {}
             }
@@ -385,8 +387,8 @@ impl<'a> Walk<'a> {
             Label::Inside => Flags::empty(),
             _ => Flags::MEMBER,
         };
-        // An extension's object may only borrow what it points to.
-        let is_field = label != Label::Hidden && self.graph[from.node].flags.contains(Flags::PYTHON);
+        // An object may only borrow what a field points to, and its padding may be left over from a pointer.
+        let is_field = self.graph[from.node].flags.contains(Flags::PYTHON);
         let queue = match certainty {
             Certainty::Weak => &mut self.weak,
             Certainty::Guess if is_field => &mut self.guesses,

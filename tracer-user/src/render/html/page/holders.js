@@ -39,6 +39,7 @@ function showHolders(view) {
   });
   view.watch(['holder'], () => {
     search.value = view.chosen.holder;
+    unfolded.clear();
     draw();
   });
 }

@@ -2,26 +2,32 @@
 
 use alloctop_ebpf::python::{BYTES_DATA_OFFSET, MAX_TEXT_BYTES};
 
-use super::{MAX_PATH_CHARACTERS, Python};
+use super::{MAX_PATH_CHARACTERS, Python, types};
 use crate::runtimes::cpython::lines;
 
 const MAX_NAMES: u64 = 1 << 16;
+const LOWEST_ADDRESS: u64 = 1 << 16;
 
 impl Python<'_> {
     /// The addresses of the names of a frame's slots. The free variables come last.
     pub(super) fn slot_names(&self, code: u64) -> Vec<u64> {
         let tuples: &[u32] = if self.layout.minor >= 11 { &[0] } else { &[0, 16, 8] };
         let tuples = tuples.iter().filter_map(|offset| self.memory.pointer(code, self.offsets.code_locals + offset));
-        tuples.flat_map(|tuple| self.items(tuple, MAX_NAMES)).collect()
+        tuples.flat_map(|tuple| self.names_of(tuple)).collect()
     }
 
     /// Those, and the globals and attributes that it uses.
     pub fn names_in(&self, code: u64) -> Vec<u64> {
         let mut names = self.slot_names(code);
-        names.extend(
-            self.memory.pointer(code, self.offsets.code_names).map(|it| self.items(it, MAX_NAMES)).unwrap_or_default(),
-        );
+        names.extend(self.memory.pointer(code, self.offsets.code_names).into_iter().flat_map(|it| self.names_of(it)));
         names
+    }
+
+    /// What is taken for a name may be shown, so a damaged pointer or length must not lead on to the job's data.
+    fn names_of(&self, tuple: u64) -> impl Iterator<Item = u64> + use<> {
+        let flags = self.memory.field(tuple, 8_u32).and_then(|class| self.memory.field(class, types::FLAGS));
+        let most = if flags.is_some_and(|flags| flags & types::IS_TUPLE != 0) { MAX_NAMES } else { 0 };
+        self.items(tuple, most).into_iter().take_while(|&it| it >= LOWEST_ADDRESS && it.is_multiple_of(8))
     }
 
     pub fn function_name(&self, code: u64) -> Option<String> {

@@ -130,8 +130,8 @@ impl Python<'_> {
             out.push(Reference::to(self.memory.field(object, 16_u32)?, Label::Inside));
             return Some(());
         }
-        // One that runs is among its thread's frames, and one that has finished has none.
-        let is_suspended = (self.memory.field(object, offsets.generator_state)? as i8) < 0;
-        is_suspended.then(|| self.frame(object.wrapping_add(offsets.generator_frame.into()), out))?
+        // One that runs now may not have when its thread's frames were read. One that has finished has no frame.
+        let has_frame = (self.memory.field(object, offsets.generator_state)? as i8) <= 0;
+        has_frame.then(|| self.frame(object.wrapping_add(offsets.generator_frame.into()), out))?
     }
 }

@@ -22,6 +22,7 @@ const HAS_MANAGED_DICT: u64 = 1 << 4;
 pub(super) const IS_ON_HEAP: u64 = 1 << 9;
 const IS_READY: u64 = 1 << 12;
 const IS_COLLECTED: u64 = 1 << 14;
+pub(super) const IS_TUPLE: u64 = 1 << 26;
 pub(super) const IS_STRING: u64 = 1 << 28;
 const IS_TYPE: u64 = 1 << 31;
 

@@ -124,8 +124,7 @@ impl<'a> Graphed<'a> {
     fn holder_of(&self, case: &Case, line: Line) -> Option<&'a Holder> {
         let has_them =
             |holder: &&Holder| share_of(case, &holder.origins, line).is_some_and(|share| share >= TIED_SHARE);
-        let holders = self.reads.last().holders.iter().filter(has_them);
-        holders.filter(|it| it.count == 1).next_back()
+        self.reads.last().holders.iter().rfind(|it| it.count == 1 && has_them(it))
     }
 }
 

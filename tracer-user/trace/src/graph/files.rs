@@ -15,7 +15,9 @@ use crate::survey::{Backing, Mapping};
 
 /// The variables of each file that has been asked for them. The file is kept, so that no other takes its address.
 #[derive(Default)]
-pub struct VariableCache(RefCell<HashMap<usize, (Arc<Binary>, Rc<Variables>)>>);
+pub struct VariableCache(RefCell<HashMap<usize, WithVariables>>);
+
+type WithVariables = (Arc<Binary>, Rc<Variables>);
 
 pub struct File {
     pub binary: Arc<Binary>,

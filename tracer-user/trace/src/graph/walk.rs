@@ -439,7 +439,7 @@ impl<'a> Walk<'a> {
         if self.arrivals.len() >= (self.space.blocks.count() / 8).min(most).max(MIN_BATCH) {
             return self.flush();
         }
-        self.limits.is_due(self.words_read).then(|| self.check()).unwrap_or(Ok(()))
+        if self.limits.is_due(self.words_read) { self.check() } else { Ok(()) }
     }
 
     pub fn flush(&mut self) -> Result<(), Failure> {
@@ -472,8 +472,10 @@ impl<'a> Walk<'a> {
             }
             (Some(python), ..) => {
                 // What was read a moment ago may be older than the object.
-                let again =
-                    |python: &mut Python| Some(self.space.memory.forget(address)).and_then(|()| python.object(address));
+                let again = |python: &mut Python| {
+                    self.space.memory.forget(address);
+                    python.object(address)
+                };
                 let Some(object) = python.object(address).or_else(|| again(python)) else { return };
                 Some(Ok(object))
             }

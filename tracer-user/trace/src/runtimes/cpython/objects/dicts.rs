@@ -151,7 +151,7 @@ impl Python<'_> {
         let (dict, values) = match (class.dict, self.layout.minor) {
             (DictPlace::None, _) => return None,
             (DictPlace::At(offset), _) => {
-                let from = if offset < 0 { self.own_bytes(object).next_multiple_of(8) } else { 0 };
+                let from = if offset < 0 { self.own_bytes(object).checked_next_multiple_of(8)? } else { 0 };
                 (self.memory.field(*address, from.wrapping_add_signed(offset))?, 0)
             }
             (DictPlace::Managed { .. }, 11) => (before(24)?, before(32)?),

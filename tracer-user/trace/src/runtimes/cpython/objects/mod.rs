@@ -132,7 +132,9 @@ impl<'a> Python<'a> {
         let contents = self.layout.contents(part::NAME, string, &header);
         let mut bytes = vec![0; contents.bytes.min(most * contents.width) as usize];
         (is_string && self.memory.read(contents.address, &mut bytes)).then_some(())?;
-        crate::runtimes::cpython::code::decode(&bytes, contents.width as u32).map(|text| text.to_string())
+        // With a damaged length it would go on past its end, into whatever follows.
+        let text = crate::runtimes::cpython::code::decode(&bytes, contents.width as u32)?;
+        (!text.contains('\0')).then(|| text.to_string())
     }
 
     /// The first items of a tuple.

@@ -16,7 +16,7 @@ const PROGRAMS: [&str; 4] = ["alloctop ", "cargo ", "pip ", "sudo "];
 /// What marks the commands that install from a repository or a package. `cargo xtask installs` tries those ways.
 const INSTALLS: [&str; 4] = ["--git URL", "*.whl", "*.deb", "*.tar.gz"];
 /// A command that writes no file shows one of these.
-const RESULTS: [&str; 4] = ["Verdict: ", "Change in ", "Processes", "Tracing will work"];
+const RESULTS: [&str; 5] = ["Verdict: ", "RETAINED", "Change in ", "Processes", "Tracing will work"];
 
 #[derive(Default)]
 struct Page {
@@ -99,7 +99,7 @@ fn each_alloctop_command_works_in_a_terminal() {
             // The test is root already, and sudo would not find this alloctop.
             let mut line = command.trim_start_matches("sudo ").replace("1234", &job.pid().to_string());
             line = line.replace(" -d 20s", "").replace("--listen 9797", "--listen 0");
-            if command.starts_with("sudo alloctop") {
+            if command.starts_with("sudo alloctop") && !command.contains(" holders ") {
                 line = format!("{line} {FOR_A_WHILE}");
             } else if command.contains(" completions bash") {
                 line = format!("{line} && complete -p alloctop");

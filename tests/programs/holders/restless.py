@@ -16,6 +16,9 @@ def churn():
         passing = {key: Node(key) for key in range(n % 50)}
         shuffled.append(shuffled.pop(0))
         state["passing"] = list(passing.values())
+        # A small table takes the place of a large block.
+        len(bytearray(3_000_000))
+        small["table"] = set(range(100))
 
 
 def produce():
@@ -33,7 +36,7 @@ def consume():
 
 lasting = [bytes(1000) + b"l" for _ in range(20_000)]
 shuffled = [Node(n) for n in range(100)]
-state = {}
+state, small = {}, {}
 for _ in range(3):
     threading.Thread(target=churn, daemon=True).start()
 made = threading.Event()

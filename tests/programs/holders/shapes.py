@@ -69,7 +69,7 @@ def make_counter():
     return count
 
 
-def collect(item, earlier=load(), *, keyword=load()):  # noqa: B006, B008
+def collect(item, earlier=load(), *, keyword=load()):  # noqa: B008
     return earlier, keyword
 
 

@@ -34,11 +34,15 @@ fn no_page_is_brought_in_or_copied_and_the_target_does_not_run() {
 fn a_heap_that_changes_shows_what_lasts_and_nothing_that_is_not_there() {
     needs_root!();
     let job = Job::ready(&mut script(SYSTEM_PYTHON, "restless.py"));
+    let mut known = 0;
     for _ in 0..10 {
         let process = read(&job, &[]);
         assert_near("lasting", &holder(&process, "lasting")["bytes"], 20_000 * 1064, 0.02);
         assert_near("kept", &holder(&process, "produce() local kept")["bytes"], 5000 * 1064, 0.02);
-        assert!(number(&process, "unreachable_bytes") < 32 << 10, "{}", process["unreachable_types"]);
+        // It is not known if the heap moved too much for a whole census.
+        let lost = process["unreachable_bytes"].as_u64();
+        assert!(lost < Some(32 << 10), "{}", process["unreachable_types"]);
+        known += usize::from(lost.is_some());
         let large = holders(&process).iter().filter(|it| number(it, "bytes") > MIB / 2);
         for path in large.map(|it| it["path"].as_str().unwrap()) {
             let is_known =
@@ -46,6 +50,7 @@ fn a_heap_that_changes_shows_what_lasts_and_nothing_that_is_not_there() {
             assert!(is_known.iter().any(|root| path.starts_with(root)), "{path}");
         }
     }
+    assert!(known > 0);
 }
 
 #[test]

@@ -50,6 +50,8 @@ fn fits(finding: &Value, wanted: &Value) -> bool {
     };
     finding["cause"] == wanted["cause"]
         && (wanted["at"].is_null() || list(&wanted["at"]).contains(&place(finding)))
+        && (wanted["holder"].is_null() || wanted["holder"] == finding["holder"]["path"])
+        && (wanted["unreachable"] == true) == finding["unreachable"]
         && wanted["mib_a_minute"].as_f64().is_none_or(is_near)
 }
 

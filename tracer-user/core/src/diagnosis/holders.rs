@@ -236,6 +236,7 @@ fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: 
             blame_anew(case, finding, growing);
             name_keeper(finding, growing);
         }
+        Cause::FirstTouch => finding.keeper = fastest.filter(|it| !it.multiplies).map(|it| it.keeper.clone()),
         Cause::SharedMemory => finding.keeper = fastest.map(|it| it.keeper.clone()),
         Cause::GcCycles => {
             let cycle = largest_cycle(graphed.reads.all)

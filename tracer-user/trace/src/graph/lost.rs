@@ -14,8 +14,12 @@ use crate::os::memory::Memory;
 const MAX_REMEMBERED: usize = 4 << 20;
 const FINGERPRINT_WORDS: usize = 32;
 /// The blocks are looked at again until that refutes no more, with this pause between the looks.
-const MAX_LOOKS: usize = 24;
+const MAX_LOOKS: usize = 64;
 const PAUSE: Duration = Duration::from_millis(15);
+/// A loop makes the same blocks again, and its thread may be waiting for a core. So the looks go on for a while after
+/// the last that refuted any: this many, unless that would take more fingerprints than this.
+const QUIET_LOOKS: usize = 20;
+const QUIET_FINGERPRINTS: usize = 200_000;
 
 /// What the last read found no root for: its time, and the sorted fingerprints.
 #[derive(Default)]
@@ -49,11 +53,10 @@ impl Suspects {
             let extent = |blocks: &Blocks, id: NodeId| blocks.find(graph[id].address).map(|it| (it.start, it.end));
             lost.retain(|&(id, _)| extent(&now, id) == extent(blocks, id));
         }
-        // One that is free for a moment changes, so a look that refutes none is followed by one more.
         let mut quiet = 0;
         for _ in 0..MAX_LOOKS {
             let before = lost.len();
-            if before == 0 || quiet == 2 {
+            if before == 0 || quiet >= (QUIET_FINGERPRINTS / before).clamp(2, QUIET_LOOKS) {
                 return Some((lost.into_iter().map(|(id, _)| id).collect(), time_ns - earlier_ns));
             }
             std::thread::sleep(PAUSE);

@@ -88,6 +88,29 @@ impl<'a> Space<'a> {
         }
     }
 
+    /// A large block of malloc's may have been freed since the census, and a small one put in its place. The header of
+    /// its chunk tells, and lies before those that Python puts before an object.
+    #[inline]
+    pub fn as_it_is_now(&self, range: Range<u64>) -> Range<u64> {
+        const MIN_CHECKED: u64 = 64 << 10;
+        let bytes = range.end - range.start;
+        let is_mallocs = || {
+            self.backing(&range) == Some(Backing::Anonymous)
+                && !self.is_other(&(range.start..range.start + 1))
+                && self.has_only_glibc()
+        };
+        if bytes < MIN_CHECKED || !is_mallocs() {
+            return range;
+        }
+        let sizes = [8, 24, 40].map(|offset| self.memory.word(range.start.wrapping_sub(offset)).map(|it| it & !7));
+        match sizes[0] {
+            Some(now) if !sizes.iter().flatten().any(|size| (bytes..2 * bytes).contains(size)) => {
+                range.start..range.start + now.min(bytes)
+            }
+            _ => range,
+        }
+    }
+
     /// Whether a block that the census lacks could lie there. What is left of a freed object may have any length.
     #[inline]
     pub fn could_hold_block(&self, range: &Range<u64>) -> bool {

@@ -280,8 +280,9 @@ impl<'a> Walk<'a> {
                 }
                 Reference::Internals(ref words) => self.fields(from, Label::Hidden, words.clone())?,
                 Reference::Enter(label) if !from.flags.contains(Flags::HIDDEN) => {
-                    // A generator that only a loop holds gets the path that it has while it runs.
-                    let is_nameless = self.graph.paths[from.path].label == Label::Temporary;
+                    // A generator that only a running loop holds gets the path that it has while it runs itself.
+                    let (paths, owner) = (&self.graph.paths, &self.graph.paths[from.path]);
+                    let is_nameless = owner.label == Label::Temporary && paths[owner.parent].parent == paths::ROOT;
                     from.path = self.graph.paths.child(if is_nameless { paths::ROOT } else { from.path }, label);
                 }
                 Reference::Enter(_) => {}
@@ -577,7 +578,7 @@ impl<'a> Walk<'a> {
 
     #[inline]
     fn count_bytes(&mut self, node: NodeId, path: PathId, block: Option<Block>, range: Range<u64>) -> u64 {
-        let resident = self.space.resident(range);
+        let resident = self.space.resident(self.space.as_it_is_now(range));
         self.graph.nodes[node as usize].retained += resident.rss;
         self.graph.paths[path].bytes += resident.rss;
         self.graph.paths[path].private_bytes += resident.uss;

@@ -7,7 +7,7 @@ use crate::shell::{self, say};
 use crate::test::assignment;
 use crate::{environments, tools};
 
-const ON_ML_JOBS: [&str; 6] = ["train", "light", "exact", "left-on", "peers", "verdicts"];
+const ON_ML_JOBS: [&str; 7] = ["train", "train-alone", "light", "exact", "left-on", "peers", "verdicts"];
 
 pub fn run(sections: &[String]) -> Result<()> {
     tools::ensure(&tools::FOR_TESTS)?;

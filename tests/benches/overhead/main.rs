@@ -17,7 +17,7 @@ const INSIDE: &str = "ALLOCTOP_BENCH_ISOLATED";
 
 type Section = (&'static str, fn());
 
-const SECTIONS: [Section; 16] = [
+const SECTIONS: [Section; 17] = [
     ("pair", loops::pair),
     ("others", loops::others),
     ("workers", loops::busy_workers),
@@ -28,6 +28,7 @@ const SECTIONS: [Section; 16] = [
     ("ledger", scale::ledger),
     ("holders", holders::run),
     ("train", train::auto_mode),
+    ("train-alone", train::alone),
     ("light", train::light_mode),
     ("exact", train::exact_mode),
     ("left-on", train::left_on),

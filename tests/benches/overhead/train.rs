@@ -58,6 +58,26 @@ pub fn auto_mode() {
     in_turns(&[(Tool::Auto, 15)], rounds(8));
 }
 
+/// With a core free, which the twins leave none of, the object graph is read from the start.
+pub fn alone() {
+    const SECONDS: u64 = 12;
+    let (mut results, Some(python)) = (Results::default(), python("torch")) else { return };
+    let trainer = Trainer::start(&python);
+    let speed = |start: Instant, end: Instant| trainer.steps_between(start, end) / (end - start).as_secs_f64();
+    let untraced = || {
+        let start = Instant::now();
+        std::thread::sleep(Duration::from_secs(SECONDS / 3));
+        speed(start, Instant::now())
+    };
+    let mut before = untraced();
+    for _ in 0..rounds(8) {
+        let (Sitting { start, end, own, .. }, after) = (Sitting::take(Tool::Auto, &trainer, SECONDS), untraced());
+        own.into_iter().for_each(|(name, value)| results.add(name, value));
+        results.add("time / untraced", before.midpoint(after) / speed(start, end));
+        before = after;
+    }
+}
+
 pub fn light_mode() {
     in_turns(&[(Tool::Light, 8)], rounds(6));
 }

@@ -45,7 +45,11 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &mut State) {
         line.extend(rate(&holdings.holder_rates, row.holder));
         line.push_span("│ ".repeat(row.depth.min(8)).dim());
         line.push_span(row.is_unfolded.map_or("  ".into(), |it| if it { "▾ ".dim() } else { "▸ ".fg(BLUE).bold() }));
-        line.extend([words::path(&holder.path).bold(), format!("  {}", words::what(holder)).into()]);
+        // The end of a long path is what tells it from the one around it.
+        let outer = holder.parent.filter(|_| holder.path.len() > usize::from(area.width / 3));
+        let rest = outer.and_then(|it| holder.path.strip_prefix(&holdings.graph.holders[it].path));
+        let path = rest.map_or_else(|| holder.path.clone(), |rest| format!("…{rest}"));
+        line.extend([words::path(&path).bold(), format!("  {}", words::what(holder)).into()]);
         line.extend(
             (holder.shared_bytes > holder.bytes / 10)
                 .then(|| format!("  +{} shared", bytes(holder.shared_bytes)).dim()),

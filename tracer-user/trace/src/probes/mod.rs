@@ -15,5 +15,5 @@ mod stack_rates;
 mod tree_budget;
 
 pub use attachment::copied_up;
-pub use saturation::{busy_cores, competes_with_job};
+pub use saturation::{Load, competes_with_job, load};
 pub use scheduler::Scheduler;

@@ -1,6 +1,6 @@
 //! Has the processes' object graphs read in turn on a thread of its own, as often as the budget allows.
 //!
-//! A read takes one core for seconds. While the job leaves one free, that costs it next to nothing, and the time may be
+//! A read takes one core for seconds. While one is free, that costs the job little, and the time may be
 //! spent first. Otherwise the time is the job's, and has to be earned before a read begins.
 
 use std::sync::Arc;
@@ -14,16 +14,14 @@ use foldhash::HashMap;
 use crate::graph::{Control, Failure, Memo, Reader, Request};
 use crate::os::scheduling::CPUS;
 use crate::os::{cpu_time, process};
-use crate::probes::{busy_cores, share};
+use crate::probes::{Load, load, share};
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// Of a free core, reads take this many times the budget: while memory is steady, and while it grows.
 const FREE_CORE_OVER_BUDGET: f64 = 0.4;
 const FREE_CORE_OVER_BUDGET_WHILE_GROWING: f64 = 4.0;
 const MAX_SHARE_OF_A_CORE: f64 = 0.5;
-/// With this much of a core free, the job does not notice a read.
-const FREE_CORE: f64 = 0.75;
-/// CPU time that may be spent on a free core ahead of earning it, so that a short trace has a few reads.
+/// CPU time that may be owed when a read begins, if the job mostly waits, so that a short trace has a few reads.
 const ADVANCE_NS: f64 = 3e9;
 /// What a first read is expected to take, for each byte of anonymous memory.
 const NS_A_BYTE: f64 = 5.0;
@@ -84,7 +82,7 @@ pub struct Graphs {
     /// CPU time that has been earned and not spent, and when that was last counted.
     balance_ns: f64,
     earned_at_ns: u64,
-    busy_cores: f64,
+    load: Load,
     undisturbed_from_ns: u64,
 }
 
@@ -94,7 +92,7 @@ impl Graphs {
         let cancelled = cancel.clone();
         std::thread::Builder::new().name("graph".into()).spawn(move || serve(&asked, &answers, &cancelled))?;
         let (watched, is_reading, balance_ns, earned_at_ns) = (HashMap::default(), false, 0.0, started_ns);
-        let (busy_cores, undisturbed_from_ns) = (busy_cores(), 0);
+        let (load, undisturbed_from_ns) = (Load::Saturated, 0);
         Ok(Self {
             watched,
             jobs,
@@ -106,7 +104,7 @@ impl Graphs {
             is_whole_machine,
             balance_ns,
             earned_at_ns,
-            busy_cores,
+            load,
             undisturbed_from_ns,
         })
     }
@@ -196,13 +194,18 @@ impl Graphs {
             false => (FREE_CORE_OVER_BUDGET, share::GRAPHS),
         };
         // A read takes a core from the job, which then looks less busy than it is.
-        self.busy_cores =
-            if time_ns >= self.undisturbed_from_ns && !self.is_reading { busy_cores() } else { self.busy_cores };
-        let is_core_free = *CPUS as f64 - self.busy_cores >= FREE_CORE;
+        if time_ns >= self.undisturbed_from_ns && !self.is_reading {
+            self.load = load();
+        }
+        let is_core_free = self.load != Load::Saturated;
         let share = self.budget * if is_core_free { of_free_core } else { (of_job * *CPUS as f64).min(of_free_core) };
         let elapsed_ns = time_ns.saturating_sub(std::mem::replace(&mut self.earned_at_ns, time_ns)) as f64;
         self.balance_ns = (self.balance_ns + elapsed_ns * share.min(MAX_SHARE_OF_A_CORE)).min(cost_ns.max(ADVANCE_NS));
-        let is_affordable = self.balance_ns >= if is_core_free { -ADVANCE_NS } else { cost_ns };
+        let is_affordable = match self.load {
+            Load::MostlyWaiting => self.balance_ns >= -ADVANCE_NS,
+            Load::BusyBesideFreeCore => self.balance_ns >= 0.0,
+            Load::Saturated => self.balance_ns >= cost_ns,
+        };
         next.map(|(&id, _)| id).filter(|_| is_affordable && !self.is_reading)
     }
 

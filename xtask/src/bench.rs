@@ -21,7 +21,7 @@ pub fn run(sections: &[String]) -> Result<()> {
     let mut bench = shell::env_as_root();
     bench.arg(assignment("ALLOCTOP", cargo::binary(&release, "alloctop")?));
     bench.arg(assignment("ALLOCTOP_ENVS", environments));
-    for name in ["ALLOCTOP_ROUNDS", "ALLOCTOP_JOBS", "ALLOCTOP_CASES", "ALLOCTOP_KEEP"] {
+    for name in ["ALLOCTOP_ROUNDS", "ALLOCTOP_JOBS", "ALLOCTOP_CASES", "ALLOCTOP_KEEP", "ALLOCTOP_HEAPS"] {
         bench.args(std::env::var_os(name).map(|value| assignment(name, value)));
     }
     shell::run(bench.arg(&driver.last().context("cargo built no benchmark")?.path).args(sections))

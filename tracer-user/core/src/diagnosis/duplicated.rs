@@ -1,5 +1,7 @@
 //! The same large data, held privately by several processes.
 
+use foldhash::HashMap;
+
 use super::finding::{Claim, Doubt, Evidence, Finding, Remedy, Role, Severity};
 use super::observations::{Cohort, Observation};
 use super::subject::Case;
@@ -15,6 +17,14 @@ pub fn find(case: &Case) -> Vec<Finding> {
         let written = subject.counters.copied_bytes.unwrap_or(0);
         let large = copies.filter(|copies| copies.bytes as f64 >= MIN_DUPLICATED_BYTES && copies.bytes / 2 > written);
         observations.extend(large.map(|&seen| Observation { subject, bytes: seen.bytes as f64, seen }));
+    }
+    // A worker that was surveyed before its parent has a sibling for its original.
+    let originals: HashMap<_, _> =
+        observations.iter().map(|it| ((it.subject.id, it.seen.bytes), it.seen.original)).collect();
+    for Observation { seen, .. } in &mut observations {
+        while let Some(&older) = originals.get(&(seen.original, seen.bytes)).filter(|&&it| it < seen.original) {
+            (seen.original, seen.original_stack) = (older, None);
+        }
     }
     let groups = Cohort::group(observations, |copies| copies.original);
     groups.iter().filter_map(|group| describe(case, group)).collect()

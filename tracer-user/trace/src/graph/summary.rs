@@ -188,7 +188,9 @@ impl Findings<'_> {
                 .collect(),
             device_bytes: choice.device_bytes[id as usize],
             viewed_bytes: (sums.pinned_bytes > counted_bytes / 2 && sums.autograd_nodes == 0)
-                .then_some(sums.viewed_bytes),
+                .then_some(sums.viewed_bytes)
+                // What others hold too is not kept alive by its views.
+                .filter(|viewed| viewed.saturating_mul(BUFFER_OVER_VIEWS) <= bytes),
             has_autograd: sums.autograd_nodes > 0,
             is_local: matches!(own_steps[0], Label::Frame(_)),
             is_estimate: sums.guessed_bytes > counted_bytes / 10,

@@ -48,6 +48,7 @@ impl Suspects {
         self.0 = Some((time_ns, prints));
         let (earlier_ns, known) = earlier.or(lost.is_empty().then_some((time_ns, Vec::new())))?;
         lost.retain(|(_, print)| known.binary_search(print).is_ok());
+        let repeated = lost.len();
         if !lost.is_empty() {
             let now = census()?;
             let extent = |blocks: &Blocks, id: NodeId| blocks.find(graph[id].address).map(|it| (it.start, it.end));
@@ -57,7 +58,9 @@ impl Suspects {
         for _ in 0..MAX_LOOKS {
             let before = lost.len();
             if before == 0 || quiet >= (QUIET_FINGERPRINTS / before).clamp(2, QUIET_LOOKS) {
-                return Some((lost.into_iter().map(|(id, _)| id).collect(), time_ns - earlier_ns));
+                // If most of those that came again have changed since, the rest may be the same loop's.
+                let is_clear = before == 0 || 2 * before >= repeated;
+                return is_clear.then(|| (lost.into_iter().map(|(id, _)| id).collect(), time_ns - earlier_ns));
             }
             std::thread::sleep(PAUSE);
             memory.forget_all();

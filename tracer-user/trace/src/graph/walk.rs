@@ -282,7 +282,8 @@ impl<'a> Walk<'a> {
                 Reference::Enter(label) if !from.flags.contains(Flags::HIDDEN) => {
                     // A generator that only a running loop holds gets the path that it has while it runs itself.
                     let (paths, owner) = (&self.graph.paths, &self.graph.paths[from.path]);
-                    let is_nameless = owner.label == Label::Temporary && paths[owner.parent].parent == paths::ROOT;
+                    let is_nameless = matches!(owner.label, Label::Symbol(..) | Label::Area(_))
+                        || (owner.label == Label::Temporary && paths[owner.parent].parent == paths::ROOT);
                     from.path = self.graph.paths.child(if is_nameless { paths::ROOT } else { from.path }, label);
                 }
                 Reference::Enter(_) => {}

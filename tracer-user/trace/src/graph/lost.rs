@@ -21,6 +21,10 @@ const PAUSE: Duration = Duration::from_millis(15);
 const QUIET_LOOKS: usize = 20;
 const QUIET_FINGERPRINTS: usize = 200_000;
 
+/// Less is a trifle, and no loop remakes more so exactly. In between, it must be this share of what a read missed.
+const DOUBTED_BYTES: std::ops::Range<f64> = 16_384.0..1_048_576.0;
+const CLEAR_SHARE: f64 = 0.9;
+
 /// What the last read found no root for: its time, and the sorted fingerprints.
 #[derive(Default)]
 pub struct Suspects(Option<(u64, Vec<u64>)>);
@@ -48,7 +52,6 @@ impl Suspects {
         self.0 = Some((time_ns, prints));
         let (earlier_ns, known) = earlier.or(lost.is_empty().then_some((time_ns, Vec::new())))?;
         lost.retain(|(_, print)| known.binary_search(print).is_ok());
-        let repeated = lost.len();
         if !lost.is_empty() {
             let now = census()?;
             let extent = |blocks: &Blocks, id: NodeId| blocks.find(graph[id].address).map(|it| (it.start, it.end));
@@ -58,8 +61,10 @@ impl Suspects {
         for _ in 0..MAX_LOOKS {
             let before = lost.len();
             if before == 0 || quiet >= (QUIET_FINGERPRINTS / before).clamp(2, QUIET_LOOKS) {
-                // If most of those that came again have changed since, the rest may be the same loop's.
-                let is_clear = before == 0 || 2 * before >= repeated;
+                // Where the read missed far more than this, the rest may be a waiting loop's too.
+                let bytes: f64 = lost.iter().map(|&(id, _)| f64::from(graph[id].bytes)).sum();
+                let missed: f64 = unreached.iter().map(|&id| f64::from(graph[id].bytes)).sum();
+                let is_clear = !DOUBTED_BYTES.contains(&bytes) || bytes >= missed * CLEAR_SHARE;
                 return is_clear.then(|| (lost.into_iter().map(|(id, _)| id).collect(), time_ns - earlier_ns));
             }
             std::thread::sleep(PAUSE);

@@ -1,4 +1,8 @@
-"""Its threads make and drop containers as fast as they can, around one that stays. A line makes it exit or exec."""
+"""Its threads make and drop containers as fast as they can, beside one that stays and a small loss.
+
+A line makes it exit or exec.
+"""
+import ctypes
 import os
 import sys
 import threading
@@ -35,6 +39,8 @@ def consume():
 
 
 lasting = [bytes(1000) + b"l" for _ in range(20_000)]
+for n in range(200):
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(bytes(700) + b"m"))
 shuffled = [Node(n) for n in range(100)]
 state, small = {}, {}
 for _ in range(3):

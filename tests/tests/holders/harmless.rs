@@ -38,13 +38,12 @@ fn a_heap_that_changes_shows_what_lasts_and_nothing_that_is_not_there() {
     for _ in 0..10 {
         let process = read(&job, &[]);
         assert_near("lasting", &holder(&process, "lasting")["bytes"], 20_000 * 1064, 0.02);
-        // While the generator runs, an iterator shares its list.
-        let kept = holder(&process, "produce() local kept");
-        assert_near("kept", &(number(kept, "bytes") + number(kept, "shared_bytes")).into(), 5000 * 1064, 0.02);
+        assert_near("kept", &holder(&process, "produce() local kept")["bytes"], 5000 * 1064, 0.02);
         // It is not known if the heap moved too much for a whole census.
-        let lost = process["unreachable_bytes"].as_u64();
-        assert!(lost < Some(32 << 10), "{}", process["unreachable_types"]);
-        known += usize::from(lost.is_some());
+        if !process["unreachable_bytes"].is_null() {
+            assert_near(&process["unreachable_types"].to_string(), &process["unreachable_bytes"], 200 * 752, 0.1);
+            known += 1;
+        }
         let large = holders(&process).iter().filter(|it| number(it, "bytes") > MIB / 2);
         for path in large.map(|it| it["path"].as_str().unwrap()) {
             let is_known =

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use alloctop_tests::{Job, can_trace, library, needs_root, number, python, stdout_of};
+use alloctop_tests::{Job, can_trace, compile, library, needs_root, number, python, stdout_of};
 use serde_json::json;
 
 use crate::{MIB, SYSTEM_PYTHON, assert_near, command, every_python, holder, holders, read, said, script};
@@ -108,6 +108,21 @@ fn lost_objects_are_told_from_garbage() {
 }
 
 #[test]
+fn a_stale_word_gives_neither_a_librarys_table_to_the_user_nor_the_users_blocks_to_the_library() {
+    needs_root!();
+    let library = compile("holders/tables.cpp", &["-O1", "-shared", "-fPIC"]);
+    let process = read(&Job::ready(script(SYSTEM_PYTHON, "stale.py").arg(library)), &[]);
+    for path in ["beside_list", "beside_tree", "beside_hash"] {
+        let chain = holder(&process, path);
+        assert_near(path, &chain["bytes"], 3000 * 1024, 0.02);
+        assert!(number(chain, "shared_bytes") < 32 << 10, "{chain}");
+    }
+    for path in ["listed", "sorted", "hashed"] {
+        assert_near(path, &holder(&process, path)["bytes"], 5000 * 1040, 0.03);
+    }
+}
+
+#[test]
 #[ignore = "cargo xtask ml"]
 fn every_version_is_read_rightly() {
     needs_root!();
@@ -147,6 +162,7 @@ fn arrays_tensors_and_frames_are_charged_to_their_owners_end_to_end() {
     for name in names {
         let (ours, freed) = (holder(&process, name), said(&job.ask(name, "freed")).as_u64().unwrap());
         assert_near(name, &ours["bytes"], freed, 0.05);
+        assert!(number(ours, "shared_bytes") < freed / 20, "{ours}");
         assert_eq!(
             (!ours["viewed_bytes"].is_null(), ours["autograd"] == true),
             (name.ends_with("views"), name == "losses"),

@@ -1,13 +1,16 @@
 //! Tells lost blocks from those that a read has only missed.
 //!
 //! Pointers move during a read, and a busy program uses one address for block after block. A lost block is missed by
-//! two reads in a row, stays allocated, and never changes.
+//! two reads in a row, stays allocated, and never changes. A loop can remake a few of its blocks so exactly that they
+//! pass for lost, so those of one type and size count only if more of them stay than go.
 
 use std::hash::BuildHasher;
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::blocks::Blocks;
-use super::nodes::{Graph, NodeId};
+use super::nodes::{Flags, Graph, NodeId};
 use crate::os::memory::Memory;
 
 /// The fingerprints that are kept of one process.
@@ -16,22 +19,37 @@ const FINGERPRINT_WORDS: usize = 32;
 /// The blocks are looked at again until that refutes no more, with this pause between the looks.
 const MAX_LOOKS: usize = 64;
 const PAUSE: Duration = Duration::from_millis(15);
-/// A loop makes the same blocks again, and its thread may be waiting for a core. So the looks go on for a while after
-/// the last that refuted any: this many, unless that would take more fingerprints than this.
+/// A loop's thread may be waiting for a core. So the looks go on for a while after the last that refuted any: this
+/// many, unless that would take more fingerprints than this.
 const QUIET_LOOKS: usize = 20;
 const QUIET_FINGERPRINTS: usize = 200_000;
 
-/// Less is a trifle, and no loop remakes more so exactly. In between, it must be this share of what a read missed.
-const DOUBTED_BYTES: std::ops::Range<f64> = 16_384.0..1_048_576.0;
-const CLEAR_SHARE: f64 = 0.9;
+/// A hash of a block's size and, for a Python object, its type.
+type Sort = u32;
 
-/// What the last read found no root for: its time, and the sorted fingerprints.
+/// What the last read found no root for.
 #[derive(Default)]
-pub struct Suspects(Option<(u64, Vec<u64>)>);
+pub struct Suspects(Option<Missed>);
+
+#[derive(Default)]
+struct Missed {
+    time_ns: u64,
+    /// Sorted.
+    prints: Vec<u64>,
+    counts: HashMap<Sort, u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Suspect {
+    id: NodeId,
+    print: u64,
+    sort: Sort,
+    was_missed_before: bool,
+}
 
 impl Suspects {
     pub fn are_any(&self) -> bool {
-        self.0.as_ref().is_some_and(|(_, prints)| !prints.is_empty())
+        self.0.as_ref().is_some_and(|missed| !missed.prints.is_empty())
     }
 
     /// Takes the `unreached` nodes of a new read, and returns the lost ones and the age of the last read. `census`
@@ -43,37 +61,75 @@ impl Suspects {
         time_ns: u64,
         census: impl FnOnce() -> Option<Blocks>,
     ) -> Option<(Vec<NodeId>, u64)> {
-        let print = |id: NodeId| fingerprint(memory, blocks, graph[id].address);
         let earlier = self.0.take();
         let unreached = unreached.filter(|it| it.len() <= MAX_REMEMBERED)?;
-        let mut lost: Vec<_> = unreached.iter().map(|&id| (id, print(id))).collect();
-        let mut prints: Vec<_> = lost.iter().map(|&(_, print)| print).collect();
+        let print = |id: NodeId| fingerprint(memory, blocks, graph[id].address);
+        let extent = |blocks: &Blocks, id: NodeId| blocks.find(graph[id].address).map(|it| (it.start, it.end));
+        let suspect = |&id: &NodeId| {
+            let (node, print) = (&graph[id], print(id));
+            let class = node.flags.contains(Flags::PYTHON).then(|| memory.field(node.address, 8_u32));
+            let sort = hash((class, extent(blocks, id).map(|(start, end)| end - start))) as Sort;
+            let was_missed_before = earlier.as_ref().is_some_and(|it| it.prints.binary_search(&print).is_ok());
+            Suspect { id, print, sort, was_missed_before }
+        };
+        let mut suspects: Vec<_> = unreached.iter().map(suspect).collect();
+        let mut prints: Vec<_> = suspects.iter().map(|it| it.print).collect();
         prints.sort_unstable();
-        self.0 = Some((time_ns, prints));
-        let (earlier_ns, known) = earlier.or(lost.is_empty().then_some((time_ns, Vec::new())))?;
-        lost.retain(|(_, print)| known.binary_search(print).is_ok());
-        if !lost.is_empty() {
+        self.0 = Some(Missed { time_ns, prints, counts: count(&suspects) });
+        let earlier = earlier.or(suspects.is_empty().then(|| Missed { time_ns, ..Missed::default() }))?;
+
+        let mut standing = Standing { gone: earlier.counts, stayed: HashMap::default() };
+        for suspect in suspects.iter().filter(|it| it.was_missed_before) {
+            standing.gone.entry(suspect.sort).and_modify(|gone| *gone = gone.saturating_sub(1));
+            *standing.stayed.entry(suspect.sort).or_default() += 1;
+        }
+        standing.keep(&mut suspects, |_| true);
+        if !suspects.is_empty() {
             let now = census()?;
-            let extent = |blocks: &Blocks, id: NodeId| blocks.find(graph[id].address).map(|it| (it.start, it.end));
-            lost.retain(|&(id, _)| extent(&now, id) == extent(blocks, id));
+            standing.keep(&mut suspects, |it| extent(&now, it.id) == extent(blocks, it.id));
         }
         let mut quiet = 0;
         for _ in 0..MAX_LOOKS {
-            let before = lost.len();
+            let before = suspects.len();
             if before == 0 || quiet >= (QUIET_FINGERPRINTS / before).clamp(2, QUIET_LOOKS) {
-                // Where the read missed far more than this, the rest may be a waiting loop's too.
-                let bytes: f64 = lost.iter().map(|&(id, _)| f64::from(graph[id].bytes)).sum();
-                let missed: f64 = unreached.iter().map(|&id| f64::from(graph[id].bytes)).sum();
-                let is_clear = !DOUBTED_BYTES.contains(&bytes) || bytes >= missed * CLEAR_SHARE;
-                return is_clear.then(|| (lost.into_iter().map(|(id, _)| id).collect(), time_ns - earlier_ns));
+                let lost = suspects.iter().filter(|it| it.was_missed_before).map(|it| it.id);
+                return Some((lost.collect(), time_ns - earlier.time_ns));
             }
             std::thread::sleep(PAUSE);
             memory.forget_all();
-            lost.retain(|&(id, known)| print(id) == known);
-            quiet = if before - lost.len() <= before / 1000 { quiet + 1 } else { 0 };
+            standing.keep(&mut suspects, |it| print(it.id) == it.print);
+            quiet = if before - suspects.len() <= before / 1000 { quiet + 1 } else { 0 };
         }
         None
     }
+}
+
+/// For each sort, how many suspects of either read have gone or changed, and how many of both are still there.
+struct Standing {
+    gone: HashMap<Sort, u32>,
+    stayed: HashMap<Sort, u32>,
+}
+
+impl Standing {
+    /// Drops the suspects that have changed, and then those of a sort that mostly does.
+    fn keep(&mut self, suspects: &mut Vec<Suspect>, is_unchanged: impl Fn(&Suspect) -> bool) {
+        for suspect in suspects.extract_if(.., |it| !is_unchanged(it)) {
+            *self.gone.entry(suspect.sort).or_default() += 1;
+            self.stayed.entry(suspect.sort).and_modify(|stayed| *stayed -= u32::from(suspect.was_missed_before));
+        }
+        let of = |counts: &HashMap<Sort, u32>, sort| counts.get(&sort).copied().unwrap_or(0);
+        suspects.retain(|it| of(&self.stayed, it.sort) > of(&self.gone, it.sort));
+    }
+}
+
+fn count(suspects: &[Suspect]) -> HashMap<Sort, u32> {
+    let mut counts = HashMap::default();
+    suspects.iter().for_each(|it| *counts.entry(it.sort).or_default() += 1);
+    counts
+}
+
+fn hash(value: impl std::hash::Hash) -> u64 {
+    foldhash::quality::FixedState::with_seed(0).hash_one(value)
 }
 
 /// Of its first words, without the collector's links before it and the next block's header behind it.
@@ -82,5 +138,5 @@ fn fingerprint(memory: &Memory, blocks: &Blocks, address: u64) -> u64 {
     let length = blocks.find(address).map_or(0, |block| ((block.end - address) as usize / 8).saturating_sub(1));
     let words = &mut words[..length.min(FINGERPRINT_WORDS)];
     memory.read(address, bytemuck::cast_slice_mut(words));
-    foldhash::quality::FixedState::with_seed(0).hash_one((address, words))
+    hash((address, words))
 }

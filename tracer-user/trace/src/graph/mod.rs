@@ -4,6 +4,7 @@
 //! any other block each word that points into a block is an edge. The process is not stopped, and nothing in it changes.
 
 mod blocks;
+mod charges;
 mod choice;
 mod dominators;
 mod files;
@@ -18,6 +19,7 @@ mod roots;
 mod sizes;
 mod source;
 mod space;
+mod statics;
 mod summary;
 #[cfg(test)]
 mod tests;

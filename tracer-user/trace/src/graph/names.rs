@@ -157,6 +157,7 @@ fn of_area(area: Area) -> &'static str {
     match area {
         Area::MainStack => "(the main thread's stack)",
         Area::ThreadStacks => "(other threads' stacks)",
+        Area::Operands => "(the operands of running functions)",
         Area::UsedStack => "(registers, or calls that have returned)",
         Area::OtherMemory => "(memory outside malloc)",
         Area::Unreached => "(nothing)",

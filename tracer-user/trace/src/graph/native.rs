@@ -8,6 +8,7 @@ use super::index::NO_NODE;
 use super::nodes::{BLOCK, FIRST_NATIVE_TYPE, Flags, Node, NodeId, TypeId};
 use super::request::Failure;
 use super::walk::{Arrival, Certainty, Referrer, Walk};
+use crate::os::memory::LOWEST_ADDRESS;
 use crate::runtimes::pytorch;
 use crate::runtimes::references::{Keys, Label};
 
@@ -74,6 +75,11 @@ impl Walk<'_> {
         found
     }
 
+    fn class_of_owner(&self, from: NodeId) -> Option<TypeId> {
+        let Node { flags, class, .. } = self.graph[from];
+        flags.intersects(Flags::PYTHON | Flags::OWNED).then_some(class).filter(|&class| class != BLOCK)
+    }
+
     pub fn add_native(&mut self, mut arrival: Arrival, block: Option<Block>) {
         let space = self.space;
         let start = block.map_or(arrival.address, |block| block.start);
@@ -93,6 +99,9 @@ impl Walk<'_> {
             _ if block.is_none() && !is_counted => return,
             _ => {}
         }
+        if role == Role::Other && block.is_some_and(|block| self.leads_into_statics(arrival.from, block)) {
+            return;
+        }
         let owner = self.class_of_owner(arrival.from);
         arrival.flags.set(Flags::OWNED, owner.is_some());
         let count = is_counted.then(|| pytorch::counts(space.memory, start)).flatten().map(|(count, _)| count);
@@ -104,6 +113,12 @@ impl Walk<'_> {
         }
         // A tensor's data must be claimed before a stale word can lead to it.
         if is_counted { self.typed.push((node, Keys::Data)) } else { self.untyped.push(node) }
+    }
+
+    /// One block among the libraries' own may be there by a stale word of theirs. Two in a row are not.
+    fn leads_into_statics(&self, from: NodeId, to: Block) -> bool {
+        let own = || self.space.blocks.find(self.graph[from].address);
+        self.statics.contains(&to.index) && own().is_some_and(|own| self.statics.contains(&own.index))
     }
 
     pub fn expand_native(&mut self, node: NodeId) -> Result<(), Failure> {
@@ -173,12 +188,11 @@ impl Walk<'_> {
         (trust, sampled): (Trust, Option<u64>),
         label: &impl Fn(u64) -> Label,
     ) -> Result<(), Failure> {
-        const LOWEST: u64 = 1 << 16;
         const HIGHEST: u64 = 1 << 57;
         let (space, is_python) = (self.space, self.graph[from.node].flags.contains(Flags::PYTHON));
         space.memory.read(start, bytemuck::cast_slice_mut(words));
         self.words_read += words.len() as u64;
-        for (index, &address) in words.iter().enumerate().filter(|(_, word)| (LOWEST..HIGHEST).contains(word)) {
+        for (index, &address) in words.iter().enumerate().filter(|(_, word)| (LOWEST_ADDRESS..HIGHEST).contains(word)) {
             let label = || label(start + index as u64 * 8);
             let Some(block) = space.blocks.find(address) else {
                 let bytes = words.get(index + 1).filter(|bytes| (MIN_BUFFER..HIGHEST).contains(bytes));
@@ -195,7 +209,7 @@ impl Walk<'_> {
             let is_known = !may_be_start && self.index.get(Some(block), address).is_some();
             let Some(from) = self.pick(from, sampled, address).filter(|_| !is_refused && !is_known) else { continue };
             let (from, label) = self.source(from, label());
-            // A running frame's stack has stale slots.
+            // Even the bottom of a running frame's stack may be stale.
             let certainty = if may_be_start && label != Label::Temporary { Certainty::Guess } else { Certainty::Weak };
             self.refer_to(from, label, (Some(block), address), certainty, Keys::Data);
         }

@@ -9,15 +9,16 @@ use super::native::Trust;
 use super::nodes::{Flags, NodeId};
 use super::paths::{self, PathId};
 use super::request::Failure;
+use super::statics;
 use super::walk::{Referrer, Walk};
 use crate::allocators::glibc::heap::without;
 use crate::elf::ThreadSlot;
-use crate::runtimes::cpython::objects::Python;
+use crate::runtimes::cpython::objects::{Python, RunningFrame};
 use crate::runtimes::references::{Area, Keys, Label};
 
 /// Python's roots, each by how many steps a better one may take first. An inner frame comes and goes, and a path that
 /// changes between reads could not be followed over time.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Turn {
     MainModule = 0,
     UsersModules = 1,
@@ -71,11 +72,12 @@ pub fn python(walk: &mut Walk) -> Result<Vec<NodeId>, Failure> {
         waiting.extend(walk.add_root(path, module.dict).map(|dict| (turn, dict, Keys::Globals)));
         waiting.extend(walk.add_root(path, module.address).map(|it| (Turn::LibraryModules, it, Keys::Data)));
     }
+    let mut followed = HashSet::default();
     for steps in 0..=Turn::LibraryFrames as u8 {
         if let Some(&turn) = TURNS.iter().find(|&&turn| turn as u8 == steps) {
             walk.typed.extend(waiting.iter().filter(|it| it.0 == turn).map(|&(_, node, keys)| (node, keys)));
             walk.step()?;
-            frames(walk, turn, &mut users_code)?;
+            frames(walk, turn, &mut users_code, &mut followed)?;
         } else {
             walk.step()?;
         }
@@ -91,11 +93,19 @@ pub fn python(walk: &mut Walk) -> Result<Vec<NodeId>, Failure> {
             _ => true,
         };
     let libraries = untyped.extract_if(.., is_librarys).collect();
-    walk.settle().map(|()| libraries)
+    walk.statics = statics::near_globals(walk)?;
+    walk.settle()?;
+    walk.statics = HashSet::default();
+    Ok(libraries)
 }
 
-/// They are read anew for each turn, and followed at once.
-fn frames(walk: &mut Walk, turn: Turn, users_code: &mut UsersCode) -> Result<(), Failure> {
+/// They are read anew for each turn, and followed at once. A running thread's may be missed in their own turn.
+fn frames(
+    walk: &mut Walk,
+    turn: Turn,
+    users_code: &mut UsersCode,
+    followed: &mut HashSet<RunningFrame>,
+) -> Result<(), Failure> {
     walk.space.memory.expire();
     let threads = walk.python.as_ref().map(|python| python.threads()).unwrap_or_default();
     let mut references = Vec::new();
@@ -111,7 +121,7 @@ fn frames(walk: &mut Walk, turn: Turn, users_code: &mut UsersCode) -> Result<(),
             // A module's own code has no locals.
             is_outermost &=
                 own_turn == Turn::LibraryFrames || python.function_name(frame.code).is_some_and(|it| it == "<module>");
-            if own_turn == turn {
+            if own_turn <= turn && followed.insert(frame) {
                 python.frame(frame.address, &mut references);
                 walk.follow(Referrer::root(paths::ROOT), &references)?;
                 references.clear();
@@ -190,6 +200,7 @@ pub fn the_rest(walk: &mut Walk) -> Result<(), Failure> {
     let other = without(&space.other, &mut walk.buffers.iter().map(|(&start, &end)| start..end).collect::<Vec<_>>());
     walk.first_of_the_rest = walk.next_node();
     let areas = [
+        (Area::Operands, std::mem::take(&mut walk.operands)),
         (Area::MainStack, in_use(true)),
         (Area::ThreadStacks, in_use(false)),
         (Area::OtherMemory, other),

@@ -7,24 +7,20 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::blocks::Block;
 use super::index::{Index, NO_NODE};
 use super::native::NativeType;
-use super::nodes::{BLOCK, Edge, Flags, Graph, MANY, Node, NodeId, ROOT, Sighting, Tally, TypeId, UNCOUNTED};
+use super::nodes::{Edge, Flags, Graph, Node, NodeId, ROOT, UNCOUNTED};
 use super::paths::{self, PathId};
 use super::request::{Failure, Limits, Sample, Sampling};
 use super::space::Space;
-use crate::runtimes::cpython::objects::{Kind, Object, Python, Shape};
+use crate::runtimes::cpython::objects::{Kind, Python, Shape};
 use crate::runtimes::references::{Keys, Label, Reference};
 
 /// From a block's start to the object in it, with the collector's links, a managed dict and a debugging header.
 const MAX_OBJECT_OFFSET: u64 = 48;
-/// Leaves get no nodes at a path that has had this many members.
-const MANY_MEMBERS: u64 = 64;
-/// A leaf of up to this size that has very many references is left to the roots.
-const SMALL_LEAF: u64 = 512;
 const MIN_BATCH: usize = 1 << 14;
 const WORDS_AT_ONCE: usize = 4096;
 
@@ -60,10 +56,10 @@ pub struct Arrival {
     pub from: NodeId,
     pub path: PathId,
     /// Of two that lead to one object, the earlier names it.
-    order: u32,
+    pub order: u32,
     pub flags: Flags,
     pub certainty: Certainty,
-    keys: Keys,
+    pub keys: Keys,
 }
 
 impl Arrival {
@@ -102,9 +98,13 @@ pub struct Walk<'a> {
     /// The starts and ends of the buffers outside the census that have been counted, and those that may be some.
     pub buffers: BTreeMap<u64, u64>,
     pub guessed_buffers: Vec<(Range<u64>, Referrer)>,
+    /// Of running frames, to be scanned with the stacks.
+    pub operands: Vec<Range<u64>>,
+    /// The blocks near the libraries' globals, while the user's native blocks are followed.
+    pub statics: HashSet<u32>,
     pub native_types: HashMap<u64, NativeType>,
     pub native_roots: HashMap<PathId, NodeId>,
-    samples: HashMap<u32, Vec<Sample>>,
+    pub samples: HashMap<u32, Vec<Sample>>,
     pub words_read: u64,
     pub bytes_found: u64,
     references: Vec<Reference>,
@@ -145,6 +145,8 @@ impl<'a> Walk<'a> {
             weak,
             buffers,
             guessed_buffers: Vec::new(),
+            operands: Vec::new(),
+            statics: HashSet::default(),
             native_types,
             references,
         }
@@ -164,7 +166,8 @@ impl<'a> Walk<'a> {
         let queues = [&self.arrivals, &self.guesses, &self.weak].map(|it| size_of_val(&**it)).iter().sum::<usize>()
             + 2 * (size_of_val(&*self.typed) + size_of_val(&*self.untyped))
             + self.references.capacity() * size_of::<Reference>()
-            + (self.buffers.len() + self.guessed_buffers.len()) * 80;
+            + (self.buffers.len() + self.guessed_buffers.len()) * 80
+            + self.statics.capacity() * 5;
         self.space.memory.expire();
         let footprint = self.graph.footprint() + self.index.footprint() + queues as u64;
         self.limits.check(self.space, footprint, self.words_read, self.bytes_found)
@@ -245,25 +248,6 @@ impl<'a> Walk<'a> {
         self.index.get(self.block_of_object(object), object).is_none()
     }
 
-    #[inline]
-    fn note_shape(&mut self, path: PathId, flags: Flags, kind: Kind, Shape { length, viewed_bytes }: Shape) {
-        let paths = &mut self.graph.paths;
-        match length {
-            Some(length) if flags.contains(Flags::MEMBER) => {
-                paths[path].length = Some(paths[path].length.unwrap_or(0).saturating_add(length));
-            }
-            Some(length @ 1..) if kind.is_container() && !flags.contains(Flags::HIDDEN) => {
-                let extras = paths.extras(path);
-                extras.inner_length = extras.inner_length.saturating_add(length);
-            }
-            _ => {}
-        }
-        if let Some(bytes) = viewed_bytes {
-            let extras = paths.extras(path);
-            (extras.views, extras.viewed_bytes) = (extras.views + 1, extras.viewed_bytes.saturating_add(bytes));
-        }
-    }
-
     pub fn follow(&mut self, mut from: Referrer, references: &[Reference]) -> Result<(), Failure> {
         self.words_read += references.len() as u64;
         let own = self.graph[from.node].path;
@@ -278,12 +262,17 @@ impl<'a> Walk<'a> {
                 Reference::Words(ref words) => {
                     self.fields(from, if from.path == own { Label::Inside } else { Label::Temporary }, words.clone())?
                 }
+                Reference::Operands(ref words) => self.operands.push(words.clone()),
                 Reference::Internals(ref words) => self.fields(from, Label::Hidden, words.clone())?,
                 Reference::Enter(label) if !from.flags.contains(Flags::HIDDEN) => {
-                    // A generator that only a running loop holds gets the path that it has while it runs itself.
-                    let (paths, owner) = (&self.graph.paths, &self.graph.paths[from.path]);
-                    let is_nameless = matches!(owner.label, Label::Symbol(..) | Label::Area(_))
-                        || (owner.label == Label::Temporary && paths[owner.parent].parent == paths::ROOT);
+                    // A generator that no name leads to gets the path that it has while it runs.
+                    let paths = &self.graph.paths;
+                    let is_nameless = paths.lineage(from.path).all(|it| {
+                        matches!(
+                            paths[it].label,
+                            Label::Frame(_) | Label::Temporary | Label::Symbol(..) | Label::Area(_)
+                        )
+                    });
                     from.path = self.graph.paths.child(if is_nameless { paths::ROOT } else { from.path }, label);
                 }
                 Reference::Enter(_) => {}
@@ -347,7 +336,7 @@ impl<'a> Walk<'a> {
 
     /// If the address is too far into its block, that block has been freed since the census.
     #[inline]
-    fn block_of_object(&self, address: u64) -> Option<Block> {
+    pub fn block_of_object(&self, address: u64) -> Option<Block> {
         self.space.blocks.find(address).filter(|block| address - block.start <= MAX_OBJECT_OFFSET)
     }
 
@@ -401,7 +390,7 @@ impl<'a> Walk<'a> {
     }
 
     #[inline]
-    fn counts_as_edge(&self, id: NodeId, address: u64, certainty: Certainty) -> bool {
+    pub fn counts_as_edge(&self, id: NodeId, address: u64, certainty: Certainty) -> bool {
         let Some(node) = self.graph.nodes.get(id as usize).filter(|it| !it.flags.contains(Flags::PINNED)) else {
             return false;
         };
@@ -416,7 +405,7 @@ impl<'a> Walk<'a> {
     }
 
     #[inline]
-    fn link(&mut self, from: NodeId, to: NodeId, path: PathId, certainty: Certainty) {
+    pub fn link(&mut self, from: NodeId, to: NodeId, path: PathId, certainty: Certainty) {
         if self.is_counted(from, certainty) {
             self.graph.account_for(to);
         }
@@ -426,7 +415,7 @@ impl<'a> Walk<'a> {
 
     /// A stale word must not account for the reference that keeps an object from being garbage.
     #[inline]
-    fn is_counted(&self, from: NodeId, certainty: Certainty) -> bool {
+    pub fn is_counted(&self, from: NodeId, certainty: Certainty) -> bool {
         match certainty {
             Certainty::Object | Certainty::Counted => true,
             Certainty::Guess => self.first_doubtful.is_none() || self.graph[from].flags.contains(Flags::PYTHON),
@@ -504,124 +493,5 @@ impl<'a> Walk<'a> {
 
     pub fn refer_weakly(&mut self, arrival: Arrival) {
         self.weak.push(Arrival { certainty: Certainty::Weak, ..arrival });
-    }
-
-    pub fn add_object(&mut self, mut arrival: Arrival, block: Option<Block>, object: &Object) {
-        let Some(python) = &mut self.python else { return };
-        let (address, class, is_early) = (object.address, &object.class, self.first_doubtful.is_none());
-        let leaf = python.as_leaf(object);
-        let is_static = block.is_none() && self.space.files.contains(address);
-        let range = match block {
-            Some(block) => block.start..block.end,
-            None => address..address.saturating_add(if is_static { 0 } else { python.least_bytes(object) }),
-        };
-        if block.is_none() && !self.space.could_hold_block(&range) {
-            return;
-        }
-        let is_popular = object.references >= Some(MANY.into()) && range.end - range.start <= SMALL_LEAF;
-        let is_pinned = is_static || object.references.is_none() || (is_popular && leaf.is_some() && is_early);
-        let is_element =
-            arrival.flags.contains(Flags::MEMBER) && self.graph.paths[arrival.path].label == Label::Element;
-        if let Some(name) =
-            (class.kind == Kind::Type && !is_element && is_early).then(|| python.class_name(address)).flatten()
-        {
-            let path = self.graph.paths.child(paths::ROOT, Label::Class(name));
-            arrival = Arrival { from: ROOT, path, flags: Flags::MEMBER | Flags::PINNED, ..arrival };
-        }
-        arrival.flags |= Flags::PYTHON | if is_pinned { Flags::PINNED } else { Flags::empty() };
-        arrival.flags.set(Flags::INSTANCE, class.is_on_heap && class.kind != Kind::Type);
-        arrival.flags.set(Flags::CONTAINER, class.kind.is_container());
-        let (from, path) = (arrival.from, arrival.path);
-        let is_among_many = self.graph.paths[path].members >= MANY_MEMBERS || arrival.flags.contains(Flags::HIDDEN);
-        self.graph.paths[path].members += u64::from(arrival.flags.contains(Flags::MEMBER) && class.kind != Kind::Cell);
-        leaf.into_iter().for_each(|shape| self.note_shape(path, arrival.flags, class.kind, shape));
-
-        let is_sole = object.references == Some(1) && arrival.certainty == Certainty::Object && !is_pinned;
-        if leaf.is_some() && is_sole && is_among_many && is_early && self.sampling.is_none() {
-            self.index.set(block, address, NO_NODE);
-            let bytes = self.count_bytes(from, path, block, range);
-            return *self.graph.leaves.entry((path, class.name)).or_default() += Tally { count: 1, bytes };
-        }
-        let node =
-            self.add_node(Arrival { address, ..arrival }, block, class.name, Some(object.references.unwrap_or(0)));
-        self.charge(Referrer { node, path, flags: arrival.flags }, block, range);
-        self.typed.extend(leaf.is_none().then_some((node, arrival.keys)));
-    }
-
-    /// A module, or its dict. Its references are read when its turn comes.
-    pub fn add_root(&mut self, path: PathId, address: u64) -> Option<NodeId> {
-        let (block, object) = (self.block_of_object(address), self.python.as_mut()?.object(address)?);
-        self.index.get(block, address).is_none().then_some(())?;
-        let waiting = self.typed.len();
-        self.add_object(Arrival { flags: Flags::PINNED, ..Arrival::root(address, path) }, block, &object);
-        self.typed.drain(waiting..).next().map(|(node, _)| node)
-    }
-
-    pub fn add_node(&mut self, arrival: Arrival, block: Option<Block>, class: TypeId, count: Option<u32>) -> NodeId {
-        let (Arrival { address, from, path, flags, certainty, .. }, id) = (arrival, self.next_node());
-        let left = count.map(|count| count.saturating_sub(self.is_counted(from, certainty).into()));
-        let references = left.map_or(UNCOUNTED, |left| if left < UNCOUNTED.into() { left as u8 } else { MANY });
-        self.graph
-            .many
-            .extend(left.filter(|_| references == MANY && self.first_doubtful.is_some()).map(|left| (id, left)));
-        self.graph.nodes.push(Node { address, retained: 0, bytes: 0.0, parent: from, path, class, flags, references });
-        self.index.set(block, address, id);
-        id
-    }
-
-    /// Adds memory to a node's own.
-    #[inline]
-    pub fn charge(&mut self, to: Referrer, block: Option<Block>, range: Range<u64>) -> u64 {
-        let bytes = self.count_bytes(to.node, to.path, block, range);
-        self.graph.nodes[to.node as usize].bytes += bytes as f32;
-        bytes
-    }
-
-    #[inline]
-    fn count_bytes(&mut self, node: NodeId, path: PathId, block: Option<Block>, range: Range<u64>) -> u64 {
-        let resident = self.space.resident(self.space.as_it_is_now(range));
-        self.graph.nodes[node as usize].retained += resident.rss;
-        self.graph.paths[path].bytes += resident.rss;
-        self.graph.paths[path].private_bytes += resident.uss;
-        self.bytes_found += resident.rss;
-        for sample in block.and_then(|block| self.samples.get(&block.index)).into_iter().flatten() {
-            self.graph.sightings.push(Sighting { stack: sample.stack, bytes: resident.rss, node, path });
-        }
-        resident.rss
-    }
-
-    /// Takes a block as a part of its owner.
-    #[inline]
-    pub fn claim(&mut self, owner: Referrer, address: u64, bytes: u64) {
-        let block = self.space.blocks.find(address).filter(|block| block.end - address >= bytes);
-        let is_nothing = block.is_none() && (address == 0 || bytes == 0 || self.space.files.contains(address));
-        let range = block.map_or(address..address.saturating_add(bytes), |block| block.start..block.end);
-        match self.index.get(block, address).map(|id| (id, self.graph.nodes.get(id as usize))) {
-            None => {}
-            // A stale word has led there first.
-            Some((id, Some(node))) if node.references == UNCOUNTED && node.retained > 0 && bytes > 0 => {
-                self.graph.move_to(id, node.path);
-                self.graph.nodes[id as usize].bytes = 0.0;
-            }
-            Some((id, _)) if self.counts_as_edge(id, address, Certainty::Object) => {
-                let path = self.graph.paths.child(owner.path, Label::Inside);
-                return self.link(owner.node, id, path, Certainty::Object);
-            }
-            Some(_) => return,
-        }
-        if is_nothing || !self.space.could_hold_block(&range) {
-            return;
-        }
-        self.index.set(block, address, NO_NODE);
-        if block.is_none() && bytes >= super::native::MIN_BUFFER {
-            self.buffers.insert(range.start, range.end);
-        }
-        // The owner may be a frame that is a step further than its node.
-        self.charge(Referrer { path: self.graph[owner.node].path, ..owner }, block, range);
-    }
-
-    pub fn class_of_owner(&self, from: NodeId) -> Option<TypeId> {
-        let Node { flags, class, .. } = self.graph[from];
-        flags.intersects(Flags::PYTHON | Flags::OWNED).then_some(class).filter(|&class| class != BLOCK)
     }
 }

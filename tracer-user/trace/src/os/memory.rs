@@ -3,6 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
+/// Linux maps nothing below this.
+pub const LOWEST_ADDRESS: u64 = 1 << 16;
 pub const LINE: usize = 4096;
 /// The most lines that are asked for at once.
 pub const READ_AHEAD: usize = 16;

@@ -26,7 +26,7 @@ pub enum Label {
     /// By its code object.
     Frame(u64),
     Local(u64),
-    /// On a frame's stack of values.
+    /// On a frame's stack of values, as the iterator of a loop is.
     Temporary,
     Closure(u64),
     Default(u64),
@@ -51,6 +51,7 @@ pub enum Builtin {
 pub enum Area {
     MainStack,
     ThreadStacks,
+    Operands,
     /// Below the stack pointer. Registers cannot be read, and what they hold was mostly saved there once.
     UsedStack,
     OtherMemory,
@@ -80,6 +81,8 @@ pub enum Reference {
     Storage { address: u64, bytes: u64 },
     /// Words that may be pointers, and may be stale or borrowed.
     Words(Range<u64>),
+    /// The part of a running frame's stack that changes from one instruction to the next, and is mostly stale.
+    Operands(Range<u64>),
     /// Words in which every pointer is a reference, and of no interest to the user.
     Internals(Range<u64>),
     /// The references that follow are one step further.

@@ -3,10 +3,10 @@
 use alloctop_ebpf::python::{BYTES_DATA_OFFSET, MAX_TEXT_BYTES};
 
 use super::{MAX_PATH_CHARACTERS, Python, types};
+use crate::os::memory::LOWEST_ADDRESS;
 use crate::runtimes::cpython::lines;
 
 const MAX_NAMES: u64 = 1 << 16;
-const LOWEST_ADDRESS: u64 = 1 << 16;
 
 impl Python<'_> {
     /// The addresses of the names of a frame's slots. The free variables come last.

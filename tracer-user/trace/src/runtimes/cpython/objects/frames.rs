@@ -13,7 +13,7 @@ const MAX_STACK_SLOTS: u64 = 1 << 16;
 /// In a frame object since 3.11.
 const OBJECT_FRAME: u32 = 24;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct RunningFrame {
     pub address: u64,
     pub code: u64,
@@ -80,8 +80,11 @@ impl Python<'_> {
         out.extend(
             slots.into_iter().zip(labels).filter_map(|(slot, label)| Some(Reference::to(self.untagged(slot)?, label))),
         );
-        let stack = first.wrapping_add(locals * 8);
-        out.extend(used.is_none().then(|| Reference::Words(stack..stack.wrapping_add(room * 8))));
+        if used.is_none() {
+            let slot = |index: u64| first.wrapping_add((locals + index) * 8);
+            let lasting = (0..room).take_while(|&index| self.is_kept_by_a_statement(slot(index))).count() as u64;
+            out.extend([Reference::Words(slot(0)..slot(lasting)), Reference::Operands(slot(lasting)..slot(room))]);
+        }
 
         // A function has this only as a copy of its locals.
         let keys = if locals == 0 { Keys::Globals } else { Keys::Data };
@@ -95,6 +98,15 @@ impl Python<'_> {
         let others = [function, object].into_iter().filter_map(|offset| self.untagged(memory.field(frame, offset)?));
         out.extend(others.map(|address| Reference::to(address, Label::Hidden)));
         Some(())
+    }
+
+    /// Whether a slot has what a `for` or a `with` keeps at the bottom of the stack: an iterator, or a bound `__exit__`.
+    fn is_kept_by_a_statement(&mut self, slot: u64) -> bool {
+        let object = self.memory.word(slot).and_then(|address| self.object(address));
+        object.is_some_and(|it| {
+            let name = self.type_names.get_index(it.class.name.into());
+            it.class.is_iterator || it.class.kind == Kind::BuiltinFunction || name.is_some_and(|it| it == "method")
+        })
     }
 
     pub(super) fn frame_object(&mut self, object: u64, bytes: u64, out: &mut Vec<Reference>) -> Option<()> {

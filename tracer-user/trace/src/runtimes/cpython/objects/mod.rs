@@ -14,6 +14,7 @@ use std::rc::Rc;
 use alloctop_ebpf::python::{PythonLayout, part};
 pub use dicts::is_main;
 use foldhash::HashMap;
+pub use frames::RunningFrame;
 pub use layout::ObjectLayout;
 pub use references::Shape;
 pub use types::{Kind, Type};

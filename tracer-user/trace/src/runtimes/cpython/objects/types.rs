@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::Python;
+use crate::os::memory::LOWEST_ADDRESS;
 use crate::runtimes::references::Label;
 
 const NAME: u32 = 24;
@@ -11,6 +12,8 @@ const BASIC_SIZE: u32 = 32;
 const ITEM_SIZE: u32 = 40;
 pub(super) const FLAGS: u32 = 168;
 const WEAK_LIST_OFFSET: u32 = 208;
+const ITER: u32 = 216;
+const ITER_NEXT: u32 = 224;
 const MEMBERS: u32 = 240;
 const BASE: u32 = 256;
 pub(super) const DICT: u32 = 264;
@@ -122,6 +125,7 @@ pub struct Type {
     pub name: u16,
     pub kind: Kind,
     pub is_on_heap: bool,
+    pub(super) is_iterator: bool,
     /// What lies before an instance's address.
     pub(super) header_bytes: u64,
     pub(super) basic_bytes: u64,
@@ -138,7 +142,7 @@ pub struct Type {
 
 impl Python<'_> {
     pub(super) fn type_at(&mut self, address: u64) -> Option<Rc<Type>> {
-        if address < 1 << 16 {
+        if address < LOWEST_ADDRESS {
             return None;
         }
         if let Some(known) = self.types.get(&address) {
@@ -208,6 +212,7 @@ impl Python<'_> {
             name,
             kind,
             is_on_heap,
+            is_iterator: field(ITER)? != 0 && field(ITER_NEXT)? != 0,
             header_bytes,
             basic_bytes,
             item_bytes,

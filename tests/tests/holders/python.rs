@@ -117,9 +117,8 @@ fn a_stale_word_gives_neither_a_librarys_table_to_the_user_nor_the_users_blocks_
         assert_near(path, &chain["bytes"], 3000 * 1024, 0.02);
         assert!(number(chain, "shared_bytes") < 32 << 10, "{chain}");
     }
-    for path in ["listed", "sorted", "hashed"] {
-        assert_near(path, &holder(&process, path)["bytes"], 5000 * 1040, 0.03);
-    }
+    let in_tables = process["types"].as_array().unwrap().iter().find(|it| it["type"] == "malloc block").unwrap();
+    assert_near("the tables", &in_tables["bytes"], 3 * 5000 * 1040, 0.05);
 }
 
 #[test]

@@ -129,8 +129,7 @@ impl Walk<'_> {
             None => {}
             // A stale word has led there first.
             Some((id, Some(node))) if node.references == UNCOUNTED && node.retained > 0 && bytes > 0 => {
-                self.graph.move_to(id, node.path);
-                self.graph.nodes[id as usize].bytes = 0.0;
+                self.graph.discharge(id);
             }
             Some((id, _)) if self.counts_as_edge(id, address, Certainty::Object) => {
                 let path = self.graph.paths.child(owner.path, Label::Inside);

@@ -38,6 +38,11 @@ impl Index {
         self.by_block.get(index as usize) != Some(&0)
     }
 
+    pub fn clear(&mut self, block: Block) {
+        self.by_address.remove(&block.start);
+        self.by_block.get_mut(block.index as usize).into_iter().for_each(|slot| *slot = 0);
+    }
+
     #[inline]
     pub fn set(&mut self, block: Option<Block>, address: u64, node: NodeId) {
         match block.and_then(|block| self.by_block.get_mut(block.index as usize)) {

@@ -99,7 +99,7 @@ impl Walk<'_> {
             _ if block.is_none() && !is_counted => return,
             _ => {}
         }
-        if role == Role::Other && block.is_some_and(|block| self.leads_into_statics(arrival.from, block)) {
+        if role == Role::Other && block.is_some_and(|block| self.refuses(arrival.from, block)) {
             return;
         }
         let owner = self.class_of_owner(arrival.from);
@@ -113,12 +113,6 @@ impl Walk<'_> {
         }
         // A tensor's data must be claimed before a stale word can lead to it.
         if is_counted { self.typed.push((node, Keys::Data)) } else { self.untyped.push(node) }
-    }
-
-    /// One block among the libraries' own may be there by a stale word of theirs. Two in a row are not.
-    fn leads_into_statics(&self, from: NodeId, to: Block) -> bool {
-        let own = || self.space.blocks.find(self.graph[from].address);
-        self.statics.contains(&to.index) && own().is_some_and(|own| self.statics.contains(&own.index))
     }
 
     pub fn expand_native(&mut self, node: NodeId) -> Result<(), Failure> {

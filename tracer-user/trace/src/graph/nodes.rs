@@ -139,6 +139,12 @@ impl Graph {
         path.private_bytes = path.private_bytes.min(path.bytes);
     }
 
+    /// For a block that turns out to be another's.
+    pub fn discharge(&mut self, id: NodeId) {
+        self.move_to(id, self[id].path);
+        self.nodes[id as usize].bytes = 0.0;
+    }
+
     /// Takes one reference off those that are unaccounted for.
     #[inline]
     pub fn account_for(&mut self, id: NodeId) {

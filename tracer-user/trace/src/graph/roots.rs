@@ -9,7 +9,6 @@ use super::native::Trust;
 use super::nodes::{Flags, NodeId};
 use super::paths::{self, PathId};
 use super::request::Failure;
-use super::statics;
 use super::walk::{Referrer, Walk};
 use crate::allocators::glibc::heap::without;
 use crate::elf::ThreadSlot;
@@ -93,10 +92,7 @@ pub fn python(walk: &mut Walk) -> Result<Vec<NodeId>, Failure> {
             _ => true,
         };
     let libraries = untyped.extract_if(.., is_librarys).collect();
-    walk.statics = statics::near_globals(walk)?;
-    walk.settle()?;
-    walk.statics = HashSet::default();
-    Ok(libraries)
+    walk.settle_beside_statics().map(|()| libraries)
 }
 
 /// They are read anew for each turn, and followed at once. A running thread's may be missed in their own turn.

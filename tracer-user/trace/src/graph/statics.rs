@@ -1,4 +1,4 @@
-//! Finds the blocks that lie near the libraries' globals, before the user's native blocks are followed.
+//! Keeps the user's native blocks from leading into what the libraries' globals hold.
 //!
 //! The entries of a library's table lead to each other, so one stale word in a user's block could claim them all.
 
@@ -7,6 +7,7 @@ use std::ops::Range;
 use foldhash::HashSet;
 
 use super::blocks::Block;
+use super::nodes::NodeId;
 use super::request::Failure;
 use super::walk::Walk;
 
@@ -15,9 +16,43 @@ const WORDS_AT_ONCE: usize = 2048;
 const LINKS: usize = 4;
 const MAX_BLOCKS: usize = 1 << 20;
 
+#[derive(Default)]
+pub struct Statics {
+    near: HashSet<u32>,
+    /// The nodes that have turned out to be a library's.
+    entered: HashSet<NodeId>,
+}
+
+impl Statics {
+    pub fn footprint(&self) -> usize {
+        (self.near.capacity() + self.entered.capacity()) * 5
+    }
+}
+
+impl Walk<'_> {
+    /// Like [`Self::settle`], and leaves what the libraries' globals hold to be found from those.
+    pub fn settle_beside_statics(&mut self) -> Result<(), Failure> {
+        self.statics.near = near_globals(self)?;
+        self.settle()?;
+        for id in std::mem::take(&mut self.statics).entered {
+            self.space.blocks.find(self.graph[id].address).into_iter().for_each(|block| self.index.clear(block));
+            self.graph.discharge(id);
+        }
+        Ok(())
+    }
+
+    /// One block may be near the globals by a stale word of theirs. Two in a row are not.
+    pub fn refuses(&mut self, from: NodeId, to: Block) -> bool {
+        let is_near = |block: Block| self.statics.near.contains(&block.index);
+        let is_refused = is_near(to) && self.space.blocks.find(self.graph[from].address).is_some_and(is_near);
+        self.statics.entered.extend(is_refused.then_some(from));
+        is_refused
+    }
+}
+
 /// The indices of the blocks that a global points to, of those that are linked both ways with these, and of what
 /// either point to. Those that a Python object has led to already are left out.
-pub fn near_globals(walk: &mut Walk) -> Result<HashSet<u32>, Failure> {
+fn near_globals(walk: &mut Walk) -> Result<HashSet<u32>, Failure> {
     let (space, mut near, mut expanded) = (walk.space, HashSet::default(), HashSet::default());
     let data = space.files.segments.iter().filter(|it| it.is_writable);
     let mut waiting: Vec<_> = data.map(|segment| (segment.range.clone(), true)).collect();

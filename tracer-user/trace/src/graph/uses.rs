@@ -49,6 +49,10 @@ impl Sources {
                 (Label::Local(_), Some(Label::Frame(code))) => {
                     names.users_names.get(&address)?.contains(&code).then(|| vec![code])?
                 }
+                (Label::Global(_), _) => {
+                    let has_no_such_local = |code: &&u64| !python.slot_names(**code).contains(&address);
+                    names.users_names.get(&address)?.iter().filter(has_no_such_local).copied().collect()
+                }
                 _ => names.users_names.get(&address)?.clone(),
             };
             let mut lines = Vec::new();

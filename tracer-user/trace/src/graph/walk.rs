@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::blocks::Block;
 use super::index::{Index, NO_NODE};
@@ -16,6 +16,7 @@ use super::nodes::{Edge, Flags, Graph, Node, NodeId, ROOT, UNCOUNTED};
 use super::paths::{self, PathId};
 use super::request::{Failure, Limits, Sample, Sampling};
 use super::space::Space;
+use super::statics::Statics;
 use crate::runtimes::cpython::objects::{Kind, Python, Shape};
 use crate::runtimes::references::{Keys, Label, Reference};
 
@@ -100,8 +101,8 @@ pub struct Walk<'a> {
     pub guessed_buffers: Vec<(Range<u64>, Referrer)>,
     /// Of running frames, to be scanned with the stacks.
     pub operands: Vec<Range<u64>>,
-    /// The blocks near the libraries' globals, while the user's native blocks are followed.
-    pub statics: HashSet<u32>,
+    /// Empty unless the user's native blocks are being followed.
+    pub statics: Statics,
     pub native_types: HashMap<u64, NativeType>,
     pub native_roots: HashMap<PathId, NodeId>,
     pub samples: HashMap<u32, Vec<Sample>>,
@@ -146,7 +147,7 @@ impl<'a> Walk<'a> {
             buffers,
             guessed_buffers: Vec::new(),
             operands: Vec::new(),
-            statics: HashSet::default(),
+            statics: Statics::default(),
             native_types,
             references,
         }
@@ -167,7 +168,7 @@ impl<'a> Walk<'a> {
             + 2 * (size_of_val(&*self.typed) + size_of_val(&*self.untyped))
             + self.references.capacity() * size_of::<Reference>()
             + (self.buffers.len() + self.guessed_buffers.len()) * 80
-            + self.statics.capacity() * 5;
+            + self.statics.footprint();
         self.space.memory.expire();
         let footprint = self.graph.footprint() + self.index.footprint() + queues as u64;
         self.limits.check(self.space, footprint, self.words_read, self.bytes_found)

@@ -10,7 +10,7 @@ const MAX_NAMES: u64 = 1 << 16;
 
 impl Python<'_> {
     /// The addresses of the names of a frame's slots. The free variables come last.
-    pub(super) fn slot_names(&self, code: u64) -> Vec<u64> {
+    pub fn slot_names(&self, code: u64) -> Vec<u64> {
         let tuples: &[u32] = if self.layout.minor >= 11 { &[0] } else { &[0, 16, 8] };
         let tuples = tuples.iter().filter_map(|offset| self.memory.pointer(code, self.offsets.code_locals + offset));
         tuples.flat_map(|tuple| self.names_of(tuple)).collect()

@@ -21,6 +21,8 @@ const NEIGHBOURS: usize = 2;
 const MAX_CORRECTION: f64 = 0.25;
 /// Less of the process's own CPU time says nothing about what it does.
 const MIN_WORK_NS: f64 = 1e6;
+/// A running process's CPU clock lags by up to this, so so much of a window's work may have come before it.
+const LONGEST_TICK_NS: f64 = 10e6;
 
 /// What a process did between two readings.
 #[derive(Clone, Copy, Debug, Default)]
@@ -145,17 +147,21 @@ impl Estimator {
         if self.samples.is_empty() {
             self.add_sample(window, 1.0);
         }
-        // It may have changed at any time since the last sample. If it only went to sleep, its CPU time tells when.
-        if window.work_ns() >= MIN_WORK_NS {
-            self.doubt(self.since_sample.work_ns());
+        // It may have changed to the window's rate at any time since the last sample. If it only went to sleep, its
+        // CPU time tells when.
+        if window.work_ns() >= LONGEST_TICK_NS {
+            self.past.scatter += (self.since_sample.work_ns() * (self.fastest() - window.rate())).powi(2);
         }
         *self = Self { past: self.total(), reported: self.reported, ..Self::default() };
     }
 
     /// This much of its work may have been at any of the rates that it has had lately.
     pub fn doubt(&mut self, work_ns: f64) {
-        let fastest = self.samples.iter().map(|sample| sample.rate()).reduce(f64::max);
-        self.past.scatter += (work_ns * fastest.unwrap_or(1.0 / FASTEST_CALL_NS)).powi(2);
+        self.past.scatter += (work_ns * self.fastest()).powi(2);
+    }
+
+    fn fastest(&self) -> f64 {
+        self.samples.iter().map(|sample| sample.rate()).reduce(f64::max).unwrap_or(1.0 / FASTEST_CALL_NS)
     }
 
     fn present(&self) -> Estimate {

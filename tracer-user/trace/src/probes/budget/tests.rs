@@ -201,6 +201,18 @@ fn no_call_is_added_while_the_process_sleeps() {
 }
 
 #[test]
+fn a_steady_program_keeps_its_estimate_wherever_in_a_window_or_a_pause_it_stops() {
+    for seed in 0..200 {
+        let mut job = Simulation::new(seed, 0.0);
+        job.run(4.0 + seed as f64 / 100.0, &[Work(1e9, 8e4)]);
+        job.run(4.0, &[Sleep(1e9)]);
+        let bounds = job.bounds();
+        let [low, high] = [bounds.low, bounds.high].map(|bound| bound as f64 / job.calls);
+        assert!((0.95..=1.0).contains(&low) && (1.0..=1.05).contains(&high), "{seed}: {bounds:?}");
+    }
+}
+
+#[test]
 fn after_a_storm_it_is_probed_continuously_again() {
     let mut job = Simulation::new(0, 0.0);
     job.run(10.0, &[Work(1e9, 1e6)]);

@@ -17,6 +17,7 @@ import threading
 import tracemalloc
 import types
 import weakref
+from queue import Queue
 
 if sys.argv[1:] == ["traced"]:
     tracemalloc.start()
@@ -111,7 +112,9 @@ trainer = types.SimpleNamespace(callbacks=[Hook(load()), Hook(load())])
 text = Text("SECRET")
 text.extra = load()
 table = Table({f"SECRET key {n}": item for n, item in enumerate(load())})
-queue = collections.deque(load())
+queue = collections.deque(load(), maxlen=1234)
+jobs = Queue(4321)
+jobs.queue.extend(load())
 queue.popleft()
 members = set(load())
 ordered = collections.OrderedDict(enumerate(load()))

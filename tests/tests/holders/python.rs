@@ -47,6 +47,8 @@ fn check_shapes(python: &Path, preload: Option<&str>) {
         let freed = said(&twin.ask(&format!("empty {path}"), "answer")).as_u64().unwrap();
         assert_near(&what, &ours["bytes"], freed, 0.15);
     }
+    let capacities = ["cached", "queue", "jobs.queue", "simple"].map(|path| &holder(&process, path)["capacity"]);
+    assert_eq!(json!(capacities), json!([5000, 1234, 4321, null]), "{}", python.display());
     // These cannot be named from the main thread, or have no names at all.
     for path in ["per_thread.scratch", "variable", "from_data"] {
         assert!((MIB / 2..2 * MIB).contains(&number(holder(&process, path), "bytes")), "{path}");

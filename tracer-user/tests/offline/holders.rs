@@ -77,6 +77,7 @@ fn filled(number: u64, stack: StackId) -> GraphSummary {
     let types = vec![TypeTotal { name: text(), count, bytes }];
     let origins = vec![Origin { stack, samples: count, all_samples: count, bytes }];
     let holder = |parent: Option<usize>| Holder {
+        capacity: Some(7),
         path: format!("{AWKWARD}{parent:?}"),
         parent,
         type_name: text(),

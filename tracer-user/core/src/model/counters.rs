@@ -46,6 +46,11 @@ pub struct ProcessCounters {
     pub shared_segment_bytes: Option<u64>,
     /// What its own writes have copied since a fork, as estimated from page faults.
     pub copied_bytes: Option<u64>,
+    pub threads: Option<u64>,
+    /// The part of its transparent huge pages that holds only zeros, as of the last survey. Always an estimate.
+    pub empty_huge_bytes: Option<u64>,
+    /// In files under `/dev/shm` that processes below it made while traced, and left behind as they exited.
+    pub abandoned_bytes: Option<u64>,
 }
 
 impl ProcessCounters {

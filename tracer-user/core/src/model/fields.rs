@@ -143,6 +143,9 @@ table! { ProcessCounters:
     field!(63, Rise, "copied_bytes", copied_bytes),
     field!(64, Rise, "allocations_low", calls?.allocations_low),
     field!(65, Rise, "allocations_high", calls?.allocations_high),
+    field!(66, Level, "threads", threads),
+    field!(67, Level, "empty_huge_bytes", empty_huge_bytes),
+    field!(68, Level, "abandoned_bytes", abandoned_bytes),
 }
 
 table! { SiteCounters:

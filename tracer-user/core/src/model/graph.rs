@@ -35,6 +35,8 @@ pub struct Holder {
     pub count: u64,
     /// The sum of their lengths.
     pub length: Option<u64>,
+    /// The length that it will not exceed, if it is a bounded cache or queue.
+    pub capacity: Option<u64>,
     /// Its retained size: what would be freed with it.
     pub bytes: u64,
     /// That, and the shared memory that is counted here.

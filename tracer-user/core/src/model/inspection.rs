@@ -17,6 +17,8 @@ pub struct Inspection {
     pub mapped: Vec<Mapped>,
     /// Large private blocks whose content an older process holds too, largest first.
     pub copies: Vec<Copies>,
+    /// Of the files that processes below it have left in `/dev/shm`, the largest group.
+    pub abandoned: Option<Mapped>,
 }
 
 /// One arena, with its segments laid end to end.

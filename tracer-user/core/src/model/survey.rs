@@ -16,6 +16,7 @@ pub struct VmCounters {
     pub writable: u64,
     /// All of its address space.
     pub mapped: u64,
+    pub threads: u64,
 }
 
 /// One full survey of one process.
@@ -27,6 +28,8 @@ pub struct Survey {
     pub census: Option<Census>,
     pub no_census: Option<NoCensus>,
     pub breakdown: Breakdown,
+    /// The part of its transparent huge pages that holds only zeros, by a sample.
+    pub empty_huge_bytes: Option<u64>,
     pub cost: Cost,
 }
 

@@ -31,6 +31,7 @@ fn write_holder(out: &mut Out, holder: &Holder) {
         type_name,
         count,
         length,
+        capacity,
         bytes,
         counted_bytes,
         private_bytes,
@@ -60,6 +61,7 @@ fn write_holder(out: &mut Out, holder: &Holder) {
         });
     });
     out.list(origins, write_origin);
+    capacity.iter().for_each(|&capacity| out.number(capacity));
 }
 
 fn write_type(out: &mut Out, TypeTotal { name, count, bytes }: &TypeTotal) {
@@ -132,6 +134,7 @@ fn read_holder(row: &mut In, stacks: usize, allowance: &mut Allowance) -> Result
         contents: row.list(allowance, read_type)?,
         uses: row.list(allowance, read_uses)?.pop(),
         origins: row.list(allowance, |row, _| read_origin(row, stacks))?,
+        capacity: (!row.is_empty()).then(|| row.number()).transpose()?,
     })
 }
 

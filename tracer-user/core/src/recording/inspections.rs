@@ -6,7 +6,7 @@ use super::wire::{In, Out, known};
 use crate::model::{Arena, Cell, Copies, Id, Inspection, Mapped, Pins, ProcessId, SizeClass, StackId};
 
 pub fn write(out: &mut Out, (process, inspection): &(ProcessId, Inspection)) {
-    let Inspection { time_ns, arenas, pins_by_size, pins_by_stack, mapped, copies } = inspection;
+    let Inspection { time_ns, arenas, pins_by_size, pins_by_stack, mapped, copies, abandoned } = inspection;
     let write_pins =
         |out: &mut Out, key, &Pins { blocks, bytes, pinned }: &Pins| out.numbers([key, blocks, bytes, pinned]);
     out.record(|out| {
@@ -17,17 +17,20 @@ pub fn write(out: &mut Out, (process, inspection): &(ProcessId, Inspection)) {
         });
         out.list(pins_by_size, |out, (class, pins)| write_pins(out, class.0, pins));
         out.list(pins_by_stack, |out, (stack, pins)| write_pins(out, stack.0.into(), pins));
-        out.list(mapped, |out, Mapped { shared_memory, name, count, bytes, resident, stack }| {
-            out.number(*shared_memory);
-            out.name(name);
-            out.numbers([*count, *bytes, *resident]);
-            out.optional(stack.map(|stack| stack.0));
-        });
+        out.list(mapped, write_mapped);
         out.list(copies, |out, &Copies { original, blocks, bytes, samples, matches, stack, original_stack }| {
             out.numbers([original.0.into(), blocks, bytes, samples, matches]);
             [stack, original_stack].into_iter().for_each(|stack| out.optional(stack.map(|stack| stack.0)));
         });
+        out.list(abandoned.as_slice(), write_mapped);
     });
+}
+
+fn write_mapped(out: &mut Out, Mapped { shared_memory, name, count, bytes, resident, stack }: &Mapped) {
+    out.number(*shared_memory);
+    out.name(name);
+    out.numbers([*count, *bytes, *resident]);
+    out.optional(stack.map(|stack| stack.0));
 }
 
 /// `processes` and `stacks` say how many of each are known.
@@ -40,21 +43,23 @@ pub fn read(
     let mut row = input.record()?;
     let process: ProcessId = known(row.number()?, processes)?;
     let stack = |row: &mut In| row.optional()?.map(|stack| known::<StackId>(stack.into(), stacks)).transpose();
+    let mapped = |row: &mut In, _: &mut Allowance| {
+        let (shared_memory, name) = (row.flag()?, row.text(limits::NAME_BYTES)?.into());
+        let [count, bytes, resident] = row.numbers()?;
+        Ok(Mapped { shared_memory, name, count, bytes, resident, stack: stack(row)? })
+    };
     let inspection = Inspection {
         time_ns: row.number()?,
         arenas: row.list(allowance, |row, _| read_arena(row))?,
         pins_by_size: row.list(allowance, |row, _| Ok((SizeClass(row.number()?), read_pins(row)?)))?,
         pins_by_stack: row.list(allowance, |row, _| Ok((known(row.number()?, stacks)?, read_pins(row)?)))?,
-        mapped: row.list(allowance, |row, _| {
-            let (shared_memory, name) = (row.flag()?, row.text(limits::NAME_BYTES)?.into());
-            let [count, bytes, resident] = row.numbers()?;
-            Ok(Mapped { shared_memory, name, count, bytes, resident, stack: stack(row)? })
-        })?,
+        mapped: row.list(allowance, mapped)?,
         copies: row.list(allowance, |row, _| {
             let original = known(row.number()?, process.index())?;
             let [blocks, bytes, samples, matches] = row.numbers()?;
             Ok(Copies { original, blocks, bytes, samples, matches, stack: stack(row)?, original_stack: stack(row)? })
         })?,
+        abandoned: if row.is_empty() { None } else { row.list(allowance, mapped)?.pop() },
     };
     Ok((process, inspection))
 }

@@ -59,6 +59,7 @@ fn holder(holder: &Holder, is_sampled: bool, rate: Option<f64>) -> Value {
         "type": holder.type_name,
         "count": holder.count,
         "length": holder.length,
+        "capacity": holder.capacity,
         "bytes": holder.bytes,
         "device_bytes": Some(holder.device_bytes).filter(|&bytes| bytes > 0),
         "bytes_per_second": rate,

@@ -84,6 +84,7 @@ fn pinned_heap(pin: StackId) -> Inspection {
     let speck = Arena { bytes: MIB, in_use: MIB, cells: vec![cell(0)], ..Arena::default() };
     let pins = Pins { blocks: 12, bytes: 12 * 80, pinned };
     Inspection {
+        abandoned: None,
         time_ns: 58 * SECOND,
         arenas: vec![main, speck],
         pins_by_size: vec![(SizeClass(80), pins)],

@@ -105,6 +105,7 @@ fn inspection(snapshot: &Snapshot, second: u64) -> Inspection {
     let pins = Pins { blocks: 6, bytes: 384, pinned: resident_free };
     let arena = Arena { main: true, bytes, in_use: quarter, resident_free, pinned: pins.pinned, hole_bytes: 0, cells };
     Inspection {
+        abandoned: None,
         time_ns: second * SECOND,
         arenas: vec![arena],
         pins_by_size: vec![(SizeClass(64), pins)],

@@ -37,6 +37,8 @@ pub struct Choice {
     /// For each path, its member that holds most.
     pub examples: Vec<NodeId>,
     pub device_bytes: Vec<u64>,
+    /// Of the listed paths that lead to one bounded container.
+    pub capacities: HashMap<PathId, u64>,
 }
 
 impl Choice {
@@ -90,7 +92,13 @@ impl Choice {
             *checked.entry(id).or_insert_with(check)
         };
         listed.retain(|&id| paths.lineage(id).all(&mut stands));
-        Self { listed, floor, sharing, examples, device_bytes }
+        let capacity = |&id: &PathId| {
+            let node = Some(&graph[examples[id as usize]]).filter(|_| paths[id].members == 1)?;
+            let owner = matches!(paths[id].label, Label::Attribute(_)).then(|| graph[node.parent].address);
+            Some((id, python.as_deref_mut()?.capacity(node.address, owner)?))
+        };
+        let capacities = listed.iter().filter_map(capacity).collect();
+        Self { listed, floor, sharing, examples, device_bytes, capacities }
     }
 }
 

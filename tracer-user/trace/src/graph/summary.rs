@@ -171,12 +171,14 @@ impl Findings<'_> {
             Label::Symbol(..) | Label::Area(_) => Some("region of memory"),
             _ => None,
         };
+        let length = described.length.or(inner_length).filter(|_| native_root.is_none());
         Holder {
             path: names.of_path(String::new(), own_steps.iter().copied()),
             parent: None,
             type_name: native_root.map_or_else(|| names.of_type(self.type_at(id)), String::from),
             count: if native_root.is_some() { 1 } else { described.members.max(1) },
-            length: described.length.or(inner_length).filter(|_| native_root.is_none()),
+            length,
+            capacity: choice.capacities.get(&id).copied().filter(|&most| length.is_some_and(|it| it <= most)),
             bytes,
             counted_bytes,
             private_bytes: sums.private_bytes.min(counted_bytes),

@@ -3,6 +3,7 @@
 pub mod access;
 pub(crate) mod clock;
 pub mod cpu_time;
+pub(crate) mod creations;
 pub(crate) mod descriptors;
 pub(crate) mod environment;
 pub mod hold;

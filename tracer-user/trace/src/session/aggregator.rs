@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use alloctop_core::model::{
-    Allocator, Ending, Exit, Mapping, NoCensus, Notice, ProcessId, ProcessInfo, Targets, TraceInfo, Update,
+    Allocator, Ending, Exit, Inspection, Mapping, NoCensus, Notice, ProcessId, ProcessInfo, Targets, TraceInfo, Update,
 };
 use alloctop_ebpf::event::{flag, kind};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
+use super::abandoned::Abandoned;
 use super::graphs::Graphs;
 use super::inspector::Inspector;
 use super::monitor::{Monitor, NewSurvey};
@@ -47,6 +48,7 @@ struct LedgerState {
     monitor: Monitor,
     inspector: Inspector,
     graphs: Graphs,
+    abandoned: Abandoned,
     update: Update,
     noticed: HashSet<String>,
     taken_stacks: u64,
@@ -85,6 +87,7 @@ impl Aggregator {
             monitor: Monitor::start(started_ns, settings.budget * share::SURVEYS)?,
             inspector: Inspector::default(),
             graphs: Graphs::start(started_ns, settings.budget, trace.targets == Targets::Everyone)?,
+            abandoned: Abandoned::new(),
             update: Update { trace: Some(trace.clone()), ..Update::default() },
             noticed: HashSet::default(),
             taken_stacks: 0,
@@ -139,6 +142,7 @@ impl Aggregator {
         info.started_ns = if is_new { self.state.since_start(time_ns).max(1) } else { 0 };
         info.parent = parent.map(|it| it.id);
         let pid = info.pid;
+        self.state.abandoned.watch(id, pid, parent.map(|it| it.info.pid));
         self.state.update.processes.push((id, info.clone()));
         self.state.monitor.watch(id, pid);
         self.state.graphs.watch(id, time_ns, is_new);
@@ -189,13 +193,14 @@ impl Aggregator {
         }
         state.resolver.publish(&mut state.update, last);
         state.resolver.notices().into_iter().for_each(|text| state.notice(self.time_ns, text));
-        let LedgerState { ledger, monitor, update, .. } = state;
+        let LedgerState { ledger, monitor, abandoned, update, .. } = state;
         for process in self.living.values_mut() {
             if monitor.describe(process.id, &mut process.info) {
                 update.processes.push((process.id, process.info.clone()));
             }
         }
         ledger.publish(self.time_ns, update);
+        abandoned.publish(update);
         monitor.publish(update);
         let living: u64 = self.living.values().map(|it| ledger.counters(it.id, self.time_ns).lost_events).sum();
         let lost_events = living + self.lost_by_exited + self.lost_unattributed;
@@ -235,7 +240,9 @@ impl LedgerState {
     fn take_surveys(&mut self, time_ns: u64, last: bool) {
         for NewSurvey { process, surveyed_ns, survey, details } in self.monitor.new_surveys(last) {
             let inspection = self.inspector.inspect(&self.ledger, (process, surveyed_ns), details, last);
-            self.update.inspections.extend(inspection.map(|inspection| (process, inspection)));
+            self.update.inspections.extend(
+                inspection.map(|it| (process, Inspection { abandoned: self.abandoned.largest_group(process), ..it })),
+            );
             if let Some(census) = &survey.census {
                 let began_ns = (self.started_ns + surveyed_ns).saturating_sub(survey.cost.cpu_ns);
                 let unattributed = self.resolver.placeholder(Placeholder::Unattributed);
@@ -330,6 +337,7 @@ impl Process {
                 state.monitor.forget(self.id);
                 state.inspector.forget(self.id);
                 state.graphs.forget(self.id);
+                state.abandoned.forget(self.info.pid);
                 Event::Exited
             }
             Change::Account(event) => event,

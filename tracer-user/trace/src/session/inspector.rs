@@ -73,6 +73,7 @@ impl Inspector {
             pins_by_stack: rank_pins(&layout.pins, stack_of),
             mapped: mapped.collect(),
             copies,
+            abandoned: None,
         })
     }
 

@@ -1,5 +1,6 @@
 //! A live trace: runs the collector, the stacks, the surveys and the ledger on their threads, and hands out updates.
 
+mod abandoned;
 mod aggregator;
 mod collector;
 mod drift;

@@ -125,9 +125,10 @@ impl Monitor {
             let copied_bytes = counters.copied_bytes.unwrap_or(0);
             self.reshared_bytes +=
                 copied_bytes.saturating_sub(std::mem::replace(&mut watched.copied_bytes, copied_bytes));
+            let elsewhere = reshared_bytes + counters.abandoned_bytes.unwrap_or(0);
             // Segments that it maps and does not touch show only in its address space.
             if let Some(VmCounters { rss, swap, mapped, writable, .. }) = watched.vm
-                && watched.drift.has_changed(rss + swap + mapped.saturating_sub(writable) + reshared_bytes, rss)
+                && watched.drift.has_changed(rss + swap + mapped.saturating_sub(writable) + elsewhere, rss)
             {
                 self.surveys.ask(Request::Hasten(*process));
             }
@@ -143,6 +144,8 @@ impl Monitor {
                     writable,
                 });
             (counters.shared_segments, counters.shared_segment_bytes) = watched.shared_segments.unzip();
+            counters.threads = watched.vm.map(|vm| vm.threads);
+            counters.empty_huge_bytes = survey.and_then(|survey| survey.empty_huge_bytes);
             counters.census = census.map(|census| census.counters);
             counters.resident_free = census.map(|census| census.resident_free);
             counters.trimmable = census.map(|census| census.trimmable);

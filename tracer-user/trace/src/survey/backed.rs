@@ -86,7 +86,7 @@ fn without_mark(name: &str) -> &str {
 }
 
 /// Puts `*` for each word of the file's name that has a digit, or that follows `psm_` or the like and may be random.
-fn pattern(name: &str) -> String {
+pub fn pattern(name: &str) -> String {
     let (directory, file) = without_mark(name).rsplit_once('/').unwrap_or(("", name));
     let mut pattern = format!("{directory}/");
     for (index, piece) in file.split_inclusive(|c: char| !c.is_alphanumeric()).enumerate() {

@@ -6,6 +6,7 @@
 mod backed;
 mod census;
 mod content;
+mod huge;
 mod layout;
 mod limit;
 mod maps;
@@ -22,7 +23,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
 use alloctop_core::model::{Breakdown, Category, Memory, NoCensus, Part, Survey, VmCounters};
-pub use backed::Backed;
+pub use backed::{Backed, pattern};
 use census::CensusBuilder;
 pub use content::Content;
 use layout::LayoutBuilder;
@@ -155,6 +156,7 @@ impl Surveyor {
             let blocks = details.layout.large_blocks.drain(..).chain(others).collect();
             details.contents = content::sample(&memory, &pages.residency, blocks);
         }
+        let empty_huge_bytes = huge::empty_bytes(&memory);
         meter.check_cancelled()?;
         self.process.check_unchanged(&pages.image, &pages.mem)?;
 
@@ -169,6 +171,7 @@ impl Surveyor {
             no_census: census.as_ref().err().copied(),
             census: census.ok(),
             breakdown,
+            empty_huge_bytes,
             cost: meter.cost(),
         };
         Ok((survey, details))

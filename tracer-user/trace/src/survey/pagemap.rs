@@ -158,6 +158,14 @@ impl<'a> Pagemap<'a> {
         }
     }
 
+    /// Of the page at an address and the next. They are 0 for a page that is gone, and `None` if they are hidden.
+    pub fn frames(&self, address: u64) -> Option<[u64; 2]> {
+        let mut entries = [0; 2];
+        self.read(address, &mut entries).ok()?;
+        let [first, second] = entries.map(PageEntry).map(|it| it.present().then(|| it.frame()));
+        (first != Some(0)).then(|| [first.unwrap_or(0), second.unwrap_or(0)])
+    }
+
     fn is_present(&self, address: u64) -> bool {
         let mut entry = [0];
         self.read(address, &mut entry).is_ok() && PageEntry(entry[0]).present()

@@ -120,6 +120,7 @@ impl Process {
             swap: bytes("VmSwap:").ok_or_else(gone)?,
             mapped: bytes("VmSize:").unwrap_or(0),
             writable: bytes("VmData:").unwrap_or(0),
+            threads: field(&status, "Threads:").ok_or_else(gone)?,
         })
     }
 

@@ -2,6 +2,7 @@
 //!
 //! The memory changes while it is read and may hold anything, so whatever does not make sense is passed over.
 
+mod capacity;
 mod code;
 mod dicts;
 mod frames;

@@ -10,6 +10,7 @@ use super::arguments::TraceArguments;
 use crate::output::OutputFile;
 use crate::recorder::Recorder;
 use crate::render::{json, text};
+use crate::tui::line_of;
 
 pub struct Outputs {
     json: Option<OutputFile>,
@@ -47,6 +48,10 @@ impl Outputs {
 
 pub fn print_text(snapshot: &Snapshot, options: &ReportOptions) -> Result<()> {
     let mut stdout = OutputFile::create(Path::new("-"))?;
-    text::write(&Report::of(snapshot, options), &mut stdout)?;
+    text::write_with_source(
+        &Report::of(snapshot, options),
+        &|file, line| line_of(Some(snapshot), true, file, line),
+        &mut stdout,
+    )?;
     stdout.commit()
 }

@@ -6,6 +6,9 @@ pub mod html;
 pub mod json;
 #[cfg(test)]
 pub mod sample;
+mod spark;
 #[cfg(test)]
 mod tests;
 pub mod text;
+
+pub use spark::sparkline;

@@ -145,6 +145,11 @@ impl App {
             snapshot: Arc::clone(state.snapshot()),
             whole: Arc::clone(state.whole()),
             mark: state.active_mark().cloned(),
+            outlook: state
+                .summary
+                .only()
+                .filter(|_| Arc::ptr_eq(state.snapshot(), &state.latest))
+                .map(|it| it.outlook.clone()),
             renamed: if state.is_paused() { Vec::new() } else { std::mem::take(&mut self.renamed) },
         });
     }

@@ -37,6 +37,7 @@ pub use app::App;
 pub use look::Look;
 use output::Output;
 pub use replay::{Listener, Recording};
+pub use source::line_of;
 use terminal::Terminal;
 pub use terminal::{is_available, suspend};
 

@@ -36,6 +36,8 @@ pub struct Job {
     /// What the timeline shows: all of a recording, and otherwise `snapshot`.
     pub whole: Arc<Snapshot>,
     pub mark: Option<Arc<Mark>>,
+    /// As the diagnosis has it, if that is of `snapshot`.
+    pub outlook: Option<Outlook>,
     /// Since the last job.
     pub renamed: Vec<LocationId>,
 }
@@ -93,9 +95,9 @@ pub struct Queries {
 }
 
 impl Queries {
-    pub fn answer(&mut self, Job { question, edition, snapshot, whole, mark, renamed }: Job) -> Analysis {
+    pub fn answer(&mut self, Job { question, edition, snapshot, whole, mark, outlook, renamed }: Job) -> Analysis {
         let (snapshot, mark) = (&*snapshot, mark.as_deref());
-        let status = self.status.get(edition, || status_of(snapshot, &whole));
+        let status = self.status.get(edition, || status_of(snapshot, &whole, outlook));
         let table = self.table.get((edition, question.scope, question.arrangement.clone()), || {
             ProcessTable::new(snapshot, mark, &status.outlook, &question.arrangement, question.scope)
         });
@@ -126,10 +128,14 @@ impl Queries {
     }
 }
 
-fn status_of(snapshot: &Snapshot, whole: &Snapshot) -> Status {
+fn status_of(snapshot: &Snapshot, whole: &Snapshot, diagnosed: Option<Outlook>) -> Status {
+    let mut outlook = Outlook::of_tree(snapshot);
+    if let Some(Outlook { trend, time_left, .. }) = diagnosed {
+        (outlook.trend, outlook.time_left) = (trend, time_left);
+    }
     let running = snapshot.running().count();
     Status {
-        outlook: Outlook::of_tree(snapshot),
+        outlook,
         running,
         exited: snapshot.processes.len() - running,
         cost: worst_cost(snapshot),

@@ -48,7 +48,7 @@ impl State {
                 None => Some(Ending::Quit),
             },
             sites_stored_ns: self.replay.as_ref().map(|replay| replay.sites_stored_ns.clone()),
-            options: ReportOptions { folding, grouping, ..self.options.clone() },
+            options: ReportOptions { full: true, folding, grouping, ..self.options.clone() },
             metric: self.selection.weighing.metric(),
             pids: members.map(|&id| self.latest.processes[id].info.pid).collect(),
         }

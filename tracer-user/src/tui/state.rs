@@ -249,7 +249,7 @@ impl State {
             self.selection.weighing = weighing;
         }
         self.arrangement.odd = summary.comparison.odd_processes().collect();
-        self.summary = summary;
+        (self.summary, self.edition) = (summary, self.edition + 1);
     }
 
     /// It follows the end, unless the user has scrolled away from there.

@@ -66,7 +66,7 @@ fn nodes_that_are_alike_get_one_answer() {
     for (host, mib) in [("a", 10), ("b", 11), ("c", 2000)] {
         desk.write(host, &job(host, &[mib]).updates).finish().unwrap();
     }
-    let text = desk.output("report a b c").split_whitespace().collect::<Vec<_>>().join(" ");
+    let text = desk.output("report a b c --full").split_whitespace().collect::<Vec<_>>().join(" ");
     assert_eq!(text.matches("RETAINED").count(), 2, "{text}");
     assert_has(&text, &["Pid 1 on c (python serve.py) holds 2.25 GiB", "is alike."]);
 }
@@ -127,8 +127,11 @@ fn any_graph_reads_back_and_is_shown_as_text(
     desk.write("other", &job("node2", &[10]).updates).finish().unwrap();
     for command in ["report run.alloctop", "report run.alloctop other", "diff other run.alloctop"] {
         let text = desk.output(command);
-        assert!(text.contains("\\u{1b}[2J") || command.starts_with("diff"), "{text}");
         assert!(!text.contains('\x1b'), "{text}");
+        if command.starts_with("report") {
+            let full = desk.output(&format!("{command} --full"));
+            assert!(full.contains("\\u{1b}[2J") && !full.contains('\x1b'), "{full}");
+        }
         desk.json(&format!("{command} --format json"));
     }
     desk.output("report run.alloctop --format html");

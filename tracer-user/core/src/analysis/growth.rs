@@ -1,119 +1,60 @@
-//! The one detector of growth, which is behind the verdict, the header, the alert and the comparison of ranks.
+//! The growth of some processes together, which is behind the verdict, the header, the alert and the comparison of ranks.
 
 use std::ops::Range;
+use std::ptr;
+
+use foldhash::HashSet;
+use itertools::Itertools;
 
 use super::members::{self, Members};
-use super::series::{self, Series};
-use super::steps;
-use super::thresholds::{MIN_RISE_BYTES, MIN_RISE_SHARE, PAUSE_SHARE, SETTLING_NS};
-use super::trend::{self, Rise, Trend};
-use crate::model::{Process, Snapshot};
+use super::trend::{Least, Trend};
+use crate::model::{Breakdown, Category, Process, Snapshot};
 
-/// Whether a series has lately risen by `least` bytes, and goes on. From `teardown_ns` on, its process may be exiting.
-pub fn detect(series: &Series, least: f64, teardown_ns: Option<u64>) -> Trend {
-    steps::corrected(series, trend::trend_until(series, least, teardown_ns))
+/// Workers are made anew if so many have exited before one, and it has not outlived those by this factor.
+const MIN_PREDECESSORS: usize = 2;
+const MAX_OUTLIVING: u64 = 2;
+
+/// Of their PSS, at the end of a time range. Those that come and go count only by what they leave behind.
+pub fn of(members: &Members, during_ns: Range<u64>) -> Trend {
+    let passing = passing(members, during_ns.end);
+    let parents: HashSet<_> =
+        passing.iter().filter_map(|it| it.info.parent).filter_map(|id| members.get(id)).map(ptr::from_ref).collect();
+    let passing: HashSet<_> = passing.into_iter().map(ptr::from_ref).collect();
+    let lasting = members.processes().iter().copied().filter(|&it| !passing.contains(&ptr::from_ref(it)));
+    // PSS rises and falls with the children that share a parent's pages, and with other jobs that map the same files.
+    let in_full = |process: &Process, survey: &Breakdown| match parents.contains(&ptr::from_ref(process)) {
+        true => survey.explained(),
+        false => survey[Category::File].unwrap_or_default(),
+    };
+    let series =
+        Members::new(members.snapshot, lasting).series(&members::moments(during_ns.start, during_ns.end), in_full);
+    Trend::of(&series, Least::OfSize(series.last().map_or(0.0, |point| point.1)))
 }
 
-/// A smaller rise is noise to a process of this size.
-pub fn least_rise(size: f64) -> f64 {
-    (size * MIN_RISE_SHARE).max(MIN_RISE_BYTES)
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Growth {
-    pub rise: Rise,
-    /// It is slowing, and its rate is that of its last third.
-    pub is_levelling: bool,
-}
-
-impl Growth {
-    /// `trend` is that of `series`. A rise that has come to a halt is a step, and no growth.
-    pub fn new(series: &Series, trend: Trend) -> Option<Self> {
-        match trend {
-            Trend::Flat => None,
-            Trend::Rising(rise) => Some(Self { rise, is_levelling: false }),
-            Trend::Levelling(rise) => {
-                let late_ns = rise.during_ns.end - rise.length_ns() / 3..rise.during_ns.end;
-                let per_second = trend::rate(series::within(series, &late_ns));
-                let goes_on = per_second > rise.per_second * PAUSE_SHARE;
-                goes_on.then_some(Self { rise: Rise { per_second, ..rise }, is_levelling: true })
-            }
-        }
-    }
-
-    /// Of some processes' PSS, at the end of a time range.
-    pub fn of(members: &Members, during_ns: Range<u64>) -> Option<Self> {
-        let series = members.series(&members::moments(during_ns.start, during_ns.end));
-        let has_settled = during_ns.end.saturating_sub(during_ns.start) >= SETTLING_NS;
-        let least = if has_settled { MIN_RISE_BYTES } else { least_rise(series.last()?.1) };
-        Self::new(&series, detect(&series, least, None))
-    }
+/// Those that have given their memory back to a parent that goes on, and those that have taken their places.
+pub fn passing<'a>(members: &Members<'a>, time_ns: u64) -> Vec<&'a Process> {
+    let has_parent =
+        |it: &&Process| it.info.parent.and_then(|id| members.get(id)).is_some_and(|it| it.runs_at(time_ns));
+    let has_left = |it: &Process| it.info.exit.is_some_and(|exit| exit.time_ns <= time_ns && !exit.oom_killed);
+    let life_ns = |it: &Process| it.last_seen_ns(time_ns).min(time_ns).saturating_sub(it.info.started_ns);
+    let families = members
+        .processes()
+        .iter()
+        .copied()
+        .filter(has_parent)
+        .into_group_map_by(|it| (it.info.parent, &it.info.command));
+    let of_family = |mut workers: Vec<&'a Process>| {
+        let lives = workers.iter().filter(|it| has_left(it)).map(|it| life_ns(it)).collect_vec();
+        let longest_ns = lives.iter().max().filter(|_| lives.len() >= MIN_PREDECESSORS).copied();
+        let is_successor = |it: &Process| it.info.started_ns > 0 && Some(life_ns(it) / MAX_OUTLIVING) < longest_ns;
+        workers.retain(|it| has_left(it) || (is_successor(it) && !it.was_oom_killed()));
+        workers
+    };
+    families.into_values().flat_map(of_family).collect()
 }
 
 /// How fast one process's PSS grows, in bytes a second.
 pub fn of_process(snapshot: &Snapshot, process: &Process) -> Option<f64> {
     let life_ns = process.info.started_ns..process.last_seen_ns(snapshot.time_ns);
-    Some(Growth::of(&Members::new(snapshot, [process]), life_ns)?.rise.per_second)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::analysis::series::samples::any_series;
-    use crate::model::script::{MIB, SECOND};
-
-    /// MiB a second, of a series of MiB with one point a second.
-    fn rate(length: u64, mebibytes: impl Fn(u64) -> u64) -> Option<f64> {
-        let points: Vec<_> = (0..length).map(|second| (second * SECOND, (mebibytes(second) * MIB) as f64)).collect();
-        growth(&points).map(|per_second| per_second / MIB as f64)
-    }
-
-    fn growth(series: &Series) -> Option<f64> {
-        Some(Growth::new(series, detect(series, MIN_RISE_BYTES, None))?.rise.per_second)
-    }
-
-    #[test]
-    fn steady_growth_is_found_under_spikes_teeth_steps_and_a_jump() {
-        let shapes: [fn(u64) -> u64; 5] = [
-            |t| 100 + 2 * t,
-            |t| 100 + 2 * t + if t % 17 == 5 { 5000 } else { 0 },
-            |t| 100 + 2 * t + t % 5 * 200,
-            |t| 100 + t / 10 * 20,
-            |t| 100 + 2 * t + if t > 60 { 4000 } else { 0 },
-        ];
-        for (index, shape) in shapes.into_iter().enumerate() {
-            let found = rate(140, shape);
-            assert!(found.is_some_and(|rate| (rate - 2.0).abs() < 0.2), "shape {index}: {found:?}");
-        }
-    }
-
-    #[test]
-    fn what_will_not_reach_a_limit_is_not_growth() {
-        assert_eq!(rate(100, |_| 500), None);
-        assert_eq!(rate(100, |t| 500 + t * 7919 % 13), None);
-        assert_eq!(rate(100, |t| 500 - t), None);
-        assert_eq!(rate(100, |t| if t < 50 { 100 } else { 900 }), None);
-        assert_eq!(rate(100, |t| 100 + 10 * t.min(55)), None);
-        assert_eq!(rate(6, |t| 100 * t), None);
-    }
-
-    #[test]
-    fn a_sawtooth_is_growth_only_while_one_climb_is_most_of_the_series() {
-        for period in 2..100 {
-            for phase in 0..period {
-                let (found, last_climb) =
-                    (rate(101, |t| 100 + (t + phase) % period * 900 / period), (100 + phase) % period);
-                assert_eq!(found.is_some(), last_climb >= 70, "{period} {phase}");
-            }
-        }
-    }
-
-    proptest! {
-        #[test]
-        fn any_series_gives_a_usable_rate_or_none(points in any_series()) {
-            prop_assert!(growth(&points).is_none_or(|rate| rate.is_finite() && rate > 0.0));
-        }
-    }
+    Some(of(&Members::new(snapshot, [process]), life_ns).growth()?.per_second)
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::series::{self, Series};
 use crate::model::{GraphSummary, Holder, Process};
 
-const MIN_READS: usize = 3;
+pub const MIN_READS: usize = 3;
 /// With fewer reads a holder may only happen to rise, so its process must rise too.
 const CONVINCING_READS: usize = 5;
 const MIN_GAIN: f64 = 32.0 * 1024.0;
@@ -36,7 +36,9 @@ pub struct Increase {
     /// Between how many of the reads it rose.
     pub rises: usize,
     /// It rose between all of them, at about the same rate.
-    is_even: bool,
+    pub is_even: bool,
+    /// It rose often, and was never seen to fall.
+    pub is_monotonic: bool,
 }
 
 impl Increase {
@@ -118,7 +120,7 @@ impl<'a> Reads<'a> {
     }
 
     pub fn increase(&self, series: &Series) -> Option<Increase> {
-        let series = &*without_outlier(series);
+        let (fall, series) = (series::largest_fall(series), &*without_outlier(series));
         let after_fall = |index: usize| series::largest_fall(&series[..=index]);
         let start = (0..series.len()).find(|&index| {
             let gain = series[series.len() - 1].1 - series[index].1;
@@ -144,7 +146,9 @@ impl<'a> Reads<'a> {
         }
         let even = per_second / EVEN_FACTOR..=per_second * EVEN_FACTOR;
         let is_even = series.iter().tuple_windows().all(|(&from, &to)| even.contains(&series::slope(from, to)));
-        let increase = (!during_ns.is_empty()).then_some(Increase { per_second, during_ns, rises, is_even })?;
+        let is_monotonic = rises >= CONVINCING_READS && fall <= (last.1 - series[0].1) * RISE_SHARE;
+        let increase =
+            (!during_ns.is_empty()).then_some(Increase { per_second, during_ns, rises, is_even, is_monotonic })?;
         let goes_on = pause_ns as f64 <= longest_pause_ns as f64 * PAUSE_OVER_LONGEST;
         let is_borne_out =
             series.len() >= CONVINCING_READS || self.process_gain(&increase.during_ns) >= increase.bytes() / 2.0;

@@ -62,14 +62,17 @@ impl<'a> Members<'a> {
     }
 
     /// Like [`Self::sizes`], as a series for finding growth. Of a process without any survey only the rise counts. A
-    /// point has the time of its newest reading, since the moment that was asked for would bend the slope.
-    pub fn series(&self, moments: &[u64]) -> Vec<(u64, f64)> {
-        let rise = |process: &Process, point: &Point| {
-            let first = process.history.points().find_map(|point| point.counters.memory.rss)?;
-            Some(point.counters.memory.rss?.saturating_sub(first))
-        };
-        let size = |process: &_, point: &Point, time_ns| {
-            self.size(process, &point.counters, time_ns).or_else(|| rise(process, point))
+    /// point has the time of its newest reading, since the moment that was asked for would bend the slope. `in_full`
+    /// gives the part of a survey whose shared pages are not divided.
+    pub fn series(&self, moments: &[u64], in_full: impl Fn(&Process, &Breakdown) -> Part) -> Vec<(u64, f64)> {
+        let size = |process: &Process, point: &Point, time_ns| {
+            let Some(survey) = point.counters.breakdown.or_else(|| process.history.first_survey()?.counters.breakdown)
+            else {
+                let first = process.history.points().find_map(|point| point.counters.memory.rss)?;
+                return Some(point.counters.memory.rss?.saturating_sub(first));
+            };
+            let Part { rss, pss, .. } = in_full(process, &survey);
+            Some(self.size(process, &point.counters, time_ns)?.saturating_add(rss.saturating_sub(pss)))
         };
         let points = self.sums(moments, size).into_iter().flatten().sorted_by_key(|&(time_ns, _)| time_ns);
         points.dedup().map(|(time_ns, size)| (time_ns, size as f64)).collect()

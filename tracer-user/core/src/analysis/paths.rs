@@ -87,7 +87,9 @@ impl Paths {
         *self.frames.entry(digest([frame.key()])).or_insert_with(|| {
             let ShownFrame { kind, origin, line, .. } = *frame;
             let (function, text, whereabouts) = (safe(&frame.function), frame.label(), frame.whereabouts());
-            self.words.push(format!("{text}\n{whereabouts}").to_lowercase());
+            // Sentences name a line as `file:line (function)`.
+            let in_sentences = text.split_once(' ').map(|(place, function)| format!("{place} ({function})"));
+            self.words.push(format!("{text}\n{whereabouts}\n{}", in_sentences.unwrap_or_default()).to_lowercase());
             let [function, text, whereabouts] = [&*function, &text, &whereabouts].map(Box::from);
             let file = frame.file.map(Box::from);
             self.labels.push(Arc::new(Label { kind, origin, file, line, function, text, whereabouts }));

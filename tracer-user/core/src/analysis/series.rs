@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
+use crate::model::{Point, Process, ProcessCounters};
+
 /// Nanoseconds and bytes, in time order.
 pub type Series = [(u64, f64)];
 
@@ -40,6 +42,29 @@ pub fn median(values: &mut [f64]) -> f64 {
 
 pub fn largest_step(series: &Series) -> f64 {
     series.windows(2).map(|pair| pair[1].1 - pair[0].1).fold(0.0, f64::max)
+}
+
+/// Reads one of a process's figures, if that was measured.
+pub trait Figure: Fn(&ProcessCounters) -> Option<u64> + Copy {}
+
+impl<F: Fn(&ProcessCounters) -> Option<u64> + Copy> Figure for F {}
+
+pub fn anonymous(counters: &ProcessCounters) -> Option<u64> {
+    counters.resident.map(|resident| resident.anonymous.saturating_add(resident.swapped)).or(counters.memory.rss)
+}
+
+/// A figure at each survey.
+pub fn surveyed(process: &Process, figure: impl Figure) -> Vec<(u64, f64)> {
+    let point = |it: &Point| Some((it.counters.surveyed_ns?, it.time_ns, figure(&it.counters)? as f64));
+    let mut points: Vec<_> = process.history.points().filter_map(point).collect();
+    points.dedup_by_key(|point| point.0);
+    // A survey may be a little later than the update that has it, as the last ones of a trace are.
+    points.into_iter().map(|(surveyed_ns, time_ns, figure)| (surveyed_ns.min(time_ns), figure)).collect()
+}
+
+/// A figure at each update.
+pub fn readings(process: &Process, figure: impl Figure) -> Vec<(u64, f64)> {
+    process.history.points().filter_map(|point| Some((point.time_ns, figure(&point.counters)? as f64))).collect()
 }
 
 #[cfg(test)]

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::columns::{Column, Level};
-use super::growth::Growth;
+use super::growth;
 use super::members::{self, Members};
+use super::trend::Trend;
 use crate::model::{Breakdown, Limit, LimitKind, Process, ProcessCounters, ProcessId, ProcessInfo, Snapshot, Targets};
 
 /// Probes come in windows, so their cost is taken over several.
@@ -157,7 +158,7 @@ pub struct Outlook {
     /// The PSS to show. While the trace goes on it follows RSS, since a survey may be minutes old.
     pub size: Option<u64>,
     /// Up to the time of `total`.
-    pub growth: Option<Growth>,
+    pub trend: Trend,
     pub time_left: Option<Duration>,
     /// Those that run share their limit. Otherwise one job's growth may be set against the room of another.
     pub has_one_limit: bool,
@@ -173,13 +174,18 @@ impl Outlook {
         let moments = if is_running { vec![end] } else { members::moments(start, end) };
         let largest = totals(members, &moments).into_iter().max_by_key(|it| it.pss().min(Some(it.surveyed_rss)));
         let total = largest.unwrap_or_default();
-        let growth = Growth::of(members, start..total.time_ns);
-        let time_left = growth.as_ref().filter(|_| is_running).and_then(|it| total.time_left(it.rise.per_second));
         let size = if is_running && members.snapshot.ending.is_none() { total.carried_pss } else { total.pss() };
         let running = members.processes().iter().filter(|process| process.is_running());
         let mut limits = running.filter_map(|process| process.counters.limit).map(|limit| (limit.kind, limit.bytes));
         let has_one_limit = limits.next().is_some_and(|first| limits.all(|limit| limit == first));
-        Self { total, is_running, size, growth, time_left, has_one_limit }
+        let mut outlook = Self { total, is_running, size, has_one_limit, ..Self::default() };
+        outlook.set_trend(growth::of(members, start..total.time_ns));
+        outlook
+    }
+
+    pub fn set_trend(&mut self, trend: Trend) {
+        self.trend = trend;
+        self.time_left = self.present_rate().and_then(|rate| self.total.time_left(rate));
     }
 
     /// How far `size` has moved from the surveys behind `total`.
@@ -189,7 +195,7 @@ impl Outlook {
     }
 
     pub fn bytes_per_second(&self) -> Option<f64> {
-        self.growth.as_ref().map(|growth| growth.rise.per_second)
+        self.trend.growth().map(|rise| rise.per_second)
     }
 
     /// The growth of processes that have exited is their climb to their largest, which is often only their start-up.
@@ -280,9 +286,9 @@ mod tests {
     #[test]
     fn surveys_that_come_in_one_by_one_are_a_partial_total_and_no_growth() {
         let script = tree(14, |n, second| counters(1000, (second >= 2 * n).then_some((2 * n, 1000, 100))));
-        let Outlook { total, growth, .. } = Outlook::of_tree(&script.snapshot);
+        let Outlook { total, trend, .. } = Outlook::of_tree(&script.snapshot);
         assert_eq!((total.pss(), total.surveyed, total.is_whole()), (Some(800 * MIB), 8, false));
-        assert_eq!((total.age_ns, growth), (14 * SECOND, None));
+        assert_eq!((total.age_ns, trend.growth()), (14 * SECOND, None));
     }
 
     #[test]
@@ -311,7 +317,7 @@ mod tests {
         let outlook = Outlook::of_tree(&script.snapshot);
         assert_eq!(rate(&outlook), Some(10.0));
         // The moments are 2.9 s apart, and each takes the reading before it.
-        assert_eq!(outlook.growth.unwrap().rise.during_ns, 302 * SECOND..400 * SECOND);
+        assert_eq!(outlook.trend.rise.during_ns, 302 * SECOND..400 * SECOND);
     }
 
     #[test]

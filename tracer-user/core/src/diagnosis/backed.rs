@@ -6,7 +6,7 @@ use super::observations::{Cohort, Observation};
 use super::sources::Source;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::{Rise, series, trend};
+use crate::analysis::{Least, Rise, series, teardown};
 use crate::model::{Mapped, StackId};
 
 struct SegmentGrowth<'a> {
@@ -20,14 +20,28 @@ pub fn find(case: &Case) -> Vec<Finding> {
     let piles = case.subjects.iter().filter_map(|subject| pile(case, subject)).collect();
     let piles = Cohort::group(piles, |pile| (pile.new_segments >= MIN_NEW_SEGMENTS, pile.mapped.name.clone()));
     let files = Cohort::group(case.subjects.iter().filter_map(file).collect(), |mapped| mapped.name.clone());
-    piles.iter().map(describe_pile).chain(files.iter().map(describe_file)).collect()
+    // Files that a process still maps are told as its segments.
+    let is_untold = |subject: &&Subject| piles.iter().all(|pile| !pile.processes().contains(&subject.id));
+    let abandoned = case.subjects.iter().filter(is_untold).filter_map(abandoned);
+    piles.iter().map(describe_pile).chain(abandoned).chain(files.iter().map(describe_file)).collect()
+}
+
+fn abandoned(subject: &Subject) -> Option<Finding> {
+    let left = subject.series(|counters| counters.abandoned_bytes);
+    let rise = teardown::trend(&left, Least::Bytes(MIN_RISE_BYTES), subject.teardown_ns).rising()?;
+    let files = subject.inspection()?.abandoned.clone()?;
+    let mut finding = subject.finding(Claim::Abandoned(files.name.clone()), Severity::Problem);
+    (finding.bytes, finding.bytes_per_second) = (left.last()?.1 as u64, Some(rise.per_second));
+    (finding.during_ns, finding.remedies) = (rise.during_ns, vec![Remedy::UnlinkFiles]);
+    finding.evidence.push(Evidence::LeftFiles(files));
+    Some(finding)
 }
 
 fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, SegmentGrowth<'a>>> {
     // What it touches shows at every update; what it only maps, at the surveys.
     let touched = subject.series(|counters| Some(counters.resident?.shared_memory));
     let mapped = subject.series(|counters| counters.shared_segment_bytes);
-    let rising = |series| trend::trend_until(series, subject.least_rise(), subject.teardown_ns).rising();
+    let rising = |series| teardown::trend(series, subject.least(), subject.teardown_ns).rising();
     let rise = rising(&touched).or_else(|| rising(&mapped))?;
     let segments = subject.lasting_rate(&rise.during_ns, |counters| counters.shared_segments)?;
     let filled = subject.lasting_rate(&rise.during_ns, |counters| counters.shared_segment_bytes)?;

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use super::finding::{Claim, Evidence, Finding, Remedy, Role, Severity};
+use super::finding::{Cause, Claim, Doubt, Evidence, Finding, Keeper, Remedy, Role, Severity};
 use super::observations::{Cohort, Observation};
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::{Folding, Line, LineHistory, Measure, series};
-use crate::model::{Breakdown, FrameKind, SiteKind, StackId};
+use crate::analysis::holders::{self, Holdings, Reads};
+use crate::analysis::{Folding, Line, LineHistory, Measure, Rise, series, teardown};
+use crate::model::{Breakdown, FrameKind, Holder, SiteKind, StackId};
 
 const COPIED: Measure = |site, levels| (site.kind == SiteKind::Cow).then_some(levels.allocated_bytes);
 const MAX_OWNERS: usize = 3;
@@ -25,14 +26,71 @@ pub fn find(case: &Case) -> Vec<Finding> {
     groups.iter().filter_map(|group| describe(case, group)).collect()
 }
 
+/// A slow rise of the total that is too small for a problem, if it is pages that one line makes the kernel copy.
+pub fn of_total(case: &Case, rise: &Rise) -> Option<Finding> {
+    let copied = |subject| {
+        let histories = case.by_line(subject, COPIED).into_iter().filter(|history| history.line.known);
+        histories.map(move |history| (subject, history.rate(&rise.during_ns), history))
+    };
+    let lasting = case.subjects.iter().filter(|subject| case.runs_to_the_end(subject));
+    let lines: Vec<_> = lasting.flat_map(copied).collect();
+    (lines.iter().map(|it| it.1).sum::<f64>() >= rise.per_second / 2.0).then_some(())?;
+    let (subject, _, history) = lines.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let stack = case.stack(history.gainers(case.snapshot, &rise.during_ns, COPIED)[0].0);
+    Some(Finding {
+        bytes: rise.bytes() as u64,
+        bytes_per_second: Some(rise.per_second),
+        during_ns: rise.during_ns.clone(),
+        stack: Some(stack),
+        remedies: vec![remedy(case, stack)],
+        doubts: vec![Doubt::EndsOnceCopied],
+        ..subject.finding(Claim::CopyOnWrite, Severity::Note)
+    })
+}
+
+/// Holders that a forked worker has from its parent, and whose pages were its own before the trace began.
+pub fn before_the_trace(case: &Case, findings: &[Finding]) -> Vec<Finding> {
+    let is_told = |subject: &Subject| {
+        let mut copies = findings.iter().filter(|it| matches!(it.cause(), Cause::CopyOnWrite | Cause::Duplicated));
+        copies.any(|it| it.processes.contains(&subject.id))
+    };
+    let older = case.subjects.iter().filter(|it| it.process.info.started_ns == 0 && !is_told(it));
+    let groups = Cohort::group(older.filter_map(|it| inherited(case, it)).collect(), |holder| holder.path.clone());
+    let describe = |group: &Cohort<Holder>| {
+        let tree_bytes = case.tree_size(&group.processes(), group.moment_ns());
+        (group.bytes() >= (tree_bytes * COPIED_SHARE).max(MIN_COPIED_BYTES)).then(|| Finding {
+            keeper: Some(Keeper::of(&group.first().seen)),
+            evidence: vec![Evidence::CopiesInTree { tree_bytes }],
+            remedies: vec![Remedy::AvoidRefcounts, Remedy::FreezeCollector],
+            ..group.finding(Claim::CopiedEarlier, Severity::Problem)
+        })
+    };
+    groups.iter().filter_map(describe).collect()
+}
+
+fn inherited<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, Holder>> {
+    let parent = &case.snapshot.processes[subject.process.info.parent?];
+    (parent.info.command == subject.process.info.command && subject.counters.breakdown?.anonymous_shared > 0)
+        .then_some(())?;
+    let (own, parents) = (Holdings::of(subject.process)?, Reads::of(parent)?.last());
+    let is_inherited = |it: &&Holder| {
+        holders::find(parents, &it.path).is_some_and(|theirs| theirs.length == it.length && theirs.count == it.count)
+    };
+    let holder = own.largest().into_iter().filter(is_inherited).max_by_key(|it| it.private_bytes)?;
+    Some(Observation { subject, bytes: holder.private_bytes as f64, seen: holder.clone() })
+}
+
 /// A parent's copies cost memory only while a child that it had forked before them lives.
 fn sharing_ns(case: &Case, subject: &Subject) -> Option<Range<u64>> {
     let end_ns = subject.during_ns.end;
     let children = case.subjects.iter().filter(|other| other.process.info.parent == Some(subject.id));
-    let lasting = children.filter(|child| child.lives_at(end_ns.saturating_sub(TEARDOWN_NS)));
+    let is_replaced = children.clone().any(|child| child.is_passing || !case.is_near_the_end(child.during_ns.end));
+    let lasting =
+        children.filter(|child| !child.is_passing && child.lives_at(end_ns.saturating_sub(teardown::TEARDOWN_NS)));
     let eldest_ns = lasting.map(|child| child.process.info.started_ns).min();
     let shares = subject.counters.breakdown.is_some_and(|breakdown| breakdown.anonymous_shared > 0);
-    let own_ns = (subject.process.info.parent.is_some() || (shares && eldest_ns.is_none())).then_some(0);
+    let own_ns =
+        (subject.process.info.parent.is_some() || (shares && eldest_ns.is_none() && !is_replaced)).then_some(0);
     own_ns.or(eldest_ns).map(|start_ns| start_ns..end_ns)
 }
 
@@ -53,7 +111,7 @@ fn observe<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Cop
             history.at(end_ns - (thirds_back - 1) * third_ns) - history.at(end_ns - thirds_back * third_ns)
         };
         let goes_on = 3 * third_ns >= MIN_RISE_NS && gain(1).min(gain(2)) >= bytes * RECENT_COPIES_SHARE;
-        let per_second = goes_on.then(|| gain(1) / series::seconds(third_ns));
+        let per_second = (goes_on && !subject.is_passing).then(|| gain(1) / series::seconds(third_ns));
         let stack = case.stack(history.gainers(case.snapshot, &during_ns, COPIED)[0].0);
         let bytes = if goes_on { bytes } else { bytes * missed_by_sampling(subject) };
         let least = if goes_on { MIN_COPYING_BYTES } else { MIN_COPIED_BYTES };

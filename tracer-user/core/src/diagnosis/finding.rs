@@ -5,6 +5,7 @@ use std::ops::Range;
 use strum::IntoStaticStr;
 
 use crate::analysis::Weighing;
+use crate::analysis::thresholds::AGREEMENT;
 use crate::model::{
     Allocator, Category, Copies, Cycle, Frees, Holder, Lost, Mapped, Mode, Pins, ProcessId, SizeClass, StackId,
 };
@@ -39,12 +40,14 @@ pub struct Finding {
 impl Finding {
     pub fn cause(&self) -> Cause {
         match self.claim {
-            Claim::Leak { .. } | Claim::LeakWithoutLine(_) => Cause::Leak,
+            Claim::Leak { .. } | Claim::LeakWithoutLine(_) | Claim::Backlog(_) | Claim::Threads { .. } => Cause::Leak,
+            Claim::BoundedCache { .. } => Cause::BoundedCache,
+            Claim::SparseHugePages => Cause::HugePages,
             Claim::Pinned { .. } | Claim::Kept(_) => Cause::Fragmentation,
-            Claim::CopyOnWrite => Cause::CopyOnWrite,
+            Claim::CopyOnWrite | Claim::CopiedEarlier => Cause::CopyOnWrite,
             Claim::Duplicated { .. } => Cause::Duplicated,
             Claim::Garbage { .. } | Claim::Cycles => Cause::GcCycles,
-            Claim::SegmentsPileUp(_) => Cause::SharedMemory,
+            Claim::SegmentsPileUp(_) | Claim::Abandoned(_) => Cause::SharedMemory,
             Claim::Unexplained(_) => Cause::Unexplained,
             Claim::Retained(_) => Cause::Retained,
             Claim::FillingBlock | Claim::FillingSegment(_) => Cause::FirstTouch,
@@ -55,6 +58,24 @@ impl Finding {
 
     pub fn is_problem(&self) -> bool {
         self.severity == Severity::Problem
+    }
+
+    /// Corrects its rate, and the figures that follow from that.
+    pub fn scale(&mut self, factor: f64) {
+        self.bytes_per_second = self.bytes_per_second.map(|rate| rate * factor);
+        if self.cause() == Cause::Leak {
+            self.bytes = (self.bytes as f64 * factor) as u64;
+        }
+        for evidence in &mut self.evidence {
+            match evidence {
+                Evidence::ProcessGrew { share, .. } => *share = (*share * factor).min(1.0),
+                Evidence::LineGained { by: Gain::Blocks { is_partly_seen, .. }, .. } => {
+                    *is_partly_seen |= factor > AGREEMENT
+                }
+                Evidence::LineGained { bytes, .. } => *bytes *= factor,
+                _ => {}
+            }
+        }
     }
 
     /// How fast its keeper grew in the first process.
@@ -109,6 +130,22 @@ pub enum Claim {
         library: Option<String>,
     },
     LeakWithoutLine(Option<Category>),
+    /// By the path of the queue or the pool.
+    Backlog(String),
+    Threads {
+        count: u64,
+    },
+    /// Its keeper will stop at `full_bytes` in each process, and there is room for that if it `fits`.
+    BoundedCache {
+        capacity: u64,
+        full_bytes: f64,
+        fits: bool,
+    },
+    SparseHugePages,
+    /// The pages were copied before the trace began.
+    CopiedEarlier,
+    /// Files of this name that exited workers have left in `/dev/shm`.
+    Abandoned(String),
     /// Small blocks, mostly of this size, keep glibc's free memory resident.
     Pinned {
         in_threads: bool,
@@ -159,16 +196,19 @@ pub enum Activity {
 }
 
 /// A `share` is between 0 and 1. `LineRose` is a rise that the process's own size does not show, `Categories` are what
-/// the surveys put the growth in, and the share of `LineGained` is of the process's growth.
+/// the surveys put the growth in, and the share of `ProcessGrew` is of the process's growth.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
-    ProcessGrew { rate: f64, size: f64, in_steps: bool },
+    ProcessGrew { share: f64, size: f64, in_steps: bool },
     TotalGrew { size: f64 },
     LineRose(f64),
     Categories(Vec<(Category, f64)>),
-    LineGained { bytes: f64, share: Option<f64>, by: Gain },
+    LineGained { bytes: f64, by: Gain },
     KeeperGrew { rate: f64, during_ns: Range<u64> },
     AlsoGrows(Keeper, f64),
+    NewThreads { first: u64, last: u64 },
+    EmptyHugePages(u64),
+    LeftFiles(Mapped),
     LongExited,
     LiveBytesLag { rate: f64 },
     NothingAllocated { untouched: Option<f64> },
@@ -195,6 +235,7 @@ pub enum Gain {
     Blocks {
         blocks: Blocks,
         mostly_untouched: bool,
+        is_partly_seen: bool,
     },
     Allocations,
     /// The allocator took new space, which it may use for any block.
@@ -208,6 +249,7 @@ pub enum Gain {
 pub enum Role {
     Grows { rate: f64 },
     AllocatedTheBlock,
+    AllocatedIt,
     AllocatedCopiedPages(f64),
     MadeTheCopy,
     Pins(Pins),
@@ -222,6 +264,14 @@ pub enum Remedy {
     BoundHolder,
     CopyViews,
     EndThreads,
+    SlowProducer {
+        is_pool: bool,
+    },
+    LowerLimit {
+        fits: bool,
+    },
+    AvoidHugePages,
+    UnlinkFiles,
     DropReference,
     Free,
     ReplaceWorkers,
@@ -272,6 +322,7 @@ pub enum Doubt {
     },
     MayBeCache,
     MaySettle,
+    EndsOnceCopied,
     MayBeFreed(Allocator, Mode),
     /// By the allocator that serves `malloc`, or else by a library's own.
     MayBeReserved(Option<Allocator>, Mode),
@@ -323,6 +374,8 @@ pub enum Cause {
     Duplicated,
     GcCycles,
     SharedMemory,
+    HugePages,
+    BoundedCache,
     Unexplained,
     Retained,
     FirstTouch,

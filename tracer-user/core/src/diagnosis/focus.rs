@@ -9,12 +9,15 @@ use crate::model::{Metric, StackId};
 const OTHER_METRICS: [Metric; 7] =
     [Metric::Live, Metric::Faults, Metric::Peak, Metric::Allocated, Metric::HeapGrowth, Metric::Cow, Metric::Count];
 
+/// A line with less of a metric does not stand out in it.
+const MIN_SHARE: f64 = 0.25;
+
 pub fn of(case: &Case, finding: &Finding) -> Focus {
     let cause = finding.cause();
     let is_from_faults = finding.evidence.iter().any(|it| matches!(it, Evidence::LineGained { by: Gain::Faults, .. }));
     let best = match cause {
         Cause::Leak if is_from_faults => Metric::Faults,
-        Cause::FirstTouch => Metric::Faults,
+        Cause::FirstTouch | Cause::HugePages => Metric::Faults,
         Cause::CopyOnWrite => Metric::Cow,
         Cause::Fragmentation => Metric::HeapGrowth,
         Cause::GcCycles => Metric::Peak,
@@ -22,17 +25,26 @@ pub fn of(case: &Case, finding: &Finding) -> Focus {
         _ => Metric::Live,
     };
     let subjects = || case.subjects.iter().filter(|subject| finding.processes.contains(&subject.id));
-    let weighs = |stack: StackId, metric: Metric| {
-        let mut sites = subjects().flat_map(|subject| &subject.sites).map(|&id| &case.snapshot.sites[id]);
-        sites.any(|(site, counters)| {
-            case.lines.of(site.stack) == case.lines.of(stack) && metric.weigh(site, counters) > 0
+    // The line's share of all that its processes weigh, with the sites that have no stack.
+    let share = |stack: StackId, metric: Metric| {
+        let sites = subjects().flat_map(|subject| &subject.sites).map(|&id| &case.snapshot.sites[id]);
+        let (own, all) = sites
+            .filter(|(site, _)| !case.lines.of(site.stack).importing || case.lines.of(stack).importing)
+            .fold((0.0, 0.0), |(own, all), (site, counters)| {
+                let weight = metric.weigh(site, counters) as f64;
+                (if case.lines.of(site.stack) == case.lines.of(stack) { own + weight } else { own }, all + weight)
+            });
+        own / f64::max(all, 1.0)
+    };
+    let standing_out = |least: f64| {
+        [best].into_iter().chain(OTHER_METRICS).find_map(|metric| {
+            let weighing =
+                if (cause, metric) == (Cause::Leak, Metric::Live) { Weighing::Growth } else { Weighing::By(metric) };
+            Some((finding.stacks().find(|&stack| share(stack, metric) > least)?, weighing))
         })
     };
-    let site = [best].into_iter().chain(OTHER_METRICS).find_map(|metric| {
-        let weighing =
-            if (cause, metric) == (Cause::Leak, Metric::Live) { Weighing::Growth } else { Weighing::By(metric) };
-        Some((finding.stacks().find(|&stack| weighs(stack, metric))?, weighing))
-    });
+    // A leak's own metric is the evidence, however little the line has of it.
+    let site = standing_out(if cause == Cause::Fragmentation { MIN_SHARE } else { 0.0 }).or_else(|| standing_out(0.0));
     let is_mapped = matches!(cause, Cause::SharedMemory | Cause::FileCache);
     let panel = match finding.claim {
         Claim::Pinned { .. } => Panel::Heap,

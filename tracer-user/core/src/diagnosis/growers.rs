@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::sources::Source;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::{Line, LineHistory, Rise, series, trend};
+use crate::analysis::{Least, Line, LineHistory, Rise, Trend, series, teardown};
 use crate::model::{Category, Levels, SiteId, StackId};
 
 /// How fast each part of the breakdown rose, in bytes a second.
@@ -73,7 +73,7 @@ pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
     let measure = Source::Allocations.measure(subject.counters);
     let histories = case.by_line(subject, measure);
     let grower = |history: &LineHistory| {
-        let rise = trend::trend_until(history.within(&seen_ns), subject.least_rise(), subject.teardown_ns).rising()?;
+        let rise = teardown::trend(history.within(&seen_ns), subject.least(), subject.teardown_ns).rising()?;
         let sites = history.gainers(case.snapshot, &rise.during_ns, measure);
         let shrinking: f64 = histories.iter().map(|other| lasting_fall(other, &rise)).sum();
         let older_freed = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees))?;
@@ -89,7 +89,7 @@ pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
 /// In bytes a second.
 pub fn lasting_fall(history: &LineHistory, rise: &Rise) -> f64 {
     let mirrored: Vec<_> = history.within(&rise.during_ns).iter().map(|&(time_ns, bytes)| (time_ns, -bytes)).collect();
-    trend::trend(&mirrored, rise.bytes() / 20.0).rising().map_or(0.0, |fall| fall.per_second)
+    Trend::of(&mirrored, Least::Bytes(rise.bytes() / 20.0)).rising().map_or(0.0, |fall| fall.per_second)
 }
 
 /// Whether the process's size or its heap moved enough at all to hold the rise.

@@ -7,7 +7,7 @@ use super::observations::{Cohort, Observation};
 use super::subject::{Case, Subject};
 use super::thresholds::*;
 use crate::analysis::holders::{self, Increase, Reads};
-use crate::analysis::{Folding, Line, Steps, Trend, series};
+use crate::analysis::{Folding, Line, State, series};
 use crate::model::{Category, Cycle, GraphSummary, Holder, Origin, StackId};
 
 /// Something in a process's graph that grows.
@@ -44,7 +44,8 @@ pub fn apply(case: &Case, findings: &mut Vec<Finding>) {
                 return true;
             };
             let stands = rule(case, finding, graphed, leaks.get(&graphed.subject.id).is_none_or(|&count| count == 1));
-            let name = finding.keeper.as_ref().map(Keeper::name);
+            // What pins the heap may be a leak besides.
+            let name = finding.keeper.as_ref().filter(|_| finding.cause() != Cause::Fragmentation).map(Keeper::name);
             for index in concerned {
                 all[index].growing.iter_mut().for_each(|it| it.is_told |= Some(it.keeper.name()) == name);
             }
@@ -101,7 +102,7 @@ impl<'a> Graphed<'a> {
                 Growing { keeper, increase, origins, new_origins, multiplies, is_told: false }
             };
         let mut all = Vec::new();
-        for (holder, increase) in reads.growing() {
+        for (holder, increase) in reads.growing().into_iter().filter(|(it, rise)| !may_be_saw(subject, it, rise)) {
             let (keeper, multiplies) = (Keeper::of(holder), reads.multiplies(holder, &increase));
             all.push(growing(keeper, increase, multiplies, &|read| {
                 Some(holders::find(read, &holder.path)?.origins.clone())
@@ -124,7 +125,12 @@ impl<'a> Graphed<'a> {
     fn holder_of(&self, case: &Case, line: Line) -> Option<&'a Holder> {
         let has_them =
             |holder: &&Holder| share_of(case, &holder.origins, line).is_some_and(|share| share >= TIED_SHARE);
-        self.reads.last().holders.iter().rfind(|it| it.count == 1 && has_them(it))
+        let bytes = |it: &Holder| {
+            it.origins.iter().filter(|it| case.lines.of(it.stack) == line).map(|it| it.bytes).sum::<u64>()
+        };
+        let candidates = self.reads.last().holders.iter().filter(|it| it.count == 1 && has_them(it));
+        let most = candidates.clone().map(bytes).max()?;
+        candidates.into_iter().rfind(|it| bytes(it) as f64 >= most as f64 * TIED_SHARE)
     }
 }
 
@@ -164,8 +170,7 @@ fn rate_of(finding: &Finding) -> f64 {
 fn take_rate(finding: &mut Finding, graphed: &Graphed, growing: &Growing) {
     let whole = graphed.subject.rise().map_or(f64::MAX, |rise| rise.per_second);
     let scale = growing.increase.per_second.min(whole) / rate_of(finding);
-    finding.bytes_per_second = finding.bytes_per_second.map(|rate| rate * scale);
-    finding.bytes = (finding.bytes as f64 * scale) as u64;
+    finding.scale(scale);
 }
 
 /// Names the keeper of a leak whose line has its blocks there, or uses it. Like [`explain`], it says whether the
@@ -220,6 +225,11 @@ fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: 
                     name_keeper(finding, growing);
                 }
                 Some(growing) if is_only_leak => name_keeper(finding, growing),
+                // One read shows where the line's blocks lie, though not yet what grows.
+                None if graphed.reads.all.len() < holders::MIN_READS && is_by_blocks(finding) => {
+                    let holder = line.and_then(|line| graphed.holder_of(case, line)).filter(|it| !it.is_local);
+                    holder.into_iter().for_each(|holder| advise(finding, Keeper::of(holder)));
+                }
                 _ => return !(is_unproved && in_graph * AGREEMENT >= whole),
             }
         }
@@ -237,7 +247,8 @@ fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: 
             name_keeper(finding, growing);
         }
         Cause::FirstTouch => finding.keeper = fastest.filter(|it| !it.multiplies).map(|it| it.keeper.clone()),
-        Cause::SharedMemory => finding.keeper = fastest.map(|it| it.keeper.clone()),
+        Cause::Fragmentation => finding.keeper = line.and_then(|line| graphed.holder_of(case, line)).map(Keeper::of),
+        Cause::SharedMemory | Cause::HugePages => finding.keeper = fastest.map(|it| it.keeper.clone()),
         Cause::GcCycles => {
             let cycle = largest_cycle(graphed.reads.all)
                 .filter(|it| it.bytes >= finding.bytes / finding.processes.len() as u64 / 10);
@@ -287,19 +298,25 @@ fn claim(case: &Case, stack: Option<StackId>, keeper: &Keeper) -> Claim {
 }
 
 fn name_keeper(finding: &mut Finding, growing: &Growing) {
+    let Increase { per_second: rate, during_ns, .. } = growing.increase.clone();
+    finding.evidence.push(Evidence::KeeperGrew { rate, during_ns });
+    advise(finding, growing.keeper.clone());
+}
+
+fn advise(finding: &mut Finding, keeper: Keeper) {
     let is_vague = |it: &Remedy| {
         matches!(it, Remedy::Stop(Activity::Python | Activity::Native) | Remedy::BoundContainers | Remedy::Purge(_))
     };
     finding.remedies.retain(|it| !is_vague(it));
-    let remedy = match &growing.keeper {
+    let remedy = match &keeper {
         Keeper::Nothing(lost) if lost.is_python => Remedy::DropReference,
         Keeper::Nothing(_) => Remedy::Free,
         Keeper::Cycle(_) => Remedy::BreakCycle,
         Keeper::Holder(it) if it.has_autograd => Remedy::Stop(Activity::KeepingGraphs),
         Keeper::Holder(it) if it.viewed_bytes.is_some() => Remedy::CopyViews,
-        Keeper::Holder(it) if it.is_local && it.count > 1 => Remedy::EndThreads,
         Keeper::Holder(_) => Remedy::BoundHolder,
     };
+    finding.remedies.retain(|it| *it != Remedy::Stop(Activity::KeepingGraphs));
     // What the stack was doing says more than that.
     if !(remedy == Remedy::BoundHolder && finding.remedies.iter().any(|it| matches!(it, Remedy::Stop(_)))) {
         finding.remedies.retain(|it| !matches!(it, Remedy::Stop(_)));
@@ -308,37 +325,44 @@ fn name_keeper(finding: &mut Finding, growing: &Growing) {
     if let Claim::Leak { is_live, .. } = &mut finding.claim {
         *is_live = true;
     }
-    if let Keeper::Cycle(_) = growing.keeper {
+    if let Keeper::Cycle(_) = keeper {
         finding.claim = Claim::Cycles;
         finding.remedies.push(Remedy::EnableCollector);
     }
     let is_answered = |it: &Doubt| match it {
         Doubt::NoLine(_) | Doubt::SmallObjects { .. } | Doubt::MayBeFreed(..) => true,
-        Doubt::MayBeCache => !matches!(growing.keeper, Keeper::Holder(_)),
+        Doubt::MayBeCache => !matches!(keeper, Keeper::Holder(_)),
         _ => false,
     };
     finding.doubts.retain(|it| !is_answered(it));
-    let Increase { per_second: rate, during_ns, .. } = growing.increase.clone();
-    finding.evidence.push(Evidence::KeeperGrew { rate, during_ns });
-    finding.keeper = Some(growing.keeper.clone());
+    finding.keeper = Some(keeper);
 }
 
-/// Whether it would be a finding by itself: it is large enough, and the process's size bears it out.
+/// Whether it would be a finding by itself: it is large enough, and the process's size bears it out or it has long gone on.
 fn is_convincing(case: &Case, subject: &Subject, growing: &Growing) -> bool {
-    // A job that has just started takes a few steps as it loads its data.
-    let goes_on = match (&subject.trend, subject.steps()) {
-        (Trend::Rising(_), _) | (Trend::Flat, Some(Steps::Repeated(_))) => true,
-        (Trend::Flat, Some(Steps::Few { .. })) => {
-            growing.multiplies && (subject.process.info.started_ns == 0 || growing.increase.rises > 2)
-        }
-        _ => false,
+    let Increase { during_ns, rises, .. } = &growing.increase;
+    let (length_ns, bytes) = (during_ns.end - during_ns.start, growing.increase.bytes());
+    let is_seen = || subject.size_at(during_ns.end) - subject.size_at(during_ns.start) >= bytes / 2.0;
+    let goes_on = match subject.trend.state {
+        State::Growing => true,
+        State::Levelling => false,
+        // The heap may have room for it, or a saw may hide it.
+        _ if growing.multiplies && length_ns >= LASTING_NS && *rises >= LASTING_RISES => true,
+        // A job that has just started takes a few steps as it loads its data.
+        State::TooEarly => growing.multiplies && (subject.process.info.started_ns == 0 || *rises > 2) && is_seen(),
+        State::Flat => false,
     };
-    let Increase { during_ns, .. } = &growing.increase;
-    let gain = subject.size_at(during_ns.end) - subject.size_at(during_ns.start);
-    goes_on
-        && case.runs_to_the_end(subject)
-        && growing.increase.bytes() >= subject.least_rise()
-        && gain >= growing.increase.bytes() / 2.0
+    goes_on && case.runs_to_the_end(subject) && bytes >= subject.least().over(length_ns)
+}
+
+/// Whether it is about as large as a saw in its process, and has gained less. A few reads may meet a tooth ever later.
+fn may_be_saw(subject: &Subject, holder: &Holder, increase: &Increase) -> bool {
+    let sizes = [subject.series(|it| it.memory.rss), subject.surveyed(|it| Some(it.census?.held()))];
+    let fall = sizes.iter().map(|it| series::largest_fall(series::within(it, &increase.during_ns))).fold(0.0, f64::max);
+    !increase.is_monotonic
+        && increase.bytes() < fall
+        && (fall / 4.0..fall * 2.0).contains(&(holder.counted_bytes as f64))
+        && !increase.is_even
 }
 
 /// The leak whose rate has this growth in it already.

@@ -103,14 +103,12 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
         let rise = Rise { per_second, ..rise.clone() };
         Leak { rise, parts, whole: Some(whole), culprit, others: others.clone(), is_spread, kind }
     };
-    let unshared = rise.per_second - growers.iter().map(|grower| grower.per_second).sum::<f64>();
-    let has_rest =
-        growers.is_empty() || (kind == Kind::Leak && !is_spread && unshared >= rise.per_second * UNSHARED_SHARE);
+    let without_line = growers.is_empty().then(|| leak(rise.per_second, None));
     let with_culprit = |grower: Grower| {
         let character = activity::character(case, &grower.sites)?;
         Some(leak(if is_spread { shared } else { grower.per_second }, Some((grower, character))))
     };
-    Some(growers.into_iter().filter_map(with_culprit).chain(has_rest.then(|| leak(unshared, None))).collect())
+    Some(growers.into_iter().filter_map(with_culprit).chain(without_line).collect())
 }
 
 fn kind(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, leader: Option<&Grower>) -> Kind {
@@ -163,7 +161,10 @@ fn begin(case: &Case, group: &Cohort<Leak>, claim: Claim, severity: Severity) ->
     finding.during_ns = seen.rise.during_ns.clone();
     finding.stack = seen.culprit.as_ref().map(|(_, character)| case.stack(character.site));
     finding.evidence.push(match seen.whole {
-        Some(rate) => Evidence::ProcessGrew { rate, size: subject.size, in_steps: false },
+        Some(rate) => {
+            let in_steps = subject.is_in_steps(&seen.rise);
+            Evidence::ProcessGrew { share: seen.rise.per_second / rate, size: subject.size, in_steps }
+        }
         None => Evidence::LineRose(seen.rise.bytes()),
     });
     finding
@@ -191,7 +192,8 @@ fn leak(case: &Case, group: &Cohort<Leak>) -> Finding {
 
     finding.remedies.push(character.map_or(Remedy::BoundContainers, |character| Remedy::Stop(character.activity)));
     let frames = finding.stack.into_iter().flat_map(|stack| case.snapshot.stacks.show(stack, Folding::Plumbing).frames);
-    let is_worker = frames.filter_map(|frame| frame.file).any(|file| file.contains("/multiprocessing/"));
+    let is_worker = frames.filter_map(|frame| frame.file).any(|file| file.ends_with("/multiprocessing/pool.py"))
+        && subject.process.info.parent.is_some();
     finding.remedies.extend(is_worker.then_some(Remedy::ReplaceWorkers).into_iter().chain(keeper.map(Remedy::Purge)));
 
     let mode = case.snapshot.trace.mode;
@@ -207,7 +209,8 @@ fn leak(case: &Case, group: &Cohort<Leak>) -> Finding {
 
     let has_moved_on = |it: &Observation<Leak>| {
         let exit = it.subject.process.info.exit.filter(|exit| !exit.oom_killed && !exit.has_only_left());
-        exit.is_some_and(|exit| case.snapshot.time_ns.saturating_sub(exit.time_ns) > it.seen.rise.length_ns())
+        it.subject.is_passing
+            || exit.is_some_and(|exit| case.snapshot.time_ns.saturating_sub(exit.time_ns) > it.seen.rise.length_ns())
     };
     if group.0.iter().all(has_moved_on) {
         finding.severity = Severity::Note;
@@ -218,20 +221,27 @@ fn leak(case: &Case, group: &Cohort<Leak>) -> Finding {
 
 fn gain(case: &Case, leak: &Leak, grower: &Grower, keeper: Option<Allocator>) -> Evidence {
     let count = growers::new_blocks(case, &grower.sites, &leak.rise.during_ns);
+    let seconds = series::seconds(leak.rise.length_ns());
+    let mut bytes = grower.per_second * seconds;
     let by = match (grower.source, keeper) {
         (Source::Allocations, Some(allocator)) => Gain::Space(allocator),
         (Source::Allocations, None) if count >= 1.0 => {
-            let asked = growers::rise_of(case, &grower.sites, &leak.rise.during_ns, |levels| levels.live_bytes);
+            // What the stacks show, which windows may have seen only a part of.
             let resident: f64 = grower.sites.iter().map(|(_, gain)| gain).sum();
-            let blocks = Blocks { count, bytes_each: asked / count };
-            Gain::Blocks { blocks, mostly_untouched: resident < asked / 2.0 }
+            let share_seen = (resident / bytes).min(1.0);
+            bytes = growers::rise_of(case, &grower.sites, &leak.rise.during_ns, |levels| levels.live_bytes);
+            let blocks = Blocks { count, bytes_each: bytes / count };
+            Gain::Blocks {
+                blocks,
+                mostly_untouched: resident < bytes / 2.0,
+                is_partly_seen: share_seen * AGREEMENT < 1.0,
+            }
         }
         (Source::Allocations, None) => Gain::Allocations,
         (Source::PythonArenas, _) => Gain::PythonArenas,
         (Source::Faults, _) => Gain::Faults,
     };
-    let bytes = grower.per_second * series::seconds(leak.rise.length_ns());
-    Evidence::LineGained { bytes, share: leak.whole.map(|whole| grower.per_second / whole), by }
+    Evidence::LineGained { bytes, by }
 }
 
 fn freed(case: &Case, group: &Cohort<Leak>, allocator: Allocator) -> Finding {

@@ -15,11 +15,14 @@ mod focus;
 mod fragmentation;
 mod growers;
 mod holders;
+mod huge_pages;
+mod kinds;
 mod leak;
 mod notes;
 mod observations;
 mod rules;
 mod sources;
+mod split;
 mod subject;
 #[cfg(test)]
 mod tests;

@@ -9,7 +9,7 @@ use super::sources::Source;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
 use crate::analysis::lines::CALLS;
-use crate::analysis::{Line, LineHistory, series, trend};
+use crate::analysis::{Line, LineHistory, series, teardown};
 use crate::model::{CallCounters, StackId};
 
 struct Holding {
@@ -31,7 +31,7 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Hol
     let late_ns =
         subject.during_ns.start.midpoint(subject.during_ns.end).midpoint(subject.during_ns.end)..subject.during_ns.end;
     let kept = |history: &LineHistory| {
-        let series = trend::before_teardown(history.within(&late_ns), subject.teardown_ns);
+        let series = teardown::before(history.within(&late_ns), subject.teardown_ns);
         let least = series.iter().map(|point| point.1).reduce(f64::min).unwrap_or(0.0);
         // A line that has given much of it back before is filling and clearing, not keeping.
         let until_then = history.within(&(0..series.last().map_or(0, |point| point.0)));
@@ -67,7 +67,7 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Hol
             (_, Some(history)) => (history, Source::PythonArenas),
             _ => (touched?, Source::Faults),
         };
-        let until_ns = 0..trend::before_teardown(history.within(&late_ns), subject.teardown_ns).last()?.0;
+        let until_ns = 0..teardown::before(history.within(&late_ns), subject.teardown_ns).last()?.0;
         let sites = history.gainers(case.snapshot, &until_ns, source.measure(subject.counters));
         let blocks = (source == Source::Allocations)
             .then(|| growers::new_blocks(case, &sites, &until_ns) * (bytes - python) / kept(history).max(1.0));

@@ -2,20 +2,18 @@
 
 use std::ops::Range;
 
+use foldhash::HashSet;
+
 use super::finding::{Claim, Finding, Severity};
 use super::sources::Source;
 use super::thresholds::*;
 use crate::analysis::lines::Changes;
-use crate::analysis::{Growth, LineHistory, Lines, Measure, Members, Rise, Steps, Trend, growth, series, steps, trend};
-use crate::model::{Id, Inspection, Point, Process, ProcessCounters, ProcessId, SiteId, Snapshot, StackId, Targets};
+use crate::analysis::series::{Figure, anonymous};
+use crate::analysis::{Least, LineHistory, Lines, Measure, Members, Rise, Trend, growth, series, teardown};
+use crate::model::{Id, Inspection, Process, ProcessCounters, ProcessId, SiteId, Snapshot, StackId, Targets};
 
 /// A process that lived less long has no history to judge.
 const MIN_LIFE_NS: u64 = 1_000_000_000;
-
-/// Reads one of a process's figures, if that was measured.
-pub trait Figure: Fn(&ProcessCounters) -> Option<u64> + Copy {}
-
-impl<F: Fn(&ProcessCounters) -> Option<u64> + Copy> Figure for F {}
 
 pub struct Case<'a> {
     pub snapshot: &'a Snapshot,
@@ -39,6 +37,8 @@ pub struct Subject<'a> {
     /// From when it may have been tidying up for its exit.
     pub teardown_ns: Option<u64>,
     pub sites: Vec<SiteId>,
+    /// It is one of the workers that its parent makes anew, and its memory goes with it.
+    pub is_passing: bool,
 }
 
 impl<'a> Case<'a> {
@@ -50,7 +50,13 @@ impl<'a> Case<'a> {
         let end_ns = subjects.iter().map(|subject| subject.during_ns.end).max().unwrap_or(snapshot.time_ns);
         let mut case =
             Self { snapshot, lines: Lines::new(&snapshot.stacks), subjects, changes: Changes::new(snapshot), end_ns };
+        // Of those that have gone, it is only known to be their way if others have taken their places.
+        let passing = growth::passing(&Members::all(snapshot), end_ns);
+        let replaced: HashSet<_> = passing.iter().filter(|it| it.is_running()).map(|it| it.info.parent).collect();
+        let passing: HashSet<_> =
+            passing.into_iter().filter(|it| replaced.contains(&it.info.parent)).map(std::ptr::from_ref).collect();
         for index in 0..case.subjects.len() {
+            case.subjects[index].is_passing = passing.contains(&std::ptr::from_ref(case.subjects[index].process));
             case.subjects[index].trend = case.trend_after_imports(&case.subjects[index]);
         }
         case
@@ -60,25 +66,27 @@ impl<'a> Case<'a> {
         let anonymous = subject.series(anonymous);
         let since = |start_ns| {
             let series = series::within(&anonymous, &(start_ns..u64::MAX));
-            growth::detect(series, subject.least_rise(), subject.teardown_ns)
+            teardown::trend(series, subject.least(), subject.teardown_ns)
         };
-        let (Trend::Rising(rise) | Trend::Levelling(rise)) = since(0) else { return Trend::Flat };
+        let whole = since(0);
+        let Some(rise) = whole.growth() else { return whole };
         let mut touched = self.by_line(subject, Source::Faults.measure(subject.counters));
         touched.retain(|history| history.line.importing);
         let imported = |time_ns| touched.iter().map(|history| history.at(time_ns)).sum::<f64>();
         let nearly_all = imported(rise.during_ns.end) - rise.bytes() * IMPORTS_SHARE;
         let done_ns = self.changes.times.iter().copied().find(|&time_ns| imported(time_ns) >= nearly_all).unwrap_or(0);
         let importing_ns = done_ns.saturating_sub(rise.during_ns.start);
-        since(if (1..LONGEST_IMPORT_NS).contains(&importing_ns) && nearly_all > 0.0 { done_ns } else { 0 })
+        if (1..LONGEST_IMPORT_NS).contains(&importing_ns) && nearly_all > 0.0 { since(done_ns) } else { whole }
     }
 
     /// Whether little more than a teardown came after a time.
     pub fn is_near_the_end(&self, time_ns: u64) -> bool {
-        self.end_ns.saturating_sub(time_ns) as f64 <= self.end_ns as f64 * SHORT_TEARDOWN_SHARE
+        self.end_ns.saturating_sub(time_ns) as f64 <= self.end_ns as f64 * NEAR_THE_END_SHARE
     }
 
     pub fn runs_to_the_end(&self, subject: &Subject) -> bool {
-        subject.exit_ns().is_none_or(|exit_ns| self.is_near_the_end(exit_ns) || subject.process.was_oom_killed())
+        let is_late = |exit_ns| self.is_near_the_end(exit_ns) || subject.process.was_oom_killed();
+        !subject.is_passing && subject.exit_ns().is_none_or(is_late)
     }
 
     pub fn by_line(&self, subject: &Subject, measure: Measure) -> Vec<LineHistory> {
@@ -97,7 +105,7 @@ impl<'a> Case<'a> {
     /// only the `concerned` processes and their parents count.
     pub fn tree_size(&self, concerned: &[ProcessId], time_ns: u64) -> f64 {
         let parents = concerned.iter().filter_map(|&id| self.snapshot.processes[id].info.parent);
-        let family: foldhash::HashSet<_> = parents.chain(concerned.iter().copied()).collect();
+        let family: HashSet<_> = parents.chain(concerned.iter().copied()).collect();
         let is_in_job = |id| self.snapshot.trace.targets != Targets::Everyone || family.contains(&id);
         let running = || self.subjects.iter().filter(|subject| subject.lives_at(time_ns) && is_in_job(subject.id));
         let members = Members::new(self.snapshot, running().map(|subject| subject.process));
@@ -115,19 +123,20 @@ impl<'a> Subject<'a> {
         if exit_ns.is_some_and(|exit_ns| exit_ns.saturating_sub(process.info.started_ns) < MIN_LIFE_NS) {
             return None;
         }
-        let mut anonymous = readings(process, anonymous);
-        // The figures that come with an exit are those of the update before it.
-        anonymous.retain(|point| exit_ns.is_none_or(|exit_ns| point.0 < exit_ns));
-        let (teardown_ns, fall_ns) = (teardown_ns(process, 1), teardown_ns(process, FALL_OVER_TEARDOWN));
-        // Freeing shows in the census, even where the heap keeps every page.
-        let held = surveyed(process, |counters| Some(counters.census?.held()));
-        let freeing_ns = held.get(trend::before_teardown(&held, teardown_ns).len()).map(|point| point.0);
-        anonymous.retain(|point| freeing_ns.is_none_or(|freeing_ns| point.0 < freeing_ns));
-        let anonymous = trend::before_teardown(&anonymous, fall_ns);
-        let during_ns = anonymous.first()?.0..anonymous.last()?.0;
+        let (during_ns, teardown_ns) = (teardown::life_before(process)?, teardown::earliest_ns(process, 1));
         let counters = &process.history.at(during_ns.end)?.counters;
         let size = counters.memory.rss? as f64 + counters.resident.map_or(0.0, |resident| resident.swapped as f64);
-        Some(Self { id, process, during_ns, counters, size, trend: Trend::Flat, teardown_ns, sites })
+        Some(Self {
+            id,
+            process,
+            during_ns,
+            counters,
+            size,
+            trend: Trend::default(),
+            teardown_ns,
+            sites,
+            is_passing: false,
+        })
     }
 
     /// A finding about it, with no evidence yet.
@@ -152,25 +161,16 @@ impl<'a> Subject<'a> {
         }
     }
 
-    pub fn growth(&self) -> Option<Growth> {
-        Growth::new(&self.series(anonymous), self.trend.clone())
-    }
-
     pub fn rise(&self) -> Option<Rise> {
-        self.trend.clone().rising()
+        self.trend.rising()
     }
 
-    pub fn steps(&self) -> Option<Steps> {
-        steps::steps(&self.series(anonymous), self.least_rise() * STEPS_OVER_MIN)
+    pub fn is_in_steps(&self, rise: &Rise) -> bool {
+        crate::analysis::trend::is_in_steps(&self.series(anonymous), rise)
     }
 
-    /// Whether it still runs, and a rise of the total is one or two steps of its own.
-    pub fn has_only_stepped(&self, rise: &Rise) -> bool {
-        self.exit_ns().is_none() && self.steps().is_some() && steps::are_too_few(&self.series(anonymous), rise.bytes())
-    }
-
-    pub fn least_rise(&self) -> f64 {
-        growth::least_rise(self.size)
+    pub fn least(&self) -> Least {
+        Least::OfSize(self.size)
     }
 
     pub fn size_at(&self, time_ns: u64) -> f64 {
@@ -188,12 +188,12 @@ impl<'a> Subject<'a> {
 
     /// A figure at each update.
     pub fn series(&self, figure: impl Figure) -> Vec<(u64, f64)> {
-        series::within(&readings(self.process, figure), &self.during_ns).to_vec()
+        series::within(&series::readings(self.process, figure), &self.during_ns).to_vec()
     }
 
     /// A figure at each survey.
     pub fn surveyed(&self, figure: impl Figure) -> Vec<(u64, f64)> {
-        let mut points = surveyed(self.process, figure);
+        let mut points = series::surveyed(self.process, figure);
         points.retain(|point| point.0 <= self.during_ns.end);
         points
     }
@@ -232,28 +232,4 @@ impl<'a> Subject<'a> {
     pub fn inspection(&self) -> Option<&'a Inspection> {
         self.process.inspections.at(self.exit_ns().map_or(u64::MAX, |_| self.during_ns.end))
     }
-}
-
-fn anonymous(counters: &ProcessCounters) -> Option<u64> {
-    counters.resident.map(|resident| resident.anonymous.saturating_add(resident.swapped)).or(counters.memory.rss)
-}
-
-/// A process that was killed had no teardown.
-fn teardown_ns(process: &Process, times: u64) -> Option<u64> {
-    let exit = process.info.exit.filter(|exit| exit.status.is_none_or(|status| libc::WIFEXITED(status)))?;
-    let life_ns = exit.time_ns.saturating_sub(process.info.started_ns);
-    let usual_ns = TEARDOWN_NS.max((life_ns as f64 * TEARDOWN_SHARE) as u64);
-    Some(exit.time_ns - usual_ns.saturating_mul(times).min(life_ns / 4))
-}
-
-fn surveyed(process: &Process, figure: impl Figure) -> Vec<(u64, f64)> {
-    let point = |it: &Point| Some((it.counters.surveyed_ns?, it.time_ns, figure(&it.counters)? as f64));
-    let mut points: Vec<_> = process.history.points().filter_map(point).collect();
-    points.dedup_by_key(|point| point.0);
-    // A survey may be a little later than the update that has it, as the last ones of a trace are.
-    points.into_iter().map(|(surveyed_ns, time_ns, figure)| (surveyed_ns.min(time_ns), figure)).collect()
-}
-
-fn readings(process: &Process, figure: impl Figure) -> Vec<(u64, f64)> {
-    process.history.points().filter_map(|point| Some((point.time_ns, figure(&point.counters)? as f64))).collect()
 }

@@ -260,7 +260,7 @@ fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
             script.counters(process, counters);
             script.tick(second * SECOND);
         }
-        if Outlook::of_tree(&script.snapshot).growth.is_some() {
+        if Outlook::of_tree(&script.snapshot).trend.growth().is_some() {
             let (is_steady, verdict) = (diagnose(&script.snapshot).verdict.is_steady(), verdict(&script.snapshot));
             let tells_growth = verdict.starts_with("Memory grows by ~") || verdict.contains("pid 1 rose by ~");
             assert!(tells_growth && verdict.contains("free space") && !is_steady, "{verdict}");

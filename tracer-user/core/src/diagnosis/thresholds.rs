@@ -4,24 +4,19 @@
 
 pub use crate::analysis::thresholds::*;
 
-// Start-up, teardown and growth of unknown cause.
+// Start-up and growth of unknown cause.
 
-/// A program that exits frees its data first, which says nothing about how it ran. A pause in its growth is put down
-/// to that for this long, or in a long job for this share of its life.
-pub const TEARDOWN_NS: u64 = 4 * SECOND_NS;
-pub const TEARDOWN_SHARE: f64 = 0.01;
-/// A fall in its size is a surer sign, and may come this many times earlier.
-pub const FALL_OVER_TEARDOWN: u64 = 5;
 /// Growth is looked for from the time when less than this share of it was still to come from imports.
 pub const IMPORTS_SHARE: f64 = 0.1;
 /// Imports take minutes on a slow file system. Growth that lasts longer is a program that runs inside one.
 pub const LONGEST_IMPORT_NS: u64 = 300 * SECOND_NS;
-/// Steps count from this many times the least rise, since a healthy trainer's creep comes in steps too.
-pub const STEPS_OVER_MIN: f64 = 2.0;
-/// Growth of unknown cause is a problem once it has lasted this long and is this many times the least rise. Until then
-/// it is a note, which still makes the verdict.
+/// A time is near the end if less than this share of the trace comes after it.
+pub const NEAR_THE_END_SHARE: f64 = 0.2;
+/// Growth of unknown cause is a problem once it has lasted this long, is this many times the least rise, and its
+/// rate is known within this factor. Until then it is a note, which still makes the verdict.
 pub const LASTING_NS: u64 = 30 * SECOND_NS;
 pub const LASTING_OVER_MIN: f64 = 2.0;
+pub const CLEAR_RATE: f64 = 1.5;
 
 // Leaks.
 
@@ -31,8 +26,6 @@ pub const KEPT_SHARE: f64 = 0.25;
 pub const LINE_SHARE: f64 = 0.2;
 /// Growth that no line has that share of is told at the first, if lines have this share of it between them.
 pub const SPREAD_SHARE: f64 = 0.5;
-/// If this share has no line, it has a finding of its own beside those of the lines.
-pub const UNSHARED_SHARE: f64 = 0.6;
 /// Page faults and new arenas that come to this share of the growth stand for all of it.
 pub const EXPLAINED_SHARE: f64 = 0.25;
 /// Windows may miss all but one part in this many of what a line keeps, and its page faults then tell the rest.
@@ -50,11 +43,17 @@ pub const ESTIMATE_DRIFT_SHARE: f64 = 0.05;
 pub const MIN_PYTHON_ARENA_BYTES: f64 = 8.0 * MIB;
 /// Memory grows by first touch if the address space and the heap take under this share of its rise.
 pub const NEW_SPACE_SHARE: f64 = 0.25;
+/// Growth is in huge pages that are almost empty if this share of it holds only zeros.
+pub const EMPTY_HUGE_SHARE: f64 = 0.5;
+/// A pool starts a few threads as it warms up.
+pub const MIN_NEW_THREADS: f64 = 8.0;
 
 // Holders.
 
 /// A holder that has this share of a finding's growth is that finding's.
 pub const HOLDER_SHARE: f64 = 0.4;
+/// A container that gets longer between this many reads grows, whatever the process's size does.
+pub const LASTING_RISES: usize = 4;
 /// A line's blocks lie in a holder if this share of the sampled ones do, and at least so many. A block may have been
 /// freed unseen, and its address used again.
 pub const TIED_SHARE: f64 = 0.8;

@@ -10,13 +10,8 @@ use super::sources::Source;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
 use crate::analysis::members::evenly;
-use crate::analysis::{Members, Outlook, Rise, Steps, Trend, growth, timeline};
+use crate::analysis::{Least, Members, Outlook, Rise, State, Trend, timeline};
 use crate::model::{Breakdown, Category, ProcessId};
-
-struct Growing {
-    rise: Rise,
-    in_steps: bool,
-}
 
 /// Whether a finding says what a process's growth is. Space that is being filled may be an allocator's, and is no
 /// explanation until it is known to be one block.
@@ -25,46 +20,46 @@ fn explains(finding: &Finding) -> bool {
     finding.severity == Severity::Problem || (finding.bytes_per_second.is_some() && !is_guess)
 }
 
-pub fn find(case: &Case, findings: &[Finding], tree: &Outlook) -> Option<Finding> {
+pub fn find<'a>(case: &'a Case, findings: &[Finding], tree: &Outlook) -> Option<Finding> {
     let is_told = |id| findings.iter().any(|it| explains(it) && it.processes.contains(&id));
-    let observe = |subject| {
-        let seen = growing(case, subject)?;
-        Some(Observation { subject, bytes: seen.rise.bytes(), seen })
+    let observe = |subject: &'a Subject| {
+        let seen = subject.rise().filter(|rise| !is_importing(case, [subject], rise))?;
+        Some(Observation { subject, bytes: seen.bytes(), seen })
     };
     let open = || case.subjects.iter().filter(|subject| case.runs_to_the_end(subject));
     let observations = open().filter(|subject| !is_told(subject.id)).filter_map(observe).collect();
     if let Some(group) = Cohort::group(observations, |_| ()).first() {
-        let Observation { subject, seen, bytes } = group.first();
-        let whole = Rise { per_second: group.sum(|it| it.rise.per_second), ..seen.rise.clone() };
-        let evidence =
-            Evidence::ProcessGrew { rate: seen.rise.per_second, size: subject.size, in_steps: seen.in_steps };
-        return Some(describe(case, subject, group.processes(), whole, bytes / subject.least_rise(), evidence));
+        let Observation { subject, seen, .. } = group.first();
+        let whole = Rise { per_second: group.sum(|it| it.per_second), ..seen.clone() };
+        let evidence = Evidence::ProcessGrew { share: 1.0, size: subject.size, in_steps: subject.is_in_steps(seen) };
+        let is_lasting = is_lasting(&subject.trend, subject.least());
+        return Some(describe(case, subject, group.processes(), whole, is_lasting, evidence));
     }
 
     // The total may grow though no one process does: by many small rises, by new processes, or by shared pages.
-    let rise = tree.growth.clone().filter(|growth| !growth.is_levelling)?.rise;
+    let rise = tree.trend.rising()?;
     let is_accounted =
         findings.iter().any(|it| explains(it) && it.processes.iter().any(|&id| open().any(|it| it.id == id)))
-            || open().any(|subject| matches!(subject.trend, Trend::Levelling(_)) || subject.has_only_stepped(&rise))
+            || open().any(|subject| subject.trend.state == State::Levelling)
             || is_importing(case, open(), &rise)
             || is_file_cache(case, &rise);
     if is_accounted || !case.is_near_the_end(rise.during_ns.end) {
         return None;
     }
+    if let Some(copying) = super::copy_on_write::of_total(case, &rise) {
+        return Some(copying);
+    }
     let mut all: Vec<_> = open().collect();
     all.sort_by(|a, b| b.size.total_cmp(&a.size));
     let (size, ids) = (tree.total.pss()? as f64, all.iter().map(|subject| subject.id).collect());
-    let times_least = rise.bytes() / growth::least_rise(size);
-    Some(describe(case, all.first()?, ids, rise, times_least, Evidence::TotalGrew { size }))
+    let is_lasting = is_lasting(&tree.trend, Least::OfSize(size));
+    Some(describe(case, all.first()?, ids, rise, is_lasting, Evidence::TotalGrew { size }))
 }
 
-fn growing(case: &Case, subject: &Subject) -> Option<Growing> {
-    let growing = match (&subject.trend, subject.steps()) {
-        (Trend::Rising(rise), _) => Growing { rise: rise.clone(), in_steps: false },
-        (Trend::Flat, Some(Steps::Repeated(rise))) => Growing { rise, in_steps: true },
-        _ => return None,
-    };
-    (!is_importing(case, [subject], &growing.rise)).then_some(growing)
+/// Whether it is more than a healthy job's last few steps.
+pub fn is_lasting(trend: &Trend, least: Least) -> bool {
+    let (length_ns, is_clear) = (trend.rise.length_ns(), trend.high() <= Some(trend.rise.per_second * CLEAR_RATE));
+    is_clear && length_ns >= LASTING_NS && trend.rise.bytes() >= least.over(length_ns) * LASTING_OVER_MIN
 }
 
 /// Whether a rise of the total is mostly pages of files.
@@ -84,16 +79,14 @@ pub fn is_importing<'a>(case: &Case, subjects: impl IntoIterator<Item = &'a Subj
     rise.length_ns() < LONGEST_IMPORT_NS && subjects.into_iter().map(most).sum::<f64>() >= rise.bytes() / 2.0
 }
 
-/// `times_least` is the rise over the least that counts.
 fn describe(
     case: &Case,
     first: &Subject,
     processes: Vec<ProcessId>,
     rise: Rise,
-    times_least: f64,
+    is_lasting: bool,
     evidence: Evidence,
 ) -> Finding {
-    let is_lasting = rise.length_ns() >= LASTING_NS && times_least >= LASTING_OVER_MIN;
     let (severity, categories) =
         (if is_lasting { Severity::Problem } else { Severity::Note }, categories(case, &processes, &rise.during_ns));
     let begun = first.finding(Claim::Unexplained(categories.first().map(|(category, _)| *category)), severity);

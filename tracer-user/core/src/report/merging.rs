@@ -52,6 +52,11 @@ impl<'a> Merging<'a> {
         }
     }
 
+    /// So that a view can be narrowed to one of a few.
+    pub fn keep_sites_apart(&mut self) {
+        self.summed.by_node = true;
+    }
+
     /// `name` is safe to print. A view that has written the recording's own sites has no use for their sums.
     pub fn add(&mut self, name: &str, report: Report, sum_sites: bool) {
         let Summary { mut nodes, root, lead, findings, caveats, holders, .. } = report.summary;
@@ -78,7 +83,8 @@ impl<'a> Merging<'a> {
         self.warnings.add_warnings(name, warnings::of(snapshot));
         self.findings.add(index, &snapshot.stacks, findings, &mut self.store);
         holders::merge(&mut self.holders, index, holders);
-        self.root = self.root.take().or(root);
+        let is_alike = |first: &ProcessInfo| root.as_ref().is_none_or(|it| it.command == first.command);
+        self.root = if index == 0 { root } else { self.root.take().filter(is_alike) };
         self.nodes.push(node);
     }
 

@@ -15,10 +15,17 @@ pub struct Node {
     pub processes: usize,
     pub ranks: BTreeSet<Rank>,
     pub outlook: Outlook,
+    /// The part of its growth that no finding accounts for, in bytes a second.
+    pub unexplained: f64,
 }
 
 impl Node {
-    pub(super) fn new(name: &str, snapshot: &Snapshot, outlook: &Outlook, ranks: &[Option<Rank>]) -> Self {
+    pub(super) fn new(
+        name: &str,
+        snapshot: &Snapshot,
+        (outlook, unexplained): (Outlook, f64),
+        ranks: &[Option<Rank>],
+    ) -> Self {
         Self {
             name: name.into(),
             trace: snapshot.trace.clone(),
@@ -27,7 +34,8 @@ impl Node {
             lost_events: snapshot.lost_events,
             processes: snapshot.processes.len(),
             ranks: ranks.iter().flatten().copied().collect(),
-            outlook: outlook.clone(),
+            outlook,
+            unexplained,
         }
     }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::findings::{FindingKey, Merged};
 use crate::analysis::members::evenly;
-use crate::analysis::{Growth, Members, series};
+use crate::analysis::{Members, growth, series};
 use crate::diagnosis::Severity;
-use crate::model::{Id, ProcessId, Rank, Snapshot};
+use crate::model::{Id, Part, ProcessId, Rank, Snapshot};
 
 const MOMENTS: usize = 64;
 /// Growth is taken over at least this long, and until an exiting rank has freed one part in so many.
@@ -85,14 +85,14 @@ impl Peer {
         let start_ns = processes().map(|process| process.info.started_ns).min().unwrap_or(0);
         let end_ns = processes().map(|process| process.last_seen_ns(snapshot.time_ns)).max().unwrap_or(0).max(start_ns);
         let moments = evenly(start_ns, end_ns, MOMENTS);
-        let sizes = members.series(&moments);
+        let sizes = members.series(&moments, |_, _| Part::default());
         // Its start-up and the freeing before its exit say nothing about how it ran.
         let has_exited = processes().all(|process| process.info.exit.is_some());
         let most = sizes[sizes.len() * 3 / 4..].iter().map(|(_, size)| *size).fold(0.0, f64::max);
         let last_full = sizes.iter().rfind(|(_, size)| *size >= most - most / TEARDOWN_PARTS).filter(|_| has_exited);
         let until_ns = last_full.map_or(end_ns, |(time_ns, _)| *time_ns);
         let length_ns = (until_ns.saturating_sub(start_ns) / 2).max(MIN_GROWTH_NS);
-        let growth = Growth::of(&members, until_ns.saturating_sub(length_ns).max(start_ns)..until_ns);
+        let trend = growth::of(&members, until_ns.saturating_sub(length_ns).max(start_ns)..until_ns);
         let lasting = processes().filter(|process| !process.runs_during(&moments).is_empty());
         Self {
             node,
@@ -100,7 +100,7 @@ impl Peer {
             local_rank: processes().find_map(|process| process.info.rank_variables.local_rank),
             processes: ids.iter().map(|&id| (id, snapshot.processes[id].info.pid)).collect(),
             size: members.sizes(&moments).into_iter().flatten().max(),
-            bytes_per_second: growth.map(|growth| growth.rise.per_second),
+            bytes_per_second: trend.growth().map(|rise| rise.per_second),
             sizes,
             watched_ns: end_ns - start_ns,
             until_ns,

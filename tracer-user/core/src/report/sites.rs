@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::stacks::Store;
 use crate::analysis::{Folding, Grouping, MergedSite, SiteKey, sites};
-use crate::model::{ProcessId, Site, Snapshot};
+use crate::model::{Id, ProcessId, Site, Snapshot};
 
 /// Past either limit, the new sites of a recording become one for each kind, but for its few heaviest.
 const MAX_SITES: usize = 50_000;
@@ -31,6 +31,8 @@ pub struct Summed {
     pub sites: Vec<MergedSite>,
     pub owners: Vec<Owners>,
     pub left_out: usize,
+    /// Each node keeps sites of its own.
+    pub by_node: bool,
     by_key: HashMap<SiteKey, usize>,
 }
 
@@ -38,7 +40,7 @@ impl Summed {
     pub fn add(&mut self, node: usize, snapshot: &Snapshot, folding: Folding, grouping: Grouping, store: &mut Store) {
         let (own, mut new) = (sites::merged(snapshot, folding, grouping), 0);
         for merged in sites::by_share(&own).into_iter().map(|index| &own[index]) {
-            let key = SiteKey { process: None, ..merged.key };
+            let key = SiteKey { process: self.by_node.then(|| ProcessId::new(node)), ..merged.key };
             let index = self.by_key.get(&key).copied().unwrap_or_else(|| {
                 new += 1;
                 let has_room =

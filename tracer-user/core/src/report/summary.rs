@@ -7,7 +7,7 @@ use super::hosts::Host;
 use super::node::Node;
 use super::peers;
 use super::remarks::Remark;
-use crate::analysis::{Warning, warnings};
+use crate::analysis::{Rise, State, Trend, Warning, warnings};
 use crate::diagnosis::{Diagnosis, Finding, Verdict, diagnose};
 use crate::model::{ProcessInfo, Snapshot};
 
@@ -21,7 +21,7 @@ pub struct Summary {
     pub hosts: Vec<Host>,
     pub started_unix_ns: u64,
     pub duration_ns: u64,
-    /// The first process of the first recording.
+    /// The first process of the first recording, unless the others ran something else.
     pub root: Option<ProcessInfo>,
     /// `None` only before a trace's first diagnosis.
     pub lead: Option<Lead>,
@@ -47,13 +47,13 @@ impl Summary {
         Self::new(snapshot, diagnose(snapshot))
     }
 
-    pub fn new(snapshot: &Snapshot, Diagnosis { verdict, findings, caveat, outlook }: Diagnosis) -> Self {
+    pub fn new(snapshot: &Snapshot, Diagnosis { verdict, findings, caveat, outlook, unexplained }: Diagnosis) -> Self {
         let ranks = snapshot.working_ranks();
         let findings: Vec<_> = findings.into_iter().map(|finding| Merged::single(snapshot, finding, &ranks)).collect();
         let has_ranks = ranks.iter().any(Option::is_some);
         let peers = if has_ranks { peers::of(0, snapshot, &findings) } else { Vec::new() };
         Self {
-            nodes: vec![Node::new("", snapshot, &outlook, &ranks)],
+            nodes: vec![Node::new("", snapshot, (outlook, unexplained), &ranks)],
             started_unix_ns: snapshot.trace.started_unix_ns,
             duration_ns: snapshot.time_ns,
             root: snapshot.processes.rows().first().map(|process| process.info.clone()),
@@ -74,6 +74,27 @@ impl Summary {
 
     pub fn is_steady(&self) -> bool {
         matches!(&self.lead, Some(Lead::AllSteady)) || matches!(&self.lead, Some(Lead::Node(_, it)) if it.is_steady())
+    }
+
+    /// The growth of all the nodes together, and the part of it that no finding accounts for.
+    pub fn growth(&self) -> (Trend, f64) {
+        let trends = || self.nodes.iter().map(|node| &node.outlook.trend);
+        let state = trends().map(|it| it.state).max().unwrap_or_default();
+        let counted = trends().filter(|it| it.growth().is_some() || state < State::Levelling);
+        let rise = Rise { during_ns: 0..self.duration_ns, per_second: counted.map(|it| it.rise.per_second).sum() };
+        let interval =
+            trends().try_fold((0.0, 0.0), |sum, it| it.interval.map(|(low, high)| (sum.0 + low, sum.1 + high)));
+        let whole = self.only().map_or(Trend { state, rise, interval }, |node| node.outlook.trend.clone());
+        (whole, self.nodes.iter().map(|node| node.unexplained).sum())
+    }
+
+    /// The finding that the verdict tells of.
+    pub fn leading(&self) -> Option<&Merged> {
+        match self.lead.as_ref()? {
+            Lead::FirstFinding => self.findings.first(),
+            Lead::Node(_, Verdict::Finding(told)) => self.findings.iter().find(|it| it.finding.claim == told.claim),
+            _ => None,
+        }
     }
 
     pub fn first_problem(&self) -> Option<&Finding> {

@@ -3,15 +3,20 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
+use clap::builder::ArgPredicate::IsPresent;
+
 use super::sites::{Owners, Summed};
 use super::summary::Summary;
 use crate::analysis::{Folding, Grouping, Groups, Keys, MergedSite, ShownStack, SiteKey};
 use crate::model::{Metric, ProcessId, SiteCounters, Snapshot, StackId, Stacks};
 
-/// How stacks are shown.
+/// How much is shown, and how stacks are.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Showing stacks", about = None, long_about = None)]
 pub struct ReportOptions {
+    /// Print the whole text report, and not just one screen. --top and --frames imply it
+    #[arg(long, default_value_ifs = [("top", IsPresent, "true"), ("frames", IsPresent, "true")])]
+    pub full: bool,
     /// Which frames to leave out of stacks
     #[arg(long = "fold", value_enum, default_value_t, value_name = "FRAMES")]
     pub folding: Folding,
@@ -28,7 +33,7 @@ pub struct ReportOptions {
 
 impl Default for ReportOptions {
     fn default() -> Self {
-        Self { folding: Folding::default(), grouping: Grouping::default(), top: 5, frames: 10 }
+        Self { full: false, folding: Folding::default(), grouping: Grouping::default(), top: 5, frames: 10 }
     }
 }
 
@@ -65,6 +70,12 @@ impl<'a> Report<'a> {
         self.summed.owners.get(site)
     }
 
+    /// The node that one of [`Self::sites`] is of, if they were kept apart.
+    pub fn node_of(&self, site: usize) -> Option<usize> {
+        let Owners::Counted { last: (node, _), .. } = self.owners(site)? else { return None };
+        self.summed.by_node.then_some(*node)
+    }
+
     /// How many sites were too small to keep apart.
     pub fn sites_left_out(&self) -> usize {
         self.summed.left_out
@@ -79,7 +90,7 @@ impl<'a> Report<'a> {
         self.snapshot.is_none_or(|snapshot| {
             snapshot.sites.rows().iter().any(|(_, counters)| !counters.exact)
                 || snapshot.processes.rows().iter().any(|it| !it.counters.exact || it.counters.breakdown.is_some())
-                || self.summary.nodes[0].outlook.growth.is_some()
+                || self.summary.nodes[0].outlook.trend.growth().is_some()
         })
     }
 

@@ -2,6 +2,7 @@
 
 use super::units::{foreign, number, percent, size, speed, time_range};
 use super::{holders, remedies, sites};
+use crate::analysis::thresholds::AGREEMENT;
 use crate::diagnosis::{Activity, Cause, Claim, Doubt, Evidence, Finding, Gain, Keeper, Role};
 use crate::format::{count, counted, duration};
 use crate::model::{Category, Copies, Mode, Pins, StackId, Stacks};
@@ -36,6 +37,8 @@ pub fn title(cause: Cause) -> &'static str {
         Cause::Duplicated => "Duplicated data",
         Cause::GcCycles => "Garbage in cycles",
         Cause::SharedMemory => "Shared memory piling up",
+        Cause::HugePages => "Sparse huge pages",
+        Cause::BoundedCache => "Bounded cache",
         Cause::Unexplained => "Unexplained growth",
         Cause::Retained => "Retained",
         Cause::FirstTouch => "First touch",
@@ -81,6 +84,33 @@ fn claim(stacks: &Stacks, finding: &Finding) -> String {
             };
             format!("{memory} grows by ~{rate} in {whom}{at}{others}{doing}{library}.")
         }
+        Claim::Backlog(queue) => {
+            let queue = holders::path(queue);
+            format!(
+                "A backlog grows by ~{rate} in {whom}{at}: items come into `{queue}` faster than they are taken out."
+            )
+        }
+        Claim::Threads { count } => {
+            let each = if finding.processes.len() > 1 { " in the first" } else { "" };
+            format!("Threads pile up in {whom}, {count}{each} by now, and what they keep grows by ~{rate}{at}.")
+        }
+        Claim::BoundedCache { capacity, full_bytes, fits } => {
+            let name = holders::path(finding.keeper.as_ref().map_or("", Keeper::name));
+            let (items, full) = (counted(*capacity, "item"), size(*full_bytes));
+            let filling = format!("`{name}` is filling by ~{rate} in {whom}, and will stop at {items}, about {full}");
+            if *fits { format!("No problem was found: {filling}.") } else { format!("{filling}, which will not fit.") }
+        }
+        Claim::SparseHugePages => format!(
+            "Memory grows by ~{rate} in {whom}{at}, in huge pages that are almost empty: each write makes a whole one resident."
+        ),
+        Claim::CopiedEarlier => {
+            format!(
+                "Before the trace began, ~{all} that was shared since a fork had been copied in {whom}, by writes to it."
+            )
+        }
+        Claim::Abandoned(name) => {
+            format!("Workers of {whom} leave files behind as they exit ({}), which pile up by ~{rate}.", foreign(name))
+        }
         Claim::LeakWithoutLine(_) if finding.keeper.is_some() => format!("Live memory grows by ~{rate} in {whom}."),
         Claim::Cycles if finding.bytes_per_second.is_some() => {
             format!("Garbage piles up by ~{rate} in {whom}{at}, and waits for Python's cyclic collector.")
@@ -104,7 +134,7 @@ fn claim(stacks: &Stacks, finding: &Finding) -> String {
             format!("{} keeps freed memory in {whom}, growing by ~{rate}{used}{at}.", allocator.name())
         }
         Claim::CopyOnWrite => format!(
-            "No allocation explains this: {line} writes to pages shared since a fork, which has copied ~{all} in {whom}{}.",
+            "{line} writes to memory that was shared since a fork, so the kernel has copied ~{all} of it in {whom}{}.",
             if_growing("and goes on at")
         ),
         Claim::Duplicated { bytes_each, original_pid, is_unpickled, is_users_line } => {
@@ -151,14 +181,12 @@ fn evidence(stacks: &Stacks, finding: &Finding, evidence: &Evidence) -> String {
     let (pid, when, bytes) = (finding.pid, time_range(&finding.during_ns), crate::format::bytes);
     let of_tree = |tree: f64| format!("{} of the tree's {}", percent(finding.bytes as f64 / tree), size(tree));
     match *evidence {
-        Evidence::ProcessGrew { rate, size: end, in_steps } => {
+        Evidence::ProcessGrew { share, size: end, in_steps } => {
             let how = if in_steps { "in steps" } else { "steadily" };
-            format!("Pid {pid} grew {how} by ~{} {when}, to {}.", speed(rate), size(end))
+            let part = (share * AGREEMENT < 1.0).then(|| format!("; this is {} of its growth", percent(share)));
+            format!("Pid {pid} grew {how} {when}, to {}{}.", size(end), part.unwrap_or_default())
         }
-        Evidence::TotalGrew { size: end } => {
-            let rate = speed(finding.bytes_per_second.unwrap_or(0.0));
-            format!("The total PSS grew by ~{rate} {when}, to ~{}.", size(end))
-        }
+        Evidence::TotalGrew { size: end } => format!("The processes together grew {when}, to ~{}.", size(end)),
         Evidence::LineRose(rise) => {
             format!("In pid {pid}, what this line holds rose steadily by ~{} {when}.", size(rise))
         }
@@ -166,22 +194,36 @@ fn evidence(stacks: &Stacks, finding: &Finding, evidence: &Evidence) -> String {
             let shares = shares.iter().map(|(it, share)| format!("{} in {}", percent(*share), it.names().phrase));
             format!("By the surveys, the growth is {}.", shares.collect::<Vec<_>>().join(", "))
         }
-        Evidence::LineGained { bytes, share, by } => {
-            let share = share.map(|share| format!(", {} of the growth", percent(share))).unwrap_or_default();
-            gain(by, &size(bytes), &share)
-        }
+        Evidence::LineGained { bytes, by } => gain(by, &size(bytes)),
         Evidence::KeeperGrew { rate, ref during_ns } => {
             let what = match &finding.keeper {
                 Some(Keeper::Holder(holder)) => format!("`{}`", holders::path(&holder.path)),
                 Some(Keeper::Cycle(_)) => "the garbage".into(),
                 _ => "what nothing points to".into(),
             };
-            format!("By the reads of the object graph, {what} grew by ~{} {}.", speed(rate), time_range(during_ns))
+            // Another measure of the same growth is no second rate.
+            let own = finding.bytes_per_second.unwrap_or(0.0) / finding.processes.len() as f64;
+            let by = (rate.max(own) > rate.min(own) * AGREEMENT).then(|| format!(" by ~{}", speed(rate)));
+            format!(
+                "The job's objects were read again and again, and {what} grew{} {}.",
+                by.unwrap_or_default(),
+                time_range(during_ns)
+            )
         }
         Evidence::AlsoGrows(ref keeper, rate) => {
             format!("~{} of the growth lies elsewhere. {}", speed(rate), holders::keeper(keeper))
         }
-        Evidence::LongExited => "It has long since exited, which gave the memory back.".into(),
+        Evidence::NewThreads { first, last } => format!("Pid {pid} went from {} to {last}.", counted(first, "thread")),
+        Evidence::EmptyHugePages(empty) => format!("~{} of its huge pages holds only zeros.", bytes(empty)),
+        Evidence::LeftFiles(ref files) => {
+            let (count, all) = (counted(files.count, "file"), bytes(files.bytes));
+            format!(
+                "There are {count} of that name, with {all}. They count towards the job's limit, and towards no process's RSS."
+            )
+        }
+        Evidence::LongExited => {
+            "The memory does not outlast the worker, which has exited or is replaced now and then.".into()
+        }
         Evidence::LiveBytesLag { rate } => {
             format!("Every call was seen, and live bytes rose by only ~{}.", speed(rate))
         }
@@ -245,23 +287,25 @@ fn evidence(stacks: &Stacks, finding: &Finding, evidence: &Evidence) -> String {
     }
 }
 
-fn gain(by: Gain, bytes: &str, share: &str) -> String {
+fn gain(by: Gain, bytes: &str) -> String {
     match by {
-        Gain::Blocks { blocks, mostly_untouched } => {
+        Gain::Blocks { blocks, mostly_untouched, is_partly_seen } => {
             let untouched = if mostly_untouched { ", mostly untouched" } else { "" };
             let (count, each) = (number(blocks.count, "block"), size(blocks.bytes_each));
-            format!("This line added ~{bytes}{share}: ~{count}, of ~{each} on average{untouched}.")
+            let rest = if is_partly_seen { " That is only what was seen, since its calls were sampled." } else { "" };
+            format!("This line added ~{bytes}: ~{count}, of ~{each} on average{untouched}.{rest}")
         }
-        Gain::Allocations => format!("What this line allocated grew by ~{bytes}{share}."),
-        Gain::Space(allocator) => format!("This line made {} take ~{bytes} more{share}.", allocator.name()),
-        Gain::PythonArenas => format!("This line made Python map ~{bytes} for small objects{share}."),
-        Gain::Faults => format!("This line first touched ~{bytes} that is still in memory{share}."),
+        Gain::Allocations => format!("What this line allocated grew by ~{bytes}."),
+        Gain::Space(allocator) => format!("This line made {} take ~{bytes} more.", allocator.name()),
+        Gain::PythonArenas => format!("This line made Python map ~{bytes} for small objects."),
+        Gain::Faults => format!("This line first touched ~{bytes} that is still in memory."),
     }
 }
 
 fn role(role: Role) -> String {
     match role {
         Role::Grows { rate } => format!("grows by ~{}", speed(rate)),
+        Role::AllocatedIt => "allocates it, inside a library".into(),
         Role::AllocatedTheBlock => "allocated the block".into(),
         Role::AllocatedCopiedPages(bytes) => format!("allocated ~{} of the copied pages, before the fork", size(bytes)),
         Role::MadeTheCopy => "made the copy".into(),
@@ -295,6 +339,7 @@ fn doubt(finding: &Finding, doubt: Doubt) -> String {
                 .into()
         }
         Doubt::MayBeCache => format!("It was seen for {seen}; a cache that is still filling looks the same."),
+        Doubt::EndsOnceCopied => "This ends once the shared pages that it writes to have all been copied.".into(),
         Doubt::MaySettle => format!("It was seen for {seen}, and may still settle. Trace for longer."),
         Doubt::MayBeFreed(allocator, mode) => {
             format!("It may be memory that {} keeps once it is freed{}.", allocator.name(), exact_tells(mode))

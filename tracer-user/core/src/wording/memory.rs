@@ -1,10 +1,10 @@
 //! The breakdown of memory, its growth and its limit.
 
-use super::units::{roughly, time_range};
-use crate::analysis::{Growth, OlderHeap, Outlook, Total};
-use crate::format::{UNMEASURED, bytes, counted, duration, marked, per_minute, signed_bytes};
+use super::units::{roughly, speed, time_range};
+use crate::analysis::{OlderHeap, State, Total};
+use crate::format::{UNMEASURED, bytes, counted, duration, marked, signed_bytes};
 use crate::model::{Category, Limit, Part};
-use crate::report::Summary;
+use crate::report::Node;
 
 /// Rows of a breakdown after the kinds, each a name and a title: their sum, and then what lies outside it.
 pub const REST: [(&str, &str); 4] =
@@ -48,21 +48,27 @@ pub fn room(limit: Limit) -> String {
     format!("{} of the {}'s {} is left", bytes(limit.room), limit.kind.name(), bytes(limit.bytes))
 }
 
+/// The size of the only node, and then its [`prospect`].
+pub fn outlook(node @ Node { outlook: tree, .. }: &Node) -> String {
+    let when = if tree.is_running { "After" } else { "At its largest, after" };
+    let held = format!("{when} {}, the job held {}.", duration(tree.total.time_ns), size(&tree.total));
+    let opening = freshness(&tree.total).filter(|_| tree.total.surveyed == 0).unwrap_or(held);
+    format!("{opening} {}", prospect(node))
+}
+
 /// The growth of the only node, and the limit that it is heading for.
-pub fn prospect(summary: &Summary, tree: &Outlook) -> String {
-    let has_other_rate = summary.findings.iter().any(|merged| merged.bytes_per_second.is_some());
-    let growth = match &tree.growth {
-        Some(Growth { rise, is_levelling }) => {
-            let (rate, when) = (per_minute(rise.per_second), time_range(&rise.during_ns));
-            let other = if has_other_rate { "; a finding has the rate of its own line and time range" } else { "" };
-            match is_levelling {
-                true => format!("It grew ever more slowly {when}, and at last by {rate}{other}."),
-                false => format!("It grew by {rate} {when}{other}."),
-            }
+pub fn prospect(Node { outlook: tree, unexplained, .. }: &Node) -> String {
+    let growth = match (tree.trend.growth(), tree.trend.interval) {
+        (Some(rise), Some((low, high))) => {
+            let (rate, when) = (speed(rise.per_second), time_range(&rise.during_ns));
+            let rest = (*unexplained > 0.0 && *unexplained < rise.per_second)
+                .then(|| format!(" ~{} of that is unexplained.", speed(*unexplained)));
+            let how = if tree.trend.state == State::Levelling { ", and is levelling off" } else { "" };
+            let [low, high] = [low, high].map(|rate| bytes((rate * 60.0) as u64));
+            format!("It grew by ~{rate} (between {low} and {high}) {when}{how}.{}", rest.unwrap_or_default())
         }
-        None if has_other_rate => "The total has no even rate so far; the findings tell what grows.".into(),
-        None if summary.is_steady() => "No steady growth was seen.".into(),
-        None => "The total has no even rate so far.".into(),
+        _ if tree.trend.state == State::Flat => "It is not growing.".into(),
+        _ => "Whether it grows is not known yet.".into(),
     };
     let Some((limit, _)) = tree.total.limit else { return growth };
     let lasting = tree.time_left.map(|left| format!(", enough for {}", roughly(left))).unwrap_or_default();

@@ -60,8 +60,12 @@ pub fn sentences(summary: &Summary, stacks: &Stacks) -> Vec<String> {
 pub fn difference(summary: &Summary, stacks: &Stacks, difference: &Difference) -> String {
     let Difference { kind, peers, others, rates } = difference;
     let (who, is_one) = (leading(peers_are(summary, peers)), peers.len() == 1);
-    let (rest, s) =
-        (counted(*others as u64, &format!("other {}", noun(&summary.comparison))), if is_one { "s" } else { "" });
+    let (other, s) = (format!("other {}", noun(&summary.comparison)), if is_one { "s" } else { "" });
+    let rest = if *others == 1 && summary.comparison.peers.len() == 2 {
+        format!("the {other}")
+    } else {
+        counted(*others as u64, &other)
+    };
     let topic = |index: usize| {
         let finding = &summary.findings[index].finding;
         findings::title(finding.cause()).to_lowercase() + &findings::at(stacks, finding)

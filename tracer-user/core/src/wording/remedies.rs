@@ -31,6 +31,23 @@ pub fn advice(remedy: Remedy, keeper: Option<&Keeper>) -> String {
         Remedy::EndThreads => {
             "Threads pile up, and each keeps its locals. Close or stop whatever starts them once its work is done, or use a pool."
         }
+        Remedy::SlowProducer { is_pool: false } => {
+            "Give the queue a `maxsize`, so that the producer waits, or make the consumer faster. Check that it still runs."
+        }
+        Remedy::SlowProducer { is_pool: true } => {
+            "A pool takes all the work that it is given and keeps every result. Hand it the work in batches, or hold a \
+             semaphore for each task until its result is used."
+        }
+        Remedy::LowerLimit { fits: true } => "Nothing needs doing. Lower its limit if the memory is needed elsewhere.",
+        Remedy::LowerLimit { fits: false } => &format!("Lower the limit of `{name}`."),
+        Remedy::AvoidHugePages => {
+            "Turn huge pages off for this block with `madvise(MADV_NOHUGEPAGE)`, or for NumPy's arrays with \
+             NUMPY_MADVISE_HUGEPAGE=0. Or keep the data in a dense form."
+        }
+        Remedy::UnlinkFiles => {
+            "A file in /dev/shm is memory until it is removed. Unlink each once it is used, or have the parent do so \
+             when a worker exits."
+        }
         Remedy::DropReference => {
             "No container holds these objects, so there is none to bound. Native code takes a reference to each and never \
              drops it: look for a missing `Py_DECREF` in the extension that makes or gets them."

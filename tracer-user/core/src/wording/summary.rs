@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::findings::{self, Sentences, mostly};
-use super::units::{size, speed, time_range};
+use super::units::speed;
 use super::{holders, processes, ranks, warnings};
 use crate::diagnosis::{Cause, Mostly, Verdict};
 use crate::format::{bytes, counted, duration, per_minute, safe};
@@ -56,16 +56,14 @@ fn lead(summary: &Summary, stacks: &Stacks) -> String {
 pub fn of_node(stacks: &Stacks, verdict: &Verdict) -> String {
     match *verdict {
         Verdict::Finding(ref finding) => findings::summary(stacks, finding),
-        Verdict::TooShort { time_ns } => {
-            format!("Too early to tell: {} is too short to see lasting growth.", duration(time_ns))
-        }
-        Verdict::Stepped { pid, bytes, ref during_ns, category, time_ns } => {
-            let when =
-                if during_ns.is_empty() { format!("at {}", duration(during_ns.end)) } else { time_range(during_ns) };
-            let (rise, mostly, time) = (size(bytes), mostly(category), duration(time_ns));
+        Verdict::TooEarly { time_ns, at_most, category, wait_ns } => {
+            let risen =
+                category.map(|it| format!(" Memory has risen{}, but not often enough for a rate.", mostly(Some(it))));
+            let (time, wait) = (duration(time_ns), duration(wait_ns - wait_ns % 10_000_000_000));
             format!(
-                "Too early to tell: pid {pid} rose by ~{rise} {when}{mostly}, and {time} is too short to tell a step from \
-                 lasting growth."
+                "Too early to tell after {time}.{}{} Trace for another {wait}.",
+                risen.unwrap_or_default(),
+                ruled_out(at_most)
             )
         }
         Verdict::Levelling { bytes_per_second, pid, processes, category } => {
@@ -83,14 +81,24 @@ pub fn of_node(stacks: &Stacks, verdict: &Verdict) -> String {
             };
             format!("Memory grows by ~{}{why}.", speed(bytes_per_second))
         }
+        Verdict::MostlyUnexplained { bytes_per_second } => {
+            format!("Memory grows by a further ~{}, whose line is not known.", speed(bytes_per_second))
+        }
         Verdict::StoppedGrowing { after_ns } => {
             format!("No problem was found: memory stopped growing after {}.", duration(after_ns))
         }
         Verdict::GrowerExited { time_ns } => {
             format!("No problem was found in {}: what grew has exited.", duration(time_ns))
         }
-        Verdict::Steady { time_ns } => format!("No problem was found: nothing grew steadily in {}.", duration(time_ns)),
+        Verdict::Ended { time_ns } => format!("No problem was found: nothing grew steadily in {}.", duration(time_ns)),
+        Verdict::Steady { time_ns, at_most } => {
+            format!("No problem was found: nothing grew steadily in {}.{}", duration(time_ns), ruled_out(at_most))
+        }
     }
+}
+
+fn ruled_out(at_most: Option<f64>) -> String {
+    at_most.map(|rate| format!(" Growth of more than ~{} is ruled out.", speed(rate))).unwrap_or_default()
 }
 
 pub fn caveats(summary: &Summary, stacks: &Stacks) -> Vec<String> {

@@ -41,6 +41,10 @@ fn of_one(loaded: &Loaded, format: ReportFormat, options: &ReportOptions, out: &
 
 fn of_many(nodes: &Nodes, format: ReportFormat, options: &ReportOptions, out: &mut dyn Write) -> Result<()> {
     let (mut merging, mut document) = (Merging::new(options), json::Writer::default());
+    const MAX_APART: usize = 8;
+    if format == ReportFormat::Html && nodes.chosen.len() <= MAX_APART {
+        merging.keep_sites_apart();
+    }
     nodes.for_each(|node| {
         let loaded = node.load(&mut |_, _, _| Ok(()))?;
         warn_of_shortfall(&node.path, &loaded);
@@ -63,7 +67,9 @@ fn write(
     out: &mut dyn Write,
 ) -> Result<()> {
     Ok(match format {
-        ReportFormat::Text => text::write(report, out),
+        ReportFormat::Text => {
+            text::write_with_source(report, &|file, line| crate::tui::line_of(report.snapshot, false, file, line), out)
+        }
         ReportFormat::Json => document.finish(report, out),
         ReportFormat::Html => html::write(report, sites_stored_ns, out),
     }?)

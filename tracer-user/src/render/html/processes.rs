@@ -1,6 +1,6 @@
 //! The page's table of processes.
 
-use alloctop_core::analysis::{growth, timeline};
+use alloctop_core::analysis::{growth, teardown, timeline};
 use alloctop_core::model::Snapshot;
 use alloctop_core::wording::processes;
 use serde::Serialize;
@@ -34,6 +34,7 @@ pub fn list(snapshot: &Snapshot, listing: &Listing, stacks: &mut Stacks) -> Vec<
                 "depth": branch.depth,
                 "started": info.started_ns,
                 "ended": info.exit.map(|exit| exit.time_ns),
+                "lastAtWork": info.exit.and_then(|_| teardown::life_before(process)).map(|life_ns| life_ns.end),
                 "exit": info.exit.as_ref().map(processes::exit),
                 "oomKilled": process.was_oom_killed(),
                 "coverage": process.counters.coverage(),

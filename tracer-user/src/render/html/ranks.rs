@@ -33,6 +33,7 @@ pub fn ranks(Report { summary, stacks, .. }: &Report, listing: &Listing) -> Valu
     };
     json!({
         "sentences": ranks::sentences(summary, stacks),
+        "isByRank": comparison.is_by_rank(),
         "differ": !comparison.differences.is_empty(),
         "rows": Value::from_iter(comparison.by_interest().into_iter().take(MAX_RANKS).map(row)),
         "omitted": comparison.peers.len().saturating_sub(MAX_RANKS),

@@ -53,6 +53,8 @@ struct Row {
     /// Who has it, on the page of many recordings.
     #[serde(skip_serializing_if = "Option::is_none")]
     owners: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recording: Option<usize>,
     stack: Stack,
     family: Family,
     /// Empty for merged sites.
@@ -83,9 +85,19 @@ pub fn list(report: &Report, stored_ns: Option<&[u64]>, listing: &Listing, stack
     for index in sites::by_share(&all) {
         let MergedSite { key, site, counters, unknown_bytes } = all[index];
         let (Some(family), process) = (Family::of(&site), key.process.and_then(|id| listing.row(id))) else { continue };
+        let recording = report.node_of(index);
         let has_room = rows.len() < MAX_SITES && stacks.paths.steps.len() < MAX_NODES;
         let mut push = |stack, source, owners| {
-            rows.push(Row { process, owners, stack, family, source, importing: key.importing, ..Row::default() });
+            rows.push(Row {
+                process,
+                owners,
+                recording,
+                stack,
+                family,
+                source,
+                importing: key.importing,
+                ..Row::default()
+            });
             sums.push(MergedSite::empty(key, site));
             rows.len() - 1
         };
@@ -94,7 +106,7 @@ pub fn list(report: &Report, stored_ns: Option<&[u64]>, listing: &Listing, stack
             push(stacks.add(site.stack), wording::sites::source(&site), owners)
         } else {
             merged += 1;
-            let rest = rests.entry((process, family, key.importing));
+            let rest = rests.entry((process, recording, family, key.importing));
             *rest.or_insert_with(|| push(stacks.paths.add_cut(MERGED).into(), "", None))
         };
         sums[row].absorb(counters, unknown_bytes);

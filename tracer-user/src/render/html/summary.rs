@@ -2,11 +2,11 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use alloctop_core::analysis::{OlderHeap, Outlook};
+use alloctop_core::analysis::OlderHeap;
 use alloctop_core::diagnosis::Keeper;
-use alloctop_core::format::duration;
+use alloctop_core::format::counted;
 use alloctop_core::model::{Category, LIFETIME_BOUNDS_NS, SIZE_BOUNDS};
-use alloctop_core::report::{self, Merged, Report};
+use alloctop_core::report::{Merged, Report};
 use alloctop_core::wording::findings::{Sentences, title};
 use alloctop_core::wording::{holders, memory, processes, ranks, summary};
 use clap::ValueEnum;
@@ -32,11 +32,15 @@ pub fn head(report: &Report, listing: &Listing) -> Value {
         all.common(|node| &node.trace.kernel).map(|kernel| format!("The kernel was {}.", text(kernel))),
         Some(format!("alloctop {} wrote this page.", env!("CARGO_PKG_VERSION"))),
     ];
+    let command = all.root.as_ref().map(|root| text(&processes::command(root)));
+    let recordings = all.is_merged.then(|| counted(all.nodes.len() as u64, "recording"));
     json!({
-        "command": all.root.as_ref().map(|root| text(&processes::command(root))).unwrap_or_default(),
+        "command": recordings.into_iter().chain(command).collect::<Vec<_>>().join(" of "),
+        "recordings": Value::from_iter(all.nodes.iter().filter(|_| report.node_of(0).is_some()).map(|it| &*it.name)),
+        "moment": all.only().map_or(all.duration_ns, |node| node.outlook.total.time_ns),
         "traced": format!("{}, from {}", text(&summary::traced(all)), date(all.started_unix_ns)),
         "verdict": summary::verdict(all, stacks),
-        "outlook": all.only().map(|node| outlook(all, &node.outlook)).or(ranks::prospect(all)).unwrap_or_default(),
+        "outlook": all.only().map(memory::outlook).or(ranks::prospect(all)).unwrap_or_default(),
         "warnings": warnings,
         "caveats": summary::caveats(all, stacks),
         "about": Value::from_iter(about.into_iter().flatten()),
@@ -52,13 +56,6 @@ pub fn head(report: &Report, listing: &Listing) -> Value {
 fn date(unix_ns: u64) -> String {
     let date = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(unix_ns));
     date.to_string().replace('T', " ").replace('Z', " UTC")
-}
-
-fn outlook(all: &report::Summary, tree: &Outlook) -> String {
-    let when = if tree.is_running { "After" } else { "At its largest, after" };
-    let held = format!("{when} {}, the job held {}.", duration(tree.total.time_ns), memory::size(&tree.total));
-    let opening = memory::freshness(&tree.total).filter(|_| tree.total.surveyed == 0).unwrap_or(held);
-    format!("{opening} {}", memory::prospect(all, tree))
 }
 
 pub fn finding(report: &Report, merged: &Merged, listing: &Listing, stacks: &mut Stacks) -> Value {
@@ -80,6 +77,7 @@ pub fn finding(report: &Report, merged: &Merged, listing: &Listing, stacks: &mut
         "pids": Value::from_iter(concerned().map(|&(_, pid, _)| pid)),
         "processes": Value::from_iter(concerned().filter_map(|&(id, ..)| listing.row(id))),
         "during": [merged.during_ns.start, merged.during_ns.end],
+        "grows": merged.bytes_per_second.is_some(),
         "stack": finding.stack.map(|stack| stacks.add(stack)),
         "related": Vec::from_iter(related.into_iter().map(|(stack, role)| (role, stacks.add(stack)))),
         "focus": focus,

@@ -21,6 +21,8 @@ pub struct Point {
     surveyed_at: Option<u64>,
     /// PSS, in the order of [`Category::ALL`].
     kinds: [Option<u64>; Category::COUNT],
+    /// Their sum, changed since the surveys by as much as RSS.
+    carried: Option<u64>,
     swap: Option<u64>,
     rss: Option<i128>,
     live: Option<i128>,
@@ -42,6 +44,7 @@ impl From<Total> for Point {
             surveyed: total.surveyed,
             surveyed_at: total.breakdown.map(|_| total.time_ns - total.age_ns),
             kinds: total.breakdown.unwrap_or_default().parts.map(|part| Some(part?.pss)),
+            carried: total.carried_pss.filter(|_| total.is_whole()),
             swap: total.breakdown.map(|breakdown| breakdown.swap),
             rss: value(Column::Rss),
             live: value(Column::Live),

@@ -6,7 +6,7 @@ use alloctop_core::wording::summary;
 use serde_json::{Value, json};
 
 use super::findings::finding;
-use super::memory::{nanoseconds, tree};
+use super::memory::{growth, nanoseconds, tree};
 use super::objects::joined;
 use super::ranks::ranks_and_outliers;
 use super::source::{Source, rank_numbers};
@@ -40,6 +40,7 @@ pub fn head<'a>(Report { summary: all, stacks, snapshot, .. }: &'a Report, is_li
         "lost_events": all.lost_events(),
         "notices": notices,
         "tree": snapshot.map(|snapshot| tree(snapshot, &all.nodes[0].outlook)),
+        "growth": growth(all),
         "verdict": summary::verdict(all, stacks),
         "caveats": summary::caveats(all, stacks),
     })

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use alloctop_core::analysis::{Outlook, Total, timeline};
 use alloctop_core::model::{Breakdown, Category, Part, Snapshot};
+use alloctop_core::report::Summary;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::objects::joined;
 
 pub fn tree(snapshot: &Snapshot, outlook: &Outlook) -> Value {
-    let (total, rise) = (&outlook.total, outlook.growth.as_ref().map(|growth| &growth.rise));
+    let (total, rise) = (&outlook.total, outlook.trend.growth());
     let by_pss = |total: &Total| total.breakdown.map(|all| breakdown(all, |part| part.pss));
     let moment = |then: &Total| {
         json!({
@@ -36,6 +37,17 @@ pub fn tree(snapshot: &Snapshot, outlook: &Outlook) -> Value {
         "limit": total.limit.map(|(limit, _)| limit),
         "time_left_ns": outlook.time_left.map(nanoseconds),
         "history": Value::from_iter(timeline::history(snapshot).iter().map(moment)),
+    })
+}
+
+pub fn growth(summary: &Summary) -> Value {
+    let (trend, unexplained) = summary.growth();
+    json!({
+        "state": <&str>::from(trend.state),
+        "bytes_per_second": trend.interval.map(|_| trend.rise.per_second),
+        "low": trend.interval.map(|(low, _)| low),
+        "high": trend.high(),
+        "unexplained_bytes_per_second": trend.interval.map(|_| unexplained),
     })
 }
 

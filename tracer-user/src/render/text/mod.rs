@@ -1,5 +1,6 @@
 //! The plain-text report. Its length does not depend on the number of processes or recordings.
 
+mod brief;
 mod findings;
 mod holders;
 mod layout;
@@ -15,8 +16,20 @@ pub use holders::write_alone as write_holders;
 use layout::wrap;
 pub use layout::write_stack;
 
+/// Gives the text of a line of a file, safe to print.
+pub type SourceLine<'a> = &'a dyn Fn(&str, u32) -> Option<String>;
+
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+    write_with_source(report, &|_, _| None, out)
+}
+
+pub fn write_with_source(report: &Report, source: SourceLine, out: &mut dyn Write) -> io::Result<()> {
     let out = &mut BufWriter::new(out);
+    if report.options.full { write_full(report, out) } else { brief::write(report, source, out) }?;
+    out.flush()
+}
+
+fn write_full(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     findings::write_verdict(report, out)?;
     writeln!(out, "alloctop traced {}.\n{}", summary::traced(&report.summary), summary::ending(&report.summary))?;
     if report.has_estimates() {
@@ -26,8 +39,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     summary::warnings(&report.summary).iter().try_for_each(|warning| writeln!(out, "! {warning}"))?;
     findings::write(report, out)?;
     holders::write(&report.summary, report.options.top, out)?;
-    ranks::write(report, out)?;
+    ranks::write_tables(report, report.options.top.saturating_mul(2), out)?;
     processes::write(report, out)?;
-    sites::write(report, out)?;
-    out.flush()
+    sites::write(report, out)
 }

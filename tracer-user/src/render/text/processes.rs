@@ -5,14 +5,15 @@ use std::iter::once;
 
 use alloctop_core::analysis::columns::Column::*;
 use alloctop_core::analysis::process_table::{self, any_unknown};
-use alloctop_core::analysis::{Branch, OlderHeap, Total, tree};
+use alloctop_core::analysis::{Branch, Column, OlderHeap, Total, tree};
 use alloctop_core::format::{duration, fit};
-use alloctop_core::model::{Allocator, Category, Snapshot, Targets};
+use alloctop_core::model::{Allocator, Category, ProcessId, Snapshot, Targets};
 use alloctop_core::report::{Report, Summary};
 use alloctop_core::wording::{columns, memory, processes};
 
-use super::layout::{WIDEST_NAME, align, wrap};
+use super::layout::{WIDEST_NAME, WIDTH, align, wrap};
 
+const MIN_NAME: usize = 16;
 const MAX_PROCESSES: usize = 100;
 /// Of a whole machine's processes, only the first get a row in the breakdown.
 const MAX_BROKEN_DOWN: usize = 10;
@@ -22,7 +23,29 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     first.truncate(MAX_PROCESSES);
     let rows = tree::listed(snapshot, &first);
     write_breakdown(snapshot, &report.summary, &rows, out)?;
-    write_counters(snapshot, &rows, out)
+    let shown = match rows.iter().any(|row| snapshot.processes[row.process].counters.calls.is_some()) {
+        true => &[Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, InUse, Rss, Growth][..],
+        false => &[Pid, InUse, HeapFree, HeapMoved, Mapped, Rss, Growth],
+    };
+    write_counters(snapshot, &rows, shown, usize::MAX, out)
+}
+
+/// Only the main figures, of at most so many.
+pub fn write_brief(report: &Report, most: usize, out: &mut dyn Write) -> io::Result<()> {
+    let (Some(snapshot), mut first) = (report.snapshot, report.processes()) else { return Ok(()) };
+    // Workers that have come and gone would crowd out those that run.
+    const MAX_EXITED: usize = 2;
+    let is_over = |id: &ProcessId| snapshot.processes[*id].info.exit.is_some_and(|exit| !exit.oom_killed);
+    if snapshot.running().next().is_some() {
+        first.sort_by_key(is_over);
+        first.truncate(first.partition_point(|id| !is_over(id)) + MAX_EXITED);
+    }
+    first.truncate(most);
+    let shown = match first.iter().any(|&id| snapshot.processes[id].counters.calls.is_some()) {
+        true => &[Pid, Allocations, Live, HeapMoved, Rss, Growth],
+        false => &[Pid, InUse, HeapFree, HeapMoved, Rss, Growth],
+    };
+    write_counters(snapshot, &tree::listed(snapshot, &first), shown, WIDTH, out)
 }
 
 fn write_breakdown(snapshot: &Snapshot, summary: &Summary, rows: &[Branch], out: &mut dyn Write) -> io::Result<()> {
@@ -53,16 +76,18 @@ fn write_breakdown(snapshot: &Snapshot, summary: &Summary, rows: &[Branch], out:
     let (time, size) = (duration(tree.total.time_ns), memory::size(&tree.total));
     let freshness = memory::freshness(&tree.total).map(|it| format!(" {it}")).unwrap_or_default();
     writeln!(out, "\n{when} {time}, {name}: {size}.{freshness}")?;
-    wrap("", &memory::prospect(summary, tree), out)?;
+    wrap("", &memory::prospect(&summary.nodes[0]), out)?;
     OlderHeap::of(snapshot.processes.rows()).into_iter().try_for_each(|it| writeln!(out, "{}", memory::older_heap(it)))
 }
 
-fn write_counters(snapshot: &Snapshot, rows: &[Branch], out: &mut dyn Write) -> io::Result<()> {
+fn write_counters(
+    snapshot: &Snapshot,
+    rows: &[Branch],
+    shown: &[Column],
+    width: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let listed = || rows.iter().map(|row| (row.process, &snapshot.processes[row.process]));
-    let shown = match listed().any(|(_, process)| process.counters.calls.is_some()) {
-        true => &[Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, InUse, Rss, Growth][..],
-        false => &[Pid, InUse, HeapFree, HeapMoved, Mapped, Rss, Growth],
-    };
     let shown = shown.iter().filter(|column| match column {
         Unknown => any_unknown(snapshot),
         Growth => snapshot.trace.targets == Targets::Everyone,
@@ -80,10 +105,11 @@ fn write_counters(snapshot: &Snapshot, rows: &[Branch], out: &mut dyn Write) -> 
         let names: Vec<_> = info.allocators.iter().map(|allocator| allocator.name()).collect();
         let is_usual = info.allocators.iter().all(|&allocator| allocator == Allocator::Glibc);
         let allocators = if is_usual { String::new() } else { format!("  [{}]", names.join(", ")) };
-        writeln!(out, "{line}{}{rank}{allocators}", fit(&processes::branch(branch, info), WIDEST_NAME))?;
+        let room = width.saturating_sub(line.len() + rank.len() + allocators.len()).clamp(MIN_NAME, WIDEST_NAME);
+        writeln!(out, "{line}{}{rank}{allocators}", fit(&processes::branch(branch, info), room))?;
     }
     if let more @ 1.. = snapshot.processes.len() - rows.len() {
-        writeln!(out, "… and {more} smaller ones, which the JSON report lists")?;
+        writeln!(out, "… and {more} more, which the JSON report lists")?;
     }
     Ok(())
 }

@@ -3,18 +3,19 @@
 use std::io::{self, Write};
 
 use alloctop_core::format::{UNMEASURED, bytes, duration, per_minute};
-use alloctop_core::report::{Host, Report, ReportOptions, Summary};
+use alloctop_core::report::{Host, Report, Summary};
 use alloctop_core::wording::ranks;
 use alloctop_core::wording::units::roughly;
 
 use super::layout::align;
 
-pub fn write(Report { summary, options, .. }: &Report, out: &mut dyn Write) -> io::Result<()> {
-    write_ranks(summary, options, out)?;
-    write_hosts(summary, options, out)
+/// Each has at most so many rows.
+pub fn write_tables(Report { summary, .. }: &Report, most: usize, out: &mut dyn Write) -> io::Result<()> {
+    write_ranks(summary, most, out)?;
+    write_hosts(summary, most, out)
 }
 
-fn write_ranks(summary: &Summary, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
+fn write_ranks(summary: &Summary, most: usize, out: &mut dyn Write) -> io::Result<()> {
     let comparison = &summary.comparison;
     let (peers, by_peer) = (&comparison.peers, comparison.by_peer());
     if peers.len() < 2 {
@@ -36,10 +37,10 @@ fn write_ranks(summary: &Summary, options: &ReportOptions, out: &mut dyn Write) 
     let titles = ["RANK", "HOST", "PID", "PROCESSES", "TRACED", "MOST PSS", "GROWTH", "DIFFERS"];
     let name = if comparison.is_by_rank() { "Ranks" } else { "Recordings" };
     let title = format!("{name}: those that differ, then those that grow fastest");
-    write_table(&title, titles, comparison.by_interest().into_iter().map(row), options, out)
+    write_table(&title, titles, comparison.by_interest().into_iter().map(row), most, out)
 }
 
-fn write_hosts(summary: &Summary, options: &ReportOptions, out: &mut dyn Write) -> io::Result<()> {
+fn write_hosts(summary: &Summary, most: usize, out: &mut dyn Write) -> io::Result<()> {
     let row = |host: &Host| {
         [
             Some(ranks::host_name(host)),
@@ -54,7 +55,7 @@ fn write_hosts(summary: &Summary, options: &ReportOptions, out: &mut dyn Write) 
         ]
     };
     let titles = ["HOST", "RANKS", "MODE", "START", "PSS", "GROWTH", "LIMIT", "LEFT", "FULL IN"];
-    write_table("Hosts: those nearest to their limits", titles, summary.hosts.iter().map(row), options, out)
+    write_table("Hosts: those nearest to their limits", titles, summary.hosts.iter().map(row), most, out)
 }
 
 fn estimate(size: u64) -> String {
@@ -66,11 +67,11 @@ fn write_table<const COLUMNS: usize>(
     title: &str,
     titles: [&str; COLUMNS],
     rows: impl ExactSizeIterator<Item = [Option<String>; COLUMNS]>,
-    options: &ReportOptions,
+    most: usize,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let all = rows.len();
-    let rows: Vec<_> = rows.take(options.top.saturating_mul(2)).collect();
+    let rows: Vec<_> = rows.take(most).collect();
     if !rows.is_empty() {
         writeln!(out, "\n{title} ({} of {all})", rows.len())?;
     }

@@ -1,6 +1,6 @@
 //! The trace as a whole, what the user must know before trusting it, and the views.
 
-use alloctop_core::analysis::Growth;
+use alloctop_core::analysis;
 use alloctop_core::format::{bytes, counted, duration, fit, per_minute, wrap};
 use alloctop_core::wording::units::roughly;
 use alloctop_core::wording::{findings, processes, ranks, summary};
@@ -81,12 +81,13 @@ fn tree(state: &State, width: usize) -> Line<'static> {
     if outlook.size.is_some() && !outlook.total.is_whole() {
         line.push_span(format!(" in {} of {}", outlook.total.surveyed, outlook.total.processes));
     }
-    match &outlook.growth {
-        Some(Growth { rise, .. }) => {
+    match (outlook.trend.growth(), outlook.trend.state) {
+        (Some(rise), _) => {
             let (rate, length) = (per_minute(rise.per_second), duration(rise.length_ns()));
             line.extend([format!("  up {rate}").fg(ORANGE).bold(), format!("{OVER}{length}").into()]);
         }
-        None => line.push_span("  no steady growth".dim()),
+        (None, analysis::State::Flat) => line.push_span("  not growing".dim()),
+        (None, _) => line.push_span("  growth not known yet".dim()),
     }
     if let Some((limit, _)) = outlook.total.limit {
         let name = limit.kind.name();

@@ -12,6 +12,7 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
 use super::parts::{below, draw_row, explain, window};
+use crate::render::sparkline;
 use crate::tui::look::{BLUE, ORANGE, PURPLE, RED};
 use crate::tui::state::State;
 
@@ -19,13 +20,13 @@ use crate::tui::state::State;
 const BY_IMPORTANCE: [Column; 15] = [
     Pid,
     Pss,
-    Growth,
     Live,
-    Unknown,
     AllocationRate,
+    HeapMoved,
+    Growth,
+    Unknown,
     Rss,
     HeapFree,
-    HeapMoved,
     InUse,
     Mapped,
     FreeRate,
@@ -34,8 +35,7 @@ const BY_IMPORTANCE: [Column; 15] = [
     HeapTop,
 ];
 /// With no probes, the census takes the place of the calls.
-const WITHOUT_PROBES: [Column; 9] = [Pid, Pss, Growth, InUse, HeapFree, Rss, HeapMoved, Mapped, HeapTop];
-const SPARKS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
+const WITHOUT_PROBES: [Column; 9] = [Pid, Pss, Growth, InUse, HeapMoved, HeapFree, Rss, Mapped, HeapTop];
 /// A sparkline's height stands for at least this much, and a tenth of the size, so that noise stays flat.
 const MIN_SPAN: u64 = 8 << 20;
 
@@ -47,7 +47,7 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &mut State) {
     let (table, cursor) = (std::sync::Arc::clone(&state.analysis.table), state.row_index());
     let in_view = window(cursor, table.rows.len(), area.height.saturating_sub(1));
     let (gap, trend_width, for_command) = match area.width {
-        ..100 => (1, 8, 20),
+        ..100 => (1, 6, 16),
         100..180 => (2, 12, 30),
         _ => (2, 32, 50),
     };
@@ -87,7 +87,11 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &mut State) {
         let grows = |index: usize| COLUMNS[index] == Growth && row.cells[index] != Cell::Blank;
         let style = |grows: bool| if grows { Style::new().fg(ORANGE) } else { Style::new() };
         let trend_style = style((0..COLUMNS.len()).any(grows));
-        let trend = Span::raw(sparkline(&row.trend, trend_width));
+        let trend = Span::raw(sparkline(
+            &row.trend,
+            trend_width,
+            (row.trend.iter().flatten().max().unwrap_or(&0) / 10).max(MIN_SPAN),
+        ));
         let mut line = cells(&|index| Span::styled(texts[index].clone(), style(grows(index))), trend);
         line.extend(command(state, row, usize::from(area.width).saturating_sub(line.width())));
         draw_row(frame, area, line, index == cursor);
@@ -169,13 +173,4 @@ fn command(state: &State, row: &Row, room: usize) -> Vec<Span<'static>> {
     });
     spans.push(Span::styled(words.collect::<Vec<_>>().join(" "), style));
     spans
-}
-
-fn sparkline(sizes: &[Option<u64>], width: usize) -> String {
-    let part = |index: usize| &sizes[index * sizes.len() / width..((index + 1) * sizes.len()).div_ceil(width)];
-    let points: Vec<_> = (0..width).map(|index| part(index).iter().flatten().max().copied()).collect();
-    let (low, high) = points.iter().flatten().fold((u64::MAX, 0), |(low, high), &size| (low.min(size), high.max(size)));
-    let span = high.saturating_sub(low).max(high / 10).max(MIN_SPAN) as f64;
-    let spark = |size: u64| SPARKS[((size - low) as f64 / span * (SPARKS.len() - 1) as f64).round() as usize];
-    points.iter().map(|size| size.map_or(' ', spark)).collect()
 }

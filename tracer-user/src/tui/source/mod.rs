@@ -110,6 +110,22 @@ impl SourceReader {
     }
 }
 
+/// One line, for a report. `is_live` says that the pids of the snapshot are this machine's, now.
+pub fn line_of(snapshot: Option<&Snapshot>, is_live: bool, file: &str, line: u32) -> Option<String> {
+    const PATIENCE: Duration = Duration::from_secs(1);
+    let root = snapshot.and_then(|it| it.processes.iter().find(|(_, process)| is_live && process.is_running()));
+    let began_ns = snapshot.map_or(u64::MAX, |it| it.trace.started_unix_ns);
+    let request = SourceRequest {
+        spots: vec![Spot { process: root.map_or(ProcessId(0), |(id, _)| id), file: file.into(), line }],
+        running: root.map(|(id, process)| (id, process.info.pid)).into_iter().collect(),
+        trace_began: SystemTime::UNIX_EPOCH + Duration::from_nanos(began_ns),
+    };
+    let (found, read) = std::sync::mpsc::channel();
+    std::thread::Builder::new().spawn(move || found.send(SourceReader::default().run(request))).ok()?;
+    let excerpt = read.recv_timeout(PATIENCE).ok()?.pop()?.1.ok().filter(|excerpt| !excerpt.edited)?;
+    excerpt.lines.into_iter().find(|(number, _)| *number == line).map(|(_, text)| text.trim().into())
+}
+
 fn around(text: &str, line: u32) -> Result<Vec<(u32, String)>, &'static str> {
     let near = (1..).zip(text.lines()).filter(|(number, _)| line.abs_diff(*number) <= CONTEXT);
     let near: Vec<_> = near.map(|(number, text)| (number, text.trim_end().replace('\t', "    "))).collect();

@@ -125,5 +125,5 @@ pub fn diagnosis(snapshot: &Snapshot) -> Diagnosis {
         ..leak.clone()
     };
     let (verdict, outlook) = (Verdict::Finding(leak.clone().into()), Outlook::of_tree(snapshot));
-    Diagnosis { verdict, findings: vec![leak, pinned], caveat: None, outlook }
+    Diagnosis { verdict, findings: vec![leak, pinned], caveat: None, unexplained: 0.0, outlook }
 }

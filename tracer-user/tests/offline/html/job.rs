@@ -142,6 +142,9 @@ pub fn diagnosis(snapshot: &Snapshot) -> Diagnosis {
         focus: Focus { site: None, panel: Panel::Heap, is_inspected: true },
         ..leak.clone()
     };
-    let (verdict, caveat) = (Verdict::Finding(leak.clone().into()), Some(Verdict::TooShort { time_ns: SECOND }));
-    Diagnosis { verdict, findings: vec![leak, holes], caveat, outlook: Outlook::of_tree(snapshot) }
+    let (verdict, caveat) = (
+        Verdict::Finding(leak.clone().into()),
+        Some(Verdict::TooEarly { time_ns: SECOND, at_most: None, category: None, wait_ns: 30 * SECOND }),
+    );
+    Diagnosis { verdict, findings: vec![leak, holes], caveat, unexplained: 0.0, outlook: Outlook::of_tree(snapshot) }
 }

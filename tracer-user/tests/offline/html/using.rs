@@ -61,7 +61,8 @@ fn check_processes(browser: &mut Browser, report: &Value, live_title: &str) {
     for (row, process) in rows.iter().zip(processes) {
         let (number, exact) = (|at| process.pointer(at).unwrap().as_u64().unwrap(), process["exact"] == true);
         assert_eq!(row["PID"], process["pid"].to_string());
-        assert_eq!([&row["RSS"], &row["PSS"]], [&bytes(number("/memory/rss")), &bytes(number("/memory/pss"))]);
+        let size = |at| if process["exit"].is_null() { bytes(number(at)) } else { "-".into() };
+        assert_eq!([&row["RSS"], &row["PSS"]], [&size("/memory/rss"), &size("/memory/pss")]);
         assert_eq!(row["Allocations"], marked(count(number("/allocations")), exact));
         assert_eq!(row[live_title].replace('+', ""), marked(bytes(number("/live_bytes")), exact));
     }
@@ -118,12 +119,12 @@ fn findings_lead_to_their_evidence_and_stacks_can_be_searched_zoomed_and_sorted(
     in_browser(|browser| {
         let _desk = open_diagnosed(browser);
         let card = browser.text(".finding");
-        assert_has(&card, &["Live memory grows", "long since exited", "stream it", "very few surveys"]);
+        assert_has(&card, &["Live memory grows", "does not outlast the worker", "stream it", "very few surveys"]);
         assert_has(&card, &["made the copy", "data.py:7 load", "pid 101"]);
-        assert_eq!(browser.text("#caveats"), "Too early to tell: 1.0s is too short to see lasting growth.");
+        assert_eq!(browser.text("#caveats"), "Too early to tell after 1.0s. Trace for another 30.0s.");
 
         browser.click(".finding button", "timeline");
-        assert_eq!((browser.text("#timeline-scope"), chosen_times(browser)), ("pid 101".into(), json!(["10s", "20s"])));
+        assert_eq!((browser.text("#timeline-scope"), chosen_times(browser)), ("pid 101".into(), json!(["10s", ""])));
         let aside = "300 MiB is free inside the heap of pid 100, but small blocks from data.py:7 (load) pin it.";
         assert_eq!(browser.texts(".finding.aside > summary"), [format!("Fragmentation. {aside}")]);
         browser.click(".finding button", "flame graph");

@@ -88,7 +88,7 @@ fn every_damaged_file_is_named_and_nothing_is_written() {
 fn a_recording_that_was_cut_short_is_named_and_still_counts() {
     let (desk, files) = record(one_each(1, |_| vec![(7, 1.0)]));
     drop(desk.write("killed", &Node::new(1, [Rank::new(1, &[(7, 1.0)])]).updates()[..31]));
-    let output = desk.run(&format!("report {files} killed"));
+    let output = desk.run(&format!("report {files} killed --full"));
     assert!(stderr(&output).contains("killed: The recording is incomplete"));
     let text = stdout(output);
     assert!(text.contains("! node1: The recording is incomplete") && text.contains("70.0 MiB live"), "{text}");

@@ -52,7 +52,7 @@ fn processes_with_the_same_pid_stay_apart() {
         assert_eq!(report["recordings"][1][field], alone[field], "{field}");
     }
     assert!(alone.as_object().unwrap().keys().all(|field| report.get(field).is_some()));
-    let text = desk.output(&format!("report {files}"));
+    let text = desk.output(&format!("report {files} --full"));
     assert_has(&text, &["120 MiB live in 80 blocks; 120 MiB in 80 allocations; 2 processes of 2 recordings"]);
 }
 
@@ -62,8 +62,8 @@ fn one_recording_shows_its_ranks() {
     let report = desk.json("report 0 --format json");
     let ranks = table(&report["processes"], &["rank", "local_rank", "slurm_procid"]);
     assert_eq!(ranks, json!([[null, null, null], [8, 0, null], [9, 1, null]]));
-    let text = desk.output("report 0");
-    assert_has(&text, &["Rank 9 has a finding that 1 other rank lacks"]);
+    let text = desk.output("report 0 --full");
+    assert_has(&text, &["Rank 9 has a finding that the other rank lacks"]);
     assert_has(&text, &["Leak; pid 102 (rank 9)", "python train.py  [rank 8]"]);
 }
 

@@ -193,7 +193,8 @@ impl Findings<'_> {
                 .then_some(sums.viewed_bytes)
                 // What others hold too is not kept alive by its views.
                 .filter(|viewed| viewed.saturating_mul(BUFFER_OVER_VIEWS) <= bytes),
-            has_autograd: sums.autograd_nodes > 0,
+            // A stale word in one of many tensors may lead to another's graph.
+            has_autograd: sums.autograd_nodes > length.unwrap_or(0) / 4,
             is_local: matches!(own_steps[0], Label::Frame(_)),
             is_estimate: sums.guessed_bytes > counted_bytes / 10,
             contents: totals(&sums.contents, MAX_CONTENTS, names),

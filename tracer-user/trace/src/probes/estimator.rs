@@ -7,6 +7,7 @@
 
 use std::ops::AddAssign;
 
+use alloctop_core::analysis::floor::student_t;
 use alloctop_core::model::Bounds;
 
 /// By how much the price of the probes may be wrong.
@@ -217,9 +218,4 @@ impl Estimator {
         }
         bounds(self.reported)
     }
-}
-
-/// Its 97.5th percentile, within 3%.
-fn student_t(degrees_of_freedom: f64) -> f64 {
-    1.96 + 2.4 / degrees_of_freedom + 3.0 / degrees_of_freedom.powi(2) + 5.3 / degrees_of_freedom.powi(4)
 }

@@ -68,7 +68,8 @@ class Chart {
       return {
         style,
         stacked: true,
-        value: (/** @type {Point} */ point) => sum(under.map((it) => it.value(point) ?? 0)),
+        // A survey may be older than a fall of RSS.
+        value: (/** @type {Point} */ point) => Math.min(sum(under.map((it) => it.value(point) ?? 0)), point.carried ?? Infinity),
       };
     });
     const drawn = [...layers.reverse(), ...series.filter(({ stacked }) => !stacked)];

@@ -5,7 +5,7 @@ interface Page {
   summary: Summary;
   findings: Finding[];
   holders: { answers: Answer[]; none: string };
-  ranks: { sentences: string[]; differ: boolean; rows: Rank[]; omitted: number };
+  ranks: { sentences: string[]; isByRank: boolean; differ: boolean; rows: Rank[]; omitted: number };
   /** Only the page of many recordings has these, and it has none of the next three. */
   hosts: Host[];
   tree: Point[];
@@ -19,6 +19,10 @@ type Span = [from: number, to: number];
 
 interface Summary {
   command: string;
+  /** Their names, if each has sites of its own. */
+  recordings: string[];
+  /** That of the job's size: the end or, once all of it has exited, when it was largest. */
+  moment: number;
   traced: string;
   verdict: string;
   outlook: string;
@@ -44,6 +48,7 @@ interface Finding {
   pids: number[];
   processes: number[];
   during: Span;
+  grows: boolean;
   stack: Stack | null;
   related: [part: string, stack: Stack][];
   focus: [metric: string, stack: Stack] | null;
@@ -116,6 +121,8 @@ interface Point {
   surveyed: number;
   surveyedAt: number | null;
   kinds: (number | null)[];
+  /** Their sum, changed since the surveys by as much as RSS. */
+  carried: number | null;
   swap: number | null;
   rss: number | null;
   live: number | null;
@@ -142,6 +149,8 @@ interface Process {
   depth: number;
   started: number;
   ended: number | null;
+  /** For one that has exited, its last reading before it began to free its memory. */
+  lastAtWork: number | null;
   exit: string | null;
   oomKilled: boolean;
   coverage: number;
@@ -165,6 +174,7 @@ interface Figures {
 interface Site extends Figures {
   process: number | null;
   owners?: string;
+  recording?: number;
   stack: Stack;
   family: Family;
   source: string;

@@ -63,13 +63,14 @@ function findingCard(view, finding, index) {
 }
 
 /** @type {(view: View, finding: Finding) => HTMLElement} */
-function evidenceLinks(view, { who, pids, processes, during, focus, holder, isInspected }) {
+function evidenceLinks(view, { who, pids, processes, during, grows, focus, holder, isInspected }) {
   const [first, only] = [processes[0] ?? null, pids.length === 1 ? (processes[0] ?? null) : null];
   /** @type {(label: string, part: string, field: string, choices: Partial<Choices>) => HTMLElement} */
   const link = (label, part, field, choices) => {
     const follow = () => {
-      view.choose(choices);
+      view.choose({ recording: null, search: '', holder: '', ...choices });
       byId(field).focus({ preventScroll: true });
+      byId(field).dispatchEvent(new Event('evidence'));
       byId(part).scrollIntoView();
     };
     return button(follow, {}, label);
@@ -77,13 +78,16 @@ function evidenceLinks(view, { who, pids, processes, during, focus, holder, isIn
   const [metric, stack] = focus ?? [];
   const sites = view.page.sites.rows.filter((site) => metric && site.stack.lead === stack?.lead && weighs(site, metric));
   const shown = stack && { metric, imports: sites.every((site) => site.importing), search: leadLabel(view.page, stack) };
+  // Growth is taken between the stored moments at or before the ends of its time range.
+  const [from, to] = during.map((time) => view.page.sites.moments.filter((moment) => moment <= time).at(-1) ?? 0);
+  const range = grows && !view.isOfMany ? view.rangeOf(from, to) : null;
   return html(
     'div',
     { class: 'controls' },
     holder !== null && link('Show the holders', 'holders-part', 'holders-search', { process: first, holder }),
     !view.isOfMany &&
       link('Show in the timeline', 'timeline-part', 'chart', { process: only, range: view.rangeOf(...during) }),
-    shown && link('Show in the flame graph', 'sites-part', 'search', { ...shown, process: only, range: null }),
+    shown && link('Show in the flame graph', 'sites-part', 'flame', { ...shown, process: only, range }),
     !view.isOfMany &&
       isInspected &&
       link('Show in the heap map', 'heap-part', 'heap-time', { process: first, range: null }),

@@ -46,6 +46,11 @@ class FlameGraph {
         this.draw();
       });
     }
+    this.host.addEventListener('evidence', () => {
+      this.zoom = [];
+      this.draw();
+      this.elementOf([...this.boxes.values()][0])?.focus({ preventScroll: true });
+    });
     this.host.addEventListener('click', ({ target }) => this.zoomTo(this.boxes.get(target)));
     this.host.addEventListener('pointerover', ({ target }) => this.readOut(this.boxes.get(target)));
     this.host.addEventListener('focusin', ({ target }) => this.readOut(this.boxes.get(target)));

@@ -71,9 +71,9 @@ function clock(ns) {
 /** @type {(text: string) => number | null} */
 function parseTime(text) {
   const squeezed = text.replaceAll(' ', '');
-  if (!/^(\d+(\.\d+)?[dhms])*(\d+(\.\d+)?)?$/.test(squeezed) || !squeezed) return null;
-  const parts = [...squeezed.matchAll(/([\d.]+)([dhms]?)/g)];
-  return sum(parts.map(([, number, unit]) => Number(number) * TIME_UNITS[unit || 's'] * SECOND));
+  if (!/^(\d+(\.\d+)?(ms|[dhms]))*(\d+(\.\d+)?)?$/.test(squeezed) || !squeezed) return null;
+  const parts = [...squeezed.matchAll(/([\d.]+)(ms|[dhms]?)/g)];
+  return sum(parts.map(([, number, unit]) => Number(number) * (unit === 'ms' ? 0.001 : TIME_UNITS[unit || 's']) * SECOND));
 }
 
 /** @type {(span: Span) => string} */

@@ -11,7 +11,7 @@ function showHeap(view) {
     fill(byId('heap'), map ? heapParts(view.page, map) : [html('p', { class: 'quiet' }, none)]);
   };
   picker.addEventListener('change', draw);
-  view.watch(['process', 'range'], () => {
+  const choose = () => {
     const process = view.process ?? mostWasteful(view);
     maps = process ? mapsDuring(process, view.span) : [];
     const others = view.process === null && view.page.processes.length > 1;
@@ -23,10 +23,20 @@ function showHeap(view) {
       picker,
       maps.map(({ time }, index) => html('option', { value: index }, clock(time))),
     );
-    picker.value = String(maps.length - 1);
+    picker.value = String(process ? lastAtWork(process, maps) : -1);
     byId('heap-controls').hidden = maps.length === 0;
     draw();
-  });
+  };
+  picker.addEventListener('evidence', choose);
+  view.watch(['process', 'range'], choose);
+}
+
+/**
+ * The index of the last of some maps from before the process began to exit, or else of the first.
+ * @type {(process: Process, maps: HeapMap[]) => number}
+ */
+function lastAtWork(process, maps) {
+  return Math.max(indexAt(maps, process.lastAtWork ?? Infinity), 0);
 }
 
 /**
@@ -42,7 +52,8 @@ function mapsDuring({ maps, ended }, [from, to]) {
 /** @type {(view: View) => Process | null} */
 function mostWasteful({ page, span }) {
   const mapped = page.processes.flatMap((process) => {
-    const last = mapsDuring(process, span).at(-1);
+    const maps = mapsDuring(process, span);
+    const last = maps[lastAtWork(process, maps)];
     return last ? [{ process, free: sum(last.arenas.map(({ residentFree }) => residentFree)) }] : [];
   });
   return mapped.sort((one, other) => other.free - one.free)[0]?.process ?? null;

@@ -6,7 +6,8 @@
  * @property {number} index
  * @property {Point | undefined} start its reading when the time range began, if it is older than that
  * @property {Point[]} points from `start` to the end of the time range
- * @property {Point | undefined} end
+ * @property {Point | undefined} end its last before it began to exit
+ * @property {Point | undefined} present its reading at the moment that all sizes are of, if it ran then
  */
 
 /** @type {(view: View) => void} */
@@ -21,16 +22,20 @@ function showProcesses(view) {
   view.watch(['range'], () => {
     const { range } = view.chosen;
     const [from, to] = view.span;
+    const moment = range ? to : summary.moment;
     const rows = processes.flatMap((process, index) => {
       if (range && (process.started > to || (process.ended ?? Infinity) < from)) return [];
       const first = from > 0 ? indexAt(process.timeline, from) : -1;
       const points = process.timeline.slice(Math.max(first, 0), range ? indexAt(process.timeline, to) + 1 : undefined);
-      return [{ process, index, start: process.timeline[first], points, end: points.at(-1) }];
+      const atWork = Math.min(process.lastAtWork ?? Infinity, range ? to : Infinity);
+      const [end, present] = [atWork, Math.min(atWork, moment)].map((time) => points[indexAt(points, time)]);
+      const ran = process.started <= moment && (process.ended ?? Infinity) >= moment;
+      return [{ process, index, start: process.timeline[first], points, end, present: ran ? present : undefined }];
     });
     fill(byId('processes'), [table.show(processColumns(view, rows, table), rows)]);
     fill(byId('processes-scope'), [range && spanText(range)]);
     fill(byId('processes-note'), [
-      `Sizes are as of the end${range ? ' of the time range' : ''}, or of the last reading before an exit. PSS is that of the last survey.`,
+      `PSS, RSS and the free heap are those at ${clock(moment)}. The other figures end before a process begins to exit.`,
       summary.processCount > 1 && ' Click a process to narrow the page to it.',
       summary.unlisted > 0 &&
         ` ${counted(summary.unlisted, 'smaller process')} count in the totals but are not listed.`,
@@ -46,8 +51,8 @@ function processColumns(view, rows, table) {
   /** @type {(read: Reading) => (row: ProcessRow) => number | null} */
   const last =
     (read) =>
-    ({ end }) =>
-      end ? read(end) : null;
+    ({ present }) =>
+      present ? read(present) : null;
   /**
    * Of a figure that counts from 0.
    * @type {(read: Reading) => (row: ProcessRow) => number | null}
@@ -63,8 +68,8 @@ function processColumns(view, rows, table) {
    * Between its first and last survey.
    * @type {(row: ProcessRow) => number | null}
    */
-  const pssChange = ({ points }) => {
-    const [first, final] = [points.find((point) => point.surveyed > 0), points.at(-1)];
+  const pssChange = ({ points, end: final }) => {
+    const first = points.find((point) => point.surveyed > 0);
     return first && final && first.surveyedAt !== final.surveyedAt ? (pssOf(final) ?? 0) - (pssOf(first) ?? 0) : null;
   };
   /** @type {(row: ProcessRow) => boolean} */
@@ -91,7 +96,7 @@ function processColumns(view, rows, table) {
       hint: 'The line is RSS and the area PSS, on one scale for all',
       cell: (row) => sparkline(row, view.span, highest),
     },
-    figureColumn('PSS', 'Its own pages, and its part of shared ones', last(pssOf), pssExact),
+    figureColumn('PSS', 'Its own pages, and its part of shared ones', last(presentPss), ({ present }) => !present || (present.pssExact && presentPss(present) === pssOf(present))),
     figureColumn(
       'PSS change',
       'From its first survey to its last',
@@ -168,7 +173,7 @@ function sparkline({ points }, [from, to], highest) {
   return svg(
     'svg',
     { class: 'spark', 'aria-hidden': true },
-    svg('path', { class: 'area kind-0', d: pathOf(points, pssOf, x, y, true) }),
+    svg('path', { class: 'area kind-0', d: pathOf(points, presentPss, x, y, true) }),
     svg('path', { class: 'line rss', d: pathOf(points, ({ rss }) => rss, x, y, false) }),
   );
 }

@@ -20,6 +20,8 @@ function showRanks(view) {
   byId('ranks-part').hidden = byId('ranks-link').hidden = rows.length < 2;
   if (rows.length < 2) return;
 
+  fill(byId('ranks-title'), [ranks.isByRank ? 'Ranks' : 'Recordings']);
+  fill(byId('ranks-link'), [ranks.isByRank ? 'Ranks' : 'Recordings']);
   const canPick = rows.some(({ process }) => process !== null);
   /** @type {(row: Rank) => boolean} */
   const isPicked = ({ process }) => process !== null && process === view.chosen.process;
@@ -37,10 +39,10 @@ function showRanks(view) {
         (/** @type {Rank} */ { name }) => name,
         ({ number }) => number,
       ),
-    rows.some(({ host }) => host !== null) && wordsColumn('Host', (/** @type {Rank} */ { host }) => host),
+    rows.some(({ host }) => host !== null) && wordsColumn(ranks.isByRank ? 'Host' : 'Recording', (/** @type {Rank} */ { host }) => host),
     { title: 'PID', hint: 'Of its oldest process', value: ({ pid }) => pid, cell: ({ pid }) => String(pid) },
     {
-      title: 'Differs',
+      title: rows.length === 2 ? 'Against the other' : 'Differs',
       text: true,
       value: ({ oddity }) => oddity || null,
       cell: ({ oddity, differs }) => html('span', { class: differs ? 'bad' : 'quiet' }, oddity),
@@ -52,7 +54,7 @@ function showRanks(view) {
   ];
   fill(byId('ranks'), [table.show(columns, rows)]);
   fill(byId('ranks-note'), [
-    'Those that differ come first, then those that grow fastest.',
+    rows.length > 2 ? 'Those that differ come first, then those that grow fastest.' : 'Of two, neither is the usual one.',
     canPick && ' Click a rank to narrow the page to its oldest process.',
     ranks.omitted > 0 && ` ${count(ranks.omitted)} more were compared but are not listed.`,
   ]);

@@ -11,6 +11,11 @@ function showScope(view) {
     ),
   ]);
   process.addEventListener('change', () => view.choose({ process: process.value ? Number(process.value) : null }));
+  const recording = field('recording');
+  const names = summary.recordings.map((name, index) => html('option', { value: index }, name));
+  fill(recording, [html('option', { value: '' }, 'all'), ...names]);
+  byId('recording-label').hidden = names.length < 2;
+  recording.addEventListener('change', () => view.choose({ recording: recording.value ? Number(recording.value) : null }));
 
   const takeTimes = () => {
     // A time that was not edited keeps the digits that its field does not show.
@@ -23,7 +28,7 @@ function showScope(view) {
       draw();
     } else {
       fill(hint, [
-        `Give times such as 90, 1.5s or 1h30m, the earlier first. The trace ends at ${clock(summary.duration)}.`,
+        `Give times such as 90, 500ms, 1.5s or 1h30m, the earlier first. The trace ends at ${clock(summary.duration)}.`,
       ]);
       hint.hidden = false;
     }
@@ -46,9 +51,11 @@ function showScope(view) {
   const draw = () => {
     const { chosen } = view;
     process.value = String(chosen.process ?? '');
-    [from.value, to.value] = chosen.range?.map(clock) ?? ['', ''];
+    // An open end stays empty, or what is typed there next would be added to it.
+    [from.value, to.value] = view.span.map((time, side) => (time === side * summary.duration ? '' : clock(time)));
+    recording.value = String(chosen.recording ?? '');
     hint.hidden = true;
     field('reset').disabled = chosen.process === null && chosen.range === null && chosen.search + chosen.holder === '';
   };
-  view.watch(['process', 'range', 'search', 'holder'], draw);
+  view.watch(['process', 'recording', 'range', 'search', 'holder'], draw);
 }

@@ -47,7 +47,7 @@ function showSites(view) {
     fill(byId('sites'), [rows.length > 0 ? table.show(siteColumns(view, total), rows) : none]);
   };
   byId('grouping').addEventListener('change', draw);
-  view.watch(['process', 'range', 'metric', 'search', 'imports'], draw);
+  view.watch(['process', 'recording', 'range', 'metric', 'search', 'imports'], draw);
 }
 
 /**

@@ -63,7 +63,7 @@ class SortedTable {
     const left = this.rows.length - rows.length;
     const more = () => this.change(() => (this.shownRows += 100));
     fill(this.element, [
-      html('div', { class: 'scroller' }, html('table', { 'aria-label': this.name }, head, body)),
+      html('div', { class: 'scroller' }, html('table', { 'aria-label': this.name, class: this.columns.length > 9 ? 'widest' : this.columns.length > 5 ? 'wide' : null }, head, body)),
       left > 0 && button(more, { class: 'more', 'data-key': `${this.name} more` }, `Show more (${count(left)} left)`),
     ]);
   }
@@ -108,7 +108,7 @@ class SortedTable {
   lines(row, index) {
     const { pick, isPicked, detail } = this.behaviour;
     const [opened, picked] = [this.opened.has(row), isPicked?.(row) ?? false];
-    const cells = this.columns.map(({ cell, text }) => html('td', { class: text ? 'text' : null }, cell(row)));
+    const cells = this.columns.map(({ title, cell, text }) => html('td', { class: text ? 'text' : null, 'data-title': title }, cell(row)));
     const line = html('tr', {}, ...cells);
     line.classList.toggle('chosen', picked);
     if (pick || detail) {

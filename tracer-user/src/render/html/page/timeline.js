@@ -47,6 +47,9 @@ class Timeline {
     const layers = kinds.map((name, kind) => {
       return { name, style: `kind-${kind}`, stacked: true, value: (it) => it.kinds[kind], exact: (it) => it.pssExact };
     });
+    /** @type {Series['value']} */
+    const rise = (it) => ((presentPss(it) ?? 0) > (pssOf(it) ?? 0) ? (presentPss(it) ?? 0) - (pssOf(it) ?? 0) : null);
+    layers.push({ name: 'since the survey', style: 'unsurveyed', stacked: true, value: rise, exact: () => false });
     /** @type {Omit<Series, 'stacked'>[]} */
     const lines = [
       { name: summed ? 'RSS, summed' : 'RSS', style: 'rss', value: (it) => it.rss, exact: () => true },
@@ -104,14 +107,12 @@ class Timeline {
       return button(toggle, attributes, key, html('span', {}, point ? marked(value(point), exact(point)) : UNMEASURED));
     };
     const layers = series.filter(({ stacked }) => stacked).reverse();
-    const total = point ? marked(pssOf(point), point.pssExact) : UNMEASURED;
-    const age = point ? point.time - (point.surveyedAt ?? point.time) : 0;
-    const totalName = age >= SECOND ? `total (PSS), ${clock(age)} old` : 'total (PSS)';
+    const total = point ? marked(presentPss(point), point.pssExact && presentPss(point) === pssOf(point)) : UNMEASURED;
     const signs = [`${MARK_SIGNS.fork} fork`, `${MARK_SIGNS.exit} exit`, `${MARK_SIGNS.oom} OOM kill`];
     fill(byId('legend'), [
       html('h3', {}, `At ${clock(point?.time ?? cursor ?? view.span[1])}`),
       ...layers.map(entry),
-      layers.length > 0 && html('p', { class: 'total' }, html('span', {}, totalName), html('span', {}, total)),
+      layers.length > 0 && html('p', { class: 'total' }, html('span', {}, 'total (PSS)'), html('span', {}, total)),
       ...series.filter(({ stacked }) => !stacked).map(entry),
       this.marks.length > 0 && html('p', { class: 'marks' }, ...signs.map((sign) => html('span', {}, sign))),
     ]);

@@ -3,6 +3,7 @@
 /**
  * @typedef {object} Choices
  * @property {number | null} process null for all of them
+ * @property {number | null} recording null for all of them
  * @property {Span | null} range null for the whole trace
  * @property {string} metric a key of METRICS
  * @property {string} search
@@ -15,7 +16,11 @@ class View {
   constructor(page) {
     this.page = page;
     /** @type {Choices} */
-    this.chosen = { process: null, range: null, metric: firstMetric(page), search: '', holder: '', imports: false };
+    this.chosen = { process: null, recording: null, range: null, metric: firstMetric(page), search: '', holder: '', imports: false };
+    // The history's entry outlasts a reload, and the file may have been written anew by then.
+    this.edition = `${page.summary.traced} ${page.summary.duration}`;
+    if (history.state?.edition === this.edition) this.chosen = history.state.chosen;
+    addEventListener('beforeunload', () => this.remember());
     /** @type {{keys: (keyof Choices)[], draw: () => void}[]} */
     this.watchers = [];
   }
@@ -28,6 +33,10 @@ class View {
   watch(keys, draw) {
     this.watchers.push({ keys, draw });
     draw();
+  }
+
+  remember() {
+    history.replaceState({ edition: this.edition, chosen: this.chosen }, '');
   }
 
   /** @param {Partial<Choices>} changes */
@@ -68,6 +77,7 @@ class View {
   get subject() {
     const { processes, summary } = this.page;
     const only = this.process ?? (summary.processCount === 1 ? processes[0] : null);
+    if (this.chosen.recording !== null) return summary.recordings[this.chosen.recording];
     if (!only) return `all ${counted(summary.processCount, 'process')}`;
     return only.rank ? `pid ${only.pid} (${only.rank})` : `pid ${only.pid}`;
   }
@@ -90,4 +100,12 @@ function indexAt(items, time) {
 /** @type {(point: Point) => number | null} */
 function pssOf(point) {
   return point.surveyed > 0 ? sum(point.kinds.map((size) => size ?? 0)) : null;
+}
+
+/**
+ * A survey may be older than a rise or a fall of RSS.
+ * @type {(point: Point) => number | null}
+ */
+function presentPss(point) {
+  return point.surveyed > 0 ? (point.carried ?? pssOf(point)) : null;
 }

@@ -126,11 +126,12 @@ function figuresBetween(site, [first, last]) {
  * @type {(view: View) => Weighed[]}
  */
 function weighSites(view) {
-  const { process, metric } = view.chosen;
+  const { process, recording, metric } = view.chosen;
   const [{ family, figure }, moments] = [METRICS[metric], coveredMoments(view)];
   const weighed = [];
   for (const site of view.page.sites.rows) {
     if (site.family !== family || (process !== null && site.process !== process)) continue;
+    if (recording !== null && site.recording !== recording) continue;
     const figures = moments ? figuresBetween(site, moments) : site;
     if (figures.count || figures.allocated || figures.live || figures.peak) {
       weighed.push({ site, figures, weight: figures[figure] });
@@ -172,8 +173,9 @@ function totalWeight(weighed) {
 function searchStacks({ stacks }, search) {
   const wanted = search.trim().toLowerCase();
   if (!wanted) return null;
+  // Sentences name a line as `file:line (function)`.
   const frames = stacks.frames.map(({ label, name, place }) =>
-    `${label}\n${name}\n${place}`.toLowerCase().includes(wanted),
+    `${label}\n${name}\n${place}\n${label.replace(/ (.*)/, ' ($1)')}`.toLowerCase().includes(wanted),
   );
   /** @type {boolean[]} */
   const nodes = [];

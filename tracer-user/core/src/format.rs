@@ -76,7 +76,7 @@ pub fn duration(ns: u64) -> String {
 
 /// Puts `~` before a figure that is an estimate.
 pub fn marked(figure: String, exact: bool) -> String {
-    if exact { figure } else { format!("~{figure}") }
+    if exact { figure } else { format!("~{}", figure.trim_start_matches('+')) }
 }
 
 /// Spells out whatever could move the cursor, start an escape sequence or reorder the line.

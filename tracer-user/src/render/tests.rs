@@ -13,6 +13,10 @@ fn as_text(snapshot: &Snapshot, options: &ReportOptions) -> String {
     String::from_utf8(out).unwrap()
 }
 
+fn full() -> ReportOptions {
+    ReportOptions { full: true, ..ReportOptions::default() }
+}
+
 fn as_json(snapshot: &Snapshot, options: &ReportOptions) -> Value {
     let mut out = Vec::new();
     json::write(&Report::of(snapshot, options), &mut out).unwrap();
@@ -23,15 +27,18 @@ fn as_json(snapshot: &Snapshot, options: &ReportOptions) -> Value {
 fn the_text_report_leads_with_the_users_line() {
     let mut script = sample::training();
     script.next.ending = Some(Ending::DurationReached);
-    insta::assert_snapshot!(as_text(script.tick(20 * sample::SECOND), &ReportOptions::default()));
+    let snapshot = script.tick(20 * sample::SECOND);
+    insta::assert_snapshot!(as_text(snapshot, &full()));
+    insta::assert_snapshot!("one_screen", as_text(snapshot, &ReportOptions::default()));
 }
 
 #[test]
 fn the_text_report_tells_of_trouble_and_keeps_names_as_text() {
-    let options = ReportOptions { grouping: Grouping::Line, top: 2, ..ReportOptions::default() };
-    let report = as_text(&sample::troubled().snapshot, &options);
-    assert!(!report.contains(['\x1b', '\x07', '\u{202e}']));
+    let options = ReportOptions { grouping: Grouping::Line, top: 2, ..full() };
+    let [report, brief] = [options, ReportOptions::default()].map(|it| as_text(&sample::troubled().snapshot, &it));
+    assert!(![&report, &brief].iter().any(|text| text.contains(['\x1b', '\x07', '\u{202e}'])));
     insta::assert_snapshot!(report);
+    insta::assert_snapshot!("one_screen_with_trouble", brief);
 }
 
 #[test]
@@ -40,7 +47,7 @@ fn a_shortened_stack_keeps_the_users_line_and_the_cut() {
     let mut calls = vec![Call::Native("inner", "/usr/lib/libdeep.so"); 100];
     calls.extend([Call::Python("mine", "job.py", 7), Call::Cut("[too deep]")]);
     script.allocate(process, &calls, holding(MIB, 1, true));
-    let report = as_text(script.tick(1), &ReportOptions { frames: 4, ..ReportOptions::default() });
+    let report = as_text(script.tick(1), &ReportOptions { frames: 4, ..full() });
     assert!(report.contains("       … 98 frames\n     > mine  job.py:7\n       [too deep]\n"), "{report}");
 }
 
@@ -75,7 +82,7 @@ fn json_totals_the_tree_by_pss() {
 fn between_windows_unknown_bytes_are_not_shown_as_more_memory() {
     let mut snapshot = sample::troubled().snapshot;
     let shows = |snapshot: &Snapshot| {
-        let report = as_text(snapshot, &ReportOptions::default());
+        let report = as_text(snapshot, &full());
         [report.contains("UNKNOWN"), report.contains("MiB of unknown fate")]
     };
     assert_eq!(shows(&snapshot), [true; 2]);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::floor::{self, Fit};
-use super::series::{Series, largest_fall, largest_step, median, median_slope, seconds, within};
+use super::series::{Series, largest_fall, largest_step, median, median_slope, seconds, slope, within};
 use super::thresholds::*;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -84,7 +84,12 @@ impl Trend {
             is_onset || tail.rise().length_ns() as f64 >= length_ns * MIN_STRAIGHT_SHARE
         });
         let best = long.fold(longest, |best, it| if it.doubt() < best.doubt() / 2.0 { it } else { best });
-        Self::new(State::Growing, best.since_onset(), &best.fit)
+        let is_earlier_alike = |it: &&Tail| {
+            let (from, to) = (it.fit.floors[0], best.fit.floors[0]);
+            let ratio = slope(from, to) / best.fit.per_second;
+            from.0 < to.0 && (1.0 / AGREEMENT..AGREEMENT).contains(&ratio)
+        };
+        Self::new(State::Growing, rising.iter().find(is_earlier_alike).unwrap_or(best).since_onset(), &best.fit)
     }
 
     fn new(state: State, points: &Series, &Fit { per_second, error, .. }: &Fit) -> Self {

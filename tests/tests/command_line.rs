@@ -43,7 +43,7 @@ fn each_signal_writes_the_outputs_and_spares_the_job() {
     needs_root!();
     let mut job = start();
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
-        let mut tracer = Tracer::attach(job.pid(), &[]);
+        let mut tracer = Tracer::attach(job.pid(), &["--full"]);
         job.ask("keep", "did keep");
         tracer.job.signal(signal);
         let (status, report) = tracer.wait();

@@ -60,7 +60,7 @@ fn json_on_stdout_has_stdout_to_itself() {
 #[test]
 fn the_command_outlives_the_trace_and_gets_our_signals() {
     needs_root!();
-    let mut tracer = Tracer::launch(&["-d", "100ms"], [obedient()]);
+    let mut tracer = Tracer::launch(&["-d", "100ms", "--full"], [obedient()]);
     tracer.job.wait_for("Tracing ended at its --duration");
     tracer.job.ask("keep", "did keep");
     tracer.job.signal(Signal::SIGTERM);

@@ -55,6 +55,26 @@ const TORCH_WITHOUT_CONDA: Environment = Environment {
     proof: "torch, psutil, pandas",
 };
 
+const LIBRARIES: Environment = Environment {
+    name: "libraries",
+    packages: Packages::Conda(&[
+        "python=3.12",
+        "aiohttp",
+        "cachetools",
+        "fastapi",
+        "gunicorn",
+        "httpx",
+        "lightning",
+        "loguru",
+        "matplotlib-base",
+        "pandas",
+        "prometheus_client",
+        "pytorch-cpu",
+        "transformers",
+    ]),
+    proof: "aiohttp, gunicorn, lightning, transformers",
+};
+
 const GLIBC_VERSIONS: [&str; 5] = ["2.12", "2.17", "2.28", "2.34", "2.39"];
 
 /// ruff is pinned, since its default rules grow with each release.
@@ -87,6 +107,11 @@ pub fn for_bench() -> Result<PathBuf> {
         shell::run(shell::command(&python).args(["-m", "pip", "install", "--quiet", "memray"]))?;
     }
     Ok(environments)
+}
+
+/// For the jobs in `tests/cases/libraries`.
+pub fn for_libraries() -> Result<PathBuf> {
+    LIBRARIES.ensure()
 }
 
 /// A directory with an unpacked glibc under each version's name. Any others that are put there get tested too.

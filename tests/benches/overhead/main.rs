@@ -9,6 +9,7 @@ mod loops;
 mod scale;
 mod tools;
 mod train;
+mod unseen;
 mod verdicts;
 
 use std::fmt::Display;
@@ -17,7 +18,7 @@ const INSIDE: &str = "ALLOCTOP_BENCH_ISOLATED";
 
 type Section = (&'static str, fn());
 
-const SECTIONS: [Section; 17] = [
+const SECTIONS: [Section; 19] = [
     ("pair", loops::pair),
     ("others", loops::others),
     ("workers", loops::busy_workers),
@@ -35,6 +36,8 @@ const SECTIONS: [Section; 17] = [
     ("peers", train::peers),
     ("verdicts", verdicts::of_ml_jobs),
     ("small-verdicts", verdicts::of_small_programs),
+    ("generated", unseen::generated),
+    ("libraries", unseen::on_libraries),
 ];
 
 fn main() {
@@ -58,6 +61,16 @@ fn main() {
 /// `ALLOCTOP_ROUNDS` overrides each section's own number.
 fn rounds(usual: usize) -> usize {
     std::env::var("ALLOCTOP_ROUNDS").ok().and_then(|text| text.parse().ok()).unwrap_or(usual)
+}
+
+/// `ALLOCTOP_JOBS` overrides how many jobs a section runs at once.
+fn at_once(usual: usize) -> usize {
+    std::env::var("ALLOCTOP_JOBS").ok().and_then(|text| text.parse().ok()).unwrap_or(usual)
+}
+
+/// `ALLOCTOP_CASES=a,b` picks some of a section's jobs.
+fn is_picked(name: &str) -> bool {
+    std::env::var("ALLOCTOP_CASES").ok().is_none_or(|list| list.split(',').any(|it| it == name))
 }
 
 /// Values by row, printed in the order in which the rows first came.

@@ -16,19 +16,16 @@ pub fn of_small_programs() {
     how_often_right(&OWN_CASES, 20, 8);
 }
 
-/// `ALLOCTOP_JOBS` overrides how many run at once, and `ALLOCTOP_CASES=a,b` picks some. With `ALLOCTOP_KEEP=DIRECTORY`
-/// the runs are recorded, and those that already are there are only judged again, which tries a change to the rules
-/// in seconds.
+/// With `ALLOCTOP_KEEP=DIRECTORY` the runs are recorded, and those that already are there are only judged again, which
+/// tries a change to the rules in seconds.
 fn how_often_right(cases: &'static [Case], seconds: u32, at_once: usize) {
-    let at_once = env::var("ALLOCTOP_JOBS").ok().and_then(|text| text.parse().ok()).unwrap_or(at_once);
-    let is_picked =
-        |case: &&Case| env::var("ALLOCTOP_CASES").ok().is_none_or(|list| list.split(',').any(|name| name == case.name));
-    let starting = |start| cases.iter().filter(is_picked).flat_map(move |case| case.trials(start));
+    let starting =
+        |start| cases.iter().filter(|case| crate::is_picked(case.name)).flat_map(move |case| case.trials(start));
     let trials: Vec<Trial> = starting(Start::Launched).chain(starting(Start::Attached)).collect();
     let runs: Vec<_> = (1..=rounds(5)).flat_map(|round| trials.iter().map(move |trial| (round, trial))).collect();
     let scratch = tempfile::tempdir().unwrap();
     let directory = env::var_os("ALLOCTOP_KEEP").map_or(scratch.path().into(), PathBuf::from);
-    let outcomes = in_parallel(&runs, at_once, |(round, trial)| {
+    let outcomes = in_parallel(&runs, crate::at_once(at_once), |(round, trial)| {
         let name = format!("{}-{round}.alloctop", trial.to_string().replace(' ', "-"));
         let outcome = trial.run_once(seconds, &directory.join(name));
         if let Err(wrong) = &outcome {

@@ -3,13 +3,15 @@ import collections
 import json
 import time
 
+KEY = "SECRET"
+
 
 class Hook:
     def __init__(self):
         self.outputs = []
 
     def call(self, step):
-        self.outputs.append([{"SECRET": f"{step} {n}"} for n in range(150)])  # holder
+        self.outputs.append([{KEY: f"{step} {n}"} for n in range(150)])  # holder
 
 
 class Trainer:

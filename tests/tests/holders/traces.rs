@@ -33,8 +33,8 @@ fn a_growing_holder_is_named_and_outlives_its_job(#[values("auto", "light")] mod
     let (_, report) = tracer.wait();
     let (finding, process) = (&report["findings"][0], report.process(job.pid()));
     assert_eq!([&finding["cause"], &finding["holder"]["path"], &finding["holder"]["type"]], ["leak", PATH, "list"]);
-    assert_eq!(finding["holder"]["used_at"][0]["line"], 12);
-    assert!(finding["lead"].is_null() || finding["lead"]["line"] == 12, "{finding:#}");
+    assert_eq!(finding["holder"]["used_at"][0]["line"], 14);
+    assert!(finding["lead"].is_null() || finding["lead"]["line"] == 14, "{finding:#}");
     let rate = process["growth_bytes_per_second"].as_f64().or(finding["bytes_per_second"].as_f64()).unwrap();
     assert_near("its rate", &holder(process, PATH)["bytes_per_second"], rate as u64, 0.2);
     let growing = holders(process).iter().filter(|it| it["bytes_per_second"].as_f64() > Some(0.0));

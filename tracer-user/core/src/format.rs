@@ -74,9 +74,12 @@ pub fn duration(ns: u64) -> String {
     }
 }
 
-/// Puts `~` before a figure that is an estimate.
-pub fn marked(figure: String, exact: bool) -> String {
-    if exact { figure } else { format!("~{}", figure.trim_start_matches('+')) }
+/// Puts `~` before a figure that is an estimate, and after its sign.
+pub fn marked(mut figure: String, exact: bool) -> String {
+    if !exact {
+        figure.insert(usize::from(figure.starts_with(['+', '-'])), '~');
+    }
+    figure
 }
 
 /// Spells out whatever could move the cursor, start an escape sequence or reorder the line.

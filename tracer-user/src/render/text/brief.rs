@@ -9,6 +9,7 @@ use alloctop_core::model::Category;
 use alloctop_core::report::Report;
 use alloctop_core::wording::findings::title;
 use alloctop_core::wording::{holders, memory, ranks, summary};
+use itertools::Itertools;
 
 use super::SourceLine;
 use super::layout::{WIDTH, wrap};
@@ -109,13 +110,15 @@ fn write_memory(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let (history, total) = (timeline::history(snapshot), &node.outlook.total);
     let of = |total: &Total, category: Category| Some(total.breakdown?[category]?.pss);
     let highest = history.iter().filter_map(Total::pss).max().unwrap_or(0);
-    for category in
-        Category::ALL.into_iter().filter(|&it| history.iter().any(|then| of(then, it) > Some(highest / 200)))
-    {
-        let sizes: Vec<_> = history.iter().map(|then| of(then, category).filter(|_| then.is_whole())).collect();
+    let is_shown = |it: &Category| history.iter().any(|then| of(then, *it) > Some(highest / 200));
+    let sizes = |category| history.iter().map(|then| of(then, category).filter(|_| then.is_whole())).collect_vec();
+    let parts = Category::ALL.into_iter().filter(is_shown).map(|it| (it, sizes(it))).collect_vec();
+    // One scale serves all, so that the part that grows most rises most.
+    let spans = parts.iter().filter_map(|(_, sizes)| sizes.iter().flatten().minmax().into_option());
+    let span = spans.map(|(low, high)| high - low).fold(highest / 100, u64::max);
+    for (category, sizes) in parts {
         let size = of(total, category).map_or(format::UNMEASURED.into(), |it| marked(bytes(it), total.is_exact()));
-        let line =
-            format!("  {:<17}{size:>10}  {}", category.names().label, sparkline(&sizes, PLOT_WIDTH, highest / 100));
+        let line = format!("  {:<17}{size:>10}  {}", category.names().label, sparkline(&sizes, PLOT_WIDTH, span));
         writeln!(out, "{}", line.trim_end())?;
     }
     let end = duration(snapshot.time_ns);

@@ -175,7 +175,7 @@ fn a_mark_leaves_only_what_changed_since() {
     let mut bench = Bench::live(before);
     bench.shows("z", &["Nothing has risen"]);
     after.iter().for_each(|update| bench.app.take(update.clone()));
-    bench.shows("", &["4007", "+80.0 MiB", "+80.0 MiB"]);
+    bench.shows("", &["4007", "+~80.0 MiB", "+80.0 MiB"]);
     bench.shows("2", &["Since 55.0s: 80.0 MiB live in 80 blocks"]);
     bench.lacks("", "collate");
     bench.shows("z", &["128 MiB", "collate"]);

@@ -104,7 +104,6 @@ fn frames(
 ) -> Result<(), Failure> {
     walk.space.memory.expire();
     let threads = walk.python.as_ref().map(|python| python.threads()).unwrap_or_default();
-    let mut references = Vec::new();
     for frames in threads {
         let mut is_outermost = true;
         for frame in frames {
@@ -118,13 +117,13 @@ fn frames(
             is_outermost &=
                 own_turn == Turn::LibraryFrames || python.function_name(frame.code).is_some_and(|it| it == "<module>");
             if own_turn <= turn && followed.insert(frame) {
-                python.frame(frame.address, &mut references);
+                let references = python.running_frame(frame);
                 walk.follow(Referrer::root(paths::ROOT), &references)?;
-                references.clear();
+                walk.flush()?;
             }
         }
     }
-    walk.flush()
+    Ok(())
 }
 
 /// The data of the loaded files, and their thread-local variables.

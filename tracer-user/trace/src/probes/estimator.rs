@@ -12,6 +12,8 @@ use alloctop_core::model::Bounds;
 
 /// By how much the price of the probes may be wrong.
 const PRICE_ERROR: f64 = 0.2;
+/// In a tight loop, whose few instructions stay in the caches, they can cost as little as this share of their price.
+const LOWEST_PRICE: f64 = 0.67;
 /// No allocation and its free take less.
 const FASTEST_CALL_NS: f64 = 5.0;
 /// One rate serves for this many samples, so that it follows a job from one phase to the next.
@@ -174,7 +176,7 @@ impl Estimator {
         let at_price = |price, calls: f64| calls * unseen.work_at(price) / pooled.work_at(price).max(1.0);
         let calls = (unseen.work_at(1.0) * self.rate()).max(unseen.calls);
         // The probes of the counts lie in the unseen time too, and a higher price takes from both.
-        let fewest = at_price(1.0 - PRICE_ERROR, pooled.calls);
+        let fewest = at_price(LOWEST_PRICE, pooled.calls);
         // Windows and counts may disagree because the price is far off, as when another tracer probes the same calls.
         let scatter = self.relative_scatter();
         let highest_price = 1.0 + scatter.clamp(PRICE_ERROR, 1.0);

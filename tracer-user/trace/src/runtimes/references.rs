@@ -59,7 +59,7 @@ pub enum Area {
 }
 
 /// What the keys of a dict are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Keys {
     #[default]
     Data,
@@ -69,7 +69,7 @@ pub enum Keys {
     Threads,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reference {
     /// To a Python object.
     Object { address: u64, label: Label, keys: Keys },

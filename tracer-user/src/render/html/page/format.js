@@ -48,7 +48,7 @@ function percent(part, whole) {
  * @type {(value: number | null, exact: boolean, write?: (value: number) => string) => string}
  */
 function marked(value, exact, write = bytes) {
-  return value === null ? UNMEASURED : (exact ? '' : '~') + write(value);
+  return value === null ? UNMEASURED : write(value).replace(/^[+-]?/, exact ? '$&' : '$&~');
 }
 
 /** @type {Record<string, number>} */

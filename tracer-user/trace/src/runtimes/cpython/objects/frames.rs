@@ -1,9 +1,11 @@
 //! The locals of frames, whether they run, are suspended or have finished.
 
 use alloctop_ebpf::python::FIRST_MARKER_OWNER;
+use foldhash::HashSet;
 
 use super::Python;
 use super::types::Kind;
+use crate::os::memory::LINE;
 use crate::runtimes::references::{Keys, Label, Reference};
 
 const MAX_THREADS: usize = 1 << 16;
@@ -59,7 +61,27 @@ impl Python<'_> {
         (slot & 3 != 3).then_some(slot & !1).filter(|&address| address != 0)
     }
 
-    pub fn frame(&mut self, frame: u64, out: &mut Vec<Reference>) -> Option<()> {
+    /// The references that a frame has both before and after their objects are read, which are then in the cache. A
+    /// local that has been dropped meanwhile may point to an object of another thread, in the block that it had.
+    pub fn running_frame(&mut self, frame: RunningFrame) -> Vec<Reference> {
+        let (mut before, mut after) = (Vec::new(), Vec::new());
+        self.memory.forget_all();
+        self.frame(frame.address, &mut before);
+        for reference in &before {
+            if let Reference::Object { address, .. } = reference {
+                self.object(*address);
+            }
+        }
+        // It may lie across two pages.
+        [0, LINE as u64].into_iter().for_each(|offset| self.memory.forget(frame.address.wrapping_add(offset)));
+        self.frame(frame.address, &mut after);
+        let is_same_call = before.first() == after.first();
+        let after: HashSet<_> = after.into_iter().collect();
+        before.retain(|reference| is_same_call && after.contains(reference));
+        before
+    }
+
+    fn frame(&mut self, frame: u64, out: &mut Vec<Reference>) -> Option<()> {
         let (memory, offsets, minor) = (self.memory, self.offsets, self.layout.minor);
         let code =
             self.code_of(frame).and_then(|code| self.object(code)).filter(|it| it.class.kind == Kind::Code)?.address;

@@ -18,7 +18,7 @@ const LIBRARY_JOBS: [(&str, Option<&str>, Option<&str>); 12] = [
     ("added_sinks", Some("leak"), Some("logger._core")),
     ("cached_method", Some("leak"), Some("Report.total")),
     ("child_loggers", Some("leak"), Some("manager.loggerDict")),
-    ("cookie_jar", Some("leak"), Some("jar")),
+    ("cookie_jar", None, None),
     ("first_tokens", Some("leak"), Some("vectors")),
     ("hidden_states", Some("leak"), Some("features")),
     ("open_figures", Some("leak"), Some("Gcf.figs")),

@@ -1,11 +1,11 @@
-"""A crawler's one aiohttp session keeps the cookies of every page that it has seen."""
+"""Healthy: a crawler's one aiohttp session is sent new cookies by every page, and its jar has a limit."""
 import asyncio
 import os
 import tempfile
 
 import aiohttp
 from aiohttp import web
-from job import FIXED, steps
+from job import steps
 
 
 async def page(request):
@@ -19,10 +19,9 @@ async def crawl():
     runner, socket = web.ServerRunner(web.Server(page)), os.path.join(tempfile.mkdtemp(), "socket")
     await runner.setup()
     await web.UnixSite(runner, socket).start()
-    jar = aiohttp.DummyCookieJar() if FIXED else aiohttp.CookieJar()  # holder
-    async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(socket), cookie_jar=jar) as session:
+    async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(socket)) as session:
         for n in steps(0.1):
-            async with session.get(f"http://site.example/{n}") as response:  # culprit
+            async with session.get(f"http://site.example/{n}") as response:
                 await response.text()
 
 

@@ -1,4 +1,5 @@
 """A chart is saved in each step, and its figure is never closed."""
+import gc
 import io
 
 import matplotlib
@@ -14,3 +15,4 @@ for n in steps(2):
     figure.savefig(io.BytesIO(), format="png")  # culprit
     if FIXED:
         pyplot.close(figure)
+        gc.collect()

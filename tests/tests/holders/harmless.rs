@@ -48,10 +48,17 @@ fn a_heap_that_changes_shows_what_lasts_and_nothing_that_is_not_there() {
         for path in large.map(|it| it["path"].as_str().unwrap()) {
             let is_known =
                 ["lasting", "shuffled", "state", "churn()", "produce()", "Node.__init__()", "<", "_PyRuntime", "("];
-            assert!(is_known.iter().any(|root| path.starts_with(root)), "{path}");
+            assert!(is_known.iter().any(|root| path.starts_with(root)), "{}", holder(&process, path));
         }
     }
     assert!(known > 0);
+}
+
+#[test]
+fn a_container_that_is_replaced_all_the_time_is_found() {
+    needs_root!();
+    let process = read(&Job::ready(&mut script(SYSTEM_PYTHON, "replaced.py")), &[]);
+    assert_near("sinks", &holder(&process, "log.core.sinks")["bytes"], 500 * 10_050, 0.05);
 }
 
 #[test]

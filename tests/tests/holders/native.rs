@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use alloctop_tests::{Job, assert_fails, compile, compile_with, library, needs_root, sum};
+use alloctop_tests::{Job, assert_fails, compile, compile_with, library, needs_root, number, sum};
 
 use crate::{assert_near, command, holder, read};
 
@@ -45,6 +45,14 @@ fn lost_blocks_are_those_that_leak_sanitizer_finds() {
     // A word that is left in a block which is used again can keep one of them from being lost.
     assert_near("blocks", &sum(process["unreachable_types"].as_array().unwrap(), "count").into(), blocks, 0.01);
     assert_near("bytes", &process["unreachable_bytes"], bytes, 0.03);
+}
+
+#[test]
+fn a_list_whose_head_is_newer_than_the_census_is_held() {
+    needs_root!();
+    let process = read(&Job::ready(&mut Command::new(compile("holders/pushing.c", &FLAGS))), &[]);
+    assert!(number(holder(&process, "head"), "bytes") >= 50_000 * 1000, "{process:#}");
+    assert_eq!(process["unreachable_bytes"], 0);
 }
 
 #[test]

@@ -64,6 +64,12 @@ fn scaled(number: u64, step: f64, units: [&str; 7]) -> String {
 
 /// `250ms`, `12.5s`, `3m05s`, `2h10m`, `3d04h`.
 pub fn duration(ns: u64) -> String {
+    // Tenths and seconds are rounded, as on the page.
+    let ns = ns.saturating_add(match ns {
+        ..1_000_000_000 => 0,
+        1_000_000_000..59_950_000_000 => 50_000_000,
+        _ => 500_000_000,
+    });
     let seconds = ns / 1_000_000_000;
     match seconds {
         0 => format!("{}ms", ns / 1_000_000),

@@ -20,7 +20,7 @@ fn answers() -> Map<String, Value> {
     serde_json::from_slice(&fs::read(corpus().join("answers.json")).unwrap()).unwrap()
 }
 
-fn desk_with<'a>(names: impl IntoIterator<Item = &'a str>) -> Desk {
+pub fn desk_with<'a>(names: impl IntoIterator<Item = &'a str>) -> Desk {
     let desk = Desk::empty();
     for name in names {
         fs::copy(corpus().join(format!("{name}.alloctop")), desk.path(name)).unwrap();

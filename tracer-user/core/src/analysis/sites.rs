@@ -190,6 +190,13 @@ pub fn by_share(sites: &[MergedSite]) -> Vec<usize> {
     order
 }
 
+/// When some figures of the sites held, and from when on the rules see them.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub time_ns: u64,
+    pub checkpoint_ns: Option<u64>,
+}
+
 /// Calls `visit` at each moment at which a time range can be cut, the last of which is the end. It gets the allocations,
 /// allocated bytes, live blocks and live bytes of `rows` sums, and `row_of` says which each site belongs to.
 ///
@@ -198,28 +205,32 @@ pub fn for_each_checkpoint(
     snapshot: &Snapshot,
     stored_ns: Option<&[u64]>,
     (rows, row_of): (usize, &[Option<usize>]),
-    mut visit: impl FnMut(u64, Vec<[u64; 4]>),
+    mut visit: impl FnMut(Moment, Vec<[u64; 4]>),
 ) {
-    let mut visit = |time_ns, sites: &[Levels]| {
+    let mut visit = |moment, sites: &[Levels]| {
         let mut sums = vec![[0_u64; 4]; rows];
         for (levels, row) in sites.iter().zip(row_of).filter_map(|(levels, row)| Some((levels, (*row)?))) {
             let parts = [levels.allocations, levels.allocated_bytes, levels.live_blocks, levels.live_bytes];
             sums[row].iter_mut().zip(parts).for_each(|(sum, part)| *sum = sum.saturating_add(part as u64));
         }
-        visit(time_ns, sums);
+        visit(moment, sums);
     };
     let (mut sites, mut last_ns) = (vec![Levels::default(); snapshot.sites.len()], 0);
+    let mut end = Moment { time_ns: snapshot.time_ns, checkpoint_ns: None };
     for checkpoint in snapshot.checkpoints.all() {
         checkpoint.changed.iter().for_each(|(site, levels)| sites[site.index()] = *levels);
         // A checkpoint holds what had been stored by its time, which may be much older.
         let time_ns = stored_ns.map_or(checkpoint.time_ns, |stored| {
             stored[..stored.partition_point(|&time_ns| time_ns <= checkpoint.time_ns)].last().copied().unwrap_or(0)
         });
-        if last_ns < time_ns && time_ns < snapshot.time_ns {
-            visit(time_ns, &sites);
+        let moment = Moment { time_ns, checkpoint_ns: Some(checkpoint.time_ns) };
+        if time_ns == snapshot.time_ns {
+            end = moment;
+        } else if last_ns < time_ns && time_ns < snapshot.time_ns {
+            visit(moment, &sites);
             last_ns = time_ns;
         }
     }
     // Rounded like the checkpoints, so that a site which has not changed since shows no difference.
-    visit(snapshot.time_ns, &snapshot.sites.rows().iter().map(|(_, counters)| counters.into()).collect::<Vec<_>>());
+    visit(end, &snapshot.sites.rows().iter().map(|(_, counters)| counters.into()).collect::<Vec<_>>());
 }

@@ -171,7 +171,11 @@ impl Outlook {
 
     fn new(members: &Members, Range { start, end }: Range<u64>) -> Self {
         let is_running = members.processes().iter().any(|process| process.is_running());
-        let moments = if is_running { vec![end] } else { members::moments(start, end) };
+        let kills = members.processes().iter().filter_map(|it| it.info.exit).filter(|exit| exit.oom_killed);
+        let before_kill = kills.map(|exit| exit.time_ns.saturating_sub(1)).max();
+        let mut moments = if is_running { vec![end] } else { members::moments(start, end) };
+        moments.extend(before_kill.filter(|_| !is_running));
+        moments.sort_unstable();
         let largest = totals(members, &moments).into_iter().max_by_key(|it| it.pss().min(Some(it.surveyed_rss)));
         let total = largest.unwrap_or_default();
         let size = if is_running && members.snapshot.ending.is_none() { total.carried_pss } else { total.pss() };

@@ -216,6 +216,8 @@ fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: 
                 || (!is_by_blocks(finding) && is_in_small_objects(finding));
             let in_graph: f64 = graphed.growing.iter().map(|it| it.increase.per_second).sum();
             let whole = graphed.subject.rise().map_or(rate, |rise| rise.per_second);
+            let most_garbage = graphed.reads.garbage().into_iter().map(|point| point.1).fold(0.0, f64::max);
+            let length_ns = finding.during_ns.end - finding.during_ns.start;
             match fastest {
                 Some(growing) if is_unproved => {
                     if line.is_some() {
@@ -229,6 +231,12 @@ fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: 
                 None if graphed.reads.all.len() < holders::MIN_READS && is_by_blocks(finding) => {
                     let holder = line.and_then(|line| graphed.holder_of(case, line)).filter(|it| !it.is_local);
                     holder.into_iter().for_each(|holder| advise(finding, Keeper::of(holder)));
+                }
+                // Garbage rises like a leak until the collector's first full pass, and in a saw after that.
+                None if line.is_none() && most_garbage >= rate * series::seconds(length_ns) * HOLDER_SHARE => {
+                    largest_cycle(graphed.reads.all)
+                        .into_iter()
+                        .for_each(|it| advise(finding, Keeper::Cycle(it.clone())));
                 }
                 _ => return !(is_unproved && in_graph * AGREEMENT >= whole),
             }

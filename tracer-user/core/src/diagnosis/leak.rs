@@ -183,7 +183,10 @@ fn leak(case: &Case, group: &Cohort<Leak>) -> Finding {
             activity: *activity,
             library: library.clone(),
         },
-        None => Claim::LeakWithoutLine(unexplained::main_category(case, &[subject.id], &seen.rise.during_ns)),
+        None => Claim::LeakWithoutLine(match seen.parts {
+            Some(parts) => Parts { free: 0.0, ..parts }.shares().first().map(|(category, _)| *category),
+            None => unexplained::main_category(case, &[subject.id], &seen.rise.during_ns),
+        }),
     };
     let mut finding = begin(case, group, claim, Severity::Problem);
     finding.evidence.extend(seen.parts.map(|parts| Evidence::Categories(parts.shares())));

@@ -10,7 +10,8 @@ use super::stacks::{Stacks, text};
 
 pub fn map(snapshot: &Snapshot, heap: &Inspection, stacks: &mut Stacks) -> Value {
     json!({
-        "time": heap.time_ns,
+        // The last survey may finish after the trace has ended.
+        "time": heap.time_ns.min(snapshot.time_ns),
         "arenas": Value::from_iter(heap.arenas.iter().map(arena)),
         "pinsBySize": Value::from_iter(heap.pins_by_size.iter().map(|(class, it)| pins(sizes(*class), it))),
         "pinsByStack": Value::from_iter(heap.pins_by_stack.iter().map(|(stack, it)| pins(stacks.add(*stack), it))),

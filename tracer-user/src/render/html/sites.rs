@@ -1,6 +1,7 @@
 //! The sites of the page, each with its figures at the end and at the moments that a time range can be cut at.
 
-use alloctop_core::analysis::{MergedSite, sites};
+use alloctop_core::analysis::MergedSite;
+use alloctop_core::analysis::sites::{self, Moment};
 use alloctop_core::model::{Metric, Site, SiteCounters, Snapshot, Tallies};
 use alloctop_core::report::{MERGED, Report};
 use alloctop_core::wording;
@@ -19,6 +20,8 @@ pub struct Sites {
     rows: Vec<Row>,
     /// The times of [`Row::levels`]. The first is 0, and the last is the end of the trace.
     moments: Vec<u64>,
+    /// For each, the time from which findings count its figures.
+    checkpoints: Vec<Option<u64>>,
     merged: usize,
 }
 
@@ -119,20 +122,29 @@ pub fn list(report: &Report, stored_ns: Option<&[u64]>, listing: &Listing, stack
     }
     let row_of: Vec<_> = index_of_site.iter().map(|&index| row_of[index as usize]).collect();
     let moments = report.snapshot.map(|snapshot| add_levels(snapshot, stored_ns, &row_of, &mut rows));
-    Sites { rows, moments: moments.unwrap_or(vec![0, report.summary.duration_ns]), merged }
+    let (moments, checkpoints) = match moments {
+        Some(moments) => moments.iter().map(|it| (it.time_ns, it.checkpoint_ns)).unzip(),
+        None => (vec![0, report.summary.duration_ns], Vec::new()),
+    };
+    Sites { rows, moments, checkpoints, merged }
 }
 
 /// Returns the moments.
-fn add_levels(snapshot: &Snapshot, stored_ns: Option<&[u64]>, row_of: &[Option<usize>], rows: &mut [Row]) -> Vec<u64> {
-    let (mut moments, mut before) = (vec![0], vec![[0; 4]; rows.len()]);
-    sites::for_each_checkpoint(snapshot, stored_ns, (rows.len(), row_of), |time_ns, sums| {
+fn add_levels(
+    snapshot: &Snapshot,
+    stored_ns: Option<&[u64]>,
+    row_of: &[Option<usize>],
+    rows: &mut [Row],
+) -> Vec<Moment> {
+    let (mut moments, mut before) = (vec![Moment { time_ns: 0, checkpoint_ns: Some(0) }], vec![[0; 4]; rows.len()]);
+    sites::for_each_checkpoint(snapshot, stored_ns, (rows.len(), row_of), |moment, sums| {
         for ((row, now), _) in rows.iter_mut().zip(&sums).zip(&before).filter(|((_, now), then)| now != then) {
             let [count, allocated, blocks, live] = now;
             let separator = if row.levels.is_empty() { "" } else { "," };
             row.levels += &format!("{separator}{},{count},{allocated},{blocks},{live}", moments.len());
         }
         before = sums;
-        moments.push(time_ns);
+        moments.push(moment);
     });
     moments
 }

@@ -95,6 +95,20 @@ impl Browser {
         let url = format!("file://{}", std::path::absolute(path).unwrap().display());
         self.call("Page.navigate", json!({"url": url}));
         self.opened.push(url);
+        self.await_report();
+    }
+
+    pub fn reload(&mut self) {
+        let loads = |events: &[Value]| events.iter().filter(|it| it["method"] == "Page.loadEventFired").count();
+        let before = loads(&self.events);
+        self.call("Page.reload", json!({}));
+        while loads(&self.events) == before {
+            self.events.push(self.messages.recv_timeout(PATIENCE).expect("the page to load"));
+        }
+        self.await_report();
+    }
+
+    fn await_report(&mut self) {
         eventually("the report to open", || {
             let shown = self.eval("document.getElementById('status')?.hidden") == true;
             assert_eq!(self.complaints(), [""; 0]);

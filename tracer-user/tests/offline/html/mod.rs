@@ -1,8 +1,10 @@
 //! The HTML report, used in a real browser. Its figures are held against the JSON report's or the script's own.
 
 mod browser;
+mod evidence;
 mod holders;
 mod job;
+mod jobs;
 mod limits;
 mod nodes;
 mod using;

@@ -49,6 +49,10 @@ impl Node {
     }
 
     pub fn updates(&self) -> Vec<Update> {
+        self.script().updates
+    }
+
+    pub fn script(&self) -> Script {
         let mut script = Script::new();
         let trace = script.next.trace.as_mut().unwrap();
         (trace.host, trace.mode) = (self.host.clone(), self.mode);
@@ -93,7 +97,7 @@ impl Node {
             script.next.ending = (second == self.seconds).then_some(Ending::DurationReached);
             script.tick(second * SECOND);
         }
-        script.updates
+        script
     }
 
     fn counters(&self, second: u64, older: u64, live_bytes: u64) -> ProcessCounters {

@@ -14,6 +14,8 @@ use crate::runtimes::references::Label;
 const MANY_MEMBERS: u64 = 64;
 /// A leaf of up to this size that has very many references is left to the roots.
 const SMALL_LEAF: u64 = 512;
+/// A block that is so many times what its owner needs was freed after the census, and another put in its place.
+const MAX_SLACK: u64 = 32;
 
 impl Walk<'_> {
     #[inline]
@@ -122,7 +124,11 @@ impl Walk<'_> {
     /// Takes a block as a part of its owner.
     #[inline]
     pub fn claim(&mut self, owner: Referrer, address: u64, bytes: u64) {
-        let block = self.space.blocks.find(address).filter(|block| block.end - address >= bytes);
+        let fits = |block: &Block| {
+            let room = block.end - address;
+            room >= bytes && (bytes == 0 || room / MAX_SLACK <= bytes.max(SMALL_LEAF))
+        };
+        let block = self.space.blocks.find(address).filter(fits);
         let is_nothing = block.is_none() && (address == 0 || bytes == 0 || self.space.files.contains(address));
         let range = block.map_or(address..address.saturating_add(bytes), |block| block.start..block.end);
         match self.index.get(block, address).map(|id| (id, self.graph.nodes.get(id as usize))) {

@@ -83,20 +83,20 @@ impl Walk<'_> {
     pub fn add_native(&mut self, mut arrival: Arrival, block: Option<Block>) {
         let space = self.space;
         let start = block.map_or(arrival.address, |block| block.start);
-        let words = space.memory.words(start).unwrap_or_default();
         let bytes_at =
             |address| space.blocks.find(address).filter(|it| it.start == address).map(|it| it.end - it.start);
-        if block.is_some() && space.tcache_keys.mark(start, words, bytes_at) {
+        if block.is_some() && space.tcache_keys.mark(space.memory, start, bytes_at) {
             return self.index.set(block, start, NO_NODE);
         }
-        let NativeType { id, role } = self.native_type(words[0]);
+        let NativeType { id, role } = self.native_type(space.memory.word(start).unwrap_or(0));
         let is_counted = matches!(role, Role::Tensor | Role::Storage);
         let is_inside =
             block.is_some_and(|block| arrival.address != start && !is_aligned_start(block, arrival.address));
+        let extent = block.map(|block| block.start..block.end).or_else(|| space.newer_block(start));
         match arrival.certainty {
             Certainty::Guess if is_inside => return self.refer_weakly(arrival),
             Certainty::Weak => arrival.address = start,
-            _ if block.is_none() && !is_counted => return,
+            _ if extent.is_none() && !is_counted => return,
             _ => {}
         }
         if role == Role::Other && block.is_some_and(|block| self.refuses(arrival.from, block)) {
@@ -107,7 +107,7 @@ impl Walk<'_> {
         let count = is_counted.then(|| pytorch::counts(space.memory, start)).flatten().map(|(count, _)| count);
         let node = self.add_node(arrival, block, owner.unwrap_or(id), count);
         self.graph.paths[arrival.path].members += u64::from(arrival.flags.contains(Flags::MEMBER));
-        self.charge(self.referrer(node), block, block.map_or(0..0, |block| block.start..block.end));
+        self.charge(self.referrer(node), block, extent.unwrap_or(0..0));
         if role == Role::AutogradNode {
             self.graph.paths.extras(arrival.path).autograd_nodes += 1;
         }
@@ -119,7 +119,7 @@ impl Walk<'_> {
         let (space, address, from) = (self.space, self.graph[node].address, self.referrer(node));
         let (memory, block) =
             (space.memory, space.blocks.find(address).filter(|it| address - it.start <= MAX_ALIGNMENT));
-        let mut words = block.map_or(0..0, |block| address..block.end);
+        let mut words = block.map(|block| address..block.end).or_else(|| space.newer_block(address)).unwrap_or(0..0);
         match self.native_type(memory.word(address).unwrap_or(0)).role {
             Role::Tensor if let Some((_, fields)) = pytorch::counts(memory, address) => {
                 self.refer(from, Label::Inside, memory.word(fields).unwrap_or(0), Certainty::Counted, Keys::Data);
@@ -190,9 +190,15 @@ impl Walk<'_> {
             let label = || label(start + index as u64 * 8);
             let Some(block) = space.blocks.find(address) else {
                 let bytes = words.get(index + 1).filter(|bytes| (MIN_BUFFER..HIGHEST).contains(bytes));
-                let is_object = is_python && space.is_other(&(address..address + 16)) && self.is_object(address);
+                let may_be_object = || space.is_other(&(address..address + 16)) || space.is_in_pool(address);
+                let is_object = is_python && may_be_object() && self.is_object(address);
+                let is_newer = || trust != Trust::Starts && space.newer_block(address).is_some();
                 match bytes.filter(|_| trust == Trust::Buffers) {
-                    _ if is_object => self.refer_to(from, label(), (None, address), Certainty::Guess, Keys::Data),
+                    _ if is_object || is_newer() => {
+                        let (from, label) = self.source(from, label());
+                        let certainty = if label == Label::Temporary { Certainty::Weak } else { Certainty::Guess };
+                        self.refer_to(from, label, (None, address), certainty, Keys::Data)
+                    }
                     Some(bytes) => self.guess_buffer(from, label, address..address + bytes),
                     None => {}
                 }

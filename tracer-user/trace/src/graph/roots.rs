@@ -71,14 +71,21 @@ pub fn python(walk: &mut Walk) -> Result<Vec<NodeId>, Failure> {
         waiting.extend(walk.add_root(path, module.dict).map(|dict| (turn, dict, Keys::Globals)));
         waiting.extend(walk.add_root(path, module.address).map(|it| (Turn::LibraryModules, it, Keys::Data)));
     }
+    let mut queued: [Vec<_>; Turn::LibraryFrames as usize + 1] = Default::default();
+    waiting.into_iter().for_each(|(turn, node, keys)| queued[turn as usize].push((node, keys)));
+    // A variable that is rebound often would be gone after a long step, so the short ones are all taken first.
+    for bulk in &mut queued[..Turn::OutermostFrames as usize] {
+        walk.typed.append(bulk);
+        *bulk = walk.take_bulk();
+        walk.step()?;
+    }
+    queued[Turn::OutermostFrames as usize].append(&mut walk.typed);
     let mut followed = HashSet::default();
-    for steps in 0..=Turn::LibraryFrames as u8 {
-        if let Some(&turn) = TURNS.iter().find(|&&turn| turn as u8 == steps) {
-            walk.typed.extend(waiting.iter().filter(|it| it.0 == turn).map(|&(_, node, keys)| (node, keys)));
-            walk.step()?;
+    for (steps, nodes) in queued.into_iter().enumerate() {
+        walk.typed.extend(nodes);
+        walk.step()?;
+        if let Some(&turn) = TURNS.iter().find(|&&turn| turn as usize == steps) {
             frames(walk, turn, &mut users_code, &mut followed)?;
-        } else {
-            walk.step()?;
         }
     }
     walk.settle_objects()?;

@@ -1,5 +1,6 @@
 //! A process's address space as one read sees it: its blocks, its loaded files, its threads and the rest.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use alloctop_core::model::Part;
@@ -8,13 +9,18 @@ use itertools::Itertools;
 use super::blocks::Blocks;
 use super::files::Files;
 use super::threads::Thread;
+use crate::allocators::glibc::header::chunk_in_use;
 use crate::allocators::glibc::heap::without;
 use crate::allocators::glibc::tcache;
-use crate::os::memory::Memory;
+use crate::os::memory::{LINE, Memory};
 use crate::survey::{Backing, Kind, OpenHeap};
 
 /// A smaller block is taken to be in memory as a whole.
 const MIN_PARTLY_RESIDENT: u64 = 16 << 10;
+/// How far the main heap is taken to have grown during a read.
+const MAX_HEAP_GAIN: u64 = 1 << 30;
+/// Most words that lead into free memory are stale, so only this many get a second look.
+const MAX_SECOND_LOOKS: u32 = 1 << 14;
 
 pub struct Space<'a> {
     pub heap: &'a OpenHeap,
@@ -28,6 +34,7 @@ pub struct Space<'a> {
     pub tcache_keys: tcache::Keys,
     /// Some of its anonymous pages are another process's too.
     shares_pages: bool,
+    second_looks: Cell<u32>,
 }
 
 impl<'a> Space<'a> {
@@ -48,6 +55,7 @@ impl<'a> Space<'a> {
             pools: heap.contents.python_pools.iter().cloned().sorted_by_key(|it| it.start).collect(),
             tcache_keys: tcache::Keys::among(words),
             shares_pages: anonymous.uss < anonymous.rss,
+            second_looks: Cell::new(0),
             heap,
             memory,
             files,
@@ -116,12 +124,41 @@ impl<'a> Space<'a> {
     pub fn could_hold_block(&self, range: &Range<u64>) -> bool {
         const LARGEST_IN_POOL: u64 = 512;
         let bytes = range.end - range.start;
-        let is_in_pool = || {
-            self.pools
-                .get(self.pools.partition_point(|it| it.end <= range.start))
-                .is_some_and(|it| it.start <= range.start)
+        bytes <= LARGEST_IN_POOL || (bytes <= self.heap.vm.mapped && !self.is_in_pool(range.start))
+    }
+
+    #[inline]
+    pub fn is_in_pool(&self, address: u64) -> bool {
+        self.pools.get(self.pools.partition_point(|it| it.end <= address)).is_some_and(|it| it.start <= address)
+    }
+
+    /// The block that malloc has put at an address since the census, as it has the head of any list that grows.
+    pub fn newer_block(&self, address: u64) -> Option<Range<u64>> {
+        let look = || {
+            let bytes = chunk_in_use(address, |place| self.memory.word(place), |place| self.is_in_heap(place))?;
+            Some(address..address + bytes)
         };
-        bytes <= LARGEST_IN_POOL || (bytes <= self.heap.vm.mapped && !is_in_pool())
+        (address.is_multiple_of(16) && self.is_in_heap(address) && self.has_only_glibc()).then_some(())?;
+        look().or_else(|| {
+            // The cache may be older than the pointer.
+            (self.second_looks.replace(self.second_looks.get().saturating_add(1)) < MAX_SECOND_LOOKS).then_some(())?;
+            [address - 16, address + LINE as u64].into_iter().for_each(|place| self.memory.forget(place));
+            look()
+        })
+    }
+
+    fn is_in_heap(&self, address: u64) -> bool {
+        let mappings = &self.heap.mappings;
+        let Some(last) = mappings[..mappings.partition_point(|it| it.range.start <= address)].last() else {
+            return false;
+        };
+        match address.checked_sub(last.range.end) {
+            Some(beyond) => beyond < MAX_HEAP_GAIN && last.name == "[heap]",
+            None if last.backing != Backing::Anonymous => false,
+            None => {
+                !self.is_other(&(address..address + 1)) && !self.is_in_pool(address) && !self.files.contains(address)
+            }
+        }
     }
 
     fn backing(&self, range: &Range<u64>) -> Option<Backing> {

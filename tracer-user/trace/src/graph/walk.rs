@@ -215,6 +215,20 @@ impl<'a> Walk<'a> {
         self.flush()
     }
 
+    /// Takes the nodes that would make a step long: those at a path with many members, and long containers.
+    pub fn take_bulk(&mut self) -> Vec<(NodeId, Keys)> {
+        const FEW: u64 = 16;
+        let Self { graph, typed, space, .. } = self;
+        let is_bulk = |&mut (node, _): &mut (NodeId, Keys)| {
+            let Node { address, path, flags, .. } = graph[node];
+            let is_long = || space.memory.field(address, 16_u32).is_none_or(|length| length > WORDS_AT_ONCE as u64);
+            graph.paths[path].members > FEW
+                || flags.contains(Flags::HIDDEN)
+                || (flags.contains(Flags::CONTAINER) && is_long())
+        };
+        typed.extract_if(.., is_bulk).collect()
+    }
+
     pub fn referrer(&self, node: NodeId) -> Referrer {
         Referrer { node, path: self.graph[node].path, flags: self.graph[node].flags & (Flags::HIDDEN | Flags::SAMPLED) }
     }
@@ -468,8 +482,10 @@ impl<'a> Walk<'a> {
                     self.space.memory.forget(address);
                     python.object(address)
                 };
-                let Some(object) = python.object(address).or_else(|| again(python)) else { return };
-                Some(Ok(object))
+                match python.object(address).or_else(|| again(python)) {
+                    None if certainty == Certainty::Object => return,
+                    object => object.map(Ok),
+                }
             }
         };
         match found {

@@ -11,7 +11,7 @@ interface Page {
   tree: Point[];
   marks: { shown: Mark[]; omitted: number };
   processes: Process[];
-  sites: { rows: Site[]; moments: number[]; merged: number };
+  sites: { rows: Site[]; moments: number[]; checkpoints: (number | null)[]; merged: number };
   stacks: { frames: Frame[]; nodes: [caller: number | null, frame: number][] };
 }
 

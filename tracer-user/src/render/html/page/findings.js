@@ -78,8 +78,9 @@ function evidenceLinks(view, { who, pids, processes, during, grows, focus, holde
   const [metric, stack] = focus ?? [];
   const sites = view.page.sites.rows.filter((site) => metric && site.stack.lead === stack?.lead && weighs(site, metric));
   const shown = stack && { metric, imports: sites.every((site) => site.importing), search: leadLabel(view.page, stack) };
-  // Growth is taken between the stored moments at or before the ends of its time range.
-  const [from, to] = during.map((time) => view.page.sites.moments.filter((moment) => moment <= time).at(-1) ?? 0);
+  // A finding's growth is taken between the checkpoints at or before the ends of its time range.
+  const { moments, checkpoints } = view.page.sites;
+  const [from, to] = during.map((time) => moments.filter((_, index) => (checkpoints[index] ?? Infinity) <= time).at(-1) ?? 0);
   const range = grows && !view.isOfMany ? view.rangeOf(from, to) : null;
   return html(
     'div',

@@ -1,5 +1,6 @@
 //! glibc's malloc: how it is recognised and probed, and the walk over its [heap].
 
+pub mod header;
 pub mod heap;
 pub(crate) mod tcache;
 

@@ -2,8 +2,11 @@
 
 use foldhash::HashSet;
 
-/// The sizes of `tcache_perthread_struct`, up to whichever release has the most bins.
-const CACHE_BYTES: std::ops::RangeInclusive<u64> = 0x240..=0x400;
+use crate::os::memory::Memory;
+
+/// The chunk of a `tcache_perthread_struct` in 2.32 and 2.33. It begins with counts of 16 bits, which are small.
+const CACHE_BYTES: u64 = 0x290;
+const LARGE_COUNTS: u64 = 0xff80_ff80_ff80_ff80;
 
 /// The values that may be the key by which glibc marks such a block.
 #[derive(Default)]
@@ -18,10 +21,12 @@ impl Keys {
     /// `bytes_at` gives the size of the block that starts at an address. Before 2.32 the links are plain pointers, so
     /// these blocks are at least never taken for lost.
     #[inline]
-    pub fn mark(&self, block: u64, [link, key]: [u64; 2], bytes_at: impl Fn(u64) -> Option<u64>) -> bool {
+    pub fn mark(&self, memory: &Memory, block: u64, bytes_at: impl Fn(u64) -> Option<u64>) -> bool {
+        let [link, key] = memory.words(block).unwrap_or_default();
         let next = link ^ block >> 12;
         // In 2.32 and 2.33 the key is the address of the cache.
-        let is_key = || self.0.contains(&key) || bytes_at(key).is_some_and(|bytes| CACHE_BYTES.contains(&bytes));
+        let has_counts = || memory.word(key).is_some_and(|counts| counts & LARGE_COUNTS == 0);
+        let is_key = || self.0.contains(&key) || (bytes_at(key) == Some(CACHE_BYTES) && has_counts());
         key != 0 && next >> 47 == 0 && next.is_multiple_of(16) && (next == 0 || bytes_at(next).is_some()) && is_key()
     }
 }

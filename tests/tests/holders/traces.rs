@@ -44,6 +44,7 @@ fn a_growing_holder_is_named_and_outlives_its_job(#[values("auto", "light")] mod
 
     assert_eq!(Report::replay([&recording]).process(job.pid())["holders"], process["holders"]);
     let text = stdout_of(alloctop().arg("report").arg(&recording));
+    assert!(text.contains("growing.py:14   self.outputs.append("), "{text}");
     assert!(text.contains(PATH) && !text.contains("SECRET") && !report.to_string().contains("SECRET"), "{text}");
 }
 

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use crate::support::Desk;
+use crate::support::{Desk, SECOND};
 
 /// A rate is right if it is within this share of the one that the job's source gives.
 const RATE_TOLERANCE: f64 = 0.2;
@@ -147,5 +148,36 @@ fn growth_of_unknown_cause_leads_every_report_of_one_node_or_many() {
         assert!(verdict.contains("Memory grows by ~") && verdict.contains(words), "{verdict}");
         let text = desk.output(&format!("report {recordings}")).split_whitespace().collect::<Vec<_>>().join(" ");
         assert!(text.starts_with(&format!("Verdict: {verdict}")), "{text}");
+    }
+}
+
+#[test]
+fn every_report_fits_one_screen_unless_more_is_asked_for() {
+    let answers = answers();
+    let desk = desk_with(answers.keys().map(String::as_str));
+    let together = answers.keys().take(12).join(" ");
+    for name in answers.keys().chain([&together]) {
+        let text = desk.output(&format!("report {name}"));
+        assert!(text.lines().count() <= 50 && text.lines().all(|line| line.chars().count() <= 120), "{text}");
+    }
+    let whole = desk.output("report kept_losses --full");
+    assert!(whole.lines().count() > 100 && whole.contains("Top by live bytes"));
+    assert_eq!(desk.output("report kept_losses --top 5"), whole);
+    assert_eq!(desk.output("report kept_losses --frames 10"), whole);
+}
+
+#[test]
+fn a_verdict_stays_once_it_has_been_reached() {
+    let names = ["pool_backlog", "idle_threads", "left_files", "busy_neighbour", "kept_losses", "pending_tasks"];
+    let desk = desk_with(names);
+    for name in names {
+        let problem = |seconds| {
+            let report = desk.json(&format!("report {name} --to {seconds} --format json --group-by line"));
+            let first = &report["findings"][0];
+            (first["severity"] == "problem").then(|| (first["cause"].clone(), report["growth"]["state"].clone()))
+        };
+        let seconds = desk.json(&format!("report {name} --format json"))["duration_ns"].as_u64().unwrap() / SECOND;
+        let verdicts = (seconds / 2..=seconds).step_by(2).map(problem).dedup().collect_vec();
+        assert!(matches!(verdicts[..], [Some(_)] | [None, Some(_)]), "{name}: {verdicts:?}");
     }
 }

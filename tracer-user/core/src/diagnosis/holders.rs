@@ -123,10 +123,13 @@ impl<'a> Graphed<'a> {
 
     /// The innermost holder that has nearly all of a line's sampled blocks.
     fn holder_of(&self, case: &Case, line: Line) -> Option<&'a Holder> {
-        let has_them =
-            |holder: &&Holder| share_of(case, &holder.origins, line).is_some_and(|share| share >= TIED_SHARE);
-        let bytes = |it: &Holder| {
-            it.origins.iter().filter(|it| case.lines.of(it.stack) == line).map(|it| it.bytes).sum::<u64>()
+        let own = |holder: &'a Holder| holder.origins.iter().filter(move |it| case.lines.of(it.stack) == line);
+        let bytes = |holder| own(holder).map(|it| it.bytes).sum::<u64>();
+        let has_them = |&holder: &&'a Holder| {
+            // One small block may have been freed unseen, and its address used again.
+            let is_enough = own(holder).map(|it| it.samples).sum::<u64>() >= MIN_TIED_SAMPLES
+                || bytes(holder) as f64 >= holder.counted_bytes as f64 * LINE_SHARE;
+            is_enough && share_of(case, &holder.origins, line).is_some_and(|share| share >= TIED_SHARE)
         };
         let candidates = self.reads.last().holders.iter().filter(|it| it.count == 1 && has_them(it));
         let most = candidates.clone().map(bytes).max()?;

@@ -20,5 +20,10 @@ static void push(void) {
 int main(void) {
     for (int index = 0; index < 50000; index++) push();
     puts("ready"), fflush(stdout);
-    for (;;) push(), usleep(1000);
+    // Its nodes also come to lie inside blocks that the census saw.
+    for (void *passing[64] = {0};; usleep(1000)) {
+        void **slot = &passing[rand() % 64];
+        free(*slot), push();
+        *slot = calloc(1, 2000 + rand() % 8000);
+    }
 }

@@ -75,6 +75,12 @@ pub fn prospect(Node { outlook: tree, unexplained, .. }: &Node) -> String {
     format!("{growth} {}{lasting}.", room(limit))
 }
 
+pub fn largest_part(total: &Total) -> Option<String> {
+    let parts = Category::ALL.into_iter().filter_map(|it| Some((total.breakdown?[it]?.pss, it.names().phrase)));
+    let (size, part) = parts.max()?;
+    Some(format!(" The largest part of its memory, {}, is in {part}.", marked(bytes(size), total.is_exact())))
+}
+
 pub fn older_heap(OlderHeap { bytes: size, pid, among }: OlderHeap) -> String {
     let among = if among > 1 { format!(", the most of {}", counted(among as u64, "process")) } else { String::new() };
     format!("Before tracing, malloc held ~{} in pid {pid}{among}; that has no stacks.", bytes(size))

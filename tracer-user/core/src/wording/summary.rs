@@ -35,7 +35,8 @@ pub fn ending(summary: &Summary) -> String {
 
 /// The first problem, or else what grows, or that nothing does and where the memory is.
 pub fn verdict(summary: &Summary, stacks: &Stacks) -> String {
-    let largest = summary.is_steady().then(|| holders::largest(summary)).flatten();
+    let largest_part = || super::memory::largest_part(&summary.only()?.outlook.total);
+    let largest = summary.is_steady().then(|| holders::largest(summary).or_else(largest_part)).flatten();
     lead(summary, stacks) + &largest.unwrap_or_default()
 }
 

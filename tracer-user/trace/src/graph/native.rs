@@ -95,8 +95,8 @@ impl Walk<'_> {
         let extent = block.map(|block| block.start..block.end).or_else(|| space.newer_block(start));
         match arrival.certainty {
             Certainty::Guess if is_inside => return self.refer_weakly(arrival),
-            Certainty::Weak => arrival.address = start,
             _ if extent.is_none() && !is_counted => return,
+            Certainty::Weak => arrival.address = start,
             _ => {}
         }
         if role == Role::Other && block.is_some_and(|block| self.refuses(arrival.from, block)) {
@@ -118,7 +118,7 @@ impl Walk<'_> {
     pub fn expand_native(&mut self, node: NodeId) -> Result<(), Failure> {
         let (space, address, from) = (self.space, self.graph[node].address, self.referrer(node));
         let (memory, block) =
-            (space.memory, space.blocks.find(address).filter(|it| address - it.start <= MAX_ALIGNMENT));
+            (space.memory, space.lasting_block(address).filter(|it| address - it.start <= MAX_ALIGNMENT));
         let mut words = block.map(|block| address..block.end).or_else(|| space.newer_block(address)).unwrap_or(0..0);
         match self.native_type(memory.word(address).unwrap_or(0)).role {
             Role::Tensor if let Some((_, fields)) = pytorch::counts(memory, address) => {

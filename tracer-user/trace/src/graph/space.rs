@@ -6,10 +6,10 @@ use std::ops::Range;
 use alloctop_core::model::Part;
 use itertools::Itertools;
 
-use super::blocks::Blocks;
+use super::blocks::{Block, Blocks};
 use super::files::Files;
 use super::threads::Thread;
-use crate::allocators::glibc::header::chunk_in_use;
+use crate::allocators::glibc::header::{chunk_in_use, is_of_another_size};
 use crate::allocators::glibc::heap::without;
 use crate::allocators::glibc::tcache;
 use crate::os::memory::{LINE, Memory};
@@ -130,6 +130,16 @@ impl<'a> Space<'a> {
     #[inline]
     pub fn is_in_pool(&self, address: u64) -> bool {
         self.pools.get(self.pools.partition_point(|it| it.end <= address)).is_some_and(|it| it.start <= address)
+    }
+
+    /// The census's block around an address, unless malloc has since merged or split its chunk.
+    #[inline]
+    pub fn lasting_block(&self, address: u64) -> Option<Block> {
+        let has_changed = |block: &Block| {
+            let header = || self.memory.word(block.start - 8);
+            !self.is_in_pool(address) && header().is_some_and(|it| is_of_another_size(it, block.end - block.start))
+        };
+        self.blocks.find(address).filter(|block| !has_changed(block))
     }
 
     /// The block that malloc has put at an address since the census, as it has the head of any list that grows.

@@ -172,6 +172,8 @@ impl Findings<'_> {
             _ => None,
         };
         let length = described.length.or(inner_length).filter(|_| native_root.is_none());
+        // A stale word in one of many tensors may lead to another's graph.
+        let has_autograd = sums.autograd_nodes > length.unwrap_or(0) / 4;
         Holder {
             path: names.of_path(String::new(), own_steps.iter().copied()),
             parent: None,
@@ -189,12 +191,11 @@ impl Findings<'_> {
                 .take(MAX_SHARERS)
                 .collect(),
             device_bytes: choice.device_bytes[id as usize],
-            viewed_bytes: (sums.pinned_bytes > counted_bytes / 2 && sums.autograd_nodes == 0)
+            viewed_bytes: (sums.pinned_bytes > counted_bytes / 2 && !has_autograd)
                 .then_some(sums.viewed_bytes)
                 // What others hold too is not kept alive by its views.
                 .filter(|viewed| viewed.saturating_mul(BUFFER_OVER_VIEWS) <= bytes),
-            // A stale word in one of many tensors may lead to another's graph.
-            has_autograd: sums.autograd_nodes > length.unwrap_or(0) / 4,
+            has_autograd,
             is_local: matches!(own_steps[0], Label::Frame(_)),
             is_estimate: sums.guessed_bytes > counted_bytes / 10,
             contents: totals(&sums.contents, MAX_CONTENTS, names),

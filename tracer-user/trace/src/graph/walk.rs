@@ -24,6 +24,7 @@ use crate::runtimes::references::{Keys, Label, Reference};
 const MAX_OBJECT_OFFSET: u64 = 48;
 const MIN_BATCH: usize = 1 << 14;
 const WORDS_AT_ONCE: usize = 4096;
+const FEW_MEMBERS: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Certainty {
@@ -215,18 +216,19 @@ impl<'a> Walk<'a> {
         self.flush()
     }
 
-    /// Takes the nodes that would make a step long: those at a path with many members, and long containers.
+    /// Whether such nodes would make a step long: those at a path with many members, and long containers.
+    fn is_bulk(&self, node: NodeId) -> bool {
+        let Node { address, path, flags, .. } = self.graph[node];
+        let is_long = || self.space.memory.field(address, 16_u32).is_none_or(|length| length > WORDS_AT_ONCE as u64);
+        self.graph.paths[path].members > FEW_MEMBERS
+            || flags.contains(Flags::HIDDEN)
+            || (flags.contains(Flags::CONTAINER) && is_long())
+    }
+
     pub fn take_bulk(&mut self) -> Vec<(NodeId, Keys)> {
-        const FEW: u64 = 16;
-        let Self { graph, typed, space, .. } = self;
-        let is_bulk = |&mut (node, _): &mut (NodeId, Keys)| {
-            let Node { address, path, flags, .. } = graph[node];
-            let is_long = || space.memory.field(address, 16_u32).is_none_or(|length| length > WORDS_AT_ONCE as u64);
-            graph.paths[path].members > FEW
-                || flags.contains(Flags::HIDDEN)
-                || (flags.contains(Flags::CONTAINER) && is_long())
-        };
-        typed.extract_if(.., is_bulk).collect()
+        let (bulk, rest) = std::mem::take(&mut self.typed).into_iter().partition(|&(node, _)| self.is_bulk(node));
+        self.typed = rest;
+        bulk
     }
 
     pub fn referrer(&self, node: NodeId) -> Referrer {
@@ -235,10 +237,15 @@ impl<'a> Walk<'a> {
 
     fn expand(&mut self, node: NodeId, keys: Keys) -> Result<(), Failure> {
         let (Node { address, class, path, flags, .. }, from) = (self.graph[node], self.referrer(node));
+        // What such a one seems to hold gets a path of its own.
+        let is_checked = flags.contains(Flags::CONTAINER) && !self.is_bulk(node);
         let Some(python) = &mut self.python else { return Ok(()) };
         let Some(object) = python.object(address).filter(|it| it.class.name == class) else { return Ok(()) };
         let mut references = std::mem::take(&mut self.references);
-        let shape = python.references(&object, keys, &mut references);
+        let shape = match is_checked {
+            true => python.present_references(&object, keys, &mut references).unwrap_or_default(),
+            false => python.references(&object, keys, &mut references),
+        };
         // Classes are roots by their names, so this edge only matters for telling one that is garbage.
         if object.class.is_on_heap && (self.first_doubtful.is_some() || self.is_new(object.class.address)) {
             references.insert(0, Reference::to(object.class.address, Label::Hidden));
@@ -411,6 +418,10 @@ impl<'a> Walk<'a> {
         };
         let first = if node.references == UNCOUNTED { self.first_of_stage } else { self.first_of_the_rest };
         let is_credible = match certainty {
+            // A stale word may have led to a copy that has since replaced the object's container.
+            Certainty::Object if self.first_doubtful.is_some_and(|first| id < first) => {
+                node.flags.contains(Flags::PYTHON) && self.graph.has_references_left(id)
+            }
             Certainty::Object => node.flags.contains(Flags::PYTHON),
             Certainty::Counted => !node.flags.contains(Flags::PYTHON),
             Certainty::Guess => self.graph.has_references_left(id),
@@ -464,7 +475,8 @@ impl<'a> Walk<'a> {
     #[inline]
     fn arrive(&mut self, arrival: Arrival) {
         let Arrival { address, certainty, .. } = arrival;
-        let block = self.block_for(address, certainty);
+        let is_lasting = |_: &Block| certainty == Certainty::Object || self.space.lasting_block(address).is_some();
+        let block = self.block_for(address, certainty).filter(is_lasting);
         if let Some(node) = self.index.get(block, address) {
             if self.counts_as_edge(node, address, certainty) {
                 self.link(arrival.from, node, arrival.path, certainty);

@@ -79,6 +79,13 @@ impl<'a> Memory<'a> {
         cache.tags[cache.slot(address / LINE as u64)].generation = 0;
     }
 
+    /// Reads a range from the process into the cache.
+    pub fn refresh(&self, range: std::ops::Range<u64>) {
+        let lines = || (range.start & !(LINE as u64 - 1)..range.end).step_by(LINE);
+        lines().for_each(|line| self.forget(line));
+        lines().for_each(|line| _ = self.word(line));
+    }
+
     /// Puts zeros for what cannot be read, and says whether all could.
     #[inline]
     pub fn read(&self, mut address: u64, mut buffer: &mut [u8]) -> bool {

@@ -6,6 +6,11 @@ const FLAGS: u64 = 7;
 /// Malloc maps any larger block.
 const SIZES: std::ops::RangeInclusive<u64> = 32..=32 << 20;
 
+/// Of a chunk in a heap. One with a mapping of its own has other sizes.
+pub fn is_of_another_size(header: u64, bytes: u64) -> bool {
+    header & IS_MMAPPED == 0 && header & !FLAGS != bytes
+}
+
 /// The size of the chunk whose block starts at an address. A chunk that was merged with its free neighbours leaves its
 /// header behind, but then disagrees with one of them.
 pub fn chunk_in_use(block: u64, word: impl Fn(u64) -> Option<u64>, is_in_heap: impl Fn(u64) -> bool) -> Option<u64> {

@@ -11,6 +11,9 @@ const MAX_ARGUMENTS: u64 = 1024;
 const MAX_DIMENSIONS: u64 = 64;
 /// Of an object of unknown layout and varying size, this much is looked through for pointers.
 const MAX_UNKNOWN_BYTES: u64 = 1 << 20;
+const MAX_LOOKS: usize = 4;
+const MAX_SHORT_TABLE: u64 = 256 << 10;
+const MAX_SHORT_TABLES: usize = 128;
 
 /// What a user would ask of an object.
 #[derive(Clone, Copy, Default)]
@@ -80,6 +83,31 @@ impl Python<'_> {
         // These come last, since a frame's references are a step further.
         let mut shape = Shape::default();
         self.of_kind(object, keys, &mut shape, out);
+        shape
+    }
+
+    /// The same of a short container, whose tables are then in the cache as they were while it had them. A table that has
+    /// been freed is at once another's. `None` if the container has gone.
+    pub fn present_references(&mut self, object: &Object, keys: Keys, out: &mut Vec<Reference>) -> Option<Shape> {
+        let (first, mut fetched, mut shape) = (out.len(), Vec::new(), None);
+        for _ in 0..MAX_LOOKS {
+            out.truncate(first);
+            self.memory.forget(object.address);
+            let now = self.object(object.address).filter(|it| it.class.name == object.class.name)?;
+            shape = Some(self.references(&now, keys, out));
+            let table = |it: &Reference| match *it {
+                Reference::Storage { address, bytes: bytes @ ..=MAX_SHORT_TABLE } => {
+                    Some(address..address.saturating_add(bytes))
+                }
+                _ => None,
+            };
+            let tables: Vec<_> = out[first..].iter().filter_map(table).take(MAX_SHORT_TABLES).collect();
+            if tables == fetched {
+                break;
+            }
+            tables.iter().for_each(|table| self.memory.refresh(table.clone()));
+            fetched = tables;
+        }
         shape
     }
 

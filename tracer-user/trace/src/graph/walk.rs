@@ -1,7 +1,7 @@
 //! Follows references breadth first, so that each object gets the shortest path from the best root.
 //!
 //! Certain references come before words that may be pointers, and those before pointers into the middle of a block. A
-//! count of references that is used up refutes any further guess. Each step is sorted by address before the memory is
+//! count of references that is used up refutes any further one. Each step is sorted by address before the memory is
 //! read, which keeps a large heap to a few sweeps.
 
 use std::collections::BTreeMap;
@@ -418,8 +418,8 @@ impl<'a> Walk<'a> {
         };
         let first = if node.references == UNCOUNTED { self.first_of_stage } else { self.first_of_the_rest };
         let is_credible = match certainty {
-            // A stale word may have led to a copy that has since replaced the object's container.
-            Certainty::Object if self.first_doubtful.is_some_and(|first| id < first) => {
+            // The referrer may be a copy that has since replaced the object's container.
+            Certainty::Object if self.first_doubtful.is_none_or(|first| id < first) => {
                 node.flags.contains(Flags::PYTHON) && self.graph.has_references_left(id)
             }
             Certainty::Object => node.flags.contains(Flags::PYTHON),

@@ -37,7 +37,8 @@ fn abandoned(subject: &Subject) -> Option<Finding> {
     Some(finding)
 }
 
-fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, SegmentGrowth<'a>>> {
+/// The rise of its shared memory, and the number of new segments in it.
+fn even_rise(subject: &Subject) -> Option<(Rise, f64)> {
     // What it touches shows at every update; what it only maps, at the surveys.
     let touched = subject.series(|counters| Some(counters.resident?.shared_memory));
     let mapped = subject.series(|counters| counters.shared_segment_bytes);
@@ -45,10 +46,30 @@ fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, Seg
     let rise = rising(&touched).or_else(|| rising(&mapped))?;
     let segments = subject.lasting_rate(&rise.during_ns, |counters| counters.shared_segments)?;
     let filled = subject.lasting_rate(&rise.during_ns, |counters| counters.shared_segment_bytes)?;
+    let new_segments = segments * series::seconds(rise.length_ns());
     // A worker that reads its way through a shared dataset adds nothing to it.
-    if filled < rise.per_second / 2.0 {
-        return None;
-    }
+    (filled >= rise.per_second / 2.0).then_some((rise, new_segments))
+}
+
+/// The same of segments that come in bursts or are surveyed seldom, if they are more at survey after survey.
+fn uneven_rise(subject: &Subject) -> Option<(Rise, f64)> {
+    let counts = subject.surveyed(|counters| counters.shared_segments);
+    let counts = teardown::before(&counts, subject.teardown_ns);
+    let counts = &counts[counts.iter().rposition(|point| point.1 == counts[0].1)?..];
+    let (during_ns, rises) = (counts[0].0..counts.last()?.0, counts.windows(2).filter(|it| it[1].1 > it[0].1).count());
+    let gain_since = |time_ns| subject.gain(&(time_ns..during_ns.end), |counters| counters.shared_segment_bytes);
+    let (bytes, lately) = (gain_since(during_ns.start)?, gain_since(during_ns.start.midpoint(during_ns.end))?);
+    let length_ns = during_ns.end - during_ns.start;
+    let piles_up = rises >= LASTING_RISES
+        && series::largest_fall(counts) == 0.0
+        && length_ns >= MIN_RISE_NS.max(subject.during_ns.end.saturating_sub(during_ns.end))
+        && lately >= (bytes / 4.0).max(MIN_NOTE_BYTES);
+    let rise = Rise { during_ns, per_second: bytes / series::seconds(length_ns) };
+    piles_up.then_some((rise, counts.last()?.1 - counts[0].1))
+}
+
+fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, SegmentGrowth<'a>>> {
+    let (rise, new_segments) = even_rise(subject).or_else(|| uneven_rise(subject))?;
     let (before, now) = (subject.process.inspections.at(rise.during_ns.start), subject.inspection()?);
     let gain = |mapped: &&Mapped| {
         let then = before.and_then(|before| before.mapped.iter().find(|then| then.name == mapped.name));
@@ -59,7 +80,7 @@ fn pile<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, Seg
     let midway = subject.process.inspections.at(rise.during_ns.start.midpoint(rise.during_ns.end));
     let earlier = midway.and_then(|midway| midway.mapped.iter().find(|then| then.name == mapped.name)?.stack);
     let stack = mapped.stack.or(earlier).or_else(|| growers::main_riser(case, subject, &rise, Source::Faults));
-    let new_segments = (segments * series::seconds(rise.length_ns())).min(mapped.count as f64);
+    let new_segments = new_segments.min(mapped.count as f64);
     Some(Observation { subject, bytes: rise.bytes(), seen: SegmentGrowth { rise, new_segments, mapped, stack } })
 }
 

@@ -376,7 +376,7 @@ fn may_be_saw(subject: &Subject, holder: &Holder, increase: &Increase) -> bool {
         && !increase.is_even
 }
 
-/// The leak whose rate has this growth in it already.
+/// The leak whose rate has this growth in it already, or beside which it is slight.
 fn counted_in<'a>(findings: &'a mut [Finding], subject: &Subject, growing: &Growing) -> Option<&'a mut Finding> {
     let is_its_leak = |it: &Finding| it.cause() == Cause::Leak && it.processes.contains(&subject.id);
     let rates = findings
@@ -384,7 +384,9 @@ fn counted_in<'a>(findings: &'a mut [Finding], subject: &Subject, growing: &Grow
         .filter(|it| is_its_leak(it))
         .map(|it| it.bytes_per_second.unwrap_or(0.0) / it.processes.len() as f64);
     let left = subject.rise().map_or(0.0, |rise| rise.per_second - rates.sum::<f64>());
-    findings.iter_mut().find(|it| is_its_leak(it)).filter(|_| growing.increase.per_second > left * AGREEMENT)
+    let is_slight = subject.rise().is_some_and(|rise| growing.increase.per_second < rise.per_second * LINE_SHARE);
+    let is_in_it = is_slight || growing.increase.per_second > left * AGREEMENT;
+    findings.iter_mut().find(|it| is_its_leak(it)).filter(|_| is_in_it)
 }
 
 fn describe(case: &Case, group: &Cohort<&Growing>) -> Finding {

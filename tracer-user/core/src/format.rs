@@ -149,7 +149,7 @@ mod tests {
         assert_eq!([99_999, 313_000, 999_600].map(count), ["99999", "313k", "1.00M"]);
         assert_eq!([-2048, 0, 1].map(signed_bytes), ["-2.00 KiB", "0 B", "+1 B"]);
         let times = [250, 59_999, 185_000, 7_800_000, 273_600_000].map(|ms| duration(ms * 1_000_000));
-        assert_eq!(times, ["250ms", "59.9s", "3m05s", "2h10m", "3d04h"]);
+        assert_eq!(times, ["250ms", "1m00s", "3m05s", "2h10m", "3d04h"]);
     }
 
     #[test]

@@ -181,3 +181,12 @@ fn a_verdict_stays_once_it_has_been_reached() {
         assert!(matches!(verdicts[..], [Some(_)] | [None, Some(_)]), "{name}: {verdicts:?}");
     }
 }
+
+/// By the job's own lines, its RSS was always 152 MiB above its heap, and passed 725 MiB four seconds before its end.
+#[test]
+fn the_short_report_shows_a_process_as_it_was_before_its_exit() {
+    let text = desk_with(["torch_fragmentation"]).output("report torch_fragmentation");
+    let row = text.lines().find(|line| line.contains("[exit 0]")).unwrap().split_whitespace().collect_vec();
+    let [top, rss] = [row[4], row[6]].map(|cell| cell.parse::<u32>().unwrap());
+    assert!(rss > 725 && rss.abs_diff(top + 152) <= 2 && !text.contains("largest holder"), "{text}");
+}

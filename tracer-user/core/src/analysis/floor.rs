@@ -36,7 +36,7 @@ impl Fit {
             lowest = floors(series, segments, per_second);
             per_second = slope(*lowest.first()?, *lowest.last()?);
         }
-        let gains = (lowest.len() >= MIN_FLOORS).then(|| lowest.len() as f64 - 1.0)?;
+        let gains = (lowest.len() >= MIN_FLOORS).then_some(lowest.len() as f64 - 1.0)?;
         // Either end may be an odd one.
         let per_second = median_slope(&lowest)?;
         let excess = |(from, to): (&(u64, f64), &(u64, f64))| to.1 - from.1 - per_second * time_between(from, to);

@@ -110,8 +110,10 @@ fn observe<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Cop
         let gain = |thirds_back: u64| {
             history.at(end_ns - (thirds_back - 1) * third_ns) - history.at(end_ns - thirds_back * third_ns)
         };
-        let goes_on = 3 * third_ns >= MIN_RISE_NS && gain(1).min(gain(2)) >= bytes * RECENT_COPIES_SHARE;
-        let per_second = (goes_on && !subject.is_passing).then(|| gain(1) / series::seconds(third_ns));
+        // A worker that is made anew gives its copies back.
+        let goes_on =
+            !subject.is_passing && 3 * third_ns >= MIN_RISE_NS && gain(1).min(gain(2)) >= bytes * RECENT_COPIES_SHARE;
+        let per_second = goes_on.then(|| gain(1) / series::seconds(third_ns));
         let stack = case.stack(history.gainers(case.snapshot, &during_ns, COPIED)[0].0);
         let bytes = if goes_on { bytes } else { bytes * missed_by_sampling(subject) };
         let least = if goes_on { MIN_COPYING_BYTES } else { MIN_COPIED_BYTES };

@@ -192,8 +192,10 @@ pub fn largest(summary: &Summary) -> Option<String> {
     let holdings =
         &summary.holders.iter().max_by_key(|it| (it.info.parent.is_none(), it.holdings.graph.private_bytes))?.holdings;
     let graph = &holdings.graph;
-    let large =
-        holdings.largest().into_iter().filter(|it| it.counted_bytes >= (graph.bytes / 20).max(MIN_BYTES)).take(3);
+    // Where most memory has no holder, as in a fragmented heap, the largest one is beside the point.
+    let own = summary.only().filter(|node| node.outlook.total.processes == 1).and_then(|it| it.outlook.total.pss());
+    let least = (own.unwrap_or(0).max(graph.bytes) / 20).max(MIN_BYTES);
+    let large = holdings.largest().into_iter().filter(|it| it.counted_bytes >= least).take(3);
     let size = |it: &Holder| marked(bytes(it.counted_bytes), !it.is_estimate && !graph.is_sampled);
     let named = large.map(|it| format!("`{}` ({})", path(&it.path), size(it))).collect_vec();
     let (last, others) = named.split_last()?;

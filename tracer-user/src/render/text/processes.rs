@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::iter::once;
 
 use alloctop_core::analysis::columns::Column::*;
-use alloctop_core::analysis::process_table::{self, any_unknown};
-use alloctop_core::analysis::{Branch, Column, OlderHeap, Total, tree};
+use alloctop_core::analysis::process_table::{self, Cell, any_unknown};
+use alloctop_core::analysis::{Branch, Column, OlderHeap, Total, teardown, tree};
 use alloctop_core::format::{duration, fit};
-use alloctop_core::model::{Allocator, Category, ProcessId, Snapshot, Targets};
+use alloctop_core::model::{Allocator, Category, Process, ProcessCounters, ProcessId, Snapshot, Targets};
 use alloctop_core::report::{Report, Summary};
 use alloctop_core::wording::{columns, memory, processes};
 
@@ -27,7 +27,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         true => &[Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, InUse, Rss, Growth][..],
         false => &[Pid, InUse, HeapFree, HeapMoved, Mapped, Rss, Growth],
     };
-    write_counters(snapshot, &rows, shown, usize::MAX, out)
+    write_counters(snapshot, &rows, shown, false, out)
 }
 
 /// Only the main figures, of at most so many.
@@ -45,7 +45,13 @@ pub fn write_brief(report: &Report, most: usize, out: &mut dyn Write) -> io::Res
         true => &[Pid, Allocations, Live, HeapMoved, Rss, Growth],
         false => &[Pid, InUse, HeapFree, HeapMoved, Rss, Growth],
     };
-    write_counters(snapshot, &tree::listed(snapshot, &first), shown, WIDTH, out)
+    write_counters(snapshot, &tree::listed(snapshot, &first), shown, true, out)
+}
+
+/// Its last figures at work, if it freed memory as it exited.
+fn before_teardown(process: &Process) -> Option<&ProcessCounters> {
+    let end_ns = process.info.exit.and_then(|_| teardown::life_before(process))?.end;
+    Some(&process.history.at(end_ns)?.counters).filter(|then| then.memory.rss > process.counters.memory.rss)
 }
 
 fn write_breakdown(snapshot: &Snapshot, summary: &Summary, rows: &[Branch], out: &mut dyn Write) -> io::Result<()> {
@@ -84,7 +90,7 @@ fn write_counters(
     snapshot: &Snapshot,
     rows: &[Branch],
     shown: &[Column],
-    width: usize,
+    is_brief: bool,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let listed = || rows.iter().map(|row| (row.process, &snapshot.processes[row.process]));
@@ -93,8 +99,13 @@ fn write_counters(
         Growth => snapshot.trace.targets == Targets::Everyone,
         _ => true,
     });
+    let cell = |column: Column, it: (ProcessId, &Process)| {
+        let at_work = (is_brief && column != Allocations).then(|| column.level(before_teardown(it.1)?)).flatten();
+        at_work.map_or_else(|| process_table::cell(snapshot, None, column, &[it]), Cell::Level)
+    };
+    let width = if is_brief { WIDTH } else { usize::MAX };
     let lines = align(shown.map(|&column| {
-        let cells = listed().map(|it| columns::cell(column, process_table::cell(snapshot, None, column, &[it])));
+        let cells = listed().map(|it| columns::cell(column, cell(column, it)));
         (once(columns::title(column).into()).chain(cells).collect(), columns::least_width(column))
     }));
     writeln!(out, "\n{}COMMAND", lines[0])?;

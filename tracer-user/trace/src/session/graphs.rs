@@ -43,6 +43,8 @@ struct Watched {
     /// Its anonymous and shared memory now, and the most that it had at a read or when it was first seen.
     bytes: u64,
     highest: Option<u64>,
+    /// `bytes` is the lesser of this and the reading before, so that a spike does not hide later growth.
+    last_reading: Option<u64>,
     reads: u32,
     has_answer: bool,
     last_cost_ns: Option<f64>,
@@ -121,6 +123,7 @@ impl Graphs {
                 due_if_growing_ns: due_ns,
                 bytes,
                 highest,
+                last_reading: None,
                 reads,
                 has_answer,
                 last_cost_ns,
@@ -137,7 +140,8 @@ impl Graphs {
     pub fn publish(&mut self, time_ns: u64, update: &mut Update) -> Option<String> {
         for (process, counters) in &update.process_counters {
             if let Some((watched, resident)) = self.watched.get_mut(process).zip(counters.resident) {
-                watched.bytes = resident.anonymous + resident.shared_memory;
+                let bytes = resident.anonymous + resident.shared_memory;
+                watched.bytes = watched.last_reading.replace(bytes).map_or(bytes, |last| last.min(bytes));
                 watched.highest.get_or_insert(watched.bytes);
             }
         }

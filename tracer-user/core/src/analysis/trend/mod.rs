@@ -209,7 +209,10 @@ fn is_slowing(series: &Series) -> bool {
     let falling = |series| floor::thirds(series).filter(|[first, middle, last]| first > middle && middle > last);
     let is_smooth =
         |[first, middle, last]: [f64; 3]| last < first * LEVELLING_SHARE && (last / middle).powi(3) < middle / first;
-    falling(series).is_some_and(is_smooth) && falling(last_share(series, 0.6)).is_some()
+    // Even steps fall unevenly into thirds, by up to one at either end.
+    let aliasing = 2.0 * largest_step(&kept(series)) / seconds(length_ns(series) / 3).max(f64::MIN_POSITIVE);
+    falling(series).is_some_and(|thirds| is_smooth(thirds) && thirds[0] - thirds[2] > aliasing)
+        && falling(last_share(series, 0.6)).is_some()
 }
 
 /// Flat, if nothing has come to stay since its start-up, or for long.

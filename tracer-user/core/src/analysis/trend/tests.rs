@@ -96,6 +96,12 @@ fn steps_are_never_flat_once_one_is_seen_and_stay_growth_once_they_are() {
     assert!(states.is_sorted() && states[0] == State::TooEarly && states[120] == State::Growing, "{states:?}");
 }
 
+#[test]
+fn even_steps_are_never_said_to_level_off() {
+    let stairs: Shape = |_, [period, phase], time| (time / (10.0 + 15.0 * period) + phase).floor() * 30.0;
+    assert_eq!([60, 90, 116, 120].map(|seconds| count(seconds, stairs, State::Levelling)), [0; 4]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 

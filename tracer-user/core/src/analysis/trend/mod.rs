@@ -210,7 +210,8 @@ fn is_slowing(series: &Series) -> bool {
     let is_smooth =
         |[first, middle, last]: [f64; 3]| last < first * LEVELLING_SHARE && (last / middle).powi(3) < middle / first;
     // Even steps fall unevenly into thirds, by up to one at either end.
-    let aliasing = 2.0 * largest_step(&kept(series)) / seconds(length_ns(series) / 3).max(f64::MIN_POSITIVE);
+    let aliasing =
+        2.0 * largest_step(&kept(last_share(series, 0.5))) / seconds(length_ns(series) / 3).max(f64::MIN_POSITIVE);
     falling(series).is_some_and(|thirds| is_smooth(thirds) && thirds[0] - thirds[2] > aliasing)
         && falling(last_share(series, 0.6)).is_some()
 }

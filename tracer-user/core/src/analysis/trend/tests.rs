@@ -102,6 +102,13 @@ fn even_steps_are_never_said_to_level_off() {
     assert_eq!([60, 90, 116, 120].map(|seconds| count(seconds, stairs, State::Levelling)), [0; 4]);
 }
 
+#[test]
+fn a_cache_that_is_nearly_full_within_seconds_levels_off() {
+    let series = sampled(16, |time| (1.0 - (-time / 4.7).exp()) * 76.0 * MIB);
+    let state = |end: usize| Trend::of(&series[..end], Least::OfSize(76.0 * MIB)).state;
+    assert!((series.len() - 6..series.len()).all(|end| state(end) == State::Levelling));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 

@@ -187,7 +187,7 @@ fn expect_leak(scratch: &Path, leaker: &Path, alloctop: &[impl AsRef<OsStr>]) ->
     let trace = |flag| {
         let mut root = shell::env_as_root();
         root.args(["-u", "SUDO_UID", "-u", "SUDO_GID"]).current_dir(scratch).stdin(Stdio::null());
-        shell::read(root.args(alloctop).args(["--mode=exact", flag, "--"]).arg(leaker).arg(BLOCKS))
+        shell::read(root.args(alloctop).args(["--mode=exact", "--full", flag, "--"]).arg(leaker).arg(BLOCKS))
     };
     let text = trace("--batch")?;
     ensure!(text.contains("12.0 MiB live in 3 blocks") && text.contains("obedient.c:"), "it misses the leak:\n{text}");

@@ -42,7 +42,7 @@ fn week() {
         ledger.apply(process, time_ns + 2, Event::Unseen(Bounds::exactly(second * 600)));
         if second % 60 == 0 {
             let leaked = Blocks { class: SizeClass::of_request(40), count: second * 620, bytes: second * 620 * 48 };
-            ledger.reconcile_with_census(process, &[leaked], StackId(0), time_ns + 3);
+            ledger.reconcile_with_census(process, Census::of_glibc(&[leaked]), StackId(0), time_ns + 3);
         }
         let mut update = Update { time_ns, ..Update::default() };
         ledger.publish(time_ns, &mut update);

@@ -3,7 +3,10 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use crate::allocators::{self, Allocators};
+use itertools::Itertools;
+
+use crate::allocators::slabs::Instance;
+use crate::allocators::{self, Allocators, Heaps};
 use crate::bpf::Probe;
 use crate::elf::{Image, Symbols};
 use crate::os::access::Root;
@@ -14,6 +17,7 @@ pub struct Binary {
     /// That of the first target that mapped it, under which its debug files are looked for.
     pub root: Option<Arc<Root>>,
     pub allocators: Option<Allocators>,
+    pub heaps: Heaps,
     /// Where the loader writes the address of the `malloc` that this file is to use, its own or another.
     pub malloc_slot: Option<u64>,
     pub interpreter: Option<Interpreter>,
@@ -37,11 +41,14 @@ impl Binary {
         let mut symbols = Symbols::new(&image, allocators::may_be_local)?;
         // One pass serves all, since a library can have a million symbols.
         symbols.add(|name| allocators::wants(name) || Interpreter::wants(name));
-        let (allocators, interpreter) =
-            (Allocators::find(&image, &mut symbols), Interpreter::find(&image, &mut symbols));
+        let interpreter = Interpreter::find(&image, &mut symbols);
+        let has_mimalloc = interpreter.as_ref().is_some_and(Interpreter::has_mimalloc);
+        allocators::read_more(&mut symbols);
+        let allocators = Allocators::find(&image, &symbols, has_mimalloc);
+        let heaps = Heaps::find(&image, &symbols, allocators.as_ref(), has_mimalloc);
         let malloc_slot = symbols.slot_of("malloc");
         image.release_pages();
-        Some(Self { image: Arc::new(image), root: None, allocators, malloc_slot, interpreter })
+        Some(Self { image: Arc::new(image), root: None, allocators, heaps, malloc_slot, interpreter })
     }
 
     pub fn probes(&self) -> &[Probe] {
@@ -51,4 +58,11 @@ impl Binary {
     pub(crate) fn has_libc(&self) -> bool {
         self.allocators.as_ref().is_some_and(|allocators| allocators.has_libc)
     }
+}
+
+/// The heaps of a process that has loaded these files, each with its bias.
+pub fn heaps_of(files: &[(Arc<Binary>, u64)]) -> Vec<Instance> {
+    const MAX_HEAPS: usize = 64;
+    let loaded = files.iter().flat_map(|(file, bias)| file.heaps.instances.iter().map(|it| it.loaded(*bias)));
+    loaded.unique_by(|it| (it.allocator, it.data.start)).take(MAX_HEAPS).collect()
 }

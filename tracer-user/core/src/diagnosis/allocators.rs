@@ -8,7 +8,7 @@ use crate::model::{Allocator, SiteKind};
 
 /// The one that serves the process's `malloc`, unless its heap is read or nothing is known of it.
 pub fn of(subject: &Subject) -> Option<Allocator> {
-    subject.process.info.allocators.first().copied().filter(|&it| !it.has_census() && it != Allocator::Unknown)
+    subject.process.unread_malloc().filter(|&it| it != Allocator::Unknown)
 }
 
 /// Whether a line's growth is that allocator taking new space, which it may use for any block or for none.

@@ -124,8 +124,8 @@ impl Attribution<'_> {
         let during_ns = settled_ns.unwrap_or(rise.during_ns.start)..rise.during_ns.end;
         let [blocks, in_malloc] = [MALLOC_BLOCKS, MALLOC_LIVE].map(|measure| self.rates(measure, &during_ns));
         let asked = self.rates(sources::live, &rise.during_ns);
-        let is_glibc = subject.process.info.allocators.iter().all(|allocator| allocator.has_census());
-        let heap = self.parts.filter(|_| is_glibc && subject.counters.census.is_some()).map(|it| it.malloc.max(0.0));
+        let is_whole = subject.process.has_whole_census() && subject.counters.census.is_some();
+        let heap = self.parts.filter(|_| is_whole).map(|it| it.malloc.max(0.0));
 
         let taken = self.mean_rates(MALLOC_TOTAL);
         // Blocks that came between windows have no line, and a queue may be replacing those.

@@ -7,7 +7,8 @@ use strum::IntoStaticStr;
 use crate::analysis::Weighing;
 use crate::analysis::thresholds::AGREEMENT;
 use crate::model::{
-    Allocator, Category, Copies, Cycle, Frees, Holder, Lost, Mapped, Mode, Pins, ProcessId, SizeClass, StackId,
+    Allocator, Category, Copies, Cycle, Frees, Heap, HeapFigures, Holder, Lost, Mapped, Mode, Pins, ProcessId,
+    SizeClass, StackId,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -152,7 +153,7 @@ pub enum Claim {
         block_bytes: Option<u64>,
     },
     /// The program has freed it, and another allocator keeps it.
-    Kept(Allocator),
+    Kept(Heap),
     CopyOnWrite,
     /// The finding's last process has the original.
     Duplicated {
@@ -213,6 +214,7 @@ pub enum Evidence {
     LiveBytesLag { rate: f64 },
     NothingAllocated { untouched: Option<f64> },
     Heap { time_ns: u64, in_use: u64, resident_free: u64, arenas: usize, pinned_share: f64 },
+    HeapFigures(HeapFigures),
     LinePins(Pins),
     PinsBySize(Vec<(SizeClass, Pins)>),
     LineCopied { bytes: f64, tree_bytes: f64 },
@@ -277,6 +279,7 @@ pub enum Remedy {
     ReplaceWorkers,
     /// Have the allocator return empty pages.
     Purge(Allocator),
+    ReleaseArrowPool,
     CopySurvivors,
     PreallocateSurvivors,
     LowerMmapThreshold {

@@ -1,12 +1,13 @@
 //! Free memory that small survivors keep in glibc's heap.
 
-use super::finding::{Claim, Doubt, Evidence, Finding, Remedy, Role, Severity};
-use super::growers::Parts;
+use super::finding::{Claim, Doubt, Evidence, Finding, Remedy, Role};
+use super::free::{Free, free_memory};
 use super::observations::{Cohort, Observation};
+use super::retention;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use crate::analysis::{LineHistory, Measure, Series, heap, series};
-use crate::model::{Category, Inspection, Pins, ProcessId, SiteKind, SiteRole, StackId};
+use crate::analysis::{LineHistory, Measure, heap};
+use crate::model::{Inspection, Pins, ProcessId, SiteKind, SiteRole, StackId};
 
 /// glibc's own starting value of `M_MMAP_THRESHOLD`.
 const MMAP_THRESHOLD: u64 = 128 << 10;
@@ -14,9 +15,7 @@ const MAX_TOLD: usize = 3;
 
 struct Pinned<'a> {
     inspection: &'a Inspection,
-    per_second: Option<f64>,
-    severity: Severity,
-    surveys: usize,
+    free: Free,
     /// Those that pin most first, each with the stack that pins most.
     lines: Vec<(StackId, Pins)>,
 }
@@ -24,57 +23,20 @@ struct Pinned<'a> {
 pub fn find(case: &Case, exempt: &[ProcessId]) -> Vec<Finding> {
     let subjects = case.subjects.iter().filter(|subject| !exempt.contains(&subject.id));
     let observations = subjects.filter_map(|subject| observe(case, subject)).collect();
-    let groups =
-        Cohort::group(observations, |seen| (seen.severity, seen.lines.first().map(|(stack, _)| case.lines.of(*stack))));
+    let groups = Cohort::group(observations, |seen| {
+        (seen.free.severity, seen.lines.first().map(|(stack, _)| case.lines.of(*stack)))
+    });
     groups.iter().map(|group| describe(case, group)).collect()
 }
 
 fn observe<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, Pinned<'a>>> {
     let inspection = subject.inspection()?;
     let pinned = heap::sum(inspection, |arena| arena.pinned) as f64;
-    // What a fork left shared is the parent's to answer for.
-    let has_parent = subject.process.info.parent.is_some();
-    let free = subject.surveyed(|counters| {
-        counters.breakdown?[Category::MallocFree].map(|it| if has_parent { it.uss } else { it.rss })
-    });
-    let halfway = free.partition_point(|point| point.0 < subject.during_ns.start.midpoint(subject.during_ns.end));
-    let recent = &free[halfway.min(free.len().saturating_sub(MIN_SURVEYS))..];
-    let bytes = pinned.min(recent.last()?.1);
-    if series::largest_fall(recent) > bytes * REUSE_SHARE {
-        return None;
-    }
-    let least_growing = (subject.size * GROWING_PINNED_SHARE).max(MIN_PINNED_BYTES);
-    let per_second = subject.rise().and_then(|rise| {
-        let free = Parts::of(subject, &rise.during_ns)?.free;
-        let matters = free * series::seconds(rise.length_ns()) >= least_growing / 2.0;
-        (matters && free >= rise.per_second * FREE_GROWTH_SHARE).then_some(free)
-    });
-    let lasting = since_start_up(subject, recent, bytes).iter().map(|point| point.1).fold(bytes, f64::min);
-    let steady = lasting / (subject.size * STEADY_PINNED_SHARE).max(MIN_STEADY_PINNED_BYTES);
-    let severity = match per_second {
-        Some(_) if bytes >= least_growing => Severity::Problem,
-        _ if steady >= 1.0 && (recent.len() > 1 || subject.exit_ns().is_none()) => Severity::Problem,
-        _ if steady >= 0.5 => Severity::Note,
-        _ => return None,
-    };
+    let free = free_memory(subject, pinned).filter(|free| !free.is_reused && retention::keeper(subject).is_none())?;
     let mut lines = heap::pins_by_line(inspection, |stack| Some(case.lines.of(stack)).filter(|line| line.known));
     // Blocks with stacks that pin very little cannot speak for the rest.
     lines.retain(|(_, pins)| pins.pinned as f64 >= pinned / 100.0);
-    let seen = Pinned { inspection, per_second, severity, surveys: free.len(), lines };
-    Some(Observation { subject, bytes, seen })
-}
-
-/// Leaves out surveys from before the heap could hold `bytes`, if the rest still span a while. A process that does not
-/// change is surveyed so rarely that one of its first moments would long outweigh them.
-fn since_start_up<'a>(subject: &Subject, surveys: &'a Series, bytes: f64) -> &'a Series {
-    let heap = subject.surveyed(|counters| {
-        let breakdown = counters.breakdown?;
-        Some(breakdown[Category::MallocLive]?.rss.saturating_add(breakdown[Category::MallocFree]?.rss))
-    });
-    let grown_ns = heap.iter().find(|point| point.1 >= bytes).map_or(0, |point| point.0);
-    let since = series::within(surveys, &(grown_ns..u64::MAX));
-    let span_ns = since.first().zip(since.last()).map_or(0, |(first, last)| last.0.saturating_sub(first.0));
-    if span_ns >= MIN_RISE_NS { since } else { surveys }
+    Some(Observation { subject, bytes: free.bytes, seen: Pinned { inspection, free, lines } })
 }
 
 fn describe(case: &Case, group: &Cohort<Pinned>) -> Finding {
@@ -82,8 +44,8 @@ fn describe(case: &Case, group: &Cohort<Pinned>) -> Finding {
     let (heap, time_ns) = (seen.inspection, seen.inspection.time_ns);
     let in_threads = heap::sum(heap, |arena| if arena.main { 0 } else { arena.pinned }) as f64 > bytes / 2.0;
     let block_bytes = heap.pins_by_size.first().map(|(class, _)| class.0);
-    let mut finding = group.finding(Claim::Pinned { in_threads, block_bytes }, seen.severity);
-    finding.bytes_per_second = seen.per_second.map(|_| group.sum(|seen| seen.per_second.unwrap_or(0.0)));
+    let mut finding = group.finding(Claim::Pinned { in_threads, block_bytes }, seen.free.severity);
+    finding.bytes_per_second = seen.free.per_second.map(|_| group.sum(|seen| seen.free.per_second.unwrap_or(0.0)));
     finding.stack = seen.lines.first().map(|(stack, _)| *stack);
 
     let (in_use, resident_free) = (heap::sum(heap, |arena| arena.in_use), heap::sum(heap, |arena| arena.resident_free));
@@ -103,7 +65,7 @@ fn describe(case: &Case, group: &Cohort<Pinned>) -> Finding {
         in_threads.then_some(Remedy::OneArena),
     ];
     finding.remedies = remedies.into_iter().flatten().collect();
-    let has_few_surveys = (seen.surveys < MIN_SURVEYS).then_some(Doubt::FewSurveys);
+    let has_few_surveys = (seen.free.surveys < MIN_SURVEYS).then_some(Doubt::FewSurveys);
     finding.doubts.extend(if finding.stack.is_none() { Some(Doubt::PinsUnseen) } else { has_few_surveys });
     finding
 }

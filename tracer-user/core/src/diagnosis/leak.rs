@@ -12,7 +12,7 @@ use super::thresholds::*;
 use super::{allocators, unexplained};
 use crate::analysis::lines::CALLS;
 use crate::analysis::{Folding, Line, Rise, series, trend};
-use crate::model::{Allocator, Category, Levels, Site, SiteKind, SiteRole, StackId};
+use crate::model::{Allocator, Category, Heap, Levels, Site, SiteKind, SiteRole, StackId};
 
 struct Leak {
     rise: Rise,
@@ -249,7 +249,7 @@ fn gain(case: &Case, leak: &Leak, grower: &Grower, keeper: Option<Allocator>) ->
 
 fn freed(case: &Case, group: &Cohort<Leak>, allocator: Allocator) -> Finding {
     let Observation { subject, seen, .. } = group.first();
-    let mut finding = begin(case, group, Claim::Kept(allocator), Severity::Problem);
+    let mut finding = begin(case, group, Claim::Kept(Heap::of(allocator)), Severity::Problem);
     let live = allocators::lagging_live_rate(subject, &seen.rise, seen.parts);
     finding.evidence.extend(live.map(|rate| Evidence::LiveBytesLag { rate }));
     finding.remedies = vec![Remedy::Purge(allocator), Remedy::CopySurvivors];

@@ -6,8 +6,8 @@ use super::finding::Finding;
 use super::subject::Case;
 use super::verdict::{self, Verdict};
 use super::{
-    backed, copy_on_write, cycles, duplicated, focus, fragmentation, holders, huge_pages, kinds, leak, notes, split,
-    unexplained,
+    backed, copy_on_write, cycles, duplicated, focus, fragmentation, holders, huge_pages, kinds, leak, notes,
+    retention, split, unexplained,
 };
 use crate::analysis::Outlook;
 use crate::model::Snapshot;
@@ -33,6 +33,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     let collecting: Vec<_> = garbage.bytes.keys().copied().collect();
     findings.extend(leak::find(&case, &garbage));
     findings.extend(fragmentation::find(&case, &collecting));
+    findings.extend(retention::find(&case, &collecting));
     findings.extend(duplicated::find(&case));
     findings.extend(copy_on_write::find(&case));
     findings.extend(copy_on_write::before_the_trace(&case, &findings));

@@ -38,18 +38,51 @@ impl Allocator {
         }
     }
 
-    /// The environment variable that makes it return empty pages at once.
-    pub fn purge_setting(self) -> Option<&'static str> {
+    /// The environment variable that makes it return empty pages at once. `prefix` is that of its build's names.
+    pub fn purge_setting(self, prefix: &str) -> Option<String> {
         match self {
-            Self::Jemalloc => Some("MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0"),
-            Self::Tcmalloc => Some("TCMALLOC_AGGRESSIVE_DECOMMIT=true"),
-            Self::Mimalloc => Some("MIMALLOC_PURGE_DELAY=0 (in 2.0, MIMALLOC_DECOMMIT_DELAY=0)"),
+            Self::Jemalloc => Some(format!("{}MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0", prefix.to_uppercase())),
+            Self::Tcmalloc => Some("TCMALLOC_AGGRESSIVE_DECOMMIT=true".into()),
+            Self::Mimalloc => Some("MIMALLOC_PURGE_DELAY=0 (in 2.0, MIMALLOC_DECOMMIT_DELAY=0)".into()),
             Self::Glibc | Self::Musl | Self::Unknown => None,
         }
     }
+}
 
-    /// Whether a survey can walk its heap.
-    pub fn has_census(self) -> bool {
-        self == Self::Glibc
+/// The heap of one copy of an allocator. The target controls its texts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Heap {
+    pub allocator: Allocator,
+    /// The library or program that it is linked into, unless it has a library of its own.
+    pub owner: Option<String>,
+    /// What its build has before its names.
+    pub prefix: String,
+    /// `None` if it is of a version that alloctop cannot read.
+    pub figures: Option<HeapFigures>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HeapFigures {
+    /// As the allocator has rounded them.
+    pub in_use: u64,
+    pub resident_free: u64,
+    /// The part of `resident_free` that shares its pages with blocks in use, so that it cannot be returned.
+    pub fragmented: u64,
+}
+
+impl Heap {
+    /// Of which nothing is known but its allocator.
+    pub fn of(allocator: Allocator) -> Self {
+        Self { allocator, owner: None, prefix: String::new(), figures: None }
+    }
+
+    /// `mimalloc in libarrow`.
+    pub fn name(&self) -> String {
+        let allocator = self.allocator.name();
+        self.owner.as_ref().map_or(allocator.into(), |owner| format!("{allocator} in {owner}"))
+    }
+
+    pub fn is_arrows(&self) -> bool {
+        self.owner.as_deref() == Some("libarrow")
     }
 }

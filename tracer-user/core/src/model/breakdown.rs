@@ -6,11 +6,11 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Category {
-    /// This and the next are not measured if no glibc heap was recognised. That memory is then `OtherAnonymous`.
+    /// This and the next are not measured if no heap was recognised. That memory is then `OtherAnonymous`.
     MallocLive,
     MallocFree,
     PythonArenas,
-    /// Stacks, static data, generated code, other allocators and the program's own mappings.
+    /// Stacks, static data, generated code, unknown allocators and the program's own mappings.
     OtherAnonymous,
     SharedMemory,
     File,
@@ -38,7 +38,7 @@ impl Category {
             Self::MallocFree => ("malloc_free", "free in the heap", "HEAP FREE", "free space inside malloc's heap"),
             Self::PythonArenas => ("python_arenas", "Python's arenas", "PYTHON", "Python's small objects"),
             Self::OtherAnonymous => {
-                ("other_anonymous", "other anonymous", "OTHER ANON", "anonymous mappings outside glibc's heap")
+                ("other_anonymous", "other anonymous", "OTHER ANON", "anonymous mappings outside malloc's heap")
             }
             Self::SharedMemory => ("shared_memory", "shared memory", "SHMEM", "shared memory"),
             Self::File => ("file", "file pages", "FILE", "pages of mapped files"),

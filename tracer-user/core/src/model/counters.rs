@@ -51,6 +51,8 @@ pub struct ProcessCounters {
     pub empty_huge_bytes: Option<u64>,
     /// In files under `/dev/shm` that processes below it made while traced, and left behind as they exited.
     pub abandoned_bytes: Option<u64>,
+    /// How many of its allocators have a heap that the census leaves out. Without it, the census is glibc's alone.
+    pub unread_heaps: Option<u64>,
 }
 
 impl ProcessCounters {
@@ -160,7 +162,7 @@ pub struct Resident {
     pub writable: u64,
 }
 
-/// glibc's heap as read from outside, blocks older than the trace included.
+/// The allocators' heaps as read from outside, blocks older than the trace included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct CensusCounters {
     pub in_use: u64,

@@ -146,6 +146,7 @@ table! { ProcessCounters:
     field!(66, Level, "threads", threads),
     field!(67, Level, "empty_huge_bytes", empty_huge_bytes),
     field!(68, Level, "abandoned_bytes", abandoned_bytes),
+    field!(69, Level, "unread_heaps", unread_heaps),
 }
 
 table! { SiteCounters:

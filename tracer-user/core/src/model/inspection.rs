@@ -1,5 +1,6 @@
 //! The detail of a survey: where in the heap the free memory lies, what is mapped, and what other processes hold too.
 
+use super::allocator::Heap;
 use super::ids::{ProcessId, StackId};
 use super::readings::Timed;
 use super::survey::SizeClass;
@@ -19,6 +20,8 @@ pub struct Inspection {
     pub copies: Vec<Copies>,
     /// Of the files that processes below it have left in `/dev/shm`, the largest group.
     pub abandoned: Option<Mapped>,
+    /// Those that are in use, glibc's first.
+    pub heaps: Vec<Heap>,
 }
 
 /// One arena, with its segments laid end to end.

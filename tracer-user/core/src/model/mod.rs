@@ -24,7 +24,7 @@ mod survey;
 mod table;
 mod update;
 
-pub use allocator::Allocator;
+pub use allocator::{Allocator, Heap, HeapFigures};
 pub use breakdown::{Breakdown, Category, Part};
 pub use checkpoints::Levels;
 pub use counters::{

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::allocator::Allocator;
+use super::allocator::{Allocator, Heap};
 use super::counters::ProcessCounters;
 use super::graph::GraphSummary;
 use super::history::History;
@@ -25,11 +25,30 @@ pub struct Process {
 
 impl Process {
     /// What malloc held before tracing began: the first census, less what had been allocated by then and was live.
-    /// The census knows nothing of a malloc that is not glibc's.
     pub fn older_heap(&self) -> Option<u64> {
-        self.info.allocators.first().is_none_or(|allocator| allocator.has_census()).then_some(())?;
+        self.unread_malloc().is_none().then_some(())?;
         let counters = &self.history.first_census().filter(|_| self.info.started_ns == 0)?.counters;
         Some(counters.census?.held().saturating_sub(counters.calls.map_or(0, |calls| calls.live_bytes)))
+    }
+
+    /// Whether the census leaves out none of its allocators.
+    pub fn has_whole_census(&self) -> bool {
+        let is_read = |allocator: &Allocator| match self.counters.unread_heaps {
+            Some(unread) => unread == 0 && !matches!(allocator, Allocator::Musl | Allocator::Unknown),
+            None => *allocator == Allocator::Glibc,
+        };
+        self.info.allocators.iter().all(is_read)
+    }
+
+    /// The allocator that serves `malloc`, if the census may leave it out.
+    pub fn unread_malloc(&self) -> Option<Allocator> {
+        self.info.allocators.first().copied().filter(|&it| it != Allocator::Glibc && !self.has_whole_census())
+    }
+
+    /// Its heaps as they were last read, if there is more to them than glibc's.
+    pub fn other_heaps(&self) -> &[Heap] {
+        let heaps = self.inspections.all().last().map_or(&[][..], |last| &last.heaps);
+        if heaps.iter().all(|heap| heap.allocator == Allocator::Glibc) { &[] } else { heaps }
     }
 
     /// Its calls were probed for only a part of the time.

@@ -40,11 +40,13 @@ pub enum SiteRole {
     ThreadArena,
     /// An arena of Python's small objects, which never reach malloc.
     PythonObjects,
+    /// Address space of an allocator that fills it later, and with any line's blocks.
+    Reserve,
 }
 
 impl SiteRole {
     pub fn allocator_owned(self) -> bool {
-        matches!(self, Self::Allocator | Self::ThreadArena)
+        matches!(self, Self::Allocator | Self::ThreadArena | Self::Reserve)
     }
 }
 

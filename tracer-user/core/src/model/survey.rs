@@ -1,5 +1,6 @@
 //! What a look at a process from outside finds. Sizes are bytes, and `None` means not measured.
 
+use super::allocator::Heap;
 use super::breakdown::Breakdown;
 use super::counters::{CensusCounters, Memory};
 
@@ -27,13 +28,15 @@ pub struct Survey {
     /// Exactly one of `census` and `no_census` is set.
     pub census: Option<Census>,
     pub no_census: Option<NoCensus>,
+    /// Those that are in use, glibc's first.
+    pub heaps: Vec<Heap>,
     pub breakdown: Breakdown,
     /// The part of its transparent huge pages that holds only zeros, by a sample.
     pub empty_huge_bytes: Option<u64>,
     pub cost: Cost,
 }
 
-/// glibc's heap, blocks older than the trace included.
+/// The allocators' heaps, blocks older than the trace included.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Census {
     pub counters: CensusCounters,
@@ -51,7 +54,7 @@ pub struct Census {
 /// Why a survey has no census.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum NoCensus {
-    #[strum(to_string = "it does not use glibc's malloc")]
+    #[strum(to_string = "it uses no allocator whose heap alloctop can read")]
     NoGlibc,
     #[strum(to_string = "its glibc keeps the heap in a layout that failed validation")]
     UnknownLayout,

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use super::limits::{self, Allowance};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const HEADER_BYTES: usize = 32;
 const MAGIC: &[u8; 8] = b"ALLOCTOP";
 const BLOCK_HEADER_BYTES: usize = 20;
@@ -63,9 +63,9 @@ pub fn read_header(input: &mut impl Read) -> Result<State> {
         return Err(Fault::Cut);
     }
     match (is_intact(&header), word(&header, 2), word(&header, 3)) {
-        (true, VERSION, 0) => Ok(State::Open),
-        (true, VERSION, 1) => Ok(State::Closed { length: u64::from_le_bytes(header.as_chunks().0[2]) }),
-        (true, VERSION, 2) => Ok(State::Failed { errno: word(&header, 6) as i32 }),
+        (true, 1..=VERSION, 0) => Ok(State::Open),
+        (true, 1..=VERSION, 1) => Ok(State::Closed { length: u64::from_le_bytes(header.as_chunks().0[2]) }),
+        (true, 1..=VERSION, 2) => Ok(State::Failed { errno: word(&header, 6) as i32 }),
         _ => Err(Fault::Corrupt("the header is damaged")),
     }
 }

@@ -3,10 +3,12 @@
 use super::container::Result;
 use super::limits::{self, Allowance};
 use super::wire::{In, Out, known};
-use crate::model::{Arena, Cell, Copies, Id, Inspection, Mapped, Pins, ProcessId, SizeClass, StackId};
+use crate::model::{
+    Allocator, Arena, Cell, Copies, Heap, HeapFigures, Id, Inspection, Mapped, Pins, ProcessId, SizeClass, StackId,
+};
 
 pub fn write(out: &mut Out, (process, inspection): &(ProcessId, Inspection)) {
-    let Inspection { time_ns, arenas, pins_by_size, pins_by_stack, mapped, copies, abandoned } = inspection;
+    let Inspection { time_ns, arenas, pins_by_size, pins_by_stack, mapped, copies, abandoned, heaps } = inspection;
     let write_pins =
         |out: &mut Out, key, &Pins { blocks, bytes, pinned }: &Pins| out.numbers([key, blocks, bytes, pinned]);
     out.record(|out| {
@@ -23,6 +25,10 @@ pub fn write(out: &mut Out, (process, inspection): &(ProcessId, Inspection)) {
             [stack, original_stack].into_iter().for_each(|stack| out.optional(stack.map(|stack| stack.0)));
         });
         out.list(abandoned.as_slice(), write_mapped);
+        out.list(heaps, |out, Heap { allocator, owner, prefix, figures }| {
+            [allocator.name(), owner.as_deref().unwrap_or_default(), prefix].into_iter().for_each(|it| out.name(it));
+            out.numbers(figures.iter().flat_map(|it| [it.in_use, it.resident_free, it.fragmented]));
+        });
     });
 }
 
@@ -60,8 +66,17 @@ pub fn read(
             Ok(Copies { original, blocks, bytes, samples, matches, stack: stack(row)?, original_stack: stack(row)? })
         })?,
         abandoned: if row.is_empty() { None } else { row.list(allowance, mapped)?.pop() },
+        heaps: if row.is_empty() { Vec::new() } else { row.list(allowance, |row, _| read_heap(row))? },
     };
     Ok((process, inspection))
+}
+
+fn read_heap(row: &mut In) -> Result<Heap> {
+    let mut name = || row.text(limits::NAME_BYTES);
+    let (allocator, owner, prefix) = (Allocator::from_name(name()?), name()?, name()?.into());
+    let figures = (!row.is_empty()).then(|| row.numbers()).transpose()?;
+    let figures = figures.map(|[in_use, resident_free, fragmented]| HeapFigures { in_use, resident_free, fragmented });
+    Ok(Heap { allocator, owner: (!owner.is_empty()).then(|| owner.into()), prefix, figures })
 }
 
 fn read_arena(row: &mut In) -> Result<Arena> {

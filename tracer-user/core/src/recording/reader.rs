@@ -111,7 +111,7 @@ impl Fault {
             Self::Empty => problem(format!("{name} is empty, so it is not an alloctop recording"), record),
             Self::Foreign => problem(format!("{name} is not an alloctop recording"), record),
             Self::TooNew(version) => {
-                let versions = format!("its format is version {version}, and this one reads {VERSION}");
+                let versions = format!("its format is version {version}, and this one reads up to {VERSION}");
                 problem(format!("{name} is from a newer alloctop: {versions}"), "Upgrade alloctop.")
             }
             Self::Cut => problem(format!("{name} is truncated: it ends before its first figures"), copy),

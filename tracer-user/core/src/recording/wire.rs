@@ -48,7 +48,7 @@ macro_rules! coded {
 coded!(Mode: Exact = 0, Auto = 1, Light = 2);
 coded!(FrameKind: Native = 0, Python = 1, Cut = 2);
 coded!(SiteKind: Malloc = 0, Mmap = 1, Brk = 2, Fault = 3, Cow = 4);
-coded!(SiteRole: Program = 0, Allocator = 1, ThreadArena = 2, PythonObjects = 3);
+coded!(SiteRole: Program = 0, Allocator = 1, ThreadArena = 2, PythonObjects = 3, Reserve = 4);
 
 /// Maps a difference, wrapped or not, to a number that is small when the difference is.
 pub fn zigzag(new: u64, old: u64) -> u64 {

@@ -5,7 +5,7 @@ use super::{holders, remedies, sites};
 use crate::analysis::thresholds::AGREEMENT;
 use crate::diagnosis::{Activity, Cause, Claim, Doubt, Evidence, Finding, Gain, Keeper, Role};
 use crate::format::{count, counted, duration};
-use crate::model::{Category, Copies, Mode, Pins, StackId, Stacks};
+use crate::model::{Category, Copies, HeapFigures, Mode, Pins, StackId, Stacks};
 
 /// All of it is safe to print.
 pub struct Sentences {
@@ -23,7 +23,7 @@ pub fn sentences(stacks: &Stacks, finding: &Finding) -> Sentences {
         summary: summary(stacks, finding),
         evidence: finding.evidence.iter().map(|it| evidence(stacks, finding, it)).collect(),
         related: finding.related.iter().map(|&(stack, it)| (stack, role(it))).collect(),
-        advice: finding.remedies.iter().map(|&it| remedies::advice(it, finding.keeper.as_ref())).collect(),
+        advice: finding.remedies.iter().map(|&it| remedies::advice(it, finding)).collect(),
         doubt: (!doubts.is_empty()).then(|| doubts.join(" ")),
     }
 }
@@ -129,9 +129,10 @@ fn claim(stacks: &Stacks, finding: &Finding) -> String {
             };
             format!("{all} is free inside {heap} of {whom}{}, but {blocks} pin it.", if_growing("growing by"))
         }
-        Claim::Kept(allocator) => {
+        Claim::Kept(heap) => {
             let used = if at.is_empty() { "" } else { "; it was first used" };
-            format!("{} keeps freed memory in {whom}, growing by ~{rate}{used}{at}.", allocator.name())
+            let what = if heap.figures.is_some() { format!("{all} of ") } else { String::new() };
+            format!("{} keeps {what}freed memory in {whom}{}{used}{at}.", heap.name(), if_growing("growing by"))
         }
         Claim::CopyOnWrite => format!(
             "{line} writes to memory that was shared since a fork, so the kernel has copied ~{all} of it in {whom}{}.",
@@ -223,6 +224,13 @@ fn evidence(stacks: &Stacks, finding: &Finding, evidence: &Evidence) -> String {
         }
         Evidence::LongExited => {
             "The memory does not outlast the worker, which has exited or is replaced now and then.".into()
+        }
+        Evidence::HeapFigures(HeapFigures { in_use, resident_free, fragmented }) => {
+            let [in_use, free, fragmented] = [in_use, resident_free, fragmented].map(|bytes| size(bytes as f64));
+            format!(
+                "This is no leak: {in_use} of that heap is in use, and {free} is free but still in memory. {fragmented} of \
+                 the free memory shares its pages with blocks in use."
+            )
         }
         Evidence::LiveBytesLag { rate } => {
             format!("Every call was seen, and live bytes rose by only ~{}.", speed(rate))

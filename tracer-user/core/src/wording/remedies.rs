@@ -1,10 +1,11 @@
 //! What to try, in words.
 
-use crate::diagnosis::{Activity, Keeper, Remedy};
+use crate::diagnosis::{Activity, Claim, Finding, Remedy};
 use crate::format::bytes;
 use crate::model::Allocator;
 
-pub fn advice(remedy: Remedy, keeper: Option<&Keeper>) -> String {
+pub fn advice(remedy: Remedy, finding: &Finding) -> String {
+    let keeper = finding.keeper.as_ref();
     let name = keeper.map(|it| super::holders::path(it.name())).unwrap_or_default();
     let fixed = match remedy {
         Remedy::Stop(Activity::Profiling) => {
@@ -63,7 +64,13 @@ pub fn advice(remedy: Remedy, keeper: Option<&Keeper>) -> String {
             "Make one step of `{name}` a weakref, usually the one that leads back, or clear it when you are done."
         ),
         Remedy::ReplaceWorkers => "Until then, replace each worker now and then (in a Pool, `maxtasksperchild`).",
-        Remedy::Purge(allocator) => return purge(allocator),
+        Remedy::Purge(allocator) => {
+            return purge(allocator, if let Claim::Kept(heap) = &finding.claim { &heap.prefix } else { "" });
+        }
+        Remedy::ReleaseArrowPool => {
+            "Call `pyarrow.default_memory_pool().release_unused()` now and then, or set \
+             ARROW_DEFAULT_MEMORY_POOL=system to have Arrow use malloc."
+        }
         Remedy::CopySurvivors => {
             "If that changes little, a few survivors hold each page. Copy what you keep into one buffer, and free the \
              rest."
@@ -144,9 +151,9 @@ pub fn advice(remedy: Remedy, keeper: Option<&Keeper>) -> String {
     fixed.into()
 }
 
-fn purge(allocator: Allocator) -> String {
+fn purge(allocator: Allocator, prefix: &str) -> String {
     let name = allocator.name();
-    let Some(setting) = allocator.purge_setting() else {
+    let Some(setting) = allocator.purge_setting(prefix) else {
         return format!("{name} has no setting for this; it returns only what is wholly free.");
     };
     format!(

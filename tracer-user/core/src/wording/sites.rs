@@ -24,7 +24,7 @@ pub fn source(site: &Site) -> &'static str {
     match site.role {
         SiteRole::PythonObjects => "Python objects",
         SiteRole::ThreadArena => "thread arena",
-        SiteRole::Program | SiteRole::Allocator => site.kind.name(),
+        SiteRole::Program | SiteRole::Allocator | SiteRole::Reserve => site.kind.name(),
     }
 }
 

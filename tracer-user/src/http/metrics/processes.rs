@@ -103,7 +103,7 @@ fn write_divided(out: &mut Text, rows: &[Row]) {
     out.metric("alloctop_breakdown_bytes", "PSS by what holds it. An estimate unless alloctop_pss_exact is 1.", parts);
     let states = iproduct!(rows, CENSUS)
         .filter_map(|(row, (state, of))| Some((row.labelled("state", state), row.sum(|it| of(&it.counters))?)));
-    out.metric("alloctop_census_bytes", "glibc's heap as read from outside, older blocks included.", states);
+    out.metric("alloctop_census_bytes", "The allocators' heaps as read from outside, older blocks included.", states);
     let limits = rows.iter().filter_map(|row| {
         row.tightest_limit().map(|limit| (row.labelled("kind", limit.kind.name()), limit.bytes as f64))
     });

@@ -1,7 +1,7 @@
 //! The processes of the JSON report.
 
 use alloctop_core::analysis::{Total, growth};
-use alloctop_core::model::{Exit, Process, ProcessCounters, ProcessId, Rank, Snapshot};
+use alloctop_core::model::{Exit, Heap, Process, ProcessCounters, ProcessId, Rank, Snapshot};
 use alloctop_core::report::Report;
 use serde_json::{Value, json};
 
@@ -78,6 +78,9 @@ fn memory(snapshot: &Snapshot, process: &Process) -> Value {
         "census": counters.census.map(|heap| {
             joined([json!(heap), json!({"resident_free": counters.resident_free, "trimmable": counters.trimmable})])
         }),
+        "heaps": process.inspections.all().last().filter(|last| !last.heaps.is_empty()).map(|last| {
+            Value::from_iter(last.heaps.iter().map(|it| heap(it, last.time_ns)))
+        }),
         "older_heap_bytes": process.older_heap(),
         "surveyed_ns": counters.surveyed_ns,
         "breakdown": counters.breakdown.map(|all| breakdown(all, |part| part)),
@@ -85,5 +88,17 @@ fn memory(snapshot: &Snapshot, process: &Process) -> Value {
         "growth_bytes_per_second": growth::of_process(snapshot, process),
         "limit": counters.limit,
         "overhead_ns": counters.overhead_ns,
+    })
+}
+
+fn heap(heap: &Heap, time_ns: u64) -> Value {
+    json!({
+        "name": heap.name(),
+        "allocator": heap.allocator,
+        "owner": heap.owner,
+        "in_use": heap.figures.map(|it| it.in_use),
+        "resident_free": heap.figures.map(|it| it.resident_free),
+        "fragmented": heap.figures.map(|it| it.fragmented),
+        "surveyed_ns": time_ns,
     })
 }

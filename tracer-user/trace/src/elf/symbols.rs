@@ -23,6 +23,7 @@ pub struct Symbols<'a> {
     /// The compiler may have inlined a local function into some of its callers, or changed its arguments. So only those
     /// that this accepts are taken.
     may_be_local: fn(&str) -> bool,
+    accepts_local: bool,
     by_name: BTreeMap<String, Range<u64>>,
     slots: OnceCell<HashMap<u64, u64>>,
 }
@@ -31,31 +32,67 @@ impl<'a> Symbols<'a> {
     /// It has none until they are [added](Self::add).
     pub fn new(image: &'a Image, may_be_local: fn(&str) -> bool) -> Option<Self> {
         let (elf, is_program) = (image.parse()?, image.is_program);
-        Some(Self { elf, is_program, may_be_local, by_name: BTreeMap::new(), slots: OnceCell::new() })
+        Some(Self {
+            elf,
+            is_program,
+            may_be_local,
+            accepts_local: false,
+            by_name: BTreeMap::new(),
+            slots: OnceCell::new(),
+        })
     }
 
     /// A library exports whatever matters here. A program may not, if something was linked into it statically.
     pub fn add(&mut self, is_wanted: impl Fn(&str) -> bool) {
-        let Self { elf, by_name, .. } = self;
+        let is_static = self.elf.elf_dynamic_symbol_table().len() <= 1;
+        let (accepts_local, may_be_local) = (self.accepts_local, self.may_be_local);
+        let is_candidate = |it: &Sym64<LE>| accepts_local || is_static || !it.is_local();
+        let is_sound = |it: &Sym64<LE>, name: &str| accepts_local || !it.is_local() || may_be_local(name);
+        self.add_where(self.is_program || accepts_local, is_candidate, |it, name| {
+            is_wanted(name) && is_sound(it, name)
+        });
+    }
+
+    /// Adds those among all of its variables, and says whether there were any. Only the names of large ones are read,
+    /// since a library can have a hundred megabytes of names.
+    pub fn add_large_variables(&mut self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        const MIN_BYTES: u64 = 1024;
+        let is_large = |it: &Sym64<LE>| it.st_type() == STT_OBJECT && it.st_size(LE) >= MIN_BYTES;
+        self.add_where(true, is_large, |_, name| is_wanted(name))
+    }
+
+    /// From now on a local symbol is as good as any: the linker has made local what was compiled to be called.
+    pub fn accept_local(&mut self) {
+        self.accepts_local = true;
+    }
+
+    fn add_where(
+        &mut self,
+        with_symtab: bool,
+        is_candidate: impl Fn(&Sym64<LE>) -> bool,
+        is_wanted: impl Fn(&Sym64<LE>, &str) -> bool,
+    ) -> bool {
+        let (Self { elf, by_name, .. }, mut any) = (self, false);
         let is_defined = |it: &&Sym64<LE>| !it.is_undefined(LE) && matches!(it.st_type(), STT_FUNC | STT_OBJECT);
         let is_static = elf.elf_dynamic_symbol_table().len() <= 1;
-        let tables = [Some(elf.elf_dynamic_symbol_table()), self.is_program.then(|| elf.elf_symbol_table())];
+        let tables = [Some(elf.elf_dynamic_symbol_table()), with_symtab.then(|| elf.elf_symbol_table())];
         for table in tables.into_iter().flatten() {
             let strings =
                 elf.elf_section_table().section(table.string_section()).and_then(|it| it.data(LE, elf.data()));
             let strings = strings.unwrap_or_default();
-            for symbol in table.iter().filter(is_defined).filter(|it| is_static || !it.is_local()) {
-                let Some(name) = short_name(strings, symbol.st_name(LE)).filter(|name| is_wanted(name)) else {
+            for symbol in table.iter().filter(is_defined).filter(|it| is_candidate(it)) {
+                let Some(name) = short_name(strings, symbol.st_name(LE)).filter(|name| is_wanted(symbol, name)) else {
                     continue;
                 };
-                let is_sound = !symbol.is_local() || (self.may_be_local)(name);
                 let start = symbol.st_value(LE);
                 // Local symbols come first, and give way.
-                if is_sound && by_name.len() < MAX_SYMBOLS && (is_static || !by_name.contains_key(name)) {
+                if by_name.len() < MAX_SYMBOLS && (is_static || !by_name.contains_key(name)) {
                     by_name.insert(name.into(), start..start.saturating_add(symbol.st_size(LE)));
                 }
+                any = true;
             }
         }
+        any
     }
 
     /// Lets a section, if the file has it, stand for a symbol that may have been stripped.

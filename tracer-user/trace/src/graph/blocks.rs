@@ -8,9 +8,10 @@ use itertools::Itertools;
 
 use crate::allocators::glibc::heap::{Chunk, State, Visitor};
 use crate::allocators::pymalloc::Pool;
+use crate::allocators::slabs::{self, Slab};
 use crate::os::memory::Memory;
 
-/// Both allocators align their blocks to this.
+/// Blocks are aligned to this, but for the smallest of some allocators.
 const GRANULE: u64 = 16;
 const TILE_WORDS: usize = 64;
 const TILE_BYTES: u64 = TILE_WORDS as u64 * 64 * GRANULE;
@@ -207,6 +208,25 @@ impl Visitor for Blocks {
             State::Mapped => self.mark(start..address + size, true),
             _ => {}
         }
+    }
+}
+
+impl slabs::Visitor for Blocks {
+    fn slab(&mut self, _: usize, slab: Slab, free: &mut dyn FnMut() -> Vec<u64>) {
+        if slab.used == 0 || self.is_full() {
+            return;
+        }
+        let mut is_used = vec![true; slab.capacity as usize];
+        for index in if slab.used < slab.capacity { free() } else { Vec::new() } {
+            is_used.get_mut(index as usize).into_iter().for_each(|it| *it = false);
+        }
+        // Blocks that share a granule count as one.
+        let starts = (slab.first..).step_by(slab.block_bytes as usize).zip(is_used).filter(|(_, is_used)| *is_used);
+        let blocks =
+            starts.map(|(start, _)| start & !(GRANULE - 1)..(start + slab.block_bytes).next_multiple_of(GRANULE));
+        let blocks =
+            blocks.coalesce(|low, high| if high.start < low.end { Ok(low.start..high.end) } else { Err((low, high)) });
+        blocks.for_each(|block| self.mark(block, true));
     }
 }
 

@@ -7,10 +7,11 @@
 use std::hash::BuildHasher;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::blocks::Blocks;
 use super::nodes::{Flags, Graph, NodeId};
+use super::space::Space;
 use crate::os::memory::Memory;
 
 /// The fingerprints that are kept of one process.
@@ -56,7 +57,7 @@ impl Suspects {
     /// gives the blocks that are in use by now.
     pub fn confirm(
         &mut self,
-        (graph, memory, blocks): (&Graph, &Memory, &Blocks),
+        (graph, space @ Space { memory, blocks, .. }): (&Graph, &Space),
         unreached: Option<&[NodeId]>,
         time_ns: u64,
         census: impl FnOnce() -> Option<Blocks>,
@@ -87,6 +88,8 @@ impl Suspects {
         if !suspects.is_empty() {
             let now = census()?;
             standing.keep(&mut suspects, |it| extent(&now, it.id) == extent(blocks, it.id));
+            let held = held_by_newer(space, &now, suspects.iter().map(|it| graph[it.id].address));
+            suspects.retain(|it| blocks.find(graph[it.id].address).is_none_or(|block| !held.contains(&block.index)));
         }
         let mut quiet = 0;
         for _ in 0..MAX_LOOKS {
@@ -102,6 +105,23 @@ impl Suspects {
         }
         None
     }
+}
+
+/// The indices of the suspects' blocks that a newer block in a slab leads to. A slab has no headers, so the walk could
+/// not follow such a block, and a list that grows at its head would pass for lost.
+fn held_by_newer(space: &Space, now: &Blocks, suspects: impl Iterator<Item = u64>) -> HashSet<u32> {
+    const MAX_WORDS: u64 = 512;
+    let suspects: HashSet<_> = suspects.filter_map(|address| Some(space.blocks.find(address)?.index)).collect();
+    let newer = now.starts().filter(|&(_, start)| space.is_in_slabs(start) && space.blocks.find(start).is_none());
+    let (mut unread, mut held): (Vec<_>, HashSet<_>) =
+        (newer.filter_map(|it| now.find(it.1)).collect(), HashSet::default());
+    while let Some(block) = unread.pop() {
+        let most = if space.blocks.find(block.start).is_some() { u64::MAX } else { MAX_WORDS };
+        let words = (block.start..block.end).step_by(8).take(most as usize).filter_map(|at| space.memory.word(at));
+        let targets = words.filter_map(|word| space.blocks.find(word));
+        unread.extend(targets.filter(|target| suspects.contains(&target.index) && held.insert(target.index)));
+    }
+    held
 }
 
 /// For each sort, how many suspects of either read have gone or changed, and how many of both are still there.

@@ -1,6 +1,6 @@
 //! Reads the object graph of a running process, and says what holds its memory.
 //!
-//! The blocks of glibc's heap and of Python's pools are the nodes. Python's objects are read by their layouts, and in
+//! The blocks of the allocators' heaps and of Python's pools are the nodes. Python's objects are read by their layouts, and in
 //! any other block each word that points into a block is an edge. The process is not stopped, and nothing in it changes.
 
 mod blocks;
@@ -47,6 +47,7 @@ use summary::Findings;
 use uses::Sources;
 use walk::Walk;
 
+use crate::binary::heaps_of;
 use crate::os::clock::now_ns;
 use crate::os::memory::{Memory, Source};
 use crate::runtimes::cpython::objects::Python;
@@ -101,6 +102,7 @@ impl Reader {
         wrap: impl for<'a> FnOnce(ProcessPages<'a>) -> Box<dyn Source + 'a>,
     ) -> Result<GraphSummary, Failure> {
         let (mut surveyor, began_ns) = (Surveyor::new(request.pid)?, now_ns());
+        surveyor.instances = heaps_of(&request.files);
         let room = (limit(request.pid)?.room / PARTS_OF_ROOM).min(control.most_bytes.unwrap_or(u64::MAX));
         let mut blocks = Blocks::new(Limits::new(room, control)?.most_bytes() / 2);
         let heap = surveyor.open_heap(control.cancel, &mut blocks)?;
@@ -131,12 +133,9 @@ impl<'a> Read<'a> {
         match self.space.heap.contents.heap {
             _ if blocks.is_full() => return Err(Failure::TooLarge),
             // Python's objects can be read without malloc's blocks.
-            Err(NoCensus::NoGlibc) if python.is_some() => {}
+            Ok(_) | Err(NoCensus::NoGlibc) if python.is_some() || self.space.knows_malloc() => {}
+            Ok(_) => return Err(Failure::NoCensus(NoCensus::NoGlibc)),
             Err(why) => return Err(Failure::NoCensus(why)),
-            Ok(_) if python.is_none() && !self.space.has_only_glibc() => {
-                return Err(Failure::NoCensus(NoCensus::NoGlibc));
-            }
-            Ok(_) => {}
         }
         let one_in = (blocks.count() as u64 * BYTES_A_SAMPLED_NODE).div_ceil(room.max(1)).max(2);
         let samplings = [(one_in, 256 * one_in), (4 * one_in, 4 * one_in)];
@@ -206,7 +205,7 @@ impl<'a> Read<'a> {
         let Graph { nodes, edges, .. } = &mut graph;
         edges.retain(|edge| edge.from.max(edge.to) < reached && nodes[edge.from as usize].path != path);
         let (suspects, census) = (unreached.as_ref().map(|it| &*it.lost), || self.census_again(room(&graph)));
-        let lost = memo.suspects.confirm((&graph, space.memory, &space.blocks), suspects, time_ns, census);
+        let lost = memo.suspects.confirm((&graph, space), suspects, time_ns, census);
 
         let most_bytes = room(&graph);
         let sizes = Sizes::of(&mut graph, reached, sampling, most_bytes)?;
@@ -231,6 +230,7 @@ impl<'a> Read<'a> {
         let heap = self.surveyor.borrow_mut().open_heap(self.limits.control.cancel, &mut blocks).ok()?;
         self.space.memory.forget_all();
         blocks.finish_with(self.space.memory, &heap.contents.python_pools);
-        Some(blocks).filter(|blocks| !blocks.is_full() && heap.contents.heap.is_ok())
+        Some(blocks)
+            .filter(|blocks| !blocks.is_full() && heap.contents.heap.err() == self.space.heap.contents.heap.err())
     }
 }

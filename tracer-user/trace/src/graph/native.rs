@@ -85,7 +85,7 @@ impl Walk<'_> {
         let start = block.map_or(arrival.address, |block| block.start);
         let bytes_at =
             |address| space.blocks.find(address).filter(|it| it.start == address).map(|it| it.end - it.start);
-        if block.is_some() && space.tcache_keys.mark(space.memory, start, bytes_at) {
+        if block.is_some() && !space.is_in_slabs(start) && space.tcache_keys.mark(space.memory, start, bytes_at) {
             return self.index.set(block, start, NO_NODE);
         }
         let NativeType { id, role } = self.native_type(space.memory.word(start).unwrap_or(0));
@@ -190,7 +190,9 @@ impl Walk<'_> {
             let label = || label(start + index as u64 * 8);
             let Some(block) = space.blocks.find(address) else {
                 let bytes = words.get(index + 1).filter(|bytes| (MIN_BUFFER..HIGHEST).contains(bytes));
-                let may_be_object = || space.is_other(&(address..address + 16)) || space.is_in_pool(address);
+                let may_be_object = || {
+                    space.is_other(&(address..address + 16)) || space.is_in_pool(address) || space.is_in_slabs(address)
+                };
                 let is_object = is_python && may_be_object() && self.is_object(address);
                 let is_newer = || trust != Trust::Starts && space.newer_block(address).is_some();
                 match bytes.filter(|_| trust == Trust::Buffers) {

@@ -10,7 +10,7 @@ use super::nodes::{Flags, NodeId};
 use super::paths::{self, PathId};
 use super::request::Failure;
 use super::walk::{Referrer, Walk};
-use crate::allocators::glibc::heap::without;
+use crate::allocators::reader::without;
 use crate::elf::ThreadSlot;
 use crate::runtimes::cpython::objects::{Python, RunningFrame};
 use crate::runtimes::references::{Area, Keys, Label};

@@ -3,15 +3,16 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use alloctop_core::model::Part;
+use alloctop_core::model::{Allocator, Part};
 use itertools::Itertools;
 
 use super::blocks::{Block, Blocks};
 use super::files::Files;
 use super::threads::Thread;
 use crate::allocators::glibc::header::{chunk_in_use, is_of_another_size};
-use crate::allocators::glibc::heap::without;
 use crate::allocators::glibc::tcache;
+use crate::allocators::reader::without;
+use crate::allocators::slabs::{self, Found};
 use crate::os::memory::{LINE, Memory};
 use crate::survey::{Backing, Kind, OpenHeap};
 
@@ -31,6 +32,8 @@ pub struct Space<'a> {
     /// Anonymous memory that is none of those, in order of address.
     pub other: Vec<Range<u64>>,
     pools: Vec<Range<u64>>,
+    /// The other allocators' address space, in order.
+    slabs: Vec<Range<u64>>,
     pub tcache_keys: tcache::Keys,
     /// Some of its anonymous pages are another process's too.
     shares_pages: bool,
@@ -53,6 +56,7 @@ impl<'a> Space<'a> {
         Self {
             other: without(&heap.areas.anonymous, &mut taken),
             pools: heap.contents.python_pools.iter().cloned().sorted_by_key(|it| it.start).collect(),
+            slabs: slabs::taken(&heap.slabs),
             tcache_keys: tcache::Keys::among(words),
             shares_pages: anonymous.uss < anonymous.rss,
             second_looks: Cell::new(0),
@@ -67,16 +71,31 @@ impl<'a> Space<'a> {
     /// Whether every pointer in the process could be seen, so that what none leads to is lost.
     pub fn is_whole(&self) -> bool {
         const TOLERATED_UNREAD: u64 = 1000;
-        let heap = self.heap.contents.heap;
+        let is_read = |found: &Found| found.territory().map_or(*found == Found::Nothing, |it| it.unread.is_empty());
         self.heap.vm.swap == 0
-            && self.has_only_glibc()
-            && heap.is_ok_and(|heap| heap.unread <= heap.arena_bytes / TOLERATED_UNREAD)
+            && self.knows_malloc()
+            && self.heap.slabs.iter().all(is_read)
+            && self.heap.contents.heap.ok().is_none_or(|heap| heap.unread <= heap.arena_bytes / TOLERATED_UNREAD)
     }
 
-    /// Whether no other allocator takes the place of glibc's malloc.
-    pub fn has_only_glibc(&self) -> bool {
-        let mut with_malloc = self.files.all.iter().filter_map(|file| file.binary.allocators.as_ref());
-        !with_malloc.any(|it| it.replaces_glibc())
+    /// Whether the heap that serves `malloc` has been read. An unknown `malloc` is as likely to be a profiler's that
+    /// passes its calls on.
+    pub fn knows_malloc(&self) -> bool {
+        let with_malloc =
+            self.files.all.iter().filter_map(|it| it.binary.allocators.as_ref()).filter(|it| it.defines_malloc);
+        let replaces_glibc =
+            with_malloc.into_iter().any(|it| !matches!(it.families[0], Allocator::Glibc | Allocator::Unknown));
+        let any_read = self.heap.slabs.iter().any(|found| found.territory().is_some());
+        match replaces_glibc {
+            true => any_read && !self.heap.slabs.contains(&Found::UnknownLayout),
+            false => self.heap.contents.heap.is_ok(),
+        }
+    }
+
+    /// Whether a block at this address would have no header.
+    #[inline]
+    pub fn is_in_slabs(&self, address: u64) -> bool {
+        self.slabs.get(self.slabs.partition_point(|it| it.end <= address)).is_some_and(|it| it.start <= address)
     }
 
     #[inline]
@@ -105,7 +124,7 @@ impl<'a> Space<'a> {
         let is_mallocs = || {
             self.backing(&range) == Some(Backing::Anonymous)
                 && !self.is_other(&(range.start..range.start + 1))
-                && self.has_only_glibc()
+                && !self.is_in_slabs(range.start)
         };
         if bytes < MIN_CHECKED || !is_mallocs() {
             return range;
@@ -137,7 +156,9 @@ impl<'a> Space<'a> {
     pub fn lasting_block(&self, address: u64) -> Option<Block> {
         let has_changed = |block: &Block| {
             let header = || self.memory.word(block.start - 8);
-            !self.is_in_pool(address) && header().is_some_and(|it| is_of_another_size(it, block.end - block.start))
+            !self.is_in_pool(address)
+                && !self.is_in_slabs(address)
+                && header().is_some_and(|it| is_of_another_size(it, block.end - block.start))
         };
         self.blocks.find(address).filter(|block| !has_changed(block))
     }
@@ -148,7 +169,8 @@ impl<'a> Space<'a> {
             let bytes = chunk_in_use(address, |place| self.memory.word(place), |place| self.is_in_heap(place))?;
             Some(address..address + bytes)
         };
-        (address.is_multiple_of(16) && self.is_in_heap(address) && self.has_only_glibc()).then_some(())?;
+        (address.is_multiple_of(16) && self.is_in_heap(address) && !self.is_in_slabs(address) && self.knows_malloc())
+            .then_some(())?;
         look().or_else(|| {
             // The cache may be older than the pointer.
             (self.second_looks.replace(self.second_looks.get().saturating_add(1)) < MAX_SECOND_LOOKS).then_some(())?;

@@ -122,7 +122,10 @@ impl<'a> Walk<'a> {
     ) -> Self {
         let mut by_block: HashMap<u32, Vec<Sample>> = HashMap::default();
         for sample in samples {
-            let block = space.blocks.find(sample.address).filter(|block| sample.fits(block.start..block.end));
+            let block = space
+                .blocks
+                .find(sample.address)
+                .filter(|block| sample.fits(block.start..block.end, space.is_in_slabs(block.start)));
             block.into_iter().for_each(|block| by_block.entry(block.index).or_default().push(*sample));
         }
         let (typed, untyped, arrivals, guesses, weak, buffers, native_types, references) = Default::default();

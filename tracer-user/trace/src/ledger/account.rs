@@ -1,7 +1,7 @@
 //! One process's figures: hands each of its events to the part that it concerns, and sums those up.
 
 use alloctop_core::model::{
-    self, CallCounters, HeapTop, ProcessCounters, ProcessId, SiteCounters, SiteId, SiteKind, SiteRole, StackId,
+    CallCounters, HeapTop, ProcessCounters, ProcessId, SiteCounters, SiteId, SiteKind, SiteRole, StackId,
 };
 use alloctop_ebpf::event::Losses;
 
@@ -9,12 +9,12 @@ use super::address_space::AddressSpace;
 use super::calls::Calls;
 use super::class_growth::Attribution;
 use super::coverage::Coverage;
-use super::estimate::{Seen, Windows};
+use super::estimate::{Census, Seen, Windows};
 use super::events::{Event, Sample};
 use super::lost::Lost;
 use super::sites::{Context, ProcessSites, Sites, WeightedSite};
 use super::tally::Tally;
-use super::unseen::{Census, SAMPLE_FADE, Unseen};
+use super::unseen::{self, SAMPLE_FADE, Unseen};
 
 #[derive(Default)]
 pub struct Account {
@@ -171,13 +171,7 @@ impl Account {
         true
     }
 
-    pub fn reconcile_with_census(
-        &mut self,
-        sites: &mut Sites,
-        census: &[model::Blocks],
-        unattributed: StackId,
-        time_ns: u64,
-    ) {
+    pub fn reconcile_with_census(&mut self, sites: &mut Sites, census: Census, unattributed: StackId, time_ns: u64) {
         if self.has_exited() || !self.windows.wants_census() {
             return;
         }
@@ -205,8 +199,8 @@ impl Account {
             }
             self.own_sites.carry_only(sites, by_site);
             self.note_peak(sites);
-            let (live, older_gone) = (self.windows.live(&self.calls.counters), self.windows.older_gone(census));
-            let found = Census { time_ns, live, older_gone, heap_bytes: self.heap_bytes() };
+            let (live, older_gone) = (self.windows.live(&self.calls.counters), self.windows.older_gone(census.sizes));
+            let found = unseen::Census { time_ns, live, older_gone, heap_bytes: self.heap_bytes() };
             self.unseen.reconcile_with_census(&self.calls.counters, found);
         }
         self.calls.forget_old_blocks(&mut Context { own: &mut self.own_sites, sites, time_ns: 0 });

@@ -120,7 +120,9 @@ impl AddressSpace {
         for piece in cut(&mut self.mappings, context, start, end, |value| value.accessible != accessible) {
             if accessible {
                 let owned = cause.role.allocator_owned() || piece.value.role.allocator_owned();
-                let role = if owned { SiteRole::ThreadArena } else { cause.role };
+                let is_reserve = [cause.role, piece.value.role].contains(&SiteRole::Reserve);
+                let owner = if is_reserve { SiteRole::Reserve } else { SiteRole::ThreadArena };
+                let role = if owned { owner } else { cause.role };
                 self.open(context, piece.start, piece.end, Cause { role, ..cause });
             } else {
                 self.close(context, &piece, false);

@@ -70,8 +70,8 @@ impl Blocks {
         self.packed.get(&address).map(|&packed| self.peek(packed))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = BlockRecord> {
-        self.packed.values().map(|&packed| self.peek(packed))
+    pub fn iter(&self) -> impl Iterator<Item = (u64, BlockRecord)> {
+        self.packed.iter().map(|(&address, &packed)| (address, self.peek(packed)))
     }
 
     /// Those that carry a stack, with their addresses.

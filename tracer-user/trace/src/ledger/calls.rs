@@ -103,8 +103,7 @@ impl Calls {
             return;
         }
         let age = |block: &BlockRecord| self.epoch.wrapping_sub(block.epoch) & EPOCH_MASK;
-        let mut ages: Vec<u32> =
-            self.blocks.iter().filter(|block| block.share.is_some()).map(|block| age(&block)).collect();
+        let mut ages: Vec<u32> = self.blocks.sampled().map(|(_, block)| age(&block)).collect();
         let kept = MAX_UNKNOWN_BLOCKS as usize / 2;
         let oldest = if ages.len() > kept { *ages.select_nth_unstable(kept).1 } else { u32::MAX };
         for block in self.blocks.extract(|block| age(block) > 0 && (block.share.is_none() || age(block) >= oldest)) {

@@ -15,6 +15,20 @@ use super::tally::Tally;
 
 const CHUNK_HEADER_BYTES: u64 = 8;
 
+/// All the blocks in a process's heaps.
+#[derive(Clone, Copy)]
+pub struct Census<'a> {
+    pub sizes: &'a [model::Blocks],
+    /// The class that a block is counted in, by its address and the size that was asked for.
+    pub class_of: &'a dyn Fn(u64, u64) -> SizeClass,
+}
+
+impl<'a> Census<'a> {
+    pub fn of_glibc(sizes: &'a [model::Blocks]) -> Self {
+        Self { sizes, class_of: &|_, size| SizeClass::of_request(size) }
+    }
+}
+
 /// What the probes and hooks have seen of a process.
 pub struct Seen<'a> {
     pub space: &'a AddressSpace,
@@ -31,7 +45,7 @@ pub struct Windows {
     pub any_closed: bool,
     /// Probes have been taken from it since its last exec, and not just been late.
     pub was_detached: bool,
-    /// It has blocks of another allocator than glibc's.
+    /// It has blocks in a heap that the census cannot read.
     pub beyond_census: bool,
     /// Estimated live blocks besides the known ones: at malloc sites, and counted as mappings.
     pub carried: Tally,
@@ -81,7 +95,7 @@ impl Windows {
         self.most.clear();
     }
 
-    /// Nothing tells how many of another allocator's blocks came or went between windows.
+    /// Nothing tells how many of such blocks came or went between windows.
     pub fn can_estimate(&self) -> bool {
         !(self.beyond_census && self.was_detached)
     }
@@ -92,12 +106,16 @@ impl Windows {
     }
 
     /// `None` while every call is seen.
-    pub fn reconcile_with_census(&mut self, census: &[model::Blocks], seen: &Seen) -> Option<Attribution> {
+    pub fn reconcile_with_census(
+        &mut self,
+        Census { sizes: census, class_of }: Census,
+        seen: &Seen,
+    ) -> Option<Attribution> {
         if self.beyond_census {
             (self.carried, self.mapped) = Default::default();
             return Some(Attribution::default());
         }
-        let mut classes = by_class(seen);
+        let mut classes = by_class(seen, class_of);
         let older = self.older.get_or_insert_with(|| {
             let newer = |class| classes.get(class).map_or(0, |it: &Class| it.known + it.unknown + it.mapped.count);
             census.iter().map(|blocks| (blocks.class, blocks.count.saturating_sub(newer(&blocks.class)))).collect()
@@ -153,11 +171,11 @@ fn dwindled(most: &mut HashMap<SizeClass, u64>, census: &[model::Blocks]) -> u64
     most.values().sum::<u64>().saturating_sub(census.iter().map(|blocks| blocks.count).sum())
 }
 
-fn by_class(seen: &Seen) -> HashMap<SizeClass, Class> {
+fn by_class(seen: &Seen, class_of: &dyn Fn(u64, u64) -> SizeClass) -> HashMap<SizeClass, Class> {
     let mut classes: HashMap<SizeClass, Class> = HashMap::default();
     let turnover = &seen.calls.turnover;
-    for block in seen.calls.blocks.iter() {
-        let class = classes.entry(SizeClass::of_request(block.size)).or_default();
+    for (address, block) in seen.calls.blocks.iter() {
+        let class = classes.entry(class_of(address, block.size)).or_default();
         *if block.epoch == seen.calls.epoch { &mut class.known } else { &mut class.unknown } += 1;
         if let Some(share) = block.share.filter(|_| block.epoch != seen.calls.epoch) {
             let survivors = class.survivors.entry(share.site).or_insert_with(|| Survivors {

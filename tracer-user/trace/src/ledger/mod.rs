@@ -23,8 +23,9 @@ mod turnover;
 mod unseen;
 
 use account::Account;
-use alloctop_core::model::{Blocks, ProcessCounters, ProcessId, StackId, Table, Update};
+use alloctop_core::model::{ProcessCounters, ProcessId, StackId, Table, Update};
 pub use alloctop_ebpf::event::Losses;
+pub use estimate::Census;
 pub use events::{Block, Cause, Event, MapKind, Outcome, Remap, Sample};
 pub use sites::MAX_SITES;
 use sites::Sites;
@@ -101,8 +102,8 @@ impl Ledger {
     }
 
     /// Corrects the live figures of a process that is probed in windows, given all the blocks in its heap at a time.
-    pub fn reconcile_with_census(&mut self, process: ProcessId, sizes: &[Blocks], unattributed: StackId, time_ns: u64) {
-        self.accounts[process].reconcile_with_census(&mut self.sites, sizes, unattributed, time_ns);
+    pub fn reconcile_with_census(&mut self, process: ProcessId, census: Census, unattributed: StackId, time_ns: u64) {
+        self.accounts[process].reconcile_with_census(&mut self.sites, census, unattributed, time_ns);
     }
 
     pub fn counters(&self, process: ProcessId, time_ns: u64) -> ProcessCounters {

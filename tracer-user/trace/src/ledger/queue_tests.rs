@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 
 use alloctop_core::model::{ProcessInfo, SizeClass, Snapshot};
 
+use alloctop_core::model::Blocks;
+
 use super::*;
 
 const QUEUE: StackId = StackId(1);
@@ -51,7 +53,7 @@ impl Heap {
 
     fn census(&mut self, time_ns: u64, count: u64) {
         let blocks = Blocks { class: SizeClass::of_request(SIZE), count, bytes: count * (SIZE + 16) };
-        self.ledger.reconcile_with_census(self.process, &[blocks], StackId(3), time_ns);
+        self.ledger.reconcile_with_census(self.process, Census::of_glibc(&[blocks]), StackId(3), time_ns);
     }
 }
 

@@ -6,6 +6,8 @@ use alloctop_core::model::{Bounds, CallCounters, Metric, ProcessInfo, SiteKind, 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use alloctop_core::model::Blocks;
+
 use super::*;
 
 const PAGE: u64 = 4096;
@@ -299,7 +301,7 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
     let (mut run, [leak, churn, unseen]) = (Run::new(), [1, 2, 3].map(StackId));
     let blocks = |size, count| Blocks { class: SizeClass::of_request(size), count, bytes: count * (size + 8) };
     let heap = |[small, large, other]: [u64; 3]| [blocks(104, small), blocks(5000, large), blocks(504, other)];
-    run.ledger.reconcile_with_census(run.process, &heap([70, 1, 0]), unseen, 0);
+    run.ledger.reconcile_with_census(run.process, Census::of_glibc(&heap([70, 1, 0])), unseen, 0);
     for window in 0..10 {
         for (address, size, stack) in [(100 + window, 100, leak), (200 + window, 5000, churn)] {
             let sample = Some(Sample { stack, weight: 1, taken: true });
@@ -310,7 +312,7 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
             run.send(event);
         }
     }
-    run.ledger.reconcile_with_census(run.process, &heap([170, 1, 6]), unseen, run.time_ns);
+    run.ledger.reconcile_with_census(run.process, Census::of_glibc(&heap([170, 1, 6])), unseen, run.time_ns);
     run.publish(run.time_ns);
     let live = |stack| run.snapshot.sites.rows().iter().find(|(site, _)| site.stack == stack).unwrap().1.live_bytes;
     assert_eq!([leak, churn, unseen].map(live), [100 * 100, 0, 6 * 504]);
@@ -321,14 +323,14 @@ fn the_census_says_how_much_has_grown_and_the_survivors_say_whose_it_is() {
 fn a_leak_that_one_window_saw_grows_all_through_a_long_pause() {
     let (mut run, [leak, unseen]) = (Run::new(), [1, 2].map(StackId));
     let heap = |count| [Blocks { class: SizeClass::of_request(104), count, bytes: count * 112 }];
-    run.ledger.reconcile_with_census(run.process, &heap(0), unseen, 0);
+    run.ledger.reconcile_with_census(run.process, Census::of_glibc(&heap(0)), unseen, 0);
     let sample = Some(Sample { stack: leak, weight: 1, taken: true });
     run.send(Event::Allocated(Block { address: 100, size: 100, caller: 0, sample }));
     run.send(Event::Unprobed);
     let window_ns = run.time_ns;
     for count in [100, 200, 300] {
         run.publish(count * window_ns);
-        run.ledger.reconcile_with_census(run.process, &heap(count), unseen, count * window_ns);
+        run.ledger.reconcile_with_census(run.process, Census::of_glibc(&heap(count)), unseen, count * window_ns);
         run.publish(count * window_ns);
         assert_eq!(run.snapshot.sites.rows()[0].1.live_blocks, count);
     }

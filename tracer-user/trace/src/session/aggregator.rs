@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use alloctop_core::model::{
-    Allocator, Ending, Exit, Inspection, Mapping, NoCensus, Notice, ProcessId, ProcessInfo, Targets, TraceInfo, Update,
+    Allocator, Ending, Exit, Heap, Inspection, Mapping, NoCensus, Notice, ProcessId, ProcessInfo, Targets, TraceInfo,
+    Update,
 };
 use alloctop_ebpf::event::{flag, kind};
 use anyhow::Result;
@@ -17,9 +18,10 @@ use super::inspector::Inspector;
 use super::monitor::{Monitor, NewSurvey};
 use super::settings::Settings;
 use super::translate::translate;
+use crate::binary::heaps_of;
 use crate::bpf::{Batch, Record};
 use crate::graph::{self, Request};
-use crate::ledger::{Event, Ledger, Losses, Sample};
+use crate::ledger::{Census, Event, Ledger, Losses, Sample};
 use crate::lifecycle::{Birth, Change, LifecycleEvent};
 use crate::os::clock::now_ns;
 use crate::os::privileges;
@@ -64,6 +66,10 @@ struct Process {
     /// Between windows, or in light mode.
     is_paused: bool,
     beyond_census: bool,
+    /// When it was first seen to get a block from another allocator than glibc's.
+    other_blocks_ns: Option<u64>,
+    /// Its last survey found a heap that it could not read.
+    had_unknown_heap: bool,
     /// Changes that its memory events have not caught up with, oldest first.
     pending: VecDeque<(u64, Change)>,
 }
@@ -152,8 +158,20 @@ impl Aggregator {
             self.state.notice(time_ns, text.into());
         }
         let (perf_map, losses, pending) = (PerfMapFile::of(pid), Losses::default(), VecDeque::new());
-        let mut process =
-            Process { id, info, code_map, perf_map, losses, is_paused: false, beyond_census: false, pending };
+        let (is_paused, beyond_census, other_blocks_ns, had_unknown_heap) = Default::default();
+        let mut process = Process {
+            id,
+            info,
+            code_map,
+            perf_map,
+            losses,
+            is_paused,
+            beyond_census,
+            other_blocks_ns,
+            had_unknown_heap,
+            pending,
+        };
+        self.state.monitor.set_heaps(id, heaps_of(&self.state.resolver.files_of(&process.code_map)));
         process.check_allocators(&mut self.state, time_ns);
         self.living.insert(serial, process);
     }
@@ -180,7 +198,10 @@ impl Aggregator {
 
     pub fn publish(&mut self, ending: Option<Ending>) -> Update {
         let (state, last) = (&mut self.state, ending.is_some());
-        state.take_surveys(self.time_ns, last);
+        for new in state.monitor.new_surveys(last) {
+            let living = self.living.values_mut().find(|it| it.id == new.process);
+            state.take_survey(new, living, self.time_ns, last);
+        }
         if state.ledger.is_merging() || state.resolver.is_merging() {
             let text = "there are more distinct stacks than alloctop keeps, so new ones are merged";
             state.notice(self.time_ns, text.into());
@@ -237,19 +258,21 @@ impl LedgerState {
         }
     }
 
-    fn take_surveys(&mut self, time_ns: u64, last: bool) {
-        for NewSurvey { process, surveyed_ns, survey, details } in self.monitor.new_surveys(last) {
-            let inspection = self.inspector.inspect(&self.ledger, (process, surveyed_ns), details, last);
-            self.update.inspections.extend(
-                inspection.map(|it| (process, Inspection { abandoned: self.abandoned.largest_group(process), ..it })),
-            );
-            if let Some(census) = &survey.census {
-                let began_ns = (self.started_ns + surveyed_ns).saturating_sub(survey.cost.cpu_ns);
-                let unattributed = self.resolver.placeholder(Placeholder::Unattributed);
-                self.ledger.reconcile_with_census(process, &census.sizes, unattributed, began_ns);
-            } else if let Some(why @ (NoCensus::UnknownLayout | NoCensus::Swapped)) = survey.no_census {
-                self.notice(time_ns, format!("a process has no heap census: {why}"));
-            }
+    fn take_survey(&mut self, new: NewSurvey, living: Option<&mut Process>, time_ns: u64, last: bool) {
+        let NewSurvey { process, surveyed_ns, survey, mut details } = new;
+        let began_ns = (self.started_ns + surveyed_ns).saturating_sub(survey.cost.cpu_ns);
+        let rounding = std::mem::take(&mut details.rounding);
+        if let Some(inspection) = self.inspector.inspect(&self.ledger, (process, surveyed_ns), details, last) {
+            let (abandoned, heaps) = (self.abandoned.largest_group(process), survey.heaps.clone());
+            self.update.inspections.push((process, Inspection { abandoned, heaps, ..inspection }));
+        }
+        living.into_iter().for_each(|living| living.check_heaps(self, &survey.heaps, began_ns));
+        if let Some(census) = &survey.census {
+            let unattributed = self.resolver.placeholder(Placeholder::Unattributed);
+            let census = Census { sizes: &census.sizes, class_of: &|address, size| rounding.class_of(address, size) };
+            self.ledger.reconcile_with_census(process, census, unattributed, began_ns);
+        } else if let Some(why @ (NoCensus::UnknownLayout | NoCensus::Swapped)) = survey.no_census {
+            self.notice(time_ns, format!("a process has no heap census: {why}"));
         }
     }
 }
@@ -267,8 +290,9 @@ impl Process {
             state.taken_stacks += 1;
             let (stack, origin) = state.resolver.resolve(&self.code_map, &self.perf_map, &copy);
             sample = Some(Sample { stack, weight: raw.weight, taken: true });
-            // While its blocks are not being counted, its mappings are all that shows of them.
-            caller = Caller { other_allocator: origin.other_allocator && !self.is_paused, ..origin };
+            // While its blocks are neither counted nor in the census, its mappings are all that shows of them.
+            let is_unseen = self.is_paused && (self.beyond_census || self.had_unknown_heap);
+            caller = Caller { other_allocator: origin.other_allocator && !is_unseen, ..origin };
         } else if raw.weight != 0 {
             let stack = state.resolver.placeholder(Placeholder::NotTaken);
             sample = Some(Sample { stack, weight: raw.weight, taken: false });
@@ -280,16 +304,29 @@ impl Process {
             self.code_map.remove(raw.address, raw.address.saturating_add(raw.size));
         }
         if raw.flags & flag::NOT_GLIBC != 0 && matches!(raw.kind, kind::ALLOCATED | kind::REALLOCATED) {
-            self.go_beyond_census(state, raw.time_ns);
+            self.other_blocks_ns.get_or_insert(raw.time_ns);
         }
         if let Some(event) = translate(raw, sample, caller) {
             state.ledger.apply(self.id, raw.time_ns, event);
         }
     }
 
-    /// An unknown one is as likely to be a profiler that passes its calls on to glibc.
     fn check_allocators(&mut self, state: &mut LedgerState, time_ns: u64) {
-        if self.info.allocators.first().is_some_and(|&it| !it.has_census() && it != Allocator::Unknown) {
+        if self.info.allocators.first() == Some(&Allocator::Musl) {
+            self.go_beyond_census(state, time_ns);
+        }
+    }
+
+    /// `heaps` are those of a survey that began at `time_ns`. One survey may come before an allocator has set itself up.
+    fn check_heaps(&mut self, state: &mut LedgerState, heaps: &[Heap], time_ns: u64) {
+        let unknown = heaps.iter().find(|heap| heap.figures.is_none());
+        let had_unknown = std::mem::replace(&mut self.had_unknown_heap, unknown.is_some());
+        let has_blocks = self.other_blocks_ns.is_some_and(|seen_ns| seen_ns < time_ns);
+        if let Some(heap) = unknown.filter(|_| had_unknown || has_blocks) {
+            let why = "is of a version or a build whose heap alloctop cannot read; it shows as other anonymous memory";
+            state.notice(time_ns, format!("{} {why}", heap.name()));
+        }
+        if has_blocks && (unknown.is_some() || heaps.iter().all(|heap| heap.allocator == Allocator::Glibc)) {
             self.go_beyond_census(state, time_ns);
         }
     }
@@ -311,6 +348,9 @@ impl Process {
         let event = match change {
             Change::Mapped(code) => {
                 let module = state.resolver.map(&mut self.code_map, &code);
+                if !code.binary.heaps.instances.is_empty() {
+                    state.monitor.set_heaps(self.id, heaps_of(&state.resolver.files_of(&self.code_map)));
+                }
                 let (start, end, file_offset) = (code.start, code.end, code.file_offset);
                 let mapping = Mapping { time_ns: state.since_start(time_ns), module, start, end, file_offset };
                 return state.update.mappings.push((self.id, mapping));
@@ -328,7 +368,7 @@ impl Process {
                 state.monitor.watch(self.id, self.info.pid);
                 state.inspector.forget(self.id);
                 state.graphs.watch(self.id, time_ns, true);
-                self.beyond_census = false;
+                (self.beyond_census, self.other_blocks_ns, self.had_unknown_heap) = Default::default();
                 Event::Executed { heap_top }
             }
             Change::Exited { status, oom_killed } => {
@@ -349,8 +389,8 @@ impl Process {
         if self.beyond_census && self.is_paused {
             let counters = state.ledger.counters(self.id, time_ns);
             if counters.calls.is_none() && counters.probed_ns > 0 {
-                let text = "only glibc's live blocks can be estimated from windows, so a busy process on another allocator \
-                            has no call figures and shows as mappings and faults; --mode exact counts its blocks";
+                let text = "live blocks can be estimated from windows only in a heap that alloctop can read, so a busy \
+                            process on another allocator has no call figures; --mode exact counts its blocks";
                 state.notice(time_ns, text.into());
             }
         }

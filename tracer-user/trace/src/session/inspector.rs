@@ -46,7 +46,7 @@ impl Inspector {
         &mut self,
         ledger: &Ledger,
         (process, time_ns): (ProcessId, u64),
-        Details { layout, backed, contents }: Details,
+        Details { layout, backed, contents, .. }: Details,
         last: bool,
     ) -> Option<Inspection> {
         let copies = self.compare(ledger, process, &contents);
@@ -73,7 +73,7 @@ impl Inspector {
             pins_by_stack: rank_pins(&layout.pins, stack_of),
             mapped: mapped.collect(),
             copies,
-            abandoned: None,
+            ..Inspection::default()
         })
     }
 

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 
 use super::drift::Drift;
 use super::surveys::{Request, Surveyed, Surveys};
+use crate::allocators::slabs::Instance;
 use crate::survey::{Details, Surveyor};
 
 /// How long the end of a trace waits for a last survey of everything.
@@ -23,6 +24,8 @@ struct Watched {
     surveyor: Option<Surveyor>,
     /// Tells its surveys from those that were made before its last exec.
     round: u64,
+    /// And from those that did not know of all its allocators yet.
+    instances: usize,
     vm: Option<VmCounters>,
     survey: Option<Arc<Survey>>,
     surveyed_ns: Option<u64>,
@@ -74,6 +77,11 @@ impl Monitor {
         self.surveys.ask(Request::Watch { process, pid, round });
     }
 
+    pub fn set_heaps(&mut self, process: ProcessId, instances: Vec<Instance>) {
+        self.watched.entry(process).and_modify(|watched| watched.instances = instances.len());
+        self.surveys.ask(Request::Heaps(process, instances));
+    }
+
     pub fn forget(&mut self, process: ProcessId) {
         let watched = self.watched.entry(process).or_default();
         watched.surveyor = None;
@@ -95,8 +103,8 @@ impl Monitor {
     }
 
     fn note(&mut self, surveyed: Surveyed) -> Option<NewSurvey> {
-        let Surveyed { process, round, time_ns, survey, details, command, limit } = surveyed;
-        let watched = self.watched.get_mut(&process).filter(|watched| watched.round == round)?;
+        let Surveyed { process, round, time_ns, survey, details, command, limit, instances } = surveyed;
+        let watched = self.watched.get_mut(&process).filter(|it| (it.round, it.instances) == (round, instances))?;
         if survey.no_census != Some(NoCensus::Unsettled) {
             watched.census.clone_from(&survey.census);
         }
@@ -147,6 +155,8 @@ impl Monitor {
             counters.threads = watched.vm.map(|vm| vm.threads);
             counters.empty_huge_bytes = survey.and_then(|survey| survey.empty_huge_bytes);
             counters.census = census.map(|census| census.counters);
+            counters.unread_heaps =
+                survey.map(|it| it.heaps.iter().filter(|heap| heap.figures.is_none()).count() as u64);
             counters.resident_free = census.map(|census| census.resident_free);
             counters.trimmable = census.map(|census| census.trimmable);
             counters.breakdown = survey.map(|survey| survey.breakdown);

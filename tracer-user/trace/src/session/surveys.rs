@@ -10,6 +10,7 @@ use alloctop_core::model::{Limit, ProcessId, Survey};
 use foldhash::HashMap;
 use itertools::Itertools;
 
+use crate::allocators::slabs::Instance;
 use crate::os::clock::now_ns;
 use crate::os::process;
 use crate::os::scheduling::CPUS;
@@ -40,6 +41,8 @@ const FIRST_DELAY: Duration = Duration::from_millis(30);
 pub enum Request {
     /// `round` comes back with each survey.
     Watch { process: ProcessId, pid: u32, round: u64 },
+    /// The allocators that it has by now, besides glibc's.
+    Heaps(ProcessId, Vec<Instance>),
     /// The process has changed since its last survey.
     Hasten(ProcessId),
     /// It has exited.
@@ -56,6 +59,8 @@ pub struct Surveyed {
     pub details: Details,
     pub command: Option<String>,
     pub limit: Option<Limit>,
+    /// How many allocators it was told of.
+    pub instances: usize,
 }
 
 pub struct Surveys {
@@ -101,6 +106,7 @@ struct Scheduled {
     earliest: Instant,
     watched_since: Instant,
     has_changed: bool,
+    instances: Vec<Instance>,
     /// Made at the first survey, since most short-lived processes never get one.
     surveyor: Option<Surveyor>,
 }
@@ -139,9 +145,13 @@ impl Schedule {
             match requests.recv_timeout(if must_idle { idle.min(LOOK_AGAIN) } else { wait }) {
                 Ok(Request::Watch { process, pid, round }) => {
                     let (watched_since, due) = (Instant::now(), Instant::now() + FIRST_DELAY);
+                    let (has_changed, instances, surveyor) = Default::default();
                     let entry =
-                        Scheduled { pid, round, due, earliest: due, watched_since, has_changed: false, surveyor: None };
+                        Scheduled { pid, round, due, earliest: due, watched_since, has_changed, instances, surveyor };
                     self.processes.insert(process, entry);
+                }
+                Ok(Request::Heaps(process, instances)) => {
+                    self.processes.entry(process).and_modify(|it| (it.due, it.instances) = (it.earliest, instances));
                 }
                 Ok(Request::Hasten(process)) => {
                     self.processes.entry(process).and_modify(|it| (it.due, it.has_changed) = (it.earliest, true));
@@ -200,7 +210,9 @@ impl Schedule {
         }
         // Read first, so that the survey's success shows that they are not those of a dead process.
         let (command, limit) = (process::command(entry.pid), limit(entry.pid).ok());
-        let (survey, details) = entry.surveyor.as_mut()?.detailed(&self.cancel, processes > 1).ok()?;
+        let surveyor = entry.surveyor.as_mut()?;
+        surveyor.instances.clone_from(&entry.instances);
+        let (survey, details) = surveyor.detailed(&self.cancel, processes > 1).ok()?;
         let cpu = Duration::from_nanos(survey.cost.cpu_ns);
         let cheaply = cpu.div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
         // Time beyond its own CPU time was spent waiting, mostly for the target, and one such wait must not blind us.
@@ -210,7 +222,9 @@ impl Schedule {
             if std::mem::take(&mut entry.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
         self.earned_by = self.earned_by.max(Instant::now()) + cpu.div_f64(cpu_share);
         self.idle_until = Instant::now() + cpu.div_f64(cores);
-        let surveyed = Surveyed { process, round: entry.round, time_ns: now_ns(), survey, details, command, limit };
+        let instances = entry.instances.len();
+        let surveyed =
+            Surveyed { process, round: entry.round, time_ns: now_ns(), survey, details, command, limit, instances };
         self.found.send(surveyed).ok()
     }
 }

@@ -15,7 +15,8 @@ pub fn translate(raw: &Raw, sample: Option<Sample>, origin: Caller) -> Option<Ev
     // A block that malloc maps while it is not probed is counted as that mapping, which has the caller's stack.
     let is_block = matches!(raw.kind, kind::MAPPED | kind::REMAPPED) && !has(flag::INACCESSIBLE);
     let role = match origin.python_arena_bytes {
-        _ if has(flag::IN_ALLOCATOR) || origin.other_allocator || (origin.malloc && !is_block) => SiteRole::Allocator,
+        _ if origin.other_allocator => SiteRole::Reserve,
+        _ if has(flag::IN_ALLOCATOR) || (origin.malloc && !is_block) => SiteRole::Allocator,
         Some(arena_bytes) if raw.kind == kind::MAPPED && size == arena_bytes => SiteRole::PythonObjects,
         _ => SiteRole::Program,
     };

@@ -124,7 +124,8 @@ impl StackResolver {
         let caller = Caller {
             // brk is three calls below malloc's own code, and mmap one.
             malloc: self.native.iter().take(4).any(|frame| frame.info.in_malloc),
-            other_allocator: module.and_then(|it| it.allocators.as_ref()).is_some_and(|it| it.maps_for_itself),
+            other_allocator: module.and_then(|it| it.allocators.as_ref()).is_some_and(|it| it.maps_for_itself)
+                || self.native.iter().take(6).any(|frame| frame.info.maps_for_allocator),
             libc: module.is_some_and(|it| it.has_libc()),
             python_arena_bytes: python.and_then(|python| python.arena_bytes()),
         };

@@ -55,6 +55,7 @@ impl Modules {
             rule: rule_at(&binary.image, entries, address).unwrap_or(Rule::Missing),
             evaluates_python: evaluation_loop.iter().any(|part| part.contains(&address)),
             in_malloc: binary.allocators.as_ref().is_some_and(|it| it.glibc_code.contains(&address)),
+            maps_for_allocator: binary.heaps.mappers.iter().any(|code| code.contains(&address)),
         });
         info.clone()
     }

@@ -23,11 +23,20 @@ pub struct AddressInfo {
     pub rule: Rule,
     pub evaluates_python: bool,
     pub in_malloc: bool,
+    /// It is in a function that maps memory for another allocator than glibc's.
+    pub maps_for_allocator: bool,
 }
 
 impl AddressInfo {
     pub fn without_tables(location: LocationId) -> Self {
-        Self { location, module: None, rule: Rule::Missing, evaluates_python: false, in_malloc: false }
+        Self {
+            location,
+            module: None,
+            rule: Rule::Missing,
+            evaluates_python: false,
+            in_malloc: false,
+            maps_for_allocator: false,
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::allocators::glibc::heap::{Chunk, Heap, State, Visitor};
 use crate::os::pages::page_size;
 
 /// A census is withheld if more than one part in this many of the heap went unread.
-const TOLERATED_UNREAD: u64 = 50;
+pub const TOLERATED_UNREAD: u64 = 50;
 /// How many free chunks are kept for merging with their neighbours (64 MiB). Further ones are judged singly.
 const MAX_HOLES: usize = 4 << 20;
 /// `malloc_trim` spares a free chunk's header and its four links.

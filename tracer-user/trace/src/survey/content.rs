@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use super::layout::LARGE_BLOCK;
 use super::residency::Residency;
-use crate::allocators::glibc::heap::Reader;
+use crate::allocators::reader::Reader;
 
 const MAX_BLOCKS: usize = 1024;
 /// A block has one sample for each this many bytes, within the bounds below.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::pagemap::ResidentMemory;
-use crate::allocators::glibc::heap::Reader;
+use crate::allocators::reader::Reader;
 use crate::os::pages::page_size;
 
 const MAX_SAMPLES: usize = 192;

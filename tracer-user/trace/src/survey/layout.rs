@@ -20,7 +20,7 @@ const HOLE_OVER_GAP: u64 = 16;
 const MAX_PINS: usize = 32_768;
 /// Blocks from this size on are worth comparing between processes.
 pub const LARGE_BLOCK: u64 = 128 << 10;
-const MAX_LARGE_BLOCKS: usize = 1 << 16;
+pub const MAX_LARGE_BLOCKS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pin {

@@ -1,6 +1,6 @@
 //! Looks at a process from outside, through `/proc`: no probe, no stop, and no change to its pages.
 //!
-//! A full survey lists the mappings, asks `pagemap` which pages are resident, reads glibc's and CPython's headers in
+//! A full survey lists the mappings, asks `pagemap` which pages are resident, reads the allocators' structures in
 //! those pages, and adds up the resident bytes under each thing that it recognised.
 
 mod backed;
@@ -14,6 +14,7 @@ mod pagemap;
 mod process;
 mod residency;
 mod sharing;
+mod slabs;
 #[cfg(test)]
 mod tests;
 
@@ -22,7 +23,9 @@ use std::io;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
-use alloctop_core::model::{Breakdown, Category, Memory, NoCensus, Part, Survey, VmCounters};
+use alloctop_core::model::{
+    Allocator, Breakdown, Category, Heap, HeapFigures, Memory, NoCensus, Part, Survey, VmCounters,
+};
 pub use backed::{Backed, pattern};
 use census::CensusBuilder;
 pub use content::Content;
@@ -35,8 +38,11 @@ use pagemap::{Pagemap, ResidentMemory};
 use process::{Meter, Process, ProgramImage};
 pub(crate) use residency::{Kind, Residency};
 pub use sharing::SharingSource;
+pub use slabs::Rounding;
+use slabs::{SlabCensus, Totals};
 
 use crate::allocators::glibc::heap::{self, Contents, SearchAreas, Visitor};
+use crate::allocators::slabs::{Found, Instance, Visitor as SlabVisitor, read as read_slabs, taken};
 
 /// A survey is taken again, once, if more than one part in this many of RSS is unexplained while RSS is moving.
 const TOLERATED_DRIFT: u64 = 50;
@@ -46,6 +52,7 @@ const TOLERATED_DRIFT: u64 = 50;
 pub struct Details {
     pub layout: Layout,
     pub backed: Backed,
+    pub rounding: Rounding,
     /// Empty unless it was asked for.
     pub contents: Vec<Content>,
 }
@@ -57,11 +64,14 @@ pub struct Surveyor {
     process: Process,
     filesystems: Filesystems,
     sharing: SharingSource,
+    /// The allocators that it has besides glibc's, which only its files tell of.
+    pub instances: Vec<Instance>,
 }
 
 impl Surveyor {
     pub fn new(pid: u32) -> io::Result<Self> {
-        Ok(Self { process: Process::open(pid)?, filesystems: Filesystems::default(), sharing: SharingSource::best() })
+        let (process, sharing) = (Process::open(pid)?, SharingSource::best());
+        Ok(Self { process, filesystems: Filesystems::default(), sharing, instances: Vec::new() })
     }
 
     /// Overrides the choice of where proportional shares come from.
@@ -90,13 +100,28 @@ impl Surveyor {
     }
 
     /// Shows every chunk to a visitor, and keeps the means to read what they hold.
-    pub(crate) fn open_heap(&mut self, cancel: &AtomicBool, visitor: &mut impl Visitor) -> io::Result<OpenHeap> {
+    pub(crate) fn open_heap(
+        &mut self,
+        cancel: &AtomicBool,
+        visitor: &mut (impl Visitor + SlabVisitor),
+    ) -> io::Result<OpenHeap> {
         let meter = Meter::start(cancel);
         let Pages { image, mem, mappings, pagemap, areas, residency, vm, .. } = self.pages(&meter)?;
-        let contents =
-            heap::read(&ResidentMemory { mem: &mem, pagemap: &pagemap, residency: &residency }, &areas, visitor);
+        let memory = ResidentMemory { mem: &mem, pagemap: &pagemap, residency: &residency };
+        let slabs = read_slabs(&memory, &areas.anonymous, &self.instances, visitor);
+        let contents = heap::read(&memory, &areas, &mut taken(&slabs), visitor);
         meter.check_cancelled()?;
-        Ok(OpenHeap { image, mem, pagemap: self.process.file("pagemap")?, mappings, areas, residency, vm, contents })
+        Ok(OpenHeap {
+            image,
+            mem,
+            pagemap: self.process.file("pagemap")?,
+            mappings,
+            areas,
+            residency,
+            vm,
+            contents,
+            slabs,
+        })
     }
 
     /// Fails if the process has exited or execed since.
@@ -145,23 +170,36 @@ impl Surveyor {
         let memory = ResidentMemory { mem: &pages.mem, pagemap: &pages.pagemap, residency: &pages.residency };
         let mut census_builder = CensusBuilder::new(&pages.residency);
         let mut builder = LayoutBuilder::new(&pages.residency);
-        let contents = heap::read(&memory, &pages.areas, &mut (&mut (&mut census_builder, &mut builder), visitor));
+        let mut slabs = SlabCensus::new(&pages.residency, self.instances.len());
+        let found = read_slabs(&memory, &pages.areas.anonymous, &self.instances, &mut slabs);
+        let visitors = &mut (&mut (&mut census_builder, &mut builder), visitor);
+        let contents = heap::read(&memory, &pages.areas, &mut taken(&found), visitors);
+        let mut slabs = slabs.finish(&self.instances, found);
         let mut details = Details {
             layout: builder.finish(),
             backed: backed::group(&self.process, &pages.mappings, &pages.residency),
+            rounding: std::mem::take(&mut slabs.rounding),
             contents: Vec::new(),
         };
         if compare {
             let others = contents.other.iter().flat_map(|other| pages.anonymous_within(other));
-            let blocks = details.layout.large_blocks.drain(..).chain(others).collect();
+            let blocks =
+                details.layout.large_blocks.drain(..).chain(slabs.large_blocks.drain(..)).chain(others).collect();
             details.contents = content::sample(&memory, &pages.residency, blocks);
         }
         let empty_huge_bytes = huge::empty_bytes(&memory);
         meter.check_cancelled()?;
         self.process.check_unchanged(&pages.image, &pages.mem)?;
 
-        let breakdown = break_down(&pages, &contents, &census_builder);
+        let breakdown = break_down(&pages, &contents, &census_builder, &slabs);
         let census = contents.heap.and_then(|heap| census_builder.into_census(&heap, &pages.vm));
+        let glibc = census.as_ref().ok().map(|it| {
+            let (in_use, resident_free) = (it.counters.held(), it.resident_free);
+            let figures =
+                Some(HeapFigures { in_use, resident_free, fragmented: resident_free.saturating_sub(it.trimmable) });
+            Heap { figures, ..Heap::of(Allocator::Glibc) }
+        });
+        let census = slabs.add_to(census, pages.vm.mapped);
         if census.is_err() {
             details.layout = Layout::default();
         }
@@ -170,6 +208,7 @@ impl Surveyor {
             memory: pages.memory(),
             no_census: census.as_ref().err().copied(),
             census: census.ok(),
+            heaps: glibc.into_iter().chain(slabs.heaps).collect(),
             breakdown,
             empty_huge_bytes,
             cost: meter.cost(),
@@ -187,6 +226,7 @@ pub(crate) struct OpenHeap {
     pub residency: Residency,
     pub vm: VmCounters,
     pub contents: Contents,
+    pub slabs: Vec<Found>,
 }
 
 /// What the kernel says about a process's pages, and the means to read them.
@@ -218,18 +258,21 @@ impl Pages<'_> {
     }
 }
 
-fn break_down(pages: &Pages, contents: &Contents, census_builder: &CensusBuilder) -> Breakdown {
+fn break_down(pages: &Pages, contents: &Contents, census_builder: &CensusBuilder, slabs: &Totals) -> Breakdown {
     let Pages { residency, vm, .. } = pages;
     let resident = |ranges: &[Range<u64>]| {
         ranges.iter().fold(Part::default(), |sum, range| sum + residency.anonymous_in(range.clone()))
     };
     let anonymous = residency.total(Kind::Anonymous);
+    let has_heap = contents.heap.is_ok() || (slabs.any_read() && contents.heap == Err(NoCensus::NoGlibc));
+    // What a failed census has not put in a category counts as other memory.
+    let unsorted = if has_heap { Part::default() } else { slabs.malloc_live + slabs.free };
     let mut breakdown = Breakdown {
         parts: Category::ALL.map(|category| match category {
-            Category::MallocLive => contents.heap.is_ok().then(|| census_builder.live()),
-            Category::MallocFree => contents.heap.is_ok().then(|| census_builder.free()),
-            Category::PythonArenas => Some(resident(&contents.python_pools)),
-            Category::OtherAnonymous => Some(resident(&contents.other)),
+            Category::MallocLive => has_heap.then(|| census_builder.live() + slabs.malloc_live),
+            Category::MallocFree => has_heap.then(|| census_builder.free() + slabs.free),
+            Category::PythonArenas => Some(resident(&contents.python_pools) + slabs.python_live),
+            Category::OtherAnonymous => Some(resident(&contents.other) + unsorted),
             Category::SharedMemory => Some(residency.total(Kind::SharedMemory)),
             Category::File => Some(residency.total(Kind::File)),
         }),

@@ -12,7 +12,7 @@ use super::maps::{Backing, Mapping};
 use super::process::{Meter, Process};
 use super::residency::{Kind, Residency, Run, Weight};
 use super::sharing::Sharing;
-use crate::allocators::glibc::heap::Reader;
+use crate::allocators::reader::Reader;
 use crate::os::pages::{PageEntry, page_size};
 
 /// Entries in one read. The target's `mmap` and `brk` wait while it lasts, so it covers one page table.

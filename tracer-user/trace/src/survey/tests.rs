@@ -10,6 +10,7 @@ use super::census::CensusBuilder;
 use super::content;
 use super::layout::LayoutBuilder;
 use crate::allocators::glibc::heap::*;
+use crate::allocators::reader::*;
 use crate::survey::residency::{Kind, Residency, Run, Weight};
 
 const PAGE: u64 = 4096;
@@ -72,7 +73,7 @@ impl FakeMemory {
 
     fn survey(&self) -> (Contents, Vec<Chunk>) {
         let mut chunks = Vec::new();
-        (read(self, &areas(), &mut chunks), chunks)
+        (read(self, &areas(), &mut [], &mut chunks), chunks)
     }
 
     /// Through all that a survey does with the chunks: the bytes in use, free and directly mapped.
@@ -82,7 +83,7 @@ impl FakeMemory {
             residency.push(Run { range, kind: Kind::Anonymous, weight: Weight::PRIVATE });
         }
         let (mut census_builder, mut builder) = (CensusBuilder::new(&residency), LayoutBuilder::new(&residency));
-        let contents = read(self, &areas(), &mut (&mut census_builder, &mut builder));
+        let contents = read(self, &areas(), &mut [], &mut (&mut census_builder, &mut builder));
         content::sample(self, &residency, builder.finish().large_blocks);
         let counters = census_builder
             .into_census(&contents.heap?, &VmCounters { mapped: END - DATA, ..VmCounters::default() })?
@@ -167,8 +168,8 @@ fn what_is_not_a_known_heap_says_why() {
     let mut space = FakeMemory::sound();
     space.put(TOP_FIELD + 258 * 8, &[HEAP.start]);
     assert_eq!(space.survey().0.heap, Err(NoCensus::UnknownLayout));
-    assert_eq!(read(&space, &SearchAreas::default(), &mut ()).heap, Err(NoCensus::NoGlibc));
-    assert_eq!(read(&space, &SearchAreas { brk: 0..0, ..areas() }, &mut ()).heap, Err(NoCensus::NoGlibc));
+    assert_eq!(read(&space, &SearchAreas::default(), &mut [], &mut ()).heap, Err(NoCensus::NoGlibc));
+    assert_eq!(read(&space, &SearchAreas { brk: 0..0, ..areas() }, &mut [], &mut ()).heap, Err(NoCensus::NoGlibc));
 }
 
 #[test]
@@ -191,7 +192,10 @@ fn totals_beyond_the_address_space_are_no_census() {
 fn only_so_many_glibcs_are_searched() {
     let space = FakeMemory::sound();
     let glibc_data = [vec![MAPPED; 1000], areas().glibc_data].concat();
-    assert_eq!(read(&space, &SearchAreas { glibc_data, ..areas() }, &mut ()).heap, Err(NoCensus::UnknownLayout));
+    assert_eq!(
+        read(&space, &SearchAreas { glibc_data, ..areas() }, &mut [], &mut ()).heap,
+        Err(NoCensus::UnknownLayout)
+    );
 }
 
 /// A run of one value, mostly where the reader looks and mostly of a kind that it might believe.

@@ -49,6 +49,10 @@ impl Interpreter {
         Some([hot].into_iter().chain(cold).collect())
     }
 
+    pub fn has_mimalloc(&self) -> bool {
+        self.layout.as_ref().is_ok_and(|layout| layout.minor >= 13)
+    }
+
     /// How much Python maps at a time for its small objects.
     pub fn arena_bytes(&self) -> Option<u64> {
         self.layout.as_ref().ok().map(|layout| if layout.minor == 9 { 256 << 10 } else { 1 << 20 })

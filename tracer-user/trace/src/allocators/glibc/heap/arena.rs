@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use alloctop_core::model::NoCensus;
 
-use super::reader::{ADDRESS_LIMIT, BoundedReader, PAGE};
+use crate::allocators::reader::{ADDRESS_LIMIT, BoundedReader, PAGE};
 
 pub const FASTBINS: usize = 10;
 /// Counted in words from the `top` field, which `last_remainder`, 127 pairs of bin links and a bitmap follow.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::arena::{Arena, FASTBINS};
 use super::chunks::{Chunk, State};
-use super::reader::{BoundedReader, ReadAhead};
+use crate::allocators::reader::{BoundedReader, ReadAhead};
 
 /// How many links are kept for each arena (128 MiB), and how many more may be fetched one by one for each bin.
 const MAX_REMEMBERED: usize = 8 << 20;
@@ -43,11 +43,11 @@ impl Fastbins {
         if self.occupied == 0 {
             return None;
         }
-        let bin = bin_of(buffer.pair(chunk)?[1]);
+        let bin = bin_of(buffer.words::<2>(chunk)?[1]);
         if bin >= FASTBINS || self.occupied >> bin & 1 == 0 {
             return None;
         }
-        let [link, _] = buffer.pair(chunk + 16)?;
+        let [link, _] = buffer.words(chunk + 16)?;
         // A plain null is too common in live blocks to keep, and only ends a list.
         let unmangled = unmangle(chunk, link);
         (self.could_be_chunk(link) || unmangled == 0 || self.could_be_chunk(unmangled)).then_some(link)

@@ -6,7 +6,6 @@
 mod arena;
 mod chunks;
 mod fastbins;
-mod reader;
 mod scan;
 mod walk;
 
@@ -16,9 +15,8 @@ use alloctop_core::model::NoCensus;
 use arena::Malloc;
 pub use arena::SearchAreas;
 pub use chunks::{Chunk, State, Visitor};
-use reader::BoundedReader;
-pub use reader::{ADDRESS_LIMIT, Reader};
-pub use scan::without;
+
+use crate::allocators::reader::{ADDRESS_LIMIT, BoundedReader, Reader, without};
 
 /// The totals of a glibc heap that its chunks do not tell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,10 +39,16 @@ pub struct Contents {
     pub other: Vec<Range<u64>>,
 }
 
-pub fn read(memory: &impl Reader, areas: &SearchAreas, visitor: &mut impl Visitor) -> Contents {
+/// `taken` is what other allocators have.
+pub fn read(
+    memory: &impl Reader,
+    areas: &SearchAreas,
+    taken: &mut [Range<u64>],
+    visitor: &mut impl Visitor,
+) -> Contents {
     let memory = &BoundedReader::new(memory);
     let mut malloc = arena::locate(memory, areas);
-    let mut claimed: Vec<_> = malloc.iter().flat_map(Malloc::ranges).collect();
+    let mut claimed: Vec<_> = malloc.iter().flat_map(Malloc::ranges).chain(taken.iter().cloned()).collect();
     let found = scan::scan(memory, &without(&areas.anonymous, &mut claimed), malloc.as_ref().ok());
     claimed.extend(found.claimed());
 
@@ -65,6 +69,7 @@ pub fn read(memory: &impl Reader, areas: &SearchAreas, visitor: &mut impl Visito
         heap
     });
     let mut other = without(std::slice::from_ref(&(0..ADDRESS_LIMIT)), &mut claimed);
-    other.append(&mut foreign);
+    foreign.sort_unstable_by_key(|range: &Range<u64>| range.start);
+    other.extend(without(&foreign, taken));
     Contents { heap, python_pools: found.pools, other }
 }

@@ -4,9 +4,9 @@
 use std::ops::Range;
 
 use super::arena::Malloc;
-use super::reader::{BoundedReader, PAGE};
 use super::walk::{MAPPED, PREVIOUS_IN_USE, main_segment_end};
 use crate::allocators::pymalloc::{POOLS_IN_ARENA, Pool};
+use crate::allocators::reader::{BoundedReader, PAGE, without};
 
 /// After this many pages in a row of something unknown, the first pass looks only once in each `STRIDE`.
 const MISSES_BEFORE_STRIDE: u64 = 8;
@@ -178,20 +178,4 @@ impl Scan<'_> {
             could_be_full && self.memory.words(last).and_then(|words| Pool::recognise(last, words)) == Some(first);
         Some(if full { last } else { room.start } + first.size).filter(|end| *end <= room.end)
     }
-}
-
-/// What is left of the sorted `ranges` after taking out `holes`.
-pub fn without(ranges: &[Range<u64>], holes: &mut [Range<u64>]) -> Vec<Range<u64>> {
-    holes.sort_unstable_by_key(|hole| hole.start);
-    let (mut left, mut holes, mut cursor) = (Vec::new(), holes.iter().peekable(), 0);
-    for range in ranges {
-        cursor = range.start.max(cursor);
-        while let Some(hole) = holes.next_if(|hole| hole.start < range.end) {
-            left.push(cursor..hole.start);
-            cursor = cursor.max(hole.end);
-        }
-        left.push(cursor..range.end);
-    }
-    left.retain(|range| !range.is_empty());
-    left
 }

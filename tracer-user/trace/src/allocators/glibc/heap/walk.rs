@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::arena::{Arena, Segment};
 use super::chunks::{Chunk, State, Visitor};
 use super::fastbins::Fastbins;
-use super::reader::{BoundedReader, ReadAhead};
+use crate::allocators::reader::{BoundedReader, ReadAhead};
 
 pub const PREVIOUS_IN_USE: u64 = 1;
 pub const MAPPED: u64 = 2;
@@ -31,7 +31,7 @@ enum Step {
 /// Checks the chunk at `address` against its successor's header.
 #[inline]
 fn step(buffer: &mut ReadAhead, address: u64, end: u64, is_main: bool) -> Option<Step> {
-    let [_, head] = buffer.pair(address)?;
+    let [_, head] = buffer.words(address)?;
     let size = head & !15;
     let forbidden = if is_main { 8 | MAPPED | IN_THREAD_ARENA } else { 8 | MAPPED };
     if head & forbidden != 0 || size > end.checked_sub(address)? {
@@ -40,7 +40,7 @@ fn step(buffer: &mut ReadAhead, address: u64, end: u64, is_main: bool) -> Option
     if size < SMALLEST_CHUNK {
         // The main arena sets two fences; a thread arena sets one, and then a header of no size.
         let closed = match (is_main, size) {
-            (true, FENCE) => buffer.pair(address + FENCE)?[1] == FENCE | PREVIOUS_IN_USE,
+            (true, FENCE) => buffer.words::<2>(address + FENCE)?[1] == FENCE | PREVIOUS_IN_USE,
             (true, _) => false,
             (false, _) => end - address <= size + FENCE,
         };
@@ -49,7 +49,7 @@ fn step(buffer: &mut ReadAhead, address: u64, end: u64, is_main: bool) -> Option
     if address + size == end {
         return Some(Step::Last);
     }
-    let [previous_size, next_head] = buffer.pair(address + size)?;
+    let [previous_size, next_head] = buffer.words(address + size)?;
     let free = next_head & PREVIOUS_IN_USE == 0;
     (!free || previous_size == size).then_some(Step::Chunk { size, free })
 }
@@ -57,7 +57,7 @@ fn step(buffer: &mut ReadAhead, address: u64, end: u64, is_main: bool) -> Option
 /// The end of the fences that start at `address`. A rest too small to be a chunk makes a third.
 fn after_fences(buffer: &mut ReadAhead, address: u64) -> u64 {
     let three = !(address + 2 * FENCE).is_multiple_of(4096)
-        && buffer.pair(address + 2 * FENCE).is_some_and(|[_, head]| head == FENCE | PREVIOUS_IN_USE);
+        && buffer.words(address + 2 * FENCE).is_some_and(|[_, head]| head == FENCE | PREVIOUS_IN_USE);
     address + if three { 3 * FENCE } else { 2 * FENCE }
 }
 
@@ -66,7 +66,7 @@ pub fn main_segment_end(memory: &BoundedReader, range: Range<u64>, top: u64) -> 
     let (mut buffer, mut address) = (ReadAhead::new(memory), range.start);
     let end = loop {
         if address == top {
-            break address.checked_add(buffer.pair(top)?[1] & !15)?;
+            break address.checked_add(buffer.words::<2>(top)?[1] & !15)?;
         }
         match step(&mut buffer, address, range.end, true)? {
             Step::Chunk { size, .. } => address += size,
@@ -186,7 +186,7 @@ impl<V: Visitor> Walk<'_, V> {
         let mut ahead = ReadAhead::new(self.memory);
         while let Some(part) = self.memory.resident_in(range.clone()) {
             for address in part.clone().step_by(16) {
-                let Some([_, head]) = self.buffer.pair(address) else { break };
+                let Some([_, head]) = self.buffer.words(address) else { break };
                 if (SMALLEST_CHUNK..=end - address + 7).contains(&head) && self.agrees(&mut ahead, address, end) {
                     return Some(address);
                 }

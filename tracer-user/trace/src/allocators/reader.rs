@@ -1,4 +1,4 @@
-//! How the heap reader sees memory.
+//! How the readers of heaps see memory.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -72,28 +72,27 @@ impl<'a> ReadAhead<'a> {
         Self { memory, start: 0, filled: 0, bytes: Vec::new() }
     }
 
-    /// Two words at an address that is a multiple of 16.
     #[inline]
-    pub fn pair(&mut self, address: u64) -> Option<[u64; 2]> {
+    pub fn words<const N: usize>(&mut self, address: u64) -> Option<[u64; N]> {
         self.held(address).or_else(|| self.fetch(address))
     }
 
     #[inline]
-    fn held(&self, address: u64) -> Option<[u64; 2]> {
-        let rest = self.bytes[..self.filled].get(address.wrapping_sub(self.start) as usize..)?;
-        let (first, rest) = rest.split_first_chunk()?;
-        Some([u64::from_ne_bytes(*first), u64::from_ne_bytes(*rest.first_chunk()?)])
+    fn held<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        let bytes = self.bytes[..self.filled].get(address.wrapping_sub(self.start) as usize..)?.get(..N * 8)?;
+        Some(std::array::from_fn(|index| u64::from_ne_bytes(bytes.as_chunks().0[index])))
     }
 
     #[cold]
-    fn fetch(&mut self, address: u64) -> Option<[u64; 2]> {
-        let close = address.wrapping_sub(self.start + self.filled as u64) < PAGE;
+    fn fetch<const N: usize>(&mut self, address: u64) -> Option<[u64; N]> {
+        let close =
+            address.saturating_add(N as u64 * 8).wrapping_sub(self.start.wrapping_add(self.filled as u64)) < PAGE;
         let wanted = if close { (self.filled * 2).clamp(PAGE as usize, LARGEST_READ) } else { SMALLEST_READ };
         if self.bytes.len() < wanted {
             self.bytes.resize(wanted, 0);
         }
         // The kernel looks up each page that a read touches, so do not stray into one for a few bytes.
-        let length = wanted.min((wanted as u64).next_multiple_of(PAGE) as usize - (address % PAGE) as usize);
+        let length = wanted.min((wanted as u64).next_multiple_of(PAGE) as usize - (address % PAGE) as usize).max(N * 8);
         self.start = address;
         self.filled = self.memory.read(address, &mut self.bytes[..length]);
         self.held(address)
@@ -102,4 +101,33 @@ impl<'a> ReadAhead<'a> {
     pub fn forget(&mut self) {
         self.filled = 0;
     }
+}
+
+/// The words of a range that are resident and not 0, each with its address. It reads more at a time as it goes.
+pub fn words_in<'a>(memory: &'a BoundedReader, range: Range<u64>) -> impl Iterator<Item = (u64, u64)> + use<'a> {
+    let (mut rest, mut wanted) = (range.start.saturating_add(7) & !7..range.end & !7, SMALLEST_READ as u64);
+    let pieces = std::iter::from_fn(move || {
+        let part = memory.resident_in(rest.clone())?;
+        let mut words = vec![0_u64; (part.end - part.start).min(wanted) as usize / 8];
+        (rest.start, wanted) = (part.start + words.len() as u64 * 8, (wanted * 8).min(LARGEST_READ as u64));
+        memory.read(part.start, bytemuck::cast_slice_mut(&mut words));
+        Some((part.start..).step_by(8).zip(words))
+    });
+    pieces.flatten().filter(|&(_, word)| word != 0)
+}
+
+/// What is left of the sorted `ranges` after taking out `holes`.
+pub fn without(ranges: &[Range<u64>], holes: &mut [Range<u64>]) -> Vec<Range<u64>> {
+    holes.sort_unstable_by_key(|hole| hole.start);
+    let (mut left, mut holes, mut cursor) = (Vec::new(), holes.iter().peekable(), 0);
+    for range in ranges {
+        cursor = range.start.max(cursor);
+        while let Some(hole) = holes.next_if(|hole| hole.start < range.end) {
+            left.push(cursor..hole.start);
+            cursor = cursor.max(hole.end);
+        }
+        left.push(cursor..range.end);
+    }
+    left.retain(|range| !range.is_empty());
+    left
 }

@@ -1,4 +1,9 @@
-//! mimalloc.
+//! mimalloc: how it is recognised and probed, and the read of its [heap].
+
+pub mod heap;
+mod page;
+mod page_map;
+mod segments;
 
 use alloctop_core::model::Allocator;
 use alloctop_ebpf::probe::signature::{COPY_TEXT, FREE, FREE_MANY, MALLOC, NEW, REALLOC, REALLOC_OR_FREE};
@@ -22,7 +27,7 @@ const FUNCTIONS: &[Function] = &[
     ("heap_alloc_new_n", NEW, "-cs"),
 ];
 
-/// After `mi_`, and after `mi_heap_` with a heap before the other arguments.
+/// After `mi_`, and after `mi_heap_` or `mi_theap_` with a heap before the other arguments.
 const WITH_HEAPS: &[Function] = &[
     ("malloc", MALLOC, "s"),
     ("malloc_small", MALLOC, "s"),
@@ -53,5 +58,11 @@ const WITH_HEAPS: &[Function] = &[
 
 pub const MIMALLOC: Prefixed = Prefixed {
     allocator: Allocator::Mimalloc,
-    entries: &[("mi_", "", &[STANDARD, FUNCTIONS, WITH_HEAPS]), ("mi_heap_", "-", &[WITH_HEAPS])],
+    entries: &[
+        ("mi_", "", &[STANDARD, FUNCTIONS, WITH_HEAPS]),
+        ("mi_heap_", "-", &[WITH_HEAPS]),
+        ("mi_theap_", "-", &[WITH_HEAPS]),
+    ],
+    markers: &["_mi_heap_empty", "_mi_theap_empty"],
+    mappers: &["_mi_os_", "mi_os_", "_mi_prim_"],
 };

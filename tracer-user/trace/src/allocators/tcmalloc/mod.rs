@@ -1,4 +1,6 @@
-//! gperftools' tcmalloc.
+//! gperftools' tcmalloc: how it is recognised and probed, and the read of its [heap].
+
+pub mod heap;
 
 use alloctop_core::model::Allocator;
 use alloctop_ebpf::probe::signature::{FREE, MALLOC, NEW};
@@ -31,5 +33,9 @@ const FUNCTIONS: &[Function] = &[
     ("newarray_aligned_nothrow", NEW, "s"),
 ];
 
-pub const TCMALLOC: Prefixed =
-    Prefixed { allocator: Allocator::Tcmalloc, entries: &[("tc_", "", &[STANDARD, FUNCTIONS])] };
+pub const TCMALLOC: Prefixed = Prefixed {
+    allocator: Allocator::Tcmalloc,
+    entries: &[("tc_", "", &[STANDARD, FUNCTIONS])],
+    markers: &["_ZN8tcmalloc6Static9pageheap_E"],
+    mappers: &[],
+};

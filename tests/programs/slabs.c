@@ -11,7 +11,7 @@
 enum { SMALL = 400000, LARGE = 600, LOST = 3000, LOST_BYTES = 640 };
 
 void *small[SMALL], *large[LARGE];
-static size_t usable[2];
+static size_t usable[2], asked[LARGE];
 
 static void *filled(size_t bytes) {
     return memset(malloc(bytes), 0x5a, bytes);
@@ -19,7 +19,7 @@ static void *filled(size_t bytes) {
 
 static void fill(void) {
     for (int i = 0; i < SMALL; i++) small[i] = filled(9 + random() % (i % 64 ? 300 : 9000));
-    for (int i = 0; i < LARGE; i++) large[i] = filled(i ? 20000 + random() % 600000 : 70 << 20);
+    for (int i = 0; i < LARGE; i++) large[i] = filled(asked[i] = i ? 20000 + random() % 600000 : 70 << 20);
 }
 
 // From another thread, since that takes other paths in every allocator.
@@ -66,7 +66,9 @@ int main(void) {
         usable[0] = usable[1] = 0;
         for (int i = 0; i < SMALL; i++) usable[0] += small[i] ? malloc_usable_size(small[i]) : 0;
         for (int i = 0; i < LARGE; i++) usable[1] += large[i] ? malloc_usable_size(large[i]) : 0;
-        printf("done {\"in_use\": %zu, \"small\": %zu, \"large\": %zu, \"lost\": %d}\n", in_use(), usable[0], usable[1],
+        size_t touched = 0;
+        for (int i = 0; i < LARGE; i++) touched += large[i] ? asked[i] : 0;
+        printf("done {\"in_use\": %zu, \"small\": %zu, \"touched\": %zu, \"lost\": %d}\n", in_use(), usable[0], touched,
                LOST * LOST_BYTES);
         fflush(stdout);
     }

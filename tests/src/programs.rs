@@ -11,6 +11,13 @@ fn profile_directory() -> PathBuf {
     executable.ancestors().nth(2).expect("a test runs from the target directory").into()
 }
 
+/// Debian's, by name and file.
+pub const ALLOCATORS: [(&str, &str); 3] =
+    [("jemalloc", "libjemalloc.so.2"), ("mimalloc", "libmimalloc.so.2"), ("tcmalloc", "libtcmalloc_minimal.so.4")];
+
+/// Each has an environment of its name, after `py`. Those with a `t` are free-threaded.
+pub const PYTHONS: [&str; 8] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.13t", "3.14t"];
+
 /// `$ALLOCTOP`, else the binary that was built with the same profile as the test.
 pub fn alloctop_path() -> PathBuf {
     let path = env::var_os("ALLOCTOP").map_or_else(|| profile_directory().join("alloctop"), PathBuf::from);

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub const MAX_TEXT_BYTES: usize = 32 << 10;
 /// The fields that we read lie within this many bytes of the start of a frame or a code object.
-pub const OBJECT_BYTES: usize = 152;
+pub const OBJECT_BYTES: usize = 160;
 
 /// One interpreter in one address space. Fields are byte offsets, named by structure and member.
 #[repr(C)]
@@ -42,9 +42,16 @@ pub struct PythonLayout {
     /// Where the characters of an ASCII string begin, and those of any other.
     pub ascii_characters: u32,
     pub wide_characters: u32,
+    /// By how much the header of each object is longer, in a free-threaded build.
+    pub longer_header: u32,
+    /// How much further up a string has the flags that follow `interned`.
+    pub string_flags_shift: u32,
+    /// Free-threaded 3.14 has a copy of the instructions for each thread: a frame's index into its code's array of those.
+    pub frame_copy: u32,
+    pub code_copies: u32,
 }
 
-/// These are the same in every version that we read.
+/// These are the same in every version that we read, but for [`PythonLayout::longer_header`].
 pub const LENGTH_OFFSET: usize = 16;
 pub const STRING_STATE_OFFSET: usize = 32;
 pub const BYTES_DATA_OFFSET: u64 = 32;
@@ -95,17 +102,29 @@ pub struct Contents {
     pub width: u64,
 }
 
-/// The words of a string or bytes object that [`PythonLayout::contents`] needs.
+/// The words of a string or bytes object that [`PythonLayout::contents`] needs, from its [body](PythonLayout::body) on.
 pub type ObjectHeader = [u64; 5];
 
 impl PythonLayout {
+    /// The address from which an object's type and all that follows have their usual offsets.
+    #[inline(always)]
+    pub fn body(&self, object: u64) -> u64 {
+        object.wrapping_add(self.longer_header.into())
+    }
+
+    /// Those of a string, from the word that has them.
+    #[inline(always)]
+    pub fn string_flags(&self, state: u64) -> u64 {
+        state >> (self.string_flags_shift & 63)
+    }
+
     #[inline(always)]
     pub fn contents(&self, part: u32, object: u64, header: &ObjectHeader) -> Contents {
         const COMPACT: u64 = 1 << 5;
         const ASCII: u64 = 1 << 6;
-        let (length, state) = (header[LENGTH_OFFSET / 8], header[STRING_STATE_OFFSET / 8]);
+        let (length, state) = (header[LENGTH_OFFSET / 8], self.string_flags(header[STRING_STATE_OFFSET / 8]));
         let (offset, width) = if part == part::LINES {
-            (BYTES_DATA_OFFSET, 1)
+            (self.body(BYTES_DATA_OFFSET), 1)
         } else if state & COMPACT == 0 {
             (0, 0)
         } else {

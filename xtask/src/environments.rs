@@ -24,7 +24,7 @@ const fn interpreter(name: &'static str, package: &'static [&'static str]) -> En
     Environment { name, packages: Packages::Conda(package), proof: "ctypes" }
 }
 
-const FOR_ML: [Environment; 9] = [
+const FOR_ML: [Environment; 12] = [
     Environment {
         name: "torch",
         packages: Packages::Conda(&[
@@ -45,7 +45,20 @@ const FOR_ML: [Environment; 9] = [
     interpreter("py3.12", &["python=3.12"]),
     interpreter("py3.13", &["python=3.13"]),
     interpreter("py3.14", &["python=3.14"]),
+    interpreter("py3.13t", &["python-freethreading=3.13"]),
     interpreter("py3.14t", &["python-freethreading=3.14"]),
+    interpreter("allocators", &["python", "jemalloc=5.2", "gperftools"]),
+    interpreter("jemalloc4", &["python", "jemalloc=4"]),
+];
+
+/// Wheels, since each has its own copies of allocators. Arrow 21 has mimalloc 2, and later ones have mimalloc 3.
+const WITH_ALLOCATORS: [Environment; 2] = [
+    Environment {
+        name: "columns",
+        packages: Packages::Pip(&["numpy", "pyarrow==27.*", "polars==2.2.*"]),
+        proof: "pyarrow, polars",
+    },
+    Environment { name: "arrow21", packages: Packages::Pip(&["numpy", "pyarrow==21.*"]), proof: "pyarrow" },
 ];
 
 /// Ten times the download, since the wheel brings its CUDA libraries.
@@ -86,7 +99,7 @@ const MATURIN: Environment =
 
 /// The directory that holds them all.
 pub fn for_ml() -> Result<PathBuf> {
-    FOR_ML.iter().try_for_each(|environment| environment.ensure().map(drop))?;
+    FOR_ML.iter().chain(&WITH_ALLOCATORS).try_for_each(|environment| environment.ensure().map(drop))?;
     Ok(shell::cache()?.join("envs"))
 }
 
@@ -94,7 +107,7 @@ pub fn for_ml() -> Result<PathBuf> {
 pub fn for_jobs() -> Result<PathBuf> {
     let [torch, jit, ..] = &FOR_ML;
     if conda().is_some() { torch } else { &TORCH_WITHOUT_CONDA }.ensure()?;
-    jit.ensure()?;
+    [jit].into_iter().chain(&WITH_ALLOCATORS).try_for_each(|environment| environment.ensure().map(drop))?;
     Ok(shell::cache()?.join("envs"))
 }
 

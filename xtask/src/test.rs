@@ -34,7 +34,7 @@ pub fn ml(filter: Option<&str>) -> Result<()> {
 pub fn jobs() -> Result<()> {
     const MARK: &str = "end_to_end";
     let suite = Suite::build()?;
-    for name in ["verdicts", "holders"] {
+    for name in ["verdicts", "holders", "tracing"] {
         let listed = shell::read(Command::new(suite.path_of(name)?).args(["--list", "--ignored"]))?;
         ensure!(listed.contains(MARK), "no test in {name} has {MARK} in its name");
     }

@@ -193,6 +193,8 @@ def objects_at(path):
         pairs = [(owner, item) for owner in found for item in step(owner, word)]
         # The collector cannot see into a running frame, and Python may make a frame object only when asked.
         checked = [(owner, item) for owner, item in pairs[:3] if types.FrameType not in (type(owner), type(item))]
+        # Nor into the classes and functions that free-threaded 3.13 has made immortal.
+        checked = [(owner, item) for owner, item in checked if gc.is_tracked(owner)]
         assert all(leads_to(owner, item) for owner, item in checked), word
         found = [item for _, item in pairs]
     return found
@@ -209,6 +211,9 @@ def empty(path):
     before = tracemalloc.get_traced_memory()[0]
     for it in found:
         it.cache_clear() if it is cached else it.clear()
+    # Without the GIL, another thread's objects wait for that thread or for a collection.
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        gc.collect()
     return before - tracemalloc.get_traced_memory()[0]
 
 

@@ -16,38 +16,41 @@
 #define OFFSET(name, type, member) printf(#name ": %zu\n", offsetof(type, member))
 #define AT(type, member, offset) _Static_assert(offsetof(type, member) == offset, #member)
 
+// Of an object, whose header is longer in a free-threaded build.
+#define FIELD(type, member, offset) AT(type, member, offset + sizeof(PyObject) - 16)
+
 // These are the same in every version.
-AT(PyTypeObject, tp_name, 24);
-AT(PyTypeObject, tp_basicsize, 32);
-AT(PyTypeObject, tp_itemsize, 40);
-AT(PyTypeObject, tp_flags, 168);
-AT(PyTypeObject, tp_weaklistoffset, 208);
-AT(PyTypeObject, tp_members, 240);
-AT(PyTypeObject, tp_base, 256);
-AT(PyTypeObject, tp_dict, 264);
-AT(PyTypeObject, tp_dictoffset, 288);
+FIELD(PyTypeObject, tp_name, 24);
+FIELD(PyTypeObject, tp_basicsize, 32);
+FIELD(PyTypeObject, tp_itemsize, 40);
+FIELD(PyTypeObject, tp_flags, 168);
+FIELD(PyTypeObject, tp_weaklistoffset, 208);
+FIELD(PyTypeObject, tp_members, 240);
+FIELD(PyTypeObject, tp_base, 256);
+FIELD(PyTypeObject, tp_dict, 264);
+FIELD(PyTypeObject, tp_dictoffset, 288);
 AT(PyMemberDef, offset, 16);
-AT(PyListObject, ob_item, 24);
-AT(PyListObject, allocated, 32);
-AT(PyDictObject, ma_used, 16);
-AT(PyDictObject, ma_keys, 32);
-AT(PyDictObject, ma_values, 40);
-AT(PySetObject, used, 24);
-AT(PySetObject, mask, 32);
-AT(PySetObject, table, 40);
-AT(PyByteArrayObject, ob_alloc, 24);
-AT(PyByteArrayObject, ob_bytes, 32);
-AT(PyWeakReference, wr_callback, 24);
-AT(PyMemoryViewObject, mbuf, 24);
-AT(PyMemoryViewObject, view.len, 72);
-AT(PyTracebackObject, tb_next, 16);
-AT(PyBaseExceptionObject, args, 24);
+FIELD(PyListObject, ob_item, 24);
+FIELD(PyListObject, allocated, 32);
+FIELD(PyDictObject, ma_used, 16);
+FIELD(PyDictObject, ma_keys, 32);
+FIELD(PyDictObject, ma_values, 40);
+FIELD(PySetObject, used, 24);
+FIELD(PySetObject, mask, 32);
+FIELD(PySetObject, table, 40);
+FIELD(PyByteArrayObject, ob_alloc, 24);
+FIELD(PyByteArrayObject, ob_bytes, 32);
+FIELD(PyWeakReference, wr_callback, 24);
+FIELD(PyMemoryViewObject, mbuf, 24);
+FIELD(PyMemoryViewObject, view.len, 72);
+FIELD(PyTracebackObject, tb_next, 16);
+FIELD(PyBaseExceptionObject, args, 24);
 #if PY_MINOR_VERSION >= 11
 AT(PyDictKeysObject, dk_log2_index_bytes, 9);
 AT(PyDictKeysObject, dk_kind, 10);
 AT(PyDictKeysObject, dk_nentries, 24);
 AT(PyDictKeysObject, dk_indices, 32);
-AT(PyFrameObject, f_frame, 24);
+FIELD(PyFrameObject, f_frame, 24);
 #endif
 #if PY_MINOR_VERSION >= 13
 AT(PyDictValues, valid, 3);

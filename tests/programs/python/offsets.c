@@ -14,8 +14,16 @@
 
 int main(void) {
     _Static_assert(offsetof(_PyRuntimeState, interpreters.main) == offsetof(_PyRuntimeState, interpreters.head) + 8, "");
-    _Static_assert(offsetof(PyASCIIObject, length) == 16 && offsetof(PyASCIIObject, state) == 32, "");
-    _Static_assert(offsetof(PyVarObject, ob_size) == 16 && offsetof(PyBytesObject, ob_sval) == 32, "");
+    enum { HEADER = sizeof(PyObject) };
+    _Static_assert(offsetof(PyASCIIObject, length) == HEADER && offsetof(PyASCIIObject, state) == HEADER + 16, "");
+    _Static_assert(offsetof(PyVarObject, ob_size) == HEADER && offsetof(PyBytesObject, ob_sval) == HEADER + 16, "");
+    VALUE(longer_header, HEADER - 16);
+    PyASCIIObject string = {.state.kind = 1};
+    VALUE(string_flags_shift, __builtin_ctz(*(unsigned *)&string.state) - 2);
+#if defined(Py_GIL_DISABLED) && PY_MINOR_VERSION >= 14
+    OFFSET(frame_copy, _PyInterpreterFrame, tlbc_index);
+    OFFSET(code_copies, PyCodeObject, co_tlbc);
+#endif
     VALUE(minor, PY_MINOR_VERSION);
     OFFSET(runtime_interpreters, _PyRuntimeState, interpreters.head);
     OFFSET(interpreter_next, PyInterpreterState, next);

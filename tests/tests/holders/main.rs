@@ -22,7 +22,7 @@ fn script(python: impl AsRef<Path>, name: &str) -> Command {
 }
 
 fn every_python() -> impl Iterator<Item = PathBuf> {
-    (9..=14).filter_map(|minor| alloctop_tests::python(&format!("py3.{minor}")))
+    alloctop_tests::PYTHONS.into_iter().filter_map(|version| alloctop_tests::python(&format!("py{version}")))
 }
 
 fn command(pids: &[u32]) -> Command {

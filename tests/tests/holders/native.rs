@@ -2,9 +2,12 @@
 
 use std::process::Command;
 
-use alloctop_tests::{Job, assert_fails, compile, compile_with, library, needs_root, number, sum};
+use alloctop_tests::{
+    ALLOCATORS, Job, assert_fails, can_trace, compile, compile_with, library, needs_root, number, sum,
+};
+use rstest::rstest;
 
-use crate::{assert_near, command, holder, read};
+use crate::{assert_near, command, holder, read, said};
 
 const FLAGS: [&str; 4] = ["-O1", "-fno-builtin", "-pthread", "-w"];
 
@@ -47,20 +50,35 @@ fn lost_blocks_are_those_that_leak_sanitizer_finds() {
     assert_near("bytes", &process["unreachable_bytes"], bytes, 0.03);
 }
 
-#[test]
-fn a_list_whose_head_is_newer_than_the_census_is_held() {
+#[rstest]
+fn a_list_whose_head_is_newer_than_the_census_is_held(
+    #[values(None, Some(0), Some(1), Some(2))] allocator: Option<usize>,
+) {
     needs_root!();
-    let process = read(&Job::ready(&mut Command::new(compile("holders/pushing.c", &FLAGS))), &[]);
+    let preload = allocator.map(|index| ("LD_PRELOAD", library(ALLOCATORS[index].1)));
+    let process = read(&Job::ready(Command::new(compile("holders/pushing.c", &FLAGS)).envs(preload)), &[]);
     assert!(number(holder(&process, "head"), "bytes") >= 50_000 * 1000, "{process:#}");
     assert_eq!(process["unreachable_bytes"], 0);
 }
 
 #[test]
-fn a_program_on_another_allocator_is_not_known() {
+fn other_allocators_blocks_have_holders_and_can_be_lost() {
+    for (name, file) in ALLOCATORS.into_iter().filter(|_| can_trace()) {
+        let mut job = Job::ready(Command::new(compile("slabs.c", &FLAGS)).env("LD_PRELOAD", library(file)));
+        let [_, _, truth] = ["fill", "thin", "lose"].map(|command| said(&job.ask(command, "done")));
+        let process = read(&job, &[]);
+        assert_near(name, &holder(&process, "small")["bytes"], number(&truth, "small"), 0.02);
+        assert_near(name, &holder(&process, "large")["bytes"], number(&truth, "touched"), 0.05);
+        assert_near(name, &process["unreachable_bytes"], number(&truth, "lost"), 0.05);
+    }
+}
+
+#[test]
+fn a_program_on_an_unknown_allocator_is_not_known() {
     needs_root!();
-    let job =
-        Job::ready(Command::new(compile("holders/native.cpp", &FLAGS)).env("LD_PRELOAD", library("libjemalloc.so.2")));
-    assert_fails(&mut command(&[job.pid()]), 1, "is not known: it does not use glibc's malloc");
+    let unknown = compile("bump.cpp", &["-O2", "-fno-builtin", "-shared", "-fPIC"]);
+    let job = Job::ready(Command::new(compile("holders/native.cpp", &FLAGS)).env("LD_PRELOAD", unknown));
+    assert_fails(&mut command(&[job.pid()]), 1, "is not known: it uses no allocator whose heap alloctop can read");
 }
 
 #[test]

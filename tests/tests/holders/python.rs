@@ -38,6 +38,12 @@ fn check_shapes(python: &Path, preload: Option<&str>) {
     let (process, text) = (read(&job, &[]), stdout_of(command(&[job.pid()]).args(["--top", "200"])));
     assert!(!text.contains("SECRET") && !process.to_string().contains("SECRET"), "{text}");
     let mut twin = Job::ready(script(python, "shapes.py").arg("traced"));
+    // tracemalloc counts what was asked for, and an allocator with slabs rounds that up by as much as a quarter.
+    let tolerance = if preload.is_some() || python.ancestors().nth(2).unwrap().to_string_lossy().ends_with('t') {
+        0.3
+    } else {
+        0.15
+    };
     for path in PATHS {
         let (ours, theirs) = (holder(&process, path), said(&job.ask(&format!("resolve {path}"), "answer")));
         let what = format!("{path} in {}", python.display());
@@ -45,7 +51,7 @@ fn check_shapes(python: &Path, preload: Option<&str>) {
         assert_eq!(ours["count"], theirs["count"], "{what}");
         assert_eq!(ours["length"], if path == "cached" { json!(1000) } else { theirs["length"].clone() }, "{what}");
         let freed = said(&twin.ask(&format!("empty {path}"), "answer")).as_u64().unwrap();
-        assert_near(&what, &ours["bytes"], freed, 0.15);
+        assert_near(&what, &ours["bytes"], freed, tolerance);
     }
     let capacities = ["cached", "queue", "jobs.queue", "simple"].map(|path| &holder(&process, path)["capacity"]);
     assert_eq!(json!(capacities), json!([5000, 1234, 4321, null]), "{}", python.display());
@@ -62,9 +68,9 @@ fn check_shapes(python: &Path, preload: Option<&str>) {
     twin.ask("empty first_sharer", "answer");
     let freed = said(&twin.ask("empty second_sharer", "answer")).as_u64().unwrap();
     let elements = holders(&process).iter().filter(|it| it["path"].as_str().unwrap().ends_with("_sharer[…]"));
-    assert_near("what is shared", &json!(alloctop_tests::sum(elements, "bytes")), freed, 0.15);
-    [first, second].into_iter().for_each(|it| assert_near("what is shared", &it["shared_bytes"], freed, 0.15));
-    assert!(process["unreachable_bytes"].as_u64().map_or(preload.is_some(), |bytes| bytes < 16 << 10), "{text}");
+    assert_near("what is shared", &json!(alloctop_tests::sum(elements, "bytes")), freed, tolerance);
+    [first, second].into_iter().for_each(|it| assert_near("what is shared", &it["shared_bytes"], freed, tolerance));
+    assert!(number(&process, "unreachable_bytes") < 16 << 10, "{text}");
 }
 
 fn check_unreachable(python: &Path) {
@@ -100,7 +106,7 @@ fn paths_and_sizes_are_those_that_python_gives() {
 #[test]
 fn python_is_read_on_another_allocator_too() {
     needs_root!();
-    check_shapes(SYSTEM_PYTHON.as_ref(), Some("libjemalloc.so.2"));
+    alloctop_tests::ALLOCATORS.into_iter().for_each(|(_, file)| check_shapes(SYSTEM_PYTHON.as_ref(), Some(file)));
 }
 
 #[test]
@@ -131,14 +137,6 @@ fn every_version_is_read_rightly() {
         check_shapes(&python, None);
         check_unreachable(&python);
     }
-}
-
-#[test]
-#[ignore = "cargo xtask ml"]
-fn a_free_threaded_python_is_not_known() {
-    let Some(python) = python("py3.14t").filter(|_| can_trace()) else { return };
-    let job = Job::ready(&mut script(python, "shapes.py"));
-    alloctop_tests::assert_fails(&mut command(&[job.pid()]), 1, "is not known: it runs free-threaded Python 3.14");
 }
 
 #[test]

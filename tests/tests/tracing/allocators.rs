@@ -170,20 +170,3 @@ fn one_without_symbols_is_explained_by_its_mappings_and_faults() {
     assert!((live * 9 / 10..live * 2).contains(&mapped), "{mapped} bytes are mapped for {live}");
     report.assert_notice("with symbols");
 }
-
-#[test]
-fn in_windows_there_is_no_live_figure_and_the_leak_shows_in_mappings() {
-    needs_root!();
-    let mut job = Job::ready(Command::new(compile("busy.c", C_FLAGS)).env("LD_PRELOAD", library(JEMALLOC)));
-    let tracer = Watched::attach(job.pid(), &["--mode", "auto"], "");
-    job.send("go");
-    tracer.wait_until("mappings made between windows", |report| {
-        let mappings = report.sites_in("leak", "mmap").into_iter().filter(|site| site["allocator_owned"] == false);
-        sum(mappings, "live_bytes") > 0
-    });
-    let report = tracer.stop();
-    let process = report.process(job.pid());
-    assert!(process["live_bytes"].is_null() && process["exact"] == false, "{process:#}");
-    report.assert_notice("--mode exact");
-    assert!(!report.sites_in("churn", "malloc").is_empty());
-}

@@ -11,6 +11,7 @@ mod estimates;
 mod following;
 mod full_maps;
 mod glibcs;
+mod heaps;
 mod loading;
 mod membership;
 mod mishaps;

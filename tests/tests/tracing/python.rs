@@ -23,7 +23,7 @@ fn trace(python: &mut Command) -> (Report, Vec<Value>) {
     (report, seen.map(|line| serde_json::from_str(line).unwrap()).collect())
 }
 
-pub fn check_frames(python: &mut Command) {
+fn check_stacks(python: &mut Command) -> Report {
     let (report, seen) = trace(python);
     assert_eq!(seen.len(), 34);
     for truth in &seen {
@@ -46,7 +46,13 @@ pub fn check_frames(python: &mut Command) {
     let mut landmarks: Vec<_> = landmarks.collect();
     landmarks.dedup();
     assert_eq!(landmarks, ["ctypes", "keep", "compare", "ctypes", "qsort", "ctypes", "main", "<module>"]);
+    assert!(!report["sites"].to_string().contains("could not be read"));
+    report
+}
 
+/// With what only a build that has the GIL takes from malloc and from its arenas.
+pub fn check_frames(python: &mut Command) {
+    let report = check_stacks(python);
     let line = line_marked(&program("python/frames.py"), "# arenas");
     let arenas = report.sites_in("small_objects", "mmap").into_iter().filter(|site| site["python_objects"] == true);
     let arenas: Vec<_> = arenas.filter(|site| python_frames(site)[0][2].as_u64() >= Some(line - 1)).collect();
@@ -72,7 +78,6 @@ pub fn check_frames(python: &mut Command) {
     assert_eq!(imported["importing"], true);
     assert!(python_frames(imported).iter().any(|frame| frame[0] == "_find_and_load" && frame[2].is_u64()));
     assert_eq!(site_of(&report, 2_000_001)["importing"], false);
-    assert!(!report["sites"].to_string().contains("could not be read"));
 }
 
 #[test]
@@ -95,6 +100,15 @@ mod ml {
         check_frames(&mut Command::new(python));
     }
 
+    #[rstest]
+    #[ignore = "cargo xtask ml"]
+    fn each_free_threaded_version(#[values("py3.13t", "py3.14t")] environment: &str) {
+        let Some(python) = python(environment).filter(|_| can_trace()) else { return };
+        let report = check_stacks(&mut Command::new(python));
+        let heaps = report.processes()[0]["heaps"].as_array().unwrap();
+        assert_eq!(heaps.iter().map(|heap| &heap["name"]).collect::<Vec<_>>(), ["glibc", "mimalloc in Python"]);
+    }
+
     #[test]
     #[ignore = "cargo xtask ml"]
     fn embedded_through_a_shared_libpython() {
@@ -113,16 +127,6 @@ mod ml {
         let renamed = directory.path().join("trainer");
         output_of(Command::new("strip").arg(&python).arg("-o").arg(&renamed));
         check_frames(Command::new(renamed).env("PYTHONHOME", home));
-    }
-
-    #[test]
-    #[ignore = "cargo xtask ml"]
-    fn a_free_threaded_python_gives_native_stacks_and_one_notice() {
-        let Some(python) = python("py3.14t").filter(|_| can_trace()) else { return };
-        let (report, _) = trace(&mut Command::new(python));
-        assert_eq!(report["notices"].to_string().matches("free-threaded Python 3.14").count(), 1);
-        assert!(report.sites().iter().all(|site| python_frames(site).is_empty()));
-        assert!(functions(site_of(&report, 2_000_001)).ends_with(&["_start"]));
     }
 
     #[test]

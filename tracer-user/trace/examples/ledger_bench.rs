@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use alloctop_core::model::{Blocks, Bounds, ProcessId, SizeClass, Snapshot, StackId, Update};
-use alloctop_trace::ledger::{Block, Event, Ledger, Sample};
+use alloctop_trace::ledger::{Block, Census, Event, Ledger, Sample};
 
 const BLOCKS: u64 = 10_000_000;
 const WEEK_SECONDS: u64 = 7 * 24 * 3600;

@@ -29,6 +29,10 @@ pub fn collecting_flag(process: &Process) -> u8 {
     if interpreter == 0 || read_user::<u32>(interpreter + u64::from(layout.interpreter_collecting)) == 0 {
         return 0;
     }
+    // Nothing says which thread of a free-threaded build collects, and the others stand still for much of the time.
+    if layout.longer_header != 0 {
+        return flag::COLLECTING;
+    }
     // Other threads go on freeing without the GIL while one collects.
     let holder = word(if layout.minor < 12 { layout.runtime } else { interpreter }, layout.gil_holder);
     if word(holder, layout.thread_id) == field!(current_task(), task_thread_pointer) { flag::COLLECTING } else { 0 }
@@ -107,6 +111,10 @@ extern "C" fn read_python_frame(index: u64) -> u64 {
         let code = walk.object.get::<u64>(layout.frame_code) & !7;
         frame.instruction = if layout.minor <= 10 {
             walk.object.get::<i32>(layout.frame_instruction).into()
+        } else if layout.code_copies != 0 {
+            // The array starts with its length.
+            let entry = (walk.object.get::<u32>(layout.frame_copy) & 0xff_ffff) * 8 + 8;
+            walk.object.get::<i64>(layout.frame_instruction) - word(word(code, layout.code_copies), entry) as i64
         } else {
             walk.object.get::<i64>(layout.frame_instruction) - code as i64 - i64::from(layout.code_instructions)
         };

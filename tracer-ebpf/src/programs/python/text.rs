@@ -53,7 +53,7 @@ pub extern "C" fn identify_code(index: u64, address: u64) -> u64 {
 extern "C" fn hash_code_text(index: u64, part: u64, mut hash: u64) -> u64 {
     let Some(Scratch { python: walk, .. }) = slot(index) else { return hash };
     let (code, object) = (&mut walk.code.header, walk.code.objects[part as usize & 3]);
-    let mut whole = copy_user(bytes_of_mut(code), object);
+    let mut whole = copy_user(bytes_of_mut(code), walk.layout.body(object));
     let contents = walk.layout.contents(part as u32, object, code);
     hash = mix(hash, contents.bytes << 3 | contents.width);
 
@@ -82,7 +82,7 @@ extern "C" fn send_code_text(index: u64, part: u64) -> u64 {
     let Some(Scratch { python: walk, .. }) = slot(index) else { return 0 };
     let CodeTexts { objects, header, record, .. } = &mut walk.code;
     let object = objects[part as usize & 3];
-    let found = copy_user(bytes_of_mut(header), object);
+    let found = copy_user(bytes_of_mut(header), walk.layout.body(object));
     let contents = walk.layout.contents(part as u32, object, header);
     let length = at_most::<MAX_TEXT_BYTES>(contents.bytes);
     let read = copy_user(&mut record.bytes[..length], contents.address) && found;

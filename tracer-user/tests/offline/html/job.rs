@@ -106,6 +106,7 @@ fn inspection(snapshot: &Snapshot, second: u64) -> Inspection {
     let arena = Arena { main: true, bytes, in_use: quarter, resident_free, pinned: pins.pinned, hole_bytes: 0, cells };
     Inspection {
         abandoned: None,
+        heaps: Vec::new(),
         time_ns: second * SECOND,
         arenas: vec![arena],
         pins_by_size: vec![(SizeClass(64), pins)],

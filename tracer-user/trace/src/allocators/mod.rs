@@ -80,9 +80,9 @@ pub(crate) fn wants(name: &str) -> bool {
 /// the file's local symbols.
 pub(crate) fn read_more(symbols: &mut Symbols) {
     if symbols.add_large_variables(|name| RECOGNIZERS.iter().any(|it| it.is_marker(name))) {
-        let is_own = |name: &str| RECOGNIZERS[..WITH_SLABS].iter().any(|it| it.wants(name) || it.maps_memory(name));
+        let marked: Vec<_> = RECOGNIZERS.iter().filter(|it| symbols.names().any(|name| it.is_marker(name))).collect();
         symbols.accept_local();
-        symbols.add(is_own);
+        symbols.add(|name| marked.iter().any(|it| it.wants(name) || it.maps_memory(name)));
     }
     RECOGNIZERS.iter().for_each(|recognizer| recognizer.read_more(symbols));
 }

@@ -124,7 +124,7 @@ impl Blocks {
         self.finish();
     }
 
-    fn finish(&mut self) {
+    pub fn finish(&mut self) {
         for tile in &mut self.tiles {
             for (word, index) in tile.first.iter().zip(&mut tile.indices) {
                 *index = self.small;

@@ -13,6 +13,7 @@ use super::blocks::Blocks;
 use super::nodes::{Flags, Graph, NodeId};
 use super::space::Space;
 use crate::os::memory::Memory;
+use crate::runtimes::cpython::objects::Python;
 
 /// The fingerprints that are kept of one process.
 const MAX_REMEMBERED: usize = 4 << 20;
@@ -57,7 +58,7 @@ impl Suspects {
     /// gives the blocks that are in use by now.
     pub fn confirm(
         &mut self,
-        (graph, space @ Space { memory, blocks, .. }): (&Graph, &Space),
+        (graph, space @ Space { memory, blocks, .. }, python): (&Graph, &Space, Option<&Python>),
         unreached: Option<&[NodeId]>,
         time_ns: u64,
         census: impl FnOnce() -> Option<Blocks>,
@@ -68,7 +69,7 @@ impl Suspects {
         let extent = |blocks: &Blocks, id: NodeId| blocks.find(graph[id].address).map(|it| (it.start, it.end));
         let suspect = |&id: &NodeId| {
             let (node, print) = (&graph[id], print(id));
-            let class = node.flags.contains(Flags::PYTHON).then(|| memory.field(node.address, 8_u32));
+            let class = python.filter(|_| node.flags.contains(Flags::PYTHON)).map(|it| it.type_of(node.address));
             let sort = hash((class, extent(blocks, id).map(|(start, end)| end - start))) as Sort;
             let was_missed_before = earlier.as_ref().is_some_and(|it| it.prints.binary_search(&print).is_ok());
             Suspect { id, print, sort, was_missed_before }

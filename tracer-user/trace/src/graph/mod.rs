@@ -12,6 +12,7 @@ mod index;
 mod lost;
 mod names;
 mod native;
+mod newer;
 mod nodes;
 mod paths;
 mod request;
@@ -111,8 +112,15 @@ impl Reader {
         let files = Files::new(&request.files, &heap.mappings, &self.variables);
         let source = wrap(ProcessPages { heap: &heap, files: &files });
         let memory = Memory::new(&*source, limits.cache_bytes);
-        let space = Space::new(&heap, &memory, &files, blocks, request.pid);
-        let read = Read { request, surveyor: RefCell::new(surveyor), space: &space, limits: &limits, began_ns };
+        let (surveyor, most_bytes) = (&RefCell::new(surveyor), limits.most_bytes() / 8);
+        let count_slabs = || {
+            let mut blocks = Blocks::new(most_bytes);
+            surveyor.borrow_mut().visit_slabs(control.cancel, &mut blocks).ok()?;
+            blocks.finish();
+            Some(blocks).filter(|blocks| !blocks.is_full())
+        };
+        let space = Space::new(&heap, &memory, &files, blocks, request.pid, &count_slabs);
+        let read = Read { request, surveyor, space: &space, limits: &limits, began_ns };
         let summary = read.with_what_fits(memo, &mut self.demangled);
         read.surveyor.borrow().check_unchanged(&heap)?;
         summary
@@ -121,7 +129,7 @@ impl Reader {
 
 struct Read<'a> {
     request: &'a Request,
-    surveyor: RefCell<Surveyor>,
+    surveyor: &'a RefCell<Surveyor>,
     space: &'a Space<'a>,
     limits: &'a Limits<'a>,
     began_ns: u64,
@@ -205,7 +213,7 @@ impl<'a> Read<'a> {
         let Graph { nodes, edges, .. } = &mut graph;
         edges.retain(|edge| edge.from.max(edge.to) < reached && nodes[edge.from as usize].path != path);
         let (suspects, census) = (unreached.as_ref().map(|it| &*it.lost), || self.census_again(room(&graph)));
-        let lost = memo.suspects.confirm((&graph, space), suspects, time_ns, census);
+        let lost = memo.suspects.confirm((&graph, space, python.as_ref()), suspects, time_ns, census);
 
         let most_bytes = room(&graph);
         let sizes = Sizes::of(&mut graph, reached, sampling, most_bytes)?;

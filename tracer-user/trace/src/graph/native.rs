@@ -123,7 +123,9 @@ impl Walk<'_> {
         match self.native_type(memory.word(address).unwrap_or(0)).role {
             Role::Tensor if let Some((_, fields)) = pytorch::counts(memory, address) => {
                 self.refer(from, Label::Inside, memory.word(fields).unwrap_or(0), Certainty::Counted, Keys::Data);
+                let is_newer = words.is_empty() && space.may_be_newer_in_slab(address);
                 words.start = fields.wrapping_add(8);
+                self.unresolved.tensors.extend(is_newer.then_some((node, words.start)));
             }
             Role::Storage if let Some(storage) = pytorch::Storage::read(memory, address) => {
                 let is_borrowed = storage.context != storage.data && self.space.blocks.find(storage.data).is_some();
@@ -201,8 +203,12 @@ impl Walk<'_> {
                         let certainty = if label == Label::Temporary { Certainty::Weak } else { Certainty::Guess };
                         self.refer_to(from, label, (None, address), certainty, Keys::Data)
                     }
-                    Some(bytes) => self.guess_buffer(from, label, address..address + bytes),
-                    None => {}
+                    bytes => {
+                        if trust != Trust::Starts && space.may_be_newer_in_slab(address) {
+                            self.unresolved.add(from, label, address);
+                        }
+                        bytes.into_iter().for_each(|bytes| self.guess_buffer(from, label, address..address + bytes));
+                    }
                 }
                 continue;
             };
@@ -220,7 +226,7 @@ impl Walk<'_> {
 
     /// A native root gets a node, since its words hold together what they lead to.
     #[inline]
-    fn source(&mut self, from: Referrer, label: Label) -> (Referrer, Label) {
+    pub fn source(&mut self, from: Referrer, label: Label) -> (Referrer, Label) {
         if !matches!(label, Label::Symbol(..) | Label::ThreadLocal(..) | Label::Area(_)) {
             return (from, label);
         }

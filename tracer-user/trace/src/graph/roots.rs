@@ -156,7 +156,8 @@ pub fn globals(walk: &mut Walk) -> Result<(), Failure> {
             thread_locals(walk, index, trust)?;
         }
     }
-    walk.settle()
+    // A Python process has only its libraries' data there, and another census takes time.
+    if walk.python.is_none() { walk.settle_with_newer() } else { walk.settle() }
 }
 
 fn thread_locals(walk: &mut Walk, index: u32, trust: Trust) -> Result<(), Failure> {

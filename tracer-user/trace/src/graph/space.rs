@@ -1,6 +1,6 @@
 //! A process's address space as one read sees it: its blocks, its loaded files, its threads and the rest.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
 use alloctop_core::model::{Allocator, Part};
@@ -38,10 +38,23 @@ pub struct Space<'a> {
     /// Some of its anonymous pages are another process's too.
     shares_pages: bool,
     second_looks: Cell<u32>,
+    count_slabs: &'a CountSlabs<'a>,
+    /// The blocks in slabs at the last later census.
+    later_blocks: RefCell<Option<Blocks>>,
 }
 
+/// Takes a census of the slabs alone.
+pub type CountSlabs<'a> = dyn Fn() -> Option<Blocks> + 'a;
+
 impl<'a> Space<'a> {
-    pub fn new(heap: &'a OpenHeap, memory: &'a Memory, files: &'a Files, mut blocks: Blocks, pid: u32) -> Self {
+    pub fn new(
+        heap: &'a OpenHeap,
+        memory: &'a Memory,
+        files: &'a Files,
+        mut blocks: Blocks,
+        pid: u32,
+        count_slabs: &'a CountSlabs,
+    ) -> Self {
         blocks.finish_with(memory, &heap.contents.python_pools);
         let threads = super::threads::of(pid, heap, memory, &blocks);
         let mut unknown = heap.contents.other.clone();
@@ -60,6 +73,8 @@ impl<'a> Space<'a> {
             tcache_keys: tcache::Keys::among(words),
             shares_pages: anonymous.uss < anonymous.rss,
             second_looks: Cell::new(0),
+            count_slabs,
+            later_blocks: RefCell::default(),
             heap,
             memory,
             files,
@@ -165,6 +180,9 @@ impl<'a> Space<'a> {
 
     /// The block that malloc has put at an address since the census, as it has the head of any list that grows.
     pub fn newer_block(&self, address: u64) -> Option<Range<u64>> {
+        if let Some(block) = self.later_blocks.borrow().as_ref().and_then(|blocks| blocks.find(address)) {
+            return (block.start == address).then_some(block.start..block.end);
+        }
         let look = || {
             let bytes = chunk_in_use(address, |place| self.memory.word(place), |place| self.is_in_heap(place))?;
             Some(address..address + bytes)
@@ -177,6 +195,27 @@ impl<'a> Space<'a> {
             [address - 16, address + LINE as u64].into_iter().for_each(|place| self.memory.forget(place));
             look()
         })
+    }
+
+    /// Whether its first word leads to another block, as in tcmalloc's caches. That would pass for a reference count.
+    #[inline]
+    pub fn is_linked_in_slab(&self, block: Block) -> bool {
+        let link = || self.memory.word(block.start).filter(|&link| self.is_in_slabs(link));
+        self.is_in_slabs(block.start)
+            && link().is_some_and(|link| self.blocks.find(link).is_some_and(|it| it.start == link))
+    }
+
+    /// Of an address that is in no block of the census.
+    #[inline]
+    pub fn may_be_newer_in_slab(&self, address: u64) -> bool {
+        let is_unknown = || self.is_other(&(address..address + 1)) || self.backing(&(address..address + 1)).is_none();
+        !self.slabs.is_empty() && address.is_multiple_of(16) && (self.is_in_slabs(address) || is_unknown())
+    }
+
+    pub fn count_slabs_again(&self) -> Option<()> {
+        self.later_blocks.replace(Some((self.count_slabs)()?));
+        self.memory.forget_all();
+        Some(())
     }
 
     fn is_in_heap(&self, address: u64) -> bool {

@@ -33,7 +33,7 @@ impl Walk<'_> {
     /// Like [`Self::settle`], and leaves what the libraries' globals hold to be found from those.
     pub fn settle_beside_statics(&mut self) -> Result<(), Failure> {
         self.statics.near = near_globals(self)?;
-        self.settle()?;
+        self.settle_with_newer()?;
         for id in std::mem::take(&mut self.statics).entered {
             self.space.blocks.find(self.graph[id].address).into_iter().for_each(|block| self.index.clear(block));
             self.graph.discharge(id);

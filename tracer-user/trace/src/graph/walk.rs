@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use super::blocks::Block;
 use super::index::{Index, NO_NODE};
 use super::native::NativeType;
+use super::newer::Unresolved;
 use super::nodes::{Edge, Flags, Graph, Node, NodeId, ROOT, UNCOUNTED};
 use super::paths::{self, PathId};
 use super::request::{Failure, Limits, Sample, Sampling};
@@ -100,6 +101,7 @@ pub struct Walk<'a> {
     /// The starts and ends of the buffers outside the census that have been counted, and those that may be some.
     pub buffers: BTreeMap<u64, u64>,
     pub guessed_buffers: Vec<(Range<u64>, Referrer)>,
+    pub unresolved: Unresolved,
     /// Of running frames, to be scanned with the stacks.
     pub operands: Vec<Range<u64>>,
     /// Empty unless the user's native blocks are being followed.
@@ -150,6 +152,7 @@ impl<'a> Walk<'a> {
             weak,
             buffers,
             guessed_buffers: Vec::new(),
+            unresolved: Unresolved::default(),
             operands: Vec::new(),
             statics: Statics::default(),
             native_types,
@@ -172,6 +175,7 @@ impl<'a> Walk<'a> {
             + 2 * (size_of_val(&*self.typed) + size_of_val(&*self.untyped))
             + self.references.capacity() * size_of::<Reference>()
             + (self.buffers.len() + self.guessed_buffers.len()) * 80
+            + self.unresolved.footprint()
             + self.statics.footprint();
         self.space.memory.expire();
         let footprint = self.graph.footprint() + self.index.footprint() + queues as u64;
@@ -222,7 +226,12 @@ impl<'a> Walk<'a> {
     /// Whether such nodes would make a step long: those at a path with many members, and long containers.
     fn is_bulk(&self, node: NodeId) -> bool {
         let Node { address, path, flags, .. } = self.graph[node];
-        let is_long = || self.space.memory.field(address, 16_u32).is_none_or(|length| length > WORDS_AT_ONCE as u64);
+        let is_long = || {
+            self.python
+                .as_ref()
+                .and_then(|python| python.length_of(address))
+                .is_none_or(|length| length > WORDS_AT_ONCE as u64)
+        };
         self.graph.paths[path].members > FEW_MEMBERS
             || flags.contains(Flags::HIDDEN)
             || (flags.contains(Flags::CONTAINER) && is_long())
@@ -488,6 +497,7 @@ impl<'a> Walk<'a> {
         }
         let found = match (&mut self.python, block, certainty) {
             (None, ..) | (.., Certainty::Counted) => None,
+            (_, Some(block), Certainty::Guess | Certainty::Weak) if self.space.is_linked_in_slab(block) => None,
             (Some(python), Some(block), Certainty::Guess | Certainty::Weak) => {
                 python.object_in(block.start, block.end - block.start)
             }

@@ -18,6 +18,7 @@ use super::inspector::Inspector;
 use super::monitor::{Monitor, NewSurvey};
 use super::settings::Settings;
 use super::translate::translate;
+use crate::allocators::slabs::{Instance, Role};
 use crate::binary::heaps_of;
 use crate::bpf::{Batch, Record};
 use crate::graph::{self, Request};
@@ -171,7 +172,7 @@ impl Aggregator {
             had_unknown_heap,
             pending,
         };
-        self.state.monitor.set_heaps(id, heaps_of(&self.state.resolver.files_of(&process.code_map)));
+        process.list_heaps(&mut self.state);
         process.check_allocators(&mut self.state, time_ns);
         self.living.insert(serial, process);
     }
@@ -317,6 +318,15 @@ impl Process {
         }
     }
 
+    fn list_heaps(&self, state: &mut LedgerState) {
+        let mut heaps = heaps_of(&state.resolver.files_of(&self.code_map));
+        // One that was loaded later defines malloc in vain, and may never be called.
+        let is_idle =
+            |it: &&mut Instance| it.role == Role::Malloc && self.info.allocators.first() != Some(&it.allocator);
+        heaps.iter_mut().filter(is_idle).for_each(|it| it.role = Role::Bundled);
+        state.monitor.set_heaps(self.id, heaps);
+    }
+
     /// `heaps` are those of a survey that began at `time_ns`. One survey may come before an allocator has set itself up.
     fn check_heaps(&mut self, state: &mut LedgerState, heaps: &[Heap], time_ns: u64) {
         let unknown = heaps.iter().find(|heap| heap.figures.is_none());
@@ -349,7 +359,7 @@ impl Process {
             Change::Mapped(code) => {
                 let module = state.resolver.map(&mut self.code_map, &code);
                 if !code.binary.heaps.instances.is_empty() {
-                    state.monitor.set_heaps(self.id, heaps_of(&state.resolver.files_of(&self.code_map)));
+                    self.list_heaps(state);
                 }
                 let (start, end, file_offset) = (code.start, code.end, code.file_offset);
                 let mapping = Mapping { time_ns: state.since_start(time_ns), module, start, end, file_offset };

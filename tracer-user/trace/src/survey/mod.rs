@@ -124,6 +124,13 @@ impl Surveyor {
         })
     }
 
+    pub(crate) fn visit_slabs(&mut self, cancel: &AtomicBool, visitor: &mut impl SlabVisitor) -> io::Result<()> {
+        let meter = Meter::start(cancel);
+        let Pages { mem, pagemap, areas, residency, .. } = &self.pages(&meter)?;
+        read_slabs(&ResidentMemory { mem, pagemap, residency }, &areas.anonymous, &self.instances, visitor);
+        meter.check_cancelled()
+    }
+
     /// Fails if the process has exited or execed since.
     pub(crate) fn check_unchanged(&self, heap: &OpenHeap) -> io::Result<()> {
         self.process.check_unchanged(&heap.image, &heap.mem)

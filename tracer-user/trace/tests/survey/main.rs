@@ -4,4 +4,5 @@ mod breakdown;
 mod census;
 mod damage;
 mod lifetime;
+mod slabs;
 mod target;

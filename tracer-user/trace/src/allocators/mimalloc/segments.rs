@@ -41,14 +41,21 @@ pub struct Segment {
     pub pages: Vec<Page>,
 }
 
-/// From the words of an allocator's variables that lead to the start of an anonymous page. An arena's start is
-/// followed by its length in segments, and by that of its bitmap in words.
+/// From the words of an allocator's variables that lead to the start of an anonymous page. An arena's descriptor is
+/// among those variables or has such a page. In it, the arena's start is followed by its length in segments, and by that
+/// of its bitmap in words.
 pub fn arenas(space: &Space, pointers: &[(u64, u64)]) -> Vec<Range<u64>> {
-    let arena = |&(place, start): &(u64, u64)| {
-        let [length, words] = space.memory.words(Some(place + 8).filter(|_| start.is_multiple_of(ALIGNMENT))?)?;
-        ((1..1 << 20).contains(&length) && words == length.div_ceil(64)).then(|| start..start + length * ALIGNMENT)
+    const MAX_POINTERS: usize = 4096;
+    let arena = |&[start, length, words]: &[u64; 3]| {
+        let is_sound =
+            start.is_multiple_of(ALIGNMENT) && (1..1 << 20).contains(&length) && words == length.div_ceil(64);
+        (is_sound && space.is_anonymous(start)).then(|| start..start + length * ALIGNMENT)
     };
-    pointers.iter().filter_map(arena).collect()
+    let at = |&(place, page): &(u64, u64)| match page.is_multiple_of(ALIGNMENT) {
+        true => arena(&space.memory.words(place)?),
+        false => space.memory.words::<8>(page)?.array_windows().find_map(arena),
+    };
+    pointers.iter().take(MAX_POINTERS).filter_map(at).collect()
 }
 
 /// Where a segment could start.

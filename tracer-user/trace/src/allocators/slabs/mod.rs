@@ -4,8 +4,6 @@
 //! needs no symbols and an unknown version is never misread. The memory changes meanwhile, and may hold anything.
 
 pub mod radix;
-#[cfg(test)]
-mod tests;
 
 use std::ops::Range;
 

@@ -17,7 +17,7 @@ use crate::os::process::{living_thread, read_word};
 const MAX_COPIES: usize = 8;
 /// Audits in a row without a running interpreter, before that is not put down to its start or its exit.
 const MAX_IDLE_AUDITS: u8 = 4;
-const NATIVE_ONLY: &str = "so its stacks are native only; it reads the usual builds of CPython 3.9 to 3.14";
+const NATIVE_ONLY: &str = "so its stacks are native only; it reads CPython 3.9 to 3.14";
 
 /// One copy of the runtime, at its addresses in one process.
 #[derive(Clone)]

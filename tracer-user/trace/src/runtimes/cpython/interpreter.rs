@@ -55,14 +55,18 @@ impl Interpreter {
 
     /// How much Python maps at a time for its small objects.
     pub fn arena_bytes(&self) -> Option<u64> {
-        self.layout.as_ref().ok().map(|layout| if layout.minor == 9 { 256 << 10 } else { 1 << 20 })
+        self.layout
+            .as_ref()
+            .ok()
+            .filter(|it| it.longer_header == 0)
+            .map(|layout| if layout.minor == 9 { 256 << 10 } else { 1 << 20 })
     }
 }
 
 /// The contents of a string or bytes object that is part of the interpreter's file, as those of frozen modules are.
 /// Their pages may never have been read in, and the kernel side cannot wait for that.
 pub fn static_text<'a>(image: &'a Image, layout: &PythonLayout, part: u32, object: u64) -> Option<(&'a [u8], u32)> {
-    let Contents { address, bytes, width } = layout.contents(part, object, &image.read(object)?);
+    let Contents { address, bytes, width } = layout.contents(part, object, &image.read(layout.body(object))?);
     Some((image.get(address..address.checked_add(bytes.min(MAX_TEXT_BYTES as u64))?)?, width as u32))
 }
 
@@ -80,7 +84,6 @@ fn layout(image: &Image, symbols: &Symbols) -> Result<PythonLayout, String> {
         _ => return Err("a Python older than 3.9, or one without its symbols".into()),
     };
     let layout = match minor {
-        _ if has_debug_offsets && debug_word(16) != Some(0) => return Err(format!("free-threaded Python 3.{minor}")),
         // This symbol comes with Py_TRACE_REFS, which moves the fields of every object.
         9..=12 if has(IN_DEBUG_BUILDS) => return Err(format!("a debug build of Python 3.{minor}")),
         9..=12 => known_layout(minor),
@@ -117,6 +120,7 @@ fn known_layout(minor: u32) -> Option<PythonLayout> {
         code_instructions: [0, 0, 184, 192][version],
         ascii_characters: [48, 48, 48, 40][version],
         wide_characters: [72, 72, 72, 56][version],
+        ..PythonLayout::default()
     })
 }
 
@@ -124,6 +128,8 @@ fn known_layout(minor: u32) -> Option<PythonLayout> {
 fn published_layout(minor: u32, word: impl Fn(u64) -> Option<u64>) -> Option<PythonLayout> {
     let version = (minor as usize).checked_sub(13).filter(|&index| index < 2)?;
     let offset = |places: [u64; 2]| u32::try_from(word(places[version])?).ok();
+    let is_free_threaded = word(16)? != 0;
+    let (longer_header, has_copies) = (if is_free_threaded { 16 } else { 0 }, is_free_threaded && minor >= 14);
     let layout = PythonLayout {
         runtime: 0,
         minor,
@@ -148,15 +154,22 @@ fn published_layout(minor: u32, word: impl Fn(u64) -> Option<u64>) -> Option<Pyt
         code_instructions: offset([344, 384])?,
         ascii_characters: offset([560, 640])?,
         wide_characters: offset([560, 640])?.checked_add(16)?,
+        longer_header,
+        string_flags_shift: if has_copies { 6 } else { 0 },
+        frame_copy: if has_copies { offset([0, 304])? } else { 0 },
+        code_copies: if has_copies { offset([0, 392])? } else { 0 },
     };
     // What the kernel side takes for granted. A table that has moved fails this too.
-    let objects_are_as_known = offset([528, 608])? == BYTES_DATA_OFFSET as u32
-        && offset([544, 624])? == STRING_STATE_OFFSET as u32
-        && offset([552, 632])? == LENGTH_OFFSET as u32;
+    let objects_are_as_known = offset([528, 608])? == BYTES_DATA_OFFSET as u32 + longer_header
+        && offset([544, 624])? == STRING_STATE_OFFSET as u32 + longer_header
+        && offset([552, 632])? == LENGTH_OFFSET as u32 + longer_header;
     let is_last =
         |last: u32, others: &[u32]| (last as usize) < OBJECT_BYTES && others.iter().all(|&other| other < last);
     let fields_are_read = is_last(layout.code_lines, &[layout.code_name, layout.code_file, layout.code_first_line])
-        && is_last(layout.frame_entry, &[layout.frame_previous, layout.frame_code, layout.frame_instruction]);
+        && is_last(
+            layout.frame_entry,
+            &[layout.frame_previous, layout.frame_code, layout.frame_instruction, layout.frame_copy],
+        );
     (objects_are_as_known && fields_are_read).then_some(layout)
 }
 
@@ -169,7 +182,7 @@ mod tests {
         let mut taken = 0;
         alloctop_tests::for_each_case(5000, |random| {
             let mut words = [8; 73];
-            for (place, offset) in [(264, 70), (304, 136), (528, 32), (544, 32), (552, 16)] {
+            for (place, offset) in [(16, 0), (264, 70), (304, 136), (528, 32), (544, 32), (552, 16)] {
                 words[place / 8] = offset;
             }
             for _ in 0..random.usize(..8) {

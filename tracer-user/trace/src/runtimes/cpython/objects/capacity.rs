@@ -12,10 +12,8 @@ impl Python<'_> {
     pub fn capacity(&mut self, address: u64, owner: Option<u64>) -> Option<u64> {
         let object = self.object(address)?;
         let own = match object.class.kind {
-            Kind::Deque => self.memory.field(address, DEQUE_MAXLEN),
-            _ if self.type_names[usize::from(object.class.name)] == LRU_CACHE => {
-                self.memory.field(address, LRU_CACHE_MAXSIZE)
-            }
+            Kind::Deque => self.field(address, DEQUE_MAXLEN),
+            _ if self.type_names[usize::from(object.class.name)] == LRU_CACHE => self.field(address, LRU_CACHE_MAXSIZE),
             _ => None,
         };
         let is_limit = |&limit: &u64| (1..1 << 40).contains(&limit);
@@ -41,6 +39,6 @@ impl Python<'_> {
     fn small_integer(&self, object: &Object) -> Option<u64> {
         let one_digit = if self.layout.minor >= 12 { object.size & !4 == 1 << 3 } else { object.size == 1 };
         let is_small = one_digit && self.type_names[usize::from(object.class.name)] == "int";
-        self.memory.field(object.address, 24_u32).filter(|_| is_small).map(|word| word & 0xffff_ffff)
+        self.field(object.address, 24).filter(|_| is_small).map(|word| word & 0xffff_ffff)
     }
 }

@@ -25,7 +25,7 @@ impl Python<'_> {
 
     /// What is taken for a name may be shown, so a damaged pointer or length must not lead on to the job's data.
     fn names_of(&self, tuple: u64) -> impl Iterator<Item = u64> + use<> {
-        let flags = self.memory.field(tuple, 8_u32).and_then(|class| self.memory.field(class, types::FLAGS));
+        let flags = self.type_of(tuple).and_then(|class| self.field(class, types::FLAGS));
         let most = if flags.is_some_and(|flags| flags & types::IS_TUPLE != 0) { MAX_NAMES } else { 0 };
         self.items(tuple, most).into_iter().take_while(|&it| it >= LOWEST_ADDRESS && it.is_multiple_of(8))
     }
@@ -47,8 +47,8 @@ impl Python<'_> {
     /// The lines that it has instructions for.
     pub fn lines(&self, code: u64) -> Option<Vec<u32>> {
         let table = self.memory.pointer(code, self.layout.code_lines)?;
-        let mut bytes = vec![0; self.memory.field(table, 16_u32)?.min(MAX_TEXT_BYTES as u64) as usize];
-        self.memory.read(table.wrapping_add(BYTES_DATA_OFFSET), &mut bytes).then_some(())?;
+        let mut bytes = vec![0; self.length_of(table)?.min(MAX_TEXT_BYTES as u64) as usize];
+        self.memory.read(self.layout.body(table).wrapping_add(BYTES_DATA_OFFSET), &mut bytes).then_some(())?;
         Some(lines::all(self.layout.minor, &bytes, self.memory.field(code, self.layout.code_first_line)? as i32))
     }
 }

@@ -76,13 +76,13 @@ impl Python<'_> {
     }
 
     fn entries_of(&self, dict: u64) -> impl Iterator<Item = (u64, u64)> {
-        let parts = self.memory.words(dict.wrapping_add(KEYS.into()));
+        let parts = self.memory.words(self.layout.body(dict).wrapping_add(KEYS.into()));
         let table = parts.and_then(|[keys, values]| Some((self.table(keys)?, values)));
         table.into_iter().flat_map(|(table, values)| self.entries(table, values))
     }
 
     pub(super) fn lookup(&self, dict: u64, name: &str) -> Option<u64> {
-        let has_length = |key| self.memory.field(key, 16_u32) == Some(name.len() as u64);
+        let has_length = |key| self.length_of(key) == Some(name.len() as u64);
         let mut entries = self.entries_of(dict).take(MAX_SEARCHED);
         entries.find(|&(key, _)| has_length(key) && self.name(key).is_some_and(|it| it == name)).map(|(_, value)| value)
     }
@@ -93,7 +93,7 @@ impl Python<'_> {
         let entries: Vec<_> = lists.flat_map(|list| self.entries_of(list)).take(MAX_GLOBALS as usize).collect();
         let module = |(name, address)| {
             self.object(address).filter(|it| it.class.kind == Kind::Module)?;
-            let dict = self.memory.pointer(address, MODULE_DICT)?;
+            let dict = self.pointer(address, MODULE_DICT)?;
             let is_main = is_main(&self.name(name)?);
             let file = self.lookup(dict, "__file__").and_then(|file| self.text(file, MAX_PATH_CHARACTERS));
             let is_users = is_main || file.is_some_and(|file| alloctop_core::analysis::frames::is_users_python(&file));
@@ -103,7 +103,7 @@ impl Python<'_> {
     }
 
     pub(super) fn dict(&mut self, dict: u64, names: Keys, out: &mut Vec<Reference>) -> Option<()> {
-        let [keys, values] = self.memory.words(dict.wrapping_add(KEYS.into()))?;
+        let [keys, values] = self.memory.words(self.layout.body(dict).wrapping_add(KEYS.into()))?;
         let table = self.table(keys)?;
         if values != 0 {
             // Since 3.13 they may lie in the instance, and are then read as its own.
@@ -115,7 +115,7 @@ impl Python<'_> {
             out.push(Reference::Storage { address: keys, bytes: table.bytes });
         }
         let Table { first_key, entries, stride, .. } = table;
-        let guard = Some((dict.wrapping_add(KEYS.into()), keys));
+        let guard = Some((self.layout.body(dict).wrapping_add(KEYS.into()), keys));
         // A split table's keys are its class's.
         let own_keys = Reference::Elements { start: first_key, count: entries, stride, label: Label::Hidden, guard };
         out.extend((values == 0).then_some(own_keys));
@@ -128,7 +128,12 @@ impl Python<'_> {
             _ if values == 0 => out.push(Reference::elements(first_key.wrapping_add(8), entries, stride, guard)),
             _ => {
                 let (start, count) = self.split_values(values, table)?;
-                out.push(Reference::elements(start, count, 8, Some((dict.wrapping_add(VALUES.into()), values))));
+                out.push(Reference::elements(
+                    start,
+                    count,
+                    8,
+                    Some((self.layout.body(dict).wrapping_add(VALUES.into()), values)),
+                ));
             }
         }
         Some(())
@@ -162,7 +167,7 @@ impl Python<'_> {
             (DictPlace::Managed { has_inline_values }, _) => {
                 let values = address.wrapping_add(class.basic_bytes);
                 let are_valid = has_inline_values && self.memory.word(values)?.to_le_bytes()[3] != 0;
-                (before(24)?, if are_valid { values } else { 0 })
+                (before(if self.layout.longer_header == 0 { 24 } else { 8 })?, if are_valid { values } else { 0 })
             }
         };
         let keys = if matches!(class.kind, Kind::Module | Kind::Type) { Keys::Globals } else { Keys::Attributes };
@@ -182,7 +187,7 @@ impl Python<'_> {
     pub(super) fn keyword_defaults(&self, dict: u64, out: &mut Vec<Reference>) {
         out.extend(self.entries_of(dict).map(|(key, value)| Reference::to(value, Label::Default(key))));
         out.push(Reference::Storage { address: dict, bytes: 0 });
-        let keys = self.memory.pointer(dict, KEYS).filter(|&keys| self.table(keys).is_some_and(|it| !it.is_shared));
+        let keys = self.pointer(dict, KEYS).filter(|&keys| self.table(keys).is_some_and(|it| !it.is_shared));
         out.extend(keys.map(|address| Reference::Storage { address, bytes: 0 }));
     }
 }

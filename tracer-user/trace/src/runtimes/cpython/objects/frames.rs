@@ -140,11 +140,11 @@ impl Python<'_> {
             out.extend(parts.map(Reference::Internals));
             return self.frame(object, out);
         }
-        out.push(Reference::to(self.memory.field(object, 16_u32)?, Label::Inside));
+        out.push(Reference::to(self.field(object, 16)?, Label::Inside));
         let own = bytes.checked_sub(self.offsets.frame_locals.into())?;
-        out.push(Reference::Internals(object.wrapping_add(32)..object.wrapping_add(own)));
+        out.push(Reference::Internals(self.layout.body(object).wrapping_add(32)..object.wrapping_add(own)));
         // It has the frame only once that has finished, and then right after its own fields.
-        let frame = self.memory.field(object, OBJECT_FRAME).filter(|frame| frame.wrapping_sub(object) == own)?;
+        let frame = self.field(object, OBJECT_FRAME).filter(|frame| frame.wrapping_sub(object) == own)?;
         self.frame(frame, out)
     }
 
@@ -157,7 +157,7 @@ impl Python<'_> {
     ) -> Option<()> {
         let offsets = self.offsets;
         let end = if self.frames_are_objects() { bytes } else { u64::from(offsets.generator_state) & !7 };
-        let first = if self.frames_are_objects() { 24 } else { 16 };
+        let first = if self.frames_are_objects() { 24 } else { self.first_field() };
         let parts = [first..weak_list, weak_list.saturating_add(8)..end];
         out.extend(parts.map(|it| Reference::Internals(object.wrapping_add(it.start)..object.wrapping_add(it.end))));
         if self.frames_are_objects() {

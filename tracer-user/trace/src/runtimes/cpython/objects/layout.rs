@@ -1,5 +1,7 @@
 //! Where each version of CPython keeps the fields of its objects. A test checks these against its headers.
 
+use alloctop_ebpf::python::PythonLayout;
+
 /// Byte offsets, named by structure and member. What a version does not have is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ObjectLayout {
@@ -26,7 +28,10 @@ pub struct ObjectLayout {
 
 impl ObjectLayout {
     /// `published` reads a word of `_Py_DebugOffsets`. The interpreter's state changes between patch releases.
-    pub fn of(minor: u32, published: impl Fn(u64) -> Option<u64>) -> Option<Self> {
+    pub fn of(
+        &PythonLayout { minor, longer_header, .. }: &PythonLayout,
+        published: impl Fn(u64) -> Option<u64>,
+    ) -> Option<Self> {
         let version = (minor as usize).checked_sub(9).filter(|&index| index < 6)?;
         let interpreter_modules = match minor {
             13 => published(88)?.try_into().ok()?,
@@ -35,20 +40,20 @@ impl ObjectLayout {
         };
         Some(Self {
             interpreter_modules,
-            type_cached_keys: [864, 872, 872, 880, 880, 880][version],
-            type_qualname: [856, 864, 864, 872, 872, 872][version],
-            function_code: [16, 48, 48, 48, 48, 48][version],
-            function_defaults: [32, 56, 56, 56, 56, 56][version],
-            exception_traceback: [32, 32, 40, 40, 40, 40][version],
-            code_names: [64, 64, 32, 32, 32, 32][version],
-            code_argument_count: [16, 16, 56, 52, 52, 52][version],
-            code_stack_size: [32, 32, 68, 64, 64, 64][version],
-            code_locals: [72, 72, 96, 96, 96, 96][version],
+            type_cached_keys: [864, 872, 872, 880, 880, 880][version] + longer_header,
+            type_qualname: [856, 864, 864, 872, 872, 872][version] + longer_header,
+            function_code: [16, 48, 48, 48, 48, 48][version] + longer_header,
+            function_defaults: [32, 56, 56, 56, 56, 56][version] + longer_header,
+            exception_traceback: [32, 32, 40, 40, 40, 40][version] + longer_header,
+            code_names: [64, 64, 32, 32, 32, 32][version] + longer_header,
+            code_argument_count: [16, 16, 56, 52, 52, 52][version] + longer_header,
+            code_stack_size: [32, 32, 68, 64, 64, 64][version] + longer_header,
+            code_locals: [72, 72, 96, 96, 96, 96][version] + longer_header,
             frame_namespace: [56, 56, 24, 40, 40, 40][version],
             frame_locals: [360, 352, 72, 72, 72, 80][version],
             frame_stack_top: [72, 80, 64, 64, 64, 64][version],
-            generator_frame: [0, 0, 80, 72, 72, 72][version],
-            generator_state: [0, 0, 75, 67, 67, 67][version],
+            generator_frame: [0, 0, 80, 72, 72, 72][version] + longer_header,
+            generator_state: [0, 0, 75, 67, 67, 67][version] + longer_header,
         })
     }
 }

@@ -52,9 +52,36 @@ pub struct Object {
 
 impl<'a> Python<'a> {
     pub fn new(memory: &'a Memory<'a>, layout: PythonLayout) -> Option<Self> {
-        let offsets = ObjectLayout::of(layout.minor, |place| memory.field(layout.runtime, place))?;
+        let offsets = ObjectLayout::of(&layout, |place| memory.field(layout.runtime, place))?;
         let (types, last_type, type_names) = Default::default();
         Some(Self { memory, layout, offsets, types, last_type, type_names })
+    }
+
+    /// A field that follows an object's header, by its offset in a build with the GIL.
+    #[inline]
+    fn field(&self, object: u64, offset: u32) -> Option<u64> {
+        self.memory.field(self.layout.body(object), offset)
+    }
+
+    /// The same, unless it is null.
+    #[inline]
+    fn pointer(&self, object: u64, offset: u32) -> Option<u64> {
+        self.memory.pointer(self.layout.body(object), offset)
+    }
+
+    /// Where an object's own fields begin.
+    #[inline]
+    fn first_field(&self) -> u64 {
+        self.layout.body(16)
+    }
+
+    pub fn type_of(&self, object: u64) -> Option<u64> {
+        self.field(object, 8)
+    }
+
+    /// The word after an object's header, which in a container is its length.
+    pub fn length_of(&self, object: u64) -> Option<u64> {
+        self.field(object, 16)
     }
 
     /// The main interpreter and the others.
@@ -86,6 +113,10 @@ impl<'a> Python<'a> {
 
     /// Whether the collector's list leads through it. A block may only have what is left of an earlier object.
     pub fn is_tracked(&self, object: &Object) -> bool {
+        // A free-threaded build has no such list, and no pointer leads to what lies before an object.
+        if self.layout.longer_header != 0 {
+            return true;
+        }
         let (links, untagged) = (object.address.wrapping_sub(16), |link: u64| link & !3);
         let next = self.memory.word(links).map(untagged);
         next.and_then(|next| self.memory.field(next, 8_u32)).map(untagged) == Some(links)
@@ -99,17 +130,23 @@ impl<'a> Python<'a> {
 
     #[inline]
     fn header(&mut self, address: u64) -> Option<(u64, Rc<Type>, u64)> {
-        let mut words = [0_u64; 3];
-        self.memory.read(address, bytemuck::cast_slice_mut(&mut words));
-        // 3.14 has flags in the top bits.
-        let (count, class) = (words[0] & !(0xff << 48), words[1]);
+        let (count, class, size) = if self.layout.longer_header == 0 {
+            let mut words = [0_u64; 3];
+            self.memory.read(address, bytemuck::cast_slice_mut(&mut words));
+            // 3.14 has flags in the top bits.
+            (words[0] & !(0xff << 48), words[1], words[2])
+        } else {
+            let mut words = [0_u64; 5];
+            self.memory.read(address, bytemuck::cast_slice_mut(&mut words));
+            (biased_count(words[1], words[2]), words[3], words[4])
+        };
         if count >= MAX_REFERENCES || !(address | class).is_multiple_of(8) {
             return None;
         }
         if self.last_type.as_ref().is_none_or(|last| last.address != class) {
             self.last_type = Some(self.type_at(class)?);
         }
-        Some((count, self.last_type.clone()?, words[2]))
+        Some((count, self.last_type.clone()?, size))
     }
 
     /// The text of a string that is a name in the program.
@@ -119,7 +156,7 @@ impl<'a> Python<'a> {
 
     /// The same, if it is interned and could be written in a program. Keys that come from data are seldom interned.
     pub fn identifier(&self, string: u64) -> Option<String> {
-        let is_interned = self.memory.field(string, 32_u32)? & 3 != 0;
+        let is_interned = self.field(string, 32)? & 3 != 0;
         self.name(string).filter(|name| is_interned && name.chars().all(|it| it.is_alphanumeric() || it == '_'))
     }
 
@@ -129,8 +166,8 @@ impl<'a> Python<'a> {
     }
 
     fn text(&self, string: u64, most: u64) -> Option<String> {
-        let header: [u64; 5] = self.memory.words(string)?;
-        let is_string = self.memory.field(header[1], types::FLAGS)? & types::IS_STRING != 0;
+        let header: [u64; 5] = self.memory.words(self.layout.body(string))?;
+        let is_string = self.field(header[1], types::FLAGS)? & types::IS_STRING != 0;
         let contents = self.layout.contents(part::NAME, string, &header);
         let mut bytes = vec![0; contents.bytes.min(most * contents.width) as usize];
         (is_string && self.memory.read(contents.address, &mut bytes)).then_some(())?;
@@ -141,13 +178,25 @@ impl<'a> Python<'a> {
 
     /// The first items of a tuple.
     fn items(&self, tuple: u64, most: u64) -> Vec<u64> {
-        let mut items = vec![0; self.memory.field(tuple, 16_u32).unwrap_or(0).min(most) as usize];
+        let mut items = vec![0; self.length_of(tuple).unwrap_or(0).min(most) as usize];
         self.memory.read(self.first_item(tuple), bytemuck::cast_slice_mut(&mut items));
         items
     }
 
     /// Since 3.14 a tuple keeps its hash before its items.
     fn first_item(&self, tuple: u64) -> u64 {
-        tuple.wrapping_add(if self.layout.minor >= 14 { 32 } else { 24 })
+        self.layout.body(tuple).wrapping_add(if self.layout.minor >= 14 { 32 } else { 24 })
+    }
+}
+
+/// The references of a free-threaded build's object: its own thread's and the others'. One whose count is deferred lives
+/// until the collector finds it unused, and passes for immortal.
+#[inline]
+fn biased_count(local: u64, shared: u64) -> u64 {
+    const IS_DEFERRED: u64 = 1 << 30;
+    const IMMORTAL: u64 = u32::MAX as u64;
+    match local >> 32 {
+        own if own == IMMORTAL || local & IS_DEFERRED != 0 => IMMORTAL,
+        own => own.wrapping_add_signed(shared as i64 >> 2),
     }
 }

@@ -58,7 +58,7 @@ impl Python<'_> {
     /// The other encodings that a string has kept, and the characters of a subclass's instance.
     #[inline]
     fn string_buffers(&self, string: u64) -> impl Iterator<Item = u64> {
-        let state = self.memory.field(string, 32_u32).unwrap_or(0);
+        let state = self.layout.string_flags(self.field(string, 32).unwrap_or(0));
         let (is_compact, is_ascii) = (state & 1 << 5 != 0, state & 1 << 6 != 0);
         let fields = [
             (self.layout.minor < 12).then_some(40),
@@ -113,10 +113,14 @@ impl Python<'_> {
 
     fn of_kind(&mut self, object: &Object, keys: Keys, shape: &mut Shape, out: &mut Vec<Reference>) -> Option<()> {
         let (&Object { address, ref class, size, .. }, memory) = (object, self.memory);
-        let (at, field) = (|offset: u64| address.wrapping_add(offset), |offset: u32| memory.field(address, offset));
+        // A type says where its instances have something. The offsets here are those of a build with the GIL.
+        let (at, first_field) = (|offset: u64| address.wrapping_add(offset), self.first_field());
+        let layout = self.layout;
+        let (own, field) =
+            (|offset: u64| layout.body(at(offset)), |offset: u32| memory.field(layout.body(address), offset));
         let around = |skipped: u64| {
-            let skipped = if (16..class.kind_bytes).contains(&skipped) { skipped } else { class.kind_bytes };
-            [at(16)..at(skipped), at(skipped + 8)..at(class.kind_bytes)]
+            let skipped = if (first_field..class.kind_bytes).contains(&skipped) { skipped } else { class.kind_bytes };
+            [own(16)..at(skipped), at(skipped + 8)..at(class.kind_bytes)]
         };
         match class.kind {
             Kind::Number => {}
@@ -135,10 +139,10 @@ impl Python<'_> {
                 out.push(Reference::to(field(24)?, Label::Inside));
             }
             Kind::List => {
-                let [count, start, room] = memory.words(at(16)).filter(|[count, _, room]| count <= room)?;
+                let [count, start, room] = memory.words(own(16)).filter(|[count, _, room]| count <= room)?;
                 shape.length = Some(count);
                 out.push(Reference::Storage { address: start, bytes: room.saturating_mul(8) });
-                out.push(Reference::elements(start, count, 8, Some((at(24), start))));
+                out.push(Reference::elements(start, count, 8, Some((own(24), start))));
             }
             Kind::Tuple => {
                 shape.length = Some(size);
@@ -149,25 +153,25 @@ impl Python<'_> {
                 self.dict(address, keys, out);
             }
             Kind::Set => {
-                let [used, mask, start] = memory.words(at(24))?;
+                let [used, mask, start] = memory.words(own(24))?;
                 let count = mask.checked_add(1).filter(|count| count.is_power_of_two())?;
                 shape.length = Some(used);
                 let is_inline = start.wrapping_sub(address) < class.kind_bytes;
                 out.extend(
                     (!is_inline).then_some(Reference::Storage { address: start, bytes: count.saturating_mul(16) }),
                 );
-                out.push(Reference::elements(start, count, 16, Some((at(40), start))));
+                out.push(Reference::elements(start, count, 16, Some((own(40), start))));
             }
             Kind::Deque => {
                 shape.length = Some(size);
                 self.deque(object, out);
             }
             // Its dict is found as any object's is.
-            Kind::Module => out.push(Reference::Words(at(24)..at(class.kind_bytes))),
+            Kind::Module => out.push(Reference::Words(own(24)..at(class.kind_bytes))),
             Kind::Type => {
                 let end = if field(types::FLAGS)? & IS_ON_HEAP != 0 { class.kind_bytes } else { class.weak_list };
-                let (dict, weak_list) = (u64::from(types::DICT), class.weak_list.min(end));
-                let parts = [16..dict, dict + 8..weak_list, weak_list + 8..end];
+                let (dict, weak_list) = (layout.body(types::DICT.into()), class.weak_list.min(end));
+                let parts = [first_field..dict, dict + 8..weak_list, weak_list + 8..end];
                 out.extend(parts.map(|it| Reference::Internals(at(it.start)..at(it.end))));
             }
             Kind::Function => self.function(object, out)?,
@@ -177,7 +181,7 @@ impl Python<'_> {
             Kind::Generator => self.generator(address, class.kind_bytes, class.weak_list, out)?,
             Kind::Traceback => out.extend([size, field(24)?].map(|it| Reference::to(it, Label::Inside))),
             Kind::Exception => {
-                let first = self.offsets.exception_traceback;
+                let first = self.offsets.exception_traceback - layout.longer_header;
                 let named = [
                     (24, Builtin::Args),
                     (first, Builtin::Traceback),
@@ -189,7 +193,7 @@ impl Python<'_> {
                         .into_iter()
                         .filter_map(|(offset, name)| Some(Reference::to(field(offset)?, Label::Builtin(name)))),
                 );
-                out.push(Reference::Internals(at(32)..at(first.into())));
+                out.push(Reference::Internals(own(32)..own(first.into())));
             }
             Kind::WeakReference => out.push(Reference::to(field(24)?, Label::Hidden)),
             Kind::ThreadLocal => {
@@ -203,7 +207,7 @@ impl Python<'_> {
                 let place = if size <= 1 { 24 } else { 16 };
                 let tensor = field(place)?;
                 out.push(Reference::Counted(tensor));
-                out.push(Reference::Words(at(u64::from(place) + 8)..at(class.kind_bytes)));
+                out.push(Reference::Words(own(u64::from(place) + 8)..at(class.kind_bytes)));
                 shape.viewed_bytes = pytorch::tensor_bytes(memory, tensor);
             }
             Kind::Other => {
@@ -216,13 +220,13 @@ impl Python<'_> {
 
     fn deque(&self, deque: &Object, out: &mut Vec<Reference>) -> Option<()> {
         const BLOCK_BYTES: u64 = (DEQUE_BLOCK_ITEMS + 2) * 8;
-        let [mut block, _, mut index] = self.memory.words(deque.address.wrapping_add(24))?;
+        let [mut block, _, mut index] = self.memory.words(self.layout.body(deque.address).wrapping_add(24))?;
         let mut left = deque.size;
         (index < DEQUE_BLOCK_ITEMS && left / DEQUE_BLOCK_ITEMS < MAX_DEQUE_BLOCKS).then_some(())?;
         // Since 3.11 it keeps some spare blocks.
         if self.layout.minor >= 11 {
-            let spare = self.memory.field(deque.address, 72_u32)?.min(16);
-            let blocks = (0..spare).filter_map(|index| self.memory.pointer(deque.address, 80 + index * 8));
+            let spare = self.field(deque.address, 72)?.min(16);
+            let blocks = (0..spare).filter_map(|index| self.pointer(deque.address, 80 + index as u32 * 8));
             out.extend(blocks.map(|address| Reference::Storage { address, bytes: BLOCK_BYTES }));
         }
         loop {
@@ -238,7 +242,7 @@ impl Python<'_> {
         let (Object { address, class, .. }, offsets) = (function, self.offsets);
         let [defaults, keywords, closure] =
             self.memory.words(address.wrapping_add(offsets.function_defaults.into()))?;
-        let globals = if self.layout.minor == 9 { 24 } else { 16 };
+        let globals = if self.layout.minor == 9 { 24 } else { self.first_field() };
         let label = Label::Builtin(Builtin::Globals);
         out.push(Reference::Object { address: self.memory.field(*address, globals)?, label, keys: Keys::Globals });
         let named = u64::from(offsets.function_defaults)..u64::from(offsets.function_defaults) + 24;
@@ -247,8 +251,10 @@ impl Python<'_> {
                 && !named.contains(offset)
                 && class.dict != DictPlace::At(*offset as i64)
         };
-        let internals =
-            (16..class.kind_bytes.min(256)).step_by(8).filter(is_internal).map(|it| address.wrapping_add(it));
+        let internals = (self.first_field()..class.kind_bytes.min(256))
+            .step_by(8)
+            .filter(is_internal)
+            .map(|it| address.wrapping_add(it));
         out.extend(internals.map(|place| Reference::Internals(place..place.wrapping_add(8))));
         if keywords != 0 {
             self.keyword_defaults(keywords, out);
@@ -276,16 +282,17 @@ impl Python<'_> {
 
     fn array(&self, array: &Object, shape: &mut Shape, out: &mut Vec<Reference>) -> Option<()> {
         const OWNS_DATA: u64 = 4;
-        let [data, dimensions, sizes, _, base, dtype, flags] = self.memory.words(array.address.wrapping_add(16))?;
+        let body = self.layout.body(array.address);
+        let [data, dimensions, sizes, _, base, dtype, flags] = self.memory.words(body.wrapping_add(16))?;
         let dimensions = Some(dimensions & 0xffff_ffff).filter(|&count| count <= MAX_DIMENSIONS)?;
         out.push(Reference::Storage { address: sizes, bytes: dimensions * 16 });
         out.extend([Reference::to(base, Label::Inside), Reference::to(dtype, Label::Hidden)]);
-        let rest = array.address.wrapping_add(80)..array.address.wrapping_add(array.class.kind_bytes);
+        let rest = body.wrapping_add(80)..array.address.wrapping_add(array.class.kind_bytes);
         out.push(Reference::Words(rest));
         let size = |index| self.memory.field(sizes, index * 8);
         let count = (0..dimensions).try_fold(1_u64, |count, index| count.checked_mul(size(index)?))?;
         // NumPy 1 has the width and the alignment where NumPy 2 has its flags.
-        let [kind, first, second] = self.memory.words(dtype.wrapping_add(24))?;
+        let [kind, first, second] = self.memory.words(self.layout.body(dtype).wrapping_add(24))?;
         let bytes = count.checked_mul(if first >> 32 != 0 { first & 0xffff_ffff } else { second })?;
         shape.length = (dimensions > 0).then(|| size(0)).flatten();
         if flags & OWNS_DATA == 0 {

@@ -157,8 +157,8 @@ impl Python<'_> {
 
     /// Every type is an instance of `type`, which is one of itself.
     fn is_type(&self, address: u64) -> bool {
-        let of = |&object: &u64| self.memory.pointer(object, 8_u32);
-        let has = |class: u64, flag| self.memory.field(class, FLAGS).is_some_and(|flags| flags & flag != 0);
+        let of = |&object: &u64| self.type_of(object);
+        let has = |class: u64, flag| self.field(class, FLAGS).is_some_and(|flags| flags & flag != 0);
         let metatypes = std::iter::successors(of(&address), of).take(8).take_while(|&it| has(it, IS_TYPE));
         has(address, IS_READY) && metatypes.into_iter().any(|it| of(&it) == Some(it))
     }
@@ -166,17 +166,16 @@ impl Python<'_> {
     fn read_type(&mut self, address: u64) -> Option<Type> {
         let (memory, minor) = (self.memory, self.layout.minor);
         self.is_type(address).then_some(())?;
-        let field = |offset| memory.field(address, offset);
+        let field = |offset| self.field(address, offset);
         let (flags, basic_bytes, item_bytes) = (field(FLAGS)?, field(BASIC_SIZE)?, field(ITEM_SIZE)?);
         ((16..MAX_BASIC_BYTES).contains(&basic_bytes) && item_bytes < MAX_BASIC_BYTES).then_some(())?;
         let bases: Vec<_> =
-            std::iter::successors(Some(address), |&it| memory.pointer(it, BASE)).take(MAX_BASES).collect();
+            std::iter::successors(Some(address), |&it| self.pointer(it, BASE)).take(MAX_BASES).collect();
         let built_in = bases.iter().find_map(|&base| {
-            let kind =
-                Kind::of(&memory.name(memory.field(base, NAME)?)?, memory.field(base, FLAGS)? & IS_ON_HEAP != 0)?;
-            Some((kind, memory.field(base, BASIC_SIZE)?.min(basic_bytes)))
+            let kind = Kind::of(&memory.name(self.field(base, NAME)?)?, self.field(base, FLAGS)? & IS_ON_HEAP != 0)?;
+            Some((kind, self.field(base, BASIC_SIZE)?.min(basic_bytes)))
         });
-        let (kind, kind_bytes) = built_in.unwrap_or((Kind::Other, 16));
+        let (kind, kind_bytes) = built_in.unwrap_or((Kind::Other, self.first_field()));
 
         let has = |flag, since| minor >= since && flags & flag != 0;
         let dict = match field(DICT_OFFSET)? as i64 {
@@ -185,12 +184,13 @@ impl Python<'_> {
             offset => DictPlace::At(offset),
         };
         let is_managed = has(HAS_MANAGED_DICT, 11) || has(HAS_MANAGED_WEAK_LIST, 12);
-        let header_bytes = 16 * (u64::from(has(IS_COLLECTED, 9)) + u64::from(is_managed));
+        let header_bytes =
+            16 * (u64::from(has(IS_COLLECTED, 9) && self.layout.longer_header == 0) + u64::from(is_managed));
         let weak_list = field(WEAK_LIST_OFFSET)?;
         let is_free = |offset: u64| offset != weak_list && dict != DictPlace::At(offset as i64);
         let mut members: Vec<_> = bases.iter().flat_map(|&base| self.members(base)).collect();
         // The kinds whose own members are of no use in a path are read without them.
-        let first = if matches!(kind, Kind::Other | Kind::Exception) { 16 } else { kind_bytes };
+        let first = if matches!(kind, Kind::Other | Kind::Exception) { self.first_field() } else { kind_bytes };
         members.retain(|&(offset, _)| (first..basic_bytes).contains(&offset) && is_free(offset) && item_bytes == 0);
         members.sort_by_key(|&(offset, _)| offset);
         members.dedup_by_key(|(offset, _)| *offset);
@@ -206,13 +206,14 @@ impl Python<'_> {
         }
         let is_on_heap = flags & IS_ON_HEAP != 0;
         let name = self.type_name(address, is_on_heap).filter(|name| !name.contains(char::REPLACEMENT_CHARACTER))?;
+        let is_iterator = field(ITER)? != 0 && field(ITER_NEXT)? != 0;
         let name = self.number_of_type(name);
         Some(Type {
             address,
             name,
             kind,
             is_on_heap,
-            is_iterator: field(ITER)? != 0 && field(ITER_NEXT)? != 0,
+            is_iterator,
             header_bytes,
             basic_bytes,
             item_bytes,
@@ -225,7 +226,7 @@ impl Python<'_> {
     }
 
     fn members(&self, class: u64) -> impl Iterator<Item = (u64, Label)> {
-        let table = self.memory.pointer(class, MEMBERS).into_iter();
+        let table = self.pointer(class, MEMBERS).into_iter();
         let rows = table.flat_map(|table| (0..MAX_MEMBERS as u64).map(move |index| table.wrapping_add(index * 40)));
         let rows = rows.map_while(|row| self.memory.words(row).filter(|&[name, _, _]| name != 0));
         rows.filter(|[_, kind, _]| OBJECT_MEMBERS.contains(&(*kind as u32)))
@@ -234,8 +235,8 @@ impl Python<'_> {
 
     /// With its module, unless that goes without saying.
     fn type_name(&self, address: u64, is_on_heap: bool) -> Option<String> {
-        let written = || self.memory.name(self.memory.field(address, NAME)?);
-        let module = is_on_heap.then(|| self.name(self.lookup(self.memory.pointer(address, DICT)?, "__module__")?));
+        let written = || self.memory.name(self.field(address, NAME)?);
+        let module = is_on_heap.then(|| self.name(self.lookup(self.pointer(address, DICT)?, "__module__")?));
         let Some(module) = module.flatten() else { return written() };
         let name = self.name(self.memory.field(address, self.offsets.type_qualname)?)?;
         let name = name.rsplit("<locals>.").next()?;

@@ -9,6 +9,8 @@ use crate::arch::Registers;
 
 /// A block of this size always carries a stack.
 pub const LARGE: u64 = 1 << 20;
+/// As PyTorch would number it.
+pub const OPENCL: u16 = 4;
 pub const MAX_STACK_BYTES: usize = 128 << 10;
 pub const MAX_PYTHON_FRAMES: usize = 1024;
 
@@ -62,6 +64,14 @@ pub mod kind {
     pub const TOUCHED: u8 = 12;
     /// A write made the kernel copy a page that was shared.
     pub const COPIED: u8 = 13;
+    /// This and the rest have their device in `caller`. Here `address` is its live bytes, and `size` its reserved ones.
+    pub const DEVICE_TOTALS: u8 = 14;
+    pub const DEVICE_ALLOCATED: u8 = 15;
+    pub const DEVICE_RETAINED: u8 = 16;
+    pub const DEVICE_RELEASED: u8 = 17;
+    pub const DEVICE_EXHAUSTED: u8 = 18;
+    /// A buffer has been made or freed unseen.
+    pub const DEVICE_UNSEEN: u8 = 19;
 }
 
 pub mod flag {

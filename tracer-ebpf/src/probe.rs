@@ -28,6 +28,17 @@ pub mod signature {
     /// No entry: a place from which a call is sure to return a known result.
     pub const EXIT: u8 = 9;
 
+    /// PyTorch's report of an allocation or a free on a device, and that of a failure.
+    pub const REPORT: u8 = 10;
+    pub const REPORT_FAILURE: u8 = 11;
+    /// OpenCL is asked for a buffer, and its caller has the result.
+    pub const CREATE: u8 = 12;
+    pub const CREATED: u8 = 13;
+    pub const RETAIN: u8 = 14;
+    pub const RELEASE: u8 = 15;
+    /// Of an array of so many.
+    pub const RELEASE_MANY: u8 = 16;
+
     #[inline(always)]
     pub fn allocates(signature: u8) -> bool {
         matches!(signature, MALLOC..=NEW)
@@ -52,6 +63,9 @@ pub struct Probe {
     pub block: u8,
     pub count: u8,
     pub size: u8,
+    pub reserved: u8,
+    pub device: u8,
+    pub unused: [u8; 2],
     /// Of the jump under an exit's probe, as the instruction encodes it.
     pub condition: u8,
     /// The allocator's own code: how far before the probe it starts, and its length. A `free` from there is not the
@@ -71,6 +85,9 @@ impl Probe {
         block: NO_REGISTER,
         count: NO_REGISTER,
         size: NO_REGISTER,
+        reserved: NO_REGISTER,
+        device: NO_REGISTER,
+        unused: [0; 2],
         condition: NEVER_TAKEN,
         own_code_before: 0,
         own_code_length: 0,

@@ -81,11 +81,16 @@ pub struct Process {
     /// How full its ring was when it last looked, and how many events it has sent.
     pub ring_unread: u64,
     pub sent: u64,
+    /// Like `probe_hits` and `stack_ns`, for the calls that take a device's memory.
+    pub device_hits: u64,
+    pub device_stack_ns: u64,
+    pub device_calls: Rate,
     pub faults: Rate,
     pub calls: Rate,
     pub system_calls: Rate,
     /// Recent calls by a hash of caller and size, so that rare ones stand out of a flood.
     pub kinds_of_call: [u32; 256],
+    pub sizes_on_devices: [u32; 32],
 }
 
 impl Process {

@@ -39,11 +39,8 @@ fn check_shapes(python: &Path, preload: Option<&str>) {
     assert!(!text.contains("SECRET") && !process.to_string().contains("SECRET"), "{text}");
     let mut twin = Job::ready(script(python, "shapes.py").arg("traced"));
     // tracemalloc counts what was asked for, and an allocator with slabs rounds that up by as much as a quarter.
-    let tolerance = if preload.is_some() || python.ancestors().nth(2).unwrap().to_string_lossy().ends_with('t') {
-        0.3
-    } else {
-        0.15
-    };
+    let is_free_threaded = python.ancestors().nth(2).unwrap().to_string_lossy().ends_with('t');
+    let tolerance = if preload.is_some() || is_free_threaded { 0.3 } else { 0.15 };
     for path in PATHS {
         let (ours, theirs) = (holder(&process, path), said(&job.ask(&format!("resolve {path}"), "answer")));
         let what = format!("{path} in {}", python.display());
@@ -56,7 +53,8 @@ fn check_shapes(python: &Path, preload: Option<&str>) {
     let capacities = ["cached", "queue", "jobs.queue", "simple"].map(|path| &holder(&process, path)["capacity"]);
     assert_eq!(json!(capacities), json!([5000, 1234, 4321, null]), "{}", python.display());
     // These cannot be named from the main thread, or have no names at all.
-    for path in ["per_thread.scratch", "variable", "from_data"] {
+    // Only with the GIL does a context variable keep its last value.
+    for path in ["per_thread.scratch", "from_data"].into_iter().chain((!is_free_threaded).then_some("variable")) {
         assert!((MIB / 2..2 * MIB).contains(&number(holder(&process, path), "bytes")), "{path}");
     }
     assert!(holders(&process).iter().all(|it| !it["path"].as_str().unwrap().starts_with("weakly")));

@@ -14,6 +14,7 @@ mod allocator;
 mod arch;
 mod calls;
 mod code;
+mod devices;
 mod faults;
 mod lifecycle;
 mod maps;

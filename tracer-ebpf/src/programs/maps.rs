@@ -16,6 +16,7 @@ use crate::stopwatch::Stopwatch;
 #[derive(Clone, Copy, Zeroable)]
 pub struct Thread {
     pub calls: Calls,
+    pub creation: crate::devices::Creation,
     pub fault: Fault,
     pub stopwatch: Stopwatch,
 }

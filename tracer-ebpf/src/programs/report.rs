@@ -52,16 +52,22 @@ pub fn send(process: &mut Process, event: &Event) {
 /// Sends the event with a stack if it has a weight, and without one if there is no room for that.
 #[inline(always)]
 pub fn send_sampled(process: &mut Process, event: &Event) {
+    process.stack_ns += send_with_any_stack(process, event);
+}
+
+/// The same, and returns the time that the stack took.
+#[inline(always)]
+pub fn send_with_any_stack(process: &mut Process, event: &Event) -> u64 {
     let with_stack = event.weight != 0
         && with_scratch(|index| {
             slot(index)?.record.event = *event;
             Some(send_with_stack(index, process.image.into()) != 0)
         }) == Some(true);
     if with_stack {
-        process.stack_ns += now_ns() - event.time_ns;
-    } else {
-        send(process, event);
+        return now_ns() - event.time_ns;
     }
+    send(process, event);
+    0
 }
 
 #[unsafe(no_mangle)]

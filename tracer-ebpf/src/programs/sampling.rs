@@ -18,7 +18,19 @@ pub fn weigh_allocation(process: &mut Process, time_ns: u64, size: u64, caller: 
     }
     let second = time_ns >> 30;
     let by_rate = period(&mut process.calls, second, size, tuned(tuning::ALLOCATION_STACKS));
-    draw(by_rate.min(period_of_kind(process, second, size, caller)), time_ns, &process.calls)
+    let kind = (size >> 4) << 16 | u64::from(caller);
+    draw(by_rate.min(period_of_kind(&mut process.kinds_of_call, second, kind)), time_ns, &process.calls)
+}
+
+/// Most tensors are large, and all come from one caller. So each size gets its part of the stacks.
+#[inline(always)]
+pub fn weigh_device_block(process: &mut Process, time_ns: u64, size: u64) -> u32 {
+    if option!(all_stacks) != 0 {
+        return 1;
+    }
+    let second = time_ns >> 30;
+    let by_rate = period(&mut process.device_calls, second, size, tuned(tuning::ALLOCATION_STACKS));
+    draw(by_rate.min(period_of_kind(&mut process.sizes_on_devices, second, size)), time_ns, &process.device_calls)
 }
 
 #[inline(always)]
@@ -52,10 +64,9 @@ fn period(rate: &mut Rate, second: u64, size: u64, budget: u64) -> u64 {
 
 /// Each cell holds the second of its last use in its top byte, and below that a count which halves every second.
 #[inline(always)]
-fn period_of_kind(process: &mut Process, second: u64, size: u64, caller: u16) -> u64 {
+fn period_of_kind<const CELLS: usize>(cells: &mut [u32; CELLS], second: u64, kind: u64) -> u64 {
     const COUNT: u32 = 0xff_ffff;
-    let hash = ((size >> 4) << 16 | u64::from(caller)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56;
-    let cell = &mut process.kinds_of_call[hash as usize];
+    let cell = &mut cells[(kind.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CELLS.ilog2())) as usize];
     let age = (second as u8).wrapping_sub((*cell >> 24) as u8).min(24);
     let count = (((*cell & COUNT) >> age) + 1).min(COUNT);
     *cell = (second as u32) << 24 | count;

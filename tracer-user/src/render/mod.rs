@@ -11,4 +11,4 @@ mod spark;
 mod tests;
 pub mod text;
 
-pub use spark::sparkline;
+pub use spark::{device_sparkline, sparkline};

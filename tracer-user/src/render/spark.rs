@@ -1,5 +1,8 @@
 //! A plot of sizes in one line of text.
 
+use alloctop_core::analysis::devices::DeviceUse;
+use itertools::Itertools;
+
 const SPARKS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
 
 /// Its height stands for at least `least_span`, so that noise stays flat.
@@ -10,4 +13,10 @@ pub fn sparkline(sizes: &[Option<u64>], width: usize, least_span: u64) -> String
     let span = high.saturating_sub(low).max(least_span).max(1) as f64;
     let spark = |size: u64| SPARKS[((size - low) as f64 / span * (SPARKS.len() - 1) as f64).round() as usize];
     points.iter().map(|size| size.map_or(' ', spark)).collect()
+}
+
+/// Of the memory that outlasts its steps.
+pub fn device_sparkline(DeviceUse { history, counters, .. }: &DeviceUse, width: usize) -> String {
+    let span = history.iter().flatten().minmax().into_option().map_or(0, |(low, high)| high - low);
+    sparkline(history, width, span.max(counters.peak_live_bytes / 100))
 }

@@ -51,7 +51,7 @@ impl State {
                 self.arrangement.sort = way.around(&self.columns, self.arrangement.sort);
             }
             Action::Sort(way) if self.view == View::Stacks => {
-                self.weigh(way.around(&Weighing::ALL, self.selection.weighing));
+                self.weigh(way.around(Weighing::offered(self.snapshot()), self.selection.weighing));
             }
             Action::Reverse if self.view == View::Processes => self.arrangement.reversed ^= true,
             Action::Layout if self.view == View::Processes => self.arrangement.flat ^= true,

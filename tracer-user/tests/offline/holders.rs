@@ -1,7 +1,7 @@
 //! Holders in recordings, and in the commands that read them.
 
 use alloctop_core::model::script::{Call, MIB, Script};
-use alloctop_core::model::{Cycle, Ending, GraphSummary, Holder, Lost, Origin, SiteId, StackId, TypeTotal, Uses};
+use alloctop_core::model::{Device, Cycle, Ending, GraphSummary, Holder, Lost, Origin, SiteId, StackId, TypeTotal, Uses};
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -105,7 +105,9 @@ fn filled(number: u64, stack: StackId) -> GraphSummary {
         holders: [None, Some(0), Some(1)].map(holder).into(),
         floor: number / 2,
         lost: Some(Lost { age_ns: number, bytes, is_python: true, contents: types.clone(), origins: origins.clone() }),
-        cycles: Some(vec![Cycle { path: text(), type_name: text(), count, bytes }]),
+        cycles: Some(vec![Cycle { path: text(), type_name: text(), count, bytes, device_bytes: number / 3 }]),
+        device: Some(Device::from_bits(number as u16)),
+        pooled_bytes: bytes / 5,
         types,
     }
 }

@@ -11,6 +11,7 @@ use crate::bpf::Probe;
 use crate::elf::{Image, Symbols};
 use crate::os::access::Root;
 use crate::runtimes::cpython::Interpreter;
+use crate::runtimes::devices;
 
 pub struct Binary {
     pub image: Arc<Image>,
@@ -18,6 +19,7 @@ pub struct Binary {
     pub root: Option<Arc<Root>>,
     pub allocators: Option<Allocators>,
     pub heaps: Heaps,
+    pub device_probes: Vec<Probe>,
     /// Where the loader writes the address of the `malloc` that this file is to use, its own or another.
     pub malloc_slot: Option<u64>,
     pub interpreter: Option<Interpreter>,
@@ -40,15 +42,15 @@ impl Binary {
         let image = Image::open(file, path)?;
         let mut symbols = Symbols::new(&image, allocators::may_be_local)?;
         // One pass serves all, since a library can have a million symbols.
-        symbols.add(|name| allocators::wants(name) || Interpreter::wants(name));
+        symbols.add(|name| allocators::wants(name) || Interpreter::wants(name) || devices::wants(name));
         let interpreter = Interpreter::find(&image, &mut symbols);
         let has_mimalloc = interpreter.as_ref().is_some_and(Interpreter::has_mimalloc);
         allocators::read_more(&mut symbols);
         let allocators = Allocators::find(&image, &symbols, has_mimalloc);
         let heaps = Heaps::find(&image, &symbols, allocators.as_ref(), has_mimalloc);
-        let malloc_slot = symbols.slot_of("malloc");
+        let (malloc_slot, device_probes) = (symbols.slot_of("malloc"), devices::plan(&image, &symbols));
         image.release_pages();
-        Some(Self { image: Arc::new(image), root: None, allocators, heaps, malloc_slot, interpreter })
+        Some(Self { image: Arc::new(image), root: None, allocators, heaps, device_probes, malloc_slot, interpreter })
     }
 
     pub fn probes(&self) -> &[Probe] {

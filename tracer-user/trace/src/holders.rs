@@ -43,8 +43,13 @@ impl Holders {
             let code = self.files.scan(process::living_thread(pid).unwrap_or(pid)).ok_or(Failure::Gone)?;
             let files = code.into_iter().map(|code| (code.binary, code.bias)).collect();
             let control = Control { cancel: &cancel, progress: &|share| progress(number, share), most_bytes };
-            let mut attempt =
-                || self.reader.read(&Request { pid, files: Vec::clone(&files), samples: Vec::new() }, memo, &control);
+            let mut attempt = || {
+                self.reader.read(
+                    &Request { pid, files: Vec::clone(&files), samples: Vec::new(), buffers: Vec::new() },
+                    memo,
+                    &control,
+                )
+            };
             let is_passing = |it: &Result<_, Failure>| it.as_ref().is_err_and(Failure::may_pass);
             (1..MAX_ATTEMPTS).map(|_| attempt()).find(|it| !is_passing(it)).unwrap_or_else(attempt)
         };

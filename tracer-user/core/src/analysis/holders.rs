@@ -52,6 +52,19 @@ pub struct Reads<'a> {
     process: &'a Process,
     /// Those whose time is known. Never empty.
     pub all: &'a [GraphSummary],
+    are_of_devices: bool,
+}
+
+/// With the device bytes of their holders and cycles in the place of host bytes.
+pub fn on_devices(reads: &[GraphSummary]) -> Vec<GraphSummary> {
+    let mut reads = if reads.iter().any(|read| read.device.is_some()) { reads.to_vec() } else { Vec::new() };
+    for read in &mut reads {
+        read.holders.iter_mut().for_each(|it| it.counted_bytes = it.device_bytes);
+        read.cycles.iter_mut().flatten().for_each(|it| it.bytes = it.device_bytes);
+        let outermost = read.holders.iter().filter(|it| it.parent.is_none());
+        (read.bytes, read.floor) = (outermost.map(|it| it.device_bytes).fold(0, u64::saturating_add), 0);
+    }
+    reads
 }
 
 impl<'a> Reads<'a> {
@@ -65,7 +78,12 @@ impl<'a> Reads<'a> {
             all = &all[..all.len() - 1];
         }
         let first = all.iter().position(|read| read.time_ns > 0).unwrap_or(all.len().checked_sub(1)?);
-        Some(Self { process, all: &all[first..] })
+        Some(Self { process, all: &all[first..], are_of_devices: false })
+    }
+
+    /// `all` are as [`on_devices`] gives them.
+    pub fn on_devices(process: &'a Process, all: &'a [GraphSummary]) -> Option<Self> {
+        (!all.is_empty()).then_some(Self { process, all, are_of_devices: true })
     }
 
     /// Only those from a time on, and the one before.
@@ -157,7 +175,15 @@ impl<'a> Reads<'a> {
 
     fn process_gain(&self, during_ns: &Range<u64>) -> f64 {
         let at = |time_ns| {
-            self.process.history.at(time_ns)?.counters.resident.map(|it| it.anonymous as f64 + it.shared_memory as f64)
+            let counters = &self.process.history.at(time_ns)?.counters;
+            match self.are_of_devices {
+                true => counters
+                    .devices
+                    .iter()
+                    .map(|it| it.lowest_bytes.unwrap_or(it.live_bytes) as f64)
+                    .reduce(|a, b| a + b),
+                false => counters.resident.map(|it| it.anonymous as f64 + it.shared_memory as f64),
+            }
         };
         at(during_ns.end).zip(at(during_ns.start)).map_or(0.0, |(end, start)| end - start)
     }

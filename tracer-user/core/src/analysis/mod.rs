@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod columns;
+pub mod devices;
 pub mod diff;
 pub mod families;
 pub mod floor;

@@ -25,7 +25,7 @@ impl Default for Weighing {
 }
 
 impl Weighing {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::By(Metric::Live),
         Self::Growth,
         Self::By(Metric::Count),
@@ -34,7 +34,15 @@ impl Weighing {
         Self::By(Metric::HeapGrowth),
         Self::By(Metric::Faults),
         Self::By(Metric::Cow),
+        Self::By(Metric::Device),
+        Self::By(Metric::DevicePeak),
     ];
+
+    /// Those of devices are offered only for a job that has used one.
+    pub fn offered(snapshot: &Snapshot) -> &'static [Self] {
+        let has_devices = snapshot.processes.rows().iter().any(|process| !process.counters.devices.is_empty());
+        &Self::ALL[..Self::ALL.iter().filter(|it| has_devices || !it.metric().is_of_devices()).count()]
+    }
 
     pub fn metric(self) -> Metric {
         if let Self::By(metric) = self { metric } else { Metric::Live }

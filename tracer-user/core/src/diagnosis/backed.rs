@@ -19,7 +19,9 @@ struct SegmentGrowth<'a> {
 pub fn find(case: &Case) -> Vec<Finding> {
     let piles = case.subjects.iter().filter_map(|subject| pile(case, subject)).collect();
     let piles = Cohort::group(piles, |pile| (pile.new_segments >= MIN_NEW_SEGMENTS, pile.mapped.name.clone()));
-    let files = Cohort::group(case.subjects.iter().filter_map(file).collect(), |mapped| mapped.name.clone());
+    let is_piling = |it: &Observation<&Mapped>| piles.iter().any(|pile| pile.first().seen.mapped.name == it.seen.name);
+    let files = case.subjects.iter().filter_map(file).filter(|it| !is_piling(it));
+    let files = Cohort::group(files.collect(), |mapped| mapped.name.clone());
     // Files that a process still maps are told as its segments.
     let is_untold = |subject: &&Subject| piles.iter().all(|pile| !pile.processes().contains(&subject.id));
     let abandoned = case.subjects.iter().filter(is_untold).filter_map(abandoned);
@@ -88,6 +90,8 @@ fn describe_pile(group: &Cohort<SegmentGrowth>) -> Finding {
     let Observation { bytes, seen: SegmentGrowth { rise, new_segments, mapped, .. }, .. } = group.first();
     let (piles_up, name) = (*new_segments >= MIN_NEW_SEGMENTS, mapped.name.clone());
     let (claim, severity, remedy) = match piles_up {
+        _ if name == Mapped::PINNED => (Claim::PinnedMemory, Severity::Problem, Remedy::PinLess),
+        _ if name == Mapped::DRIVER => (Claim::DriverMappings, Severity::Problem, Remedy::FewerContexts),
         true if name.contains("torch_") => (Claim::SegmentsPileUp(name), Severity::Problem, Remedy::CloneTensors),
         true => (Claim::SegmentsPileUp(name), Severity::Problem, Remedy::UnlinkSegments),
         false => (Claim::FillingSegment(name), Severity::Note, Remedy::ShrinkSegment),
@@ -104,16 +108,26 @@ fn describe_pile(group: &Cohort<SegmentGrowth>) -> Finding {
 }
 
 fn file<'a>(subject: &'a Subject<'a>) -> Option<Observation<'a, &'a Mapped>> {
-    let mapped = subject.inspection()?.mapped.iter().find(|mapped| !mapped.shared_memory)?;
+    let mapped = subject
+        .inspection()?
+        .mapped
+        .iter()
+        .find(|it| !it.shared_memory || [Mapped::PINNED, Mapped::DRIVER].contains(&&*it.name))?;
     let bytes = mapped.resident as f64;
     (bytes >= (subject.size * NOTE_SHARE).max(MIN_NOTE_BYTES)).then_some(Observation { subject, bytes, seen: mapped })
 }
 
 fn describe_file(group: &Cohort<&Mapped>) -> Finding {
     let Observation { subject, bytes, seen } = group.first();
-    let mut finding = group.finding(Claim::FileCache(seen.name.clone()), Severity::Note);
+    let (claim, remedy) = match &*seen.name {
+        Mapped::PINNED => (Claim::PinnedMemory, Remedy::PinLess),
+        Mapped::DRIVER => (Claim::DriverMappings, Remedy::FewerContexts),
+        name => (Claim::FileCache(name.into()), Remedy::DropReadPages),
+    };
+    let mut finding = group.finding(claim, Severity::Note);
     (finding.bytes, finding.stack) = (*bytes as u64, group.0.iter().find_map(|it| it.seen.stack));
-    finding.evidence.push(Evidence::MappedFile { bytes: seen.bytes, share: bytes / subject.size });
-    finding.remedies.push(Remedy::DropReadPages);
+    let is_file = remedy == Remedy::DropReadPages;
+    finding.evidence.extend(is_file.then_some(Evidence::MappedFile { bytes: seen.bytes, share: bytes / subject.size }));
+    finding.remedies.push(remedy);
     finding
 }

@@ -7,8 +7,8 @@ use strum::IntoStaticStr;
 use crate::analysis::Weighing;
 use crate::analysis::thresholds::AGREEMENT;
 use crate::model::{
-    Allocator, Category, Copies, Cycle, Frees, Heap, HeapFigures, Holder, Lost, Mapped, Mode, Pins, ProcessId,
-    SizeClass, StackId,
+    Allocator, Category, Copies, Cycle, Device, DeviceCounters, Exhaustion, Frees, Heap, HeapFigures, Holder, Lost,
+    Mapped, Mode, Pins, ProcessId, SizeClass, StackId,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,7 +54,18 @@ impl Finding {
             Claim::FillingBlock | Claim::FillingSegment(_) => Cause::FirstTouch,
             Claim::FileCache(_) => Cause::FileCache,
             Claim::Churn { .. } => Cause::Churn,
+            Claim::Device(_, OnDevice::Leak { .. }) => Cause::Leak,
+            Claim::Device(_, OnDevice::Garbage) => Cause::GcCycles,
+            Claim::Device(_, OnDevice::Cache) => Cause::Fragmentation,
+            Claim::Device(_, OnDevice::Exhausted(_)) => Cause::OutOfMemory,
+            Claim::PinnedMemory => Cause::PinnedMemory,
+            Claim::DriverMappings => Cause::Retained,
         }
+    }
+
+    /// Its bytes are on this one, and not the host's.
+    pub fn device(&self) -> Option<Device> {
+        if let Claim::Device(device, _) = self.claim { Some(device) } else { None }
     }
 
     pub fn is_problem(&self) -> bool {
@@ -178,6 +189,21 @@ pub enum Claim {
         calls_per_second: f64,
         is_lower_bound: bool,
     },
+    Device(Device, OnDevice),
+    /// Host memory that a GPU's driver has locked, for copies.
+    PinnedMemory,
+    DriverMappings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnDevice {
+    Leak {
+        is_spread: bool,
+    },
+    Garbage,
+    /// Its allocator or its pools have more than the program has ever needed.
+    Cache,
+    Exhausted(Exhaustion),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -200,35 +226,88 @@ pub enum Activity {
 /// the surveys put the growth in, and the share of `ProcessGrew` is of the process's growth.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Evidence {
-    ProcessGrew { share: f64, size: f64, in_steps: bool },
-    TotalGrew { size: f64 },
+    ProcessGrew {
+        share: f64,
+        size: f64,
+        in_steps: bool,
+    },
+    TotalGrew {
+        size: f64,
+    },
     LineRose(f64),
     Categories(Vec<(Category, f64)>),
-    LineGained { bytes: f64, by: Gain },
-    KeeperGrew { rate: f64, during_ns: Range<u64> },
+    LineGained {
+        bytes: f64,
+        by: Gain,
+    },
+    KeeperGrew {
+        rate: f64,
+        during_ns: Range<u64>,
+    },
     AlsoGrows(Keeper, f64),
-    NewThreads { first: u64, last: u64 },
+    NewThreads {
+        first: u64,
+        last: u64,
+    },
     EmptyHugePages(u64),
     LeftFiles(Mapped),
     LongExited,
-    LiveBytesLag { rate: f64 },
-    NothingAllocated { untouched: Option<f64> },
-    Heap { time_ns: u64, in_use: u64, resident_free: u64, arenas: usize, pinned_share: f64 },
+    LiveBytesLag {
+        rate: f64,
+    },
+    NothingAllocated {
+        untouched: Option<f64>,
+    },
+    Heap {
+        time_ns: u64,
+        in_use: u64,
+        resident_free: u64,
+        arenas: usize,
+        pinned_share: f64,
+    },
     HeapFigures(HeapFigures),
     LinePins(Pins),
     PinsBySize(Vec<(SizeClass, Pins)>),
-    LineCopied { bytes: f64, tree_bytes: f64 },
-    Sharing { private: u64, shared: u64 },
-    SameContent { copies: Copies, original_pid: u32 },
-    CopiesInTree { tree_bytes: f64 },
-    Collected { collected: Frees, share: f64 },
-    ShareOfMeanSize { share: f64, mean_size: f64 },
+    LineCopied {
+        bytes: f64,
+        tree_bytes: f64,
+    },
+    Sharing {
+        private: u64,
+        shared: u64,
+    },
+    SameContent {
+        copies: Copies,
+        original_pid: u32,
+    },
+    CopiesInTree {
+        tree_bytes: f64,
+    },
+    Collected {
+        collected: Frees,
+        share: f64,
+    },
+    ShareOfMeanSize {
+        share: f64,
+        mean_size: f64,
+    },
     Segments(Mapped),
     NewSegments(f64),
-    MappedFile { bytes: u64, share: f64 },
-    NotGrowing { share: f64 },
+    MappedFile {
+        bytes: u64,
+        share: f64,
+    },
+    NotGrowing {
+        share: f64,
+    },
+    Device(DeviceCounters),
+    /// At the time of a read.
+    DeviceHolders(u64, Vec<(String, u64)>),
     InSmallObjects(f64),
-    ShareOfCalls { share: f64, bytes_each: f64 },
+    ShareOfCalls {
+        share: f64,
+        bytes_each: f64,
+    },
 }
 
 /// How a line's growth was seen.
@@ -312,6 +391,11 @@ pub enum Remedy {
     Stream,
     ReuseBuffer,
     InspectLines,
+    ExpandSegments,
+    NeedLess,
+    EmptyPool,
+    PinLess,
+    FewerContexts,
 }
 
 /// The mode is that of the trace, and tells how to get more evidence.
@@ -384,6 +468,8 @@ pub enum Cause {
     FirstTouch,
     FileCache,
     Churn,
+    OutOfMemory,
+    PinnedMemory,
 }
 
 impl Cause {

@@ -16,6 +16,8 @@ pub fn of(case: &Case, finding: &Finding) -> Focus {
     let cause = finding.cause();
     let is_from_faults = finding.evidence.iter().any(|it| matches!(it, Evidence::LineGained { by: Gain::Faults, .. }));
     let best = match cause {
+        Cause::OutOfMemory => Metric::DevicePeak,
+        _ if finding.device().is_some() => Metric::Device,
         Cause::Leak if is_from_faults => Metric::Faults,
         Cause::FirstTouch | Cause::HugePages => Metric::Faults,
         Cause::CopyOnWrite => Metric::Cow,
@@ -36,8 +38,9 @@ pub fn of(case: &Case, finding: &Finding) -> Focus {
             });
         own / f64::max(all, 1.0)
     };
+    let others = if best.is_of_devices() { &[Metric::DevicePeak][..] } else { &OTHER_METRICS };
     let standing_out = |least: f64| {
-        [best].into_iter().chain(OTHER_METRICS).find_map(|metric| {
+        [best].into_iter().chain(others.iter().copied()).find_map(|metric| {
             let weighing =
                 if (cause, metric) == (Cause::Leak, Metric::Live) { Weighing::Growth } else { Weighing::By(metric) };
             Some((finding.stacks().find(|&stack| share(stack, metric) > least)?, weighing))

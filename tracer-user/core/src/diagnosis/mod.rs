@@ -9,6 +9,7 @@ mod backed;
 mod blame;
 mod copy_on_write;
 mod cycles;
+mod devices;
 mod duplicated;
 mod finding;
 mod focus;
@@ -33,7 +34,8 @@ mod unexplained;
 mod verdict;
 
 pub use finding::{
-    Activity, Blocks, Cause, Claim, Doubt, Evidence, Finding, Focus, Gain, Keeper, Panel, Remedy, Role, Severity,
+    Activity, Blocks, Cause, Claim, Doubt, Evidence, Finding, Focus, Gain, Keeper, OnDevice, Panel, Remedy, Role,
+    Severity,
 };
 pub use rules::{Diagnosis, diagnose};
 pub use verdict::{Mostly, Verdict};

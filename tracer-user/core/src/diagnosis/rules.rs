@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use super::finding::Finding;
+use super::finding::{Cause, Finding};
 use super::subject::Case;
 use super::verdict::{self, Verdict};
 use super::{
-    backed, copy_on_write, cycles, duplicated, focus, fragmentation, holders, huge_pages, kinds, leak, notes,
+    backed, copy_on_write, cycles, devices, duplicated, focus, fragmentation, holders, huge_pages, kinds, leak, notes,
     retention, split, unexplained,
 };
 use crate::analysis::Outlook;
@@ -47,7 +47,11 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     merge_alike(&case, &mut findings);
     kinds::apply(&case, &mut findings);
     let unexplained = split::apply(&case, &mut findings, &mut outlook);
-    findings.sort_by_key(|finding| (finding.severity, Reverse(finding.bytes)));
+    findings.extend(devices::find(&case));
+    // What has made a device run out comes before the error itself, if it is known.
+    findings.sort_by_key(|it| {
+        (it.severity, it.device().is_none() || !it.is_problem(), it.cause() == Cause::OutOfMemory, Reverse(it.bytes))
+    });
     findings.truncate(MAX_FINDINGS);
     findings.iter_mut().for_each(|finding| finding.focus = focus::of(&case, finding));
     let (verdict, caveat) = verdict::conclude(&case, &findings, &outlook.trend, unexplained);

@@ -90,7 +90,11 @@ impl<'a> Case<'a> {
     }
 
     pub fn by_line(&self, subject: &Subject, measure: Measure) -> Vec<LineHistory> {
-        self.changes.by_line(self.snapshot, &self.lines, &subject.sites, measure)
+        self.sites_by_line(&subject.sites, measure)
+    }
+
+    pub fn sites_by_line(&self, sites: &[SiteId], measure: Measure) -> Vec<LineHistory> {
+        self.changes.by_line(self.snapshot, &self.lines, sites, measure)
     }
 
     pub fn stack(&self, site: SiteId) -> StackId {

@@ -109,7 +109,8 @@ fn of_total(case: &Case, findings: &[Finding], tree: &Trend) -> Verdict {
 }
 
 fn levelling(case: &Case, findings: &[Finding]) -> Option<Verdict> {
-    let telling = || findings.iter().filter(|it| it.is_problem() || it.bytes_per_second.is_some());
+    let telling =
+        || findings.iter().filter(|it| it.device().is_none() && (it.is_problem() || it.bytes_per_second.is_some()));
     let untold = |it: &&Subject| case.runs_to_the_end(it) && !telling().any(|told| told.processes.contains(&it.id));
     let slowing = case.subjects.iter().filter(untold).filter(|it| it.trend.state == State::Levelling);
     let (processes, rises): (Vec<_>, Vec<_>) = slowing.map(|it| (it.id, &it.trend.rise)).unzip();

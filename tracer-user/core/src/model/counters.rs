@@ -7,6 +7,7 @@ use std::ops::{Add, AddAssign};
 use serde::Serialize;
 
 use super::breakdown::Breakdown;
+use super::device::{Device, DeviceCounters};
 use super::limit::Limit;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,12 +54,27 @@ pub struct ProcessCounters {
     pub abandoned_bytes: Option<u64>,
     /// How many of its allocators have a heap that the census leaves out. Without it, the census is glibc's alone.
     pub unread_heaps: Option<u64>,
+    /// In order. Empty until it is seen to use one.
+    pub devices: Vec<DeviceCounters>,
+    /// The sums over those.
+    pub device_live_bytes: Option<u64>,
+    pub device_reserved_bytes: Option<u64>,
 }
 
 impl ProcessCounters {
     /// Its call figures, if the counts of allocations and frees and the bytes allocated are good enough to be shown.
     pub fn counted_calls(&self) -> Option<CallCounters> {
         self.calls.filter(|calls| calls.allocation_bounds().is_narrow())
+    }
+
+    pub fn device(&self, device: Device) -> Option<&DeviceCounters> {
+        self.devices.iter().find(|it| it.device == device)
+    }
+
+    pub fn set_devices(&mut self, devices: Vec<DeviceCounters>) {
+        let sum = |of: fn(&DeviceCounters) -> u64| devices.iter().map(of).reduce(u64::saturating_add);
+        (self.device_live_bytes, self.device_reserved_bytes) = (sum(|it| it.live_bytes), sum(|it| it.reserved_bytes));
+        self.devices = devices;
     }
 
     /// The share of its traced time during which calls were probed.

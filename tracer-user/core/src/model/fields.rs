@@ -147,6 +147,8 @@ table! { ProcessCounters:
     field!(67, Level, "empty_huge_bytes", empty_huge_bytes),
     field!(68, Level, "abandoned_bytes", abandoned_bytes),
     field!(69, Level, "unread_heaps", unread_heaps),
+    field!(70, Level, "device_live_bytes", device_live_bytes),
+    field!(71, Level, "device_reserved_bytes", device_reserved_bytes),
 }
 
 table! { SiteCounters:

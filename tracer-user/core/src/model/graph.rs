@@ -1,5 +1,6 @@
 //! What one read of a process's object graph found. Every text is made of names in the program, and holds no data.
 
+use super::device::Device;
 use super::ids::StackId;
 use super::readings::Timed;
 
@@ -22,6 +23,10 @@ pub struct GraphSummary {
     pub lost: Option<Lost>,
     /// The largest first; `None` unless this read saw all of the memory.
     pub cycles: Option<Vec<Cycle>>,
+    /// The one that has most of its holders' device bytes.
+    pub device: Option<Device>,
+    /// Of OpenCL's buffers that only a pool has.
+    pub pooled_bytes: u64,
 }
 
 /// The objects at one path. Sizes are of resident memory.
@@ -46,7 +51,7 @@ pub struct Holder {
     /// What it holds together with others, wherever that is counted.
     pub shared_bytes: u64,
     pub shared_with: Vec<String>,
-    /// Of tensors that are not in host memory.
+    /// Of tensors and buffers that are not in host memory.
     pub device_bytes: u64,
     /// Its memory is mostly buffers that small views keep alive, and the views show this much of them.
     pub viewed_bytes: Option<u64>,
@@ -107,6 +112,7 @@ pub struct Cycle {
     pub type_name: String,
     pub count: u64,
     pub bytes: u64,
+    pub device_bytes: u64,
 }
 
 impl Timed for GraphSummary {

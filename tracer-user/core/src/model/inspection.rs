@@ -80,6 +80,12 @@ pub struct Mapped {
     pub stack: Option<StackId>,
 }
 
+impl Mapped {
+    /// The names of what CUDA has page-locked, and of the mappings of NVIDIA's driver.
+    pub const PINNED: &str = "pinned host memory";
+    pub const DRIVER: &str = "/dev/nvidia*";
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Copies {
     /// The oldest process that holds the same content. Always a lower id.

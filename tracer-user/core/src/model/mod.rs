@@ -7,6 +7,7 @@ mod allocator;
 mod breakdown;
 pub mod checkpoints;
 mod counters;
+mod device;
 pub mod fields;
 mod graph;
 mod history;
@@ -31,6 +32,7 @@ pub use counters::{
     Bounds, CallCounters, CensusCounters, Frees, HeapTop, LIFETIME_BOUNDS_NS, Memory, ProcessCounters, Resident,
     SIZE_BOUNDS, SiteCounters, Tallies,
 };
+pub use device::{Device, DeviceCounters, Exhaustion};
 pub use graph::{Cycle, GraphSummary, Holder, Lost, Origin, TypeTotal, Uses};
 pub use history::{History, Point};
 pub use ids::{LocationId, ModuleId, ProcessId, SiteId, StackId};

@@ -153,6 +153,8 @@ impl Script {
             types: items(bytes),
             lost: Some(Lost::default()),
             cycles: Some(Vec::new()),
+            device: None,
+            pooled_bytes: 0,
         };
         &mut self.next.graphs.push_mut((process, graph)).1
     }

@@ -3,6 +3,7 @@
 use strum::IntoStaticStr;
 
 use super::counters::SiteCounters;
+use super::device::Device;
 use super::ids::{ProcessId, StackId};
 
 /// A stack that takes memory in one process. Stacks are told apart by address, so several sites may show the same frames.
@@ -22,9 +23,14 @@ pub enum SiteKind {
     Brk,
     Fault,
     Cow,
+    Device(Device),
 }
 
 impl SiteKind {
+    pub fn device(self) -> Option<Device> {
+        if let Self::Device(device) = self { Some(device) } else { None }
+    }
+
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -75,11 +81,24 @@ pub enum Metric {
     Faults,
     /// Bytes copied on write
     Cow,
+    /// Bytes live on GPUs and other devices at the end
+    Device,
+    /// Bytes live on a device when their process had most there
+    DevicePeak,
 }
 
 impl Metric {
-    pub const ALL: [Self; 7] =
-        [Self::Live, Self::Peak, Self::Allocated, Self::Count, Self::HeapGrowth, Self::Faults, Self::Cow];
+    pub const ALL: [Self; 9] = [
+        Self::Live,
+        Self::Peak,
+        Self::Allocated,
+        Self::Count,
+        Self::HeapGrowth,
+        Self::Faults,
+        Self::Cow,
+        Self::Device,
+        Self::DevicePeak,
+    ];
 
     /// With its unit, as an identifier.
     pub fn name(self) -> &'static str {
@@ -91,7 +110,13 @@ impl Metric {
             Self::HeapGrowth => "heap_growth_bytes",
             Self::Faults => "fault_bytes",
             Self::Cow => "cow_bytes",
+            Self::Device => "device_live_bytes",
+            Self::DevicePeak => "device_peak_bytes",
         }
+    }
+
+    pub fn is_of_devices(self) -> bool {
+        matches!(self, Self::Device | Self::DevicePeak)
     }
 
     /// The site's weight; 0 if it does not count towards this metric.
@@ -106,6 +131,8 @@ impl Metric {
             }
             Self::Faults => (site.kind == SiteKind::Fault, counters.allocated_bytes),
             Self::Cow => (site.kind == SiteKind::Cow, counters.allocated_bytes),
+            Self::Device => (site.kind.device().is_some(), counters.live_bytes),
+            Self::DevicePeak => (site.kind.device().is_some(), counters.peak_bytes),
         };
         if counts { weight } else { 0 }
     }

@@ -89,6 +89,9 @@ impl Decoder {
             }
             section::INSPECTIONS => update.inspections = self.rows(input, Self::inspection)?,
             section::GRAPHS => update.graphs = self.rows(input, Self::graph)?,
+            section::DEVICES => {
+                super::devices::read(input, &mut update.process_counters, self.stacks.len(), &mut self.allowance)?
+            }
             // A later version's section.
             _ => {}
         }

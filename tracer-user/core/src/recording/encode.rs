@@ -91,6 +91,12 @@ impl Encoder {
         out.rows(section::ENDING, ending.as_slice(), write_ending);
         out.rows(section::INSPECTIONS, inspections, super::inspections::write);
         out.rows(section::GRAPHS, graphs, super::graphs::write);
+        let on_devices = process_counters.iter().map(|(_, counters)| counters).enumerate();
+        out.rows(
+            section::DEVICES,
+            &on_devices.filter(|(_, it)| !it.devices.is_empty()).collect_vec(),
+            super::devices::write,
+        );
         out
     }
 

@@ -3,10 +3,22 @@
 use super::container::Result;
 use super::limits::{self, Allowance};
 use super::wire::{In, Out, known};
-use crate::model::{Cycle, GraphSummary, Holder, Lost, Origin, ProcessId, TypeTotal, Uses};
+use crate::model::{Cycle, Device, GraphSummary, Holder, Lost, Origin, ProcessId, TypeTotal, Uses};
 
 pub fn write(out: &mut Out, (process, graph): &(ProcessId, GraphSummary)) {
-    let GraphSummary { time_ns, is_sampled, bytes, private_bytes, holders, floor, types, lost, cycles } = graph;
+    let GraphSummary {
+        time_ns,
+        is_sampled,
+        bytes,
+        private_bytes,
+        holders,
+        floor,
+        types,
+        lost,
+        cycles,
+        device,
+        pooled_bytes,
+    } = graph;
     out.record(|out| {
         out.numbers([process.0.into(), *time_ns, (*is_sampled).into(), *bytes, *private_bytes, *floor]);
         out.list(holders, write_holder);
@@ -17,10 +29,15 @@ pub fn write(out: &mut Out, (process, graph): &(ProcessId, GraphSummary)) {
             out.list(origins, write_origin);
         });
         out.number(cycles.is_some());
-        out.list(cycles.as_deref().unwrap_or_default(), |out, Cycle { path, type_name, count, bytes }| {
-            [path, type_name].into_iter().for_each(|name| out.name(name));
-            out.numbers([*count, *bytes]);
-        });
+        out.list(
+            cycles.as_deref().unwrap_or_default(),
+            |out, Cycle { path, type_name, count, bytes, device_bytes }| {
+                [path, type_name].into_iter().for_each(|name| out.name(name));
+                out.numbers([*count, *bytes, *device_bytes]);
+            },
+        );
+        out.optional(device.map(|it| it.bits().into()));
+        out.number(*pooled_bytes);
     });
 }
 
@@ -102,10 +119,28 @@ pub fn read(
     })?;
     let has_cycles = row.flag()?;
     let cycles = row.list(allowance, |row, _| {
-        Ok(Cycle { path: name(row)?, type_name: name(row)?, count: row.number()?, bytes: row.number()? })
+        let (path, type_name, [count, bytes]) = (name(row)?, name(row)?, row.numbers()?);
+        Ok(Cycle { path, type_name, count, bytes, device_bytes: if row.is_empty() { 0 } else { row.number()? } })
     })?;
+    let (device, pooled_bytes) = if row.is_empty() { (None, 0) } else { (row.optional()?, row.number()?) };
+    let device = device.map(|bits| Device::from_bits(bits as u16));
     let (lost, cycles) = (lost.pop(), has_cycles.then_some(cycles));
-    Ok((process, GraphSummary { time_ns, is_sampled, bytes, private_bytes, holders, floor, types, lost, cycles }))
+    Ok((
+        process,
+        GraphSummary {
+            time_ns,
+            is_sampled,
+            bytes,
+            private_bytes,
+            holders,
+            floor,
+            types,
+            lost,
+            cycles,
+            device,
+            pooled_bytes,
+        },
+    ))
 }
 
 fn read_holder(row: &mut In, stacks: usize, allowance: &mut Allowance) -> Result<Holder> {

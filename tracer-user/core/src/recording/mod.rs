@@ -6,6 +6,7 @@
 pub mod container;
 mod decode;
 pub mod deltas;
+mod devices;
 pub mod encode;
 pub mod filter;
 mod graphs;

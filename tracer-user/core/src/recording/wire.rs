@@ -3,7 +3,7 @@
 use super::Fault;
 use super::container::Result;
 use super::limits::{self, Allowance};
-use crate::model::{FrameKind, Id, Mode, SiteKind, SiteRole};
+use crate::model::{Device, FrameKind, Id, Mode, SiteKind, SiteRole};
 
 /// A step is a `TIME` section and the sections that follow it, in this order.
 pub mod section {
@@ -23,6 +23,7 @@ pub mod section {
     /// These come before `SITE_FIGURES`, which is added to a step last.
     pub const INSPECTIONS: u64 = 14;
     pub const GRAPHS: u64 = 15;
+    pub const DEVICES: u64 = 16;
 }
 
 /// An enum that is stored as a number. The numbers never change.
@@ -47,8 +48,23 @@ macro_rules! coded {
 
 coded!(Mode: Exact = 0, Auto = 1, Light = 2);
 coded!(FrameKind: Native = 0, Python = 1, Cut = 2);
-coded!(SiteKind: Malloc = 0, Mmap = 1, Brk = 2, Fault = 3, Cow = 4);
 coded!(SiteRole: Program = 0, Allocator = 1, ThreadArena = 2, PythonObjects = 3, Reserve = 4);
+
+/// Each device has a code of its own after these.
+const HOST_KINDS: [SiteKind; 5] = [SiteKind::Malloc, SiteKind::Mmap, SiteKind::Brk, SiteKind::Fault, SiteKind::Cow];
+const FIRST_DEVICE: u64 = 1 << 16;
+
+impl Coded for SiteKind {
+    fn code(self) -> u64 {
+        let of_host = HOST_KINDS.iter().position(|&kind| kind == self).unwrap_or_default() as u64;
+        self.device().map_or(of_host, |device| FIRST_DEVICE + u64::from(device.bits()))
+    }
+
+    fn from_code(code: u64) -> Option<Self> {
+        let on_device = || Some(Self::Device(Device::from_bits(code.checked_sub(FIRST_DEVICE)?.try_into().ok()?)));
+        HOST_KINDS.get(code as usize).copied().or_else(on_device)
+    }
+}
 
 /// Maps a difference, wrapped or not, to a number that is small when the difference is.
 pub fn zigzag(new: u64, old: u64) -> u64 {

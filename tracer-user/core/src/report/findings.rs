@@ -22,17 +22,23 @@ const MAX_TOLD: usize = 100;
 pub struct FindingKey {
     pub cause: Cause,
     pub line: Option<u64>,
+    pub is_on_device: bool,
 }
 
 impl FindingKey {
     pub fn new(stacks: &Stacks, cause: Cause, stack: Option<StackId>) -> Self {
-        Self { cause, line: stack.map(|it| digest([stacks.show(it, Folding::Plumbing).lead().key().portable()])) }
+        Self {
+            cause,
+            is_on_device: false,
+            line: stack.map(|it| digest([stacks.show(it, Folding::Plumbing).lead().key().portable()])),
+        }
     }
 
     pub fn of(stacks: &Stacks, finding: &Finding) -> Self {
         let key = Self::new(stacks, finding.cause(), finding.stack);
         Self {
             line: key.line.or(finding.keeper.as_ref().map(|keeper| FixedState::with_seed(0).hash_one(keeper.name()))),
+            is_on_device: finding.device().is_some(),
             ..key
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::analysis::Outlook;
+use crate::analysis::devices::{self, DeviceUse};
 use crate::model::{Ending, Rank, Snapshot, TraceInfo};
 
 pub struct Node {
@@ -17,6 +18,7 @@ pub struct Node {
     pub outlook: Outlook,
     /// The part of its growth that no finding accounts for, in bytes a second.
     pub unexplained: f64,
+    pub devices: Vec<DeviceUse>,
 }
 
 impl Node {
@@ -36,6 +38,7 @@ impl Node {
             ranks: ranks.iter().flatten().copied().collect(),
             outlook,
             unexplained,
+            devices: devices::uses(snapshot),
         }
     }
 

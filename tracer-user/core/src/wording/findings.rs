@@ -1,7 +1,7 @@
 //! The sentences of a finding.
 
 use super::units::{foreign, number, percent, size, speed, time_range};
-use super::{holders, remedies, sites};
+use super::{devices, holders, remedies, sites};
 use crate::analysis::thresholds::AGREEMENT;
 use crate::diagnosis::{Activity, Cause, Claim, Doubt, Evidence, Finding, Gain, Keeper, Role};
 use crate::format::{count, counted, duration};
@@ -44,6 +44,8 @@ pub fn title(cause: Cause) -> &'static str {
         Cause::FirstTouch => "First touch",
         Cause::FileCache => "File cache",
         Cause::Churn => "Churn",
+        Cause::OutOfMemory => "Out of device memory",
+        Cause::PinnedMemory => "Pinned host memory",
     }
 }
 
@@ -62,7 +64,7 @@ pub(super) fn mostly(category: Option<Category>) -> String {
 }
 
 pub fn summary(stacks: &Stacks, finding: &Finding) -> String {
-    let keeper = finding.keeper.as_ref().map(|it| format!(" {}", holders::keeper(it)));
+    let keeper = finding.keeper.as_ref().map(|it| format!(" {}", holders::keeper(it, finding.device().is_some())));
     claim(stacks, finding) + &keeper.unwrap_or_default()
 }
 
@@ -83,6 +85,19 @@ fn claim(stacks: &Stacks, finding: &Finding) -> String {
                 Activity::Python | Activity::Native => "",
             };
             format!("{memory} grows by ~{rate} in {whom}{at}{others}{doing}{library}.")
+        }
+        Claim::Device(device, claim) => {
+            devices::claim(*device, claim, (finding.bytes as f64, finding.bytes_per_second), &whom, &at)
+        }
+        Claim::PinnedMemory if finding.bytes_per_second.is_some() => {
+            format!("Host memory that is pinned for the GPU grows by ~{rate} in {whom}{at}.")
+        }
+        Claim::PinnedMemory => format!("{all} of the RSS of {whom} is host memory that is pinned for the GPU."),
+        Claim::DriverMappings => {
+            format!(
+                "{all} of the RSS of {whom} is mapped from NVIDIA's driver{}, and is no file.",
+                if_growing("growing by")
+            )
         }
         Claim::Backlog(queue) => {
             let queue = holders::path(queue);
@@ -187,6 +202,12 @@ fn evidence(stacks: &Stacks, finding: &Finding, evidence: &Evidence) -> String {
             let part = (share * AGREEMENT < 1.0).then(|| format!("; this is {} of its growth", percent(share)));
             format!("Pid {pid} grew {how} {when}, to {}{}.", size(end), part.unwrap_or_default())
         }
+        Evidence::Device(ref counters) => devices::evidence(counters),
+        Evidence::DeviceHolders(time_ns, ref sizes) => {
+            let sizes: Vec<_> =
+                sizes.iter().map(|(path, size)| format!("`{}` ({})", holders::path(path), bytes(*size))).collect();
+            format!("After {}, the largest holders there were {}.", duration(time_ns), sizes.join(", "))
+        }
         Evidence::TotalGrew { size: end } => format!("The processes together grew {when}, to ~{}.", size(end)),
         Evidence::LineRose(rise) => {
             format!("In pid {pid}, what this line holds rose steadily by ~{} {when}.", size(rise))
@@ -212,7 +233,7 @@ fn evidence(stacks: &Stacks, finding: &Finding, evidence: &Evidence) -> String {
             )
         }
         Evidence::AlsoGrows(ref keeper, rate) => {
-            format!("~{} of the growth lies elsewhere. {}", speed(rate), holders::keeper(keeper))
+            format!("~{} of the growth lies elsewhere. {}", speed(rate), holders::keeper(keeper, false))
         }
         Evidence::NewThreads { first, last } => format!("Pid {pid} went from {} to {last}.", counted(first, "thread")),
         Evidence::EmptyHugePages(empty) => format!("~{} of its huge pages holds only zeros.", bytes(empty)),

@@ -98,8 +98,18 @@ pub fn details(answer: &Answer, holder: &Holder) -> String {
 }
 
 /// The sentences that follow a finding's first.
-pub fn keeper(keeper: &Keeper) -> String {
+pub fn keeper(keeper: &Keeper, is_on_device: bool) -> String {
     match keeper {
+        Keeper::Holder(holder) if is_on_device => {
+            let graphs = if holder.has_autograd { ", in tensors that keep their autograd graphs" } else { "" };
+            let uses = uses(holder).map(|it| format!(" {it}.")).unwrap_or_default();
+            format!(
+                "`{}`, {}, holds {} there{graphs}.{uses}",
+                path(&holder.path),
+                what(holder),
+                bytes(holder.device_bytes)
+            )
+        }
         Keeper::Holder(holder) => {
             let size = marked(bytes(holder.counted_bytes), !holder.is_estimate);
             let inside = inside(holder).map(|it| format!(": {it}")).unwrap_or_default();
@@ -129,8 +139,13 @@ fn lost(lost: &Lost) -> String {
 
 pub fn cycle(cycle: &Cycle) -> String {
     format!(
-        "{} waits for the collector in {}: {}",
+        "{}{} waits for the collector in {}: {}",
         bytes(cycle.bytes),
+        if cycle.device_bytes > 0 {
+            format!(", and {} on a device,", bytes(cycle.device_bytes))
+        } else {
+            String::new()
+        },
         counted(cycle.count, "cycle"),
         path(&cycle.path)
     )

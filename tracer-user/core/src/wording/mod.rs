@@ -3,6 +3,7 @@
 //! All that comes from here is safe to print in a terminal.
 
 pub mod columns;
+pub mod devices;
 pub mod findings;
 pub mod holders;
 pub mod memory;

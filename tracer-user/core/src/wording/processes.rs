@@ -2,9 +2,10 @@
 
 use nix::sys::signal::Signal;
 
+use super::units::foreign;
 use crate::analysis::Branch;
-use crate::format::{listed, safe};
-use crate::model::{Ending, Exit, ProcessId, ProcessInfo, Rank, Snapshot};
+use crate::format::{bytes, listed, safe};
+use crate::model::{Allocator, Ending, Exit, Heap, Process, ProcessId, ProcessInfo, Rank, Snapshot};
 
 pub fn signal(number: i32) -> String {
     Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.as_str().into())
@@ -60,4 +61,26 @@ pub fn pids(processes: impl ExactSizeIterator<Item = (u32, Option<Rank>)> + Clon
 
 pub fn pids_of(snapshot: &Snapshot, ids: &[ProcessId]) -> String {
     pids(ids.iter().map(|&id| &snapshot.processes[id].info).map(|info| (info.pid, snapshot.rank(info))))
+}
+
+/// The heaps that a process uses, or until those are known its allocators. glibc's alone goes without saying.
+pub fn allocators(process: &Process) -> Option<String> {
+    /// A library may set up an allocator that it never uses.
+    const MIN_BYTES: u64 = 256 << 10;
+    let is_used = |heap: &&Heap| heap.figures.is_none_or(|it| it.in_use.saturating_add(it.resident_free) >= MIN_BYTES);
+    let names: Vec<_> = match process.inspections.all().last().filter(|last| !last.heaps.is_empty()) {
+        Some(last) => last.heaps.iter().filter(is_used).map(|heap| foreign(&heap.name()).to_string()).collect(),
+        None => process.info.allocators.iter().map(|allocator| allocator.name().into()).collect(),
+    };
+    names.iter().any(|name| name != Allocator::Glibc.name()).then(|| names.join(", "))
+}
+
+/// A sentence for each of its heaps, if there is more to them than glibc's.
+pub fn heaps(process: &Process) -> impl Iterator<Item = String> {
+    process.other_heaps().iter().map(|heap| {
+        let figures = heap
+            .figures
+            .map(|it| format!("{} in use, {} free but in memory", bytes(it.in_use), bytes(it.resident_free)));
+        format!("{}: {}", foreign(&heap.name()), figures.unwrap_or("not known".into()))
+    })
 }

@@ -67,6 +67,23 @@ pub fn advice(remedy: Remedy, finding: &Finding) -> String {
         Remedy::Purge(allocator) => {
             return purge(allocator, if let Claim::Kept(heap) = &finding.claim { &heap.prefix } else { "" });
         }
+        Remedy::ExpandSegments => {
+            "The free memory lies in pieces that are too small. Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or \
+             pad batches to a few fixed shapes."
+        }
+        Remedy::NeedLess => {
+            "The memory really was in use. Drop what the largest holders no longer need, or take a smaller batch, mixed \
+             precision or activation checkpointing."
+        }
+        Remedy::EmptyPool => "Call the pool's `free_held()` now and then.",
+        Remedy::PinLess => {
+            "PyTorch rounds each pinned block up to a power of two, and keeps it for reuse. Keep no pinned batch after \
+             its copy to the GPU, give batches few sizes, or lower `prefetch_factor`."
+        }
+        Remedy::FewerContexts => {
+            "The driver takes this for each CUDA context and for managed memory. Use the GPU from fewer processes, and \
+             set CUDA_MODULE_LOADING=LAZY."
+        }
         Remedy::ReleaseArrowPool => {
             "Call `pyarrow.default_memory_pool().release_unused()` now and then, or set \
              ARROW_DEFAULT_MEMORY_POOL=system to have Arrow use malloc."

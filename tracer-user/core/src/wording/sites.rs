@@ -33,7 +33,7 @@ pub fn amounts(merged: &MergedSite) -> String {
     let counters = &merged.counters;
     let size = |size| marked(bytes(size), counters.exact);
     let number = |number, noun| marked(counted(number, noun), counters.exact);
-    if !merged.site.counts_as_allocation() {
+    if !merged.site.counts_as_allocation() && merged.site.kind.device().is_none() {
         let (verb, noun) = match merged.site.kind {
             SiteKind::Fault => (" first touched", "page fault"),
             SiteKind::Cow => (" copied", "page fault"),
@@ -42,7 +42,13 @@ pub fn amounts(merged: &MergedSite) -> String {
         return format!("{}{verb} in {}", size(counters.allocated_bytes), number(counters.allocations, noun));
     }
     let block = if merged.site.role == SiteRole::PythonObjects { "arena" } else { "block" };
-    let live = format!("{} live in {}", size(counters.live_bytes), number(counters.live_blocks, block));
+    let on = merged.site.kind.device().map(|device| format!(" on {device}, {} at the peak", size(counters.peak_bytes)));
+    let live = format!(
+        "{} live in {}{}",
+        size(counters.live_bytes),
+        number(counters.live_blocks, block),
+        on.unwrap_or_default()
+    );
     let sentence = match (counters.live_blocks, size(merged.unknown_bytes)) {
         _ if merged.unknown_bytes == 0 => live,
         (0, unknown) => format!("{unknown} of unknown fate, which may be live"),
@@ -92,5 +98,9 @@ pub fn why_empty(profile: &Profile) -> Option<&'static str> {
         Metric::HeapGrowth => "no heap was seen to grow",
         Metric::Faults => "no first-touch page faults were recorded",
         Metric::Cow => "no copy-on-write faults were recorded",
+        Metric::Device if profile.weighs_anything(Metric::DevicePeak) => {
+            "all device memory was freed; try --metric device-peak"
+        }
+        Metric::Device | Metric::DevicePeak => "no device memory was seen to be allocated",
     })
 }

@@ -137,7 +137,7 @@ pub fn finding(summary: &Summary, stacks: &Stacks, merged: &Merged) -> Sentences
             let size =
                 if merged.bytes > 0 { format!(": ~{} in all{rate}", bytes(merged.bytes)) } else { String::new() };
             let keeper =
-                finding.keeper.as_ref().map(|it| format!(" In {first}: {}", holders::keeper(it))).unwrap_or_default();
+                finding.keeper.as_ref().map(|it| format!(" In {first}: {}", holders::keeper(it, finding.device().is_some()))).unwrap_or_default();
             format!("{}{} in {all}{size}.{keeper}", findings::title(cause), findings::at(stacks, finding))
         }
     };

@@ -1,8 +1,8 @@
 //! The metrics that each slot has.
 
 use alloctop_core::analysis::Total;
-use alloctop_core::model::{Category, Limit, Process, ProcessCounters, Snapshot};
-use itertools::iproduct;
+use alloctop_core::model::{Category, DeviceCounters, Limit, Process, ProcessCounters, Snapshot};
+use itertools::{Itertools, iproduct};
 
 use super::series::{COUNTERS, SUMS, Series};
 use super::slots::{Slot, Slots};
@@ -16,6 +16,20 @@ const CENSUS: [Share; 3] = [
     ("in_use", |it| Some(it.census?.in_use)),
     ("free", |it| Some(it.census?.free)),
     ("mmapped", |it| Some(it.census?.mmapped)),
+];
+
+/// A metric's name and help, and its figure.
+type OnDevice = (&'static str, &'static str, fn(&DeviceCounters) -> u64);
+
+const ON_DEVICES: [OnDevice; 4] = [
+    ("alloctop_device_live_bytes", "Device memory in use.", |it| it.live_bytes),
+    ("alloctop_device_reserved_bytes", "Device memory in use, or kept for later by a cache or a pool.", |it| {
+        it.reserved_bytes
+    }),
+    ("alloctop_device_peak_live_bytes", "The most device memory that was seen in use.", |it| it.peak_live_bytes),
+    ("alloctop_device_out_of_memory_errors", "Those of the running processes.", |it| {
+        it.exhaustion.map_or(0, |it| it.count)
+    }),
 ];
 
 /// A slot with the processes in it.
@@ -108,4 +122,13 @@ fn write_divided(out: &mut Text, rows: &[Row]) {
         row.tightest_limit().map(|limit| (row.labelled("kind", limit.kind.name()), limit.bytes as f64))
     });
     out.metric("alloctop_limit_bytes", "The memory limit with the least room.", limits);
+    for (name, help, of) in ON_DEVICES {
+        let figures = rows.iter().flat_map(|row| {
+            let devices = row.processes.iter().flat_map(|it| &it.counters.devices).map(|it| it.device).unique();
+            devices.filter_map(move |device| {
+                Some((row.labelled("device", &device.to_string()), row.sum(|it| it.counters.device(device).map(of))?))
+            })
+        });
+        out.metric(name, help, figures);
+    }
 }

@@ -150,7 +150,7 @@ impl Writer {
             Metric::Count => (HEAP.into(), 0),
             Metric::Allocated => (HEAP.into(), 1),
             Metric::Live => (HEAP.into(), 3),
-            Metric::Peak | Metric::HeapGrowth | Metric::Faults | Metric::Cow => {
+            Metric::Peak | Metric::HeapGrowth | Metric::Faults | Metric::Cow | Metric::Device | Metric::DevicePeak => {
                 (vec![(self.metric.name(), "bytes", MergedSite::weight)], 0)
             }
         }

@@ -34,16 +34,18 @@ enum Family {
     HeapGrowth,
     Faults,
     Cow,
+    Device,
 }
 
 impl Family {
     fn of(site: &Site) -> Option<Self> {
-        let any = SiteCounters { allocated_bytes: 1, ..SiteCounters::default() };
+        let any = SiteCounters { allocated_bytes: 1, live_bytes: 1, ..SiteCounters::default() };
         let families = [
             (Metric::Allocated, Self::Allocation),
             (Metric::HeapGrowth, Self::HeapGrowth),
             (Metric::Faults, Self::Faults),
             (Metric::Cow, Self::Cow),
+            (Metric::Device, Self::Device),
         ];
         families.into_iter().find(|(metric, _)| metric.weigh(site, &any) > 0).map(|(_, family)| family)
     }

@@ -8,13 +8,15 @@ use alloctop_core::format::counted;
 use alloctop_core::model::{Category, LIFETIME_BOUNDS_NS, SIZE_BOUNDS};
 use alloctop_core::report::{Merged, Report};
 use alloctop_core::wording::findings::{Sentences, title};
-use alloctop_core::wording::{holders, memory, processes, ranks, summary};
+use alloctop_core::wording::{devices, holders, memory, processes, ranks, summary};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::listing::Listing;
 use super::stacks::{Stacks, text};
+use crate::render::device_sparkline;
 
+const MAX_DEVICES: usize = 16;
 const MAX_WARNINGS: usize = 100;
 
 pub fn head(report: &Report, listing: &Listing) -> Value {
@@ -41,6 +43,9 @@ pub fn head(report: &Report, listing: &Listing) -> Value {
         "traced": format!("{}, from {}", text(&summary::traced(all)), date(all.started_unix_ns)),
         "verdict": summary::verdict(all, stacks),
         "outlook": all.only().map(memory::outlook).or(ranks::prospect(all)).unwrap_or_default(),
+        "devices": Value::from_iter(devices::listed(all).take(MAX_DEVICES).map(|(node, it)| {
+            format!("{}  {}", devices::amounts(node, it), device_sparkline(it, it.history.len()))
+        })),
         "warnings": warnings,
         "caveats": summary::caveats(all, stacks),
         "about": Value::from_iter(about.into_iter().flatten()),

@@ -24,6 +24,7 @@ pub fn finding(report: &Report, merged: &Merged, sources: &[Source]) -> Value {
     };
     let mut object = joined([
         json!({"cause": finding.cause().name(), "severity": finding.severity.name()}),
+        json!({"device": finding.device().map(|device| device.to_string())}),
         who(&merged.shares, sources),
         amount(merged.bytes, merged.bytes_per_second, &merged.during_ns),
         stack(report, finding.stack),

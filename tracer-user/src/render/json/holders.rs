@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use alloctop_core::analysis::holders::Holdings;
 use alloctop_core::diagnosis::Keeper;
-use alloctop_core::model::{Holder, Process, Snapshot, TypeTotal};
+use alloctop_core::model::{Cycle, Holder, Process, Snapshot, TypeTotal};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -30,13 +30,7 @@ pub fn of_process(process: &Process, top: Option<usize>) -> Value {
         let with_rate = |(it, rate)| joined([total(it), json!({"bytes_per_second": rate})]);
         Value::from_iter(graph.types.iter().zip(type_rates).take(most).map(with_rate))
     });
-    let cycles = graph.and_then(|it| it.cycles.as_ref()).map(|cycles| {
-        Value::from_iter(
-            cycles
-                .iter()
-                .map(|it| json!({"path": it.path, "type": it.type_name, "count": it.count, "bytes": it.bytes})),
-        )
-    });
+    let cycles = graph.and_then(|it| it.cycles.as_ref()).map(|cycles| Value::from_iter(cycles.iter().map(cycle)));
     let lost = graph.and_then(|it| it.lost.as_ref());
     json!({
         "graph": graph.map(|it| json!({"time_ns": it.time_ns, "exact": !it.is_sampled, "bytes": it.bytes, "private_bytes": it.private_bytes})),
@@ -46,6 +40,11 @@ pub fn of_process(process: &Process, top: Option<usize>) -> Value {
         "unreachable_types": lost.map(|it| Value::from_iter(it.contents.iter().map(total))),
         "cycles": cycles,
     })
+}
+
+fn cycle(Cycle { path, type_name, count, bytes, device_bytes }: &Cycle) -> Value {
+    let device_bytes = Some(device_bytes).filter(|&&bytes| bytes > 0);
+    json!({"path": path, "type": type_name, "count": count, "bytes": bytes, "device_bytes": device_bytes})
 }
 
 fn total(total: &TypeTotal) -> Value {
@@ -78,7 +77,7 @@ fn holder(holder: &Holder, is_sampled: bool, rate: Option<f64>) -> Value {
 pub fn keeper(keeper: Option<&Keeper>, rate: Option<f64>) -> Value {
     let named = keeper.and_then(|keeper| match keeper {
         Keeper::Holder(it) => Some(holder(it, false, rate)),
-        Keeper::Cycle(it) => Some(json!({"path": it.path, "type": it.type_name, "count": it.count, "bytes": it.bytes})),
+        Keeper::Cycle(it) => Some(cycle(it)),
         Keeper::Nothing(_) => None,
     });
     json!({"holder": named, "unreachable": matches!(keeper, Some(Keeper::Nothing(_)))})

@@ -1,7 +1,9 @@
 //! The processes of the JSON report.
 
-use alloctop_core::analysis::{Total, growth};
-use alloctop_core::model::{Exit, Heap, Process, ProcessCounters, ProcessId, Rank, Snapshot};
+use alloctop_core::analysis::{Total, devices, growth};
+use alloctop_core::model::{
+    DeviceCounters, Exhaustion, Exit, Heap, Process, ProcessCounters, ProcessId, Rank, Snapshot,
+};
 use alloctop_core::report::Report;
 use serde_json::{Value, json};
 
@@ -81,6 +83,7 @@ fn memory(snapshot: &Snapshot, process: &Process) -> Value {
         "heaps": process.inspections.all().last().filter(|last| !last.heaps.is_empty()).map(|last| {
             Value::from_iter(last.heaps.iter().map(|it| heap(it, last.time_ns)))
         }),
+        "devices": (!counters.devices.is_empty()).then(|| Value::from_iter(counters.devices.iter().map(|it| device(process, it)))),
         "older_heap_bytes": process.older_heap(),
         "surveyed_ns": counters.surveyed_ns,
         "breakdown": counters.breakdown.map(|all| breakdown(all, |part| part)),
@@ -100,5 +103,21 @@ fn heap(heap: &Heap, time_ns: u64) -> Value {
         "resident_free": heap.figures.map(|it| it.resident_free),
         "fragmented": heap.figures.map(|it| it.fragmented),
         "surveyed_ns": time_ns,
+    })
+}
+
+fn device(process: &Process, counters: &DeviceCounters) -> Value {
+    let error = |it: Exhaustion| {
+        let Exhaustion { time_ns, count, requested_bytes, live_bytes, reserved_bytes, .. } = it;
+        json!({"time_ns": time_ns, "count": count, "requested_bytes": requested_bytes, "live_bytes": live_bytes, "reserved_bytes": reserved_bytes})
+    };
+    json!({
+        "device": counters.device.to_string(),
+        "live_bytes": counters.live_bytes,
+        "reserved_bytes": counters.reserved_bytes,
+        "peak_live_bytes": counters.peak_live_bytes,
+        "exact": counters.exact,
+        "includes_older": !devices::is_partial(process, counters.device),
+        "out_of_memory": counters.exhaustion.map(error),
     })
 }

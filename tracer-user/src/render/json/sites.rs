@@ -37,6 +37,7 @@ fn describe<'a>(snapshot: &'a Snapshot, source: Source, merged: &MergedSite, opt
         "host": source.host,
         "rank": snapshot.rank(process).and_then(Rank::global),
         "kind": site.kind.name(),
+        "device": site.kind.device().map(|device| device.to_string()),
         "exact": counters.exact,
         "allocator_owned": site.role.allocator_owned(),
         "thread_arena": site.role == SiteRole::ThreadArena,

@@ -28,7 +28,8 @@ pub fn write(report: &Report, source: SourceLine, out: &mut dyn Write) -> io::Re
         lines(12, |out| super::findings::write_verdict(report, out))?,
         lines(11, |out| write_lead(report, source, out))?,
         lines(2 * MAX_OTHER_FINDINGS + 1, |out| write_other_findings(report, out))?,
-        lines(10, |out| write_memory(report, out))?,
+        [lines(10, |out| write_memory(report, out))?, lines(3, |out| super::devices::write(&report.summary, 2, out))?]
+            .concat(),
         lines(2 * MAX_WARNINGS + 4, |out| write_about(report, out))?,
     ];
     let used = |parts: &[Vec<String>]| parts.iter().filter(|it| !it.is_empty()).map(|it| it.len() + 1).sum::<usize>();

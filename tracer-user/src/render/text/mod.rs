@@ -1,6 +1,7 @@
 //! The plain-text report. Its length does not depend on the number of processes or recordings.
 
 mod brief;
+mod devices;
 mod findings;
 mod holders;
 mod layout;
@@ -36,6 +37,7 @@ fn write_full(report: &Report, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "Figures marked ~ are estimates.")?;
     }
     wording::ranks::prospect(&report.summary).iter().try_for_each(|prospect| wrap("", prospect, out))?;
+    devices::write(&report.summary, report.options.top, out)?;
     summary::warnings(&report.summary).iter().try_for_each(|warning| writeln!(out, "! {warning}"))?;
     findings::write(report, out)?;
     holders::write(&report.summary, report.options.top, out)?;

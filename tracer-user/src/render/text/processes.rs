@@ -7,7 +7,7 @@ use alloctop_core::analysis::columns::Column::*;
 use alloctop_core::analysis::process_table::{self, Cell, any_unknown};
 use alloctop_core::analysis::{Branch, Column, OlderHeap, Total, teardown, tree};
 use alloctop_core::format::{duration, fit};
-use alloctop_core::model::{Allocator, Category, Process, ProcessCounters, ProcessId, Snapshot, Targets};
+use alloctop_core::model::{Category, Process, ProcessCounters, ProcessId, Snapshot, Targets};
 use alloctop_core::report::{Report, Summary};
 use alloctop_core::wording::{columns, memory, processes};
 
@@ -23,6 +23,10 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     first.truncate(MAX_PROCESSES);
     let rows = tree::listed(snapshot, &first);
     write_breakdown(snapshot, &report.summary, &rows, out)?;
+    for process in rows.iter().map(|row| &snapshot.processes[row.process]).filter(|it| !it.other_heaps().is_empty()) {
+        writeln!(out, "\nHeaps of pid {}", process.info.pid)?;
+        processes::heaps(process).try_for_each(|heap| writeln!(out, "  {heap}"))?;
+    }
     let shown = match rows.iter().any(|row| snapshot.processes[row.process].counters.calls.is_some()) {
         true => &[Pid, Allocations, Frees, LiveBlocks, Live, Unknown, Peak, HeapMoved, Mapped, InUse, Rss, Growth][..],
         false => &[Pid, InUse, HeapFree, HeapMoved, Mapped, Rss, Growth],
@@ -112,10 +116,9 @@ fn write_counters(
     for (line, branch) in lines[1..].iter().zip(rows) {
         let info = &snapshot.processes[branch.process].info;
         let rank = snapshot.rank(info).map(|rank| format!("  [{rank}]")).unwrap_or_default();
-        // The usual one goes without saying.
-        let names: Vec<_> = info.allocators.iter().map(|allocator| allocator.name()).collect();
-        let is_usual = info.allocators.iter().all(|&allocator| allocator == Allocator::Glibc);
-        let allocators = if is_usual { String::new() } else { format!("  [{}]", names.join(", ")) };
+        let allocators = processes::allocators(&snapshot.processes[branch.process])
+            .map(|it| format!("  [{it}]"))
+            .unwrap_or_default();
         let room = width.saturating_sub(line.len() + rank.len() + allocators.len()).clamp(MIN_NAME, WIDEST_NAME);
         writeln!(out, "{line}{}{rank}{allocators}", fit(&processes::branch(branch, info), room))?;
     }

@@ -25,6 +25,8 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     };
     let (top, half) = (report.options.top, report.options.top.div_ceil(2));
     list("Top by live bytes", Metric::Live, false, top, out)?;
+    list("Top by live bytes on devices", Metric::Device, false, top, out)?;
+    list("Top by bytes on devices at the peak", Metric::DevicePeak, false, half, out)?;
     list("Top by number of allocations", Metric::Count, false, top, out)?;
     list("Top by heap growth", Metric::HeapGrowth, false, half, out)?;
     list("Top by bytes first touched", Metric::Faults, false, half, out)?;

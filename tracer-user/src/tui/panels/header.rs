@@ -3,12 +3,13 @@
 use alloctop_core::analysis;
 use alloctop_core::format::{bytes, counted, duration, fit, per_minute, wrap};
 use alloctop_core::wording::units::roughly;
-use alloctop_core::wording::{findings, processes, ranks, summary};
+use alloctop_core::wording::{devices, findings, processes, ranks, summary};
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 
 use super::parts::{badge, clipped, key};
+use crate::render::device_sparkline;
 use crate::tui::look::{BLUE, ORANGE, RED};
 use crate::tui::navigation::View;
 use crate::tui::replay::Replay;
@@ -19,6 +20,14 @@ const OVER: &str = " over ";
 
 pub fn lines(state: &State, screen: Rect) -> Vec<Line<'static>> {
     let mut lines = vec![status(state, screen.width.into()), tree(state, screen.width.into())];
+    if let Some((node, first)) = devices::listed(&state.summary).next() {
+        let more = devices::listed(&state.summary).count() - 1;
+        let more = if more > 0 { format!(" (and {more} more)") } else { String::new() };
+        lines.push(
+            vec![devices::amounts(node, first).into(), more.dim(), "  ".into(), device_sparkline(first, 20).fg(BLUE)]
+                .into(),
+        );
+    }
     if state.replay.is_none() && state.is_over() && !state.is_paused() {
         lines.push(format!("Tracing {}.", processes::ending(state.latest.ending)).bold().into());
     }

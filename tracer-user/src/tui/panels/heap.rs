@@ -3,6 +3,7 @@
 use alloctop_core::analysis::heap;
 use alloctop_core::format::{bytes, counted, duration, safe};
 use alloctop_core::model::{Arena, Cell, Inspection, Pins, ProcessId};
+use alloctop_core::wording::processes;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -32,6 +33,9 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State) {
         Line::from(vec![format!("Heap of pid {pid}").bold(), format!(" at {}", duration(heap.time_ns)).into()]);
     title.extend(is_one_of_many.then(|| format!(", which has the most free of {}", state.scope_title()).into()));
     let area = titled(frame, area, title);
+    let heaps: Vec<_> = processes::heaps(&state.latest.processes[process]).take(usize::from(area.height / 4)).collect();
+    draw_lines(frame, area, heaps.iter().map(|heap| Line::from(&**heap)));
+    let area = below(area, heaps.len() as u16);
     draw_row(frame, area, legend(state, heap), false);
 
     let pins = state.pins(heap);

@@ -30,6 +30,8 @@ pub fn words(weighing: Weighing) -> (&'static str, &'static str) {
         Weighing::By(Metric::HeapGrowth) => ("heap", "heap growth"),
         Weighing::By(Metric::Faults) => ("touch", "first touch"),
         Weighing::By(Metric::Cow) => ("cow", "copy-on-write"),
+        Weighing::By(Metric::Device) => ("device", "live bytes on devices"),
+        Weighing::By(Metric::DevicePeak) => ("its peak", "bytes on devices at the peak"),
     }
 }
 
@@ -69,7 +71,9 @@ fn choices(state: &State) -> Line<'static> {
         false => [" ".into(), word.to_owned().dim()],
     };
     let mut line = Line::from(key("s"));
-    line.extend(Weighing::ALL.into_iter().flat_map(|it| choice(words(it).0, it == state.selection.weighing)));
+    line.extend(
+        Weighing::offered(state.snapshot()).iter().flat_map(|&it| choice(words(it).0, it == state.selection.weighing)),
+    );
     line.extend([" ".into(), key(" t")]);
     let layouts = Layout::ALL.into_iter().zip(["list", "flame", "top-down", "bottom-up"]);
     line.extend(layouts.flat_map(|(layout, word)| choice(word, layout == state.layout)));
@@ -112,12 +116,15 @@ fn why_empty(state: &State, ranking: &Ranking) -> &'static str {
     match ranking.weighing.metric() {
         _ if ranking.partial => "",
         _ if !state.selection.filter.is_empty() => "No stack here has such a frame. Esc clears the filter.",
-        Metric::Peak if state.active_mark().is_some() => "A peak is known only for the whole trace. z undoes the mark.",
+        Metric::Peak | Metric::DevicePeak if state.active_mark().is_some() => {
+            "A peak is known only for the whole trace. z undoes the mark."
+        }
         _ if state.active_mark().is_some() => "Nothing has risen since the mark.",
         _ if state.selection.imports => "Imports have none of this. i shows the rest.",
         _ if ranking.apart.0 > 0 => "Only Python's imports have any of this. i shows them.",
         Metric::Faults => "No page fault has been sampled.",
         Metric::Cow => "No copied page has been sampled.",
+        Metric::Device | Metric::DevicePeak => "No block on a device has been seen with a stack.",
         Metric::HeapGrowth => "No heap has been seen to grow.",
         _ if is_light => "Light mode traces no calls of malloc. c does; p ranks page faults.",
         _ if ranking.weighing == Weighing::Growth => "No site holds more than it did then.",

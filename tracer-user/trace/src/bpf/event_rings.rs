@@ -60,7 +60,7 @@ impl Batch {
             (record, rest) = words.split_at((length as usize).div_ceil(8));
             let (event, stack) = cast_slice(record)[..length as usize].split_at_checked(size_of::<Event>())?;
             let event: &Event = from_bytes(event);
-            Some(Record { event, stack: CopiedStack::parse(stack, matches!(event.kind, kind::TOUCHED | kind::COPIED)) })
+            Some(Record { event, stack: CopiedStack::parse(stack, event.kind >= kind::TOUCHED) })
         })
     }
 

@@ -40,12 +40,13 @@ pub enum Scope {
 #[derive(Clone, Copy)]
 pub(super) enum Handler {
     Allocator,
+    Device,
     Count,
     Trial,
 }
 
 impl Handler {
-    const NAMES: [&str; 3] = ["allocator_probe", "count_call", "trial"];
+    const NAMES: [&str; 4] = ["allocator_probe", "device_probe", "count_call", "trial"];
 
     fn name(self) -> &'static str {
         Self::NAMES[self as usize]
@@ -119,11 +120,19 @@ impl Prober {
     }
 
     pub fn probe_allocator(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
-        let places = probes.iter().map(|probe| Ok((probe.file_offset, self.cookie(probe.shape)?)));
-        let places = places.collect::<Result<Vec<_>>>()?;
+        let places = self.with_cookies(probes)?;
         let (links, took) = cpu_time::taken_by(|| self.set_probes(file, Handler::Allocator, &places, scope));
         self.setting_ns += (took.as_nanos() as f64 - self.setting_ns) * SMOOTHING;
         links
+    }
+
+    pub fn probe_devices(&mut self, file: &Path, probes: &[Probe], scope: Scope) -> Result<Links> {
+        let places = self.with_cookies(probes)?;
+        self.set_probes(file, Handler::Device, &places, scope)
+    }
+
+    fn with_cookies(&mut self, probes: &[Probe]) -> Result<Vec<(u64, u64)>> {
+        probes.iter().map(|probe| Ok((probe.file_offset, self.cookie(probe.shape)?))).collect()
     }
 
     /// Probes that only count the calls that allocate.

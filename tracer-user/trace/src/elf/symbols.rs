@@ -15,6 +15,7 @@ use crate::arch;
 /// Beyond what any allocator has, so that a file cannot make us keep its whole table.
 const MAX_SYMBOLS: usize = 4096;
 const MAX_NAME_BYTES: usize = 96;
+const MAX_IMPORTS: usize = 16;
 const MAX_SLOTS: usize = 1 << 20;
 
 pub struct Symbols<'a> {
@@ -115,6 +116,19 @@ impl<'a> Symbols<'a> {
     /// The file's own function that the loader puts in this slot, unless another file takes its place.
     pub fn in_slot(&self, slot: u64) -> Option<u64> {
         self.slots.get_or_init(|| slots(&self.elf).take(MAX_SLOTS).collect()).get(&slot).copied()
+    }
+
+    /// The slots through which it calls those functions of other files.
+    pub fn import_slots(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<u64> {
+        let table = self.elf.elf_dynamic_symbol_table();
+        let strings =
+            self.elf.elf_section_table().section(table.string_section()).and_then(|it| it.data(LE, self.elf.data()));
+        let is_it = |it: &Sym64<LE>| {
+            it.is_undefined(LE) && short_name(strings.unwrap_or_default(), it.st_name(LE)).is_some_and(&is_wanted)
+        };
+        // Few files have any, and relocations are many more than symbols.
+        let slots = table.iter().any(is_it).then(|| relocations(&self.elf)).into_iter().flatten();
+        slots.filter(|(_, symbol)| is_it(symbol)).map(|(slot, _)| slot).take(MAX_IMPORTS).collect()
     }
 
     /// The slot through which the file calls a function that another file may define in its place.

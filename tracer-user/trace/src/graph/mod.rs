@@ -6,6 +6,7 @@
 mod blocks;
 mod charges;
 mod choice;
+mod devices;
 mod dominators;
 mod files;
 mod index;
@@ -35,6 +36,7 @@ use alloctop_core::model::{GraphSummary, NoCensus};
 use alloctop_ebpf::python::PythonLayout;
 use blocks::Blocks;
 use choice::Choice;
+use devices::Handles;
 use files::{Files, VariableCache};
 use lost::Suspects;
 use names::{Demangled, Names};
@@ -189,6 +191,7 @@ impl<'a> Read<'a> {
         let Self { request, space, limits, .. } = *self;
         let python = python.and_then(|layout| Python::new(space.memory, layout));
         let mut walk = Walk::new(space, python, sampling, &request.samples, limits);
+        walk.handles = Handles::new(&request.buffers);
         let libraries = roots::python(&mut walk)?;
         // Stale words would lead to the elements that a sample has left out.
         let has_native_roots = sampling.is_none() || walk.python.is_none();
@@ -202,6 +205,7 @@ impl<'a> Read<'a> {
             None | Some(Err(Failure::TooLarge)) => false,
             Some(outcome) => outcome.map(|_| true)?,
         };
+        walk.charge_handles();
         let (mut graph, mut python, first_doubtful) = walk.finish();
         graph.nodes.truncate(if is_whole { usize::MAX } else { reached as usize });
         graph.paths.close();
@@ -210,7 +214,13 @@ impl<'a> Read<'a> {
             .then(|| unreached::classify(&graph, first_doubtful.unwrap_or(reached), reached, room(&graph)))
             .flatten();
         unreached.iter().flat_map(|it| &it.misplaced).for_each(|&id| graph.move_to(id, path));
-        let Graph { nodes, edges, .. } = &mut graph;
+        let Graph { nodes, edges, on_devices, paths, .. } = &mut graph;
+        for (node, bytes) in
+            on_devices.by_node.iter().filter_map(|(&id, &bytes)| Some((nodes.get(id as usize)?, bytes)))
+        {
+            let sum = &mut paths.extras(node.path).device_bytes;
+            *sum = sum.saturating_add(bytes);
+        }
         edges.retain(|edge| edge.from.max(edge.to) < reached && nodes[edge.from as usize].path != path);
         let (suspects, census) = (unreached.as_ref().map(|it| &*it.lost), || self.census_again(room(&graph)));
         let lost = memo.suspects.confirm((&graph, space, python.as_ref()), suspects, time_ns, census);

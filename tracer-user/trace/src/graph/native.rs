@@ -129,8 +129,8 @@ impl Walk<'_> {
             }
             Role::Storage if let Some(storage) = pytorch::Storage::read(memory, address) => {
                 let is_borrowed = storage.context != storage.data && self.space.blocks.find(storage.data).is_some();
-                if !storage.is_on_host {
-                    self.graph.paths.extras(from.path).device_bytes += storage.bytes;
+                if let Some(device) = storage.device {
+                    self.graph.on_devices.add(node, device, storage.bytes);
                 } else if !is_borrowed {
                     self.claim(from, storage.data, storage.bytes);
                 }
@@ -189,6 +189,7 @@ impl Walk<'_> {
         space.memory.read(start, bytemuck::cast_slice_mut(words));
         self.words_read += words.len() as u64;
         for (index, &address) in words.iter().enumerate().filter(|(_, word)| (LOWEST_ADDRESS..HIGHEST).contains(word)) {
+            self.note_handle(from.node, address);
             let label = || label(start + index as u64 * 8);
             let Some(block) = space.blocks.find(address) else {
                 let bytes = words.get(index + 1).filter(|bytes| (MIN_BUFFER..HIGHEST).contains(bytes));

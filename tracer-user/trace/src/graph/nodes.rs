@@ -6,6 +6,7 @@
 use alloctop_core::model::StackId;
 use foldhash::HashMap;
 
+use super::devices::OnDevices;
 use super::paths::{self, PathId, Paths};
 
 pub type NodeId = u32;
@@ -109,6 +110,7 @@ pub struct Graph {
     /// Mangled.
     pub native_types: Vec<String>,
     pub code_objects: Vec<u64>,
+    pub on_devices: OnDevices,
 }
 
 impl Graph {
@@ -123,6 +125,7 @@ impl Graph {
             sightings,
             native_types,
             code_objects,
+            on_devices: OnDevices::default(),
         }
     }
 

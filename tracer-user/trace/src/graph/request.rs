@@ -27,6 +27,8 @@ pub struct Request {
     /// Its loaded files, each with what is added to its addresses.
     pub files: Vec<(Arc<Binary>, u64)>,
     pub samples: Vec<Sample>,
+    /// The handle and size of each of its OpenCL buffers.
+    pub buffers: Vec<(u64, u64)>,
 }
 
 /// A block that the ledger knows the stack of.

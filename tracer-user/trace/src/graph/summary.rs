@@ -53,9 +53,10 @@ impl Findings<'_> {
         let Self { graph, sizes, choice, .. } = *self;
         let paths = &graph.paths;
         let (mut sums, whole) = self.sums();
-        let cycles = self
-            .unreached
-            .map(|it| it.cycles.iter().sorted_by_key(|(key, it)| (Reverse(it.bytes), *key)).take(MAX_CYCLES));
+        let on_devices = |key| self.unreached.and_then(|it| it.on_devices.get(key)).copied().unwrap_or(0);
+        let cycles = self.unreached.map(|it| {
+            it.cycles.iter().sorted_by_key(|&(key, it)| (Reverse(it.bytes + on_devices(key)), key)).take(MAX_CYCLES)
+        });
         let lost_types = self.lost.as_ref().map(|(nodes, _)| by_type(nodes.iter().map(|&id| &graph[id])));
 
         let sharers = choice.listed.iter().filter_map(|id| choice.sharing.get(id)).flat_map(|it| it.others.keys());
@@ -84,9 +85,16 @@ impl Findings<'_> {
             let (contents, origins) = (totals(&types, MAX_CONTENTS, names), origins(&seen, &all_samples));
             Lost { age_ns: *age_ns, bytes, is_python: in_python > bytes / 2, contents, origins }
         });
-        let cycle = |((class, steps), &Tally { count, bytes }): (&(TypeId, Vec<Label>), &Tally)| {
+        let cycle = |(key @ (class, steps), &Tally { count, bytes }): (&(TypeId, Vec<Label>), &Tally)| {
+            let device_bytes = self.unreached.and_then(|it| it.on_devices.get(key)).copied().unwrap_or(0);
             let type_name = names.of_type(*class);
-            Cycle { path: names.of_path(type_name.clone(), steps.iter().copied()), type_name, count, bytes }
+            Cycle {
+                path: names.of_path(type_name.clone(), steps.iter().copied()),
+                type_name,
+                count,
+                bytes,
+                device_bytes,
+            }
         };
         GraphSummary {
             time_ns: 0,
@@ -98,6 +106,8 @@ impl Findings<'_> {
             types: totals(&whole.contents, MAX_TYPES, names),
             lost,
             cycles: cycles.map(|cycles| cycles.map(cycle).collect()),
+            device: graph.on_devices.device(),
+            pooled_bytes: graph.on_devices.pooled_bytes,
         }
     }
 

@@ -56,7 +56,7 @@ fn no_fuzzed_object_makes_a_read_panic_or_hang_or_show_data() {
     let files =
         inventory::Files::default().scan(job.pid()).unwrap().into_iter().map(|it| (it.binary, it.bias)).collect();
     let (request, mut reader, mut answers) =
-        (Request { pid: job.pid(), files, samples: Vec::new() }, Reader::default(), 0);
+        (Request { pid: job.pid(), files, samples: Vec::new(), buffers: Vec::new() }, Reader::default(), 0);
     let control = Control { cancel: &AtomicBool::new(false), progress: &|_| (), most_bytes: None };
     alloctop_tests::for_each_case(12, |random| {
         let (seed, lines, places) = (random.u64(..), 1 << random.u32(..8), 1 << random.u32(..6));

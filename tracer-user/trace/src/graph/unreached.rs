@@ -59,6 +59,8 @@ enum Pass {
 pub struct Unreached {
     /// By the type of their heaviest object, and the steps from there round the cycle.
     pub cycles: HashMap<(TypeId, Vec<Label>), Tally>,
+    /// What those of them hold on devices that hold anything there.
+    pub on_devices: HashMap<(TypeId, Vec<Label>), u64>,
     /// Garbage that a stale word has led to.
     pub misplaced: Vec<NodeId>,
     /// In this read. Some were only missed, as the heap changed.
@@ -72,7 +74,9 @@ impl Unreached {
         let unnamed: Vec<_> = self.cycles.extract_if(|(_, steps), _| is_unnamed(steps)).collect();
         for (key, tally) in unnamed {
             let alike = self.cycles.iter().filter(|((class, _), _)| *class == key.0).max_by_key(|(_, it)| it.count);
-            *self.cycles.entry(alike.map_or(key, |(key, _)| key.clone())).or_default() += tally;
+            let (on_devices, named) = (self.on_devices.remove(&key), alike.map_or(key, |(key, _)| key.clone()));
+            on_devices.into_iter().for_each(|bytes| *self.on_devices.entry(named.clone()).or_default() += bytes);
+            *self.cycles.entry(named).or_default() += tally;
         }
     }
 }
@@ -153,6 +157,7 @@ impl Search<'_> {
             starts = component.into();
         }
         let mut held: HashMap<NodeIndex, u64> = HashMap::default();
+        let mut on_devices: u64 = 0;
         let mut waiting: VecDeque<_> = starts.iter().map(|&start| (start, start)).collect();
         while let Some((node, owner)) = waiting.pop_front() {
             if self.owners[node.index()].is_some() {
@@ -162,6 +167,7 @@ impl Search<'_> {
             let id = self.id(node);
             if self.is_garbage[node.index()] || !self.has(node, Flags::PYTHON) {
                 *held.entry(owner).or_default() += self.graph[id].bytes as u64;
+                on_devices = on_devices.saturating_add(self.graph.on_devices.by_node.get(&id).copied().unwrap_or(0));
                 found.misplaced.extend((id < first_unreached).then_some(id));
             } else if id < first_unreached {
                 continue;
@@ -172,6 +178,9 @@ impl Search<'_> {
         let Some(&start) = starts.iter().max_by_key(|&&it| (held.get(&it), class(it))) else { return };
         let key = (class(start), self.steps_round(start, component));
         if found.cycles.len() < MAX_CYCLES || found.cycles.contains_key(&key) {
+            if on_devices > 0 {
+                *found.on_devices.entry(key.clone()).or_default() += on_devices.min(1 << 48);
+            }
             *found.cycles.entry(key).or_default() += Tally { count: 1, bytes: held.values().sum() };
         }
     }

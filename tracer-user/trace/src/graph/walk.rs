@@ -10,6 +10,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::blocks::Block;
+use super::devices::Handles;
 use super::index::{Index, NO_NODE};
 use super::native::NativeType;
 use super::newer::Unresolved;
@@ -102,6 +103,7 @@ pub struct Walk<'a> {
     pub buffers: BTreeMap<u64, u64>,
     pub guessed_buffers: Vec<(Range<u64>, Referrer)>,
     pub unresolved: Unresolved,
+    pub handles: Handles,
     /// Of running frames, to be scanned with the stacks.
     pub operands: Vec<Range<u64>>,
     /// Empty unless the user's native blocks are being followed.
@@ -153,6 +155,7 @@ impl<'a> Walk<'a> {
             buffers,
             guessed_buffers: Vec::new(),
             unresolved: Unresolved::default(),
+            handles: Handles::default(),
             operands: Vec::new(),
             statics: Statics::default(),
             native_types,

@@ -177,7 +177,8 @@ impl Files {
                 let binary = Binary::read(self.opened(opened)?, path.to_string_lossy().into_owned());
                 let root = root.or_else(|| self.root_of(pid));
                 // The layer's own file stays what it is, and is the same for every container of the image.
-                let is_probed = is_on_overlay && binary.as_ref().is_some_and(|it| it.allocators.is_some());
+                let is_probed = is_on_overlay
+                    && binary.as_ref().is_some_and(|it| it.allocators.is_some() || !it.device_probes.is_empty());
                 let page = binary.as_ref().filter(|_| is_probed).and_then(|it| it.image.first_page());
                 let binary = match page.and_then(|page| overlay::layer_file(pid, path, page)) {
                     Some(layer) => self.binary_of(pid, &layer, path, root),

@@ -163,6 +163,9 @@ impl Inventory {
     fn add_code(&mut self, serial: u32, time_ns: u64, code: MappedCode, probes: &mut Scheduler) {
         self.note_python(serial, &code, probes);
         self.note_allocators(serial, time_ns, &code.binary, probes);
+        if !code.binary.device_probes.is_empty() {
+            probes.device_library_mapped(serial, &code.binary);
+        }
         self.events.change(serial, time_ns, Change::Mapped(code));
     }
 

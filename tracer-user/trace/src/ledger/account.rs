@@ -9,6 +9,7 @@ use super::address_space::AddressSpace;
 use super::calls::Calls;
 use super::class_growth::Attribution;
 use super::coverage::Coverage;
+use super::devices::Devices;
 use super::estimate::{Census, Seen, Windows};
 use super::events::{Event, Sample};
 use super::lost::Lost;
@@ -24,6 +25,7 @@ pub struct Account {
     coverage: Coverage,
     pub calls: Calls,
     pub space: AddressSpace,
+    pub devices: Devices,
     released_bytes: u64,
     copied_bytes: u64,
     /// The most that its blocks and its own mappings have come to at once.
@@ -115,7 +117,11 @@ impl Account {
             Event::Overhead { total_ns } => self.overhead_ns = total_ns,
             Event::BeyondCensus => self.windows.beyond_census = true,
             Event::Incomplete => self.calls.incomplete = true,
-            Event::Lost(losses) => self.count_losses(sites, losses),
+            Event::Lost(losses) => self.count_losses(sites, time_ns, losses),
+            Event::Device(device, event) => self.devices.apply(context, device, event),
+            Event::DevicesProbed => self.devices.begin_window(time_ns),
+            Event::DevicesUnprobed => self.devices.miss_calls(time_ns, true),
+            Event::Pooled(bytes) => self.devices.set_pooled(bytes),
             Event::Executed { heap_top } => {
                 self.windows.any_closed &= !self.coverage.is_probed();
                 self.coverage.exec(time_ns);
@@ -124,6 +130,7 @@ impl Account {
                 self.windows.start_empty_heap();
                 self.space.restart(HeapTop { first: heap_top, last: heap_top, ..self.space.heap_top });
                 self.calls.restart();
+                self.devices = Devices::default();
                 self.unseen.count_blocks_from_here(Some(&self.calls.counters), self.heap_bytes());
             }
             Event::Exited => {
@@ -135,10 +142,11 @@ impl Account {
         self.note_peak(sites);
     }
 
-    fn count_losses(&mut self, sites: &mut Sites, losses: Losses) {
+    fn count_losses(&mut self, sites: &mut Sites, time_ns: u64, losses: Losses) {
         let [of_calls, of_system_calls] = self.lost.advance(losses);
         if of_calls {
             self.end_epoch(sites, false);
+            self.devices.miss_calls(time_ns, false);
         }
         if of_system_calls {
             self.own_sites.mark_unknown(sites, false, false);
@@ -235,7 +243,7 @@ impl Account {
 
     pub fn counters(&self, time_ns: u64) -> ProcessCounters {
         let coverage = self.coverage.at(time_ns);
-        ProcessCounters {
+        let mut counters = ProcessCounters {
             calls: (coverage.ever_probed && self.windows.can_estimate()).then(|| self.call_figures(&coverage)),
             exact: self.saw_every_call(&coverage) && self.lost.system_calls == 0,
             gap_ns: (coverage.ever_probed || (self.has_exited() && coverage.gap_ns > 0)).then_some(coverage.gap_ns),
@@ -248,15 +256,19 @@ impl Account {
             overhead_ns: self.overhead_ns,
             copied_bytes: Some(self.copied_bytes),
             ..ProcessCounters::default()
-        }
+        };
+        counters.set_devices(self.devices.counters());
+        counters
     }
 
-    pub fn publish_sites(&mut self, sites: &mut Sites, changes: &mut Vec<(SiteId, SiteCounters)>) {
-        let seen_all = [self.saw_every_call(&self.coverage), self.lost.system_calls == 0];
+    pub fn publish_sites(&mut self, sites: &mut Sites, time_ns: u64, changes: &mut Vec<(SiteId, SiteCounters)>) {
+        self.devices.publish(&mut Context { own: &mut self.own_sites, sites, time_ns });
+        let seen_all = [self.saw_every_call(&self.coverage), self.lost.system_calls == 0, self.devices.is_exact()];
         self.own_sites.set_uncounted(sites, !self.call_figures(&self.coverage).allocation_bounds().is_narrow());
         self.own_sites.publish(sites, seen_all, changes);
         if self.has_exited() {
             self.own_sites.close();
+            self.devices.forget_blocks();
         }
     }
 }

@@ -6,6 +6,7 @@ mod blocks;
 mod calls;
 mod class_growth;
 mod coverage;
+mod devices;
 mod estimate;
 mod events;
 mod layers;
@@ -26,7 +27,7 @@ use account::Account;
 use alloctop_core::model::{ProcessCounters, ProcessId, StackId, Table, Update};
 pub use alloctop_ebpf::event::Losses;
 pub use estimate::Census;
-pub use events::{Block, Cause, Event, MapKind, Outcome, Remap, Sample};
+pub use events::{Block, Cause, DeviceEvent, Event, MapKind, Outcome, Remap, Sample};
 pub use sites::MAX_SITES;
 use sites::Sites;
 
@@ -41,6 +42,16 @@ impl Ledger {
     /// `merged` is the stack for whatever comes after [`MAX_SITES`].
     pub fn new(merged: StackId) -> Self {
         Self { accounts: Table::default(), sites: Sites::new(merged), open: Vec::new() }
+    }
+
+    /// For the blocks on a device that no sample speaks for. Until it is set, they count as merged.
+    pub fn set_unsampled(&mut self, stack: StackId) {
+        self.sites.unsampled = stack;
+    }
+
+    /// The handle and size of each of its OpenCL buffers.
+    pub fn buffers(&self, process: ProcessId) -> impl Iterator<Item = (u64, u64)> {
+        self.accounts[process].devices.buffers()
     }
 
     pub fn is_merging(&self) -> bool {
@@ -115,7 +126,7 @@ impl Ledger {
         self.open.retain(|&id| {
             let account = &mut self.accounts[id];
             update.process_counters.push((id, account.counters(time_ns)));
-            account.publish_sites(&mut self.sites, &mut update.site_counters);
+            account.publish_sites(&mut self.sites, time_ns, &mut update.site_counters);
             !account.has_exited()
         });
         self.sites.take_new(&mut update.sites);

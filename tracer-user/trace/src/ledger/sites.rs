@@ -24,6 +24,7 @@ pub struct Sites {
     rows: Table<SiteId, Row>,
     /// Stands in for the stacks of those.
     merged: StackId,
+    pub unsampled: StackId,
     published: usize,
 }
 
@@ -43,7 +44,7 @@ struct Row {
 
 impl Sites {
     pub fn new(merged: StackId) -> Self {
-        Self { rows: Table::default(), merged, published: 0 }
+        Self { rows: Table::default(), merged, unsampled: merged, published: 0 }
     }
 
     pub fn is_full(&self) -> bool {
@@ -89,6 +90,7 @@ pub struct ProcessSites {
     /// A bit for each caller that has had a call without a stack. Only other callers' sites can be exact.
     skipped_callers: Vec<u64>,
     skipped_system_calls: bool,
+    skipped_device_calls: bool,
     /// [`SiteCounters::is_uncounted`], for its malloc sites.
     is_uncounted: bool,
 }
@@ -196,7 +198,8 @@ impl ProcessSites {
     #[inline]
     fn note_skipped(&mut self, kind: SiteKind, caller: u16) {
         if kind != SiteKind::Malloc {
-            self.skipped_system_calls = true;
+            *if kind.device().is_some() { &mut self.skipped_device_calls } else { &mut self.skipped_system_calls } =
+                true;
             return;
         }
         if self.skipped_callers.is_empty() {
@@ -290,11 +293,30 @@ impl ProcessSites {
     pub fn note_peak(&mut self, sites: &mut Sites) {
         for site in self.changed_since_peak.drain(..) {
             let row = &mut sites.rows[site];
-            (row.changed_since_peak, row.counters.peak_bytes) = (false, row.counters.live_bytes);
+            row.changed_since_peak = false;
+            if row.site.kind.device().is_some() {
+                continue;
+            }
+            row.counters.peak_bytes = row.counters.live_bytes;
             if !std::mem::replace(&mut row.changed, true) {
                 self.changed.push(site);
             }
         }
+    }
+
+    pub fn note_device_peak(&mut self, sites: &mut Sites, site: SiteId) {
+        let SiteCounters { live_bytes, peak_bytes, .. } = sites.rows[site].counters;
+        if live_bytes != peak_bytes {
+            self.change(sites, site).peak_bytes = live_bytes;
+        }
+    }
+
+    /// Adds to the live figures of a site on a device, or takes from them.
+    pub fn move_live(&mut self, sites: &mut Sites, site: SiteId, by: Tally, is_added: bool) {
+        let (counters, apply) =
+            (self.change(sites, site), if is_added { u64::saturating_add } else { u64::saturating_sub });
+        (counters.live_blocks, counters.live_bytes) =
+            (apply(counters.live_blocks, by.count), apply(counters.live_bytes, by.bytes));
     }
 
     pub fn change<'a>(&mut self, sites: &'a mut Sites, site: SiteId) -> &'a mut SiteCounters {
@@ -317,16 +339,16 @@ impl ProcessSites {
         }
     }
 
-    /// `seen_all` says whether every allocator call was seen, and whether every system call was.
-    pub fn publish(&mut self, sites: &mut Sites, seen_all: [bool; 2], changes: &mut Vec<(SiteId, SiteCounters)>) {
+    /// `seen_all` says whether every allocator call was seen, every system call, and every call for a device.
+    pub fn publish(&mut self, sites: &mut Sites, seen_all: [bool; 3], changes: &mut Vec<(SiteId, SiteCounters)>) {
         for site in std::mem::take(&mut self.still_exact) {
             let Row { site: Site { kind, .. }, caller, .. } = sites.rows[site];
             let skipped =
                 self.skipped_callers.get(usize::from(caller / 64)).is_some_and(|bits| bits >> (caller % 64) & 1 == 1);
-            let (seen, skipped) = if kind == SiteKind::Malloc {
-                (seen_all[0], skipped)
-            } else {
-                (seen_all[1], self.skipped_system_calls)
+            let (seen, skipped) = match kind {
+                SiteKind::Malloc => (seen_all[0], skipped),
+                SiteKind::Device(_) => (seen_all[2], self.skipped_device_calls),
+                _ => (seen_all[1], self.skipped_system_calls),
             };
             if seen && !skipped {
                 self.still_exact.push(site);

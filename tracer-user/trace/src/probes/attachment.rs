@@ -136,7 +136,7 @@ impl Attachment {
         Ok(())
     }
 
-    fn scope(&self) -> Scope {
+    pub fn scope(&self) -> Scope {
         if self.anchor == self.pid { Scope::Process(self.pid) } else { Scope::ProcessOf(self.anchor) }
     }
 

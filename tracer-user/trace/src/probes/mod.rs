@@ -4,6 +4,7 @@ mod attacher;
 mod attachment;
 mod budget;
 mod cost;
+mod devices;
 mod estimator;
 pub mod fault_windows;
 mod meter;

@@ -8,15 +8,18 @@ use foldhash::HashMap;
 use super::attacher::Attacher;
 use super::budget::{Budget, Decision, Reading};
 use super::cost::HitCost;
+use super::devices::{DeviceProbes, Standing};
 use super::meter::Meter;
 use super::modes::Modes;
-use super::stack_rates;
 use super::tree_budget::TreeBudget;
+use super::{share, stack_rates};
+use crate::binary::Binary;
 use crate::bpf::{Links, Prober, ProcessMap, trials};
 use crate::ledger::Event;
 use crate::lifecycle::{Emitter, LifecycleEvent};
 use crate::os::clock::now_ns;
 use crate::os::process;
+use std::sync::Arc;
 
 /// What setting a process's probes and removing them takes from that process.
 const INTERRUPTION_NS: f64 = 500_000.0;
@@ -38,6 +41,7 @@ const LONG_TICK_MS: u8 = 50;
 
 pub struct Scheduler {
     pub attacher: Attacher,
+    devices: DeviceProbes,
     processes: HashMap<u32, Scheduled>,
     counters: ProcessMap,
     modes: Modes,
@@ -88,6 +92,7 @@ impl Scheduler {
     pub fn new(prober: Prober, counters: ProcessMap, mode: Mode, budget: f64, gapless: bool, events: Emitter) -> Self {
         let mut scheduler = Self {
             attacher: Attacher::new(prober, gapless, events.clone()),
+            devices: DeviceProbes::new(budget * share::DEVICES, events.clone()),
             processes: HashMap::default(),
             counters,
             modes: Modes::new(mode),
@@ -132,6 +137,7 @@ impl Scheduler {
         let can_pay =
             new.budget.balance_ns > 0.0 && self.probed < if new.may_be_busy { MAX_SPENDING } else { MAX_PROBED };
         self.processes.insert(serial, new);
+        parent.filter(|_| forked).into_iter().for_each(|parent| self.devices.forked(serial, parent));
         self.attacher.add(serial, pid, time_ns, parent.filter(|_| forked));
         if mode == Mode::Exact || (mode == Mode::Auto && can_pay) {
             self.probed += 1;
@@ -144,6 +150,7 @@ impl Scheduler {
         let Some(process) = self.processes.get_mut(&serial) else { return };
         process.is_python = false;
         self.attacher.executed(serial);
+        self.devices.remove(serial, &mut self.attacher.prober);
         // A program that could not be probed had nothing to pause, so the one that it becomes has to be paused.
         let mode = self.modes.of(process.is_selected);
         if mode == Mode::Light || (mode == Mode::Auto && process.budget.is_paused()) {
@@ -158,13 +165,30 @@ impl Scheduler {
         self.attacher.prober.close(process.counting.unwrap_or_default());
         // A short-lived process gives back what it has not spent.
         self.tree.repay(process.budget.balance_ns.min(process.loan_ns));
+        self.devices.remove(serial, &mut self.attacher.prober);
         self.attacher.remove(serial);
     }
 
     /// In the background.
     pub fn detach_all(&mut self) {
         self.attacher.detach_all();
+        self.devices.detach_all(&mut self.attacher.prober);
         self.attacher.prober.close(self.processes.drain().filter_map(|(_, process)| process.counting).collect());
+    }
+
+    pub fn device_library_mapped(&mut self, serial: u32, binary: &Arc<Binary>) {
+        self.devices.library_mapped(serial, binary);
+        self.settle_devices(serial);
+    }
+
+    fn settle_devices(&mut self, serial: u32) -> Option<()> {
+        let (process, scope) = (self.processes.get(&serial)?, self.attacher.get(serial)?.scope());
+        let others = if self.links_slow_each_other() { self.processes.len() - 1 } else { 0 };
+        let hit_ns = self.hit_cost.map_or(0.0, |it| it.of(Default::default(), others, process.is_python).0);
+        let standing =
+            Standing { mode: self.mode_of(serial), scope, counts: self.counters.get(process.key, serial)?, hit_ns };
+        self.devices.settle(serial, standing, &mut self.attacher.prober);
+        Some(())
     }
 
     /// A probe costs an interpreter more.
@@ -278,6 +302,7 @@ impl Scheduler {
         let elapsed_ns = (time_ns - std::mem::replace(&mut self.ticked_ns, time_ns)) as f64;
         self.tree.earn(time_ns, elapsed_ns, self.processes.values().map(|process| process.budget.busy).sum());
         self.probed = self.attacher.count_unpaused();
+        self.devices.due(time_ns).into_iter().for_each(|serial| _ = self.settle_devices(serial));
 
         let mut ready = Vec::new();
         for serial in self.processes.keys().copied().collect::<Vec<_>>() {
@@ -416,7 +441,11 @@ impl Scheduler {
     pub fn report(&mut self, serial: u32) {
         self.report_unseen(serial);
         if let Some(Scheduled { meter, .. }) = self.processes.get(&serial) {
-            self.events.account(serial, meter.read_ns, Event::Overhead { total_ns: meter.total_ns() });
+            self.events.account(
+                serial,
+                meter.read_ns,
+                Event::Overhead { total_ns: meter.total_ns() + self.devices.spent_ns(serial) },
+            );
         }
     }
 

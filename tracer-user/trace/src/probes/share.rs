@@ -1,6 +1,8 @@
 //! How the budget is shared out. The rest is for stacks, and for what the estimates miss.
 
 pub const PROBES: f64 = 0.28;
+/// For the calls that take a device's memory, in a process that makes any.
+pub const DEVICES: f64 = 0.3;
 pub const FAULT_HOOKS: f64 = 0.15;
 pub const SURVEYS: f64 = 0.15;
 /// For reading object graphs where no core is free: while memory is steady, and while it grows.

@@ -1,5 +1,7 @@
 //! PyTorch's tensors and storages. They are known by their C++ types, and their layouts are checked as they are read.
 
+use alloctop_core::model::Device;
+
 use crate::os::memory::Memory;
 
 /// The bytes of an element, by `c10::ScalarType`. Later types have one.
@@ -44,7 +46,8 @@ pub struct Storage {
     pub bytes: u64,
     /// What frees the data. It is the data itself if PyTorch allocated that.
     pub context: u64,
-    pub is_on_host: bool,
+    /// `None` for the host.
+    pub device: Option<Device>,
 }
 
 impl Storage {
@@ -53,6 +56,11 @@ impl Storage {
         let [data, _deleter, context, device, bytes] = memory.words(counts(memory, address)?.1)?;
         // A symbolic size has its top bit set.
         let is_sound = (device as u8) < DEVICE_TYPES && bytes < 1 << 48;
-        is_sound.then_some(Self { data, bytes, context, is_on_host: device as u8 == 0 })
+        is_sound.then_some(Self {
+            data,
+            bytes,
+            context,
+            device: (device as u8 != 0).then(|| Device::from_bits(device as u16)),
+        })
     }
 }

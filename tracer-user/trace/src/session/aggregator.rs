@@ -56,6 +56,7 @@ struct LedgerState {
     noticed: HashSet<String>,
     taken_stacks: u64,
     dropped_stacks: u64,
+    has_devices: bool,
 }
 
 struct Process {
@@ -99,6 +100,7 @@ impl Aggregator {
             noticed: HashSet::default(),
             taken_stacks: 0,
             dropped_stacks: 0,
+            has_devices: false,
         };
         privileges::losses().for_each(|text| state.notice(started_ns, text));
         let living = HashMap::default();
@@ -195,6 +197,7 @@ impl Aggregator {
             }
             process.info.exit.is_none()
         });
+        self.begin_read(self.state.graphs.urgent());
     }
 
     pub fn publish(&mut self, ending: Option<Ending>) -> Update {
@@ -215,13 +218,17 @@ impl Aggregator {
         }
         state.resolver.publish(&mut state.update, last);
         state.resolver.notices().into_iter().for_each(|text| state.notice(self.time_ns, text));
-        let LedgerState { ledger, monitor, abandoned, update, .. } = state;
+        let LedgerState { ledger, monitor, abandoned, update, started_ns, .. } = state;
         for process in self.living.values_mut() {
             if monitor.describe(process.id, &mut process.info) {
                 update.processes.push((process.id, process.info.clone()));
             }
         }
         ledger.publish(self.time_ns, update);
+        let errors = update.process_counters.iter_mut().flat_map(|(_, counters)| &mut counters.devices);
+        errors
+            .filter_map(|it| it.exhaustion.as_mut())
+            .for_each(|it| it.time_ns = it.time_ns.saturating_sub(*started_ns));
         abandoned.publish(update);
         monitor.publish(update);
         let living: u64 = self.living.values().map(|it| ledger.counters(it.id, self.time_ns).lost_events).sum();
@@ -232,17 +239,26 @@ impl Aggregator {
     }
 
     fn read_graphs(&mut self, last: bool) {
-        const MAX_SAMPLES: usize = 1 << 15;
         if let Some(text) = self.state.graphs.publish(self.time_ns, &mut self.state.update) {
             self.state.notice(self.time_ns, text);
         }
+        for (process, graph) in &self.state.update.graphs {
+            self.state.ledger.apply(*process, self.time_ns, Event::Pooled(graph.pooled_bytes));
+        }
+        let due = self.state.graphs.due(self.time_ns).filter(|_| !last);
+        self.begin_read(due);
+    }
+
+    fn begin_read(&mut self, process: Option<ProcessId>) {
+        const MAX_SAMPLES: usize = 1 << 15;
+        const MAX_BUFFERS: usize = 1 << 18;
         let LedgerState { graphs, ledger, resolver, .. } = &mut self.state;
-        let due = graphs.due(self.time_ns).filter(|_| !last);
-        let Some(process) = due.and_then(|id| self.living.values().find(|it| it.id == id)) else { return };
+        let Some(process) = process.and_then(|id| self.living.values().find(|it| it.id == id)) else { return };
         let samples = ledger.sampled_blocks(process.id).take(MAX_SAMPLES);
         let samples = samples.map(|(address, bytes, stack)| graph::Sample { address, bytes, stack }).collect();
-        graphs
-            .read(process.id, Request { pid: process.info.pid, files: resolver.files_of(&process.code_map), samples });
+        let (files, buffers) =
+            (resolver.files_of(&process.code_map), ledger.buffers(process.id).take(MAX_BUFFERS).collect());
+        graphs.read(process.id, Request { pid: process.info.pid, files, samples, buffers });
     }
 }
 
@@ -307,6 +323,9 @@ impl Process {
         if raw.flags & flag::NOT_GLIBC != 0 && matches!(raw.kind, kind::ALLOCATED | kind::REALLOCATED) {
             self.other_blocks_ns.get_or_insert(raw.time_ns);
         }
+        if raw.kind >= kind::DEVICE_ALLOCATED {
+            self.note_device_call(state, raw.kind, raw.time_ns);
+        }
         if let Some(event) = translate(raw, sample, caller) {
             state.ledger.apply(self.id, raw.time_ns, event);
         }
@@ -315,6 +334,22 @@ impl Process {
     fn check_allocators(&mut self, state: &mut LedgerState, time_ns: u64) {
         if self.info.allocators.first() == Some(&Allocator::Musl) {
             self.go_beyond_census(state, time_ns);
+        }
+    }
+
+    fn note_device_call(&self, state: &mut LedgerState, kind: u8, time_ns: u64) {
+        match kind {
+            kind::DEVICE_ALLOCATED if !std::mem::replace(&mut state.has_devices, true) => {
+                state.ledger.set_unsampled(state.resolver.placeholder(Placeholder::Unsampled));
+            }
+            // Its objects may be gone in a moment.
+            kind::DEVICE_EXHAUSTED => state.graphs.hasten(self.id, time_ns),
+            kind::DEVICE_UNSEEN => {
+                let text = "some OpenCL buffers are not counted: they were asked for through a function pointer, or freed \
+                            more than 16 at a time";
+                state.notice(time_ns, text.into());
+            }
+            _ => {}
         }
     }
 

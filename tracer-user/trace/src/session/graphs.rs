@@ -45,6 +45,10 @@ struct Watched {
     highest: Option<u64>,
     /// `bytes` is the lesser of this and the reading before, so that a spike does not hide later growth.
     last_reading: Option<u64>,
+    /// The part of those figures that is on devices.
+    device_bytes: u64,
+    /// When one of its devices last ran out of memory, and whether it has been read since.
+    exhausted: Option<(u64, bool)>,
     reads: u32,
     has_answer: bool,
     last_cost_ns: Option<f64>,
@@ -77,6 +81,7 @@ pub struct Graphs {
     done: Receiver<Done>,
     cancel: Arc<AtomicBool>,
     is_reading: bool,
+    any_hastened: bool,
     started_ns: u64,
     budget: f64,
     /// Only those that grow are read.
@@ -101,6 +106,7 @@ impl Graphs {
             done,
             cancel,
             is_reading,
+            any_hastened: false,
             started_ns,
             budget,
             is_whole_machine,
@@ -124,6 +130,8 @@ impl Graphs {
                 bytes,
                 highest,
                 last_reading: None,
+                device_bytes: 0,
+                exhausted: None,
                 reads,
                 has_answer,
                 last_cost_ns,
@@ -140,7 +148,10 @@ impl Graphs {
     pub fn publish(&mut self, time_ns: u64, update: &mut Update) -> Option<String> {
         for (process, counters) in &update.process_counters {
             if let Some((watched, resident)) = self.watched.get_mut(process).zip(counters.resident) {
-                let bytes = resident.anonymous + resident.shared_memory;
+                let on_devices =
+                    counters.devices.iter().map(|it| it.lowest_bytes).try_fold(0, |sum, it| it?.checked_add(sum));
+                watched.device_bytes = on_devices.unwrap_or(watched.device_bytes).min(1 << 48);
+                let bytes = resident.anonymous + resident.shared_memory + watched.device_bytes;
                 watched.bytes = watched.last_reading.replace(bytes).map_or(bytes, |last| last.min(bytes));
                 watched.highest.get_or_insert(watched.bytes);
             }
@@ -170,6 +181,23 @@ impl Graphs {
         }
     }
 
+    /// A device of the process has run out of memory. It is read at once, and the time is owed.
+    pub fn hasten(&mut self, process: ProcessId, time_ns: u64) {
+        const MIN_APART_NS: u64 = 60 * SECOND_NS;
+        if let Some(watched) = self
+            .watched
+            .get_mut(&process)
+            .filter(|it| it.exhausted.is_none_or(|(last_ns, _)| time_ns > last_ns + MIN_APART_NS))
+        {
+            (watched.exhausted, self.any_hastened) = (Some((time_ns, false)), true);
+        }
+    }
+
+    pub fn urgent(&self) -> Option<ProcessId> {
+        let mut all = self.watched.iter().take(if self.any_hastened && !self.is_reading { usize::MAX } else { 0 });
+        all.find(|(_, it)| it.exhausted.is_some_and(|(_, was_read)| !was_read)).map(|(&id, _)| id)
+    }
+
     /// The process that is to be read now.
     pub fn due(&mut self, time_ns: u64) -> Option<ProcessId> {
         let is_due = |it: &Watched| match it.is_growing() {
@@ -190,7 +218,9 @@ impl Graphs {
             .iter()
             .filter(|(_, it)| is_due(it))
             .max_by_key(|&(&id, it)| (urgency(it), std::cmp::Reverse(id)));
-        let cost_ns = next.map_or(0.0, |(_, it)| it.last_cost_ns.unwrap_or(it.bytes as f64 * NS_A_BYTE));
+        let cost_ns = next.map_or(0.0, |(_, it)| {
+            it.last_cost_ns.unwrap_or(it.bytes.saturating_sub(it.device_bytes) as f64 * NS_A_BYTE)
+        });
 
         let is_growing = self.watched.values().any(Watched::is_growing);
         let (of_free_core, of_job) = match is_growing {
@@ -216,6 +246,7 @@ impl Graphs {
     pub fn read(&mut self, process: ProcessId, request: Request) {
         let Some(watched) = self.watched.get_mut(&process) else { return };
         watched.highest = watched.highest.max(Some(watched.bytes));
+        watched.exhausted.iter_mut().for_each(|(_, was_read)| *was_read = true);
         let job = Job { process, since_ns: watched.since_ns, request, memo: std::mem::take(&mut watched.memo) };
         self.is_reading = self.jobs.send(job).is_ok();
     }

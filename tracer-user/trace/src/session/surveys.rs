@@ -151,7 +151,9 @@ impl Schedule {
                     self.processes.insert(process, entry);
                 }
                 Ok(Request::Heaps(process, instances)) => {
-                    self.processes.entry(process).and_modify(|it| (it.due, it.instances) = (it.earliest, instances));
+                    self.processes.entry(process).and_modify(|it| {
+                        (it.due, it.instances) = (it.due.min(Instant::now() + FIRST_DELAY), instances)
+                    });
                 }
                 Ok(Request::Hasten(process)) => {
                     self.processes.entry(process).and_modify(|it| (it.due, it.has_changed) = (it.earliest, true));

@@ -1,9 +1,9 @@
 //! From the kernel side's records to the ledger's events.
 
-use alloctop_core::model::SiteRole;
+use alloctop_core::model::{Device, SiteRole};
 use alloctop_ebpf::event::{Event as Raw, flag, kind};
 
-use crate::ledger::{Block, Cause, Event, MapKind, Outcome, Remap, Sample};
+use crate::ledger::{Block, Cause, DeviceEvent, Event, MapKind, Outcome, Remap, Sample};
 use crate::stacks::Caller;
 
 #[inline]
@@ -51,6 +51,20 @@ pub fn translate(raw: &Raw, sample: Option<Sample>, origin: Caller) -> Option<Ev
         kind::RELEASED => Event::Released { start, length },
         kind::TOUCHED => Event::Faulted { address, bytes: size, copied: false, sample: sample? },
         kind::COPIED => Event::Faulted { address, bytes: size, copied: true, sample: sample? },
+        _ => return device_event(raw, sample).map(|event| Event::Device(Device::from_bits(caller), event)),
+    })
+}
+
+fn device_event(&Raw { kind, address, size, .. }: &Raw, sample: Option<Sample>) -> Option<DeviceEvent> {
+    Some(match kind {
+        kind::DEVICE_TOTALS => DeviceEvent::Totals { live_bytes: address, reserved_bytes: size },
+        kind::DEVICE_ALLOCATED => DeviceEvent::Allocated { address, size, sample },
+        kind::DEVICE_RETAINED => DeviceEvent::Retained(address),
+        kind::DEVICE_RELEASED => DeviceEvent::Released(address),
+        kind::DEVICE_EXHAUSTED => {
+            DeviceEvent::Exhausted { requested_bytes: size, stack: sample.filter(|it| it.taken).map(|it| it.stack) }
+        }
+        kind::DEVICE_UNSEEN => DeviceEvent::Unseen,
         _ => return None,
     })
 }

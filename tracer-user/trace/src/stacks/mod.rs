@@ -51,6 +51,7 @@ pub enum Placeholder {
     NotTaken,
     /// The census found the blocks, and no window saw them.
     Unattributed,
+    Unsampled,
     Merged,
 }
 
@@ -147,6 +148,7 @@ impl StackResolver {
         self.table.mark(match kind {
             Placeholder::NotTaken => "[no stack: alloctop fell behind]",
             Placeholder::Unattributed => "[no stack: allocated between windows]",
+            Placeholder::Unsampled => "[no stack: no block of this size was sampled]",
             Placeholder::Merged => "[merged: too many distinct stacks]",
         })
     }

@@ -31,11 +31,13 @@ pub struct Backed {
 
 pub fn group(process: &Process, mappings: &[Mapping], residency: &Residency) -> Backed {
     let code: BTreeSet<&str> = mappings.iter().filter(|it| it.executable).map(|it| it.name.as_str()).collect();
+    let has_driver = mappings.iter().any(|it| of_gpu(it, false).is_some());
     let mut by_name: BTreeMap<(bool, String), Vec<&Mapping>> = BTreeMap::new();
     for mapping in mappings.iter().filter(|mapping| !code.contains(mapping.name.as_str())) {
         if matches!(mapping.backing, Backing::SharedMemory | Backing::File) {
             let shared_memory = mapping.backing == Backing::SharedMemory;
-            by_name.entry((shared_memory, pattern(&mapping.name))).or_default().push(mapping);
+            let name = of_gpu(mapping, has_driver).map_or_else(|| pattern(&mapping.name), String::from);
+            by_name.entry((shared_memory, name)).or_default().push(mapping);
         }
     }
     let mut groups: Vec<_> = by_name.into_iter().map(|(key, members)| summarise(key, &members, residency)).collect();
@@ -54,9 +56,22 @@ pub fn group(process: &Process, mappings: &[Mapping], residency: &Residency) -> 
     Backed { groups, ..backed }
 }
 
+/// CUDA maps its pinned memory as anyone does shared anonymous memory, but in whole huge pages of its own address space.
+fn of_gpu(Mapping { name, range, .. }: &Mapping, has_driver: bool) -> Option<&'static str> {
+    const CUDA_PAGE: u64 = 2 << 20;
+    let is_pinned =
+        has_driver && without_mark(name) == "/dev/zero" && (range.start | range.end).is_multiple_of(CUDA_PAGE);
+    if name.starts_with(Mapped::DRIVER.trim_end_matches('*')) {
+        Some(Mapped::DRIVER)
+    } else {
+        is_pinned.then_some(Mapped::PINNED)
+    }
+}
+
 fn summarise((shared_memory, pattern): (bool, String), members: &[&Mapping], residency: &Residency) -> Group {
     let kind = if shared_memory { Kind::SharedMemory } else { Kind::File };
-    let has_one_name = members.iter().all(|member| member.name == members[0].name);
+    let has_one_name = members.iter().all(|member| member.name == members[0].name)
+        && ![Mapped::PINNED, Mapped::DRIVER].contains(&&*pattern);
     let mapped = Mapped {
         shared_memory,
         name: if has_one_name { without_mark(&members[0].name).into() } else { pattern },

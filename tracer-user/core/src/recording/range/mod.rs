@@ -11,8 +11,8 @@ use self::peaks::Peaks;
 use crate::error::problem;
 use crate::model::fields::Counters;
 use crate::model::{
-    Copies, Ending, Exit, GraphSummary, Id, Inspection, Mapping, Notice, ProcessCounters, ProcessId, ProcessInfo, Site,
-    SiteCounters, SiteId, Snapshot, TraceInfo, Update,
+    Copies, Ending, Exhaustion, Exit, GraphSummary, Id, Inspection, Mapping, Notice, ProcessCounters, ProcessId,
+    ProcessInfo, Site, SiteCounters, SiteId, Snapshot, TraceInfo, Update,
 };
 
 /// Times since the trace began. Each end stands for the last update at or before it.
@@ -279,6 +279,10 @@ impl Member {
     fn counters(&mut self, now: &ProcessCounters) -> ProcessCounters {
         let mut counters = now.since(&self.start);
         counters.surveyed_ns = now.surveyed_ns.map(|time_ns| time_ns.saturating_sub(self.start_ns));
+        for device in &mut counters.devices {
+            let later = device.exhaustion.filter(|it| it.time_ns >= self.start_ns);
+            device.exhaustion = later.map(|it| Exhaustion { time_ns: it.time_ns - self.start_ns, ..it });
+        }
         if let Some((top, start)) = counters.heap_top.as_mut().zip(self.start.heap_top) {
             // An exec gives the process a new heap, whose first address is then the one to show.
             if top.first == start.first {

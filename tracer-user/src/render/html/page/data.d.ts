@@ -26,6 +26,7 @@ interface Summary {
   traced: string;
   verdict: string;
   outlook: string;
+  devices: string[];
   warnings: string[];
   caveats: string[];
   about: string[];
@@ -145,7 +146,8 @@ interface Process {
   pid: number;
   rank: string | null;
   command: string;
-  allocators: string[];
+  allocators: string | null;
+  heaps: string[];
   depth: number;
   started: number;
   ended: number | null;
@@ -160,7 +162,7 @@ interface Process {
   maps: HeapMap[];
 }
 
-type Family = 'allocation' | 'heap-growth' | 'faults' | 'cow';
+type Family = 'allocation' | 'heap-growth' | 'faults' | 'cow' | 'device';
 
 interface Figures {
   exact: boolean;

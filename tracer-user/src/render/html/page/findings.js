@@ -5,6 +5,7 @@ function showSummary({ summary, sites, marks }) {
   document.title = `${summary.command} · alloctop`;
   for (const id of /** @type {const} */ (['command', 'traced', 'outlook'])) fill(byId(id), [summary[id]]);
   fill(byId('verdict'), withCode(summary.verdict));
+  fill(byId('devices'), listItems(summary.devices));
   fill(byId('warnings'), listItems(summary.warnings));
   fill(byId('caveats'), listItems(summary.caveats));
   const limits = [

@@ -146,11 +146,9 @@ function processColumns(view, rows, table) {
 }
 
 /** @type {(process: Process, indented: boolean, until: number) => HTMLElement} */
-function commandCell({ command, rank, allocators, depth, exit, ended, oomKilled, coverage }, indented, until) {
+function commandCell({ command, rank, allocators, heaps, depth, exit, ended, oomKilled, coverage }, indented, until) {
   const twig = indented && depth > 0 && `${'\u2003'.repeat(Math.min(depth, 8) - 1)}└ `;
-  // The usual one goes without saying.
-  const allocator =
-    allocators.some((name) => name !== 'glibc') && html('span', { class: 'tag' }, allocators.join(', '));
+  const allocator = allocators !== null && html('span', { class: 'tag', title: heaps.join('\n') }, allocators);
   const fate = ended !== null && ended <= until && html('span', { class: oomKilled ? 'bad' : 'quiet' }, `[${exit}] `);
   return html(
     'span',

@@ -21,9 +21,11 @@ function showSites(view) {
     search.focus();
   });
 
+  const hasDevices = page.summary.devices.length > 0;
   view.watch(['metric'], () => {
     table.order = null;
-    const buttons = Object.entries(METRICS).map(([metric, { title, meaning }]) => {
+    const offered = Object.entries(METRICS).filter(([, { family }]) => family !== 'device' || hasDevices);
+    const buttons = offered.map(([metric, { title, meaning }]) => {
       const attributes = { title: meaning, 'aria-pressed': metric === view.chosen.metric, 'data-key': metric };
       return button(() => view.choose({ metric }), attributes, title);
     });
@@ -56,10 +58,10 @@ function showSites(view) {
  */
 function describeSites(view, apart) {
   const { range, metric } = view.chosen;
-  const [{ meaning, inRange }, moments] = [METRICS[metric], coveredMoments(view)];
+  const [{ meaning, inRange, figure }, moments] = [METRICS[metric], coveredMoments(view)];
   const times = view.page.sites.moments;
   const covered = spanText(moments ? [times[moments[0]], times[moments[1]]] : [0, view.page.summary.duration]);
-  const why = metric === 'peak' ? 'Peaks are known only for the whole trace' : 'Sites are kept only at some moments';
+  const why = figure === 'peak' ? 'Peaks are known only for the whole trace' : 'Sites are kept only at some moments';
   const differs = range !== null && covered !== spanText(range);
   fill(byId('sites-scope'), [view.subject, range && `, ${covered}`]);
   fill(byId('sites-note'), [
@@ -105,6 +107,7 @@ function groupSites(weighed, byLine) {
 function siteColumns(view, total) {
   const { page, chosen } = view;
   const [{ family, title }, whole] = [METRICS[chosen.metric], coveredMoments(view) === null];
+  const hasBlocks = family === 'allocation' || family === 'device';
   /** @type {(title: string, hint: string, figure: Exclude<keyof Figures, 'exact'>, write?: typeof bytes) => Column<SiteRow>} */
   const column = (title, hint, figure, write) =>
     figureColumn(
@@ -118,7 +121,7 @@ function siteColumns(view, total) {
   const place = ({ members, heaviest: { site } }) => {
     const label = leadLabel(page, site.stack);
     const sources = [...new Set(members.map(({ site }) => site.source))].join(', ');
-    const tags = [sources !== 'malloc' && family === 'allocation' && sources, site.importing && 'import'];
+    const tags = [sources !== 'malloc' && hasBlocks && sources, site.importing && 'import'];
     return html(
       'span',
       { title: label },
@@ -129,7 +132,7 @@ function siteColumns(view, total) {
   /** @type {(row: SiteRow) => number} */
   const processes = ({ members }) => new Set(members.map(({ site }) => site.process)).size;
   const figures =
-    family === 'allocation'
+    hasBlocks
       ? [
           column(whole ? 'Live' : 'Live rise', 'Bytes not freed', 'live'),
           column(whole ? 'Blocks' : 'Blocks rise', 'Blocks not freed', 'blocks', count),

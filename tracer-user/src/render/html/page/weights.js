@@ -65,6 +65,21 @@ const METRICS = {
     meaning: 'Pages shared since a fork that were copied when this code wrote to them.',
     none: 'No copy-on-write faults were recorded.',
   },
+  device: {
+    title: 'On devices',
+    family: 'device',
+    figure: 'live',
+    meaning: "Allocated on a GPU or another device while traced, and not freed by the end. It is no part of the host's memory.",
+    inRange: 'By how much the bytes of each site on devices rose; one that shrank counts as 0.',
+    none: 'No site holds more on a device than it did at the start.',
+  },
+  'device-peak': {
+    title: 'On devices at the peak',
+    family: 'device',
+    figure: 'peak',
+    meaning: 'What each site held on a device when its process had most there.',
+    none: 'No block with a stack was live on a device at the peak.',
+  },
 };
 
 /** @typedef {{site: Site, figures: Figures, weight: number}} Weighed */
@@ -93,7 +108,7 @@ function firstMetric({ findings, sites }) {
  * @type {(view: View) => Span | null}
  */
 function coveredMoments({ page, chosen }) {
-  if (chosen.range === null || chosen.metric === 'peak') return null;
+  if (chosen.range === null || METRICS[chosen.metric].figure === 'peak') return null;
   const [{ moments }, [from, to]] = [page.sites, chosen.range];
   // A time that reads like a moment's means that moment.
   const isAt = (/** @type {number} */ moment, /** @type {number} */ time) => clock(moment) === clock(time);

@@ -126,6 +126,31 @@ impl Space<'_> {
     }
 }
 
+/// The search follows words that may point anywhere, and a read of a device's mapping would go to its driver.
+struct Confined<'a> {
+    memory: &'a dyn Reader,
+    anonymous: &'a [Range<u64>],
+    instances: &'a [Instance],
+}
+
+impl Reader for Confined<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let area = self.anonymous.get(self.anonymous.partition_point(|area| area.end <= address));
+        let areas = area.into_iter().chain(self.instances.iter().map(|it| &it.data));
+        let room = areas.filter(|area| area.contains(&address)).map(|area| area.end - address).max().unwrap_or(0);
+        let length = buffer.len().min(room as usize);
+        if length == 0 { 0 } else { self.memory.read(address, &mut buffer[..length]) }
+    }
+
+    fn resident_from(&self, address: u64) -> Option<Range<u64>> {
+        self.memory.resident_from(address)
+    }
+
+    fn resident_bytes(&self) -> u64 {
+        self.memory.resident_bytes()
+    }
+}
+
 /// One outcome for each instance.
 pub fn read(
     memory: &impl Reader,
@@ -133,7 +158,8 @@ pub fn read(
     instances: &[Instance],
     visitor: &mut dyn Visitor,
 ) -> Vec<Found> {
-    let space = &Space { memory: &BoundedReader::new(memory), anonymous };
+    let confined = Confined { memory, anonymous, instances };
+    let space = &Space { memory: &BoundedReader::new(&confined), anonymous };
     // mimalloc's older segments do not always say whose they are, so all its copies are read together.
     let mut found = mimalloc::heap::read(space, instances, visitor);
     for (index, (instance, found)) in instances.iter().zip(&mut found).enumerate() {

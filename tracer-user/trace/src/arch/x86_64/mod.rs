@@ -1,5 +1,6 @@
 //! x86-64: where probes go in its machine code, its registers, and its kernel's names for things.
 
+mod calls;
 mod exits;
 mod flow;
 mod graph;
@@ -9,6 +10,7 @@ mod results;
 
 use std::ffi::CStr;
 
+pub use calls::{RESULT_REGISTER, calls_through, place_after_call};
 pub use exits::{Entry, place_exits};
 pub use flow::{Target, flow_of, stub_slot};
 pub use graph::Text;

@@ -51,6 +51,14 @@ const FOR_ML: [Environment; 12] = [
     interpreter("jemalloc4", &["python", "jemalloc=4"]),
 ];
 
+const OPENCL: Environment = Environment {
+    name: "opencl",
+    packages: Packages::Conda(&["python=3.12", "numpy", "pyopencl", "pocl-cpu"]),
+    proof: "pyopencl",
+};
+
+const CUDA: Environment = Environment { name: "cuda", packages: Packages::Pip(&["torch", "numpy"]), proof: "torch" };
+
 /// Wheels, since each has its own copies of allocators. Arrow 21 has mimalloc 2, and later ones have mimalloc 3.
 const WITH_ALLOCATORS: [Environment; 2] = [
     Environment {
@@ -99,15 +107,22 @@ const MATURIN: Environment =
 
 /// The directory that holds them all.
 pub fn for_ml() -> Result<PathBuf> {
-    FOR_ML.iter().chain(&WITH_ALLOCATORS).try_for_each(|environment| environment.ensure().map(drop))?;
-    Ok(shell::cache()?.join("envs"))
+    FOR_ML.iter().try_for_each(|environment| environment.ensure().map(drop))?;
+    for_jobs()
 }
 
 /// Like [`for_ml`], with only the environments for the ML jobs.
 pub fn for_jobs() -> Result<PathBuf> {
     let [torch, jit, ..] = &FOR_ML;
     if conda().is_some() { torch } else { &TORCH_WITHOUT_CONDA }.ensure()?;
+    conda().map(|_| OPENCL.ensure()).transpose()?;
     [jit].into_iter().chain(&WITH_ALLOCATORS).try_for_each(|environment| environment.ensure().map(drop))?;
+    Ok(shell::cache()?.join("envs"))
+}
+
+/// Like [`for_ml`], with only PyTorch's build for CUDA.
+pub fn for_gpu() -> Result<PathBuf> {
+    CUDA.ensure()?;
     Ok(shell::cache()?.join("envs"))
 }
 

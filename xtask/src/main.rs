@@ -42,13 +42,15 @@ enum Task {
         /// In place of the usual few, the tests of tests/tests/tracing whose names contain one of these
         filters: Vec<String>,
     },
-    /// Trace a PyTorch DataLoader job and a Numba job, in environments made for them
+    /// Trace jobs of PyTorch, Numba, pyarrow, polars and pyopencl, in environments made for them
     Jobs,
     /// Run the tests on real ML jobs, Pythons and glibcs, in environments made for them (several GB)
     Ml {
         /// Only tests whose names contain this
         filter: Option<String>,
     },
+    /// Run the tests that need an NVIDIA GPU, against PyTorch's own counts
+    Gpu,
     /// Run the tests of the parsers under libFuzzer
     Fuzz {
         /// Only tests whose names contain this
@@ -86,6 +88,7 @@ fn main() -> ExitCode {
         Task::Kernels { only, filters } => kernels::run(only.as_deref(), &filters),
         Task::Jobs => test::jobs(),
         Task::Ml { filter } => test::ml(filter.as_deref()),
+        Task::Gpu => test::gpu(),
         Task::Fuzz { filter, seconds } => fuzz::run(filter.as_deref(), seconds),
         Task::Bench { sections } => bench::run(&sections),
         Task::Dist => dist::run().map(drop),

@@ -12,6 +12,8 @@ use crate::cargo::{self, Executable, cargo};
 use crate::shell::{self, say};
 use crate::{environments, tools};
 
+const ON_A_GPU: &str = "on_a_gpu";
+
 pub fn everything(filter: Option<&str>) -> Result<()> {
     let suite = Suite::build()?;
     let mut failed = suite.run(filter.as_slice(), &[])?;
@@ -27,7 +29,10 @@ pub fn ml(filter: Option<&str>) -> Result<()> {
     let variables =
         [assignment("ALLOCTOP_ENVS", environments::for_ml()?), assignment("ALLOCTOP_GLIBCS", environments::glibcs()?)];
     // Each of these jobs fills the machine by itself.
-    verdict(&suite.run(&[&["--ignored", "--test-threads=1"], filter.as_slice()].concat(), &variables)?)
+    verdict(
+        &suite
+            .run(&[&["--ignored", "--test-threads=1", "--skip", ON_A_GPU], filter.as_slice()].concat(), &variables)?,
+    )
 }
 
 /// The part of [`ml`] that is quick enough for every change.
@@ -39,6 +44,12 @@ pub fn jobs() -> Result<()> {
         ensure!(listed.contains(MARK), "no test in {name} has {MARK} in its name");
     }
     verdict(&suite.run(&["--ignored", MARK], &[assignment("ALLOCTOP_ENVS", environments::for_jobs()?)])?)
+}
+
+pub fn gpu() -> Result<()> {
+    ensure!(shell::succeeds(&mut shell::command("nvidia-smi")), "these tests need an NVIDIA GPU and its driver");
+    let variables = [assignment("ALLOCTOP_ENVS", environments::for_gpu()?)];
+    verdict(&Suite::build()?.run(&["--ignored", "--test-threads=1", ON_A_GPU], &variables)?)
 }
 
 fn verdict(failed: &[String]) -> Result<()> {

@@ -34,7 +34,7 @@ def step(number):
     if trouble == "leak":
         kept.append(empty(2 * MIB))  # leak
     if trouble == "cache":
-        activations.append(empty((20 + 2 * number) * MIB))
+        activations.append(empty((20 + 2 * min(number, 150)) * MIB))
     if trouble == "full" and number == 10:
         with contextlib.suppress(torch.OutOfMemoryError):
             activations.append(empty(1 << 40))  # full
@@ -42,6 +42,7 @@ def step(number):
 
 print("ready", flush=True)
 input()
+print("going", flush=True)
 steps = 0
 while not select.select([sys.stdin], [], [], 0.1)[0]:
     step(steps)

@@ -5,6 +5,7 @@ mod capabilities;
 mod containers;
 mod counting;
 mod debug_files;
+mod devices;
 mod doctor;
 mod entangled;
 mod estimates;

@@ -1,7 +1,9 @@
 //! Holders in recordings, and in the commands that read them.
 
 use alloctop_core::model::script::{Call, MIB, Script};
-use alloctop_core::model::{Device, Cycle, Ending, GraphSummary, Holder, Lost, Origin, SiteId, StackId, TypeTotal, Uses};
+use alloctop_core::model::{
+    Cycle, Device, Ending, GraphSummary, Holder, Lost, Origin, SiteId, StackId, TypeTotal, Uses,
+};
 use rstest::rstest;
 use serde_json::{Value, json};
 

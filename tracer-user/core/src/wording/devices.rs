@@ -25,7 +25,7 @@ pub fn amounts(node: Option<&str>, DeviceUse { pid, counters, is_partial, .. }: 
     };
     let (on, since) = (
         node.map(|name| format!(" on {name}")).unwrap_or_default(),
-        if *is_partial { ", since the trace began" } else { "" },
+        if *is_partial { " (older buffers not counted)" } else { "" },
     );
     format!("{device} of pid {pid}{on}: {live} in use, {peak} at most{kept}{since}")
 }

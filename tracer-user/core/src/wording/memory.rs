@@ -51,7 +51,8 @@ pub fn room(limit: Limit) -> String {
 /// The size of the only node, and then its [`prospect`].
 pub fn outlook(node @ Node { outlook: tree, .. }: &Node) -> String {
     let when = if tree.is_running { "After" } else { "At its largest, after" };
-    let held = format!("{when} {}, the job held {}.", duration(tree.total.time_ns), size(&tree.total));
+    let place = if node.devices.is_empty() { "" } else { " on the host" };
+    let held = format!("{when} {}, the job held {}{place}.", duration(tree.total.time_ns), size(&tree.total));
     let opening = freshness(&tree.total).filter(|_| tree.total.surveyed == 0).unwrap_or(held);
     format!("{opening} {}", prospect(node))
 }

@@ -72,7 +72,7 @@ pub fn advice(remedy: Remedy, finding: &Finding) -> String {
              pad batches to a few fixed shapes."
         }
         Remedy::NeedLess => {
-            "The memory really was in use. Drop what the largest holders no longer need, or take a smaller batch, mixed \
+            "The cache had less free than was asked for. Drop what the largest holders no longer need, or take a smaller batch, mixed \
              precision or activation checkpointing."
         }
         Remedy::EmptyPool => "Call the pool's `free_held()` now and then.",

@@ -136,8 +136,11 @@ pub fn finding(summary: &Summary, stacks: &Stacks, merged: &Merged) -> Sentences
             let rate = rate.map(|rate| format!(", growing by {rate}")).unwrap_or_default();
             let size =
                 if merged.bytes > 0 { format!(": ~{} in all{rate}", bytes(merged.bytes)) } else { String::new() };
-            let keeper =
-                finding.keeper.as_ref().map(|it| format!(" In {first}: {}", holders::keeper(it, finding.device().is_some()))).unwrap_or_default();
+            let keeper = finding
+                .keeper
+                .as_ref()
+                .map(|it| format!(" In {first}: {}", holders::keeper(it, finding.device().is_some())))
+                .unwrap_or_default();
             format!("{}{} in {all}{size}.{keeper}", findings::title(cause), findings::at(stacks, finding))
         }
     };

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use alloctop_core::format::fit;
+use alloctop_core::format::wrap;
 use alloctop_core::report::Summary;
 use alloctop_core::wording::devices;
 
@@ -14,12 +14,9 @@ const PLOT_WIDTH: usize = 20;
 /// Of at most so many, and nothing for a job that has none.
 pub fn write(summary: &Summary, most: usize, out: &mut dyn Write) -> io::Result<()> {
     for (node, it) in devices::listed(summary).take(most) {
-        let line = format!(
-            "{}  {}",
-            fit(&devices::amounts(node, it), WIDTH - PLOT_WIDTH - 2),
-            device_sparkline(it, PLOT_WIDTH)
-        );
-        writeln!(out, "{}", line.trim_end())?;
+        let (amounts, plot) = (devices::amounts(node, it), device_sparkline(it, PLOT_WIDTH));
+        let line = if amounts.len() + 2 + PLOT_WIDTH <= WIDTH { format!("{amounts}  {plot}") } else { amounts };
+        wrap(line.trim_end(), WIDTH).iter().try_for_each(|line| writeln!(out, "{line}"))?;
     }
     match devices::listed(summary).count().saturating_sub(most) {
         0 => Ok(()),

@@ -5,11 +5,11 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, EdgeRef, NodeFiltered};
 
-use super::nodes::{Flags, Graph, NodeId, Tally, TypeId};
+use super::nodes::{Edge, Flags, Graph, NodeId, Tally, TypeId};
 use super::paths::PathId;
 use super::request::Failure;
 use super::walk::{Arrival, Walk};
@@ -95,9 +95,11 @@ pub fn classify(graph: &Graph, first_doubtful: NodeId, first_unreached: NodeId, 
     let mut places: Vec<Option<NodeIndex>> = Vec::new();
     let place = |places: &[Option<NodeIndex>], id: NodeId| *places.get(id.checked_sub(first_doubtful)? as usize)?;
     let (mut edges, mut left) = (DiGraph::new(), most_bytes);
+    let bodies = registered_bodies(graph, first_doubtful);
     for (id, node) in (first_doubtful..).zip(&graph.nodes[first_doubtful as usize..]) {
         let parent = place(&places, node.parent);
-        let own = (node.flags.contains(Flags::PYTHON) || parent.is_some()).then(|| edges.add_node(id));
+        let is_searched = node.flags.contains(Flags::PYTHON) || parent.is_some() || bodies.contains(&id);
+        let own = is_searched.then(|| edges.add_node(id));
         parent.zip(own).into_iter().for_each(|(parent, own)| _ = edges.add_edge(parent, own, node.path));
         places.push(own);
         left = left.checked_sub(size_of_val(&own) as u64 + own.map_or(0, |_| NODE_BYTES + EDGE_BYTES))?;
@@ -128,6 +130,16 @@ pub fn classify(graph: &Graph, first_doubtful: NodeId, first_unreached: NodeId, 
     };
     found.lost = (first_unreached..graph.nodes.len() as NodeId).filter(is_lost).collect();
     Some(found)
+}
+
+/// pybind11 and nanobind list each C++ object beside its Python object, in a table that holds neither.
+fn registered_bodies(graph: &Graph, first_doubtful: NodeId) -> HashSet<NodeId> {
+    let is_body = |edge: &&Edge| {
+        let (object, body) = (&graph[edge.from], &graph[edge.to]);
+        object.parent == body.parent && object.flags.contains(Flags::PYTHON) && !body.flags.contains(Flags::PYTHON)
+    };
+    let doubtful = |edge: &&Edge| edge.from.min(edge.to) >= first_doubtful;
+    graph.edges.iter().filter(doubtful).filter(is_body).map(|edge| edge.to).collect()
 }
 
 impl Search<'_> {

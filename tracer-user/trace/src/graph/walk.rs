@@ -437,6 +437,12 @@ impl<'a> Walk<'a> {
             Certainty::Object if self.first_doubtful.is_none_or(|first| id < first) => {
                 node.flags.contains(Flags::PYTHON) && self.graph.has_references_left(id)
             }
+            // A library's table may only have borrowed it, which its count then tells.
+            Certainty::Object if id < first && node.references != UNCOUNTED => {
+                return node.flags.contains(Flags::PYTHON)
+                    && address == node.address
+                    && self.graph.has_references_left(id);
+            }
             Certainty::Object => node.flags.contains(Flags::PYTHON),
             Certainty::Counted => !node.flags.contains(Flags::PYTHON),
             Certainty::Guess => self.graph.has_references_left(id),

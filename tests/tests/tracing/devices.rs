@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use alloctop_tests::{Job, Report, alloctop, can_trace, number, program, python, stdout_of, sum};
+use alloctop_tests::{Job, Report, alloctop, can_trace, needs_root, number, program, python, stdout_of, sum};
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -102,6 +102,16 @@ fn check_holders((environment, device, _): Setting) {
     let weights = report.process(job.pid())["holders"].as_array().unwrap().iter().find(|it| it["path"] == "weights");
     assert_eq!(weights.expect("the holder")["device_bytes"], live_bytes);
     assert!(number(weights.unwrap(), "bytes") < MIB);
+}
+
+#[test]
+fn pinned_host_memory_is_not_taken_for_shared_segments() {
+    needs_root!();
+    let script = r#"mount -t tmpfs devices /dev && exec python3 "$0""#;
+    let job = Job::ready(Command::new("unshare").args(["--mount", "sh", "-c", script]).arg(program("python/pinned.py")));
+    let found = finding(&Watched::attach(job.pid(), &["--mode", "light"], ""), |it| it["severity"] == "problem");
+    assert_eq!(json!([found["cause"], found["device"]]), json!(["pinned_memory", null]));
+    assert!(found["advice"].to_string().contains("pinned batch"), "{found:#}");
 }
 
 /// These need the environments of `cargo xtask jobs`.

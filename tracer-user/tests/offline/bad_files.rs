@@ -83,7 +83,7 @@ fn each_kind_of_bad_file_has_its_own_message() {
     let good = finished();
     assert!(error(b"").contains("is empty"));
     assert!(error(b"PERFILE2 and so on").contains("is not an alloctop recording"));
-    assert!(error(&[&b"ALLOCTOP\x02\0\0\0"[..], b"anything"].concat()).contains("newer alloctop"));
+    assert!(error(&[&b"ALLOCTOP\xff\0\0\0"[..], b"anything"].concat()).contains("newer alloctop"));
     assert!(error(&good[..good.len() - 1]).contains("is truncated"));
     assert!(error(&[&good[..], b"more"].concat()).contains("is corrupt"));
 }

@@ -140,7 +140,7 @@ fn growth_of_unknown_cause_leads_every_report_of_one_node_or_many() {
     for (recordings, words) in [
         ("released-huge_pages", "the cause is not known"),
         ("released-large_and_flat released-huge_pages", "the cause is not known"),
-        ("released-arrow_batches released-huge_pages", "outside glibc's heap; the cause is not known"),
+        ("released-arrow_batches released-huge_pages", "outside malloc's heap; the cause is not known"),
         ("released-large_and_flat memoising", "ever more slowly"),
     ] {
         let json = desk.json(&format!("report {recordings} --format json"));

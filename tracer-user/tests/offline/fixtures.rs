@@ -32,6 +32,21 @@ fn version_1_opens() {
     assert_eq!(parent["heap_top"], json!({"first": 681_234_432, "last": 681_234_432, "grown": 0, "shrunk": 0}));
 }
 
+/// `tests/programs/python/tensors.py meta leak 20` was met with 200 MiB on its device, and kept 2 MiB in each step.
+#[test]
+fn version_2_opens() {
+    let desk = Desk::empty();
+    std::fs::write(desk.path("run"), include_bytes!("../fixtures/version-2.alloctop")).unwrap();
+    let report = Report(desk.json("report run --format json"));
+    let (process, finding) = (&report.processes()[0], &report["findings"][0]);
+    let kept = sum(report.sites().iter().filter(|site| site["device"] == "cuda:1"), "live_bytes");
+    let figures = ["live_bytes", "reserved_bytes", "peak_live_bytes"].map(|it| number(&process["devices"][0], it));
+    assert_eq!(figures.map(|bytes| (bytes - kept) >> 20), [200, 240, 240]);
+    let gist = [&finding["cause"], &finding["device"], &finding["holder"]["path"], &finding["lead"]["line"]];
+    assert_eq!(json!(gist), json!(["leak", "cuda:1", "kept", 35]));
+    assert_eq!(json!([process["heaps"][0]["name"], process["heaps"][1]["name"]]), json!(["jemalloc", "glibc"]));
+}
+
 /// The description is what other readers go by, and it keeps a released tag from moving unnoticed.
 #[test]
 fn the_description_of_the_format_lists_the_tags_in_order() {

@@ -276,7 +276,8 @@ mod tests {
             field.set(&mut counters, 1000 + place as u64);
         }
         let printed = format!("{counters:#?}");
-        for line in printed.lines() {
+        // Those have a section of their own.
+        for line in printed.lines().filter(|line| line.trim() != "devices: [],") {
             let value = line.rsplit(' ').next().unwrap();
             assert!(!["0,", "0.0,", "None,", "false,", "[],"].contains(&value), "no field for `{}`", line.trim());
         }

@@ -59,15 +59,23 @@ NOINLINE static void from_plugin(const char *path, long size) {
     dlclose(plugin);
 }
 
-// push rbp; mov rbp, rsp; call rsi; pop rbp; ret. Or the same without a frame pointer, and with rbp spoilt.
+// Makes a frame, calls its second argument and returns. Or the same with the frame pointer spoilt.
+#ifdef __aarch64__
+static const unsigned with[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0020, 0xa8c17bfd, 0xd65f03c0};
+static const unsigned without[] = {0xa9bf7bfd, 0xd280001d, 0xd63f0020, 0xa8c17bfd, 0xd65f03c0};
+// Only a caller's own frame pointer tells where its frame is.
+__attribute__((optimize("no-omit-frame-pointer")))
+#else
+static const unsigned char with[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd6, 0x5d, 0xc3};
+static const unsigned char without[] = {0x55, 0x48, 0x31, 0xed, 0xff, 0xd6, 0x5d, 0xc3};
+#endif
 NOINLINE static void through_generated_code(int frame_pointer, long size) {
-    static const unsigned char with[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd6, 0x5d, 0xc3};
-    static const unsigned char without[] = {0x55, 0x48, 0x31, 0xed, 0xff, 0xd6, 0x5d, 0xc3};
     char *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), path[64];
     memcpy(code, frame_pointer ? with : without, sizeof with);
+    __builtin___clear_cache(code, code + sizeof with);
     sprintf(path, "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(path, frame_pointer ? "w" : "a");
-    fprintf(map, "%lx 8 compiled kernel %ld\n", (long)code, size), fclose(map);
+    fprintf(map, "%lx %zx compiled kernel %ld\n", (long)code, sizeof with, size), fclose(map);
     ((void (*)(long, void (*)(long)))code)(size, keep);
     NO_TAIL_CALL;
 }

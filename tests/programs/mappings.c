@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#define PAGES(count) ((count) * 4096l)
+#define PAGES(count) ((count) * (long)getpagesize())
 enum { ARENA_PAGES = 4096, RW = PROT_READ | PROT_WRITE, FIXED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED };
 static char *arena;
 

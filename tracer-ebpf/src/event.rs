@@ -12,6 +12,8 @@ pub const LARGE: u64 = 1 << 20;
 /// As PyTorch would number it.
 pub const OPENCL: u16 = 4;
 pub const MAX_STACK_BYTES: usize = 128 << 10;
+/// A stack that cannot be copied whole is copied in such pieces.
+pub const SMALLEST_PAGE: u64 = 4096;
 pub const MAX_PYTHON_FRAMES: usize = 1024;
 
 /// A [`Sample`] follows it if a stack was taken.

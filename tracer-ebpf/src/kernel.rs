@@ -2,8 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::state::Options;
+
 macro_rules! kernel_fields {
-    ($($name:ident = $structure:literal $member:expr,)*) => {
+    ($($name:ident = $structure:literal $member:expr $(=> unless $helper:ident)?,)*) => {
         #[repr(C)]
         #[derive(Clone, Copy, Debug, Pod, Zeroable)]
         pub struct KernelOffsets {
@@ -11,9 +13,13 @@ macro_rules! kernel_fields {
         }
 
         impl KernelOffsets {
-            /// Fills in each field from its structure's name and its member's path.
-            pub fn look_up<E>(mut offset_of: impl FnMut(&str, &str) -> Result<u32, E>) -> Result<Self, E> {
-                Ok(Self { $($name: offset_of($structure, $member)?,)* })
+            /// Fills in each field that is needed from its structure's name and its member's path. An empty path stands
+            /// for the structure's end.
+            pub fn look_up<E>(
+                options: &Options,
+                mut offset_of: impl FnMut(&str, &str) -> Result<u32, E>,
+            ) -> Result<Self, E> {
+                Ok(Self { $($name: if true $(&& options.$helper == 0)? { offset_of($structure, $member)? } else { 0 },)* })
             }
         }
     };
@@ -56,4 +62,12 @@ kernel_fields! {
     mount_root = "mount" "mnt.mnt_root",
     mount_parent = "mount" "mnt_parent",
     mount_point = "mount" "mnt_mountpoint",
+    task_stack = "task_struct" "stack" => unless has_task_pt_regs,
+    task_stack_area = "task_struct" "stack_vm_area" => unless has_task_pt_regs,
+    area_pages = "vm_struct" "nr_pages" => unless has_task_pt_regs,
+    registers_end = "pt_regs" "" => unless has_task_pt_regs,
+    task_uprobes = "task_struct" "utask" => unless has_cookies,
+    uprobes_handled = "uprobe_task" "vaddr" => unless has_cookies,
+    uprobe_event = "trace_uprobe" "tp.event" => unless has_cookies,
+    event_id = "trace_probe_event" "call.event.type" => unless has_cookies,
 }

@@ -19,6 +19,10 @@ pub struct Options {
     pub rings: u32,
     pub ring_bytes: u32,
     pub scratch_slots: u32,
+    pub page_bytes: u32,
+    /// Two helpers that came with Linux 5.15. The verifier skips the code that these switch off.
+    pub has_cookies: u32,
+    pub has_task_pt_regs: u32,
 }
 
 /// Indices of the `COUNTERS` array, which the programs write.

@@ -10,6 +10,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::architecture::Architecture;
 use crate::cargo::{self, cargo};
 use crate::environments;
 use crate::shell::{self, say};
@@ -22,30 +23,30 @@ const RUSTUP_SECONDS: &str = "180";
 
 pub fn run(check: bool) -> Result<()> {
     let package = shell::workspace().join("tracer-ebpf");
-    let (object, hash_file) = (package.join("object/x86_64.o"), package.join("object/source.hash"));
+    let hash_file = package.join("object/source.hash");
     let hash = source_hash::source_hash(&package)?;
     if check {
         let is_current = fs::read_to_string(&hash_file).is_ok_and(|built_from| built_from.trim() == hash);
         ensure!(is_current, "the eBPF object is older than its sources: run `cargo xtask ebpf`");
     }
-    let mut build = cargo_for_programs("build")?;
-    build.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker()?);
-    let built = cargo::binary(&cargo::build(&mut build)?, "programs")?;
-    if check {
-        say("the eBPF object is current, and its sources build");
-        return Ok(());
+    for architecture in Architecture::ALL {
+        let mut build = cargo_for_programs("build", architecture)?;
+        build.env("CARGO_TARGET_BPFEL_UNKNOWN_NONE_LINKER", linker()?);
+        let built = cargo::binary(&cargo::build(&mut build)?, "programs")?;
+        if !check {
+            fs::write(package.join(format!("object/{}.o", architecture.name)), fs::read(built)?)?;
+        }
     }
-    fs::write(&object, fs::read(built)?)?;
-    fs::write(hash_file, hash + "\n")?;
-    say(format!("wrote {}", object.display()));
+    say(if check { "the eBPF objects are current, and their sources build" } else { "wrote the eBPF objects" });
+    (!check).then(|| fs::write(hash_file, hash + "\n")).transpose()?;
     Ok(())
 }
 
 /// A cargo subcommand on the programs, for their own target.
-pub fn cargo_for_programs(subcommand: &str) -> Result<Command> {
+pub fn cargo_for_programs(subcommand: &str, Architecture { name, .. }: Architecture) -> Result<Command> {
     let library = standard_library()?;
     let mut flags =
-        [r#"--cfg=bpf_target_arch="x86_64""#, "-Cdebuginfo=2", "-Clink-arg=--btf"].map(String::from).to_vec();
+        vec![format!(r#"--cfg=bpf_target_arch="{name}""#), "-Cdebuginfo=2".into(), "-Clink-arg=--btf".into()];
     // The object names its source files, and should not tell where it was built.
     let mut remap = |from: &Path, to| flags.push(format!("--remap-path-prefix={}={to}", from.display()));
     remap(shell::workspace(), "/alloctop");
@@ -55,12 +56,14 @@ pub fn cargo_for_programs(subcommand: &str) -> Result<Command> {
     let mut cargo = cargo();
     cargo.args([subcommand, "--package=alloctop-ebpf", "--features=programs", "--bin=programs", "--profile=ebpf"]);
     cargo.args(["--target=bpfel-unknown-none", "-Zbuild-std=core"]).env("RUSTC_BOOTSTRAP", "1");
+    // In one directory, each architecture's flags would have everything built again.
+    cargo.arg("--target-dir").arg(cargo::target_directory()?.join(format!("ebpf-{name}")));
     cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", library).env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     Ok(cargo)
 }
 
 /// The sources of `core`, of which there is no build for eBPF.
-fn standard_library() -> Result<PathBuf> {
+pub fn standard_library() -> Result<PathBuf> {
     let rustc = |arguments: &[&str]| shell::read(shell::command("rustc").args(arguments));
     let in_toolchain = Path::new(&rustc(&["--print", "sysroot"])?).join(SOURCES_IN_A_PREFIX);
     if in_toolchain.exists() {

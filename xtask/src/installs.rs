@@ -34,7 +34,7 @@ pub fn run(ways: &[Way]) -> Result<()> {
     let mut packages: Option<Packages> = None;
     for way in Way::value_variants().iter().filter(|way| ways.is_empty() || ways.contains(way)) {
         if packages.is_none() && ![Way::Git, Way::Crates].contains(way) {
-            packages = Some(dist::run()?);
+            packages = Some(dist::run(crate::architecture::Architecture::OWN)?);
         }
         let name = format!("{way:?}").to_lowercase();
         say(format!("trying the install from the {name}"));

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use walkdir::{DirEntry, WalkDir};
 
+use crate::architecture::Architecture;
 use crate::cargo::cargo;
 use crate::shell::{self, say};
 use crate::{ebpf, environments, tools};
@@ -20,7 +21,15 @@ pub fn run() -> Result<()> {
     say("clippy");
     shell::run(cargo().args(["clippy", "--workspace", "--all-targets", "--locked"]).args(DENY_WARNINGS))?;
     say("clippy, on the eBPF programs");
-    shell::run(ebpf::cargo_for_programs("clippy")?.args(DENY_WARNINGS))?;
+    for architecture in Architecture::ALL {
+        shell::run(ebpf::cargo_for_programs("clippy", architecture)?.args(DENY_WARNINGS))?;
+    }
+    for architecture in Architecture::ALL.into_iter().filter(|it| !it.is_own()) {
+        say(format!("clippy, for {}", architecture.name));
+        let mut clippy = cargo();
+        architecture.target(clippy.args(["clippy", "--workspace", "--exclude=xtask", "--all-targets", "--locked"]))?;
+        shell::run(clippy.args(DENY_WARNINGS))?;
+    }
 
     tools::ensure(&[tools::TYPESCRIPT])?;
     say("tsc, on the script of the HTML report");

@@ -1,5 +1,6 @@
 //! The project's chores. Each installs what it lacks, says so, and asks for root only for the step that needs it.
 
+mod architecture;
 mod bench;
 mod cargo;
 mod demo;
@@ -17,6 +18,7 @@ mod tools;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use architecture::Architecture;
 use clap::Parser;
 
 /// Builds, tests and checks alloctop
@@ -34,12 +36,16 @@ enum Task {
         /// Only tests whose names contain this
         filter: Option<String>,
     },
-    /// Run the tests that face the kernel on Debian's Linux 6.1 and 6.12, in QEMU
+    /// Run the tests that face the kernel on Debian's kernels, in QEMU
     Kernels {
+        /// x86_64 has Linux 5.10, 6.1 and 6.12, and aarch64 has 6.1-arm64 and 6.12-arm64-16k
+        #[arg(long, value_parser = Architecture::parse, default_value = Architecture::OWN.name)]
+        arch: Architecture,
         /// Only this one
-        #[arg(long, value_name = "6.1|6.12")]
+        #[arg(long, value_name = "KERNEL")]
         only: Option<String>,
-        /// In place of the usual few, the tests of tests/tests/tracing whose names contain one of these
+        /// In place of the usual few, the tests of tests/tests/tracing whose names contain one of these, or with
+        /// EXECUTABLE/ before it, those of another test executable
         filters: Vec<String>,
     },
     /// Trace jobs of PyTorch, Numba, pyarrow, polars and pyopencl, in environments made for them
@@ -65,7 +71,11 @@ enum Task {
         sections: Vec<String>,
     },
     /// Build a static binary, and pack it as a tarball, a .deb and a wheel in target/dist
-    Dist,
+    Dist {
+        /// x86_64 or aarch64
+        #[arg(long, value_parser = Architecture::parse, default_value = Architecture::OWN.name)]
+        arch: Architecture,
+    },
     /// Install alloctop in each way that users do, in a temporary directory, and trace a leak with each copy
     Installs {
         /// Only these
@@ -85,13 +95,13 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo { flags } => demo::run(&flags),
         Task::Test { filter } => test::everything(filter.as_deref()),
-        Task::Kernels { only, filters } => kernels::run(only.as_deref(), &filters),
+        Task::Kernels { arch, only, filters } => kernels::run(arch, only.as_deref(), &filters),
         Task::Jobs => test::jobs(),
         Task::Ml { filter } => test::ml(filter.as_deref()),
         Task::Gpu => test::gpu(),
         Task::Fuzz { filter, seconds } => fuzz::run(filter.as_deref(), seconds),
         Task::Bench { sections } => bench::run(&sections),
-        Task::Dist => dist::run().map(drop),
+        Task::Dist { arch } => dist::run(arch).map(drop),
         Task::Installs { ways } => installs::run(&ways),
         Task::Lint => lint::run(),
         Task::Ebpf { check } => ebpf::run(check),

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::architecture::Architecture;
 use crate::cargo::{self, Executable, cargo};
 use crate::shell::{self, say};
 use crate::{environments, tools};
@@ -40,7 +41,7 @@ pub fn jobs() -> Result<()> {
     const MARK: &str = "end_to_end";
     let suite = Suite::build()?;
     for name in ["verdicts", "holders", "tracing"] {
-        let listed = shell::read(Command::new(suite.path_of(name)?).args(["--list", "--ignored"]))?;
+        let listed = shell::read(Command::new(&suite.get(name)?.path).args(["--list", "--ignored"]))?;
         ensure!(listed.contains(MARK), "no test in {name} has {MARK} in its name");
     }
     verdict(&suite.run(&["--ignored", MARK], &[assignment("ALLOCTOP_ENVS", environments::for_jobs()?)])?)
@@ -70,45 +71,53 @@ pub struct Suite {
 
 impl Suite {
     pub fn build() -> Result<Self> {
-        tools::ensure(&tools::FOR_TESTS)?;
-        let mut built = cargo::build(cargo().args(["build", "--workspace", "--bins", "--tests"]))?;
+        Self::build_for(Architecture::OWN)
+    }
+
+    pub fn build_for(architecture: Architecture) -> Result<Self> {
+        let mut build = cargo();
+        build.args(["build", "--workspace", "--bins", "--tests"]);
+        if architecture.is_own() {
+            tools::ensure(&tools::FOR_TESTS)?;
+        } else {
+            architecture.target(build.arg("--exclude=xtask"))?;
+        }
+        let mut built = cargo::build(&mut build)?;
         let alloctop = cargo::binary(&built, "alloctop")?;
         built.retain(|executable| executable.is_test);
         built.sort_by_key(|test| (traces(test), test.name.clone()));
         Ok(Self { built, alloctop })
     }
 
-    pub fn only(mut self, name: &str) -> Self {
-        self.built.retain(|test| test.name == name);
-        self
-    }
-
-    pub fn path_of(&self, name: &str) -> Result<&Path> {
-        let found = self.built.iter().find(|test| test.name == name);
-        Ok(&found.with_context(|| format!("cargo did not build the tests in {name}"))?.path)
+    pub fn get(&self, name: &str) -> Result<&Executable> {
+        self.built
+            .iter()
+            .find(|test| test.name == name)
+            .with_context(|| format!("cargo did not build the tests in {name}"))
     }
 
     /// Returns the names of the executables that failed.
     pub fn run(&self, arguments: &[&str], variables: &[OsString]) -> Result<Vec<String>> {
         let mut failed = Vec::new();
-        let mut was_root = false;
         for test in &self.built {
-            if !shell::read(Command::new(&test.path).arg("--list").args(arguments))?.contains(": test") {
-                continue;
-            }
-            say(format!("testing {}{}", test.name, if traces(test) { ", as root" } else { "" }));
-            was_root |= traces(test);
-            let mut command = if traces(test) { shell::env_as_root() } else { shell::command("env") };
-            command.args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"]).args(self.variables());
-            if !command.args(variables).arg(&test.path).args(arguments).current_dir(&test.directory).status()?.success()
-            {
+            let has_any = shell::read(Command::new(&test.path).arg("--list").args(arguments))?.contains(": test");
+            if has_any && !self.run_one(test, arguments, variables)? {
                 failed.push(test.name.clone());
             }
         }
-        if was_root && !shell::is_root() {
+        Ok(failed)
+    }
+
+    /// Whether it passes.
+    pub fn run_one(&self, test: &Executable, arguments: &[&str], variables: &[OsString]) -> Result<bool> {
+        say(format!("testing {}{}", test.name, if traces(test) { ", as root" } else { "" }));
+        let mut command = if traces(test) { shell::env_as_root() } else { shell::command("env") };
+        command.args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"]).args(self.variables());
+        let status = command.args(variables).arg(&test.path).args(arguments).current_dir(&test.directory).status()?;
+        if traces(test) && !shell::is_root() {
             return_to_owner(&self.alloctop.with_file_name("test-programs"))?;
         }
-        Ok(failed)
+        Ok(status.success())
     }
 
     /// Ours, and those of the user's that sudo would drop.

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use crate::shell::{self, say};
 
 /// Its package on Debian, and a shell command that succeeds if it is there.
-pub struct Tool(&'static str, &'static str);
+pub struct Tool(pub &'static str, pub &'static str);
 
 /// All that the tests run. Nothing here may bring in libc6-dbg, since the tests need a libc without symbols.
 pub const FOR_TESTS: [Tool; 22] = [

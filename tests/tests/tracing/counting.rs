@@ -7,6 +7,11 @@ use crate::{C_FLAGS, Watched, assert_counts, go, start};
 /// With all that the kernel offers, and as on Linux 5.15.
 const KERNELS: [&str; 2] = ["", "multi,fexit"];
 
+fn page_bytes() -> u64 {
+    // SAFETY: the call takes no pointer.
+    unsafe { nix::libc::sysconf(nix::libc::_SC_PAGESIZE) as u64 }
+}
+
 #[rstest]
 #[case::every_function_with_nested_tail_and_failed_calls("calls.c", &["family"])]
 #[case::threads_that_free_and_resize_each_others_blocks_and_then_end("calls.c", &["threads"])]
@@ -48,12 +53,12 @@ fn mappings_that_overlap_split_and_move_and_the_heap_top() {
 
         let (owned, own): (Vec<_>, Vec<_>) =
             report.sites_of(job.pid(), "mmap").into_iter().partition(|site| site["allocator_owned"] == true);
-        let for_the_block = (8 << 20) + 4096;
+        let for_the_block = (8 << 20) + page_bytes();
         assert_eq!(sum(own, "live_bytes"), number(&truth, "mapped"));
         assert_eq!(sum(owned, "live_bytes"), for_the_block);
         assert_eq!(sum(report.sites_in("large_block", "mmap"), "live_bytes"), for_the_block);
         assert_eq!(process["mapped_bytes"], number(&truth, "mapped") + for_the_block);
-        assert_eq!(process["released_bytes"], 10 * 4096);
+        assert_eq!(process["released_bytes"], 10 * page_bytes());
 
         let expected = json!({"first": truth["first"], "last": truth["last"], "grown": 105_000, "shrunk": 30_000});
         assert_eq!(process["heap_top"], expected);
@@ -69,7 +74,7 @@ fn a_threads_stack_is_no_mapping_of_the_programs_and_its_own_stack_is() {
     let tracer = Watched::attach(job.pid(), &[], "");
     job.send("stacks");
     // Linux 5.18 brought that kind of release.
-    let released = if job.wait_for("re") == "released" { 4096 } else { 0 };
+    let released = if job.wait_for("re") == "released" { page_bytes() } else { 0 };
     let report = tracer.stop();
     let process = report.process(job.pid());
     assert_eq!([number(process, "mapped_bytes"), number(process, "released_bytes")], [1 << 20, released]);

@@ -108,7 +108,8 @@ fn check_holders((environment, device, _): Setting) {
 fn pinned_host_memory_is_not_taken_for_shared_segments() {
     needs_root!();
     let script = r#"mount -t tmpfs devices /dev && exec python3 "$0""#;
-    let job = Job::ready(Command::new("unshare").args(["--mount", "sh", "-c", script]).arg(program("python/pinned.py")));
+    let job =
+        Job::ready(Command::new("unshare").args(["--mount", "sh", "-c", script]).arg(program("python/pinned.py")));
     let found = finding(&Watched::attach(job.pid(), &["--mode", "light"], ""), |it| it["severity"] == "problem");
     assert_eq!(json!([found["cause"], found["device"]]), json!(["pinned_memory", null]));
     assert!(found["advice"].to_string().contains("pinned batch"), "{found:#}");

@@ -33,7 +33,9 @@ use alloctop_tests::{Job, Report, Signal, alloctop, compile, eventually, number}
 use serde_json::Value;
 
 /// Keeps the compiler from removing calls or making frame pointers.
-const C_FLAGS: &[&str] = &["-O2", "-g", "-w", "-fno-builtin", "-fomit-frame-pointer", "-pthread", "-ldl"];
+const C_FLAGS: &[&str] =
+    &["-O2", "-g", "-w", "-fno-builtin", "-fomit-frame-pointer", SIGNED_RETURNS, "-pthread", "-ldl"];
+const SIGNED_RETURNS: &str = if cfg!(target_arch = "aarch64") { "-mbranch-protection=standard" } else { "-w" };
 
 /// Starts a program of `tests/programs` and waits until it is ready.
 fn start(name: &str, arguments: &[&str]) -> Job {

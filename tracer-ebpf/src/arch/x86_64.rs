@@ -1,8 +1,8 @@
-//! x86-64's saved registers, and the object that is built for it.
+//! x86-64's saved registers.
 
 use bytemuck::{Pod, Zeroable};
 
-/// The member of `task_struct` that holds what `pthread_self` returns.
+/// The member of `task_struct` that holds the thread pointer.
 pub const THREAD_POINTER: &str = "thread.fsbase";
 
 /// The kernel's `pt_regs`.
@@ -32,12 +32,8 @@ pub struct Registers {
     pub ss: u64,
 }
 
-/// The programs in `src/programs`, as `cargo xtask ebpf` built them.
-#[cfg(not(target_arch = "bpf"))]
-pub fn object() -> &'static [u8] {
-    #[repr(C, align(8))]
-    struct Aligned<Bytes: ?Sized>(Bytes);
-
-    static OBJECT: &Aligned<[u8]> = &Aligned(*include_bytes!("../../object/x86_64.o"));
-    &OBJECT.0
+/// Return addresses are not signed here.
+#[inline(always)]
+pub fn without_signature(address: u64) -> u64 {
+    address
 }

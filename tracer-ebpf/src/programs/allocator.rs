@@ -6,7 +6,7 @@ use alloctop_ebpf::lifecycle;
 use alloctop_ebpf::probe::{NO_REGISTER, Operand, Probe, exit_kind, signature};
 use alloctop_ebpf::state::{Process, counter, tuning};
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_probe_read_user_str};
+use aya_ebpf::helpers::generated::bpf_probe_read_user_str;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 
@@ -14,7 +14,7 @@ use crate::arch::{Convention, SIGNAL_FRAME_BYTES};
 use crate::bpf::{current_ids, read_user};
 use crate::calls::{Call, Frame, MAX_CALLS};
 use crate::maps::{
-    PROBES, PROCESSES, THREADS, Thread, count, current_process, current_thread, known_thread, tuned, value,
+    PROCESSES, THREADS, Thread, count, current_process, current_thread, known_thread, probe_of, tuned, value,
 };
 use crate::scratch::{slot, with_scratch};
 use crate::{python, report, rings, sampling};
@@ -30,9 +30,9 @@ pub fn is_inside(stack: u64) -> bool {
 
 #[uprobe]
 fn allocator_probe(context: ProbeContext) -> u32 {
-    // SAFETY: a uprobe's context is the thread's `pt_regs`, and the helper gets this program's own.
-    let (registers, cookie) = unsafe { (&*context.as_ptr().cast(), bpf_get_attach_cookie(context.as_ptr())) };
-    PROBES.get(cookie as u32).and_then(|probe| hit(registers, probe));
+    // SAFETY: a uprobe's context is the thread's `pt_regs`.
+    let registers = unsafe { &*context.as_ptr().cast() };
+    probe_of(&context).and_then(|probe| hit(registers, probe));
     0
 }
 
@@ -71,7 +71,7 @@ fn hit(registers: &Registers, probe: &Probe) -> Option<()> {
         return None;
     }
     let stack = registers.stack() + u64::from(probe.stack_words) * 8;
-    let frame = Frame { stack, returns_to: read_user(stack), probe: registers.instruction() };
+    let frame = Frame { stack, returns_to: registers.return_address(stack), probe: registers.instruction() };
     if probe.signature == signature::FREE && probe.own_code_length != 0 {
         let own_code = frame.probe - u64::from(probe.own_code_before);
         let is_the_programs = frame.returns_to.wrapping_sub(own_code) >= probe.own_code_length.into();
@@ -102,10 +102,11 @@ fn report_free(process: &mut Process, block: u64) {
 /// One entry point may free a block itself, or pass it on to another.
 #[inline(always)]
 fn free(process: &mut Process, Thread { calls, .. }: &mut Thread, frame: &Frame, block: u64) -> Option<()> {
+    let was_jumped_to = (calls.free.stack, calls.free.returns_to) == (frame.stack, frame.returns_to);
     let was_passed_on = calls.freed == block
         && calls.last_block != block
         && calls.free.probe != frame.probe
-        && calls.free.encloses(frame.stack, SIGNAL_FRAME_BYTES);
+        && (was_jumped_to || calls.free.encloses(frame.stack, SIGNAL_FRAME_BYTES));
     (!was_passed_on).then(|| {
         (calls.free, calls.freed, calls.last_block) = (*frame, block, 0);
         report_free(process, block);

@@ -80,19 +80,23 @@ pub fn at_most<const LIMIT: usize>(mut value: u64) -> usize {
     value as usize
 }
 
-/// Adds atomically and returns the old value. This target has no atomic types that can.
+/// Atomically. Before Linux 5.12 no atomic instruction returns a value.
 #[inline(always)]
-pub fn fetch_add(cell: &mut u64, mut value: u64) -> u64 {
+pub fn add(cell: &mut u64, value: u64) {
     // SAFETY: the instruction touches only the cell.
-    unsafe { asm!("{0} = atomic_fetch_add((u64 *)({1} + 0), {0})", inout(reg) value, in(reg) cell) };
-    value
+    unsafe { asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) cell, in(reg) value) };
+}
+
+/// Of a cell that other CPUs write.
+#[inline(always)]
+pub fn reread(cell: &mut u64) -> u64 {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(cell) }
 }
 
 #[inline(always)]
-pub fn swap(cell: &mut u64, mut value: u64) -> u64 {
-    // SAFETY: the instruction touches only the cell.
-    unsafe { asm!("{0} = xchg_64({1} + 0, {0})", inout(reg) value, in(reg) cell) };
-    value
+pub fn page_bytes() -> u64 {
+    option!(page_bytes).into()
 }
 
 #[inline(always)]
@@ -123,11 +127,22 @@ pub fn current_ids() -> (u32, u32) {
 /// Where the current thread's user-mode registers are saved.
 #[inline(always)]
 pub fn saved_registers() -> u64 {
+    if option!(has_task_pt_regs) == 0 {
+        return registers_on_kernel_stack();
+    }
     // SAFETY: the second helper gets the typed pointer that it needs from the first.
     unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) as u64 }
 }
 
-/// An argument of a raw tracepoint, an fentry or fexit hook or an iterator: their context is an array of words.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn registers_on_kernel_stack() -> u64 {
+    let task = current_task();
+    let pages = u64::from(field!(task, task_stack_area, area_pages as u32));
+    field!(task, task_stack) + pages * page_bytes() - offset!(registers_end)
+}
+
+/// An argument of a raw tracepoint, an fentry or fexit hook, an iterator or a kprobe on AArch64: their context is an array of words.
 #[inline(always)]
 pub fn argument<const INDEX: usize>(context: &impl aya_ebpf::EbpfContext) -> u64 {
     // SAFETY: the verifier refuses an index past the hook's arguments.

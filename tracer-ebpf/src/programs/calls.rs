@@ -4,8 +4,8 @@ use alloctop_ebpf::arch::Registers;
 use alloctop_ebpf::probe::signature;
 use bytemuck::Zeroable;
 
-use crate::arch::{CalleeSaved, Convention};
-use crate::bpf::{at_most, read_user};
+use crate::arch::{self, CalleeSaved, Convention};
+use crate::bpf::at_most;
 
 /// A `new` can call another, a signal handler can call the allocator while the thread is inside it, and a longjmp or
 /// an exception can abandon a call.
@@ -58,7 +58,7 @@ pub struct Call {
 impl Frame {
     #[inline(always)]
     fn is_on_stack(&self) -> bool {
-        read_user::<u64>(self.stack) == self.returns_to
+        arch::is_on_stack(self.stack, self.returns_to)
     }
 
     /// Whether code with this stack pointer was called by it, and not by a signal handler that interrupted it.

@@ -46,7 +46,10 @@ fn report(kind: u32, process: u32, file: u64, start: u64, end: u64, file_offset:
         let walk = &slot(index)?.path;
         Some(emit_lifecycle_event(with_tail(&walk.record, &walk.record.path, walk.used)))
     });
-    reported.map_or_else(|| count(counter::LOST_LIFECYCLE_EVENTS), u64::from)
+    if reported.is_none() {
+        count(counter::LOST_LIFECYCLE_EVENTS);
+    }
+    0
 }
 
 /// Takes one step towards the process's root. Returns 0 on arriving.

@@ -5,14 +5,13 @@ use alloctop_ebpf::event::{Event, OPENCL, kind};
 use alloctop_ebpf::probe::{Probe, signature};
 use alloctop_ebpf::state::{Process, tuning};
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use bytemuck::Zeroable;
 
 use crate::arch::Convention;
 use crate::bpf::read_user;
-use crate::maps::{PROBES, current_process, current_thread, tuned};
+use crate::maps::{current_process, current_thread, probe_of, tuned};
 use crate::{report, sampling};
 
 /// Of those that one call of `clEnqueueSVMFree` is given.
@@ -31,9 +30,9 @@ pub struct Creation {
 
 #[uprobe]
 fn device_probe(context: ProbeContext) -> u32 {
-    // SAFETY: a uprobe's context is the thread's `pt_regs`, and the helper gets this program's own.
-    let (registers, cookie) = unsafe { (&*context.as_ptr().cast(), bpf_get_attach_cookie(context.as_ptr())) };
-    PROBES.get(cookie as u32).and_then(|probe| hit(registers, probe));
+    // SAFETY: a uprobe's context is the thread's `pt_regs`.
+    let registers = unsafe { &*context.as_ptr().cast() };
+    probe_of(&context).and_then(|probe| hit(registers, probe));
     0
 }
 

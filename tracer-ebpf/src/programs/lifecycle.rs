@@ -10,7 +10,9 @@ use bytemuck::{Zeroable, bytes_of};
 
 use crate::bpf::{argument, current_ids, current_task, now_ns, read_kernel};
 use crate::code;
-use crate::maps::{BLANK_PROCESS, COUNTERS, PROCESSES, PYTHONS, THREADS, WANTED, count, current_process, value};
+use crate::maps::{
+    BLANK_PROCESS, COUNTERS, PROCESSES, PYTHONS, THREADS, WANTED, count, current_process, new_serial, value,
+};
 use crate::rings::emit_lifecycle_event;
 
 const SIGNAL_GROUP_EXIT: u32 = 4;
@@ -56,7 +58,7 @@ fn on_exec(context: RawTracePointContext) -> u32 {
     let (task, old_tid) = (current_task(), argument::<1>(&context) as u32);
     let _ = THREADS.remove(old_tid);
     let _ = PYTHONS.remove(process.image);
-    process.image = count(counter::LAST_SERIAL) as u32;
+    process.image = new_serial() as u32;
     process.heap_top = field!(task, task_mm, mm_brk);
     process.first_thread_gone = 0;
     emit_lifecycle_event(bytes_of(&process_event(kind::EXECUTED, process, task)));
@@ -112,7 +114,7 @@ fn start_tracing(context: &RawTracePointContext, task: u64, parent: Option<&Proc
         }
     }
     let process = value(PROCESSES.get_ptr_mut(tgid))?;
-    process.serial = count(counter::LAST_SERIAL) as u32;
+    process.serial = new_serial() as u32;
     process.image = process.serial;
     process.heap_top = field!(task, task_mm, mm_brk);
     if let Some(layout) = parent.and_then(|parent| value(PYTHONS.get_ptr_mut(parent.image))) {
@@ -120,7 +122,7 @@ fn start_tracing(context: &RawTracePointContext, task: u64, parent: Option<&Proc
     }
     let born =
         ProcessEvent { parent: parent.map_or(0, |parent| parent.serial), ..process_event(kind::BORN, process, task) };
-    if !emit_lifecycle_event(bytes_of(&born)) {
+    if process.serial == 0 || !emit_lifecycle_event(bytes_of(&born)) {
         // Nobody would know whose its events are.
         count(counter::LOST_CHILDREN);
         let _ = PYTHONS.remove(process.image);

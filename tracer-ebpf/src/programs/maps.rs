@@ -3,12 +3,15 @@
 use alloctop_ebpf::probe::{MAX_PROBES, Probe};
 use alloctop_ebpf::python::PythonLayout;
 use alloctop_ebpf::state::{LIFECYCLE_RING_BYTES, MAX_PROCESSES, MAX_RINGS, MAX_THREADS, Process, counter, tuning};
+use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::btf_map;
+use aya_ebpf::programs::ProbeContext;
 use bytemuck::Zeroable;
 
-use crate::bpf::{current_ids, fetch_add};
+use crate::bpf::{add, current_ids, current_task, read_kernel, reread};
 use crate::calls::Calls;
 use crate::stopwatch::Stopwatch;
 
@@ -48,6 +51,9 @@ pub static BLANK_THREAD: Array<Thread, 1> = Array::new();
 /// By attach cookie.
 #[btf_map]
 pub static PROBES: Array<Probe, MAX_PROBES> = Array::new();
+/// By the id of a probe's event in tracefs, where the kernel keeps no cookies.
+#[btf_map]
+pub static COOKIES: HashMap<u32, u32, MAX_PROBES> = HashMap::new();
 /// Pids, in alloctop's namespace, that the next walk over all tasks is to adopt.
 #[btf_map]
 pub static WANTED: HashMap<u32, u8, MAX_PROCESSES> = HashMap::new();
@@ -98,8 +104,35 @@ pub fn tuned(index: u32) -> u64 {
     TUNING.get(index).map_or(0, |&value| value)
 }
 
-/// Adds one and returns the new count.
 #[inline(always)]
-pub fn count(counter: u32) -> u64 {
-    value(COUNTERS.get_ptr_mut(counter)).map_or(0, |cell| fetch_add(cell, 1) + 1)
+pub fn probe_of(context: &ProbeContext) -> Option<&'static Probe> {
+    if option!(has_cookies) != 0 {
+        // SAFETY: the helper gets this program's own context.
+        return PROBES.get(unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32);
+    }
+    // While a probe's handlers run, the task points to a structure that begins with that probe.
+    let probe: u64 = read_kernel(field!(current_task(), task_uprobes, uprobes_handled));
+    PROBES.get(*value(COOKIES.get_ptr_mut(field!(probe, uprobe_event, event_id as u32)))?)
+}
+
+#[inline(always)]
+pub fn count(counter: u32) {
+    if let Some(cell) = value(COUNTERS.get_ptr_mut(counter)) {
+        add(cell, 1);
+    }
+}
+
+/// One that no other caller gets, or 0 if other CPUs get in between again and again.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn new_serial() -> u64 {
+    let Some(last) = value(COUNTERS.get_ptr_mut(counter::LAST_SERIAL)) else { return 0 };
+    for _ in 0..64 {
+        let before = reread(last);
+        add(last, 1);
+        if reread(last) == before + 1 {
+            return before + 1;
+        }
+    }
+    0
 }

@@ -4,7 +4,7 @@ use alloctop_ebpf::event::{Event, kind};
 use alloctop_ebpf::state::{Process, counter};
 use bytemuck::Zeroable;
 
-use crate::bpf::{fetch_add, now_ns};
+use crate::bpf::{add, now_ns};
 use crate::maps::{RINGS, count};
 use crate::rings::{unread, wakeup, write, write_lazily};
 use crate::scratch::{slot, with_scratch};
@@ -19,7 +19,7 @@ pub fn event(process: &Process, kind: u8, address: u64, size: u64) -> Event {
 /// Returns `None`, since whoever loses a call has nothing to go on with.
 #[inline(always)]
 pub fn lose_call<T>(process: &mut Process) -> Option<T> {
-    fetch_add(&mut process.lost_calls, 1);
+    add(&mut process.lost_calls, 1);
     None
 }
 
@@ -42,9 +42,9 @@ pub fn send(process: &mut Process, event: &Event) {
     });
     if !sent {
         match event.kind {
-            _ if is_system_call => fetch_add(&mut process.lost_system_calls, 1),
+            _ if is_system_call => add(&mut process.lost_system_calls, 1),
             kind::TOUCHED | kind::COPIED => count(counter::LOST_FAULTS),
-            _ => fetch_add(&mut process.lost_calls, 1),
+            _ => add(&mut process.lost_calls, 1),
         };
     }
 }

@@ -8,7 +8,7 @@ use alloctop_ebpf::python::{MAX_TEXT_BYTES, OBJECT_BYTES, ObjectHeader, PythonFr
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
 
-use crate::bpf::{at_most, copy_user, cpu, swap};
+use crate::bpf::{add, at_most, copy_user, cpu, reread};
 use crate::maps::value;
 
 pub const PYTHON_BYTES: usize = MAX_PYTHON_FRAMES * size_of::<PythonFrame>();
@@ -58,7 +58,6 @@ pub struct CodeRecord {
 #[repr(C)]
 pub struct PythonWalk {
     pub layout: PythonLayout,
-    /// What `pthread_self` returns, which Python keeps as the thread's id.
     pub thread_pointer: u64,
     pub interpreter: u64,
     pub thread: u64,
@@ -114,7 +113,7 @@ pub fn slot(index: u64) -> Option<&'static mut Scratch> {
 pub fn with_scratch<T>(work: impl FnOnce(u64) -> Option<T>) -> Option<T> {
     let index = claim_scratch();
     let result = work(index);
-    swap(&mut slot(index)?.claimed, 0);
+    add(&mut slot(index)?.claimed, u64::MAX);
     result
 }
 
@@ -124,9 +123,13 @@ extern "C" fn claim_scratch() -> u64 {
     let first = cpu() * 2;
     for attempt in 0..8 {
         let index = u64::from((first + attempt) & (option!(scratch_slots) - 1));
-        if slot(index).is_some_and(|scratch| swap(&mut scratch.claimed, 1) == 0) {
+        let Some(Scratch { claimed, .. }) = slot(index) else { break };
+        // Of two that add at once, the later cannot read 1.
+        add(claimed, 1);
+        if reread(claimed) == 1 {
             return index;
         }
+        add(claimed, u64::MAX);
     }
     u64::MAX
 }

@@ -1,9 +1,9 @@
 //! Copies the current thread's registers and stack, for alloctop to unwind.
 
-use alloctop_ebpf::event::{MAX_STACK_BYTES, kind};
+use alloctop_ebpf::event::{MAX_STACK_BYTES, SMALLEST_PAGE as PAGE, kind};
 use alloctop_ebpf::python::PythonFrame;
 
-use crate::arch::{Convention, PAGE};
+use crate::arch::Convention;
 use crate::bpf::{at_most, copy_kernel, copy_user, current_task, saved_registers};
 use crate::maps::known_thread;
 use crate::python;

@@ -8,8 +8,8 @@ use alloctop_ebpf::state::Process;
 use aya_ebpf::macros::{fentry, fexit, raw_tracepoint};
 use aya_ebpf::programs::{FEntryContext, FExitContext, RawTracePointContext};
 
-use crate::arch::{self, PAGE};
-use crate::bpf::{argument, current_ids, read_kernel, saved_registers};
+use crate::arch;
+use crate::bpf::{argument, current_ids, page_bytes, saved_registers};
 use crate::maps::current_process;
 use crate::{allocator, code, python, report, sampling};
 
@@ -37,7 +37,7 @@ fn before_any_call(context: RawTracePointContext) -> u32 {
 
 #[raw_tracepoint]
 fn after_any_call(context: RawTracePointContext) -> u32 {
-    let number = read_kernel::<u64>(argument::<0>(&context) + arch::SYSTEM_CALL_NUMBER);
+    let number = arch::system_call_number(argument::<0>(&context));
     if matches!(number, arch::MMAP | arch::MPROTECT | arch::MUNMAP | arch::BRK | arch::MREMAP | arch::MADVISE) {
         after(number, argument::<1>(&context));
     }
@@ -74,7 +74,8 @@ fn current_call() -> Option<(&'static mut Process, [u64; 6], u64)> {
 
 #[inline(always)]
 fn whole_pages(length: u64) -> u64 {
-    length.wrapping_add(PAGE - 1) & !(PAGE - 1)
+    let within = page_bytes() - 1;
+    length.wrapping_add(within) & !within
 }
 
 #[inline(always)]

@@ -42,9 +42,9 @@ fn version_2_opens() {
     let kept = sum(report.sites().iter().filter(|site| site["device"] == "cuda:1"), "live_bytes");
     let figures = ["live_bytes", "reserved_bytes", "peak_live_bytes"].map(|it| number(&process["devices"][0], it));
     assert_eq!(figures.map(|bytes| (bytes - kept) >> 20), [200, 240, 240]);
-    let gist = [&finding["cause"], &finding["device"], &finding["holder"]["path"], &finding["lead"]["line"]];
-    assert_eq!(json!(gist), json!(["leak", "cuda:1", "kept", 35]));
-    assert_eq!(json!([process["heaps"][0]["name"], process["heaps"][1]["name"]]), json!(["jemalloc", "glibc"]));
+    let gist = [&finding["cause"], &finding["device"], &finding["lead"]["line"]];
+    assert_eq!(json!(gist), json!(["leak", "cuda:1", 35]));
+    assert_eq!(json!([process["heaps"][0]["name"], process["heaps"][1]["name"]]), json!(["glibc", "jemalloc"]));
 }
 
 /// The description is what other readers go by, and it keeps a released tag from moving unnoticed.

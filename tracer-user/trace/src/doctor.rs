@@ -3,7 +3,9 @@
 use alloctop_core::error::Problem;
 use alloctop_core::format;
 use alloctop_core::model::LimitKind;
+use alloctop_ebpf::state::Options;
 use anyhow::Result;
+use bytemuck::Zeroable;
 use nix::sys::utsname::uname;
 use nix::unistd::geteuid;
 
@@ -73,7 +75,11 @@ pub fn run() -> Vec<Check> {
         Check::of("privileges", &requirements::check_privileges(), privileges),
         Check::of("container", &requirements::check_namespaces(), container),
         memory_limit("memory limit"),
-        Check::of("BTF", &btf::read(), |subject| Check::good(subject, "the kernel describes its own types")),
+        Check::of(
+            "BTF",
+            &btf::read(&Options { has_cookies: 1, has_task_pt_regs: 1, ..Options::zeroed() }),
+            |subject| Check::good(subject, "the kernel describes its own types"),
+        ),
     ];
     let obstacle = checks.iter().find(|check| check.outcome == Outcome::Failed).map(|check| check.subject);
     descriptors::raise_limit();

@@ -51,8 +51,12 @@ fn unwind_noise(binary: &Arc<Binary>, random: &mut Dice) {
     resolver.map(&mut code_map, &MappedCode { start: 0, end, file_offset: 0, bias: 0, binary: binary.clone() });
     for _ in 0..20 {
         let mut word = || [random.u64(..end), STACK + random.u64(..512) * 8, random.u64(..)][random.usize(..3)];
-        let (words, registers): ([u64; 512], [u64; 21]) = (from_fn(|_| word()), from_fn(|_| word()));
+        let (words, registers): ([u64; 512], [u64; size_of::<Registers>() / 8]) =
+            (from_fn(|_| word()), from_fn(|_| word()));
+        #[cfg(target_arch = "x86_64")]
         let registers = Registers { rip: random.u64(..end), rsp: STACK, ..bytemuck::cast(registers) };
+        #[cfg(target_arch = "aarch64")]
+        let registers = Registers { pc: random.u64(..end), sp: STACK, ..bytemuck::cast(registers) };
         let sample = Sample { registers, stack_start: STACK, ..bytemuck::Zeroable::zeroed() };
         let copy =
             CopiedStack { sample: &sample, python: &[], bytes: bytemuck::cast_slice(&words), interrupted: false };

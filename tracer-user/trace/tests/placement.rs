@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use alloctop_ebpf::probe::{NEVER_TAKEN, Probe as Shape, signature};
-use alloctop_tests::{compile, compile_with, glibcs, library};
+use alloctop_tests::{compile_with, glibcs, library};
 use alloctop_trace::allocators::Probe;
 use alloctop_trace::binary::Binary;
 
@@ -47,34 +47,68 @@ fn check(path: &Path, family: &str) -> (usize, usize) {
         let context = format!("{}: {probe:x?}", path.display());
         let under = code.get(&address).unwrap_or_else(|| panic!("inside an instruction: {context}"));
         assert_eq!(under.file_offset, probe.file_offset, "{context}");
-        let Shape { signature, stack_words, stepped, condition, .. } = probe.shape;
-        assert!(!under.mnemonic().starts_with("call"), "{context}");
-        if signature == signature::EXIT {
-            let jumps = [
-                "jo", "jno", "jb", "jae", "je", "jne", "jbe", "ja", "js", "jns", "jp", "jnp", "jl", "jge", "jle", "jg",
-            ];
-            let named = jumps.iter().position(|&jump| jump == under.mnemonic());
-            assert_eq!(named.map_or(NEVER_TAKEN, |index| index as u8), condition, "{}: {context}", under.text);
-            let is_emulated = named.is_some() || ["jmp", "push", "nop"].contains(&under.mnemonic());
-            assert!(is_emulated || stepped == 1, "{}: {context}", under.text);
-            continue;
-        }
-        let is_branch = |it: &Instruction| ["j", "call", "ret"].iter().any(|start| it.mnemonic().starts_with(start));
-        let is_emulated = is_branch(under) || ["push", "nop"].contains(&under.mnemonic());
-        assert!(is_emulated || address == function, "{}: {context}", under.text);
-        let mut reserved = 0;
-        for (_, skipped) in code.range(function..address) {
-            assert!(!is_branch(skipped) && !["push", "pop"].contains(&skipped.mnemonic()), "{context}");
-            if let Some(operation) = skipped.text.strip_suffix(",%rsp") {
-                assert_eq!(skipped.mnemonic(), "sub", "{context}");
-                reserved += u64::from_str_radix(operation.split_once("$0x").unwrap().1, 16).unwrap();
-            }
-            past_endbr64 += usize::from(skipped.mnemonic() == "endbr64");
-        }
-        assert_eq!(reserved, u64::from(stack_words) * 8, "{context}");
+        let skipped: Vec<_> = code.range(function..address).map(|(_, it)| it).collect();
+        check_probe(probe.shape, under, &skipped, &context);
+        past_endbr64 += skipped.iter().filter(|it| it.mnemonic() == "endbr64").count();
     }
     assert!(allocators.probes.len() >= 6, "{}", path.display());
     (allocators.probes.len(), past_endbr64)
+}
+
+#[cfg(target_arch = "x86_64")]
+fn check_probe(
+    Shape { signature, stack_words, stepped, condition, .. }: Shape,
+    under: &Instruction,
+    skipped: &[&Instruction],
+    context: &str,
+) {
+    assert!(!under.mnemonic().starts_with("call"), "{context}");
+    if signature == signature::EXIT {
+        let jumps =
+            ["jo", "jno", "jb", "jae", "je", "jne", "jbe", "ja", "js", "jns", "jp", "jnp", "jl", "jge", "jle", "jg"];
+        let named = jumps.iter().position(|&jump| jump == under.mnemonic());
+        assert_eq!(named.map_or(NEVER_TAKEN, |index| index as u8), condition, "{}: {context}", under.text);
+        let is_emulated = named.is_some() || ["jmp", "push", "nop"].contains(&under.mnemonic());
+        assert!(is_emulated || stepped == 1, "{}: {context}", under.text);
+        return;
+    }
+    let is_branch = |it: &Instruction| ["j", "call", "ret"].iter().any(|start| it.mnemonic().starts_with(start));
+    let is_emulated = is_branch(under) || ["push", "nop"].contains(&under.mnemonic());
+    assert!(is_emulated || skipped.is_empty(), "{}: {context}", under.text);
+    let mut reserved = 0;
+    for skipped in skipped {
+        assert!(!is_branch(skipped) && !["push", "pop"].contains(&skipped.mnemonic()), "{context}");
+        if let Some(operation) = skipped.text.strip_suffix(",%rsp") {
+            assert_eq!(skipped.mnemonic(), "sub", "{context}");
+            reserved += u64::from_str_radix(operation.split_once("$0x").unwrap().1, 16).unwrap();
+        }
+    }
+    assert_eq!(reserved, u64::from(stack_words) * 8, "{context}");
+}
+
+#[cfg(target_arch = "aarch64")]
+fn check_probe(
+    Shape { signature, stack_words, stepped, condition, .. }: Shape,
+    under: &Instruction,
+    skipped: &[&Instruction],
+    context: &str,
+) {
+    let is_branch = |it: &Instruction| {
+        ["b", "bl", "blr", "br", "ret", "cbz", "cbnz", "tbz", "tbnz"]
+            .contains(&it.mnemonic().split('.').next().unwrap())
+    };
+    assert_eq!(
+        (is_branch(under) || under.mnemonic().starts_with("adr"), condition),
+        (stepped == 0, NEVER_TAKEN),
+        "{context}"
+    );
+    assert!(signature != signature::EXIT || ["ret", "br", "b"].contains(&under.mnemonic()), "{context}");
+    assert!(!skipped.iter().any(|it| is_branch(it)) && (stepped == 0 || skipped.is_empty()), "{context}");
+    let pushed = |it: &&Instruction| match it.text.split_once("[sp, #-") {
+        Some((_, rest)) => rest.strip_suffix("]!")?.parse().ok(),
+        None => u64::from_str_radix(it.text.strip_prefix("sub\tsp, sp, #0x")?, 16).ok(),
+    };
+    assert_eq!(skipped.iter().filter_map(pushed).sum::<u64>(), u64::from(stack_words) * 8, "{context}");
 }
 
 #[test]
@@ -89,7 +123,7 @@ fn on_every_allocator_library_of_this_machine() {
     ] {
         check(&library(file), family);
     }
-    check(Path::new("/lib/ld-musl-x86_64.so.1"), "musl");
+    check(Path::new(&format!("/lib/ld-musl-{}.so.1", std::env::consts::ARCH)), "musl");
 }
 
 #[test]
@@ -102,10 +136,14 @@ fn on_static_programs() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn on_builds_with_endbr64() {
     for level in ["-O0", "-O2", "-Os"] {
-        let bump =
-            compile("bump.cpp", &[level, "-fno-builtin", "-shared", "-fPIC", "-fcf-protection=full", "-Wl,-z,ibtplt"]);
+        let bump = compile_with(
+            "g++",
+            "bump.cpp",
+            &[level, "-fno-builtin", "-shared", "-fPIC", "-fcf-protection=full", "-Wl,-z,ibtplt"],
+        );
         assert!(check(&bump, "tcmalloc").1 >= 6, "{level}");
     }
 }

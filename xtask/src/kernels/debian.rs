@@ -1,35 +1,83 @@
-//! Debian's cloud kernels, unpacked in the cache and never installed.
+//! Debian's packages of any release and architecture, unpacked in the cache and never installed.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::architecture::Architecture;
 use crate::shell::{self, say};
 use crate::tools;
 
-/// The newest build of a series such as `6.1`, or the one that was fetched before.
-pub fn image(series: &str) -> Result<PathBuf> {
-    let directory = shell::cache()?.join("kernels");
-    let image = directory.join(format!("vmlinuz-{series}"));
+pub const BOOKWORM: &[&str] = &["bookworm", "bookworm-security"];
+pub const BULLSEYE: &[&str] = &["bullseye"];
+
+/// An apt with lists of its own and nothing installed, on the machine's own mirrors.
+struct Apt(PathBuf);
+
+impl Apt {
+    fn new(suites: &[&str], Architecture { debian, .. }: Architecture) -> Result<Self> {
+        ensure!(shell::is_installed("apt-get"), "a guest's kernel and programs come from Debian, through apt-get");
+        tools::update_lists();
+        let source = |suite: &&str| {
+            let label = if suite.ends_with("-security") { "Label: Debian-Security" } else { "Label: Debian" };
+            let mirrors = shell::read(shell::command("apt-get").args(["indextargets", "--format=$(REPO_URI)", label]))?;
+            let mirror = mirrors.lines().next().with_context(|| format!("apt has no source with the {label}"))?;
+            Ok(format!("deb {mirror} {suite} main\n"))
+        };
+        let directory = shell::emptied(shell::cache()?.join("apt"))?;
+        fs::write(directory.join("sources.list"), suites.iter().map(source).collect::<Result<String>>()?)?;
+        let script = r#"mkdir -p lists/partial archives/partial && touch status && cat >apt.conf <<END
+            Dir::State "$PWD"; Dir::State::status "$PWD/status"; Dir::Cache "$PWD";
+            Dir::Etc::sourcelist "$PWD/sources.list"; Dir::Etc::sourceparts "-";
+            APT::Architecture "$1"; APT::Architectures { "$1"; }; APT::Sandbox::User "root"; Acquire::Languages "none";
+END
+            apt-get -qq --config-file apt.conf update"#;
+        shell::script(script, &directory, [debian]).map(|()| Self(directory))
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = shell::command(program);
+        command.current_dir(&self.0).args(["--config-file", "apt.conf"]);
+        command
+    }
+}
+
+impl Drop for Apt {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+/// The newest kernel whose package matches a pattern, or the one that was fetched before under this name.
+pub fn kernel(name: &str, pattern: &str, suites: &[&str], architecture: Architecture) -> Result<PathBuf> {
+    let image = shell::cache()?.join("kernels").join(format!("vmlinuz-{name}"));
     if image.exists() {
         return Ok(image);
     }
-    let elsewhere = format!("put a Linux {series} that has BTF at {}", image.display());
-    ensure!(shell::is_installed("apt-get"), "the kernels come from Debian 12, through apt-get; or {elsewhere}");
-    tools::update_lists();
-    let pattern = format!(r"^linux-image-{}\..*-cloud-amd64-unsigned$", series.replace('.', r"\."));
-    let found = shell::read(shell::command("apt-cache").args(["search", "--names-only", &pattern]))?;
-    let package = newest(&found)
-        .with_context(|| format!("apt knows no Linux {series}: add the suite bookworm-security, or {elsewhere}"))?;
+    let elsewhere = || format!("cannot fetch Linux {name}; put one that has BTF at {}", image.display());
+    let apt = Apt::new(suites, architecture).with_context(elsewhere)?;
+    let found = shell::read(apt.command("apt-cache").args(["search", "--names-only", pattern]))?;
+    let package = newest(&found).with_context(elsewhere)?;
+    say(format!("fetching {package} with apt-get, as {}", image.display()));
+    shell::run(apt.command("apt-get").args(["-qq", "download", package]))?;
+    let script = r#"dpkg-deb --fsys-tarfile *.deb | tar -x ./boot && install -D -m 644 boot/vmlinuz-* "$1""#;
+    shell::script(script, &apt.0, [&image]).map(|()| image)
+}
 
-    say(format!("fetching {package} with apt-get, into {}", directory.display()));
-    let scratch = shell::emptied(directory.join(format!("unpacking-{series}")))?;
-    let script =
-        r#"apt-get -qq download "$1" && dpkg-deb --fsys-tarfile *.deb | tar -x ./boot && mv boot/vmlinuz-* "$2""#;
-    shell::script(script, &scratch, [package.as_ref(), image.as_os_str()])?;
-    fs::remove_dir_all(scratch)?;
-    Ok(image)
+/// Packs these packages, with all that they need, as an initramfs.
+pub fn pack(packages: &[&str], architecture: Architecture, archive: &Path) -> Result<()> {
+    say(format!("fetching Debian's {} for {}, into {}", packages.join(", "), architecture.name, archive.display()));
+    let apt = Apt::new(BOOKWORM, architecture)?;
+    let download = ["-qq", "--yes", "install", "--download-only", "--no-install-recommends"];
+    shell::run(apt.command("apt-get").args(download).args(packages))?;
+    let script = r#"for package in archives/*.deb; do dpkg-deb --extract "$package" root; done
+        rm -rf root/usr/share/doc root/usr/share/locale root/usr/share/man
+        mv root/bin/busybox root/busybox
+        (cd root && find . | cpio --quiet --create --format=newc --owner=0:0) >packed
+        mv packed "$1""#;
+    shell::script(script, &apt.0, [archive])
 }
 
 fn newest(search_results: &str) -> Option<&str> {

@@ -6,6 +6,7 @@ export PATH=/usr/bin:/bin:/applets ALLOCTOP=/alloctop ALLOCTOP_EMULATED=1 CI=tru
 mount -t proc none /proc
 mount -t sysfs none /sys
 mount -t devtmpfs none /dev
+mkdir -p /dev/shm
 /sbin/ldconfig
 uname -sr
 
@@ -22,9 +23,14 @@ uses_every_feature() {
     done
 }
 
+# Three lines each. A filter that matches no test fails.
 tests_pass() {
-    while read -r word; do set -- "$@" "$word"; done </test-command
-    "$@" --test-threads=1 --color=never
+    status=0
+    while read -r directory && read -r executable && read -r filter; do
+        (cd "$directory" && "$executable" --test-threads=1 --color=never "$filter") </dev/null 2>&1 | tee /tmp/log
+        grep -q '^test result: ok. [1-9]' /tmp/log || status=1
+    done </tests
+    return $status
 }
 
 uses_every_feature && tests_pass && echo "guest: passed"

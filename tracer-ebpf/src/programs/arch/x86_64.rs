@@ -1,14 +1,15 @@
-//! x86-64's calling conventions and system call numbers.
+//! x86-64's calling conventions, system call numbers and page faults.
 
-use core::arch::asm;
 use core::mem::offset_of;
 
 use alloctop_ebpf::arch::Registers;
 use alloctop_ebpf::probe::NEVER_TAKEN;
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
 
-use crate::bpf::read_kernel;
-
-pub const PAGE: u64 = 4096;
+use super::{Convention, word_of_context};
+use crate::bpf::{argument, read_kernel, read_user};
+use crate::faults;
 
 pub const MMAP: u64 = 9;
 pub const MPROTECT: u64 = 10;
@@ -17,50 +18,18 @@ pub const BRK: u64 = 12;
 pub const MREMAP: u64 = 25;
 pub const MADVISE: u64 = 28;
 
-pub const SYSTEM_CALL_NUMBER: u64 = offset_of!(Registers, orig_rax) as u64;
 pub const INSTRUCTION_POINTER: u64 = offset_of!(Registers, rip) as u64;
-
-/// Takes the place of the number while the kernel handles an exception.
-pub const NOT_A_SYSTEM_CALL: u64 = u64::MAX;
-
-/// Bits of a page fault's error code.
-pub const FAULT_ON_PRESENT_PAGE: u64 = 1;
-pub const FAULT_ON_WRITE: u64 = 2;
-
-/// The least that the kernel puts on the stack to run a signal handler.
-pub const SIGNAL_FRAME_BYTES: u64 = 1024;
 
 /// `rbx`, `rbp`, and `r12` to `r15`.
 pub type CalleeSaved = [u64; 6];
 
-pub trait Convention {
-    /// By its number in the instruction encoding; 0 for any other number. `self` must be a program's context.
-    fn read(&self, register: u8) -> u64;
-    fn instruction(&self) -> u64;
-    fn stack(&self) -> u64;
-    /// 1 if a jump with this condition is taken.
-    fn takes_jump(&self, condition: u8) -> u64;
-    fn callee_saved(&self) -> CalleeSaved;
-    /// As they are after a return from a function that was entered with this stack pointer.
-    fn return_from(&mut self, stack: u64, address: u64, saved: &CalleeSaved);
-}
-
 impl Convention for Registers {
     #[inline(always)]
     fn read(&self, register: u8) -> u64 {
-        // The verifier allows only constant offsets into a context, which the compiler would merge into a variable one.
         macro_rules! by_number {
             ($($number:literal $name:ident)*) => {
                 match register {
-                    $($number => {
-                        let value;
-                        // SAFETY: the instruction reads one field of `self`.
-                        unsafe {
-                            asm!("{0} = *(u64 *)({1} + {2})", out(reg) value, in(reg) self, const offset_of!(Self, $name),
-                                options(pure, readonly, nostack));
-                        }
-                        value
-                    })*
+                    $($number => word_of_context!(self, offset_of!(Self, $name)),)*
                     _ => 0,
                 }
             };
@@ -76,6 +45,11 @@ impl Convention for Registers {
     #[inline(always)]
     fn stack(&self) -> u64 {
         self.rsp
+    }
+
+    #[inline(always)]
+    fn return_address(&self, stack: u64) -> u64 {
+        read_user(stack)
     }
 
     #[inline(always)]
@@ -100,6 +74,17 @@ impl Convention for Registers {
     }
 }
 
+/// Whether the call that was entered with this stack pointer is still running.
+#[inline(always)]
+pub fn is_on_stack(stack: u64, returns_to: u64) -> bool {
+    read_user::<u64>(stack) == returns_to
+}
+
+#[inline(always)]
+pub fn system_call_number(registers: u64) -> u64 {
+    read_kernel(registers + offset_of!(Registers, orig_rax) as u64)
+}
+
 /// The arguments and the stack pointer of the system call whose registers are saved at this address; `None` for
 /// 32-bit code, which numbers its calls differently. All the registers would take a third of the eBPF stack.
 #[inline(always)]
@@ -107,4 +92,24 @@ pub fn system_call(registers: u64) -> Option<([u64; 6], u64)> {
     let [cs, _, rsp] = read_kernel::<[u64; 3]>(registers + offset_of!(Registers, cs) as u64);
     let [r10, r9, r8, _, _, rdx, rsi, rdi] = read_kernel::<[u64; 8]>(registers + offset_of!(Registers, r10) as u64);
     (cs as u16 == 0x33).then_some(([rdi, rsi, rdx, r10, r8, r9], rsp))
+}
+
+#[raw_tracepoint]
+fn on_user_fault(context: RawTracePointContext) -> u32 {
+    note_fault(&context, false);
+    0
+}
+
+#[raw_tracepoint]
+fn on_kernel_fault(context: RawTracePointContext) -> u32 {
+    note_fault(&context, true);
+    0
+}
+
+#[inline(always)]
+fn note_fault(context: &RawTracePointContext, in_kernel: bool) {
+    const PRESENT: u64 = 1;
+    const WRITE: u64 = 2;
+    let (address, error) = (argument::<0>(context), argument::<2>(context));
+    faults::note(address, (error & WRITE != 0).then_some(error & PRESENT != 0), in_kernel);
 }

@@ -35,7 +35,15 @@ pub fn collecting_flag(process: &Process) -> u8 {
     }
     // Other threads go on freeing without the GIL while one collects.
     let holder = word(if layout.minor < 12 { layout.runtime } else { interpreter }, layout.gil_holder);
-    if word(holder, layout.thread_id) == field!(current_task(), task_thread_pointer) { flag::COLLECTING } else { 0 }
+    let is_collector = is_thread(word(holder, layout.thread_id), field!(current_task(), task_thread_pointer));
+    if is_collector { flag::COLLECTING } else { 0 }
+}
+
+/// A thread's id is the address of its descriptor, which begins at its thread pointer or ends there.
+#[inline(always)]
+fn is_thread(id: u64, thread_pointer: u64) -> bool {
+    const LARGEST_DESCRIPTOR: u64 = 4096;
+    thread_pointer.wrapping_sub(id) < LARGEST_DESCRIPTOR
 }
 
 /// Writes the frames into the slot's record.
@@ -81,7 +89,7 @@ extern "C" fn try_python_thread(index: u64) -> u64 {
         return interpreter;
     }
     // A state made for a thread that has not started yet bears its maker's id, but has no frame.
-    if word(thread, layout.thread_id) == walk.thread_pointer {
+    if is_thread(word(thread, layout.thread_id), walk.thread_pointer) {
         walk.cframe = if matches!(layout.minor, 10..=12) { word(thread, layout.thread_cframe) } else { 0 };
         walk.frame = word(if matches!(layout.minor, 11 | 12) { walk.cframe } else { thread }, layout.current_frame);
         if walk.frame != 0 {

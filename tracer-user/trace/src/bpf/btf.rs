@@ -5,9 +5,12 @@
 
 use alloctop_core::error::problem;
 use alloctop_ebpf::kernel::KernelOffsets;
+use alloctop_ebpf::state::Options;
 use anyhow::Result;
 use aya::{Btf, Endianness};
 use foldhash::HashMap;
+
+use super::requirements::with_holders;
 
 const PATH: &str = "/sys/kernel/btf/vmlinux";
 const STRUCT: u32 = 4;
@@ -15,17 +18,19 @@ const UNION: u32 = 5;
 /// Types that are looked into for one field, however they refer to each other.
 const MAX_STEPS: u32 = 512;
 
-pub fn read() -> Result<(Btf, KernelOffsets)> {
+pub fn read(options: &Options) -> Result<(Btf, KernelOffsets)> {
     let unusable = |why: String| {
         problem(
             format!("this kernel gives no usable BTF type information at {PATH}: {why}"),
-            "Use a kernel built with CONFIG_DEBUG_INFO_BTF=y, as current distributions' are. In a container, mount /sys.",
+            with_holders(
+                "Use a kernel built with CONFIG_DEBUG_INFO_BTF=y, as current distributions' are. In a container, mount /sys.",
+            ),
         )
     };
     let bytes = std::fs::read(PATH).map_err(|error| unusable(error.to_string()))?;
     let btf = Btf::parse(&bytes, Endianness::default()).map_err(|error| unusable(error.to_string()))?;
     let types = Types::index(&bytes).ok_or_else(|| unusable("it is malformed".into()))?;
-    let offsets = KernelOffsets::look_up(|structure, path| {
+    let offsets = KernelOffsets::look_up(options, |structure, path| {
         let missing = || unusable(format!("it has no {structure}.{path} (uprobes need CONFIG_UPROBE_EVENTS=y)"));
         types.offset_of(structure, path).ok_or_else(missing)
     })?;
@@ -74,10 +79,13 @@ impl<'a> Types<'a> {
         self.strings.get(offset as usize..)?.split(|&byte| byte == 0).next()
     }
 
-    /// `path` names members within members, with dots between them.
+    /// `path` names members within members, with dots between them. An empty one gives the structure's size.
     fn offset_of(&self, structure: &str, path: &str) -> Option<u32> {
         // Drivers reuse names, so the one that is meant is the first that has the member.
         self.structures.get(structure.as_bytes())?.iter().find_map(|&id| {
+            if path.is_empty() {
+                return word(self.types[id as usize], 2);
+            }
             let mut steps_left = MAX_STEPS;
             let step = |(id, bits): (u32, u32), name: &str| {
                 self.member(id, name.as_bytes(), &mut steps_left).map(|(id, more)| (id, bits.saturating_add(more)))

@@ -1,10 +1,13 @@
 //! Loads the object into the kernel, and hands out its parts.
 
+use alloctop_ebpf::probe::MAX_PROBES;
 use alloctop_ebpf::state::{MAX_RINGS, Options};
 use anyhow::{Context, Result};
 use aya::maps::{ArrayOfMaps, Map, MapData, RingBuf};
+use aya::sys::BpfHelper;
 use aya::{Ebpf, EbpfLoader};
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
+use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 
 use super::event_rings::Reader;
 use super::fault_hooks::FaultHooks;
@@ -16,6 +19,7 @@ use super::processes::{Adopter, ProcessMap};
 use super::pythons::PythonMap;
 use super::{btf, multi, requirements};
 use crate::os::descriptors;
+use crate::os::pages::page_size;
 use crate::os::scheduling::CPUS;
 
 /// The prober loads its programs when they are first needed, and each map that they name must be open still. So the
@@ -36,7 +40,10 @@ pub struct Programs {
 impl Programs {
     pub fn load(follow: bool, all_stacks: bool) -> Result<Self> {
         descriptors::check_limit()?;
-        let (btf, offsets) = btf::read()?;
+        // Before Linux 5.11, maps count as locked memory.
+        let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
+        let has_cookies =
+            aya::features().bpf_cookie() && aya::features().bpf_perf_link() && !is_switched_off("cookies");
         let cpus = CPUS.next_power_of_two() as u32;
         let rings = cpus.clamp(2, MAX_RINGS as u32);
         let options = Options {
@@ -45,17 +52,22 @@ impl Programs {
             rings,
             ring_bytes: ((32 << 20) / rings).max(8 << 20),
             scratch_slots: (cpus * 2).clamp(8, 128),
+            page_bytes: page_size() as u32,
+            has_cookies: has_cookies.into(),
+            has_task_pt_regs: requirements::has_helper(BpfHelper::BPF_FUNC_task_pt_regs).unwrap_or(true).into(),
         };
+        let (btf, offsets) = btf::read(&options)?;
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .override_global("KERNEL", &Plain(offsets), true)
             .override_global("OPTIONS", &Plain(options), true)
             .map_max_entries("SCRATCH", options.scratch_slots)
+            .map_max_entries("COOKIES", if has_cookies { 1 } else { MAX_PROBES as u32 })
             .load(alloctop_ebpf::arch::object())
             .map_err(|error| requirements::explain("create its maps", error.into()))?;
 
         // It needs every map, so it comes before any is taken out.
-        let multi = (!is_switched_off("multi")).then(|| multi::Loader::new(&ebpf)).and_then(|loader| {
+        let multi = (has_cookies && !is_switched_off("multi")).then(|| multi::Loader::new(&ebpf)).and_then(|loader| {
             loader.inspect_err(|error| log::info!("using perf events, for want of multi-uprobe links: {error:#}")).ok()
         });
         Ok(Self {
@@ -66,7 +78,7 @@ impl Programs {
             ring: LifecycleRing(take(&mut ebpf, "LIFECYCLE")?),
             processes: [duplicate(&ebpf, "PROCESSES")?, take(&mut ebpf, "PROCESSES")?].map(ProcessMap),
             pythons: PythonMap::take(&mut ebpf)?,
-            prober: Prober::new(ebpf, multi)?,
+            prober: Prober::new(ebpf, multi, has_cookies)?,
         })
     }
 }

@@ -17,7 +17,7 @@ pub struct Plain<T>(pub T);
 // SAFETY: `bytemuck::Pod` asks at least as much as `aya::Pod` does.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
-/// `ALLOCTOP_WITHOUT` is a comma-separated list of `multi` and `fexit`, to do without those kernel features.
+/// `ALLOCTOP_WITHOUT` is a comma-separated list of `multi`, `cookies` and `fexit`, to do without those kernel features.
 pub fn is_switched_off(feature: &str) -> bool {
     std::env::var("ALLOCTOP_WITHOUT").is_ok_and(|list| list.split(',').any(|item| item == feature))
 }

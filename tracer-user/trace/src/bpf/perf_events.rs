@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use aya_obj::generated::{PERF_FLAG_FD_CLOEXEC, perf_event_attr, perf_type_id};
+use aya::maps::MapData;
+use aya_obj::generated::perf_type_id;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{ControlMessage, MsgFlags, recv, sendmsg};
 use nix::sys::wait::waitpid;
@@ -29,6 +30,9 @@ const CLEANUP_TRIES: usize = 600;
 const BETWEEN_TRIES: Duration = Duration::from_millis(100);
 /// The kernel's limit for one message is 253.
 const DESCRIPTORS_IN_A_MESSAGE: usize = 250;
+
+/// By event id, where the kernel keeps none.
+pub type Cookies = aya::maps::HashMap<MapData, u32, u32>;
 
 pub struct PerfEvents {
     tracefs: Tracefs,
@@ -73,6 +77,7 @@ impl PerfEvents {
         file: &Path,
         probes: &[(u64, u64)],
         thread: Option<u32>,
+        mut cookies: Option<&mut Cookies>,
     ) -> Result<Breakpoints> {
         let mut breakpoints = Breakpoints(Vec::new());
         for &(offset, cookie) in probes {
@@ -84,7 +89,14 @@ impl PerfEvents {
                     recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT) == Err(nix::Error::EAGAIN);
                 ensure!(is_silent, "the process that holds alloctop's probes was killed");
                 let child = Some(self.child.as_raw() as u32);
-                let hold = |id| Ok((id, sys::attach_perf_event(program, open_event(id, child)?.as_fd(), cookie)?));
+                let hold = |id| {
+                    let event = open_event(id, child)?;
+                    let Some(cookies) = cookies.as_deref_mut() else {
+                        return Ok((id, sys::attach_perf_event(program, event.as_fd(), cookie)?));
+                    };
+                    cookies.insert(id as u32, cookie as u32, 0).map_err(io::Error::other)?;
+                    Ok((id, sys::set_program(program, event)?))
+                };
                 self.events.insert(key.clone(), self.tracefs.define(file, offset, hold)?);
             }
             breakpoints.0.push(open_event(self.events[&key].0, thread)?);
@@ -126,17 +138,6 @@ fn clean_up_at_the_end(tracefs: &Tracefs, mut socket: &UnixStream) -> Result<()>
     Ok(())
 }
 
-/// It counts nothing and is never enabled: that it exists is what gives the process its breakpoint.
 fn open_event(id: u64, thread: Option<u32>) -> io::Result<OwnedFd> {
-    // SAFETY: it is plain integers, and the kernel wants unused ones zero.
-    let mut attributes: perf_event_attr = unsafe { std::mem::zeroed() };
-    attributes.type_ = perf_type_id::PERF_TYPE_TRACEPOINT as u32;
-    attributes.size = size_of::<perf_event_attr>() as u32;
-    attributes.config = id;
-    attributes.set_disabled(1);
-    let (pid, cpu) = thread.map_or((-1, 0), |thread| (thread as i32, -1));
-    // SAFETY: the one pointer is to `attributes`, which holds its own size.
-    let result = unsafe { libc::syscall(libc::SYS_perf_event_open, &attributes, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC) };
-    // SAFETY: the call returns a new descriptor, which nothing else owns.
-    unsafe { sys::new_descriptor(result) }
+    sys::open_perf_event(perf_type_id::PERF_TYPE_TRACEPOINT as u32, id, None, thread)
 }

@@ -14,7 +14,7 @@ use foldhash::HashMap;
 
 use super::links::{Closer, Links, SMOOTHING};
 use super::object::{Plain, program, refused, take};
-use super::perf_events::PerfEvents;
+use super::perf_events::{Cookies, PerfEvents};
 use super::{multi, sys};
 use crate::os::{cpu_time, descriptors};
 
@@ -65,6 +65,7 @@ pub struct Prober {
     /// What the kernel side is told of each probe, and the cookie that each has there.
     shapes: Array<MapData, Plain<probe::Probe>>,
     cookies: HashMap<probe::Probe, u64>,
+    by_event: Option<Cookies>,
     counters: Array<MapData, u64>,
     tuning: Array<MapData, u64>,
     /// A running mean of the CPU time that setting one file's probes takes.
@@ -72,11 +73,24 @@ pub struct Prober {
 }
 
 impl Prober {
-    pub(super) fn new(mut ebpf: Ebpf, multi: Option<multi::Loader>) -> Result<Self> {
+    pub(super) fn new(mut ebpf: Ebpf, multi: Option<multi::Loader>, has_cookies: bool) -> Result<Self> {
+        let by_event = (!has_cookies).then(|| take(&mut ebpf, "COOKIES")).transpose()?;
         let (closer, for_multi, cookies, perf_events, setting_ns) = Default::default();
         let (shapes, counters, tuning) =
             (take(&mut ebpf, "PROBES")?, take(&mut ebpf, "COUNTERS")?, take(&mut ebpf, "TUNING")?);
-        Ok(Self { closer, multi, for_multi, perf_events, ebpf, shapes, cookies, counters, tuning, setting_ns })
+        Ok(Self {
+            closer,
+            multi,
+            for_multi,
+            perf_events,
+            ebpf,
+            shapes,
+            cookies,
+            by_event,
+            counters,
+            tuning,
+            setting_ns,
+        })
     }
 
     /// `index` is one of [`alloctop_ebpf::state::tuning`].
@@ -188,7 +202,7 @@ impl Prober {
         } else {
             let program = program_for_perf(&mut self.ebpf, handler)?;
             let events = self.perf_events.take().map_or_else(PerfEvents::new, Ok)?;
-            links.push(self.perf_events.insert(events).attach(program, file, places, pid)?);
+            links.push(self.perf_events.insert(events).attach(program, file, places, pid, self.by_event.as_mut())?);
         }
         Ok(links)
     }

@@ -1,12 +1,12 @@
 //! The `bpf` system calls that aya cannot make, or only with the whole `Ebpf` at hand.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd};
+use aya_obj::generated::{PERF_FLAG_FD_CLOEXEC, bpf_attach_type, bpf_attr, bpf_cmd, perf_event_attr};
 
 /// One multi-uprobe link. Sets probes at `(file offset, cookie)` in one process, or in all if `pid` is 0.
 pub fn attach_uprobes(program: BorrowedFd, file: &Path, probes: &[(u64, u64)], pid: u32) -> io::Result<OwnedFd> {
@@ -39,7 +39,35 @@ pub fn attach_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) ->
     unsafe { create(bpf_cmd::BPF_LINK_CREATE, &attributes) }
 }
 
-pub fn attach_tracepoint(program: BorrowedFd, tracepoint: &std::ffi::CStr) -> io::Result<OwnedFd> {
+/// The same without a cookie, on any kernel. The program runs for as long as the event is open.
+pub fn set_program(program: BorrowedFd, event: OwnedFd) -> io::Result<OwnedFd> {
+    const SET_BPF: libc::Ioctl = libc::_IOW::<u32>(b'$' as u32, 8);
+    // SAFETY: this request takes no pointer.
+    nix::Error::result(unsafe { libc::ioctl(event.as_raw_fd(), SET_BPF, program.as_raw_fd()) })?;
+    Ok(event)
+}
+
+/// It counts nothing and is never enabled: that it exists is what sets its probe. `name` is for a kprobe.
+pub fn open_perf_event(kind: u32, config: u64, name: Option<&CStr>, thread: Option<u32>) -> io::Result<OwnedFd> {
+    // SAFETY: it is plain integers, and the kernel wants unused ones zero.
+    let mut attributes: perf_event_attr = unsafe { std::mem::zeroed() };
+    (attributes.type_, attributes.size, attributes.config) = (kind, size_of::<perf_event_attr>() as u32, config);
+    attributes.__bindgen_anon_3.config1 = name.map_or(0, |name| name.as_ptr() as u64);
+    attributes.set_disabled(1);
+    let (pid, cpu) = thread.map_or((-1, 0), |thread| (thread as i32, -1));
+    // SAFETY: the pointers are to `attributes`, which holds its own size, and to a live C string.
+    let result = unsafe { libc::syscall(libc::SYS_perf_event_open, &attributes, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC) };
+    // SAFETY: the call returns a new descriptor, which nothing else owns.
+    unsafe { new_descriptor(result) }
+}
+
+#[cfg(target_arch = "aarch64")]
+pub fn attach_kprobe(program: BorrowedFd, function: &CStr) -> io::Result<OwnedFd> {
+    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?;
+    set_program(program, open_perf_event(kind.trim().parse().map_err(io::Error::other)?, 0, Some(function), None)?)
+}
+
+pub fn attach_tracepoint(program: BorrowedFd, tracepoint: &CStr) -> io::Result<OwnedFd> {
     let mut attributes = no_attributes();
     attributes.raw_tracepoint.name = tracepoint.as_ptr() as u64;
     attributes.raw_tracepoint.prog_fd = program.as_raw_fd() as u32;
@@ -76,7 +104,7 @@ pub unsafe fn create(command: bpf_cmd, attributes: &bpf_attr) -> io::Result<Owne
 
 /// # Safety
 /// `result` must be that of the last system call, and one that returns a new descriptor.
-pub unsafe fn new_descriptor(result: i64) -> io::Result<OwnedFd> {
+unsafe fn new_descriptor(result: i64) -> io::Result<OwnedFd> {
     // SAFETY: the caller vouches that nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(nix::Error::result(result)? as i32) })
 }

@@ -33,7 +33,8 @@ impl FrameEntries {
         address: u64,
     ) -> Option<(EhFrame<Bytes<'a>>, BaseAddresses, FrameDescriptionEntry<Bytes<'a>>)> {
         let frames = image.eh_frame.clone()?;
-        let section = EhFrame::new(image.get(frames.clone())?, LittleEndian);
+        let mut section = EhFrame::new(image.get(frames.clone())?, LittleEndian);
+        section.set_vendor(crate::arch::DWARF_VENDOR);
         let bases = BaseAddresses::default().set_eh_frame(frames.start);
         let offset = match image.eh_frame_hdr.clone() {
             Some(header) => {

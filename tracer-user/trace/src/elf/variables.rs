@@ -18,7 +18,9 @@ pub struct Variables {
     all: Vec<Variable>,
     globals: usize,
     /// The size of each thread's block, with its padding.
-    pub thread_bytes: u64,
+    thread_bytes: u64,
+    /// From the thread pointer to that block, if the file is the program.
+    pub program_block: i64,
     /// Where the loader writes how to find that block. A program's needs none.
     pub thread_slot: Option<ThreadSlot>,
 }
@@ -29,6 +31,8 @@ pub enum ThreadSlot {
     Index(u64),
     /// The distance from the thread pointer to this offset in the block.
     Distance { slot: u64, offset: u64 },
+    /// A function, and then either such a distance or the address of such an index.
+    Descriptor { slot: u64, offset: u64 },
 }
 
 struct Variable {
@@ -69,11 +73,13 @@ impl Variables {
             match entry.r_type(LE, false) {
                 arch::THREAD_INDEX_RELOCATION => Some(ThreadSlot::Index(entry.r_offset(LE))),
                 arch::THREAD_DISTANCE_RELOCATION => Some(ThreadSlot::Distance { slot: entry.r_offset(LE), offset }),
+                arch::THREAD_DESCRIPTOR_RELOCATION => Some(ThreadSlot::Descriptor { slot: entry.r_offset(LE), offset }),
                 _ => None,
             }
         });
         image.release_pages();
-        Self { all, globals, thread_bytes, thread_slot }
+        let program_block = arch::program_block_offset(thread_bytes, block.map_or(0, |it| it.p_align(LE)));
+        Self { all, globals, thread_bytes, program_block, thread_slot }
     }
 
     /// The index of the global at an address.

@@ -44,15 +44,15 @@ impl Sample {
     /// It may have been freed unseen, and another block there would seldom have its size.
     pub(super) fn fits(&self, block: Range<u64>, is_in_slab: bool) -> bool {
         const MAX_PADDING: u64 = 64;
-        const PAGE: u64 = 4096;
+        let page = crate::os::pages::page_size();
         let padding = (block.end - self.address).wrapping_sub(self.bytes);
         if is_in_slab {
             // Sizes are rounded up by a quarter at most, or to whole slices.
             let rounding = if self.bytes > 1 << 16 { (self.bytes / 4).max(1 << 16) } else { self.bytes / 4 };
-            return self.address - block.start < PAGE && padding < rounding + 2 * MAX_PADDING;
+            return self.address - block.start < page && padding < rounding + 2 * MAX_PADDING;
         }
-        let is_mapped = block.end.is_multiple_of(PAGE) && self.bytes >= PAGE;
-        if is_mapped { padding < 2 * PAGE } else { self.address == block.start && padding < MAX_PADDING }
+        let is_mapped = block.end.is_multiple_of(page) && self.bytes >= page;
+        if is_mapped { padding < 2 * page } else { self.address == block.start && padding < MAX_PADDING }
     }
 }
 

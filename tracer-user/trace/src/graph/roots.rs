@@ -162,17 +162,29 @@ pub fn globals(walk: &mut Walk) -> Result<(), Failure> {
 
 fn thread_locals(walk: &mut Walk, index: u32, trust: Trust) -> Result<(), Failure> {
     const MAX_VARIABLES: usize = 1024;
+    /// No program is loaded below this.
+    const MAX_DISTANCE: u64 = 4 << 20;
     let (space, memory) = (walk.space, walk.space.memory);
     let (variables, bias) = (space.files.variables(index), space.files.all[index as usize].bias);
+    // The thread's table has its length before it, and two words for each file.
+    let listed = |pointer: u64, number: u64| {
+        let table = memory.pointer(pointer, crate::arch::THREAD_TABLE_OFFSET)?;
+        (number <= memory.word(table.wrapping_sub(16))?).then(|| memory.pointer(table, number.wrapping_mul(16)))?
+    };
     let block = |pointer: u64| match variables.thread_slot {
-        _ if index == 0 => pointer.checked_sub(variables.thread_bytes),
+        _ if index == 0 => pointer.checked_add_signed(variables.program_block),
         Some(ThreadSlot::Distance { slot, offset }) => {
             Some(pointer.wrapping_add(memory.field(bias, slot)?).wrapping_sub(offset))
         }
-        // The thread's table has its length before it, and two words for each file.
-        Some(ThreadSlot::Index(slot)) => {
-            let (table, number) = (memory.pointer(pointer, 8_u32)?, memory.field(bias, slot)?);
-            (number <= memory.word(table.wrapping_sub(16))?).then(|| memory.pointer(table, number.wrapping_mul(16)))?
+        Some(ThreadSlot::Index(slot)) => listed(pointer, memory.field(bias, slot)?),
+        Some(ThreadSlot::Descriptor { slot, offset }) => {
+            let argument = memory.field(bias, slot.wrapping_add(8))?;
+            let is_distance = argument.cast_signed().unsigned_abs() < MAX_DISTANCE;
+            if is_distance {
+                Some(pointer.wrapping_add(argument).wrapping_sub(offset))
+            } else {
+                listed(pointer, memory.word(argument)?)
+            }
         }
         None => None,
     };

@@ -11,10 +11,10 @@ use std::sync::Arc;
 use alloctop_ebpf::lifecycle::CodeEvent;
 use foldhash::HashMap;
 
-use crate::arch::PAGE_BYTES;
 use crate::binary::{Binary, MappedCode};
 use crate::os::access::{Root, handle, name_of, reopen};
 use crate::os::overlay::{self, Page};
+use crate::os::pages::page_size;
 use crate::os::{maps, process};
 
 const MAX_ROOTS: usize = 8;
@@ -249,8 +249,8 @@ fn code_segments(binary: &Arc<Binary>, bias: u64) -> Vec<MappedCode> {
     let code = binary.image.segments.iter().filter(|segment| segment.executable);
     code.filter_map(|segment| {
         let start = segment.address.wrapping_add(bias);
-        let slack = start % PAGE_BYTES;
-        let end = start.checked_add(segment.length)?.checked_next_multiple_of(PAGE_BYTES)?;
+        let slack = start % page_size();
+        let end = start.checked_add(segment.length)?.checked_next_multiple_of(page_size())?;
         let file_offset = segment.file_offset.checked_sub(slack)?;
         Some(MappedCode { start: start - slack, end, file_offset, bias, binary: binary.clone() })
     })

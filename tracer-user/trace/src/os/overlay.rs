@@ -16,7 +16,7 @@ use super::access::{Root, reopen};
 use super::pages::PageEntry;
 use super::process::read_lossy;
 use super::{mounts, truncation};
-use crate::arch::PAGE_BYTES;
+use crate::os::pages::page_size;
 
 /// Of a mapping, as many as are searched for a resident one.
 const MAX_PAGES: u64 = 512;
@@ -44,7 +44,7 @@ pub struct Page {
 impl Page {
     /// One that the process has in memory. Its own pages are not touched.
     pub fn mapped_by(pid: u32, code: &CodeEvent) -> Option<Self> {
-        let pages = (code.end.checked_sub(code.start)? / PAGE_BYTES).min(MAX_PAGES);
+        let pages = (code.end.checked_sub(code.start)? / page_size()).min(MAX_PAGES);
         Self::first_of(&pid.to_string(), code.start, pages, code.file_offset)
     }
 
@@ -67,11 +67,11 @@ impl Page {
     fn first_of(process: &str, start: u64, pages: u64, file_offset: u64) -> Option<Self> {
         let mut entries = vec![0_u64; pages as usize];
         let pagemap = File::open(format!("/proc/{process}/pagemap")).ok()?;
-        pagemap.read_exact_at(bytemuck::cast_slice_mut(&mut entries), start / PAGE_BYTES * 8).ok()?;
+        pagemap.read_exact_at(bytemuck::cast_slice_mut(&mut entries), start / page_size() * 8).ok()?;
         let entries = entries.into_iter().map(PageEntry).zip(0..);
         let mut of_file = entries.filter(|(entry, _)| entry.present() && !entry.anonymous() && entry.frame() != 0);
         let (entry, index) = of_file.next()?;
-        Some(Self { file_offset: file_offset + index * PAGE_BYTES, frame: entry.frame() })
+        Some(Self { file_offset: file_offset + index * page_size(), frame: entry.frame() })
     }
 }
 

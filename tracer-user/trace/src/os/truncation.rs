@@ -6,7 +6,7 @@ use std::sync::{Once, OnceLock};
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
-use crate::arch::PAGE_BYTES;
+use crate::os::pages::page_size;
 
 static ON_SENT: OnceLock<fn()> = OnceLock::new();
 
@@ -18,6 +18,8 @@ pub fn on_sent_signal(hook: fn()) {
 
 pub fn survive() {
     static ONCE: Once = Once::new();
+    // Looked up now, so that the handler need not.
+    page_size();
     let action =
         SigAction::new(SigHandler::SigAction(fill_page), SaFlags::SA_ONSTACK | SaFlags::SA_RESTART, SigSet::empty());
     // SAFETY: the handler makes nothing but system calls.
@@ -31,9 +33,9 @@ extern "C" fn fill_page(signal: i32, info: *mut libc::siginfo_t, _context: *mut 
         if let Some(hook) = ON_SENT.get().filter(|_| (*info).si_code <= 0) {
             return hook();
         }
-        let page = (*info).si_addr().map_addr(|address| address & !(PAGE_BYTES as usize - 1));
+        let page = (*info).si_addr().map_addr(|address| address & !(page_size() as usize - 1));
         let is_past_the_end = (*info).si_code == libc::BUS_ADRERR;
-        if !is_past_the_end || libc::mmap(page, PAGE_BYTES as usize, libc::PROT_READ, FLAGS, -1, 0) != page {
+        if !is_past_the_end || libc::mmap(page, page_size() as usize, libc::PROT_READ, FLAGS, -1, 0) != page {
             libc::signal(signal, libc::SIG_DFL);
             libc::raise(signal);
         }

@@ -6,13 +6,11 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use crate::arch::{FAULT_HOOK_CYCLE as CYCLE, FAULT_HOOK_NS as RUN_NS};
 use crate::bpf::FaultHooks;
 
-/// One run of one hook, for a process that is traced or not.
-const RUN_NS: f64 = 110.0;
-const CYCLE: Duration = Duration::from_millis(100);
 const MAX_SLOTS: f64 = 100.0;
 /// This much time's budget can be saved up, so that a burst after a calm is seen whole.
 const SAVINGS_NS: f64 = 3e9;

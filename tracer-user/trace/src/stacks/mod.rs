@@ -135,7 +135,7 @@ impl StackResolver {
 
     /// Puts a mark after each run of frames that had no unwind rule and yet led on to a caller.
     fn mark_guesses(&mut self) {
-        let lacks_rule = |frame: &NativeFrame| matches!(frame.info.rule, Rule::Missing);
+        let lacks_rule = |frame: &NativeFrame| matches!(frame.info.rule, Rule::Missing) && frame.stack.is_empty();
         for after in (1..self.native.len()).rev() {
             if lacks_rule(&self.native[after - 1]) && !lacks_rule(&self.native[after]) {
                 let info = AddressInfo::without_tables(self.table.cut(Cut::GUESSED));

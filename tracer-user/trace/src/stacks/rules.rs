@@ -4,23 +4,26 @@ use std::sync::Arc;
 
 use gimli::{CfaRule, EhFrame, Register, RegisterRule, UnwindContext, UnwindTableRow};
 
-use crate::arch::{CALLEE_SAVED, RETURN_ADDRESS, RETURN_ADDRESS_OFFSET};
+use crate::arch::{CALLEE_SAVED, PROGRAM_COUNTER, RETURN_ADDRESS};
 use crate::elf::{Bytes, FrameEntries, Image};
 
 /// The frame's address, or CFA, is what the stack pointer was before the call.
 #[derive(Clone)]
 pub enum Rule {
-    /// The return address lies just below the CFA.
-    Usual {
-        register: u8,
-        offset: i32,
-        /// Where each callee-saved register is kept, from the CFA; 0 if it is unchanged.
-        saved: [i16; CALLEE_SAVED.len()],
-    },
+    Usual(UsualRule),
     Unusual(Arc<UnusualRule>),
     /// The thread's first frame.
     Outermost,
     Missing,
+}
+
+#[derive(Clone, Copy)]
+pub struct UsualRule {
+    pub register: u8,
+    pub offset: i32,
+    /// Where the return address and each callee-saved register are kept, from the CFA; 0 if it is still in its register.
+    pub returns: i16,
+    pub saved: [i16; CALLEE_SAVED.len()],
 }
 
 /// As for a signal's frame, or a function that realigns the stack.
@@ -47,7 +50,8 @@ pub fn rule_at(image: &Image, entries: &mut FrameEntries, address: u64) -> Optio
     let (section, bases, entry) = entries.entry(image, address)?;
     let mut context = UnwindContext::new();
     let row = entry.unwind_info_for_address(&section, &bases, &mut context, address).ok()?;
-    if matches!(row.register(Register(RETURN_ADDRESS as u16)), None | Some(RegisterRule::Undefined)) {
+    let has_link_register = RETURN_ADDRESS != PROGRAM_COUNTER;
+    if row.register(Register(RETURN_ADDRESS as u16)).map_or(!has_link_register, |it| it == RegisterRule::Undefined) {
         return Some(Rule::Outermost);
     }
     let interrupted = entry.is_signal_trampoline();
@@ -56,18 +60,17 @@ pub fn rule_at(image: &Image, entries: &mut FrameEntries, address: u64) -> Optio
 
 fn usual(row: &UnwindTableRow<usize>) -> Option<Rule> {
     let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+    let place = |register: usize| match row.register(Register(register as u16)) {
+        None | Some(RegisterRule::Undefined | RegisterRule::SameValue) => Some(0),
+        Some(RegisterRule::Offset(offset)) => offset.try_into().ok(),
+        Some(_) => None,
+    };
     let mut saved = [0; CALLEE_SAVED.len()];
-    for (place, register) in saved.iter_mut().zip(CALLEE_SAVED) {
-        *place = match row.register(Register(register as u16)) {
-            None | Some(RegisterRule::Undefined | RegisterRule::SameValue) => 0,
-            Some(RegisterRule::Offset(offset)) => offset.try_into().ok()?,
-            Some(_) => return None,
-        };
+    for (saved, register) in saved.iter_mut().zip(CALLEE_SAVED) {
+        *saved = place(register)?;
     }
-    let returns_as_usual =
-        row.register(Register(RETURN_ADDRESS as u16)) == Some(RegisterRule::Offset(RETURN_ADDRESS_OFFSET));
-    let register = u8::try_from(register.0).ok().filter(|&register| usize::from(register) < RETURN_ADDRESS)?;
-    returns_as_usual.then_some(Rule::Usual { register, offset: offset.try_into().ok()?, saved })
+    let register = u8::try_from(register.0).ok().filter(|&register| usize::from(register) < PROGRAM_COUNTER)?;
+    Some(Rule::Usual(UsualRule { register, offset: offset.try_into().ok()?, returns: place(RETURN_ADDRESS)?, saved }))
 }
 
 fn unusual(row: &UnwindTableRow<usize>, section: &EhFrame<Bytes>, interrupted: bool) -> Option<Rule> {
@@ -81,7 +84,7 @@ fn unusual(row: &UnwindTableRow<usize>, section: &EhFrame<Bytes>, interrupted: b
         CfaRule::Expression(bytes) => expression(bytes)?,
     };
     let mut registers = Vec::new();
-    for (register, rule) in row.registers().filter(|(register, _)| usize::from(register.0) <= RETURN_ADDRESS) {
+    for (register, rule) in row.registers().filter(|(register, _)| usize::from(register.0) <= PROGRAM_COUNTER) {
         let source = match rule {
             &RegisterRule::Offset(offset) => Source::At(Value::Cfa { offset }),
             &RegisterRule::ValOffset(offset) => Source::Is(Value::Cfa { offset }),

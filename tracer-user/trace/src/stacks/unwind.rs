@@ -1,14 +1,12 @@
 //! Walks a copied stack from its innermost frame outwards. A pure function of the copy and the unwind rules.
 
 use alloctop_core::model::{LocationId, ModuleId};
-use alloctop_ebpf::event::MAX_STACK_BYTES;
+use alloctop_ebpf::arch::without_signature;
+use alloctop_ebpf::event::{MAX_STACK_BYTES, SMALLEST_PAGE};
 use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location};
 
-use super::rules::{Rule, Source, UnusualRule, Value};
-use crate::arch::{
-    self, CALLEE_SAVED, FRAME_POINTER, PAGE_BYTES, RETURN_ADDRESS, RETURN_ADDRESS_OFFSET, STACK_POINTER,
-    UnwindRegisters,
-};
+use super::rules::{Rule, Source, UnusualRule, UsualRule, Value};
+use crate::arch::{self, CALLEE_SAVED, FRAME_POINTER, PROGRAM_COUNTER, RETURN_ADDRESS, STACK_POINTER, UnwindRegisters};
 use crate::bpf::CopiedStack;
 
 const MAX_FRAMES: usize = 2048;
@@ -88,8 +86,8 @@ impl Memory<'_> {
 
     /// Pages that could not be copied are zeros.
     fn is_blank_around(&self, address: u64) -> bool {
-        let page = address - address % PAGE_BYTES;
-        (page..page.saturating_add(PAGE_BYTES)).step_by(8).all(|address| self.word(address).unwrap_or(0) == 0)
+        let page = address - address % SMALLEST_PAGE;
+        (page..page.saturating_add(SMALLEST_PAGE)).step_by(8).all(|address| self.word(address).unwrap_or(0) == 0)
     }
 }
 
@@ -103,28 +101,34 @@ pub fn unwind(
     let mut registers = arch::unwind_registers(&copy.sample.registers);
     // A return address is that of the instruction after the call, which may be in another line or function.
     let mut in_call = u64::from(!copy.interrupted);
+    let mut guessed = false;
     frames.clear();
     while frames.len() < MAX_FRAMES {
-        let (info, bottom) = (info_of(registers[RETURN_ADDRESS].wrapping_sub(in_call)), registers[STACK_POINTER]);
+        let (info, bottom) = (info_of(registers[PROGRAM_COUNTER].wrapping_sub(in_call)), registers[STACK_POINTER]);
+        let is_missing = matches!(info.rule, Rule::Missing);
+        let interrupted = is_missing.then(|| arch::interrupted(&registers, |it| memory.word(it).ok())).flatten();
         let stepped = match &info.rule {
-            &Rule::Usual { register, offset, ref saved } => {
-                step(&mut registers, &memory, register, offset, saved).map(Some)
+            _ if let Some(before) = interrupted => {
+                registers = before;
+                Ok(Some(()))
             }
+            Rule::Usual(rule) if guessed && arch::HAS_FRAME_RECORDS => {
+                by_record(rule).ok_or(Cut::NoTables).and_then(|rule| step(&mut registers, &memory, &rule)).map(Some)
+            }
+            Rule::Usual(rule) => step(&mut registers, &memory, rule).map(Some),
             Rule::Unusual(rule) => step_unusual(&mut registers, &memory, rule).map(Some),
             Rule::Outermost => Ok(None),
             Rule::Missing if !memory.is_cut_short() && memory.end().wrapping_sub(bottom) <= NEAR_THE_TOP => Ok(None),
             Rule::Missing => step_by_frame_pointer(&mut registers, &memory).map(Some),
         };
-        in_call = u64::from(!matches!(&info.rule, Rule::Unusual(rule) if rule.interrupted));
-        let guessed = matches!(info.rule, Rule::Missing);
+        in_call = u64::from(interrupted.is_none() && !matches!(&info.rule, Rule::Unusual(rule) if rule.interrupted));
+        guessed = is_missing && interrupted.is_none();
         let top = if matches!(stepped, Ok(Some(()))) && !guessed { registers[STACK_POINTER] } else { bottom };
         frames.push(NativeFrame { info, stack: bottom..top });
         match stepped {
             Ok(None) => return None,
-            Ok(Some(())) if registers[RETURN_ADDRESS] == 0 && !guessed => {
-                return memory
-                    .is_blank_around(top.wrapping_add_signed(RETURN_ADDRESS_OFFSET))
-                    .then_some(Cut::Unreadable);
+            Ok(Some(())) if registers[PROGRAM_COUNTER] == 0 && !guessed => {
+                return memory.is_blank_around(top.wrapping_sub(8)).then_some(Cut::Unreadable);
             }
             Ok(Some(())) => {}
             Err(cut) => return Some(cut),
@@ -134,12 +138,21 @@ pub fn unwind(
 }
 
 #[inline]
-fn step(registers: &mut UnwindRegisters, memory: &Memory, register: u8, offset: i32, saved: &[i16]) -> Result<(), Cut> {
-    let cfa = registers[usize::from(register)].wrapping_add_signed(offset.into());
-    if cfa <= registers[STACK_POINTER] {
+fn step(registers: &mut UnwindRegisters, memory: &Memory, rule: &UsualRule) -> Result<(), Cut> {
+    let UsualRule { register, offset, returns, saved } = rule;
+    let cfa = registers[usize::from(*register)].wrapping_add_signed((*offset).into());
+    let address = if *returns == 0 {
+        registers[RETURN_ADDRESS]
+    } else {
+        memory.word(cfa.wrapping_add_signed((*returns).into()))?
+    };
+    let address = without_signature(address);
+    // A function that calls no other may have no frame.
+    let is_leaf = *returns == 0 && cfa == registers[STACK_POINTER] && address != registers[PROGRAM_COUNTER];
+    if cfa <= registers[STACK_POINTER] && !is_leaf {
         return Err(Cut::Unreadable);
     }
-    registers[RETURN_ADDRESS] = memory.word(cfa.wrapping_add_signed(RETURN_ADDRESS_OFFSET))?;
+    (registers[RETURN_ADDRESS], registers[PROGRAM_COUNTER]) = (address, address);
     for (register, &place) in CALLEE_SAVED.into_iter().zip(saved).filter(|(_, place)| **place != 0) {
         // In an epilogue the place may lie below the stack pointer, and the register is restored already.
         registers[register] = memory.word(cfa.wrapping_add_signed(place.into())).unwrap_or(registers[register]);
@@ -153,11 +166,19 @@ fn step(registers: &mut UnwindRegisters, memory: &Memory, register: u8, offset: 
 fn step_by_frame_pointer(registers: &mut UnwindRegisters, memory: &Memory) -> Result<(), Cut> {
     const LARGEST_FRAME: u64 = 4096;
     let (frame, bottom) = (registers[FRAME_POINTER], registers[STACK_POINTER]);
-    if frame.wrapping_sub(bottom) >= LARGEST_FRAME || !frame.is_multiple_of(16) {
+    if frame.wrapping_sub(bottom) >= LARGEST_FRAME || !frame.is_multiple_of(8 << u8::from(!arch::HAS_FRAME_RECORDS)) {
         return Err(Cut::NoTables);
     }
-    step(registers, memory, FRAME_POINTER as u8, arch::CFA_FROM_FRAME_POINTER, &arch::SAVED_BY_FRAME_POINTER)
+    let saved = CALLEE_SAVED.map(|register| if register == FRAME_POINTER { -16 } else { 0 });
+    step(registers, memory, &UsualRule { register: FRAME_POINTER as u8, offset: 16, returns: -8, saved })
         .map_err(|_| Cut::NoTables)
+}
+
+/// The same rule without the stack pointer: the frame pointer points at where the one before it is kept.
+fn by_record(rule: &UsualRule) -> Option<UsualRule> {
+    let kept =
+        CALLEE_SAVED.into_iter().zip(rule.saved).find(|&(register, place)| register == FRAME_POINTER && place != 0);
+    kept.map(|(_, place)| UsualRule { register: FRAME_POINTER as u8, offset: -i32::from(place), ..*rule })
 }
 
 fn step_unusual(registers: &mut UnwindRegisters, memory: &Memory, rule: &UnusualRule) -> Result<(), Cut> {
@@ -169,6 +190,9 @@ fn step_unusual(registers: &mut UnwindRegisters, memory: &Memory, rule: &Unusual
             Source::Is(value) => evaluate(value, &before, Some(cfa), memory)?,
             Source::At(value) => memory.word(evaluate(value, &before, Some(cfa), memory)?)?,
         };
+    }
+    if !rule.registers.iter().any(|(register, _)| *register == PROGRAM_COUNTER) {
+        registers[PROGRAM_COUNTER] = without_signature(registers[RETURN_ADDRESS]);
     }
     if *registers == before { Err(Cut::Unreadable) } else { Ok(()) }
 }

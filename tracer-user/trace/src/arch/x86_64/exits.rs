@@ -13,9 +13,10 @@ use petgraph::algo::dinics;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, EdgeRef, Walker};
 
-use super::graph::{Graph, Text, explore};
+use super::graph::{Graph, explore};
 use super::placement::is_emulated;
 use super::results::{Outcome, outcomes, terminal};
+use crate::arch::code::{Entry, Text};
 
 /// In hits of an emulated instruction: a step in a virtual machine, and setting and removing one more probe.
 const STEP_COST: f64 = 15.0;
@@ -26,15 +27,6 @@ const RARE: f64 = 0.001;
 const ROUNDS: usize = 16;
 const UNITS_IN_A_HIT: f64 = 1e4;
 const IMPOSSIBLE: u64 = 1 << 40;
-
-/// A function whose calls are to be seen to end.
-pub struct Entry {
-    pub start: u64,
-    /// Where its own probe sits.
-    pub probe: u64,
-    /// Its result is what it stores, and not only what it returns.
-    pub has_result_in_memory: bool,
-}
 
 /// By address. `None` if some path cannot be probed with certainty.
 pub fn place_exits(text: &mut impl Text, entries: &[Entry]) -> Option<BTreeMap<u64, Probe>> {
@@ -180,12 +172,11 @@ fn minimum_cut(
 
 #[cfg(test)]
 mod tests {
-    use std::ops::Range;
-
     use alloctop_ebpf::probe::Operand;
 
-    use super::super::flow::{Target, flow_of};
+    use super::super::flow::flow_of;
     use super::*;
+    use crate::arch::code::tests::Function;
 
     const PUSH_RBX: &[u8] = &[0x53];
     const POP_RBX: &[u8] = &[0x5b];
@@ -199,31 +190,6 @@ mod tests {
     const RAX: u8 = 0;
     const RBX: u8 = 3;
     const RSP: u8 = 4;
-
-    /// One function, at address 0.
-    struct Function(Vec<u8>);
-
-    impl Text for Function {
-        fn bytes(&self, addresses: Range<u64>) -> Option<&[u8]> {
-            self.0.get(addresses.start as usize..addresses.end as usize)
-        }
-
-        fn function(&mut self, address: u64) -> Option<Range<u64>> {
-            Some(0..self.0.len() as u64).filter(|all| all.contains(&address))
-        }
-
-        fn resolve(&self, target: Target) -> Option<u64> {
-            target.code()
-        }
-
-        fn is_jump_to_memset(&self, _: u64, _: u64) -> bool {
-            false
-        }
-
-        fn is_fatal_message(&self, _: u64) -> bool {
-            false
-        }
-    }
 
     fn place(code: Vec<u8>, has_result_in_memory: bool) -> Option<Vec<(u64, Probe)>> {
         let entry = Entry { start: 0, probe: 0, has_result_in_memory };

@@ -2,30 +2,9 @@
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
+use crate::arch::code::{Flow, Target};
+
 const LOCK_PREFIX: u8 = 0xf0;
-
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Flow {
-    /// The address of each instruction, in order.
-    pub instructions: Vec<u64>,
-    pub returns: Vec<u64>,
-    pub jumps_out: Vec<Target>,
-    pub has_calls: bool,
-    pub has_computed_jumps: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
-    Code(u64),
-    /// Whatever the loader has written into this slot of the global offset table.
-    Slot(u64),
-}
-
-impl Target {
-    pub(super) fn code(self) -> Option<u64> {
-        if let Self::Code(address) = self { Some(address) } else { None }
-    }
-}
 
 /// `function` is the whole of the function's code. `None` if any of it cannot be decoded, or if it jumps into the
 /// middle of one of its instructions: the instructions found may then not be those that run.

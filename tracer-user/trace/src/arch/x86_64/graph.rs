@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use iced_x86::{Code as Opcode, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
 
-use super::flow::{Flow, Target, flow_of, slot_of};
+use super::flow::{flow_of, slot_of};
+use crate::arch::code::{Flow, Target, Text};
 
 /// jemalloc has about 10,000. The file may be anything.
 const MAX_INSTRUCTIONS: usize = 100_000;
@@ -14,20 +15,6 @@ const MAX_SWEPT_BYTES: usize = 16 << 20;
 const LONGEST_INSTRUCTION: u64 = 15;
 /// How far before a jump or a call its operands are looked for.
 const LOOK_BACK: usize = 8;
-
-/// The file that the code is in.
-pub trait Text {
-    /// `None` unless all of them are executable.
-    fn bytes(&self, addresses: Range<u64>) -> Option<&[u8]>;
-    /// The bounds of the function around an address, if the file tells them.
-    fn function(&mut self, address: u64) -> Option<Range<u64>>;
-    /// Where a jump ends up in this file; `None` if in another.
-    fn resolve(&self, target: Target) -> Option<u64>;
-    /// Whether a jump to another function, with a second argument of 0, is one to `memset`.
-    fn is_jump_to_memset(&self, from: u64, to: u64) -> bool;
-    /// Whether a call that is given this address reports a corrupt heap, and aborts.
-    fn is_fatal_message(&self, address: u64) -> bool;
-}
 
 /// What an instruction does to the call that reaches it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,25 +9,14 @@ use iced_x86::{
 };
 
 use super::registers::register_number;
+use crate::arch::code::{MAX_ARGUMENTS, Placement};
 
 /// Those of the arguments in order, and that of the result.
 const SCRATCH: [Register; 7] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9, Register::RAX];
 const PRESERVED: [Register; 7] =
     [Register::RSP, Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
-const MAX_ARGUMENTS: usize = 6;
 const MAX_SKIPPED: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Placement {
-    /// From the function's start.
-    pub offset: u64,
-    /// Words by which the stack has grown there.
-    pub stack_words: u8,
-    /// Where each argument that is read lies there.
-    pub registers: [u8; MAX_ARGUMENTS],
-    pub stepped: bool,
-}
 
 /// `function` is the whole of the function's code, and `arguments` has a bit for each one that is read. `None` if it
 /// begins with a call: the kernel would emulate that without its return address on the thread's shadow stack.

@@ -43,8 +43,13 @@ pub fn program(name: &str) -> PathBuf {
 
 /// One of the system's, such as `libjemalloc.so.2`.
 pub fn library(name: &str) -> PathBuf {
-    let paths = [&format!("/usr/lib/{}-linux-gnu", env::consts::ARCH), "/usr/lib64", "/usr/lib"]
-        .map(|directory| Path::new(directory).join(name));
+    let paths = [
+        &format!("/usr/lib/{0}-linux-gnu", env::consts::ARCH),
+        &format!("/lib/{0}-linux-gnu", env::consts::ARCH),
+        "/usr/lib64",
+        "/usr/lib",
+    ]
+    .map(|directory| Path::new(directory).join(name));
     let found = paths.into_iter().find(|path| path.exists());
     found.unwrap_or_else(|| panic!("{name} is missing: `cargo xtask test` installs it"))
 }

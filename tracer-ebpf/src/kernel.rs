@@ -4,12 +4,15 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::state::Options;
 
+const MISSING: u32 = u32::MAX;
+
 macro_rules! kernel_fields {
-    ($($name:ident = $structure:literal $member:expr $(=> unless $helper:ident)?,)*) => {
+    ($($name:ident = $structure:literal $member:expr $(=> unless $helper:ident)?,)* ; $($optional:ident = $within:literal $path:literal,)*) => {
         #[repr(C)]
         #[derive(Clone, Copy, Debug, Pod, Zeroable)]
         pub struct KernelOffsets {
             $(pub $name: u32,)*
+            $(pub $optional: u32,)*
         }
 
         impl KernelOffsets {
@@ -19,7 +22,12 @@ macro_rules! kernel_fields {
                 options: &Options,
                 mut offset_of: impl FnMut(&str, &str) -> Result<u32, E>,
             ) -> Result<Self, E> {
-                Ok(Self { $($name: if true $(&& options.$helper == 0)? { offset_of($structure, $member)? } else { 0 },)* })
+                Ok(Self { $($name: if true $(&& options.$helper == 0)? { offset_of($structure, $member)? } else { 0 },)* $($optional: offset_of($within, $path).unwrap_or(MISSING),)* })
+            }
+
+            /// Whether each CPU keeps a part of a process's counts of resident pages, in the way that we know.
+            pub fn has_split_counts(&self) -> bool {
+                [$(self.$optional),*].iter().all(|&offset| offset != MISSING)
             }
         }
     };
@@ -70,4 +78,11 @@ kernel_fields! {
     uprobes_handled = "uprobe_task" "vaddr" => unless has_cookies,
     uprobe_event = "trace_uprobe" "tp.event" => unless has_cookies,
     event_id = "trace_probe_event" "call.event.type" => unless has_cookies,
+    ;
+    mm_counts = "mm_struct" "rss_stat",
+    first_count_parts = "mm_struct" "rss_stat.counters",
+    count_common = "percpu_counter" "count",
+    count_parts = "percpu_counter" "counters",
+    count_end = "percpu_counter" "",
+    array_per_cpu = "bpf_array" "pptrs",
 }

@@ -20,6 +20,8 @@ pub struct Options {
     pub ring_bytes: u32,
     pub scratch_slots: u32,
     pub page_bytes: u32,
+    /// All that the machine may ever have.
+    pub cpus: u32,
     /// Two helpers that came with Linux 5.15. The verifier skips the code that these switch off.
     pub has_cookies: u32,
     pub has_task_pt_regs: u32,

@@ -11,7 +11,7 @@ use crate::shell::{self, say};
 pub struct Tool(pub &'static str, pub &'static str);
 
 /// All that the tests run. Nothing here may bring in libc6-dbg, since the tests need a libc without symbols.
-pub const FOR_TESTS: [Tool; 22] = [
+pub const FOR_TESTS: [Tool; 24] = [
     Tool("gcc", "command -v gcc"),
     Tool("g++", "command -v g++"),
     Tool("binutils", "command -v strip"),
@@ -32,6 +32,8 @@ pub const FOR_TESTS: [Tool; 22] = [
     Tool("man-db", "command -v mandb"),
     Tool("zsh", "command -v zsh"),
     Tool("fish", "command -v fish"),
+    Tool("squashfuse", "command -v squashfuse"),
+    Tool("squashfs-tools", "command -v mksquashfs"),
     Tool("musl-tools", "command -v musl-gcc"),
     Tool("chromium", "command -v chromium || command -v chromium-browser || command -v google-chrome"),
 ];

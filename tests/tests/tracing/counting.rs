@@ -1,11 +1,13 @@
-use alloctop_tests::{Signal, Tracer, can_trace, compile, eventually, needs_root, number, sum};
+use std::fs;
+
+use alloctop_tests::{Signal, Tracer, can_trace, compile, eventually, needs_root, number, proc_file, sum};
 use rstest::rstest;
 use serde_json::{Value, json};
 
 use crate::{C_FLAGS, Watched, assert_counts, go, start};
 
-/// With all that the kernel offers, and as on Linux 5.15.
-const KERNELS: [&str; 2] = ["", "multi,fexit"];
+/// With all that the kernel offers, as on Linux 5.15, and as on 5.10.
+const KERNELS: [&str; 3] = ["", "multi,fexit", "cookies"];
 
 fn page_bytes() -> u64 {
     // SAFETY: the call takes no pointer.
@@ -65,6 +67,23 @@ fn mappings_that_overlap_split_and_move_and_the_heap_top() {
         let pushed = report.sites_in("push_break", "brk");
         assert_eq!((sum(pushed.clone(), "allocated_bytes"), sum(pushed, "live_bytes")), (105_000, 75_000));
     }
+}
+
+/// `smaps` counts page by page, where the kernel's own counters may leave out what each CPU has not handed in.
+#[test]
+fn rss_is_what_the_page_tables_hold() {
+    needs_root!();
+    let mut job = start("touches.c", &[]);
+    go(&mut job);
+    let report = Tracer::attach(job.pid(), &["--mode", "light"]).stop();
+    let kib = |name: &str, key: &str| -> u64 {
+        let text = proc_file(job.pid(), name);
+        text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok()).unwrap()
+    };
+    // Before Linux 6.2 a thread hands in its counts after 64 faults, and nothing can sum them.
+    let is_by_thread = fs::read("/sys/kernel/btf/vmlinux").unwrap().windows(14).any(|name| name == b"task_rss_stat\0");
+    let (rss, slack) = (number(&report.process(job.pid())["memory"], "rss"), if is_by_thread { 4 << 20 } else { 0 });
+    assert!(rss.abs_diff(kib("smaps_rollup", "Rss:") << 10) <= slack, "{rss}, and {} KiB", kib("smaps_rollup", "Rss:"));
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod entangled;
 mod estimates;
 mod following;
 mod full_maps;
+mod fuse;
 mod glibcs;
 mod heaps;
 mod loading;

@@ -8,11 +8,12 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use bytemuck::{Zeroable, bytes_of};
 
-use crate::bpf::{argument, current_ids, current_task, now_ns, read_kernel};
+use crate::bpf::{argument, current_ids, current_task, now_ns};
 use crate::code;
 use crate::maps::{
     BLANK_PROCESS, COUNTERS, PROCESSES, PYTHONS, THREADS, WANTED, count, current_process, new_serial, value,
 };
+use crate::resident::as_word;
 use crate::rings::emit_lifecycle_event;
 
 const SIGNAL_GROUP_EXIT: u32 = 4;
@@ -24,9 +25,7 @@ const EEXIST: i32 = 17;
 #[unsafe(link_section = "iter/task")]
 extern "C" fn adopt_wanted(context: *mut core::ffi::c_void) -> u32 {
     let context = RawTracePointContext::new(context);
-    // The verifier allows no arithmetic on the typed pointer, so it is copied out as a plain word.
-    let typed = argument::<1>(&context);
-    let task = read_kernel::<u64>(&raw const typed as u64);
+    let task = as_word(argument::<1>(&context));
     if let Some(level) = value(COUNTERS.get_ptr_mut(counter::PID_LEVEL)) {
         *level = field!(current_task(), task_pid, pid_level as u32).into();
     }

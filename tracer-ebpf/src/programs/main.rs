@@ -20,6 +20,7 @@ mod lifecycle;
 mod maps;
 mod python;
 mod report;
+mod resident;
 mod rings;
 mod sampling;
 mod scratch;

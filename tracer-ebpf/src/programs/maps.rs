@@ -35,8 +35,9 @@ pub struct Fault {
     pub was_present: u64,
 }
 
+/// The loader makes them, in other sizes. This one must be a multiple of any page's.
 #[btf_map]
-pub static RINGS: ArrayOfMaps<RingBuf<u8, 4096>, MAX_RINGS> = ArrayOfMaps::new();
+pub static RINGS: ArrayOfMaps<RingBuf<u8, { 64 << 10 }>, MAX_RINGS> = ArrayOfMaps::new();
 #[btf_map]
 pub static LIFECYCLE: RingBuf<u8, LIFECYCLE_RING_BYTES> = RingBuf::new();
 #[btf_map]

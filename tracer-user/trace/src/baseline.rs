@@ -8,7 +8,7 @@ use crate::inventory::Files;
 /// Keeps them on the processes while `work` runs.
 pub fn with_empty_probes(pids: &[u32], work: impl FnOnce()) -> Result<()> {
     requirements::check()?;
-    let Programs { prober, hooks, .. } = &mut Programs::load(false, false)?;
+    let Programs { prober, hooks, .. } = &mut Programs::load(false, false, false)?;
     trials::choose_links(prober);
     hooks.remove();
     let (mut files, mut links) = (Files::default(), Vec::new());

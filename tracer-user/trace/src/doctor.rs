@@ -101,7 +101,7 @@ pub fn run() -> Vec<Check> {
 }
 
 fn load() -> Result<Programs> {
-    let mut programs = Programs::load(false, false)?;
+    let mut programs = Programs::load(false, false, false)?;
     programs.fault_hooks.open(1)?;
     programs.fault_hooks.close();
     programs.hooks.remove();

@@ -74,6 +74,7 @@ pub fn pack(packages: &[&str], architecture: Architecture, archive: &Path) -> Re
     shell::run(apt.command("apt-get").args(download).args(packages))?;
     let script = r#"for package in archives/*.deb; do dpkg-deb --extract "$package" root; done
         rm -rf root/usr/share/doc root/usr/share/locale root/usr/share/man
+        /usr/bin/python3 -m compileall -qq -s root -p / root/usr/lib/python3.* || true
         mv root/bin/busybox root/busybox
         (cd root && find . | cpio --quiet --create --format=newc --owner=0:0) >packed
         mv packed "$1""#;

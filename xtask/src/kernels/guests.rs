@@ -33,7 +33,7 @@ pub const GUESTS: [Guest; 5] = [
         architecture: Architecture::X86_64,
         suites: BOOKWORM,
         package: r"^linux-image-6\.12\..*-cloud-amd64-unsigned$",
-        features: &["fexit", "multi-uprobe"],
+        features: &["fexit", "multi-uprobe", "per-CPU"],
     },
     Guest {
         name: "6.1-arm64",
@@ -47,7 +47,7 @@ pub const GUESTS: [Guest; 5] = [
         architecture: Architecture::AARCH64,
         suites: BOOKWORM,
         package: r"^linux-image-6\.12\..*-arm64-16k-unsigned$",
-        features: &["fexit", "multi-uprobe"],
+        features: &["fexit", "multi-uprobe", "per-CPU"],
     },
 ];
 
@@ -55,11 +55,12 @@ pub const GUESTS: [Guest; 5] = [
 pub type Choice<'a> = (&'a str, &'a str);
 
 /// Between them they run every program and each way of attaching it. Emulation is too slow for the whole suite.
-pub const FOR_EVERY_KERNEL: [Choice; 11] = [
+pub const FOR_EVERY_KERNEL: [Choice; 12] = [
     ("tracing", "allocators::preloaded::case_1_jemalloc"),
     ("tracing", "every_function_with_nested"),
     ("tracing", "counting::a_launched_program"),
     ("tracing", "counting::mappings_that_overlap"),
+    ("tracing", "counting::rss_is"),
     ("tracing", "following::exec_drops"),
     ("tracing", "following::a_child_that_is_not_followed"),
     ("tracing", "modes::faults_tell_first_touch"),

@@ -41,6 +41,8 @@ pub fn build(architecture: Architecture, suite: &Suite, chosen: &[Choice]) -> Re
         fs::create_dir_all(copy.parent().context("an executable is in a directory")?)?;
         shell::run(shell::command(architecture.tool("strip")).arg("--strip-debug").arg(path).arg("-o").arg(copy))?;
     }
+    // What cargo tells the tests to use.
+    fs::create_dir_all(own.join(suite.alloctop.strip_prefix("/")?).with_file_name("../tmp"))?;
     std::os::unix::fs::symlink(&suite.alloctop, own.join("alloctop"))?;
     fs::write(own.join("tests"), list)?;
     fs::write(own.join("init"), INIT)?;

@@ -83,8 +83,7 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
         if kind == Kind::Leak { blame::growers(case, subject, &rise, parts, Question::WhoKeeps) } else { users };
     // Under a saw, or without surveys, what is kept cannot be told from what is free. Only blocks count then.
     let live = subject.surveyed(|counters| Some(counters.breakdown?[Category::MallocLive]?.rss));
-    let is_unsurveyed = parts.is_none() && subject.counters.census.is_some();
-    if is_unsurveyed || series::largest_fall(series::within(&live, &rise.during_ns)) > rise.bytes() {
+    if parts.is_none() || series::largest_fall(series::within(&live, &rise.during_ns)) > rise.bytes() {
         // Where every call was seen, the lines' own rates are better than any share of the whole.
         let is_estimated = subject.coverage(&rise.during_ns) < ALL_SEEN_SHARE;
         growers.retain(|grower| {

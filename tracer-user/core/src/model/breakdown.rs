@@ -62,6 +62,11 @@ impl Part {
         self.combine(other, u64::saturating_sub)
     }
 
+    pub fn times(self, share: f64) -> Self {
+        let [rss, pss, uss] = [self.rss, self.pss, self.uss].map(|bytes| (bytes as f64 * share) as u64);
+        Self { rss, pss, uss }
+    }
+
     fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
         Self { rss: with(self.rss, other.rss), pss: with(self.pss, other.pss), uss: with(self.uss, other.uss) }
     }

@@ -9,6 +9,8 @@ const SMALLEST_READ: usize = 512;
 const LARGEST_READ: usize = 64 << 10;
 /// The smallest page of any system, to which the ends of all heaps are aligned.
 pub const PAGE: u64 = 4096;
+/// So much of a sampled piece is read, at least.
+pub const SAMPLE_BYTES: u64 = 128 << 10;
 
 pub trait Reader {
     /// Copies bytes up to the first page that is not resident, and says how many.

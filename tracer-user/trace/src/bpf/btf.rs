@@ -94,7 +94,7 @@ impl<'a> Types<'a> {
         })
     }
 
-    /// Its type and its offset in bits. Looks through qualifiers and into members without a name.
+    /// Its type and its offset in bits. Looks through qualifiers, at an array's first element, and into members without a name.
     fn member(&self, id: u32, name: &[u8], steps_left: &mut u32) -> Option<(u32, u32)> {
         *steps_left = steps_left.checked_sub(1)?;
         let words = *self.types.get(id as usize)?;
@@ -106,6 +106,7 @@ impl<'a> Types<'a> {
                     found => (found == name).then_some((id, bits)),
                 }
             }),
+            3 => self.member(word(words, 3)?, name, steps_left),
             8..=11 | 18 => self.member(word(words, 2)?, name, steps_left),
             _ => None,
         }

@@ -17,10 +17,10 @@ use super::object::{Plain, duplicate, is_switched_off, take};
 use super::prober::Prober;
 use super::processes::{Adopter, ProcessMap};
 use super::pythons::PythonMap;
+use super::resident::ResidentSums;
 use super::{btf, multi, requirements};
 use crate::os::descriptors;
-use crate::os::pages::page_size;
-use crate::os::scheduling::CPUS;
+use crate::os::pages::{EXACT_COUNTS, page_size};
 
 /// The prober loads its programs when they are first needed, and each map that they name must be open still. So the
 /// other parts must live as long as it does.
@@ -38,20 +38,27 @@ pub struct Programs {
 }
 
 impl Programs {
-    pub fn load(follow: bool, all_stacks: bool) -> Result<Self> {
+    pub fn load(follow: bool, all_stacks: bool, sees_every_call: bool) -> Result<Self> {
         descriptors::check_limit()?;
         // Before Linux 5.11, maps count as locked memory.
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
         let has_cookies =
             aya::features().bpf_cookie() && aya::features().bpf_perf_link() && !is_switched_off("cookies");
-        let cpus = CPUS.next_power_of_two() as u32;
-        let rings = cpus.clamp(2, MAX_RINGS as u32);
+        // Not only those that alloctop may use, since the programs run on the job's.
+        let cpus = aya::util::nr_cpus().map_or(1, |cpus| cpus as u32);
+        // Within the budget few processes are probed at once, and none for long.
+        let (rings, ring_bytes) = match sees_every_call {
+            true if cpus <= 2 => (2, 16 << 20),
+            true => (cpus.next_power_of_two().min(MAX_RINGS as u32), 8 << 20),
+            false => (if cpus > 16 { 4 } else { 2 }, 4 << 20),
+        };
         let options = Options {
             follow: follow.into(),
             all_stacks: all_stacks.into(),
             rings,
-            ring_bytes: ((32 << 20) / rings).max(8 << 20),
-            scratch_slots: (cpus * 2).clamp(8, 128),
+            ring_bytes,
+            cpus,
+            scratch_slots: (cpus.next_power_of_two() * 2).clamp(8, 128),
             page_bytes: page_size() as u32,
             has_cookies: has_cookies.into(),
             has_task_pt_regs: requirements::has_helper(BpfHelper::BPF_FUNC_task_pt_regs).unwrap_or(true).into(),
@@ -70,6 +77,10 @@ impl Programs {
         let multi = (has_cookies && !is_switched_off("multi")).then(|| multi::Loader::new(&ebpf)).and_then(|loader| {
             loader.inspect_err(|error| log::info!("using perf events, for want of multi-uprobe links: {error:#}")).ok()
         });
+        match offsets.has_split_counts().then(|| ResidentSums::load(&mut ebpf, &btf)) {
+            Some(Ok(sums)) => _ = EXACT_COUNTS.set(Box::new(move |thread| sums.of(thread))),
+            other => log::info!("reading RSS from /proc, for want of per-CPU sums: {:?}", other.and_then(Result::err)),
+        }
         Ok(Self {
             reader: Reader::new(create_rings(&mut ebpf, &options)?)?,
             hooks: Hooks::attach(&mut ebpf, &btf)?,

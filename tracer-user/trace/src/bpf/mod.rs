@@ -14,6 +14,7 @@ mod prober;
 mod processes;
 mod pythons;
 pub mod requirements;
+mod resident;
 mod sys;
 mod tracefs;
 pub mod trials;

@@ -49,7 +49,8 @@ impl Adopter {
             for &pid in pids {
                 self.wanted.insert(pid, 0, 0).context("too many processes to trace")?;
             }
-            let mut tasks = File::from(sys::open_iterator(self.program.as_fd()).context("cannot walk the tasks")?);
+            let mut tasks =
+                File::from(sys::open_iterator(self.program.as_fd(), None).context("cannot walk the tasks")?);
             // The kernel breaks off a long walk that has written nothing, and asks to be called again.
             while matches!(tasks.read(&mut [0]), Err(error) if error.kind() == ErrorKind::WouldBlock) {}
             for pid in pids {

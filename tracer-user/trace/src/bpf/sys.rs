@@ -75,16 +75,21 @@ pub fn attach_tracepoint(program: BorrowedFd, tracepoint: &CStr) -> io::Result<O
     unsafe { create(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &attributes) }
 }
 
-/// Reading the result runs the iterator's program.
-pub fn open_iterator(program: BorrowedFd) -> io::Result<OwnedFd> {
-    let mut attributes = no_attributes();
+/// Reading the result runs the iterator's program, on every task or from Linux 6.1 on one.
+pub fn open_iterator(program: BorrowedFd, thread: Option<u32>) -> io::Result<OwnedFd> {
+    // The kernel's `bpf_iter_link_info`.
+    let (mut attributes, task) = (no_attributes(), [thread.unwrap_or(0), 0, 0, 0]);
+    if thread.is_some() {
+        attributes.link_create.__bindgen_anon_3.__bindgen_anon_1.iter_info = task.as_ptr() as u64;
+        attributes.link_create.__bindgen_anon_3.__bindgen_anon_1.iter_info_len = size_of_val(&task) as u32;
+    }
     attributes.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
     attributes.link_create.attach_type = bpf_attach_type::BPF_TRACE_ITER as u32;
-    // SAFETY: there is no pointer among these.
+    // SAFETY: the one pointer is to `task`, with its length.
     let link = unsafe { create(bpf_cmd::BPF_LINK_CREATE, &attributes) }?;
     let mut attributes = no_attributes();
     attributes.iter_create.link_fd = link.as_raw_fd() as u32;
-    // SAFETY: as above.
+    // SAFETY: there is no pointer among these.
     unsafe { create(bpf_cmd::BPF_ITER_CREATE, &attributes) }
 }
 

@@ -1,11 +1,12 @@
 //! An ELF file, mapped into alloctop.
 
 use std::fs::{File, Metadata};
+use std::io::{Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use memmap2::{Mmap, UncheckedAdvice};
+use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
 use object::elf::{ET_EXEC, PF_W, PF_X, PT_INTERP, PT_LOAD};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, Object, ObjectSection};
@@ -23,8 +24,8 @@ pub struct Image {
     pub build_id: Vec<u8>,
     file: File,
     bytes: Mmap,
-    /// As it was when it was mapped, and whether it is on an overlay.
-    status: Metadata,
+    /// As it was when it was mapped, unless its file system refuses us, and whether that is an overlay.
+    status: Option<Metadata>,
     is_on_overlay: bool,
     pub segments: Vec<Segment>,
     pub entry: u64,
@@ -50,9 +51,7 @@ impl Image {
     /// `None` unless it is an ELF file for this processor, and within the limits.
     pub fn open(file: File, path: String) -> Option<Self> {
         truncation::survive();
-        let (status, is_on_overlay) = (file.metadata().ok()?, overlay::holds(&file));
-        // SAFETY: the bytes are only ever parsed with bounds checks, so a change to the file gives nonsense at worst.
-        let bytes = unsafe { Mmap::map(&file) }.ok()?;
+        let (status, is_on_overlay, bytes) = (file.metadata().ok(), overlay::holds(&file), map(&file)?);
         let elf = limits::parse(&bytes).filter(|elf| elf.elf_header().e_machine(LE) == arch::ELF_MACHINE)?;
         let loader = loader_of(&elf);
         Some(Self {
@@ -75,10 +74,8 @@ impl Image {
         limits::parse(&self.bytes)
     }
 
-    /// Takes the pages that have been read out of alloctop's RSS.
     pub(crate) fn release_pages(&self) {
-        // SAFETY: the mapping is read-only and shared, so its pages come back from the file when needed.
-        let _ = unsafe { self.bytes.unchecked_advise(UncheckedAdvice::DontNeed) };
+        release_pages(&self.bytes);
     }
 
     pub fn file(&self) -> &File {
@@ -95,7 +92,8 @@ impl Image {
 
     /// Whether [`Self::open_path`] may lead to a copy by now, whose probes would see nothing of this file's users.
     pub(crate) fn may_be_copied_up(&self) -> bool {
-        let has_changed = |now: Metadata| overlay::changed_ns(&now) != overlay::changed_ns(&self.status);
+        let has_changed =
+            |now: Metadata| Some(overlay::changed_ns(&now)) != self.status.as_ref().map(overlay::changed_ns);
         // A file that is open goes on mapping the old pages, so it is opened anew, as a probe's path is.
         let is_still_it = |page: Page| reopen(&self.file).is_ok_and(|now| page.is_of(&now));
         self.is_on_overlay && self.file.metadata().is_ok_and(has_changed) && !self.first_page().is_some_and(is_still_it)
@@ -106,7 +104,7 @@ impl Image {
         // An overlay may put the layer's number into the inode's upper bits.
         let looks = |it: &Metadata| (it.ino() as u32, it.size(), it.mtime(), it.mtime_nsec());
         (self.is_on_overlay || other.is_on_overlay)
-            && looks(&self.status) == looks(&other.status)
+            && self.status.as_ref().map(looks) == other.status.as_ref().map(looks)
             && self.first_page().zip(other.first_page()).is_none_or(|(one, other)| one == other)
     }
 
@@ -145,6 +143,19 @@ impl Image {
         })?;
         Some(start.wrapping_sub(file_offset).wrapping_add(code.file_offset).wrapping_sub(code.address))
     }
+}
+
+/// Its length is sought, since a user's FUSE mount does not tell root the status even of an open file.
+pub fn map(mut file: &File) -> Option<Mmap> {
+    let length = file.seek(SeekFrom::End(0)).ok().filter(|_| file.rewind().is_ok())?;
+    // SAFETY: the bytes are only ever parsed with bounds checks, so a change to the file gives nonsense at worst.
+    unsafe { MmapOptions::new().len(length.try_into().ok()?).map(file) }.ok()
+}
+
+/// Takes the pages that have been read out of alloctop's RSS.
+pub fn release_pages(file: &Mmap) {
+    // SAFETY: the mapping is read-only and shared, so its pages come back from the file when needed.
+    let _ = unsafe { file.unchecked_advise(UncheckedAdvice::DontNeed) };
 }
 
 pub(super) fn section_range(elf: &ElfFile64<LE>, name: &str) -> Option<Range<u64>> {

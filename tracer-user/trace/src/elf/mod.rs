@@ -8,6 +8,6 @@ mod variables;
 
 pub(crate) use frames::Bytes;
 pub use frames::FrameEntries;
-pub use image::Image;
+pub use image::{Image, map, release_pages};
 pub(crate) use symbols::Symbols;
 pub(crate) use variables::{ThreadSlot, Variables};

@@ -91,8 +91,7 @@ impl Reader {
     /// The summary's time is that of the system's monotonic clock.
     pub fn read(&mut self, request: &Request, memo: &mut Memo, control: &Control) -> Result<GraphSummary, Failure> {
         let summary = self.read_through(request, memo, control, |pages| Box::new(pages));
-        // SAFETY: the call takes no pointer. It gives back what the graph took, which glibc would keep for this thread.
-        unsafe { libc::malloc_trim(0) };
+        crate::os::own_processes::trim_heap();
         summary
     }
 

@@ -12,7 +12,7 @@ use alloctop_ebpf::lifecycle::CodeEvent;
 use foldhash::HashMap;
 
 use crate::binary::{Binary, MappedCode};
-use crate::os::access::{Root, handle, name_of, reopen};
+use crate::os::access::{Root, fuse, handle, name_of, reopen};
 use crate::os::overlay::{self, Page};
 use crate::os::pages::page_size;
 use crate::os::{maps, process};
@@ -34,6 +34,7 @@ type Identity = (u64, u64, u64, i64, i64, Option<i64>);
 #[derive(Default)]
 pub struct Files {
     known: HashMap<Identity, Option<Arc<Binary>>>,
+    on_fuse: HashMap<fuse::Identity, Option<Arc<Binary>>>,
     /// These two are for a process that is gone before its own root can be entered. The latest root is first.
     last_seen_at: HashMap<(PathBuf, u64), Arc<Binary>>,
     roots: VecDeque<Arc<Root>>,
@@ -109,6 +110,9 @@ impl Files {
     /// A file that was mapped before we looked, and that an overlay may have copied up since.
     fn older(&mut self, pid: u32, code: &CodeEvent, path: &Path) -> Option<Arc<Binary>> {
         let file = self.listed(pid, code, path)?;
+        if fuse::refuses(&file) {
+            return self.binary_of(pid, &file, path, None);
+        }
         let changed_ns = overlay::changed_ns(&file.metadata().ok()?);
         if !overlay::holds(&file) || process::executed_after_ns(pid).is_some_and(|time_ns| changed_ns <= time_ns) {
             return self.binary_of(pid, &file, path, None);
@@ -147,7 +151,16 @@ impl Files {
     /// `exact` is the kernel's own link to the file, which takes privileges and is gone with the mapping.
     fn find(&mut self, pid: u32, exact: io::Result<File>, path: &Path, inode: u64) -> Option<File> {
         let was_denied = is_denied(&exact);
-        let is_it = |file: &File| file.metadata().is_ok_and(|status| status.is_file() && status.ino() == inode);
+        // A user's mount does not tell us its inodes.
+        let is_it = |file: &File| {
+            file.metadata().map_or_else(
+                |_| {
+                    fuse::refuses(file)
+                        && fs::read_link(name_of(file)).is_ok_and(|it| it.file_name() == path.file_name())
+                },
+                |status| status.is_file() && status.ino() == inode,
+            )
+        };
         let found = self.opened(exact).filter(is_it).or_else(|| {
             // The kernel's paths have no links in them, so one that is there now was put there for us.
             let is_direct = |file: &File| {
@@ -165,7 +178,8 @@ impl Files {
 
     /// `root` is where the file was found, if not under the process's own.
     fn binary_of(&mut self, pid: u32, file: &File, path: &Path, root: Option<Arc<Root>>) -> Option<Arc<Binary>> {
-        let (status, is_on_overlay) = (file.metadata().ok()?, overlay::holds(file));
+        let Ok(status) = file.metadata() else { return self.binary_on_fuse(pid, file, path) };
+        let is_on_overlay = overlay::holds(file);
         let identity = identity(&status, is_on_overlay);
         let binary = match self.known.get(&identity) {
             Some(known) => known.clone(),
@@ -188,6 +202,19 @@ impl Files {
             }
         }?;
         self.last_seen_at.insert((path.to_owned(), status.ino()), binary.clone());
+        Some(binary)
+    }
+
+    fn binary_on_fuse(&mut self, pid: u32, file: &File, path: &Path) -> Option<Arc<Binary>> {
+        let Some((opened, identity)) = fuse::refuses(file).then(|| fuse::open_as(pid, file))? else {
+            self.note(pid, OpenFailure::FileDenied(path.into()));
+            return None;
+        };
+        let read = || {
+            Some(Arc::new(Binary { root: Root::of(pid), ..Binary::read(opened, path.to_string_lossy().into_owned())? }))
+        };
+        let binary = self.on_fuse.entry(identity).or_insert_with(read).clone()?;
+        self.last_seen_at.insert((path.to_owned(), identity[1]), binary.clone());
         Some(binary)
     }
 

@@ -184,6 +184,9 @@ impl Account {
             return;
         }
         let Coverage { probed_ns, unprobed_ns, .. } = self.coverage.at(time_ns);
+        if !self.windows.is_due(probed_ns + unprobed_ns, self.calls.counters.unknown_blocks) {
+            return;
+        }
         let coverage = probed_ns.max(1) as f64 / (probed_ns + unprobed_ns).max(1) as f64;
         // The calls of a tight loop are underestimated, and time then says better how much went unseen.
         let calls_per_seen = self.unseen.calls_per_seen(&self.calls.counters).max(1.0 / coverage);

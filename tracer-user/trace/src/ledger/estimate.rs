@@ -56,6 +56,8 @@ pub struct Windows {
     growths: HashMap<SizeClass, ClassGrowth>,
     census_epoch: u32,
     unprobed_ns: u64,
+    /// How long it had been traced at that census.
+    traced_ns: u64,
     /// The most blocks of each size that a census has found.
     most: HashMap<SizeClass, u64>,
 }
@@ -105,6 +107,14 @@ impl Windows {
         self.any_closed || !self.knows_older_blocks()
     }
 
+    /// A census is weighed against every remembered block, so in a long trace with many, some censuses are passed over.
+    pub fn is_due(&self, traced_ns: u64, remembered: u64) -> bool {
+        const INTERVAL_FOR_A_BLOCK_NS: u64 = 2_000_000;
+        const AGE_OVER_INTERVAL: u64 = 256;
+        let interval_ns = (remembered * INTERVAL_FOR_A_BLOCK_NS).min(traced_ns / AGE_OVER_INTERVAL);
+        !self.knows_older_blocks() || self.traced_ns == 0 || traced_ns.saturating_sub(self.traced_ns) >= interval_ns
+    }
+
     /// `None` while every call is seen.
     pub fn reconcile_with_census(
         &mut self,
@@ -115,6 +125,7 @@ impl Windows {
             (self.carried, self.mapped) = Default::default();
             return Some(Attribution::default());
         }
+        self.traced_ns = seen.traced_ns;
         let mut classes = by_class(seen, class_of);
         let older = self.older.get_or_insert_with(|| {
             let newer = |class| classes.get(class).map_or(0, |it: &Class| it.known + it.unknown + it.mapped.count);

@@ -22,6 +22,12 @@ pub fn with_helper(pid: u32) -> Option<Vec<Stat>> {
     Some(stats.filter(|stat| stat.comm.as_bytes() == HELPER.to_bytes()).chain([process.stat().ok()?]).collect())
 }
 
+/// Gives back what this process has freed, which glibc would keep for each thread.
+pub fn trim_heap() {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::malloc_trim(0) };
+}
+
 /// Forks a child that has every signal blocked from its birth. Ctrl-C reaches the whole process group, and a child that
 /// ran our handler would report it a second time.
 ///

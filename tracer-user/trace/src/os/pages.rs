@@ -1,6 +1,18 @@
-//! The size of a page, and what `/proc/PID/pagemap` says of one.
+//! The size of a page, a process's counts of them, and what `/proc/PID/pagemap` says of one.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
+
+pub struct ResidentBytes {
+    pub file: u64,
+    pub anonymous: u64,
+    pub swap: u64,
+    pub shared_memory: u64,
+}
+
+type Counter = Box<dyn Fn(u32) -> Option<ResidentBytes> + Send + Sync>;
+
+/// Counts a thread's memory where `/proc` may only be near it. It is set once eBPF is loaded.
+pub static EXACT_COUNTS: OnceLock<Counter> = OnceLock::new();
 
 pub fn page_size() -> u64 {
     static SIZE: LazyLock<u64> = LazyLock::new(procfs::page_size);

@@ -16,5 +16,5 @@ mod stack_rates;
 mod tree_budget;
 
 pub use attachment::copied_up;
-pub use saturation::{Load, competes_with_job, load};
+pub use saturation::{Load, busy_cores, competes_with_job, load};
 pub use scheduler::Scheduler;

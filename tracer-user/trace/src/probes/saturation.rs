@@ -1,7 +1,7 @@
 //! When the job keeps every core busy, alloctop's own CPU time is taken from it too, and leaves less for probes.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -40,6 +40,13 @@ pub fn load() -> Load {
     *LOAD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+static BUSY_CORES: AtomicUsize = AtomicUsize::new(0);
+
+/// Those that the traced processes use.
+pub fn busy_cores() -> usize {
+    BUSY_CORES.load(Relaxed)
+}
+
 fn idle_time() -> Option<Duration> {
     let all = KernelStats::current().ok()?.total;
     Some(all.idle_duration() + all.iowait_duration().unwrap_or_default())
@@ -74,6 +81,7 @@ impl Saturation {
                 let (own, cpus) =
                     (cpu.saturating_sub(last_cpu).as_nanos() as f64 / (time_ns - last_ns) as f64, *CPUS as f64);
                 JOB_FILLS_MACHINE.store(busy + own >= cpus * SATURATED, Relaxed);
+                BUSY_CORES.store(busy as usize, Relaxed);
                 let unused = own + idled.map_or(cpus, |it| it.as_nanos() as f64 / (time_ns - last_ns) as f64);
                 *LOAD.lock().unwrap_or_else(PoisonError::into_inner) = match unused.min(cpus - busy) {
                     _ if busy < MOSTLY_WAITING => Load::MostlyWaiting,

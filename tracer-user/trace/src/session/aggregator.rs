@@ -278,6 +278,10 @@ impl LedgerState {
     fn take_survey(&mut self, new: NewSurvey, living: Option<&mut Process>, time_ns: u64, last: bool) {
         let NewSurvey { process, surveyed_ns, survey, mut details } = new;
         let began_ns = (self.started_ns + surveyed_ns).saturating_sub(survey.cost.cpu_ns);
+        if details.is_sampled {
+            let text = "a process is so large that its older memory is only sampled, so its census and breakdown are estimates";
+            self.notice(time_ns, text.into());
+        }
         let rounding = std::mem::take(&mut details.rounding);
         if let Some(inspection) = self.inspector.inspect(&self.ledger, (process, surveyed_ns), details, last) {
             let (abandoned, heaps) = (self.abandoned.largest_group(process), survey.heaps.clone());

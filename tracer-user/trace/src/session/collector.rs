@@ -85,6 +85,8 @@ impl Drop for Threads {
 impl Collector {
     /// Returns once the probes are in place.
     pub fn start(target: Target, settings: &Settings) -> Result<Self> {
+        /// Beyond this, the probes are on for so long that they need the rings of exact mode.
+        const LARGE_BUDGET: f64 = 0.2;
         let &Settings { mode, budget, follow, all_stacks, gapless } = settings;
         requirements::check()?;
         set_niceness(BACKGROUND);
@@ -97,7 +99,13 @@ impl Collector {
         pids.iter().try_for_each(|&pid| process::check(pid).and_then(|()| process::check_access(pid)))?;
         descriptors::raise_limit();
         let Programs { prober, hooks, mut fault_hooks, reader, ring, adopter, processes: [map, counters], pythons } =
-            Programs::load(follow, all_stacks)?;
+            Programs::load(
+                follow,
+                all_stacks,
+                mode == alloctop_core::model::Mode::Exact || all_stacks || budget > LARGE_BUDGET,
+            )?;
+        // The kernel's types took some tens of megabytes.
+        crate::os::own_processes::trim_heap();
         set_niceness(URGENT);
         let (wakeups, mail) =
             (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);

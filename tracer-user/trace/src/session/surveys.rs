@@ -14,11 +14,13 @@ use crate::allocators::slabs::Instance;
 use crate::os::clock::now_ns;
 use crate::os::process;
 use crate::os::scheduling::CPUS;
-use crate::probes::{competes_with_job, share};
+use crate::probes::{busy_cores, competes_with_job, share};
 use crate::survey::{Details, Surveyor, limit};
 
 /// Surveys run on another core than the job's thread, so they may take this much more CPU than they may block it.
 const CPU_OVER_BLOCKING: f64 = 2.0;
+/// However large the machine. At the default budget, that is an eighth of a core.
+const MAX_SHARES: usize = 8;
 /// A job that grows is what alloctop is for, and is worth this much more.
 const MORE_WHILE_CHANGING: f64 = 2.5;
 /// CPU time that may be spent ahead of earning it, so that a short trace of a small tree has enough surveys.
@@ -195,9 +197,9 @@ impl Schedule {
         Some((entry.due, process))
     }
 
-    /// Of one core. A large tree on a large machine gets more.
+    /// Of one core. Many processes that keep many cores busy get more.
     fn cpu_share(&self) -> f64 {
-        self.budget * CPU_OVER_BLOCKING * (*CPUS / 2).min(self.processes.len() / 4).max(1) as f64
+        self.budget * CPU_OVER_BLOCKING * (busy_cores() / 2).min(self.processes.len() / 4).clamp(1, MAX_SHARES) as f64
     }
 
     fn survey(&mut self, process: ProcessId) -> Option<()> {
@@ -215,10 +217,12 @@ impl Schedule {
         let surveyor = entry.surveyor.as_mut()?;
         surveyor.instances.clone_from(&entry.instances);
         let (survey, details) = surveyor.detailed(&self.cancel, processes > 1).ok()?;
-        let cpu = Duration::from_nanos(survey.cost.cpu_ns);
+        let (cpu_ns, blocking_ns) =
+            (survey.cost.cpu_ns - details.one_off.cpu_ns, survey.cost.blocking_ns - details.one_off.blocking_ns);
+        let cpu = Duration::from_nanos(cpu_ns);
         let cheaply = cpu.div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
         // Time beyond its own CPU time was spent waiting, mostly for the target, and one such wait must not blind us.
-        let harmlessly = Duration::from_nanos(survey.cost.blocking_ns.min(survey.cost.cpu_ns / 2)).div_f64(self.budget);
+        let harmlessly = Duration::from_nanos(blocking_ns.min(cpu_ns / 2)).div_f64(self.budget);
         entry.plan(cheaply, harmlessly);
         let cpu_share =
             if std::mem::take(&mut entry.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };

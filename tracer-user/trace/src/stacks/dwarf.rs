@@ -11,7 +11,7 @@ use memmap2::Mmap;
 use object::read::elf::ElfFile64;
 use object::{CompressionFormat, Object, ObjectSection};
 
-use crate::elf::limits;
+use crate::elf::{limits, map, release_pages};
 
 /// Of one compressed section. A few megabytes could otherwise ask for all of the machine's memory.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
@@ -60,14 +60,17 @@ pub struct Elf {
 
 impl Elf {
     pub fn map(file: File) -> Option<Self> {
-        // SAFETY: the bytes are only ever parsed with bounds checks, so a change to the file gives nonsense at worst.
-        let bytes = Rc::new(unsafe { Mmap::map(&file) }.ok()?);
+        let bytes = Rc::new(map(&file)?);
         limits::parse(&bytes)?;
         Some(Self { file, bytes })
     }
 
     pub fn parse(&self) -> Option<ElfFile64<'_, object::LittleEndian>> {
         ElfFile64::parse(&**self.bytes).ok()
+    }
+
+    pub fn release_pages(&self) {
+        release_pages(&self.bytes);
     }
 
     pub fn has_dwarf(&self) -> bool {

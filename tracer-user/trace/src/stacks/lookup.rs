@@ -1,16 +1,16 @@
 //! Looks addresses up in a file's debug information and symbol tables. It runs in a [sandbox](super::sandbox).
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use addr2line::Location;
-use blazesym::symbolize::source::{self, Source};
-use blazesym::symbolize::{Input, Symbolizer};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::dwarf::{Dwarf, Elf};
-use crate::os::access::name_of;
+use super::functions::Functions;
+use crate::os::own_processes::trim_heap;
 
 /// Templates make longer names, and nobody reads those to the end.
 const MAX_NAME_BYTES: usize = 1024;
@@ -59,44 +59,51 @@ pub struct Lookups {
 }
 
 struct Tables {
-    /// The file, and its separate debug file.
-    files: Vec<File>,
+    /// The file, its separate debug file, and the supplement.
+    files: Vec<Elf>,
+    /// Of the first two, once they are needed.
+    functions: Vec<OnceCell<Option<Functions>>>,
     dwarf: Option<Dwarf>,
-    symbolizer: Symbolizer,
+    depth: Depth,
 }
 
 impl Lookups {
-    pub fn answer(&mut self, request: Request, files: Vec<File>) -> Response {
+    /// No request means that none is expected for a while.
+    pub fn answer(&mut self, request: Option<Request>, files: Vec<File>) -> Response {
+        let Some(request) = request else {
+            self.tables.clear();
+            trim_heap();
+            return Vec::new();
+        };
         let tables = self.tables.entry(request.file).or_insert_with(|| Tables::open(&request, files));
-        request.addresses.iter().map(|&address| tables.names(address).unwrap_or_default()).collect()
+        let names = request.addresses.iter().map(|&address| tables.names(address).unwrap_or_default()).collect();
+        tables.files.iter().for_each(Elf::release_pages);
+        names
     }
 }
 
 impl Tables {
-    fn open(request: &Request, mut files: Vec<File>) -> Self {
-        let supplement = (files.len() > 1 + usize::from(request.has_separate)).then(|| files.pop()).flatten();
-        let dwarf = catch_panic(|| {
-            let file = Elf::map(files.last().filter(|_| request.depth == Depth::Lines)?.try_clone().ok()?)?;
-            Dwarf::load(&file, supplement.and_then(Elf::map).as_ref())
-        });
-        let symbolizer = Symbolizer::builder().enable_auto_reload(false);
-        Self { files, dwarf, symbolizer: symbolizer.enable_demangling(request.depth != Depth::Mangled).build() }
+    fn open(&Request { has_separate, depth, .. }: &Request, files: Vec<File>) -> Self {
+        let (files, own): (Vec<_>, _) = (files.into_iter().map_while(Elf::map).collect(), usize::from(has_separate));
+        let dwarf = catch_panic(|| Dwarf::load(files.get(own).filter(|_| depth == Depth::Lines)?, files.get(own + 1)));
+        Self { functions: (0..=own).map(|_| OnceCell::new()).collect(), files, dwarf, depth }
     }
 
     /// Damaged or unsupported debug information does not hide the symbol table.
     fn names(&self, address: u64) -> Option<Vec<Name>> {
         let mut calls = catch_panic(|| self.dwarf.as_ref()?.calls(address)).unwrap_or_default();
         let outermost = calls.pop().unwrap_or_default();
-        let from_symbols = || self.files.iter().rev().find_map(|file| catch_panic(|| self.symbol(file, address)));
+        let from_symbols =
+            || (0..self.functions.len()).rev().find_map(|index| catch_panic(|| self.symbol(index, address)));
         let function = outermost.function.or_else(from_symbols)?;
         let inlined = calls.into_iter().filter_map(|call| Some((call.function?, call.source))).take(MAX_INLINED);
         Some(inlined.chain([(function, outermost.source)]).map(|(name, place)| Name::new(&name, place)).collect())
     }
 
-    /// blazesym is given no debug information to read, since it would open whatever path a debug link names.
-    fn symbol(&self, file: &File, address: u64) -> Option<String> {
-        let source = Source::Elf(source::Elf { debug_syms: false, ..source::Elf::new(name_of(file)) });
-        Some(self.symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym()?.name.into())
+    fn symbol(&self, index: usize, address: u64) -> Option<String> {
+        let file = self.files.get(index)?;
+        let name = self.functions[index].get_or_init(|| Functions::of(file)).as_ref()?.name(file, address)?;
+        Some(if self.depth == Depth::Mangled { name } else { addr2line::demangle_auto(name.into(), None).into_owned() })
     }
 }
 

@@ -4,6 +4,7 @@ mod code_map;
 mod debug_files;
 mod demangle;
 mod dwarf;
+mod functions;
 mod lookup;
 mod module;
 mod perf_map;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use nix::unistd::Whence;
 
 use super::debug_files;
 use super::dwarf::Elf;
@@ -70,7 +71,16 @@ impl FileSymbolizer {
         let key = Arc::as_ptr(binary) as usize;
         self.files.entry(key).or_insert_with(|| {
             let (binary, debug) = (binary.clone(), catch_panic(|| DebugFiles::of(binary)).unwrap_or_default());
-            Known { binary, debug, depth: Some(Depth::Lines), asked: 0, spent: Duration::ZERO }
+            // CPython's own lines take 50 MB to look up, and the Python frames say more.
+            let name = binary.image.path.rsplit('/').next().unwrap_or_default();
+            let is_cpython = binary.interpreter.is_some() && name.trim_start_matches("lib").starts_with("python");
+            Known {
+                binary,
+                debug,
+                depth: Some(if is_cpython { Depth::Functions } else { Depth::Lines }),
+                asked: 0,
+                spent: Duration::ZERO,
+            }
         });
         loop {
             self.files[&key].depth?;
@@ -84,8 +94,18 @@ impl FileSymbolizer {
         }
     }
 
-    fn restart(&mut self) -> Option<Sandbox> {
+    /// Has the helper free what it has parsed.
+    pub fn rest(&mut self) {
+        self.helper.take_if(|helper| helper.ask::<Response>(&None::<Request>, &[], CPU_FOR_A_FILE).is_err());
+        self.renew_budgets();
+    }
+
+    fn renew_budgets(&mut self) {
         self.files.values_mut().for_each(|known| (known.asked, known.spent) = Default::default());
+    }
+
+    fn restart(&mut self) -> Option<Sandbox> {
+        self.renew_budgets();
         let tell = |error: &_| format!("some frames have no names, since no process could be started for it: {error}");
         start_helper().inspect_err(|error| self.notices.push(tell(error))).ok()
     }
@@ -95,12 +115,13 @@ impl Known {
     fn ask(&mut self, helper: &mut Sandbox, addresses: &[u64]) -> Option<Response> {
         let DebugFiles { separate, supplement } = &self.debug;
         let files: Vec<_> = [self.binary.image.file()].into_iter().chain(separate).chain(supplement).collect();
-        let mibs: u64 = files.iter().filter_map(|file| Some(file.metadata().ok()?.len() >> 20)).sum();
+        let mibs: u64 =
+            files.iter().filter_map(|file| Some(nix::unistd::lseek(file, 0, Whence::SeekEnd).ok()? as u64 >> 20)).sum();
         self.asked = self.asked.saturating_add(addresses.len() as u32);
         let allowed = CPU_FOR_A_FILE + CPU_FOR_A_MIB * mibs.min(MAX_MIBS_PAID) as u32 + CPU_FOR_AN_ADDRESS * self.asked;
         let (file, has_separate) = (Arc::as_ptr(&self.binary) as usize, separate.is_some());
         let request = Request { file, has_separate, depth: self.depth?, addresses: addresses.into() };
-        let (answer, took) = helper.ask(&request, &files, allowed.checked_sub(self.spent)?).ok()?;
+        let (answer, took) = helper.ask(&Some(request), &files, allowed.checked_sub(self.spent)?).ok()?;
         self.spent += took;
         Some(answer)
     }

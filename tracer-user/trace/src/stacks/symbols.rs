@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
 
 use alloctop_core::model::{Frame, FrameKind, LocationId};
 use foldhash::HashSet;
@@ -15,6 +16,10 @@ use crate::os::scheduling::{BACKGROUND, set_niceness};
 
 /// Each request to the helper waits for the scheduler twice, so one holds many addresses.
 const MAX_AT_ONCE: usize = 512;
+/// The helper frees its tables after this long without a question. They take time to make again, so it waits twice as
+/// long each time.
+const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(60);
 
 pub enum Query {
     File { binary: Arc<Binary>, address: u64 },
@@ -63,7 +68,14 @@ fn serve(
     let mut answer = |location, names: Vec<Name>| {
         answers.send((location, names.iter().map(|name| frame(&mut texts, name)).collect())).ok()
     };
-    for first in asked {
+    let mut patience = FIRST_PATIENCE;
+    loop {
+        let first = asked.recv_timeout(patience).or_else(|_| {
+            symbolizer.rest();
+            patience = (patience * 2).min(LONGEST_PATIENCE);
+            asked.recv()
+        });
+        let first = first.ok()?;
         let mut by_file = IndexMap::new();
         for (location, query) in [first].into_iter().chain(asked.try_iter()).take(MAX_AT_ONCE) {
             match query {
@@ -84,7 +96,6 @@ fn serve(
             locations.into_iter().try_for_each(|location| answer(location, names.next().unwrap_or_default()))?;
         }
     }
-    Some(())
 }
 
 fn frame(texts: &mut HashSet<Arc<str>>, name: &Name) -> Frame {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use alloctop_core::model::{Blocks, Census, CensusCounters, NoCensus, Part, SizeClass, VmCounters};
 
 use super::residency::Residency;
-use crate::allocators::glibc::heap::{Chunk, Heap, State, Visitor};
+use crate::allocators::glibc::heap::{Chunk, Heap, State, Visitor, free_share};
 use crate::os::pages::page_size;
 
 /// A census is withheld if more than one part in this many of the heap went unread.
@@ -91,14 +91,15 @@ impl<'a> CensusBuilder<'a> {
         }
     }
 
-    fn add_block(&mut self, size: u64) {
+    #[inline]
+    fn add_blocks(&mut self, size: u64, count: u64) {
         if size <= SizeClass::LARGEST_EXACT {
-            self.small_counts[size as usize / 16] += 1;
-        } else {
+            self.small_counts[size as usize / 16] += count;
+        } else if count > 0 {
             let class = SizeClass::of_chunk(size);
             let blocks = self.large.entry(class).or_insert(Blocks { class, count: 0, bytes: 0 });
-            blocks.count += 1;
-            blocks.bytes += size;
+            blocks.count += count;
+            blocks.bytes += size * count;
         }
     }
 
@@ -130,7 +131,7 @@ impl Visitor for CensusBuilder<'_> {
         let range = chunk.address..chunk.address + chunk.size;
         match chunk.state {
             State::InUse | State::Mapped => {
-                self.add_block(chunk.size);
+                self.add_blocks(chunk.size, 1);
                 self.add_live(range);
             }
             State::Bookkeeping => self.add_live(range),
@@ -146,6 +147,24 @@ impl Visitor for CensusBuilder<'_> {
                 self.fast += resident;
             }
             State::Foreign | State::Unread => {}
+        }
+    }
+
+    fn skipped(&mut self, range: Range<u64>, sample: &[Chunk]) {
+        let (resident, bytes, share) =
+            (self.residency.anonymous_in(range.clone()), range.end - range.start, free_share(sample));
+        self.free += resident.times(share);
+        self.live += resident.saturating_sub(resident.times(share));
+        self.free_bytes += (bytes as f64 * share) as u64;
+        let times = bytes as f64 / sample.iter().map(|it| it.size).sum::<u64>().max(1) as f64;
+        for (index, chunk) in sample.iter().enumerate() {
+            // Rounded so that the counts add up.
+            let count = (times * (index + 1) as f64).round() as u64 - (times * index as f64).round() as u64;
+            match chunk.state {
+                State::InUse => self.add_blocks(chunk.size, count),
+                State::Free => self.trimmable += chunk.size.saturating_sub(page_size() + FREE_HEADER) * count,
+                _ => {}
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use alloctop_core::model::{Arena, Cell};
 
 use super::residency::Residency;
-use crate::allocators::glibc::heap::{Chunk, State, Visitor};
+use crate::allocators::glibc::heap::{Chunk, State, Visitor, free_share};
 
 const MAX_CELLS: usize = 256;
 const FIRST_CELL_BYTES: u64 = 4096;
@@ -177,6 +177,16 @@ impl Visitor for LayoutBuilder<'_> {
             }
             State::Mapped => {}
         }
+    }
+
+    /// Its holes are drawn as one. The sample's pins stand only for themselves.
+    fn skipped(&mut self, range: Range<u64>, sample: &[Chunk]) {
+        let share = free_share(sample);
+        let free_from = range.end - ((range.end - range.start) as f64 * share) as u64;
+        self.close_hole();
+        self.in_use(range.start..free_from);
+        let free = self.draw_free(free_from..range.end);
+        self.arena.pinned += if (1.0 - share) * HOLE_OVER_PINS as f64 <= share { free } else { 0 };
     }
 
     fn arena_done(&mut self) {

@@ -11,6 +11,7 @@ mod layout;
 mod limit;
 mod maps;
 mod pagemap;
+mod pieces;
 mod process;
 mod residency;
 mod sharing;
@@ -24,7 +25,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
 use alloctop_core::model::{
-    Allocator, Breakdown, Category, Heap, HeapFigures, Memory, NoCensus, Part, Survey, VmCounters,
+    Allocator, Breakdown, Category, Cost, Heap, HeapFigures, Memory, NoCensus, Part, Survey, VmCounters,
 };
 pub use backed::{Backed, pattern};
 use census::CensusBuilder;
@@ -55,6 +56,10 @@ pub struct Details {
     pub rounding: Rounding,
     /// Empty unless it was asked for.
     pub contents: Vec<Content>,
+    /// The process is so large that most of it was only sampled.
+    pub is_sampled: bool,
+    /// The part of the cost that later surveys will not have: a first look at every page of such a process.
+    pub one_off: Cost,
 }
 
 /// Surveys one process. It holds one file descriptor, which ties it to that process whoever gets the pid later.
@@ -66,12 +71,22 @@ pub struct Surveyor {
     sharing: SharingSource,
     /// The allocators that it has besides glibc's, which only its files tell of.
     pub instances: Vec<Instance>,
+    /// With more than this in memory, most of it is only sampled.
+    pub most_read: u64,
+    pieces: Option<Vec<Range<u64>>>,
 }
 
 impl Surveyor {
     pub fn new(pid: u32) -> io::Result<Self> {
         let (process, sharing) = (Process::open(pid)?, SharingSource::best());
-        Ok(Self { process, filesystems: Filesystems::default(), sharing, instances: Vec::new() })
+        Ok(Self {
+            process,
+            filesystems: Filesystems::default(),
+            sharing,
+            instances: Vec::new(),
+            most_read: pieces::MOST_READ,
+            pieces: None,
+        })
     }
 
     /// Overrides the choice of where proportional shares come from.
@@ -106,7 +121,7 @@ impl Surveyor {
         visitor: &mut (impl Visitor + SlabVisitor),
     ) -> io::Result<OpenHeap> {
         let meter = Meter::start(cancel);
-        let Pages { image, mem, mappings, pagemap, areas, residency, vm, .. } = self.pages(&meter)?;
+        let Pages { image, mem, mappings, pagemap, areas, residency, vm, .. } = self.pages(&meter, Vec::new())?;
         let memory = ResidentMemory { mem: &mem, pagemap: &pagemap, residency: &residency };
         let slabs = read_slabs(&memory, &areas.anonymous, &self.instances, visitor);
         let contents = heap::read(&memory, &areas, &mut taken(&slabs), visitor);
@@ -126,7 +141,7 @@ impl Surveyor {
 
     pub(crate) fn visit_slabs(&mut self, cancel: &AtomicBool, visitor: &mut impl SlabVisitor) -> io::Result<()> {
         let meter = Meter::start(cancel);
-        let Pages { mem, pagemap, areas, residency, .. } = &self.pages(&meter)?;
+        let Pages { mem, pagemap, areas, residency, .. } = &self.pages(&meter, Vec::new())?;
         read_slabs(&ResidentMemory { mem, pagemap, residency }, &areas.anonymous, &self.instances, visitor);
         meter.check_cancelled()
     }
@@ -147,7 +162,9 @@ impl Surveyor {
         let (mut survey, mut details) = self.attempt(&meter, compare, &mut seen)?;
         if self.was_disturbed(&survey)? {
             seen = visitor();
+            let one_off = details.one_off;
             (survey, details) = self.attempt(&meter, compare, &mut seen)?;
+            details.one_off = one_off;
         }
         survey.cost = meter.cost();
         Ok((survey, details, seen))
@@ -160,20 +177,39 @@ impl Surveyor {
             || moving && survey.breakdown.unexplained.unsigned_abs() > tolerated)
     }
 
-    fn pages<'a>(&mut self, meter: &'a Meter) -> io::Result<Pages<'a>> {
+    fn pages<'a>(&mut self, meter: &'a Meter, mut pieces: Vec<Range<u64>>) -> io::Result<Pages<'a>> {
         let before = self.process.vm()?;
         let image = self.process.image()?;
         let mem = self.process.file("mem")?;
         let mappings = maps::read(&self.process, &mut self.filesystems, meter)?;
         let pagemap = Pagemap::open(&self.process, before.swap > 0, meter)?;
         let mut sharing = self.sharing.open(&self.process, before.rss, meter)?;
-        let residency = pagemap.residency(&mappings, &mut sharing)?;
-        let (vm, areas) = (self.process.vm()?, maps::search_areas(&mappings, &image));
+        let residency = pagemap.residency(&mappings, &mut sharing, &mut pieces)?;
+        let (vm, areas) =
+            (self.process.vm()?, SearchAreas { sampled: pieces, ..maps::search_areas(&mappings, &image) });
         Ok(Pages { image, mem, mappings, pagemap, areas, residency, vm, pss_sampled: sharing.sampled() })
     }
 
+    /// Also returns the one-off cost.
+    fn sampled_pages<'a>(&mut self, meter: &'a Meter) -> io::Result<(Pages<'a>, Cost)> {
+        let mut pages = self.pages(meter, self.pieces.clone().unwrap_or_default())?;
+        // Pages have gone where the samples do not show it.
+        let rss = pages.vm.rss;
+        if !pages.residency.assumed.is_empty() && pages.resident().rss > rss + rss / TOLERATED_DRIFT {
+            pages = self.pages(meter, Vec::new())?;
+        }
+        let more = pieces::more(&pages.areas.sampled, &pages.mappings, &pages.residency, self.most_read);
+        let one_off = if self.pieces.is_none() && !more.is_empty() { meter.cost() } else { Cost::default() };
+        pages.areas.sampled.extend(more);
+        pages.areas.sampled.sort_unstable_by_key(|piece| piece.start);
+        if self.pieces.is_some() || !pages.areas.sampled.is_empty() {
+            self.pieces = Some(pages.areas.sampled.clone());
+        }
+        Ok((pages, one_off))
+    }
+
     fn attempt(&mut self, meter: &Meter, compare: bool, visitor: &mut impl Visitor) -> io::Result<(Survey, Details)> {
-        let pages = self.pages(meter)?;
+        let (pages, one_off) = self.sampled_pages(meter)?;
         let memory = ResidentMemory { mem: &pages.mem, pagemap: &pages.pagemap, residency: &pages.residency };
         let mut census_builder = CensusBuilder::new(&pages.residency);
         let mut builder = LayoutBuilder::new(&pages.residency);
@@ -187,6 +223,8 @@ impl Surveyor {
             backed: backed::group(&self.process, &pages.mappings, &pages.residency),
             rounding: std::mem::take(&mut slabs.rounding),
             contents: Vec::new(),
+            is_sampled: !pages.areas.sampled.is_empty(),
+            one_off,
         };
         if compare {
             let others = contents.other.iter().flat_map(|other| pages.anonymous_within(other));
@@ -257,10 +295,14 @@ impl Pages<'_> {
         inside.filter(|area| self.residency.anonymous_in(area.clone()).rss >= layout::LARGE_BLOCK)
     }
 
-    fn memory(&self) -> Memory {
+    fn resident(&self) -> Part {
         let [anonymous, shared, file] =
             [Kind::Anonymous, Kind::SharedMemory, Kind::File].map(|kind| self.residency.total(kind));
-        let Part { pss, uss, .. } = anonymous + shared + file;
+        anonymous + shared + file
+    }
+
+    fn memory(&self) -> Memory {
+        let Part { pss, uss, .. } = self.resident();
         Memory { rss: Some(self.vm.rss), pss: Some(pss), uss: Some(uss) }
     }
 }
@@ -286,7 +328,7 @@ fn break_down(pages: &Pages, contents: &Contents, census_builder: &CensusBuilder
         swap: vm.swap,
         anonymous_private: anonymous.uss,
         anonymous_shared: anonymous.rss.saturating_sub(anonymous.uss),
-        pss_sampled: pages.pss_sampled,
+        pss_sampled: pages.pss_sampled || !pages.areas.sampled.is_empty(),
         unexplained: 0,
     };
     breakdown.unexplained = vm.rss as i64 - breakdown.explained().rss as i64;

@@ -12,7 +12,7 @@ use super::maps::{Backing, Mapping};
 use super::process::{Meter, Process};
 use super::residency::{Kind, Residency, Run, Weight};
 use super::sharing::Sharing;
-use crate::allocators::reader::Reader;
+use crate::allocators::reader::{Reader, SAMPLE_BYTES};
 use crate::os::pages::{PageEntry, page_size};
 
 /// Entries in one read. The target's `mmap` and `brk` wait while it lasts, so it covers one page table.
@@ -65,21 +65,57 @@ impl<'a> Pagemap<'a> {
         Self { file, meter, can_scan: Cell::new(true), empty_slices: Cell::new(0), wait_left: Cell::new(wait_left) }
     }
 
-    pub fn residency(&self, mappings: &[Mapping], sharing: &mut Sharing) -> io::Result<Residency> {
+    /// Of each of the `pieces` it reads only the start. Those whose starts are not wholly resident are taken out.
+    pub fn residency(
+        &self,
+        mappings: &[Mapping],
+        sharing: &mut Sharing,
+        pieces: &mut Vec<Range<u64>>,
+    ) -> io::Result<Residency> {
         let (mut residency, mut runs) = (Residency::default(), Vec::new());
+        let mut waiting = std::mem::take(pieces).into_iter().peekable();
         for mapping in mappings {
-            self.read_mapping(mapping, sharing, &mut runs)?;
+            let mut rest = mapping.range.clone();
+            while let Some(piece) = waiting.next_if(|it| it.end <= rest.end) {
+                if piece.start < rest.start {
+                    continue;
+                }
+                if sharing.allows_gap() {
+                    self.read_part(mapping, rest.start..piece.start, sharing, &mut runs)?;
+                    rest.start = piece.start;
+                    let Some(run) = self.sample(piece.clone(), mapping.backing, sharing)? else { continue };
+                    residency.assumed.push(piece.start + SAMPLE_BYTES..piece.end);
+                    rest.start = piece.end;
+                    runs.push(run);
+                }
+                pieces.push(piece);
+            }
+            self.read_part(mapping, rest, sharing, &mut runs)?;
             sharing.settle(&mapping.range, &mut runs);
             runs.drain(..).for_each(|run| residency.push(run));
         }
         Ok(residency)
     }
 
-    fn read_mapping(&self, mapping: &Mapping, sharing: &mut Sharing, runs: &mut Vec<Run>) -> io::Result<()> {
-        let (page, mut slice) = (page_size(), [0; SLICE as usize]);
-        let mut address = mapping.range.start;
-        while address < mapping.range.end {
-            let end = (address + 1).next_multiple_of(SLICE * page).min(mapping.range.end);
+    fn sample(&self, piece: Range<u64>, backing: Backing, sharing: &mut Sharing) -> io::Result<Option<Run>> {
+        let mut entries = vec![0; (SAMPLE_BYTES / page_size()) as usize];
+        self.read(piece.start, &mut entries)?;
+        let pages = entries.iter().map(|&entry| PageEntry(entry)).filter(|entry| entry.present());
+        let (kinds, weights): (Vec<_>, Vec<_>) = pages.map(|entry| classify(entry, backing, sharing)).unzip();
+        let is_uniform = kinds.len() == entries.len() && kinds.iter().all(|&kind| kind == kinds[0]);
+        Ok(is_uniform.then(|| Run { range: piece, kind: kinds[0], weight: Weight::mean(&weights) }))
+    }
+
+    fn read_part(
+        &self,
+        mapping: &Mapping,
+        part: Range<u64>,
+        sharing: &mut Sharing,
+        runs: &mut Vec<Run>,
+    ) -> io::Result<()> {
+        let (page, mut slice, mut address) = (page_size(), [0; SLICE as usize], part.start);
+        while address < part.end {
+            let end = (address + 1).next_multiple_of(SLICE * page).min(part.end);
             let entries = &mut slice[..((end - address) / page) as usize];
             self.read(address, entries)?;
             let pages =
@@ -95,7 +131,7 @@ impl<'a> Pagemap<'a> {
                     _ => runs.push(Run { range: start..start + page, kind, weight }),
                 }
             }
-            address = if empty && end < mapping.range.end { self.skip_hole(end, mapping) } else { end };
+            address = if empty && end < part.end { self.skip_hole(end, mapping) } else { end };
         }
         Ok(())
     }
@@ -166,9 +202,14 @@ impl<'a> Pagemap<'a> {
         (first != Some(0)).then(|| [first.unwrap_or(0), second.unwrap_or(0)])
     }
 
-    fn is_present(&self, address: u64) -> bool {
-        let mut entry = [0];
-        self.read(address, &mut entry).is_ok() && PageEntry(entry[0]).present()
+    /// How many of these bytes are resident now, up to the first that is not.
+    fn present_at(&self, address: u64, bytes: u64) -> u64 {
+        let before = address % page_size();
+        let mut entries = vec![0; (before + bytes).div_ceil(page_size()).min(SLICE) as usize];
+        let pages = self
+            .read(address, &mut entries)
+            .map_or(0, |()| entries.iter().take_while(|&&it| PageEntry(it).present()).count());
+        (pages as u64 * page_size()).saturating_sub(before)
     }
 }
 
@@ -192,16 +233,21 @@ pub struct ResidentMemory<'a> {
     pub residency: &'a Residency,
 }
 
-impl Reader for ResidentMemory<'_> {
-    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let available = match self.resident_from(address) {
-            Some(extent) if extent.contains(&address) => extent.end - address,
-            // The heap may have grown into it since.
-            _ if self.pagemap.is_present(address) => page_size() - address % page_size(),
-            _ => return 0,
+impl ResidentMemory<'_> {
+    fn read_resident(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let available = match self.residency.seen_at(address) {
+            // The heap may have grown into it since, or it lies in a sampled piece.
+            0 => self.pagemap.present_at(address, buffer.len() as u64),
+            seen => seen,
         };
         let length = buffer.len().min(available as usize);
-        self.mem.read_at(&mut buffer[..length], address).unwrap_or(0)
+        if length == 0 { 0 } else { self.mem.read_at(&mut buffer[..length], address).unwrap_or(0) }
+    }
+}
+
+impl Reader for ResidentMemory<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        self.pagemap.meter.check_cancelled().map_or(0, |()| self.read_resident(address, buffer))
     }
 
     fn resident_from(&self, address: u64) -> Option<Range<u64>> {

@@ -15,6 +15,7 @@ use procfs::FromRead;
 use procfs::process::{Stat, StatFlags};
 
 use crate::os::cpu_time;
+use crate::os::pages::{EXACT_COUNTS, ResidentBytes};
 
 /// A million mappings with usual paths. It costs a target nothing to map a file with a long one again and again.
 const MAX_TEXT_BYTES: usize = 128 << 20;
@@ -42,6 +43,7 @@ pub struct ProgramImage {
 
 pub struct Process {
     directory: File,
+    pid: u32,
     /// Empty, or `task/TID/` once the main thread has left the others running: its own files are then blank.
     thread: String,
 }
@@ -49,7 +51,7 @@ pub struct Process {
 impl Process {
     pub fn open(pid: u32) -> io::Result<Self> {
         let directory = File::open(format!("/proc/{pid}")).map_err(missing_is_gone)?;
-        Ok(Self { directory, thread: String::new() })
+        Ok(Self { directory, pid, thread: String::new() })
     }
 
     pub fn file(&self, name: &str) -> io::Result<File> {
@@ -104,7 +106,9 @@ impl Process {
     }
 
     fn thread_counters(&self) -> io::Result<VmCounters> {
-        let status = self.text("status")?;
+        // First, so that the status shows that the id was still this thread's.
+        let id = self.thread.trim_matches(|it: char| !it.is_ascii_digit()).parse().unwrap_or(self.pid);
+        let (exact, status) = (EXACT_COUNTS.get().and_then(|count| count(id)), self.text("status")?);
         // The OOM killer's reaper empties a process that it has killed, which may take a while yet to exit.
         let pending =
             status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok());
@@ -112,7 +116,7 @@ impl Process {
             return Err(gone());
         }
         let bytes = |key| field(&status, key).map(|kib| kib * 1024);
-        Ok(VmCounters {
+        let near = VmCounters {
             rss: bytes("VmRSS:").ok_or_else(gone)?,
             anonymous: bytes("RssAnon:").ok_or_else(gone)?,
             file: bytes("RssFile:").ok_or_else(gone)?,
@@ -121,7 +125,15 @@ impl Process {
             mapped: bytes("VmSize:").unwrap_or(0),
             writable: bytes("VmData:").unwrap_or(0),
             threads: field(&status, "Threads:").ok_or_else(gone)?,
-        })
+        };
+        Ok(exact.map_or(near, |ResidentBytes { file, anonymous, swap, shared_memory }| VmCounters {
+            rss: file + anonymous + shared_memory,
+            anonymous,
+            file,
+            shared_memory,
+            swap,
+            ..near
+        }))
     }
 
     pub fn image(&self) -> io::Result<ProgramImage> {

@@ -12,22 +12,34 @@ pub enum Kind {
     Hugetlb,
 }
 
-/// What a byte counts towards RSS and PSS, in parts of [`Weight::ONE`].
+/// What a byte counts towards RSS, PSS and USS, in parts of [`Weight::ONE`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Weight {
     pub rss: u32,
     pub pss: u32,
+    pub uss: u32,
 }
 
 impl Weight {
     pub const ONE: u32 = 1 << 24;
-    pub const PRIVATE: Self = Self { rss: Self::ONE, pss: Self::ONE };
+    pub const PRIVATE: Self = Self { rss: Self::ONE, pss: Self::ONE, uss: Self::ONE };
     /// The kernel's page of zeros can be read, but is nobody's memory.
-    pub const NOTHING: Self = Self { rss: 0, pss: 0 };
+    pub const NOTHING: Self = Self { rss: 0, pss: 0, uss: 0 };
+
+    pub fn shared(rss: u32, pss: u32) -> Self {
+        Self { rss, pss, uss: 0 }
+    }
+
+    pub fn mean(all: &[Self]) -> Self {
+        let mean = |of: fn(&Self) -> u32| {
+            (all.iter().map(|it| u64::from(of(it))).sum::<u64>() / all.len().max(1) as u64) as u32
+        };
+        Self { rss: mean(|it| it.rss), pss: mean(|it| it.pss), uss: mean(|it| it.uss) }
+    }
 
     fn of(self, bytes: u64) -> Part {
         let scale = |weight: u32| ((u128::from(bytes) * u128::from(weight)) / u128::from(Self::ONE)) as u64;
-        Part { rss: scale(self.rss), pss: scale(self.pss), uss: if self == Self::PRIVATE { bytes } else { 0 } }
+        Part { rss: scale(self.rss), pss: scale(self.pss), uss: scale(self.uss) }
     }
 }
 
@@ -44,6 +56,8 @@ pub struct Residency {
     runs: Vec<Run>,
     /// The same pages, with all neighbours joined.
     extents: Vec<Range<u64>>,
+    /// Those of them that are only taken to be resident, since a sample before them is.
+    pub assumed: Vec<Range<u64>>,
 }
 
 impl Residency {
@@ -64,6 +78,13 @@ impl Residency {
     /// The resident extent that holds `address`, or else the next one.
     pub fn extent_from(&self, address: u64) -> Option<Range<u64>> {
         self.extents.get(self.extents.partition_point(|extent| extent.end <= address)).cloned()
+    }
+
+    /// How many bytes from an address on were seen to be resident.
+    pub fn seen_at(&self, address: u64) -> u64 {
+        let assumed = self.assumed.get(self.assumed.partition_point(|it| it.end <= address));
+        let end = self.extent_from(address).filter(|it| it.contains(&address)).map_or(0, |it| it.end);
+        end.min(assumed.map_or(u64::MAX, |it| it.start)).saturating_sub(address)
     }
 
     pub fn bytes(&self) -> u64 {

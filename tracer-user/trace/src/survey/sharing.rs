@@ -79,7 +79,7 @@ impl Sampler {
         if self.until_next == 0 {
             // It was shared a moment ago, whatever the count is by now.
             let sharers = word_at(&self.frames.counts, entry.frame()).unwrap_or(0).max(2);
-            self.latest = Weight { rss: Weight::ONE, pss: (u64::from(Weight::ONE) / sharers) as u32 };
+            self.latest = Weight::shared(Weight::ONE, (u64::from(Weight::ONE) / sharers) as u32);
             self.until_next = self.stride;
         } else {
             self.skipped_any = true;
@@ -122,7 +122,7 @@ impl Sharing {
     pub fn weigh(&mut self, entry: PageEntry) -> Weight {
         match self {
             Self::Counts(sampler) => sampler.weigh(entry),
-            Self::Smaps(_) => Weight { rss: Weight::ONE, pss: Weight::ONE / 2 },
+            Self::Smaps(_) => Weight::shared(Weight::ONE, Weight::ONE / 2),
         }
     }
 
@@ -137,8 +137,15 @@ impl Sharing {
         let bytes: u64 = runs.iter().filter(|run| is_shared(run)).map(|run| run.range.end - run.range.start).sum();
         let share = |part: u64| ((part as f64 / bytes as f64).min(1.0) * f64::from(Weight::ONE)) as u32;
         for run in runs.iter_mut().filter(|run| is_shared(run)) {
-            run.weight = Weight { rss: share(shared.rss), pss: share(shared.pss).min(Weight::ONE / 2) };
+            run.weight = Weight::shared(share(shared.rss), share(shared.pss).min(Weight::ONE / 2));
         }
+    }
+
+    /// Whether pages may be left out before the next. `smaps` has gone through them all anyway.
+    pub fn allows_gap(&mut self) -> bool {
+        let Self::Counts(sampler) = self else { return false };
+        (sampler.until_next, sampler.skipped_any) = (0, true);
+        true
     }
 
     pub fn sampled(&self) -> bool {

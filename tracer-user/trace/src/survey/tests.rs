@@ -94,7 +94,7 @@ impl FakeMemory {
 
 fn areas() -> SearchAreas {
     let (glibc_data, anonymous) = (vec![DATA..HEAP.start; 1], vec![HEAP.start..END; 1]);
-    SearchAreas { glibc_data, anonymous, brk: HEAP, program_data: 0..0 }
+    SearchAreas { glibc_data, anonymous, brk: HEAP, ..SearchAreas::default() }
 }
 
 impl Reader for FakeMemory {

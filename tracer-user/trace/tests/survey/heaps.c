@@ -70,6 +70,12 @@ static void *churn(void *unused) {
     return unused;
 }
 
+static void *pile(void *in_thread) {
+    for (int i = 0; i < 5000; i++) take(200), take(5000);
+    if (in_thread) sem_post(&done), pause();
+    return NULL;
+}
+
 static void start_thread(void *(*work)(void *), size_t argument) {
     pthread_t thread;
     pthread_create(&thread, NULL, work, (void *)argument);
@@ -136,8 +142,8 @@ static void run(const char *command, char **argv) {
     if (IS("foreign-sbrk")) filled(sbrk(3 * MIB + 24), 3 * MIB);
     if (IS("block-brk")) mmap((char *)sbrk(0) + PAGE, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     if (IS("trim")) malloc_trim(0);
-    if (IS("pile"))
-        for (int i = 0; i < 5000; i++) take(200), take(5000);
+    if (IS("pile")) pile(NULL);
+    if (IS("pile-in-new-thread")) start_thread(pile, 1);
     if (IS("fastbins")) {
         void **chain = NULL, **next;
         for (int i = 0; i < 300000; i++) *(next = take(56)) = chain, chain = next;

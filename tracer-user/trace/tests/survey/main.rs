@@ -4,5 +4,6 @@ mod breakdown;
 mod census;
 mod damage;
 mod lifetime;
+mod sampling;
 mod slabs;
 mod target;

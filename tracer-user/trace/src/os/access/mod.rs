@@ -3,6 +3,7 @@
 //! We may be root, and a target can name any path: in a frame, in a debug link, or with a symbolic link. The path is
 //! walked one descriptor at a time under the target's own root, so nothing can be swapped between check and use.
 
+pub mod fuse;
 mod handles;
 mod rights;
 mod root;

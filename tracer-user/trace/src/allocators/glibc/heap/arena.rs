@@ -31,6 +31,15 @@ pub struct SearchAreas {
     pub brk: Range<u64>,
     /// Writable anonymous memory in address order, neighbours joined.
     pub anonymous: Vec<Range<u64>>,
+    /// In a large process, the pieces whose starts may stand for the rest, in address order.
+    pub sampled: Vec<Range<u64>>,
+}
+
+impl SearchAreas {
+    /// The sampled piece that holds an address, or else the next one.
+    pub fn sampled_from(&self, address: u64) -> Range<u64> {
+        self.sampled.get(self.sampled.partition_point(|it| it.end <= address)).cloned().unwrap_or(u64::MAX..u64::MAX)
+    }
 }
 
 /// The fields that moved between releases.

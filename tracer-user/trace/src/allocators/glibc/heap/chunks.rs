@@ -31,11 +31,19 @@ pub struct Chunk {
     pub state: State,
 }
 
+/// The share of their bytes that is free.
+pub fn free_share(sample: &[Chunk]) -> f64 {
+    let free: u64 = sample.iter().filter(|it| it.state == State::Free).map(|it| it.size).sum();
+    free as f64 / sample.iter().map(|it| it.size).sum::<u64>().max(1) as f64
+}
+
 /// Sees each arena in turn, the main one first: its segments and their chunks in address order, then its fastbins.
 /// The directly mapped chunks come last.
 pub trait Visitor {
     fn segment(&mut self, _range: Range<u64>) {}
     fn chunk(&mut self, chunk: Chunk);
+    /// The walk has jumped over a range, which is taken to be like the chunks that it showed just before.
+    fn skipped(&mut self, _range: Range<u64>, _sample: &[Chunk]) {}
     fn arena_done(&mut self) {}
 }
 
@@ -53,6 +61,11 @@ impl<A: Visitor, B: Visitor> Visitor for (&mut A, &mut B) {
     fn chunk(&mut self, chunk: Chunk) {
         self.0.chunk(chunk);
         self.1.chunk(chunk);
+    }
+
+    fn skipped(&mut self, range: Range<u64>, sample: &[Chunk]) {
+        self.0.skipped(range.clone(), sample);
+        self.1.skipped(range, sample);
     }
 
     fn arena_done(&mut self) {

@@ -14,7 +14,7 @@ use std::ops::Range;
 use alloctop_core::model::NoCensus;
 use arena::Malloc;
 pub use arena::SearchAreas;
-pub use chunks::{Chunk, State, Visitor};
+pub use chunks::{Chunk, State, Visitor, free_share};
 
 use crate::allocators::reader::{ADDRESS_LIMIT, BoundedReader, Reader, without};
 
@@ -49,7 +49,7 @@ pub fn read(
     let memory = &BoundedReader::new(memory);
     let mut malloc = arena::locate(memory, areas);
     let mut claimed: Vec<_> = malloc.iter().flat_map(Malloc::ranges).chain(taken.iter().cloned()).collect();
-    let found = scan::scan(memory, &without(&areas.anonymous, &mut claimed), malloc.as_ref().ok());
+    let found = scan::scan(memory, &without(&areas.anonymous, &mut claimed), areas, malloc.as_ref().ok());
     claimed.extend(found.claimed());
 
     let mut foreign = Vec::new();
@@ -57,7 +57,7 @@ pub fn read(
         malloc.add_main_segments(&found.main_segments);
         let mut heap = Heap { arenas: malloc.arenas.len() as u64, ..Heap::default() };
         for arena in &malloc.arenas {
-            let seen = walk::walk(memory, arena, areas.brk.end, &mut foreign, visitor);
+            let seen = walk::walk(memory, arena, areas, &mut foreign, visitor);
             heap.arena_bytes = heap.arena_bytes.saturating_add(arena.system_bytes);
             heap.unread = heap.unread.saturating_add(arena.system_bytes.saturating_sub(seen));
         }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::arena::Malloc;
+use super::arena::{Malloc, SearchAreas};
 use super::walk::{MAPPED, PREVIOUS_IN_USE, main_segment_end};
 use crate::allocators::pymalloc::{POOLS_IN_ARENA, Pool};
 use crate::allocators::reader::{BoundedReader, PAGE, without};
@@ -12,6 +12,9 @@ use crate::allocators::reader::{BoundedReader, PAGE, without};
 const MISSES_BEFORE_STRIDE: u64 = 8;
 /// Half of the smallest Python arena.
 const STRIDE: u64 = 128 << 10;
+/// In a large process's sampled pieces: a whole arena, and how far into something unknown every page is looked at.
+const SAMPLED_STRIDE: u64 = 1 << 20;
+const SAMPLED_UNKNOWN_BYTES: u64 = 64 << 20;
 /// Chunks come and go during a survey, so a shortfall of one part in this many of RSS starts no second pass.
 const TOLERATED_UNSEEN: u64 = 200;
 
@@ -31,8 +34,8 @@ impl Found {
     }
 }
 
-pub fn scan(memory: &BoundedReader, areas: &[Range<u64>], malloc: Option<&Malloc>) -> Found {
-    let mut scan = Scan { memory, malloc, found: Found::default() };
+pub fn scan(memory: &BoundedReader, areas: &[Range<u64>], search: &SearchAreas, malloc: Option<&Malloc>) -> Found {
+    let mut scan = Scan { memory, search, malloc, found: Found::default() };
     // A stride could land on a chunk in the middle of a main arena's piece, and take it for the start.
     if malloc.and_then(|malloc| malloc.arenas.first()).is_none_or(|main| main.contiguous) {
         areas.iter().for_each(|area| scan.scan_sparsely(area.clone()));
@@ -45,6 +48,7 @@ pub fn scan(memory: &BoundedReader, areas: &[Range<u64>], malloc: Option<&Malloc
 
 struct Scan<'a> {
     memory: &'a BoundedReader<'a>,
+    search: &'a SearchAreas,
     malloc: Option<&'a Malloc>,
     found: Found,
 }
@@ -80,7 +84,7 @@ impl Scan<'_> {
                         address = if misses < MISSES_BEFORE_STRIDE {
                             unseen_from
                         } else {
-                            unseen_from.next_multiple_of(STRIDE)
+                            unseen_from.next_multiple_of(if self.is_sampled(address) { SAMPLED_STRIDE } else { STRIDE })
                         };
                     }
                 }
@@ -91,9 +95,19 @@ impl Scan<'_> {
 
     /// Looks at every page, for as long as glibc's own totals say that something is missing.
     fn scan_fully(&mut self, mut area: Range<u64>) {
+        let mut known_until = area.start;
         while let Some(part) = self.resident_pages(&area).filter(|_| self.is_malloc_incomplete()) {
-            area.start = self.look_at_each(part.start..part.end.min(part.start + STRIDE), area.end);
+            let found = self.found.mapped_bytes;
+            area.start = match self.is_sampled(part.start) && part.start - known_until > SAMPLED_UNKNOWN_BYTES {
+                true => self.search.sampled_from(part.start).end,
+                false => self.look_at_each(part.start..part.end.min(part.start + STRIDE), area.end),
+            };
+            known_until = if self.found.mapped_bytes > found { area.start } else { known_until };
         }
+    }
+
+    fn is_sampled(&self, address: u64) -> bool {
+        self.search.sampled_from(address).contains(&address)
     }
 
     fn resident_pages(&self, area: &Range<u64>) -> Option<Range<u64>> {

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::arena::{Arena, Segment};
+use super::arena::{Arena, SearchAreas, Segment};
 use super::chunks::{Chunk, State, Visitor};
 use super::fastbins::Fastbins;
-use crate::allocators::reader::{BoundedReader, ReadAhead};
+use crate::allocators::reader::{BoundedReader, ReadAhead, SAMPLE_BYTES};
 
 pub const PREVIOUS_IN_USE: u64 = 1;
 pub const MAPPED: u64 = 2;
@@ -17,6 +17,8 @@ const FENCE: u64 = 16;
 const RESYNC_HEADERS: usize = 8;
 /// Unread and foreign extents in one segment after which the rest of it is given up.
 const MAX_GAPS: usize = 1 << 16;
+/// With fewer than this in a sampled piece, it is cheaper to walk them all than to find one again.
+const SAMPLE_CHUNKS: usize = 16;
 
 enum Step {
     Chunk {
@@ -81,13 +83,14 @@ pub fn main_segment_end(memory: &BoundedReader, range: Range<u64>, top: u64) -> 
 pub fn walk(
     memory: &BoundedReader,
     arena: &Arena,
-    break_page_end: u64,
+    areas: &SearchAreas,
     foreign: &mut Vec<Range<u64>>,
     visitor: &mut impl Visitor,
 ) -> u64 {
     let fastbins = Fastbins::new(memory, arena);
     let buffer = ReadAhead::new(memory);
-    let mut walk = Walk { memory, buffer, arena, break_page_end, fastbins, foreign, visitor, seen: 0 };
+    let mut walk =
+        Walk { memory, buffer, arena, areas, piece: 0..0, sample: Vec::new(), fastbins, foreign, visitor, seen: 0 };
     for segment in &arena.segments {
         walk.segment(segment);
     }
@@ -100,7 +103,10 @@ struct Walk<'a, V> {
     memory: &'a BoundedReader<'a>,
     buffer: ReadAhead<'a>,
     arena: &'a Arena,
-    break_page_end: u64,
+    areas: &'a SearchAreas,
+    /// The sampled piece that the walk is in or comes to next, and its chunks so far.
+    piece: Range<u64>,
+    sample: Vec<Chunk>,
     fastbins: Fastbins,
     foreign: &'a mut Vec<Range<u64>>,
     visitor: &'a mut V,
@@ -111,6 +117,7 @@ impl<V: Visitor> Walk<'_, V> {
     fn segment(&mut self, segment: &Segment) {
         let end = segment.range.end;
         self.visitor.segment(segment.range.clone());
+        self.enter_piece(segment.range.start);
         let mut address = self.emit(segment.range.start..segment.first_chunk.min(end), State::Bookkeeping);
         // Without a contiguous heap we do not know where in the brk area malloc began.
         if segment.shares_brk && !self.arena.contiguous {
@@ -133,6 +140,12 @@ impl<V: Visitor> Walk<'_, V> {
             if address == self.arena.top {
                 return self.emit_top(address..end);
             }
+            if address >= self.piece.start
+                && let Some(next) = self.jump(address, end)
+            {
+                address = next;
+                continue;
+            }
             // Taken now, while the buffer is still at this chunk.
             let link = self.fastbins.link_if_wanted(&mut self.buffer, address);
             address = match step(&mut self.buffer, address, end, is_main) {
@@ -154,6 +167,29 @@ impl<V: Visitor> Walk<'_, V> {
             };
         }
         address
+    }
+
+    fn enter_piece(&mut self, address: u64) {
+        self.piece = self.areas.sampled_from(address);
+        self.sample.clear();
+    }
+
+    /// Once enough of a sampled piece has been seen: the first header after it.
+    fn jump(&mut self, address: u64, end: u64) -> Option<u64> {
+        if address >= self.piece.end {
+            self.enter_piece(address);
+        }
+        (self.sample.len() >= SAMPLE_CHUNKS && address - self.sample[0].address >= SAMPLE_BYTES).then_some(())?;
+        let limit = if (address..end).contains(&self.arena.top) { self.arena.top } else { end };
+        let landing = self.piece.end.min(limit);
+        // Only the top and the end are known to begin a chunk.
+        let next = self.resync(landing..limit, end).unwrap_or(limit);
+        self.seen += landing - address;
+        self.visitor.skipped(address..landing, &self.sample);
+        self.enter_piece(landing);
+        // The rest of the chunk that it has landed in. The next header tells whether that is free, but not its size.
+        let is_free = next < end && self.buffer.words(next).is_some_and(|[_, head]| head & PREVIOUS_IN_USE == 0);
+        Some(self.emit(landing..next, if is_free { State::Free } else { State::Bookkeeping }))
     }
 
     /// Gets past a bad header. Most are only stale, or lie where the top has moved to.
@@ -213,7 +249,7 @@ impl<V: Visitor> Walk<'_, V> {
     }
 
     fn emit_top(&mut self, range: Range<u64>) -> u64 {
-        let at_break = self.arena.is_main && range.end == self.break_page_end;
+        let at_break = self.arena.is_main && range.end == self.areas.brk.end;
         self.emit(range, State::Top { at_break })
     }
 
@@ -222,7 +258,11 @@ impl<V: Visitor> Walk<'_, V> {
         if !range.is_empty() {
             let size = range.end - range.start;
             self.seen += if state == State::Unread { 0 } else { size };
-            self.visitor.chunk(Chunk { address: range.start, size, state });
+            let chunk = Chunk { address: range.start, size, state };
+            self.visitor.chunk(chunk);
+            if range.start >= self.piece.start && state != State::Unread {
+                self.sample.push(chunk);
+            }
         }
         range.end
     }

@@ -4,6 +4,7 @@
 
 mod counts;
 mod holders;
+mod huge;
 mod jobs;
 mod loops;
 mod scale;
@@ -18,7 +19,7 @@ const INSIDE: &str = "ALLOCTOP_BENCH_ISOLATED";
 
 type Section = (&'static str, fn());
 
-const SECTIONS: [Section; 19] = [
+const SECTIONS: [Section; 20] = [
     ("pair", loops::pair),
     ("others", loops::others),
     ("workers", loops::busy_workers),
@@ -26,6 +27,7 @@ const SECTIONS: [Section; 19] = [
     ("counts", counts::run),
     ("attach", scale::attach),
     ("scale", scale::ten_times),
+    ("huge", huge::run),
     ("ledger", scale::ledger),
     ("holders", holders::run),
     ("train", train::auto_mode),

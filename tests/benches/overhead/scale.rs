@@ -30,8 +30,11 @@ pub fn attach() {
 /// In auto mode, at a tenth of the size and at the whole.
 pub fn ten_times() {
     let mut results = Results::default();
-    let loads =
-        [("idle workers", "", 640), ("short-lived children", "c", 100_000), ("distinct stacks", "distinct", 1_000_000)];
+    let loads = [
+        ("idle workers", "", 1000),
+        ("short-lived children", "c", 100_000),
+        ("distinct stacks", "distinct", 1_000_000),
+    ];
     for (name, command, most) in loads {
         for size in [most / 10, most] {
             let mut job = Loops::start(if command.is_empty() { size as usize } else { 0 }, "idle");

@@ -21,6 +21,8 @@ pub const MAX_DOUBT_SHARE: f64 = 0.25;
 /// Healthy trainers creep by about this share in this time as their free lists and caches settle, and then ever less.
 pub const SETTLING_SHARE: f64 = 0.01;
 pub const SETTLING_NS: u64 = 20 * SECOND_NS;
+/// What a process has beyond this is data, and its free lists and caches are no larger for that.
+pub const LARGEST_SETTLING_BYTES: f64 = 2048.0 * MIB;
 pub const MIN_RISE_BYTES: f64 = MIB;
 /// A rise levels off if its last third has less than this share of the rate of its first. A shared machine's speed
 /// drifts by a quarter, and a leak's rate with it.

@@ -27,6 +27,10 @@ const INTERRUPTION_NS: f64 = 500_000.0;
 const COUNT_OVER_WINDOW: f64 = 0.25;
 /// Past this many, processes take turns however quiet they are.
 const MAX_PROBED: usize = 128;
+/// Or past so many that setting and removing their probes takes this long, as it does where many map one file.
+const MAX_HANDLING_NS: f64 = 2e9;
+/// A free core may spend this on each process's probes before the job has to earn it.
+const FREE_HANDLING_NS: f64 = 20e6;
 const MANY_PROBED: usize = 64;
 /// Of a core.
 const MIN_BUSY: f64 = 0.001;
@@ -134,8 +138,8 @@ impl Scheduler {
         new.budget.balance_ns = if forked { new.loan_ns } else { savings_ns };
         new.budget.begin_sample();
         // Probed all at once, a large tree's busy workers would spend their savings on each other's probes.
-        let can_pay =
-            new.budget.balance_ns > 0.0 && self.probed < if new.may_be_busy { MAX_SPENDING } else { MAX_PROBED };
+        let can_pay = new.budget.balance_ns > 0.0
+            && self.probed < if new.may_be_busy { MAX_SPENDING } else { self.most_probed() };
         self.processes.insert(serial, new);
         parent.filter(|_| forked).into_iter().for_each(|parent| self.devices.forked(serial, parent));
         self.attacher.add(serial, pid, time_ns, parent.filter(|_| forked));
@@ -255,7 +259,12 @@ impl Scheduler {
 
     /// What attaching one process's probes and detaching them takes from the job.
     fn attach_ns(&self) -> f64 {
-        INTERRUPTION_NS + if self.tree.saturation.is_saturated() { self.attacher.prober.handling_ns() } else { 0.0 }
+        let free_ns = if self.tree.saturation.is_saturated() { 0.0 } else { FREE_HANDLING_NS };
+        INTERRUPTION_NS + (self.attacher.prober.handling_ns() - free_ns).max(0.0)
+    }
+
+    fn most_probed(&self) -> usize {
+        ((MAX_HANDLING_NS / self.attacher.prober.handling_ns()) as usize).clamp(2 * MAX_SPENDING, MAX_PROBED)
     }
 
     /// Attaches the probes of the next process in the queue, and returns it to be announced.
@@ -268,7 +277,11 @@ impl Scheduler {
             if now_ns() >= self.short_tick_ns() {
                 self.close_windows();
             }
-            if self.processes.values().filter(|it| it.budget.is_spending()).count() >= MAX_SPENDING {
+            let with_probes =
+                self.processes.keys().filter(|&&it| self.attacher.get(it).is_some_and(|it| it.has_probes()));
+            if with_probes.count() >= self.most_probed()
+                || self.processes.values().filter(|it| it.budget.is_spending()).count() >= MAX_SPENDING
+            {
                 self.pause(serial, now_ns());
             }
         }
@@ -381,7 +394,12 @@ impl Scheduler {
     /// Begins counts in turn, until a process is due a window. That one is queued for its probes and returned; call
     /// [`Self::begin_window`] once it has them. `None` when no more can be afforded.
     pub fn open_next(&mut self, ready: impl Iterator<Item = Ready>) -> Option<u32> {
-        for Ready(_, serial, decision) in ready {
+        let take_turns = self.modes.overall == Mode::Auto && self.processes.len() > self.most_probed();
+        for Ready(began_ns, serial, decision) in ready {
+            // One that has slept since its last turn would only take another's.
+            if take_turns && self.processes.get(&serial).is_some_and(|it| it.budget.worked_unseen_ns <= began_ns) {
+                continue;
+            }
             if self.modes.overall == Mode::Auto && !self.make_room(decision) {
                 return None;
             }
@@ -400,7 +418,7 @@ impl Scheduler {
         {
             return false;
         }
-        if decision == Decision::BeginCount || self.probed < MAX_PROBED {
+        if decision == Decision::BeginCount || self.probed < self.most_probed() {
             return true;
         }
         let time_ns = now_ns();

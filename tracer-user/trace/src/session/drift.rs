@@ -2,8 +2,9 @@
 
 /// The floor is the lowest of this many readings, since a healthy job's size swings with each step.
 const READINGS: usize = 5;
-/// A floor this much of RSS above all earlier surveys is growth.
+/// A floor this much of RSS above all earlier surveys is growth. A huge process's is held to that of a smaller one.
 const NEW_HIGH: f64 = 0.005;
+const LARGEST_RSS: u64 = 1 << 30;
 /// A move by this much, either way, is a new phase.
 const NEW_PHASE: f64 = 0.1;
 
@@ -28,7 +29,8 @@ impl Drift {
         let floor = self.recent.iter().min().copied().unwrap_or(size);
         let surveyed = *self.surveyed.get_or_insert(floor);
         let above = floor.saturating_sub(self.highest.max(surveyed));
-        above as f64 > rss as f64 * NEW_HIGH || floor.abs_diff(surveyed) as f64 > rss as f64 * NEW_PHASE
+        above as f64 > rss.min(LARGEST_RSS) as f64 * NEW_HIGH
+            || floor.abs_diff(surveyed) as f64 > rss as f64 * NEW_PHASE
     }
 }
 

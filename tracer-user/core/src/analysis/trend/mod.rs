@@ -55,7 +55,8 @@ impl Least {
         match self {
             Self::Bytes(bytes) => bytes,
             Self::OfSize(size) => {
-                (size * SETTLING_SHARE * (SETTLING_NS as f64 / length_ns as f64).min(1.0)).max(MIN_RISE_BYTES)
+                (size.min(LARGEST_SETTLING_BYTES) * SETTLING_SHARE * (SETTLING_NS as f64 / length_ns as f64).min(1.0))
+                    .max(MIN_RISE_BYTES)
             }
         }
     }

@@ -118,3 +118,10 @@ proptest! {
         prop_assert!(rate(&series).is_finite() && trend.growth().is_none_or(|rise| rise.per_second > 0.0));
     }
 }
+
+#[test]
+fn slow_growth_is_found_at_any_size() {
+    let size = 100_000.0 * MIB;
+    let series: Vec<_> = (0..240).map(|tick| (tick * SECOND_NS / 2, size + tick as f64 * 5.0 * MIB / 120.0)).collect();
+    assert_eq!(Trend::of(&series, Least::OfSize(size)).state, State::Growing);
+}

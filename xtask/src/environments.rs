@@ -99,8 +99,11 @@ const LIBRARIES: Environment = Environment {
 const GLIBC_VERSIONS: [&str; 5] = ["2.12", "2.17", "2.28", "2.34", "2.39"];
 
 /// ruff is pinned, since its default rules grow with each release.
-const FOR_LINT: Environment =
-    Environment { name: "lint", packages: Packages::Pip(&["ruff==0.17.8", "mypy"]), proof: "ruff, mypy" };
+const FOR_LINT: Environment = Environment {
+    name: "lint",
+    packages: Packages::Pip(&["ruff==0.17.8", "mypy", "kubernetes-validate"]),
+    proof: "ruff, mypy, kubernetes_validate",
+};
 
 const MATURIN: Environment =
     Environment { name: "maturin", packages: Packages::Pip(&["maturin>=1.9,<2"]), proof: "maturin" };
@@ -154,7 +157,7 @@ pub fn glibcs() -> Result<PathBuf> {
     Ok(glibcs)
 }
 
-/// The directory that holds `ruff` and `mypy`.
+/// The directory that holds `ruff`, `mypy` and `kubernetes-validate`.
 pub fn for_lint() -> Result<PathBuf> {
     Ok(FOR_LINT.ensure()?.join("bin"))
 }

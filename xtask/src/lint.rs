@@ -36,6 +36,10 @@ pub fn run() -> Result<()> {
     shell::run(shell::command("tsc").args(["--project", "tracer-user/src/render/html/page"]))?;
 
     let tools = environments::for_lint()?;
+    say("Kubernetes' schema, on the manifest");
+    shell::run(
+        shell::command(tools.join("kubernetes-validate")).args(["--strict", "packaging/kubernetes/alloctop.yaml"]),
+    )?;
     say("ruff");
     shell::run(shell::command(tools.join("ruff")).args(["check", "--no-cache", "."]))?;
     let files: Vec<_> =

@@ -81,9 +81,9 @@ enum Task {
         /// Only these
         ways: Vec<installs::Way>,
     },
-    /// Run rustfmt, clippy, tsc, ruff and mypy
+    /// Run rustfmt, clippy, tsc, ruff and mypy, and check the manifest for Kubernetes
     Lint,
-    /// Rebuild the eBPF object that is kept in the repository
+    /// Rebuild the eBPF objects that are kept in the repository
     Ebpf {
         /// Change nothing; fail if the object is stale or its sources do not build
         #[arg(long)]

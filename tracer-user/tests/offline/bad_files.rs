@@ -1,6 +1,7 @@
 //! Files that are cut, damaged, foreign, newer or hostile. They are built here from the format's description.
 
 use std::io::sink;
+use std::process::Command;
 
 use alloctop::input::load;
 use alloctop::render::export::{csv, folded, perf, pprof, speedscope};
@@ -9,7 +10,7 @@ use alloctop_core::analysis::{Diff, Folding, Gains, Profile};
 use alloctop_core::model::{Metric, Snapshot};
 use alloctop_core::recording::range::TimeRange;
 use alloctop_core::report::{Merging, Report, ReportOptions};
-use alloctop_tests::{Dice, for_each_case, fuzz_cases};
+use alloctop_tests::{Dice, assert_fails, for_each_case, fuzz_cases};
 use clap::ValueEnum;
 
 use crate::support::{Desk, SECOND, job, read, read_time_range};
@@ -183,8 +184,18 @@ fn a_small_file_cannot_ask_for_much() {
         step(&[process, section(9, &[0; 2 * 20_000_000])]),
     ] {
         assert!(bomb.len() < 100_000);
-        assert!(error(&bomb).contains("past the limits"), "{}", error(&bomb));
+        let desk = Desk::empty();
+        std::fs::write(desk.path("bomb"), bomb).unwrap();
+        assert_fails(capped().arg("report").arg(desk.path("bomb")), 1, "past the limits");
     }
+    assert_fails(capped().args(["report", "/dev/zero"]), 1, "is not an alloctop recording");
+}
+
+/// It dies of using a gigabyte, or 20 s of CPU time.
+fn capped() -> Command {
+    let mut command = Command::new("prlimit");
+    command.args(["--data=1000000000", "--cpu=20", env!("CARGO_BIN_EXE_alloctop")]);
+    command
 }
 
 fn mutate(sections: &mut Vec<(u8, Vec<u8>)>, random: &mut Dice) {

@@ -75,7 +75,7 @@ fn lay_out([binary, runnable]: [&Path; 2], architecture: Architecture, prefix: &
     }
     write(&share.join("doc/alloctop/LICENSE-THIRD-PARTY"), licences::of_what_is_linked(&architecture.triple())?)?;
     let script = r#"install -D "$1" "$2/bin/alloctop"
-        cp -R --parents README.md LICENSE-* docs packaging/prometheus packaging/systemd "$2/share/doc/alloctop"
+        cp -R --parents README.md LICENSE-* docs packaging/kubernetes packaging/prometheus packaging/systemd "$2/share/doc/alloctop"
         chmod -R u=rwX,go=rX "$2""#;
     shell::script(script, shell::workspace(), [binary, prefix])
 }

@@ -185,7 +185,7 @@ impl Account {
         }
         let Coverage { probed_ns, unprobed_ns, .. } = self.coverage.at(time_ns);
         if !self.windows.is_due(probed_ns + unprobed_ns, self.calls.counters.unknown_blocks) {
-            return;
+            return self.calls.forget_old_blocks(&mut Context { own: &mut self.own_sites, sites, time_ns: 0 });
         }
         let coverage = probed_ns.max(1) as f64 / (probed_ns + unprobed_ns).max(1) as f64;
         // The calls of a tight loop are underestimated, and time then says better how much went unseen.

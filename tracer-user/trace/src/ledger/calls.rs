@@ -10,7 +10,7 @@ use super::tally::Tally;
 use super::turnover::Turnover;
 
 /// Blocks of unknown fate that are remembered for each process.
-const MAX_UNKNOWN_BLOCKS: u64 = 200_000;
+pub const MAX_UNKNOWN_BLOCKS: u64 = 200_000;
 
 #[derive(Default)]
 pub struct Calls {

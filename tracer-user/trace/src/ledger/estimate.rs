@@ -7,7 +7,7 @@ use alloctop_core::model::{self, CallCounters, SiteId, SizeClass};
 use foldhash::HashMap;
 
 use super::address_space::AddressSpace;
-use super::calls::Calls;
+use super::calls::{Calls, MAX_UNKNOWN_BLOCKS};
 use super::class_growth::{Attribution, ClassGrowth};
 use super::sites::Sites;
 use super::survivors::{self, Claimed, Survivors, Windowed};
@@ -109,9 +109,10 @@ impl Windows {
 
     /// A census is weighed against every remembered block, so in a long trace with many, some censuses are passed over.
     pub fn is_due(&self, traced_ns: u64, remembered: u64) -> bool {
-        const INTERVAL_FOR_A_BLOCK_NS: u64 = 2_000_000;
+        const INTERVAL_FOR_A_BLOCK_NS: u64 = 12_000_000;
         const AGE_OVER_INTERVAL: u64 = 256;
-        let interval_ns = (remembered * INTERVAL_FOR_A_BLOCK_NS).min(traced_ns / AGE_OVER_INTERVAL);
+        let interval_ns =
+            (remembered.min(MAX_UNKNOWN_BLOCKS) * INTERVAL_FOR_A_BLOCK_NS).min(traced_ns / AGE_OVER_INTERVAL);
         !self.knows_older_blocks() || self.traced_ns == 0 || traced_ns.saturating_sub(self.traced_ns) >= interval_ns
     }
 

@@ -311,8 +311,10 @@ mod tests {
 
     #[test]
     fn a_slight_rise_is_growth_only_once_it_has_lasted() {
-        let creeping = |seconds| tree(seconds, |_, second| counters(100_000 + second, Some((0, 1000, 1000))));
-        assert_eq!([40, 400].map(|seconds| rate(&Outlook::of_tree(&creeping(seconds).snapshot))), [None, Some(10.0)]);
+        let memory = |second: u64| Memory { rss: Some(100_000 * MIB + second * 10_000), ..Memory::default() };
+        let creep = |_, second| ProcessCounters { memory: memory(second), ..counters(0, Some((0, 1000, 1000))) };
+        let grows = |seconds| Outlook::of_tree(&tree(seconds, creep).snapshot).bytes_per_second().map(f64::round);
+        assert_eq!([40, 400].map(grows), [None, Some(100_000.0)]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Memory that is not the process's own: shared segments that pile up, and pages of files.
 
-use super::finding::{Claim, Evidence, Finding, Remedy, Severity};
+use super::finding::{Cause, Claim, Evidence, Finding, Remedy, Severity};
 use super::growers;
 use super::observations::{Cohort, Observation};
 use super::sources::Source;
@@ -16,7 +16,22 @@ struct SegmentGrowth<'a> {
     stack: Option<StackId>,
 }
 
-pub fn find(case: &Case) -> Vec<Finding> {
+/// An anonymous segment is also a live mapping of its line's, which is no second leak.
+pub fn apply(case: &Case, findings: &mut Vec<Finding>) {
+    let (backed, line) = (find(case), |it: &Finding| it.stack.map(|stack| case.lines.of(stack)));
+    findings.retain(|leak| {
+        let is_same = |it: &Finding| {
+            it.is_problem()
+                && line(it).is_some_and(|own| Some(own) == line(leak))
+                && leak.processes.iter().all(|id| it.processes.contains(id))
+                && leak.bytes_per_second <= it.bytes_per_second.map(|rate| rate * AGREEMENT)
+        };
+        leak.cause() != Cause::Leak || !backed.iter().any(is_same)
+    });
+    findings.extend(backed);
+}
+
+fn find(case: &Case) -> Vec<Finding> {
     let piles = case.subjects.iter().filter_map(|subject| pile(case, subject)).collect();
     let piles = Cohort::group(piles, |pile| (pile.new_segments >= MIN_NEW_SEGMENTS, pile.mapped.name.clone()));
     let is_piling = |it: &Observation<&Mapped>| piles.iter().any(|pile| pile.first().seen.mapped.name == it.seen.name);

@@ -37,7 +37,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     findings.extend(duplicated::find(&case));
     findings.extend(copy_on_write::find(&case));
     findings.extend(copy_on_write::before_the_trace(&case, &findings));
-    findings.extend(backed::find(&case));
+    backed::apply(&case, &mut findings);
     let explained: Vec<_> = findings.iter().flat_map(Finding::stacks).map(|stack| case.lines.of(stack)).collect();
     findings.extend(unexplained::find(&case, &findings, &outlook));
     findings.extend(notes::retained(&case, &explained));

@@ -187,7 +187,7 @@ fn waiting_garbage_excuses_a_rise_only_up_to_the_processs_own_share() {
 }
 
 #[test]
-fn one_survey_that_two_updates_have_is_no_rate() {
+fn one_survey_that_two_updates_have_is_no_rate_and_shows_no_leak() {
     let (mut script, process) = Script::with_process("job");
     for second in 0..30 {
         let ProcessCounters { breakdown, .. } = holding(0, 100 * MIB);
@@ -198,7 +198,10 @@ fn one_survey_that_two_updates_have_is_no_rate() {
         script.tick(second * SECOND);
     }
     let (finding, words) = first(&script.snapshot);
-    assert!(finding.cause() == Cause::Leak && !words.evidence.concat().contains("By the surveys"), "{finding:#?}");
+    assert!(
+        finding.cause() == Cause::Unexplained && !words.evidence.concat().contains("By the surveys"),
+        "{finding:#?}"
+    );
 }
 
 const QUEUE: [Call; 1] = [Call::Python("remember", "/job/job.py", 5)];

@@ -13,27 +13,29 @@ pub struct Fields {
     pub reserved: u64,
     pub capacity: u64,
     pub used: u64,
-    /// The heads of its owner's two lists, and of the one for other threads, which has flags in its low bits.
-    pub lists: [u64; 3],
+    /// The words that head its owner's two lists, and the one for other threads, which has flags in its low bits.
+    pub list_words: [usize; 3],
 }
 
 pub struct Page {
     pub slab: Slab,
+    descriptor: u64,
+    list_words: [usize; 3],
     lists: [u64; 3],
     delayed: Vec<u64>,
 }
 
 impl Fields {
     /// `None` unless they agree with each other.
-    pub fn check(self, space: &Space) -> Option<Page> {
-        let Self { first, block_bytes, reserved, capacity, used, lists: [free, local, remote] } = self;
+    pub fn check(self, space: &Space, descriptor: u64, words: &[u64]) -> Option<Page> {
+        let Self { first, block_bytes, reserved, capacity, used, list_words } = self;
         let fits = block_bytes.checked_mul(reserved).is_some_and(|bytes| (8..1 << 47).contains(&bytes));
         (fits && used <= capacity && capacity <= reserved && space.is_anonymous(first)).then_some(())?;
-        let (slab, lists) = (Slab { first, block_bytes, capacity, used }, [free, local, remote & !3]);
+        let (slab, lists) = (Slab { first, block_bytes, capacity, used }, list_words.map(|index| words[index] & !3));
         lists.iter().all(|&head| head == 0 || slab.index_of(head).is_some()).then_some(())?;
         // What other threads have freed counts as used until the page's owner next looks.
         let used = used.saturating_sub(slab.listed(space.memory, &lists[2..]).len() as u64);
-        Some(Page { slab: Slab { used, ..slab }, lists, delayed: Vec::new() })
+        Some(Page { slab: Slab { used, ..slab }, descriptor, list_words, lists, delayed: Vec::new() })
     }
 }
 
@@ -51,7 +53,18 @@ impl Page {
         Some(link == 0 || self.slab.index_of(link).is_some())
     }
 
+    /// A block that has been handed out since its list was read may link to blocks in use, so the heads are read again.
     pub fn free_blocks(&self, space: &Space) -> Vec<u64> {
-        [self.slab.listed(space.memory, &self.lists), self.delayed.clone()].concat()
+        const MAX_TRIES: usize = 4;
+        let (mut lists, mut listed) = (self.lists, Vec::new());
+        for _ in (0..MAX_TRIES).filter(|_| self.lists != [0; 3]) {
+            listed = self.slab.listed(space.memory, &lists);
+            let now = space.memory.words::<8>(self.descriptor).map(|words| self.list_words.map(|it| words[it] & !3));
+            match now.filter(|&now| now != lists) {
+                Some(now) => lists = now,
+                None => break,
+            }
+        }
+        [listed, self.delayed.clone()].concat()
     }
 }

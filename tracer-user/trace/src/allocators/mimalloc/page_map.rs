@@ -64,10 +64,10 @@ fn arena(space: &Space, data: &Range<u64>, address: u64) -> Option<(Range<u64>, 
 
 /// `None` unless the entry is that of a page's first slice.
 fn page(space: &Space, (slice, descriptor): Entry, ahead: &mut ReadAhead) -> Option<Page> {
-    let [_, free, counts, local, remote, block_bytes, start] = ahead.words(descriptor)?;
+    let words @ [_, _, counts, _, _, block_bytes, start] = ahead.words(descriptor)?;
     // Since 3.4 it is a number of words from the descriptor.
     let starts = [start, descriptor.wrapping_add((start & 0xffff_ffff) * 8)];
     let first = starts.into_iter().find(|first| (slice..slice + SLICE).contains(first))?;
     let [used, capacity, reserved] = [0, 16, 32].map(|shift| counts >> shift & 0xffff);
-    Fields { first, block_bytes, reserved, capacity, used, lists: [free, local, remote] }.check(space)
+    Fields { first, block_bytes, reserved, capacity, used, list_words: [1, 3, 4] }.check(space, descriptor, &words)
 }

@@ -138,7 +138,8 @@ impl<'a> Segments<'a> {
         let (mut pages, mut index) = (Vec::new(), 0);
         self.ahead.forget();
         while index < header.slices {
-            let words: [u64; 9] = self.ahead.words(header.descriptor + index * descriptor_bytes)?;
+            let descriptor = header.descriptor + index * descriptor_bytes;
+            let words: [u64; 9] = self.ahead.words(descriptor)?;
             let slices = Some(words[0]).filter(|&slices| (1..=header.slices - index).contains(&slices))?;
             let span = header.address + index * SLICE..header.address + (index + slices) * SLICE;
             let (fields, heap) = layout.fields(&words, &span);
@@ -147,7 +148,7 @@ impl<'a> Segments<'a> {
             } else if fields.block_bytes != 0 && fields.reserved != 0 {
                 let room = span.end.checked_sub(fields.first).filter(|_| fields.first >= span.start)?;
                 (fields.reserved == room / fields.block_bytes).then_some(())?;
-                let mut page = fields.check(self.space)?;
+                let mut page = fields.check(self.space, descriptor, &words)?;
                 page.free_delayed(self.delayed(heap, layout));
                 pages.push(page);
             }
@@ -173,9 +174,9 @@ impl Layout {
         let first = span.start
             + match (self, short_size) {
                 (Self::WithStart, _) => {
-                    let [_, _, free, local, used, block_bytes, first, remote, heap] = *words;
-                    let (used, lists) = (used & 0xffff, [free, local, remote]);
-                    return (Fields { first, block_bytes, reserved, capacity, used, lists }, heap);
+                    let [.., used, block_bytes, first, _, heap] = *words;
+                    let (used, list_words) = (used & 0xffff, [2, 3, 7]);
+                    return (Fields { first, block_bytes, reserved, capacity, used, list_words }, heap);
                 }
                 (Self::Staggered { .. }, ..=64) => 3 * short_size,
                 (Self::Staggered { .. }, ..=512) => short_size,
@@ -183,8 +184,8 @@ impl Layout {
                 _ => 0,
             };
         let block_bytes = if short_size >= 1 << 31 { span.end - span.start } else { short_size };
-        let [_, _, free, used, local, remote, heap, ..] = *words;
-        let (used, lists) = (used & 0xffff_ffff, [free, local, remote]);
-        (Fields { first, block_bytes, reserved, capacity, used, lists }, heap)
+        let [_, _, _, used, _, _, heap, ..] = *words;
+        let (used, list_words) = (used & 0xffff_ffff, [2, 4, 5]);
+        (Fields { first, block_bytes, reserved, capacity, used, list_words }, heap)
     }
 }

@@ -18,6 +18,8 @@ for line in sys.stdin:
     step, *sizes = line.split()
     if step == "load":
         ctypes.CDLL(f"libpython3.{sys.version_info.minor}.so.1.0")
+    elif step == "warm":
+        kept.append(mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE))
     elif step == "keep":
         keep(int(sizes[0]))
     elif step == "fork":

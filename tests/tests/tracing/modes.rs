@@ -78,6 +78,9 @@ fn auto_mode_finds_a_leak_under_a_flood_from_windows_and_resumes_when_it_calms()
         coverage.set(it["coverage"].as_f64().unwrap().min(coverage.get()));
         it["coverage"].as_f64() > Some(coverage.get() + 0.15)
     });
+    // Stacks are sampled by the rate of this second and the last.
+    let calm_ns = number(&tracer.report().unwrap(), "duration_ns") + 2_200_000_000;
+    tracer.wait_until("two calm seconds", |report| number(report, "duration_ns") > calm_ns);
     job.ask("go", "done");
     let report = tracer.stop();
 

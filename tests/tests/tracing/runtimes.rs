@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use alloctop_tests::{
-    Job, Report, Tracer, can_trace, compile, frames, library, needs_root, obedient, output_of, proc_file, program,
+    Job, Report, Tracer, alloctop, can_trace, compile, eventually, frames, library, needs_root, obedient, output_of,
+    proc_file, program,
 };
 use serde_json::Value;
 
+use crate::Watched;
 use crate::stacks::line_marked;
 
 /// Debian's has the runtime linked in, and its libpython is a second copy.
@@ -61,7 +63,14 @@ fn a_second_runtime_is_mapped_before_or_after_the_attach() {
 fn a_launched_python_loads_a_second_runtime_or_starts_with_it() {
     for preloaded in [PathBuf::new(), libpython()].into_iter().filter(|_| can_trace()) {
         let preload = format!("LD_PRELOAD={}", preloaded.display());
-        let mut tracer = Tracer::launch(&[], ["env", &preload, PYTHON, script().to_str().unwrap()]);
+        let script = script();
+        let flags = ["--batch", "--mode", "exact", "--", "env", &preload, PYTHON, script.to_str().unwrap()];
+        let mut tracer = Watched::start(alloctop(), &flags, "");
+        // Only `env` is held while it loads, and a Python may run for a moment before its file has been read.
+        eventually("a first Python frame", || {
+            tracer.job.ask("warm", "did ");
+            tracer.report().filter(|it| it.sites().iter().flat_map(frames).any(|frame| frame["language"] == "python"))
+        });
         tracer.job.ask("load", "did ");
         keep_in_parent_and_child(&mut tracer.job);
         tracer.job.close_stdin();

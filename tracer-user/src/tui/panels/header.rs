@@ -23,10 +23,10 @@ pub fn lines(state: &State, screen: Rect) -> Vec<Line<'static>> {
     if let Some((node, first)) = devices::listed(&state.summary).next() {
         let more = devices::listed(&state.summary).count() - 1;
         let more = if more > 0 { format!(" (and {more} more)") } else { String::new() };
-        lines.push(
-            vec![devices::amounts(node, first).into(), more.dim(), "  ".into(), device_sparkline(first, 20).fg(BLUE)]
-                .into(),
-        );
+        let mut line = Line::from(vec![devices::amounts(node, first).into(), more.dim(), "  ".into()]);
+        let room = usize::from(screen.width).saturating_sub(line.width());
+        line.push_span(device_sparkline(first, room.min(20)).fg(BLUE));
+        lines.push(line);
     }
     if state.replay.is_none() && state.is_over() && !state.is_paused() {
         lines.push(format!("Tracing {}.", processes::ending(state.latest.ending)).bold().into());

@@ -404,9 +404,7 @@ pub enum Doubt {
     NoLine(Mode),
     LineFromFaults(Mode),
     /// Python's small objects bypass malloc.
-    SmallObjects {
-        has_line: bool,
-    },
+    SmallObjects,
     MayBeCache,
     MaySettle,
     EndsOnceCopied,

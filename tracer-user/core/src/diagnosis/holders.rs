@@ -8,7 +8,7 @@ use super::subject::{Case, Subject};
 use super::thresholds::*;
 use crate::analysis::holders::{self, Increase, Reads};
 use crate::analysis::{Folding, Line, State, series};
-use crate::model::{Category, Cycle, GraphSummary, Holder, Origin, StackId};
+use crate::model::{Category, Cycle, GraphSummary, Holder, Mode, Origin, StackId};
 
 /// Something in a process's graph that grows.
 struct Growing {
@@ -205,6 +205,15 @@ fn is_by_blocks(finding: &Finding) -> bool {
         .any(|it| matches!(it, Evidence::LineGained { by: Gain::Blocks { .. } | Gain::Allocations, .. }))
 }
 
+/// No call was traced that could show whether the line frees its blocks.
+fn is_by_faults_alone(finding: &Finding) -> bool {
+    finding.doubts.contains(&Doubt::LineFromFaults(Mode::Light))
+}
+
+fn has_uses(keeper: &Keeper) -> bool {
+    matches!(keeper, Keeper::Holder(it) if it.uses.iter().any(|uses| !uses.lines.is_empty()))
+}
+
 fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: bool) -> bool {
     let (line, rate) = (finding.stack.map(|stack| case.lines.of(stack)), rate_of(finding));
     let fastest = graphed.growing.iter().find(|it| !it.is_told && it.increase.per_second >= rate * HOLDER_SHARE);
@@ -216,7 +225,8 @@ fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: 
             };
             // A queue replaces its own blocks, and a line that churns needs new pages for whoever keeps the old ones.
             let is_unproved = line.is_none_or(|line| graphed.holder_of(case, line).is_some_and(is_apart))
-                || (!is_by_blocks(finding) && is_in_small_objects(finding));
+                || (!is_by_blocks(finding) && is_in_small_objects(finding))
+                || (is_by_faults_alone(finding) && fastest.is_some_and(|it| has_uses(&it.keeper)));
             let in_graph: f64 = graphed.growing.iter().map(|it| it.increase.per_second).sum();
             let whole = graphed.subject.rise().map_or(rate, |rise| rise.per_second);
             let most_garbage = graphed.reads.garbage().into_iter().map(|point| point.1).fold(0.0, f64::max);
@@ -341,7 +351,7 @@ fn advise(finding: &mut Finding, keeper: Keeper) {
         finding.remedies.push(Remedy::EnableCollector);
     }
     let is_answered = |it: &Doubt| match it {
-        Doubt::NoLine(_) | Doubt::SmallObjects { .. } | Doubt::MayBeFreed(..) => true,
+        Doubt::NoLine(_) | Doubt::SmallObjects | Doubt::MayBeFreed(..) => true,
         Doubt::MayBeCache => !matches!(keeper, Keeper::Holder(_)),
         _ => false,
     };

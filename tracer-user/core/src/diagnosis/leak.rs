@@ -202,7 +202,7 @@ fn leak(case: &Case, group: &Cohort<Leak>) -> Finding {
     let is_python = seen.parts.is_some_and(|parts| parts.python > parts.malloc.max(parts.other));
     let of_line = match grower.map(|grower| grower.source) {
         Some(Source::Allocations) => None,
-        source if is_python => Some(Doubt::SmallObjects { has_line: source.is_some() }),
+        _ if is_python => Some(Doubt::SmallObjects),
         Some(_) => Some(Doubt::LineFromFaults(mode)),
         None => Some(Doubt::NoLine(mode)),
     };

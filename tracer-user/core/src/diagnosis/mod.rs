@@ -24,6 +24,7 @@ mod notes;
 mod observations;
 mod retention;
 mod rules;
+mod small_objects;
 mod sources;
 mod split;
 mod subject;

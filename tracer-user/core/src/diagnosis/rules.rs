@@ -7,7 +7,7 @@ use super::subject::Case;
 use super::verdict::{self, Verdict};
 use super::{
     backed, copy_on_write, cycles, devices, duplicated, focus, fragmentation, holders, huge_pages, kinds, leak, notes,
-    retention, split, unexplained,
+    retention, small_objects, split, unexplained,
 };
 use crate::analysis::Outlook;
 use crate::model::Snapshot;
@@ -44,6 +44,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     findings.extend(notes::churn(&case));
     huge_pages::apply(&case, &mut findings);
     holders::apply(&case, &mut findings);
+    small_objects::withhold_lines(&mut findings);
     merge_alike(&case, &mut findings);
     kinds::apply(&case, &mut findings);
     let unexplained = split::apply(&case, &mut findings, &mut outlook);

@@ -84,7 +84,9 @@ fn claim(stacks: &Stacks, finding: &Finding) -> String {
                 Activity::KeepingGraphs => ", keeping autograd graphs",
                 Activity::Python | Activity::Native => "",
             };
-            format!("{memory} grows by ~{rate} in {whom}{at}{others}{doing}{library}.")
+            let is_by_faults = finding.doubts.contains(&Doubt::LineFromFaults(Mode::Light));
+            let pages = if is_by_faults { ", in pages that are first touched" } else { "" };
+            format!("{memory} grows by ~{rate} in {whom}{pages}{at}{others}{doing}{library}.")
         }
         Claim::Device(device, claim) => {
             devices::claim(*device, claim, (finding.bytes as f64, finding.bytes_per_second), &whom, &at)
@@ -359,13 +361,8 @@ fn doubt(finding: &Finding, doubt: Doubt) -> String {
         Doubt::LineFromFaults(mode) => {
             format!("The line comes from page faults, which name who touched the memory first. {}", more(mode))
         }
-        Doubt::SmallObjects { has_line: false } => {
+        Doubt::SmallObjects => {
             "Python's small objects bypass malloc, so nothing shows which line makes them. Trace for longer, to see which holder grows.".into()
-        }
-        Doubt::SmallObjects { has_line: true } => {
-            "Python's small objects bypass malloc, so this is the line that needed new pages, which may be a neighbour \
-             of the one that keeps them. Trace for longer, to see which holder grows."
-                .into()
         }
         Doubt::MayBeCache => format!("It was seen for {seen}; a cache that is still filling looks the same."),
         Doubt::EndsOnceCopied => "This ends once the shared pages that it writes to have all been copied.".into(),

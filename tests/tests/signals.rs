@@ -288,8 +288,7 @@ fn ctrl_z_bg_and_fg_work_in_a_shell() {
             terminal.press(&format!("{sudo} {alloctop} {flag} --mode exact --json r.json -- bin/signalled stops\n"));
             terminal.wait_for(shown);
             let mut signalled = Signalled::in_home(user);
-            // sudo gives its own terminal back only to a job that it finds stopped.
-            for resume in ["fg\n", if sudo.is_empty() { "bg\n" } else { "fg\n" }] {
+            for resume in ["fg\n", "bg\n"] {
                 terminal.press("\x1a");
                 let is_back = |screen: &str| screen.trim_end().ends_with("prompt>") && screen.contains("Stopped");
                 terminal.wait_until("the shell", is_back);

@@ -18,6 +18,7 @@ mod save;
 mod save_keys;
 mod source;
 mod state;
+mod sudo;
 mod terminal;
 #[cfg(test)]
 mod tests;

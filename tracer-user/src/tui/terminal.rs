@@ -149,6 +149,7 @@ impl Terminal {
             return Ok(events);
         }
         if !self.set_up()? {
+            super::sudo::ask_for_terminal();
             // What is typed is the shell's, and would end each wait at once.
             std::thread::sleep(patience);
             return Ok(events);

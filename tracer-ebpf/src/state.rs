@@ -94,9 +94,8 @@ pub struct Process {
     pub faults: Rate,
     pub calls: Rate,
     pub system_calls: Rate,
-    /// Recent calls by a hash of caller and size, so that rare ones stand out of a flood.
-    pub kinds_of_call: [u32; 256],
-    pub sizes_on_devices: [u32; 32],
+    /// Its first interpreter, as of a recent free; 0 if it has none.
+    pub interpreter: u64,
 }
 
 impl Process {

@@ -31,7 +31,7 @@ extern "C" fn adopt_wanted(context: *mut core::ffi::c_void) -> u32 {
     }
     // Any living thread will do, since the first may have exited.
     if field!(task, task_mm) != 0 && WANTED.remove(visible_id(field!(task, task_leader))).is_ok() {
-        start_tracing(&context, task, None);
+        start_tracing(task, None);
     }
     0
 }
@@ -44,7 +44,10 @@ fn on_fork(context: RawTracePointContext) -> u32 {
         return 0;
     }
     if option!(follow) != 0 {
-        start_tracing(&context, child, Some(parent));
+        // Only here, since verifying a log's code takes much of alloctop's start.
+        if let Some(error) = start_tracing(child, Some(parent)) {
+            warn!(&context, "no room to follow a child: error {}", error);
+        }
     } else {
         emit_lifecycle_event(bytes_of(&process_event(kind::CHILD_NOT_FOLLOWED, parent, child)));
     }
@@ -59,7 +62,7 @@ fn on_exec(context: RawTracePointContext) -> u32 {
     let _ = PYTHONS.remove(process.image);
     process.image = new_serial() as u32;
     process.heap_top = field!(task, task_mm, mm_brk);
-    process.first_thread_gone = 0;
+    (process.first_thread_gone, process.interpreter) = (0, 0);
     emit_lifecycle_event(bytes_of(&process_event(kind::EXECUTED, process, task)));
     code::report_program(process.serial);
     0
@@ -100,16 +103,16 @@ fn has_lost_first_thread(task: u64) -> bool {
     field!(task, task_leader, task_mm) == 0
 }
 
+/// Returns the error, if the map has no room.
 #[inline(always)]
-fn start_tracing(context: &RawTracePointContext, task: u64, parent: Option<&Process>) -> Option<()> {
+fn start_tracing(task: u64, parent: Option<&Process>) -> Option<i32> {
     let tgid = field!(task, task_tgid as u32);
     match PROCESSES.insert(tgid, BLANK_PROCESS.get(0)?, BPF_NOEXIST.into()) {
         Ok(()) => {}
         Err(error) if error == -EEXIST => return None,
         Err(error) => {
             count(counter::LOST_CHILDREN);
-            warn!(context, "no room to follow process {}: error {}", tgid, error);
-            return None;
+            return Some(error);
         }
     }
     let process = value(PROCESSES.get_ptr_mut(tgid))?;
@@ -127,7 +130,7 @@ fn start_tracing(context: &RawTracePointContext, task: u64, parent: Option<&Proc
         let _ = PYTHONS.remove(process.image);
         let _ = PROCESSES.remove(tgid);
     }
-    Some(())
+    None
 }
 
 #[inline(always)]

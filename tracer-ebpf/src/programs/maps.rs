@@ -35,6 +35,15 @@ pub struct Fault {
     pub was_present: u64,
 }
 
+/// Counts by a hash of caller and size, so that rare calls stand out of a flood.
+#[repr(C)]
+pub struct RecentCalls {
+    pub on_host: [u32; 256],
+    pub on_devices: [u32; 32],
+}
+
+pub const SAMPLED_APART: usize = 1024;
+
 /// The loader makes them, in other sizes. This one must be a multiple of any page's.
 #[btf_map]
 pub static RINGS: ArrayOfMaps<RingBuf<u8, { 64 << 10 }>, MAX_RINGS> = ArrayOfMaps::new();
@@ -45,6 +54,9 @@ pub static PROCESSES: HashMap<u32, Process, MAX_PROCESSES> = HashMap::new();
 /// A process is too large for the stack, so new ones are copied from here.
 #[btf_map]
 pub static BLANK_PROCESS: Array<Process, 1> = Array::new();
+/// By a process's serial. Two that come to share one only take fewer stacks of their rare calls.
+#[btf_map]
+pub static RECENT_CALLS: Array<RecentCalls, SAMPLED_APART> = Array::new();
 #[btf_map]
 pub static THREADS: HashMap<u32, Thread, MAX_THREADS> = HashMap::new();
 #[btf_map]

@@ -6,7 +6,7 @@
 use alloctop_ebpf::event::LARGE;
 use alloctop_ebpf::state::{Process, Rate, tuning};
 
-use crate::maps::tuned;
+use crate::maps::{RECENT_CALLS, RecentCalls, SAMPLED_APART, tuned, value};
 
 /// Calls of one caller and size are all taken up to about half this many a second.
 const RARE_CALLS: u32 = 4;
@@ -19,7 +19,8 @@ pub fn weigh_allocation(process: &mut Process, time_ns: u64, size: u64, caller: 
     let second = time_ns >> 30;
     let by_rate = period(&mut process.calls, second, size, tuned(tuning::ALLOCATION_STACKS));
     let kind = (size >> 4) << 16 | u64::from(caller);
-    draw(by_rate.min(period_of_kind(&mut process.kinds_of_call, second, kind)), time_ns, &process.calls)
+    let by_kind = recent_calls(process).map_or(by_rate, |it| period_of_kind(&mut it.on_host, second, kind));
+    draw(by_rate.min(by_kind), time_ns, &process.calls)
 }
 
 /// Most tensors are large, and all come from one caller. So each size gets its part of the stacks.
@@ -30,7 +31,8 @@ pub fn weigh_device_block(process: &mut Process, time_ns: u64, size: u64) -> u32
     }
     let second = time_ns >> 30;
     let by_rate = period(&mut process.device_calls, second, size, tuned(tuning::ALLOCATION_STACKS));
-    draw(by_rate.min(period_of_kind(&mut process.sizes_on_devices, second, size)), time_ns, &process.device_calls)
+    let by_kind = recent_calls(process).map_or(by_rate, |it| period_of_kind(&mut it.on_devices, second, size));
+    draw(by_rate.min(by_kind), time_ns, &process.device_calls)
 }
 
 #[inline(always)]
@@ -47,6 +49,11 @@ pub fn weigh_fault(process: &mut Process, time_ns: u64, size: u64) -> u32 {
     let period = period(&mut process.faults, time_ns >> 30, size, tuned(tuning::FAULT_STACKS));
     (u64::from(draw(period, time_ns, &process.faults)) * (tuned(tuning::FAULT_WEIGHT) & 0xffff)).min(u32::MAX.into())
         as u32
+}
+
+#[inline(always)]
+fn recent_calls(process: &Process) -> Option<&'static mut RecentCalls> {
+    value(RECENT_CALLS.get_ptr_mut(process.serial % SAMPLED_APART as u32))
 }
 
 /// The period that yields `budget` samples a second by count or by bytes, whichever favours this event.

@@ -5,8 +5,8 @@
 
 use alloctop_ebpf::event::{Event, flag, kind};
 use alloctop_ebpf::state::Process;
-use aya_ebpf::macros::{fentry, fexit, raw_tracepoint};
-use aya_ebpf::programs::{FEntryContext, FExitContext, RawTracePointContext};
+use aya_ebpf::macros::{btf_tracepoint, fentry, fexit, raw_tracepoint};
+use aya_ebpf::programs::{BtfTracePointContext, FEntryContext, FExitContext, RawTracePointContext};
 
 use crate::arch;
 use crate::bpf::{argument, current_ids, page_bytes, saved_registers};
@@ -35,9 +35,11 @@ fn before_any_call(context: RawTracePointContext) -> u32 {
     0
 }
 
-#[raw_tracepoint]
-fn after_any_call(context: RawTracePointContext) -> u32 {
-    let number = arch::system_call_number(argument::<0>(&context));
+#[btf_tracepoint]
+fn after_any_call(context: BtfTracePointContext) -> u32 {
+    // SAFETY: this hook's first argument is a typed pointer to the saved registers, which the verifier lets us follow.
+    // A helper would cost every system call on the machine more.
+    let number = unsafe { *((argument::<0>(&context) + arch::SYSTEM_CALL_NUMBER) as *const i32) } as u64;
     if matches!(number, arch::MMAP | arch::MPROTECT | arch::MUNMAP | arch::BRK | arch::MREMAP | arch::MADVISE) {
         after(number, argument::<1>(&context));
     }

@@ -20,7 +20,7 @@ pub const MADVISE: u64 = 233;
 pub const INSTRUCTION_POINTER: u64 = offset_of!(Registers, pc) as u64;
 /// These follow the user's registers in `pt_regs`. A call's result replaces its first argument.
 const FIRST_ARGUMENT: u64 = size_of::<Registers>() as u64;
-const SYSTEM_CALL_NUMBER: u64 = FIRST_ARGUMENT + 8;
+pub const SYSTEM_CALL_NUMBER: u64 = FIRST_ARGUMENT + 8;
 const FRAME_POINTER: u64 = 29 * 8;
 
 /// An exit's probe sits on the return itself, where the caller's registers are all back.

@@ -18,6 +18,7 @@ pub const BRK: u64 = 12;
 pub const MREMAP: u64 = 25;
 pub const MADVISE: u64 = 28;
 
+pub const SYSTEM_CALL_NUMBER: u64 = offset_of!(Registers, orig_rax) as u64;
 pub const INSTRUCTION_POINTER: u64 = offset_of!(Registers, rip) as u64;
 
 /// `rbx`, `rbp`, and `r12` to `r15`.
@@ -82,7 +83,7 @@ pub fn is_on_stack(stack: u64, returns_to: u64) -> bool {
 
 #[inline(always)]
 pub fn system_call_number(registers: u64) -> u64 {
-    read_kernel(registers + offset_of!(Registers, orig_rax) as u64)
+    read_kernel(registers + SYSTEM_CALL_NUMBER)
 }
 
 /// The arguments and the stack pointer of the system call whose registers are saved at this address; `None` for

@@ -12,6 +12,8 @@ use crate::scratch::{Scratch, slot};
 
 /// Thread states and interpreters that are looked through for the current thread's.
 const MAX_THREAD_STATES: usize = 1024;
+/// A prime, so that it does not keep step with a loop.
+const EVENTS_BETWEEN_LOOKS: u64 = 61;
 
 #[inline(always)]
 fn word(base: u64, offset: u32) -> u64 {
@@ -20,12 +22,16 @@ fn word(base: u64, offset: u32) -> u64 {
 
 /// [`flag::COLLECTING`] if the current thread is running the cyclic collector.
 #[inline(always)]
-pub fn collecting_flag(process: &Process) -> u8 {
+pub fn collecting_flag(process: &mut Process) -> u8 {
     if tuned(tuning::ANY_PYTHON) == 0 {
         return 0;
     }
     let Some(layout) = value(PYTHONS.get_ptr_mut(process.image)) else { return 0 };
-    let interpreter = word(layout.runtime + 8, layout.runtime_interpreters);
+    // It hardly ever moves, and a read costs as much as the rest of a free's work.
+    if process.interpreter == 0 || process.sent.is_multiple_of(EVENTS_BETWEEN_LOOKS) {
+        process.interpreter = word(layout.runtime + 8, layout.runtime_interpreters);
+    }
+    let interpreter = process.interpreter;
     if interpreter == 0 || read_user::<u32>(interpreter + u64::from(layout.interpreter_collecting)) == 0 {
         return 0;
     }

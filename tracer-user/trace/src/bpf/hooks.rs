@@ -6,13 +6,14 @@ use alloctop_ebpf::state::counter;
 use anyhow::Result;
 use aya::maps::{Array, MapData};
 use aya::programs::links::FdLink;
-use aya::programs::{FEntry, FExit, RawTracePoint};
+use aya::programs::{BtfTracePoint, FEntry, FExit, RawTracePoint};
 use aya::{Btf, Ebpf};
 use aya_log::EbpfLogger;
 
 use super::links::{Closer, Links};
 use super::object::{duplicate, is_switched_off, program, refused};
 use crate::arch;
+use crate::os::pace;
 
 pub const WITHOUT_FEXIT: &str = "every system call on this machine takes 0.1 to 0.2 µs longer while alloctop runs";
 const SYSTEM_CALLS_BEFORE: [&str; 2] = ["munmap", "mremap"];
@@ -52,7 +53,7 @@ impl Hooks {
             Some(Ok(hooks)) => hooks,
             unavailable => {
                 log::info!("hooking every system call, for want of fexit: {:?}", unavailable.and_then(Result::err));
-                vec![tracepoint(ebpf, "after_any_call", "sys_exit")?, tracepoint(ebpf, "before_any_call", "sys_enter")?]
+                vec![after_any_call(ebpf, btf)?, tracepoint(ebpf, "before_any_call", "sys_enter")?]
             }
         };
         for event in ["exit", "exec", "fork"] {
@@ -95,8 +96,18 @@ fn skipped_runs(program: RawFd) -> Option<u64> {
 
 fn tracepoint(ebpf: &mut Ebpf, name: &str, tracepoint: &str) -> Result<Hook> {
     let hook = program::<RawTracePoint>(ebpf, name)?;
+    pace::wait();
     hook.load().map_err(refused(name))?;
     let link = hook.attach(tracepoint).map_err(refused(name))?;
+    Ok((hook.take_link(link)?.into(), hook.fd()?.as_fd().as_raw_fd()))
+}
+
+fn after_any_call(ebpf: &mut Ebpf, btf: &Btf) -> Result<Hook> {
+    const NAME: &str = "after_any_call";
+    let hook = program::<BtfTracePoint>(ebpf, NAME)?;
+    pace::wait();
+    hook.load("sys_exit", btf).map_err(refused(NAME))?;
+    let link = hook.attach().map_err(refused(NAME))?;
     Ok((hook.take_link(link)?.into(), hook.fd()?.as_fd().as_raw_fd()))
 }
 
@@ -107,6 +118,7 @@ fn attach_narrow_hooks(ebpf: &mut Ebpf, btf: &Btf) -> Result<Vec<Hook>> {
             for call in $calls {
                 let name = format!("{}_{call}", $when);
                 let hook = program::<$kind>(ebpf, &name)?;
+                pace::wait();
                 hook.load(&format!("{}{call}", arch::SYSTEM_CALL_PREFIX), btf)?;
                 let link = hook.attach()?;
                 hooks.push((hook.take_link(link)?.into(), hook.fd()?.as_fd().as_raw_fd()));

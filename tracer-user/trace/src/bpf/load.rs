@@ -1,7 +1,7 @@
 //! Loads the object into the kernel, and hands out its parts.
 
 use alloctop_ebpf::probe::MAX_PROBES;
-use alloctop_ebpf::state::{MAX_RINGS, Options};
+use alloctop_ebpf::state::{MAX_PROCESSES, MAX_RINGS, MAX_THREADS, Options};
 use anyhow::{Context, Result};
 use aya::maps::{ArrayOfMaps, Map, MapData, RingBuf};
 use aya::sys::BpfHelper;
@@ -21,6 +21,9 @@ use super::resident::ResidentSums;
 use super::{btf, multi, requirements};
 use crate::os::descriptors;
 use crate::os::pages::{EXACT_COUNTS, page_size};
+
+/// Maps are allocated whole, since a later allocation in the kernel fails once the cgroup is at its limit.
+const THREADS_FOR_A_CPU: u32 = 2048;
 
 /// The prober loads its programs when they are first needed, and each map that they name must be open still. So the
 /// other parts must live as long as it does.
@@ -69,6 +72,7 @@ impl Programs {
             .override_global("KERNEL", &Plain(offsets), true)
             .override_global("OPTIONS", &Plain(options), true)
             .map_max_entries("SCRATCH", options.scratch_slots)
+            .map_max_entries("THREADS", (cpus * THREADS_FOR_A_CPU).min(MAX_THREADS as u32).max(MAX_PROCESSES as u32))
             .map_max_entries("COOKIES", if has_cookies { 1 } else { MAX_PROBES as u32 })
             .load(alloctop_ebpf::arch::object())
             .map_err(|error| requirements::explain("create its maps", error.into()))?;

@@ -13,6 +13,7 @@ pub(crate) mod mounts;
 pub(crate) mod namespaces;
 pub(crate) mod overlay;
 pub mod own_processes;
+pub(crate) mod pace;
 pub(crate) mod pages;
 pub mod privileges;
 pub(crate) mod process;

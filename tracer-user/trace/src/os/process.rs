@@ -194,6 +194,13 @@ pub fn is_running(pid: u32) -> bool {
     stat(pid).is_some_and(|stat| stat.state == 'R')
 }
 
+/// Whether so many threads of these processes and their descendants are running, or waiting for a core.
+pub fn runs_on(cores: usize, pids: &[u32]) -> bool {
+    let threads = generations(pids.to_vec()).flatten().filter_map(|pid| Process::new(pid as i32).ok()?.tasks().ok());
+    let running = threads.flatten().flatten().filter(|thread| thread.stat().is_ok_and(|stat| stat.state == 'R'));
+    running.take(cores).count() == cores
+}
+
 pub fn gained_privileges(pid: u32) -> bool {
     let vector = Process::new(pid as i32).and_then(|process| process.auxv());
     vector.is_ok_and(|vector| vector.get(&libc::AT_SECURE).is_some_and(|&secure| secure != 0))

@@ -1,12 +1,12 @@
 //! Follows the files that traced processes make in `/dev/shm`, which stay in memory after their makers have exited.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use alloctop_core::model::{Mapped, ProcessId, Update};
 use foldhash::HashMap;
 use itertools::Itertools;
+use rustix::fs::{AtFlags, FileType, statat};
 
 use crate::os::access::Root;
 use crate::os::creations::Creations;
@@ -99,9 +99,14 @@ impl Abandoned {
 
     fn look_at_files(&mut self) {
         let turn = self.files.drain(..self.files.len().min(MAX_LOOKS)).collect_vec();
+        let mut directories = HashMap::default();
         self.files.extend(turn.into_iter().unique_by(|file| file.name.clone()).filter_map(|file| {
-            let (_, status) = file.root.find_in(Path::new(DIRECTORY), &file.name)?;
-            Some(File { bytes: status.blocks() * 512, ..file })
+            let directory = directories.entry(Arc::as_ptr(&file.root));
+            let directory = directory.or_insert_with(|| file.root.find_directory(Path::new(DIRECTORY))).as_ref()?;
+            let status = statat(directory, &file.name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+            FileType::from_raw_mode(status.st_mode)
+                .is_file()
+                .then(|| File { bytes: status.st_blocks as u64 * 512, ..file })
         }));
     }
 

@@ -11,7 +11,7 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use alloctop_core::model::{Control, Targets};
+use alloctop_core::model::{Control, Mode, Targets};
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -22,9 +22,9 @@ use crate::bpf::{Batch, Misses, Programs, requirements};
 use crate::inventory::Inventory;
 use crate::lifecycle::{Emitter, LifecycleEvent};
 use crate::os::clock::now_ns;
-use crate::os::scheduling::{BACKGROUND, URGENT, set_niceness};
-use crate::os::{descriptors, hold, process};
-use crate::probes::{Scheduler, fault_windows, share};
+use crate::os::scheduling::{BACKGROUND, CPUS, URGENT, set_niceness};
+use crate::os::{descriptors, hold, pace, process};
+use crate::probes::{Scheduler, competes_with_job, fault_windows, share};
 use crate::tracker::{Cgroup, Membership, Tracker};
 
 /// Tracing goes on as long as this lives.
@@ -78,6 +78,7 @@ impl Threads {
 impl Drop for Threads {
     fn drop(&mut self) {
         self.stop.store(true, Relaxed);
+        self.running.iter().for_each(|thread| thread.thread().unpark());
         self.running.drain(..).for_each(|thread| _ = thread.join());
     }
 }
@@ -98,14 +99,15 @@ impl Collector {
         };
         pids.iter().try_for_each(|&pid| process::check(pid).and_then(|()| process::check_access(pid)))?;
         descriptors::raise_limit();
+        let cores = budget * *CPUS as f64;
+        if mode != Mode::Exact && competes_with_job() && (membership.is_some() || process::runs_on(*CPUS, &pids)) {
+            pace::begin(cores * share::LOADING);
+        }
         let Programs { prober, hooks, mut fault_hooks, reader, ring, adopter, processes: [map, counters], pythons } =
-            Programs::load(
-                follow,
-                all_stacks,
-                mode == alloctop_core::model::Mode::Exact || all_stacks || budget > LARGE_BUDGET,
-            )?;
+            Programs::load(follow, all_stacks, mode == Mode::Exact || all_stacks || budget > LARGE_BUDGET)?;
         // The kernel's types took some tens of megabytes.
         crate::os::own_processes::trim_heap();
+        pace::wait();
         set_niceness(URGENT);
         let (wakeups, mail) =
             (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
@@ -125,6 +127,9 @@ impl Collector {
             started: Instant::now(),
             events,
         };
+        // Once probes are set, only names and surveys can wait.
+        pace::slow_to(cores * share::FIRST_READINGS);
+        pace::wait();
         follower.scheduler.attacher.held = release.as_ref().map(|_| pids[0]);
 
         let (started_ns, mut threads, mail) = (now_ns(), Threads::default(), Arc::new(mail));

@@ -9,8 +9,23 @@ const LARGEST_RSS: u64 = 1 << 30;
 const NEW_PHASE: f64 = 0.1;
 
 #[derive(Default)]
+pub struct Floor(Vec<u64>);
+
+impl Floor {
+    pub fn after(&mut self, reading: u64) -> u64 {
+        self.0.truncate(READINGS - 1);
+        self.0.insert(0, reading);
+        self.get().unwrap_or(reading)
+    }
+
+    fn get(&self) -> Option<u64> {
+        self.0.iter().min().copied()
+    }
+}
+
+#[derive(Default)]
 pub struct Drift {
-    recent: Vec<u64>,
+    floor: Floor,
     /// The floor at the last survey, and the highest at any.
     surveyed: Option<u64>,
     highest: u64,
@@ -18,15 +33,13 @@ pub struct Drift {
 
 impl Drift {
     pub fn note_survey(&mut self) {
-        self.surveyed = self.recent.iter().min().copied();
+        self.surveyed = self.floor.get();
         self.highest = self.highest.max(self.surveyed.unwrap_or(0));
     }
 
     /// `size` is whatever grows when a survey would find more.
     pub fn has_changed(&mut self, size: u64, rss: u64) -> bool {
-        self.recent.truncate(READINGS - 1);
-        self.recent.insert(0, size);
-        let floor = self.recent.iter().min().copied().unwrap_or(size);
+        let floor = self.floor.after(size);
         let surveyed = *self.surveyed.get_or_insert(floor);
         let above = floor.saturating_sub(self.highest.max(surveyed));
         above as f64 > rss.min(LARGEST_RSS) as f64 * NEW_HIGH

@@ -11,6 +11,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use alloctop_core::model::{GraphSummary, NoCensus, ProcessId, Update};
 use foldhash::HashMap;
 
+use super::drift::Floor;
 use crate::graph::{Control, Failure, Memo, Reader, Request};
 use crate::os::scheduling::CPUS;
 use crate::os::{cpu_time, process};
@@ -18,7 +19,7 @@ use crate::probes::{Load, load, share};
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// Of a free core, reads take this many times the budget: while memory is steady, and while it grows.
-const FREE_CORE_OVER_BUDGET: f64 = 0.4;
+const FREE_CORE_OVER_BUDGET: f64 = 0.15;
 const FREE_CORE_OVER_BUDGET_WHILE_GROWING: f64 = 4.0;
 const MAX_SHARE_OF_A_CORE: f64 = 0.5;
 /// CPU time that may be owed when a read begins, if the job mostly waits, so that a short trace has a few reads.
@@ -32,7 +33,7 @@ const NEW_PROCESS_DELAY_NS: u64 = 3 * SECOND_NS;
 const AGE_OVER_INTERVAL: u64 = 8;
 const MIN_INTERVAL_NS: u64 = 2 * SECOND_NS;
 const MAX_INTERVAL_NS: u64 = 600 * SECOND_NS;
-/// It grows if it is above its highest at any read by this much, and by one part in so many.
+/// It grows if it is above its highest until the last read by this much, and by one part in so many.
 const MIN_GROWTH: u64 = 256 << 10;
 const GROWTH_PARTS: u64 = 1000;
 
@@ -40,11 +41,11 @@ struct Watched {
     since_ns: u64,
     due_ns: u64,
     due_if_growing_ns: u64,
-    /// Its anonymous and shared memory now, and the most that it had at a read or when it was first seen.
+    /// The floor of its anonymous and shared memory now, and the highest when the last read ended, or its first.
     bytes: u64,
     highest: Option<u64>,
-    /// `bytes` is the lesser of this and the reading before, so that a spike does not hide later growth.
-    last_reading: Option<u64>,
+    highest_ever: u64,
+    floor: Floor,
     /// The part of those figures that is on devices.
     device_bytes: u64,
     /// When one of its devices last ran out of memory, and whether it has been read since.
@@ -129,7 +130,8 @@ impl Graphs {
                 due_if_growing_ns: due_ns,
                 bytes,
                 highest,
-                last_reading: None,
+                highest_ever: 0,
+                floor: Floor::default(),
                 device_bytes: 0,
                 exhausted: None,
                 reads,
@@ -152,7 +154,8 @@ impl Graphs {
                     counters.devices.iter().map(|it| it.lowest_bytes).try_fold(0, |sum, it| it?.checked_add(sum));
                 watched.device_bytes = on_devices.unwrap_or(watched.device_bytes).min(1 << 48);
                 let bytes = resident.anonymous + resident.shared_memory + watched.device_bytes;
-                watched.bytes = watched.last_reading.replace(bytes).map_or(bytes, |last| last.min(bytes));
+                watched.bytes = watched.floor.after(bytes);
+                watched.highest_ever = watched.highest_ever.max(watched.bytes);
                 watched.highest.get_or_insert(watched.bytes);
             }
         }
@@ -167,7 +170,7 @@ impl Graphs {
             let after = |interval_ns: u64| time_ns + interval_ns.clamp(MIN_INTERVAL_NS, MAX_INTERVAL_NS);
             (watched.due_if_growing_ns, watched.due_ns) = (after(age_ns / AGE_OVER_INTERVAL), after(age_ns));
             (watched.memo, watched.last_cost_ns) = (job.memo, Some(cpu_ns));
-            watched.reads += 1;
+            (watched.reads, watched.highest) = (watched.reads + 1, Some(watched.highest_ever));
         }
         match outcome {
             Ok(graph) => {
@@ -245,7 +248,6 @@ impl Graphs {
 
     pub fn read(&mut self, process: ProcessId, request: Request) {
         let Some(watched) = self.watched.get_mut(&process) else { return };
-        watched.highest = watched.highest.max(Some(watched.bytes));
         watched.exhausted.iter_mut().for_each(|(_, was_read)| *was_read = true);
         let job = Job { process, since_ns: watched.since_ns, request, memo: std::mem::take(&mut watched.memo) };
         self.is_reading = self.jobs.send(job).is_ok();

@@ -22,6 +22,7 @@ pub use settings::{Settings, Target};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::os::clock::now_ns;
+use crate::os::pace;
 pub use crate::os::privileges::is_privileged;
 
 const UPDATE_EVERY_NS: u64 = 500_000_000;
@@ -43,6 +44,7 @@ impl Session {
         let stop = session.stop.clone();
         std::thread::Builder::new().name("aggregate".into()).spawn(move || {
             let ending = run(&collector, &mut aggregator, &sender, &stop);
+            pace::end();
             // The probes go while the last surveys and names are awaited. The channel closes only when they are gone.
             std::thread::scope(|scope| {
                 let _ = std::thread::Builder::new().name("detach".into()).spawn_scoped(scope, || drop(collector));

@@ -12,8 +12,8 @@ use itertools::Itertools;
 
 use crate::allocators::slabs::Instance;
 use crate::os::clock::now_ns;
-use crate::os::process;
 use crate::os::scheduling::CPUS;
+use crate::os::{pace, process};
 use crate::probes::{busy_cores, competes_with_job, share};
 use crate::survey::{Details, Surveyor, limit};
 
@@ -142,7 +142,7 @@ impl Schedule {
             let affordable = self.earned_by.checked_sub(ADVANCE.div_f64(self.cpu_share())).unwrap_or_else(Instant::now);
             let wait =
                 next.map_or(Duration::MAX, |(due, _)| due.max(affordable).saturating_duration_since(Instant::now()));
-            let idle = self.idle_until.saturating_duration_since(Instant::now());
+            let idle = self.idle_until.saturating_duration_since(Instant::now()).max(pace::delay());
             let must_idle = wait < idle && competes_with_job();
             match requests.recv_timeout(if must_idle { idle.min(LOOK_AGAIN) } else { wait }) {
                 Ok(Request::Watch { process, pid, round }) => {

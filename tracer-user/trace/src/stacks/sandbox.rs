@@ -5,22 +5,24 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut, Write};
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use nix::sys::wait::waitpid;
+use nix::time::ClockId;
 use nix::unistd::{ForkResult, Pid};
 use procfs::process::Process;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::os::{cpu_time, own_processes};
+use crate::os::{cpu_time, own_processes, pace};
 
 /// Besides what it inherits.
 const MAX_BYTES: u64 = 4 << 30;
@@ -70,12 +72,31 @@ impl Sandbox {
         let (rights, limit) = ([ControlMessage::ScmRights(&descriptors)], (most_cpu.as_micros() as u64).to_ne_bytes());
         sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&limit)], &rights, MsgFlags::MSG_NOSIGNAL, None)?;
         socket.write_all(&line_of(request)?)?;
+        let counted = self.keep_pace();
         socket.set_read_timeout(Some(most_cpu * WAIT_OVER_CPU))?;
         self.socket.read_line(&mut line)?;
         let (answer, cpu): (A, Duration) = serde_json::from_str(&line)?;
         let took = cpu.saturating_sub(std::mem::replace(&mut self.cpu, cpu));
-        cpu_time::add_helper_time(took);
+        cpu_time::add_helper_time(took.saturating_sub(counted));
         Ok((answer, took))
+    }
+
+    /// Stops the child whenever [its work has to wait](pace), until it answers. Returns the CPU time that was counted.
+    fn keep_pace(&self) -> Duration {
+        const STEP_MS: u8 = 10;
+        let mut counted = Duration::ZERO;
+        let mut answer = [PollFd::new(self.socket.get_ref().as_fd(), PollFlags::POLLIN)];
+        while pace::is_kept() && poll(&mut answer, STEP_MS) == Ok(0) {
+            let Ok(cpu) = ClockId::pid_cpu_clock_id(self.pid).and_then(ClockId::now) else { break };
+            let more = Duration::from(cpu).saturating_sub(self.cpu + counted);
+            cpu_time::add_helper_time(more);
+            counted += more;
+            if !pace::delay().is_zero() && kill(self.pid, Signal::SIGSTOP).is_ok() {
+                pace::wait();
+                let _ = kill(self.pid, Signal::SIGCONT);
+            }
+        }
+        counted
     }
 }
 

@@ -91,10 +91,13 @@ impl Root {
         Ok((file, status))
     }
 
+    pub fn find_directory(&self, path: &Path) -> Option<File> {
+        walk(&self.directory, path, &|_, _, _| Ok(())).ok().map(|(directory, _)| directory)
+    }
+
     /// A handle on a regular file that is itself no link. Whose it may be is for the caller to check.
     pub fn find_in(&self, directory: &Path, name: &str) -> Option<(File, Metadata)> {
-        let (directory, _) = walk(&self.directory, directory, &|_, _, _| Ok(())).ok()?;
-        let file = File::from(openat(&directory, name, ENTRY, Mode::empty()).ok()?);
+        let file = File::from(openat(self.find_directory(directory)?, name, ENTRY, Mode::empty()).ok()?);
         file.metadata().ok().filter(Metadata::is_file).map(|status| (file, status))
     }
 

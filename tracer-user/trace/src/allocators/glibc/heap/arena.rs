@@ -180,7 +180,8 @@ impl Data {
     fn possible_tops(&self) -> impl Iterator<Item = u64> {
         let tops = (self.start..).step_by(8).zip(self.words.windows(NEXT + 1));
         let own_link = |top: u64| top + (LAST_BIN as u64 - 2) * 8;
-        tops.filter(move |(top, words)| words[LAST_BIN] == own_link(*top) && words[NEXT] != 0).map(|(top, _)| top)
+        let has_links = |words: &[u64]| words[NEXT] != 0 && !words[FIRST_BIN..LAST_BIN].contains(&0);
+        tops.filter(move |(top, words)| words[LAST_BIN] == own_link(*top) && has_links(words)).map(|(top, _)| top)
     }
 
     /// Whether it holds a main arena as the linker left it: all zeros but for a ring of one.

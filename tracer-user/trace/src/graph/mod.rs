@@ -112,7 +112,7 @@ impl Reader {
         let limits = Limits::new(room.min((private / PARTS_OF_PRIVATE).max(ALWAYS_ALLOWED)), control)?;
         let files = Files::new(&request.files, &heap.mappings, &self.variables);
         let source = wrap(ProcessPages { heap: &heap, files: &files });
-        let memory = Memory::new(&*source, limits.cache_bytes);
+        let memory = Memory::new(&*source, limits.cache_bytes.min(4 * heap.vm.rss));
         let (surveyor, most_bytes) = (&RefCell::new(surveyor), limits.most_bytes() / 8);
         let count_slabs = || {
             let mut blocks = Blocks::new(most_bytes);

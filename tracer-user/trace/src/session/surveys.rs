@@ -13,9 +13,9 @@ use itertools::Itertools;
 use crate::allocators::slabs::Instance;
 use crate::os::clock::now_ns;
 use crate::os::scheduling::CPUS;
-use crate::os::{pace, process};
+use crate::os::{cpu_time, pace, process};
 use crate::probes::{busy_cores, competes_with_job, share};
-use crate::survey::{Details, Surveyor, limit};
+use crate::survey::{Details, RecentLimit, Surveyor};
 
 /// Surveys run on another core than the job's thread, so they may take this much more CPU than they may block it.
 const CPU_OVER_BLOCKING: f64 = 2.0;
@@ -76,8 +76,9 @@ impl Surveys {
     pub fn start(budget: f64) -> std::io::Result<Self> {
         let ((requests, requested), (found, done)) = (channel(), channel());
         let (cancel, earned_by, idle_until) = (Arc::<AtomicBool>::default(), Instant::now(), Instant::now());
-        let processes = HashMap::default();
-        let schedule = Schedule { processes, budget, earned_by, idle_until, surveys: 0, found, cancel: cancel.clone() };
+        let (processes, surveys, limit) = Default::default();
+        let schedule =
+            Schedule { processes, budget, earned_by, idle_until, surveys, limit, found, cancel: cancel.clone() };
         std::thread::Builder::new().name("survey".into()).spawn(move || schedule.run(&requested))?;
         Ok(Self { requests, done, cancel })
     }
@@ -131,6 +132,7 @@ struct Schedule {
     /// When the next survey may begin if the job needs every core.
     idle_until: Instant,
     surveys: u64,
+    limit: RecentLimit,
     found: Sender<Surveyed>,
     cancel: Arc<AtomicBool>,
 }
@@ -205,6 +207,7 @@ impl Schedule {
     fn survey(&mut self, process: ProcessId) -> Option<()> {
         let (cpu_share, cores, processes) = (self.cpu_share(), self.cores_when_competing(), self.processes.len());
         let entry = self.processes.get_mut(&process)?;
+        let cpu_before = cpu_time::of_thread();
         self.surveys += 1;
         entry.due = Instant::now() + MIN_INTERVAL;
         entry.earliest = entry.due;
@@ -213,12 +216,13 @@ impl Schedule {
             entry.surveyor = Surveyor::new(entry.pid).ok();
         }
         // Read first, so that the survey's success shows that they are not those of a dead process.
-        let (command, limit) = (process::command(entry.pid), limit(entry.pid).ok());
+        let (command, limit) = (process::command(entry.pid), self.limit.of(entry.pid));
         let surveyor = entry.surveyor.as_mut()?;
         surveyor.instances.clone_from(&entry.instances);
         let (survey, details) = surveyor.detailed(&self.cancel, processes > 1).ok()?;
-        let (cpu_ns, blocking_ns) =
-            (survey.cost.cpu_ns - details.one_off.cpu_ns, survey.cost.blocking_ns - details.one_off.blocking_ns);
+        // For a small process, all else takes as long as the survey itself.
+        let cpu_ns = ((cpu_time::of_thread() - cpu_before).as_nanos() as u64).saturating_sub(details.one_off.cpu_ns);
+        let blocking_ns = survey.cost.blocking_ns - details.one_off.blocking_ns;
         let cpu = Duration::from_nanos(cpu_ns);
         let cheaply = cpu.div_f64(cpu_share * PART_FOR_THE_CHEAP / processes as f64);
         // Time beyond its own CPU time was spent waiting, mostly for the target, and one such wait must not blind us.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use alloctop_core::model::{Limit, LimitKind};
 use procfs::process::MountInfo;
@@ -42,6 +43,21 @@ const HIERARCHIES: [Hierarchy; 2] = [
 pub fn limit(pid: u32) -> io::Result<Limit> {
     tightest(&cgroups_of(pid)?, &|path| read_lossy(path))
         .ok_or_else(|| io::Error::other("/proc/meminfo does not give the machine's memory"))
+}
+
+/// Like [`limit`], for processes that are read one after another and mostly share their cgroups.
+#[derive(Default)]
+pub struct RecentLimit(Option<(String, Instant, Limit)>);
+
+impl RecentLimit {
+    pub fn of(&mut self, pid: u32) -> Option<Limit> {
+        const MAX_AGE: Duration = Duration::from_millis(250);
+        let cgroups = cgroups_of(pid).ok()?;
+        if self.0.as_ref().is_none_or(|(known, read, _)| *known != cgroups || read.elapsed() > MAX_AGE) {
+            self.0 = tightest(&cgroups, &|path| read_lossy(path)).map(|limit| (cgroups, Instant::now(), limit));
+        }
+        self.0.as_ref().map(|&(.., limit)| limit)
+    }
 }
 
 /// Whether the process may have a limit that cannot be read from here: its cgroup is outside what is mounted.

@@ -32,7 +32,7 @@ use census::CensusBuilder;
 pub use content::Content;
 use layout::LayoutBuilder;
 pub use layout::{Layout, Pin};
-pub use limit::{is_limit_hidden, limit};
+pub use limit::{RecentLimit, is_limit_hidden, limit};
 use maps::Filesystems;
 pub(crate) use maps::{Backing, Mapping};
 use pagemap::{Pagemap, ResidentMemory};

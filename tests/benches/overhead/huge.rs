@@ -3,21 +3,31 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use alloctop_tests::{Job, Report, alloctop, compile, functions};
+use alloctop_tests::{Job, Report, alloctop, compile, functions, library};
 
 use crate::jobs::cpu_seconds;
 use crate::{Results, is_picked};
 
 const LONGEST: Duration = Duration::from_secs(150);
+const KINDS: [(&str, &str, Option<&str>); 6] = [
+    ("chunks", "chunks", None),
+    ("arrays", "arrays", None),
+    ("mapping", "mapping", None),
+    ("jemalloc", "chunks", Some("libjemalloc.so.2")),
+    ("tcmalloc", "chunks", Some("libtcmalloc_minimal.so.4")),
+    ("mimalloc", "chunks", Some("libmimalloc.so.2")),
+];
 
 pub fn run() {
     let (mut results, program) = (Results::default(), compile("huge.c", &["-O1", "-g", "-fno-builtin", "-w"]));
     let sizes = std::env::var("ALLOCTOP_HEAPS").unwrap_or("1,12".into());
-    for (gib, kind) in sizes.split(',').flat_map(|gib| ["chunks", "arrays", "mapping"].map(|kind| (gib, kind))) {
+    for (gib, (kind, shape, allocator)) in sizes.split(',').flat_map(|gib| KINDS.map(|kind| (gib, kind))) {
         if !is_picked(kind) {
             continue;
         }
-        let (job, directory) = (Job::ready(Command::new(&program).args([gib, kind])), tempfile::tempdir().unwrap());
+        let preload = allocator.map(|file| ("LD_PRELOAD", library(file)));
+        let job = Job::ready(Command::new(&program).args([gib, shape]).envs(preload));
+        let directory = tempfile::tempdir().unwrap();
         let (recording, began) = (directory.path().join("run"), Instant::now());
         let mut tracer =
             Job::spawn(alloctop().args(["--batch", "--pid", &job.pid().to_string(), "-o"]).arg(&recording));

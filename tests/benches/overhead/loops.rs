@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use alloctop_tests::{Job, Signal, Tracer, alloctop, number};
 
-use crate::jobs::{Loops, user_seconds, with_children};
+use crate::jobs::{Loops, cpu_seconds, user_seconds, with_children};
 use crate::tools::Tool;
 use crate::{Results, rounds};
 
@@ -12,7 +12,7 @@ const PAIRS: u64 = 500_000;
 
 pub fn pair() {
     let (mut results, mut job) = (Results::default(), Loops::start(0, "idle"));
-    for _ in 0..rounds(5) {
+    for _ in 0..rounds(6) {
         results.add("untraced, ns", job.run("pairs", PAIRS * 20));
         let [floor, bpftrace, exact] = [Tool::Floor, Tool::Bpftrace, Tool::Exact].map(|tool| {
             let attached = tool.attach(job.0.pid());
@@ -85,18 +85,23 @@ pub fn busy_workers() {
 pub fn first_seconds() {
     let (mut results, job) = (Results::default(), Loops::start(64, "busy"));
     let pids = with_children(job.0.pid());
+    let cores = std::thread::available_parallelism().unwrap().get() as f64;
     let user_share = |seconds| {
         let (start, user) = (Instant::now(), user_seconds(&pids));
         std::thread::sleep(Duration::from_secs(seconds));
         (user_seconds(&pids) - user) / start.elapsed().as_secs_f64()
     };
-    for without in (0..rounds(3)).flat_map(|_| ["", "multi"]) {
+    for without in (0..rounds(6)).flat_map(|_| ["", "multi"]) {
         let before = user_share(2);
         let mut command = alloctop();
         command.env("ALLOCTOP_WITHOUT", without).args(["--batch", "--pid", &pids[0].to_string()]);
         let mut tracer = Job::spawn(&mut command);
+        let mut cpu = 0.0;
         for second in 1..=6 {
             results.add(format!("without [{without}]: time / untraced, in second {second}"), before / user_share(1));
+            let before = std::mem::replace(&mut cpu, cpu_seconds(tracer.pid()));
+            let percent = (cpu - before) * 100.0 / cores;
+            results.add(format!("without [{without}]: alloctop's CPU, % of the machine, in second {second}"), percent);
         }
         let asked = Instant::now();
         tracer.signal(Signal::SIGINT);

@@ -1,6 +1,7 @@
 //! What tracing costs, beside the untraced job and the other tools. `cargo xtask bench [SECTION…]` runs it.
 //!
-//! Machines drift, so whatever is compared is run in turns, and each figure is a median with its range.
+//! Machines drift, so whatever is compared is run in turns, and each figure is a median with its range. From
+//! six rounds on, that range holds the true median more than 95 times in 100.
 
 mod counts;
 mod holders;

@@ -28,10 +28,15 @@ struct Trainer {
 
 impl Trainer {
     fn start(python: &Path) -> Self {
-        let mut command = Command::new(python);
+        Self::under(&mut Command::new(python))
+    }
+
+    /// `command` takes Python's arguments.
+    fn under(command: &mut Command) -> Self {
         let mut job =
-            Job::ready(command.args(["-c", TELLING_STEPS]).arg(case("train.py")).args(["--steps", "1000000"]));
-        let trainer = Self { pid: job.pid(), lines: Arc::new(Mutex::new(vec![Instant::now()])) };
+            Job::spawn(command.args(["-c", TELLING_STEPS]).arg(case("train.py")).args(["--steps", "1000000"]));
+        let pid = job.wait_for("ready pid=")["ready pid=".len()..].parse().unwrap();
+        let trainer = Self { pid, lines: Arc::new(Mutex::new(vec![Instant::now()])) };
         let lines = Arc::downgrade(&trainer.lines);
         std::thread::spawn(move || {
             while let (_, Some(lines)) = (job.wait_for("step"), lines.upgrade()) {
@@ -83,7 +88,7 @@ pub fn light_mode() {
 }
 
 pub fn exact_mode() {
-    in_turns(&[(Tool::Floor, 7), (Tool::Exact, 7)], rounds(3));
+    in_turns(&[(Tool::Floor, 7), (Tool::Exact, 7)], rounds(6));
 }
 
 /// One tool on one trainer for a while.
@@ -176,38 +181,35 @@ pub fn left_on() {
         results.add(name, seconds);
     }
     let attached = Tool::Auto.attach(trainer.pid);
-    for minute in 1..=rounds(3) {
+    for minute in 1..=rounds(5) {
         let cpu = cpu_seconds(attached.pid());
         std::thread::sleep(Duration::from_secs(60));
         results.add(format!("Auto, minute {minute}: CPU, % of a core"), (cpu_seconds(attached.pid()) - cpu) / 0.6);
     }
 }
 
-/// The tools that must start the job, each in a run of its own.
+/// The tools that must start the job. Each round has a new pair of twins, of which one runs under the tool.
 pub fn peers() {
+    const WARM_UP: Duration = Duration::from_secs(2);
     let (mut results, Some(python)) = (Results::default(), python("torch")) else { return };
-    let (python, script, directory) = (python.to_str().unwrap(), case("train.py"), tempfile::tempdir().unwrap());
-    // heaptrack can deadlock a forked worker.
-    let steps_per_second = |command: &[&str]| -> Option<f64> {
-        let mut run = Command::new("timeout");
-        let run = run.arg("60").args(command).arg(&script).args(["--steps", "300"]).current_dir(&directory);
-        let printed = String::from_utf8(run.output().unwrap().stdout).ok()?;
-        printed.lines().find_map(|line| line.strip_prefix("steps/s ")?.parse().ok())
-    };
-    let memray = [python, "-m", "memray", "run", "--quiet", "--force", "--follow-fork", "-o", "out"];
+    let (name, directory) = (python.to_str().unwrap(), tempfile::tempdir().unwrap());
+    let memray = [name, "-m", "memray", "run", "--quiet", "--force", "--follow-fork", "-o", "out"];
     let with_native = [&memray[..], &["--native"]].concat();
-    let tools = [
-        ("memray", &memray[..]),
-        ("memray --native", &with_native),
-        ("heaptrack", &["heaptrack", "-o", "out", python]),
-    ];
-    for _ in 0..rounds(3) {
-        let untraced = steps_per_second(&[python]).expect("the untraced job to finish");
-        for (name, command) in tools {
-            match steps_per_second(command) {
-                Some(traced) => results.add(format!("{name}: time / untraced"), untraced / traced),
-                None => println!("{name}: the job did not finish within a minute"),
-            }
+    let tools =
+        [("memray", &memray[..]), ("memray --native", &with_native), ("heaptrack", &["heaptrack", "-o", "out", name])];
+    for (tool, command) in (0..rounds(6)).flat_map(|_| tools) {
+        let traced = Trainer::under(Command::new(command[0]).args(&command[1..]).current_dir(&directory));
+        let other = Trainer::start(&python);
+        let _trading = trade_cores([traced.pid, other.pid]);
+        std::thread::sleep(WARM_UP);
+        let (start, end) = (Instant::now(), Instant::now() + 3 * WARM_UP);
+        std::thread::sleep(end - start);
+        // heaptrack can deadlock a forked worker.
+        if traced.lines.lock().unwrap().last().is_none_or(|last| last.elapsed() > WARM_UP) {
+            println!("{tool}: the job hung");
+            continue;
         }
+        let ratio = other.steps_between(start, end) / traced.steps_between(start, end);
+        results.add(format!("{tool}: time / untraced"), ratio);
     }
 }

@@ -47,6 +47,19 @@ fn version_2_opens() {
     assert_eq!(json!([process["heaps"][0]["name"], process["heaps"][1]["name"]]), json!(["glibc", "jemalloc"]));
 }
 
+/// On AArch64 with pages of 64 KiB, Python 3.11 made six `bytes` of 2 MiB at line 4 of `job.py`.
+#[test]
+fn version_2_of_another_architecture_opens() {
+    const PAGE: u64 = 64 << 10;
+    let desk = Desk::empty();
+    std::fs::write(desk.path("run"), include_bytes!("../fixtures/version-2-aarch64.alloctop")).unwrap();
+    let report = Report(desk.json("report run --format json"));
+    let made =
+        |kind| sum(report.sites_of(138, kind).into_iter().filter(|site| site["lead"]["line"] == 4), "allocated_bytes");
+    assert_eq!([made("malloc"), made("mmap")], [6 * ((2 << 20) + 33), 6 * ((2 << 20) + PAGE)]);
+    assert!(desk.output("export run --format folded").contains("Py_BytesMain"));
+}
+
 /// The description is what other readers go by, and it keeps a released tag from moving unnoticed.
 #[test]
 fn the_description_of_the_format_lists_the_tags_in_order() {

@@ -57,7 +57,7 @@ fn version_2_of_another_architecture_opens() {
     let made =
         |kind| sum(report.sites_of(138, kind).into_iter().filter(|site| site["lead"]["line"] == 4), "allocated_bytes");
     assert_eq!([made("malloc"), made("mmap")], [6 * ((2 << 20) + 33), 6 * ((2 << 20) + PAGE)]);
-    assert!(desk.output("export run --format folded").contains("Py_BytesMain"));
+    assert!(desk.output("export run --format folded -o -").contains("Py_BytesMain"));
 }
 
 /// The description is what other readers go by, and it keeps a released tag from moving unnoticed.

@@ -37,6 +37,10 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const STEADY_INTERVALS: [Duration; 2] = [Duration::from_secs(12), Duration::from_secs(60)];
 /// Neither waits if it is so cheap to survey that this part of the surveys' CPU time pays for more.
 const PART_FOR_THE_CHEAP: f64 = 0.2;
+/// A verdict needs about this many surveys. A huge heap of small blocks takes seconds for each, and is charged less for
+/// those, so that its verdict comes as soon as any. What they take from a busy job still counts in full.
+const FIRST_SURVEYS: u32 = 6;
+const MOST_CHARGED_AT_FIRST: Duration = Duration::from_millis(200);
 /// A new process is left alone this long, since many are gone by then.
 const FIRST_DELAY: Duration = Duration::from_millis(30);
 
@@ -109,6 +113,7 @@ struct Scheduled {
     earliest: Instant,
     watched_since: Instant,
     has_changed: bool,
+    surveys: u32,
     instances: Vec<Instance>,
     /// Made at the first survey, since most short-lived processes never get one.
     surveyor: Option<Surveyor>,
@@ -149,9 +154,18 @@ impl Schedule {
             match requests.recv_timeout(if must_idle { idle.min(LOOK_AGAIN) } else { wait }) {
                 Ok(Request::Watch { process, pid, round }) => {
                     let (watched_since, due) = (Instant::now(), Instant::now() + FIRST_DELAY);
-                    let (has_changed, instances, surveyor) = Default::default();
-                    let entry =
-                        Scheduled { pid, round, due, earliest: due, watched_since, has_changed, instances, surveyor };
+                    let (has_changed, surveys, instances, surveyor) = Default::default();
+                    let entry = Scheduled {
+                        pid,
+                        round,
+                        due,
+                        earliest: due,
+                        watched_since,
+                        has_changed,
+                        surveys,
+                        instances,
+                        surveyor,
+                    };
                     self.processes.insert(process, entry);
                 }
                 Ok(Request::Heaps(process, instances)) => {
@@ -230,7 +244,10 @@ impl Schedule {
         entry.plan(cheaply, harmlessly);
         let cpu_share =
             if std::mem::take(&mut entry.has_changed) { cpu_share * MORE_WHILE_CHANGING } else { cpu_share };
-        self.earned_by = self.earned_by.max(Instant::now()) + cpu.div_f64(cpu_share);
+        entry.surveys = entry.surveys.saturating_add(1);
+        let is_first = details.is_sampled && entry.surveys <= FIRST_SURVEYS;
+        let charged = if is_first { cpu.min(MOST_CHARGED_AT_FIRST) } else { cpu };
+        self.earned_by = self.earned_by.max(Instant::now()) + charged.div_f64(cpu_share);
         self.idle_until = Instant::now() + cpu.div_f64(cores);
         let instances = entry.instances.len();
         let surveyed =

@@ -156,6 +156,27 @@ fn the_walk_resumes_after_a_torn_header_and_a_swapped_page() {
 }
 
 #[test]
+fn a_low_pointer_that_leads_to_a_header_is_not_taken_for_a_size() {
+    const LOW: Range<u64> = 4 * PAGE..5 * PAGE;
+    struct WithLowData(FakeMemory);
+    impl Reader for WithLowData {
+        fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+            self.0.read(address, buffer)
+        }
+        fn resident_from(&self, address: u64) -> Option<Range<u64>> {
+            if address < LOW.end { Some(LOW) } else { self.0.resident_from(address) }
+        }
+        fn resident_bytes(&self) -> u64 {
+            self.0.resident_bytes()
+        }
+    }
+    let (mut space, mut chunks) = (FakeMemory::sound(), Vec::new());
+    space.put(HEAP.start + 503 * CHUNK + 8, &[1 << 50 | 1, 0, LOW.start + CHUNK - 16]);
+    read(&WithLowData(space), &areas(), &mut [], &mut chunks);
+    assert_eq!([State::Free, State::Unread].map(|state| bytes(&chunks, state)), [150 * CHUNK, CHUNK]);
+}
+
+#[test]
 fn a_fastbin_that_loops_counts_each_chunk_once() {
     let mut space = FakeMemory::sound();
     let last = HEAP.start + 25 * CHUNK + 16;

@@ -223,7 +223,10 @@ impl<V: Visitor> Walk<'_, V> {
         while let Some(part) = self.memory.resident_in(range.clone()) {
             for address in part.clone().step_by(16) {
                 let Some([_, head]) = self.buffer.words(address) else { break };
-                if (SMALLEST_CHUNK..=end - address + 7).contains(&head) && self.agrees(&mut ahead, address, end) {
+                // Without PIE a heap lies so low that a pointer passes for a size, and may lead to a true header.
+                let is_pointer = || head.is_multiple_of(8) && self.memory.resident_in(head..head + 1).is_some();
+                let is_size = (SMALLEST_CHUNK..=end - address + 7).contains(&head) && !is_pointer();
+                if is_size && self.agrees(&mut ahead, address, end) {
                     return Some(address);
                 }
             }

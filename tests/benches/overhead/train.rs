@@ -35,6 +35,7 @@ impl Trainer {
     fn under(command: &mut Command) -> Self {
         let mut job =
             Job::spawn(command.args(["-c", TELLING_STEPS]).arg(case("train.py")).args(["--steps", "1000000"]));
+        job.set_patience(Duration::from_secs(25));
         let pid = job.wait_for("ready pid=")["ready pid=".len()..].parse().unwrap();
         let trainer = Self { pid, lines: Arc::new(Mutex::new(vec![Instant::now()])) };
         let lines = Arc::downgrade(&trainer.lines);
@@ -198,17 +199,17 @@ pub fn peers() {
     let tools =
         [("memray", &memray[..]), ("memray --native", &with_native), ("heaptrack", &["heaptrack", "-o", "out", name])];
     for (tool, command) in (0..rounds(6)).flat_map(|_| tools) {
-        let traced = Trainer::under(Command::new(command[0]).args(&command[1..]).current_dir(&directory));
+        let start = || Trainer::under(Command::new(command[0]).args(&command[1..]).current_dir(&directory));
+        // heaptrack can deadlock a forked worker.
+        let Ok(traced) = std::panic::catch_unwind(start) else {
+            println!("{tool}: the job hung");
+            continue;
+        };
         let other = Trainer::start(&python);
         let _trading = trade_cores([traced.pid, other.pid]);
         std::thread::sleep(WARM_UP);
         let (start, end) = (Instant::now(), Instant::now() + 3 * WARM_UP);
         std::thread::sleep(end - start);
-        // heaptrack can deadlock a forked worker.
-        if traced.lines.lock().unwrap().last().is_none_or(|last| last.elapsed() > WARM_UP) {
-            println!("{tool}: the job hung");
-            continue;
-        }
         let ratio = other.steps_between(start, end) / traced.steps_between(start, end);
         results.add(format!("{tool}: time / untraced"), ratio);
     }

@@ -29,7 +29,7 @@ pub fn begin(cores: f64) {
     *pace() = Some(Pace { allowance, second_ends: now + SECOND, cpu_before: Duration::ZERO, ends: now + LONGEST });
 }
 
-pub fn slow_to(cores: f64) {
+pub fn set(cores: f64) {
     pace().iter_mut().for_each(|pace| pace.allowance = SECOND.mul_f64(cores));
 }
 

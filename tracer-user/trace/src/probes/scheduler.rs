@@ -18,7 +18,7 @@ use crate::bpf::{Links, Prober, ProcessMap, trials};
 use crate::ledger::Event;
 use crate::lifecycle::{Emitter, LifecycleEvent};
 use crate::os::clock::now_ns;
-use crate::os::process;
+use crate::os::{pace, process};
 use std::sync::Arc;
 
 /// What setting a process's probes and removing them takes from that process.
@@ -139,6 +139,7 @@ impl Scheduler {
         new.budget.begin_sample();
         // Probed all at once, a large tree's busy workers would spend their savings on each other's probes.
         let can_pay = new.budget.balance_ns > 0.0
+            && !(new.may_be_busy && pace::is_kept())
             && self.probed < if new.may_be_busy { MAX_SPENDING } else { self.most_probed() };
         self.processes.insert(serial, new);
         parent.filter(|_| forked).into_iter().for_each(|parent| self.devices.forked(serial, parent));
@@ -414,8 +415,8 @@ impl Scheduler {
 
     /// Whether one more window or count can be afforded. A quiet process may have to give up its probes for that.
     fn make_room(&mut self, decision: Decision) -> bool {
-        if self.processes.values().filter(|it| it.is_under_way()).count() >= MAX_SPENDING || self.tree.balance_ns <= 0.0
-        {
+        let under_way = self.processes.values().filter(|it| it.is_under_way()).count();
+        if under_way >= MAX_SPENDING || self.tree.balance_ns <= 0.0 || !pace::delay().is_zero() {
             return false;
         }
         if decision == Decision::BeginCount || self.probed < self.most_probed() {

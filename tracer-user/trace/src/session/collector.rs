@@ -127,9 +127,10 @@ impl Collector {
             started: Instant::now(),
             events,
         };
-        // Once probes are set, only names and surveys can wait.
-        pace::slow_to(cores * share::FIRST_READINGS);
+        // Adopting a tree cannot wait in the middle, and takes much of a second's time.
+        pace::set(cores * share::BEFORE_ADOPTING);
         pace::wait();
+        pace::set(cores * share::FIRST_READINGS);
         follower.scheduler.attacher.held = release.as_ref().map(|_| pids[0]);
 
         let (started_ns, mut threads, mail) = (now_ns(), Threads::default(), Arc::new(mail));

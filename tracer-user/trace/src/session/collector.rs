@@ -107,7 +107,10 @@ impl Collector {
             Programs::load(follow, all_stacks, mode == Mode::Exact || all_stacks || budget > LARGE_BUDGET)?;
         // The kernel's types took some tens of megabytes.
         crate::os::own_processes::trim_heap();
+        // Adopting a tree cannot wait in the middle, and takes much of a second's time.
+        pace::set(cores * share::BEFORE_ADOPTING);
         pace::wait();
+        pace::set(cores * share::FIRST_READINGS);
         set_niceness(URGENT);
         let (wakeups, mail) =
             (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
@@ -127,10 +130,6 @@ impl Collector {
             started: Instant::now(),
             events,
         };
-        // Adopting a tree cannot wait in the middle, and takes much of a second's time.
-        pace::set(cores * share::BEFORE_ADOPTING);
-        pace::wait();
-        pace::set(cores * share::FIRST_READINGS);
         follower.scheduler.attacher.held = release.as_ref().map(|_| pids[0]);
 
         let (started_ns, mut threads, mail) = (now_ns(), Threads::default(), Arc::new(mail));

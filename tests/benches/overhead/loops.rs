@@ -99,8 +99,8 @@ pub fn first_seconds() {
         let mut cpu = 0.0;
         for second in 1..=6 {
             results.add(format!("without [{without}]: time / untraced, in second {second}"), before / user_share(1));
-            let before = std::mem::replace(&mut cpu, cpu_seconds(tracer.pid()));
-            let percent = (cpu - before) * 100.0 / cores;
+            let cpu_before = std::mem::replace(&mut cpu, cpu_seconds(tracer.pid()));
+            let percent = (cpu - cpu_before) * 100.0 / cores;
             results.add(format!("without [{without}]: alloctop's CPU, % of the machine, in second {second}"), percent);
         }
         let asked = Instant::now();

@@ -39,6 +39,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// No call was traced that could show whether its line frees its blocks.
+    pub fn is_by_faults_alone(&self) -> bool {
+        self.doubts.contains(&Doubt::LineFromFaults(Mode::Light))
+    }
+
     pub fn cause(&self) -> Cause {
         match self.claim {
             Claim::Leak { .. } | Claim::LeakWithoutLine(_) | Claim::Backlog(_) | Claim::Threads { .. } => Cause::Leak,

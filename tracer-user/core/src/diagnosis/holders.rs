@@ -8,7 +8,7 @@ use super::subject::{Case, Subject};
 use super::thresholds::*;
 use crate::analysis::holders::{self, Increase, Reads};
 use crate::analysis::{Folding, Line, State, series};
-use crate::model::{Category, Cycle, GraphSummary, Holder, Mode, Origin, StackId};
+use crate::model::{Category, Cycle, GraphSummary, Holder, Origin, StackId};
 
 /// Something in a process's graph that grows.
 struct Growing {
@@ -205,11 +205,6 @@ fn is_by_blocks(finding: &Finding) -> bool {
         .any(|it| matches!(it, Evidence::LineGained { by: Gain::Blocks { .. } | Gain::Allocations, .. }))
 }
 
-/// No call was traced that could show whether the line frees its blocks.
-fn is_by_faults_alone(finding: &Finding) -> bool {
-    finding.doubts.contains(&Doubt::LineFromFaults(Mode::Light))
-}
-
 fn has_uses(keeper: &Keeper) -> bool {
     matches!(keeper, Keeper::Holder(it) if it.uses.iter().any(|uses| !uses.lines.is_empty()))
 }
@@ -226,7 +221,7 @@ fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: 
             // A queue replaces its own blocks, and a line that churns needs new pages for whoever keeps the old ones.
             let is_unproved = line.is_none_or(|line| graphed.holder_of(case, line).is_some_and(is_apart))
                 || (!is_by_blocks(finding) && is_in_small_objects(finding))
-                || (is_by_faults_alone(finding) && fastest.is_some_and(|it| has_uses(&it.keeper)));
+                || (finding.is_by_faults_alone() && fastest.is_some_and(|it| has_uses(&it.keeper)));
             let in_graph: f64 = graphed.growing.iter().map(|it| it.increase.per_second).sum();
             let whole = graphed.subject.rise().map_or(rate, |rise| rise.per_second);
             let most_garbage = graphed.reads.garbage().into_iter().map(|point| point.1).fold(0.0, f64::max);

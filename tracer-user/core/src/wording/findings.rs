@@ -84,8 +84,7 @@ fn claim(stacks: &Stacks, finding: &Finding) -> String {
                 Activity::KeepingGraphs => ", keeping autograd graphs",
                 Activity::Python | Activity::Native => "",
             };
-            let is_by_faults = finding.doubts.contains(&Doubt::LineFromFaults(Mode::Light));
-            let pages = if is_by_faults { ", in pages that are first touched" } else { "" };
+            let pages = if finding.is_by_faults_alone() { ", in pages that are first touched" } else { "" };
             format!("{memory} grows by ~{rate} in {whom}{pages}{at}{others}{doing}{library}.")
         }
         Claim::Device(device, claim) => {

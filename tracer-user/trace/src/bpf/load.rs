@@ -72,7 +72,7 @@ impl Programs {
             .override_global("KERNEL", &Plain(offsets), true)
             .override_global("OPTIONS", &Plain(options), true)
             .map_max_entries("SCRATCH", options.scratch_slots)
-            .map_max_entries("THREADS", (cpus * THREADS_FOR_A_CPU).min(MAX_THREADS as u32).max(MAX_PROCESSES as u32))
+            .map_max_entries("THREADS", (cpus * THREADS_FOR_A_CPU).clamp(MAX_PROCESSES as u32, MAX_THREADS as u32))
             .map_max_entries("COOKIES", if has_cookies { 1 } else { MAX_PROBES as u32 })
             .load(alloctop_ebpf::arch::object())
             .map_err(|error| requirements::explain("create its maps", error.into()))?;

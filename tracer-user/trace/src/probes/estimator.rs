@@ -181,7 +181,9 @@ impl Estimator {
         let scatter = self.relative_scatter();
         let highest_price = 1.0 + scatter.clamp(PRICE_ERROR, 1.0);
         // Having seen none, it is 95% sure that there were at most three.
-        let most = (pooled.calls + 3.0 * self.one_call) * unseen.work_at(1.0) / pooled.work_at(highest_price).max(1.0);
+        let fastest = (pooled.calls + 3.0 * self.one_call) / pooled.work_at(highest_price).max(1.0);
+        // A window's probes linger into the pause, and a few per cent of their price can be all the rest of a burst.
+        let most = fastest * unseen.work_at(LOWEST_PRICE);
         let (below, above) = ((calls - fewest).max(0.0), (most - calls).max(0.0));
         Estimate { calls, certain: unseen.calls, below, above, scatter: (calls * scatter).powi(2) }
     }

@@ -9,6 +9,7 @@ use nix::unistd::Pid;
 
 use super::budget::Reading;
 use super::cost::TrapTiming;
+use crate::os::clock::now_ns;
 
 #[derive(Default)]
 pub struct Meter {
@@ -46,7 +47,7 @@ impl Meter {
     }
 
     /// The prices are of a hit in a window, and of a call that is only counted.
-    pub fn read(&mut self, time_ns: u64, counts: &Process, (hit_ns, counted_call_ns): (f64, f64)) -> Option<Reading> {
+    pub fn read(&mut self, cpu_ns: u64, counts: &Process, (hit_ns, counted_call_ns): (f64, f64)) -> Reading {
         let hits = counts.probe_hits.saturating_sub(replace(&mut self.hits, counts.probe_hits));
         let counted = counts.counted_calls.saturating_sub(replace(&mut self.counted, counts.counted_calls));
         let stack_ns = counts.stack_ns.saturating_sub(replace(&mut self.stack_ns, counts.stack_ns));
@@ -57,12 +58,12 @@ impl Meter {
         } else {
             self.idle_stack_ns += stack_ns;
         }
-        (self.counted_call_ns, self.read_ns) = (counted_call_ns, time_ns);
+        (self.counted_call_ns, self.read_ns) = (counted_call_ns, now_ns());
         // A count cannot tell the allocator's own calls from the program's.
         let outermost = 1.0 - counts.nested_calls as f64 / counts.entered_calls.max(1) as f64;
         let entered = counts.entered_calls.saturating_sub(replace(&mut self.entered, counts.entered_calls));
         self.calls += (entered + counted) as f64 * outermost;
-        Some(Reading { time_ns, cpu_ns: self.cpu_ns()?, probes_ns: self.probes_ns, calls: self.calls })
+        Reading { time_ns: self.read_ns, cpu_ns, probes_ns: self.probes_ns, calls: self.calls }
     }
 
     pub fn total_ns(&self) -> u64 {

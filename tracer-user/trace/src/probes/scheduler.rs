@@ -382,10 +382,12 @@ impl Scheduler {
         let others = if self.links_slow_each_other() { others } else { 0 };
         let process = self.processes.get_mut(&serial)?;
         process.budget.is_in_light_mode = self.modes.of(process.is_selected) == Mode::Light;
+        // The clock first: if we are preempted in between, a pause must not get probes' hits without their CPU time.
+        let cpu_ns = process.meter.cpu_ns()?;
         let counts = self.counters.get(process.key, serial)?;
         let (timing, before_ns) = (process.meter.timing(&counts, others), process.meter.probes_ns);
         let costs = self.hit_cost.map_or((0.0, 0.0), |it| it.of(timing, others, process.is_python));
-        let reading = process.meter.read(now_ns(), &counts, costs)?;
+        let reading = process.meter.read(cpu_ns, &counts, costs);
         if self.modes.overall == Mode::Auto {
             self.tree.balance_ns -= reading.probes_ns - before_ns;
         }

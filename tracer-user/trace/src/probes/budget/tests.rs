@@ -24,6 +24,9 @@ struct Simulation {
     random: fastrand::Rng,
     cpu_ns: f64,
     counting: bool,
+    /// Probes take a while to go, and count calls until this time.
+    removed_ns: u64,
+    removal_ns: u64,
     /// By this share, probes cost more than they are thought to.
     misjudged: f64,
     pauses: u32,
@@ -36,9 +39,22 @@ struct Simulation {
 impl Simulation {
     fn new(seed: u64, misjudged: f64) -> Self {
         let budget = Budget { balance_ns: INCOME.savings_ns(), ..Budget::default() };
-        let (reading, cpu_ns, counting, pauses, steps, calls, seen) = Default::default();
+        let (reading, cpu_ns, counting, removed_ns, removal_ns, pauses, steps, calls, seen) = Default::default();
         let random = fastrand::Rng::with_seed(seed);
-        Self { budget, reading, random, cpu_ns, counting, misjudged, pauses, steps, calls, seen }
+        Self {
+            budget,
+            reading,
+            random,
+            cpu_ns,
+            counting,
+            removed_ns,
+            removal_ns,
+            misjudged,
+            pauses,
+            steps,
+            calls,
+            seen,
+        }
     }
 
     /// Goes through the phases again and again.
@@ -67,7 +83,7 @@ impl Simulation {
     }
 
     fn work(&mut self, most_ns: f64, calls_per_ns: f64) -> f64 {
-        let cost_ns = match (self.budget.is_paused(), self.counting) {
+        let cost_ns = match (self.budget.is_paused() && self.reading.time_ns >= self.removed_ns, self.counting) {
             (false, _) => CALL_NS,
             (true, true) => COUNTED_CALL_NS,
             (true, false) => 0.0,
@@ -91,6 +107,7 @@ impl Simulation {
             Decision::Continue => {}
             Decision::Pause => {
                 self.pauses += 1;
+                self.removed_ns = self.reading.time_ns + self.removal_ns;
                 self.budget.begin_pause(self.random.f64());
             }
             Decision::BeginSample => self.budget.begin_sample(),
@@ -171,6 +188,18 @@ fn a_tight_loop_gets_only_an_interval() {
     let bursts = trials(|random| vec![Work(random.f64().mul_add(1e6, 1e5), 5e7), Sleep(random.f64() * 5e7)]);
     for [estimated, _, outside] in [steady, bursts] {
         assert!(estimated == 0 && outside <= MAX_OUTSIDE, "{steady:?} {bursts:?}");
+    }
+}
+
+#[test]
+fn a_burst_that_ends_just_after_its_window_is_in_the_interval_though_the_probes_were_slow_to_go() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut job = Simulation::new(seed, -0.25 * random.f64());
+        job.removal_ns = random.u64(..20_000_000);
+        job.run(4.0, &[Work(random.f64().mul_add(1e6, 6e5), 7e7), Sleep(1e10)]);
+        let bounds = job.bounds();
+        assert!(job.pauses > 0 && (bounds.low..=bounds.high + 1).contains(&(job.calls as u64)), "{seed}: {bounds:?}");
     }
 }
 

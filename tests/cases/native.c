@@ -194,6 +194,15 @@ static void fill_queue(long length, long pace) {
     for (long index = 0; index < length; index++) queue[index] = written(malloc(4000), 4000);
 }
 
+// Once a second, short-lived blocks are the first to need each new page, and another line keeps blocks of their size.
+static void temporary_blocks(long index) {
+    churn(index);
+    for (int call = 0; call < 200 && index % STEPS_A_SECOND == 0; call++) {
+        free(sink = memset(malloc(5000), 1, 5000));
+        if (!fixed) sink = memset(malloc(5000), 2, 5000); // culprit: temporary_blocks
+    }
+}
+
 int main(int count, char **arguments) {
     for (int index = 2; index < count; index++) {
         fixed |= !strcmp(arguments[index], "--fixed");
@@ -230,6 +239,7 @@ int main(int count, char **arguments) {
     else if (IS("fast_queue")) fill_queue(2000, 1500), leak_period = 100, ready(), repeat(beside_queue);
     else if (IS("long_queue")) fill_queue(40000, 6), ready(), repeat(beside_queue);
     else if (IS("slow_queue")) fill_queue(20000, 2), leak_period = 100, ready(), repeat(busy_beside_queue);
+    else if (IS("temporary_blocks")) ready(), repeat(temporary_blocks);
     else if (IS("full_cache")) {
         for (int index = 0; index < 500; index++) remember(index);
         ready(), repeat(replace);

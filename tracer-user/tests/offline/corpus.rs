@@ -194,12 +194,12 @@ fn the_short_report_shows_a_process_as_it_was_before_its_exit() {
 /// The holder is known from the third read of the graph on, and the growth before that.
 #[test]
 fn no_innocent_line_is_named_at_any_time() {
-    let (answers, names) = (answers(), ["temporary_labels", "temporary_blocks-light", "busy_neighbour", "fast_queue"]);
-    let desk = desk_with(names);
-    for (name, seconds) in names.into_iter().cartesian_product(5..=16) {
+    let answers = answers();
+    let names = answers.keys().map(String::as_str).filter(|name| answers[*name]["innocent"].is_array()).collect_vec();
+    let desk = desk_with(names.clone());
+    for (name, seconds) in names.into_iter().cartesian_product(5..=15) {
         let report = desk.json(&format!("report {name} --to {seconds} --format json --group-by line"));
-        let is_blame = |it: &&Value| it["cause"] == "leak" && !it["summary"].to_string().contains("first touched");
-        let blamed = list(&report["findings"]).iter().filter(is_blame).map(place).collect_vec();
+        let blamed = list(&report["findings"]).iter().filter(|it| it["cause"] != "churn").map(place).collect_vec();
         assert!(list(&answers[name]["innocent"]).iter().all(|it| !blamed.contains(it)), "{name} at {seconds} s");
     }
 }

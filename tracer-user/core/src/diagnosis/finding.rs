@@ -39,9 +39,14 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// No call was traced that could show whether its line frees its blocks.
-    pub fn is_by_faults_alone(&self) -> bool {
-        self.doubts.contains(&Doubt::LineFromFaults(Mode::Light))
+    /// Nothing shows whether its line keeps what it put in the new pages.
+    pub fn is_by_pages_alone(&self) -> bool {
+        self.doubts.iter().any(|it| matches!(it, Doubt::OnlyPages(_) | Doubt::SmallObjects))
+    }
+
+    /// The part of the breakdown that grew most.
+    pub fn main_category(&self) -> Option<Category> {
+        self.evidence.iter().find_map(|it| if let Evidence::Categories(all) = it { Some(all.first()?.0) } else { None })
     }
 
     pub fn cause(&self) -> Cause {
@@ -318,14 +323,8 @@ pub enum Evidence {
 /// How a line's growth was seen.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Gain {
-    Blocks {
-        blocks: Blocks,
-        mostly_untouched: bool,
-        is_partly_seen: bool,
-    },
+    Blocks { blocks: Blocks, mostly_untouched: bool, is_partly_seen: bool },
     Allocations,
-    /// The allocator took new space, which it may use for any block.
-    Space(Allocator),
     PythonArenas,
     Faults,
 }
@@ -407,7 +406,9 @@ pub enum Remedy {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Doubt {
     NoLine(Mode),
-    LineFromFaults(Mode),
+    /// The line keeps blocks, and its page faults say how much.
+    ShareFromFaults(Mode),
+    OnlyPages(Mode),
     /// Python's small objects bypass malloc.
     SmallObjects,
     MayBeCache,

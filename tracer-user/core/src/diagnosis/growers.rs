@@ -49,6 +49,8 @@ pub struct Grower {
     /// The source that gave it most, and its sites there with what each gained, most first.
     pub source: Source,
     pub sites: Vec<(SiteId, f64)>,
+    /// Its own blocks or mappings were seen to last. Otherwise it may only have been the first to need new pages.
+    pub keeps_blocks: bool,
 }
 
 /// The stack of a line that has half of `rise` by one source.
@@ -79,8 +81,8 @@ pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
         let older_freed = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees))?;
         let is_new = shrinking < rise.per_second / 2.0 && older_freed < new_blocks(case, &sites, &rise.during_ns) / 2.0;
         (is_new && could_hide(subject, &rise)).then(|| {
-            let grower = Grower { line: history.line, per_second: rise.per_second, source: Source::Allocations, sites };
-            (rise, grower)
+            let (line, per_second) = (history.line, rise.per_second);
+            (rise, Grower { line, per_second, source: Source::Allocations, sites, keeps_blocks: true })
         })
     };
     histories.iter().filter(|history| history.line.known).filter_map(grower).collect()

@@ -82,6 +82,11 @@ pub fn apply(case: &Case, findings: &mut Vec<Finding>) {
     });
     let waiting = Cohort::group(waiting.filter_map(waiting_garbage).collect(), |cycle| cycle.path.clone());
     findings.extend(waiting.iter().map(describe_garbage));
+    // A holder has a name to go by, but lost blocks have only their line.
+    let is_lost = |it: &Finding| matches!(&it.keeper, Some(Keeper::Nothing(lost)) if !lost.is_python);
+    for finding in findings.iter_mut().filter(|it| it.stack.is_none() && is_lost(it)) {
+        finding.doubts.push(Doubt::NoLine(case.snapshot.trace.mode));
+    }
 }
 
 impl<'a> Graphed<'a> {
@@ -159,9 +164,9 @@ fn source(growing: &Growing) -> Option<StackId> {
     growing.new_origins.iter().filter(is_telling).find(|it| it.bytes as f64 >= seen * LINE_SHARE).map(|it| it.stack)
 }
 
-fn is_in_small_objects(finding: &Finding) -> bool {
-    let is_mostly = |it: &Evidence| matches!(it, Evidence::Categories(shares) if shares.first().is_some_and(|it| it.0 == Category::PythonArenas));
-    finding.evidence.iter().any(is_mostly)
+/// Whether its line may only have been the first to need the new pages.
+fn is_by_chance(finding: &Finding) -> bool {
+    finding.is_by_pages_alone() || (!is_by_blocks(finding) && finding.main_category() == Some(Category::PythonArenas))
 }
 
 /// That of one of its processes.
@@ -185,7 +190,7 @@ fn tie(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: bool
         it.increase.per_second >= rate_of(finding) * LINE_SHARE && (has_blocks || is_used_in(case, &it.keeper, stack))
     };
     let Some(growing) = graphed.growing.iter().find(has_line) else { return true };
-    let is_by_chance = !is_by_blocks(finding) && is_in_small_objects(finding);
+    let is_by_chance = is_by_chance(finding);
     if is_by_chance && growing.is_told {
         return false;
     }
@@ -193,7 +198,7 @@ fn tie(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: bool
         take_rate(finding, graphed, growing);
     }
     finding.related.retain(|_| !is_by_chance);
-    finding.doubts.retain(|it| !matches!(it, Doubt::LineFromFaults(_)));
+    finding.doubts.retain(|it| !matches!(it, Doubt::ShareFromFaults(_)));
     name_keeper(finding, growing);
     true
 }
@@ -203,10 +208,6 @@ fn is_by_blocks(finding: &Finding) -> bool {
         .evidence
         .iter()
         .any(|it| matches!(it, Evidence::LineGained { by: Gain::Blocks { .. } | Gain::Allocations, .. }))
-}
-
-fn has_uses(keeper: &Keeper) -> bool {
-    matches!(keeper, Keeper::Holder(it) if it.uses.iter().any(|uses| !uses.lines.is_empty()))
 }
 
 fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: bool) -> bool {
@@ -219,9 +220,8 @@ fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: 
                 names.all(|name| !holder.path.starts_with(name) && !name.starts_with(&holder.path))
             };
             // A queue replaces its own blocks, and a line that churns needs new pages for whoever keeps the old ones.
-            let is_unproved = line.is_none_or(|line| graphed.holder_of(case, line).is_some_and(is_apart))
-                || (!is_by_blocks(finding) && is_in_small_objects(finding))
-                || (finding.is_by_faults_alone() && fastest.is_some_and(|it| has_uses(&it.keeper)));
+            let is_unproved =
+                line.is_none_or(|line| graphed.holder_of(case, line).is_some_and(is_apart)) || is_by_chance(finding);
             let in_graph: f64 = graphed.growing.iter().map(|it| it.increase.per_second).sum();
             let whole = graphed.subject.rise().map_or(rate, |rise| rise.per_second);
             let most_garbage = graphed.reads.garbage().into_iter().map(|point| point.1).fold(0.0, f64::max);
@@ -291,7 +291,7 @@ fn blame_anew(case: &Case, finding: &mut Finding, growing: &Growing) {
     finding.claim = claim(case, finding.stack, &growing.keeper);
     finding.evidence.retain(|it| !matches!(it, Evidence::LineGained { .. }));
     finding.related.retain(|(_, role)| !matches!(role, Role::Grows { .. } | Role::AllocatedTheBlock));
-    finding.doubts.retain(|it| !matches!(it, Doubt::LineFromFaults(_)));
+    finding.doubts.retain(|it| !matches!(it, Doubt::ShareFromFaults(_)));
 }
 
 fn claim(case: &Case, stack: Option<StackId>, keeper: &Keeper) -> Claim {
@@ -346,7 +346,7 @@ fn advise(finding: &mut Finding, keeper: Keeper) {
         finding.remedies.push(Remedy::EnableCollector);
     }
     let is_answered = |it: &Doubt| match it {
-        Doubt::NoLine(_) | Doubt::SmallObjects | Doubt::MayBeFreed(..) => true,
+        Doubt::NoLine(_) | Doubt::OnlyPages(_) | Doubt::SmallObjects | Doubt::MayBeFreed(..) => true,
         Doubt::MayBeCache => !matches!(keeper, Keeper::Holder(_)),
         _ => false,
     };

@@ -96,7 +96,8 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
     // Leak that is spread over many lines is told once, at the first of them.
     let is_spread = leaders == 0 && shared >= rise.per_second * SPREAD_SHARE;
     let others = growers.split_off(leaders + usize::from(is_spread));
-    let others = others.iter().filter(|it| !it.line.importing && it.per_second >= rise.per_second * LINE_SHARE / 4.0);
+    let least = rise.per_second * LINE_SHARE / 4.0;
+    let others = others.iter().filter(|it| it.keeps_blocks && !it.line.importing && it.per_second >= least);
     let others: Vec<_> = others.map(|grower| (case.stack(grower.sites[0].0), grower.per_second)).collect();
     let leak = |per_second, culprit| {
         let rise = Rise { per_second, ..rise.clone() };
@@ -189,7 +190,7 @@ fn leak(case: &Case, group: &Cohort<Leak>) -> Finding {
     };
     let mut finding = begin(case, group, claim, Severity::Problem);
     finding.evidence.extend(seen.parts.map(|parts| Evidence::Categories(parts.shares())));
-    finding.evidence.extend(grower.map(|grower| gain(case, seen, grower, keeper)));
+    finding.evidence.extend(grower.map(|grower| gain(case, seen, grower)));
     finding.related = seen.others.iter().map(|&(stack, rate)| (stack, Role::Grows { rate })).collect();
 
     finding.remedies.push(character.map_or(Remedy::BoundContainers, |character| Remedy::Stop(character.activity)));
@@ -200,10 +201,16 @@ fn leak(case: &Case, group: &Cohort<Leak>) -> Finding {
 
     let mode = case.snapshot.trace.mode;
     let is_python = seen.parts.is_some_and(|parts| parts.python > parts.malloc.max(parts.other));
+    let keeps_blocks = |it: &Observation<Leak>| {
+        let own = it.seen.culprit.as_ref().map(|(grower, _)| grower);
+        own.is_some_and(|own| own.keeps_blocks && !allocators::takes_space(case, it.subject, own))
+    };
+    let is_proved = group.0.iter().any(keeps_blocks);
     let of_line = match grower.map(|grower| grower.source) {
-        Some(Source::Allocations) => None,
+        Some(Source::Allocations) if is_proved => None,
         _ if is_python => Some(Doubt::SmallObjects),
-        Some(_) => Some(Doubt::LineFromFaults(mode)),
+        Some(_) if is_proved => Some(Doubt::ShareFromFaults(mode)),
+        Some(_) => Some(Doubt::OnlyPages(mode)),
         None => Some(Doubt::NoLine(mode)),
     };
     let of_time = (seen.rise.length_ns() < CONVINCING_NS).then_some(Doubt::MayBeCache);
@@ -221,13 +228,12 @@ fn leak(case: &Case, group: &Cohort<Leak>) -> Finding {
     finding
 }
 
-fn gain(case: &Case, leak: &Leak, grower: &Grower, keeper: Option<Allocator>) -> Evidence {
+fn gain(case: &Case, leak: &Leak, grower: &Grower) -> Evidence {
     let count = growers::new_blocks(case, &grower.sites, &leak.rise.during_ns);
     let seconds = series::seconds(leak.rise.length_ns());
     let mut bytes = grower.per_second * seconds;
-    let by = match (grower.source, keeper) {
-        (Source::Allocations, Some(allocator)) => Gain::Space(allocator),
-        (Source::Allocations, None) if count >= 1.0 => {
+    let by = match grower.source {
+        Source::Allocations if count >= 1.0 => {
             // What the stacks show, which windows may have seen only a part of.
             let resident: f64 = grower.sites.iter().map(|(_, gain)| gain).sum();
             let share_seen = (resident / bytes).min(1.0);
@@ -239,9 +245,9 @@ fn gain(case: &Case, leak: &Leak, grower: &Grower, keeper: Option<Allocator>) ->
                 is_partly_seen: share_seen * AGREEMENT < 1.0,
             }
         }
-        (Source::Allocations, None) => Gain::Allocations,
-        (Source::PythonArenas, _) => Gain::PythonArenas,
-        (Source::Faults, _) => Gain::Faults,
+        Source::Allocations => Gain::Allocations,
+        Source::PythonArenas => Gain::PythonArenas,
+        Source::Faults => Gain::Faults,
     };
     Evidence::LineGained { bytes, by }
 }

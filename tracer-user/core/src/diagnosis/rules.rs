@@ -6,8 +6,8 @@ use super::finding::{Cause, Finding};
 use super::subject::Case;
 use super::verdict::{self, Verdict};
 use super::{
-    backed, copy_on_write, cycles, devices, duplicated, focus, fragmentation, holders, huge_pages, kinds, leak, notes,
-    retention, small_objects, split, unexplained,
+    backed, copy_on_write, cycles, devices, duplicated, first_touchers, focus, fragmentation, holders, huge_pages,
+    kinds, leak, notes, retention, split, unexplained,
 };
 use crate::analysis::Outlook;
 use crate::model::Snapshot;
@@ -44,7 +44,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     findings.extend(notes::churn(&case));
     huge_pages::apply(&case, &mut findings);
     holders::apply(&case, &mut findings);
-    small_objects::withhold_lines(&mut findings);
+    first_touchers::withhold_lines(&mut findings);
     merge_alike(&case, &mut findings);
     kinds::apply(&case, &mut findings);
     let unexplained = split::apply(&case, &mut findings, &mut outlook);

@@ -304,7 +304,8 @@ fn space_that_another_allocator_takes_is_not_called_live() {
     let inside = [Call::Native("extend", "/usr/lib/libmimalloc.so.2"), LINE[0]];
     for (kind, is_reserved) in [(SiteKind::Mmap, false), (SiteKind::Fault, true)] {
         let (_, finding) = on_mimalloc(kind, &inside, false, is_reserved);
-        assert_eq!(finding.summary, "Memory grows by ~240 MiB/min in pid 1 at job.py:7 (log).");
+        assert!(finding.summary.starts_with("Memory grows by ~240 MiB/min in pid 1, mostly in anonymous mappings"));
+        assert!(finding.summary.ends_with("the line is not known."));
         assert!(finding.advice.concat().contains("MIMALLOC_") && finding.doubt.unwrap().contains("once it is freed"));
     }
     assert!(on_mimalloc(SiteKind::Mmap, &LINE, false, false).1.summary.starts_with("Live memory grows"));

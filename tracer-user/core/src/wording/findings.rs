@@ -84,8 +84,7 @@ fn claim(stacks: &Stacks, finding: &Finding) -> String {
                 Activity::KeepingGraphs => ", keeping autograd graphs",
                 Activity::Python | Activity::Native => "",
             };
-            let pages = if finding.is_by_faults_alone() { ", in pages that are first touched" } else { "" };
-            format!("{memory} grows by ~{rate} in {whom}{pages}{at}{others}{doing}{library}.")
+            format!("{memory} grows by ~{rate} in {whom}{at}{others}{doing}{library}.")
         }
         Claim::Device(device, claim) => {
             devices::claim(*device, claim, (finding.bytes as f64, finding.bytes_per_second), &whom, &at)
@@ -127,7 +126,10 @@ fn claim(stacks: &Stacks, finding: &Finding) -> String {
         Claim::Abandoned(name) => {
             format!("Workers of {whom} leave files behind as they exit ({}), which pile up by ~{rate}.", foreign(name))
         }
-        Claim::LeakWithoutLine(_) if finding.keeper.is_some() => format!("Live memory grows by ~{rate} in {whom}."),
+        Claim::LeakWithoutLine(_) if finding.keeper.is_some() => {
+            let is_open = finding.doubts.iter().any(|it| matches!(it, Doubt::NoLine(_)));
+            format!("Live memory grows by ~{rate} in {whom}{}.", if is_open { "; the line is not known" } else { "" })
+        }
         Claim::Cycles if finding.bytes_per_second.is_some() => {
             format!("Garbage piles up by ~{rate} in {whom}{at}, and waits for Python's cyclic collector.")
         }
@@ -326,7 +328,6 @@ fn gain(by: Gain, bytes: &str) -> String {
             format!("This line added ~{bytes}: ~{count}, of ~{each} on average{untouched}.{rest}")
         }
         Gain::Allocations => format!("What this line allocated grew by ~{bytes}."),
-        Gain::Space(allocator) => format!("This line made {} take ~{bytes} more.", allocator.name()),
         Gain::PythonArenas => format!("This line made Python map ~{bytes} for small objects."),
         Gain::Faults => format!("This line first touched ~{bytes} that is still in memory."),
     }
@@ -357,9 +358,13 @@ fn doubt(finding: &Finding, doubt: Doubt) -> String {
     };
     match doubt {
         Doubt::NoLine(mode) => format!("No line's own blocks were seen to account for the growth. {}", more(mode)),
-        Doubt::LineFromFaults(mode) => {
-            format!("The line comes from page faults, which name who touched the memory first. {}", more(mode))
+        Doubt::ShareFromFaults(mode) => {
+            format!("Only some of the line's blocks were seen, so its share comes from page faults. {}", more(mode))
         }
+        Doubt::OnlyPages(mode) => format!(
+            "The trace shows only who first needed the new pages, and another line may be the one that keeps them. {}",
+            more(mode)
+        ),
         Doubt::SmallObjects => {
             "Python's small objects bypass malloc, so nothing shows which line makes them. Trace for longer, to see which holder grows.".into()
         }

@@ -22,7 +22,7 @@ pub fn sentence(warning: &Warning) -> String {
         }
         Warning::DifferentModes => {
             "the recordings are in different modes, so they do not see the same: light mode has no stacks of malloc's \
-             blocks, and may blame another line"
+             blocks, and may name no line"
                 .into()
         }
         Warning::FindingsLeftOut(count) => format!("{} are left out", counted(*count as u64, "smaller finding")),

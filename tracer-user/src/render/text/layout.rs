@@ -24,7 +24,7 @@ pub fn align(columns: impl IntoIterator<Item = (Vec<String>, usize)>) -> Vec<Str
     let mut lines = Vec::new();
     for (cells, least_width) in columns {
         lines.resize(cells.len(), String::new());
-        let width = cells.iter().map(String::len).fold(least_width, usize::max);
+        let width = cells.iter().map(|cell| cell.chars().count()).fold(least_width, usize::max);
         lines.iter_mut().zip(cells).for_each(|(line, cell)| *line += &format!("{cell:>width$}  "));
     }
     lines

@@ -2,12 +2,15 @@
 
 use std::io::{self, Write};
 
-use alloctop_core::format::{UNMEASURED, bytes, duration, per_minute};
+use alloctop_core::format::{UNMEASURED, bytes, duration, fit, per_minute};
 use alloctop_core::report::{Host, Report, Summary};
 use alloctop_core::wording::ranks;
 use alloctop_core::wording::units::roughly;
 
 use super::layout::align;
+
+const WIDEST_ROW: usize = 120;
+const LEAST_ROOM: usize = 24;
 
 /// Each has at most so many rows.
 pub fn write_tables(Report { summary, .. }: &Report, most: usize, out: &mut dyn Write) -> io::Result<()> {
@@ -79,5 +82,11 @@ fn write_table<const COLUMNS: usize>(
         let cells = rows.iter().map(|row| row[column].clone().unwrap_or(UNMEASURED.into()));
         (std::iter::once(titles[column].into()).chain(cells).collect(), 0)
     });
+    let mut columns: Vec<(Vec<String>, _)> = columns.collect();
+    // Only the last column has words of any length, so it gets the room that the others leave.
+    if let Some(((last, _), others)) = columns.split_last_mut() {
+        let used = align(others.to_vec()).first().map_or(0, String::len);
+        last.iter_mut().for_each(|cell| *cell = fit(cell, WIDEST_ROW.saturating_sub(used).max(LEAST_ROOM)).into());
+    }
     align(columns).iter().try_for_each(|line| writeln!(out, "{}", line.trim_end()))
 }

@@ -184,10 +184,12 @@ static void beside_queue(long index) {
         free(queue[queue_at % queue_length]), queue[queue_at % queue_length] = newest;
     }
     if (fixed || index % leak_period) return;
-    for (long call = 0; call < 2 * leak_period; call++) written(malloc(4000), 4000); // culprit: fast_queue long_queue slow_queue
+    for (long call = 0; call < 2 * leak_period; call++) written(malloc(4000), 4000); // culprit: fast_queue long_queue slow_queue short_queue quiet_queue
 }
 
 static void busy_beside_queue(long index) { churn(index), beside_queue(index); }
+
+static void late_beside_queue(long index) { beside_queue(index + leak_period / 2); }
 
 static void fill_queue(long length, long pace) {
     queue = calloc(queue_length = length, sizeof *queue), queue_pace = pace;
@@ -239,6 +241,8 @@ int main(int count, char **arguments) {
     else if (IS("fast_queue")) fill_queue(2000, 1500), leak_period = 100, ready(), repeat(beside_queue);
     else if (IS("long_queue")) fill_queue(40000, 6), ready(), repeat(beside_queue);
     else if (IS("slow_queue")) fill_queue(20000, 2), leak_period = 100, ready(), repeat(busy_beside_queue);
+    else if (IS("short_queue")) fill_queue(500, 3), ready(), repeat(busy_beside_queue);
+    else if (IS("quiet_queue")) fill_queue(20000, 1), leak_period = 400, ready(), repeat(late_beside_queue);
     else if (IS("temporary_blocks")) ready(), repeat(temporary_blocks);
     else if (IS("full_cache")) {
         for (int index = 0; index < 500; index++) remember(index);

@@ -65,13 +65,14 @@ pub static ML_CASES: [Case; 10] = [
     healthy("train", Ml("torch"), &[]),
 ];
 
-pub static OWN_CASES: [Case; 29] = [
+pub static OWN_CASES: [Case; 30] = [
     sick("hidden_leak", Native, &[("leak", Culprit)]),
     sick("thread_leak", Native, &[("leak", Culprit)]),
     sick("mapping_leak", Native, &[("leak", Culprit)]),
     sick("fast_queue", Native, &[("leak", CulpritOrNone)]),
     sick("long_queue", Native, &[("leak", CulpritOrNone)]),
     sick("slow_queue", Native, &[("leak", CulpritOrNone)]),
+    sick("short_queue", Native, &[("leak", CulpritOrNone)]),
     sick("temporary_blocks", Native, &[("leak", CulpritOrNone)]),
     sick("thread_fragmentation", Native, &[("fragmentation", Culprit)]),
     sick("old_fragmentation", Native, &[("fragmentation", Anything)]),

@@ -56,6 +56,12 @@ fn fits(finding: &Value, wanted: &Value) -> bool {
         && wanted["mib_a_minute"].as_f64().is_none_or(is_near)
 }
 
+/// Every line that a finding other than churn names.
+fn blamed(findings: &[Value]) -> Vec<Value> {
+    let findings = findings.iter().filter(|finding| finding["cause"] != "churn");
+    findings.flat_map(|finding| list(&finding["related"]).iter().chain([finding])).map(place).collect()
+}
+
 fn mistakes(report: &Value, answer: &Value) -> Vec<String> {
     let (findings, verdict) = (list(&report["findings"]), report["verdict"].as_str().unwrap());
     let problems: Vec<_> = findings.iter().filter(|finding| finding["severity"] == "problem").collect();
@@ -75,9 +81,8 @@ fn mistakes(report: &Value, answer: &Value) -> Vec<String> {
     for found in problems.iter().filter(|found| !list(&answer["problems"]).iter().any(|it| fits(found, it))) {
         mistakes.push(format!("{} is a false alarm", found["summary"]));
     }
-    let blamed = findings.iter().filter(|finding| finding["cause"] != "churn");
-    let blamed = blamed.flat_map(|finding| list(&finding["related"]).iter().chain([finding])).map(place);
-    mistakes.extend(blamed.filter(|at| list(&answer["innocent"]).contains(at)).map(|at| format!("{at} is innocent")));
+    let innocent = blamed(findings).into_iter().filter(|at| list(&answer["innocent"]).contains(at));
+    mistakes.extend(innocent.map(|at| format!("{at} is innocent")));
     mistakes
 }
 
@@ -199,7 +204,7 @@ fn no_innocent_line_is_named_at_any_time() {
     let desk = desk_with(names.clone());
     for (name, seconds) in names.into_iter().cartesian_product(5..=15) {
         let report = desk.json(&format!("report {name} --to {seconds} --format json --group-by line"));
-        let blamed = list(&report["findings"]).iter().filter(|it| it["cause"] != "churn").map(place).collect_vec();
+        let blamed = blamed(list(&report["findings"]));
         assert!(list(&answers[name]["innocent"]).iter().all(|it| !blamed.contains(it)), "{name} at {seconds} s");
     }
 }

@@ -88,7 +88,8 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
         let Piece { source, history, .. } = pieces.iter().find(is_telling).unwrap_or(&pieces[0]);
         let sites = history.gainers(case.snapshot, &rise.during_ns, source.measure(subject.counters));
         let (line, per_second) = (history.line, total(pieces));
-        let bears_out = |it: &Calls| it.taken > 2.0 * it.freed || it.kept * leeway >= per_second;
+        // Where every call was seen, its blocks have had their share already.
+        let bears_out = |it: &Calls| is_estimated && it.kept * leeway >= per_second;
         let keeps_blocks = *source == Source::Allocations || calls.get(&line).is_some_and(bears_out);
         Grower { line, per_second, source: *source, sites, keeps_blocks }
     };
@@ -168,14 +169,24 @@ impl Attribution<'_> {
 
         // Where every call was seen, a line cannot have replaced more blocks than were freed.
         let older_frees = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees));
-        let older_frees = older_frees.filter(|_| !is_estimated).map(|frees| frees / self.seconds());
-        let most_replaced = |piece: &Piece| match (older_frees, of(&blocks, &piece.history.line)) {
+        let older_frees = older_frees.filter(|_| !is_estimated);
+        // From end to end like the frees, since a queue's blocks rise only until it has turned over.
+        let gained = |it: LineHistory| (it.line, it.at(rise.during_ns.end) - it.at(rise.during_ns.start));
+        let new_blocks: HashMap<_, _> = self.by_line(MALLOC_BLOCKS).map(gained).collect();
+        let most_replaced = |piece: &Piece| match (older_frees, of(&new_blocks, &piece.history.line)) {
             (Some(frees), blocks) if blocks > 0.0 => falling + piece.rate * frees / blocks,
             _ => f64::INFINITY,
         };
         let lines: Vec<_> = pieces.iter().map(|it| Gross { rate: it.rate, most_replaced: most_replaced(it) }).collect();
-        let mut replacing = Vec::new();
-        for (piece, proved) in pieces.iter_mut().zip(net_of_replaced(&lines, part, falling, has_rival)) {
+        // What the calls have added and the heap has not gained took the place of older blocks.
+        let older = subject.process.older_heap();
+        let beyond_heap = subject.surveyed_rate(&rise.during_ns, |counters| {
+            let calls = counters.calls.filter(|_| is_whole && !is_estimated)?;
+            let added = calls.live_bytes.saturating_add(calls.live_blocks.saturating_mul(CHUNK_OVERHEAD as u64));
+            Some(added.saturating_add(older?).saturating_sub(counters.census?.held()))
+        });
+        let (mut replacing, replaced) = (Vec::new(), falling.max(beyond_heap.unwrap_or(0.0)));
+        for (piece, proved) in pieces.iter_mut().zip(net_of_replaced(&lines, part, replaced, has_rival)) {
             // Its malloc blocks are no part of growth elsewhere.
             let elsewhere = (of(&asked, &piece.history.line) - of(&in_malloc, &piece.history.line)).max(0.0);
             let proved = heap.map_or(proved, |heap| proved.min(elsewhere + heap * AGREEMENT));
@@ -230,11 +241,11 @@ struct Gross {
 }
 
 /// A queue that is older than the trace rises like a leak until it has turned over. So where lines rise by more than
-/// the `measured` growth, or others are `falling`, each is left with what it gains even if that excess is all its own.
+/// the `measured` growth, or so much is known to be `replaced`, each is left with what it gains even if that excess is all its own.
 /// With `has_rival`, a line that is not seen to rise enough may still be all the growth.
-fn net_of_replaced(lines: &[Gross], measured: f64, falling: f64, has_rival: bool) -> Vec<f64> {
+fn net_of_replaced(lines: &[Gross], measured: f64, replaced: f64, has_rival: bool) -> Vec<f64> {
     let all: f64 = lines.iter().map(|line| line.rate).sum();
-    let excess = (all - measured).max(falling);
+    let excess = (all - measured).max(replaced);
     if excess <= 0.0 {
         return lines.iter().map(|line| line.rate).collect();
     }

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::finding::{Activity, Cause, Claim, Doubt, Evidence, Finding, Gain, Keeper, Remedy, Role, Severity};
 use super::observations::{Cohort, Observation};
+use super::sources;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
 use crate::analysis::holders::{self, Increase, Reads};
@@ -30,7 +31,7 @@ struct Graphed<'a> {
 }
 
 pub fn apply(case: &Case, findings: &mut Vec<Finding>) {
-    let mut all: Vec<_> = case.subjects.iter().filter_map(Graphed::new).collect();
+    let mut all: Vec<_> = case.subjects.iter().filter_map(|it| Graphed::new(case, it)).collect();
     let leaks = findings.iter().filter(|it| it.cause() == Cause::Leak).flat_map(|it| it.processes.clone()).counts();
     let concerned = |all: &[Graphed], finding: &Finding| {
         let indices = finding.processes.iter().filter_map(|&id| all.iter().position(|it| it.subject.id == id));
@@ -90,9 +91,15 @@ pub fn apply(case: &Case, findings: &mut Vec<Finding>) {
 }
 
 impl<'a> Graphed<'a> {
-    fn new(subject: &'a Subject<'a>) -> Option<Self> {
+    fn new(case: &Case, subject: &'a Subject<'a>) -> Option<Self> {
         let since_ns = subject.rise().map_or(0, |rise| rise.during_ns.start);
         let reads = Reads::of(subject.process)?.since(since_ns);
+        // A queue's block that was freed between windows leaves its address to whoever keeps blocks of that size.
+        let live = case.by_line(subject, sources::live);
+        let keeps_blocks = |origin: &Origin| {
+            let own = live.iter().find(|it| it.line == case.lines.of(origin.stack));
+            own.is_some_and(|own| own.at(reads.last().time_ns).max(own.at(subject.during_ns.end)) > 0.0)
+        };
         let growing =
             |keeper, increase: Increase, multiplies, origins: &dyn Fn(&GraphSummary) -> Option<Vec<Origin>>| {
                 let first = reads
@@ -101,7 +108,7 @@ impl<'a> Graphed<'a> {
                     .find(|read| read.time_ns >= increase.during_ns.start)
                     .and_then(origins)
                     .unwrap_or_default();
-                let origins = origins(reads.last()).unwrap_or_default();
+                let origins = origins(reads.last()).into_iter().flatten().filter(keeps_blocks).collect_vec();
                 let is_new = |it: &&Origin| first.iter().all(|old| old.stack != it.stack || old.bytes < it.bytes);
                 let new_origins = origins.iter().filter(is_new).copied().collect();
                 Growing { keeper, increase, origins, new_origins, multiplies, is_told: false }

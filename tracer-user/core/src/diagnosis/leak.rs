@@ -98,6 +98,8 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
     let others = growers.split_off(leaders + usize::from(is_spread));
     let least = rise.per_second * LINE_SHARE / 4.0;
     let others = others.iter().filter(|it| it.keeps_blocks && !it.line.importing && it.per_second >= least);
+    // The error in a larger line's rate is enough to leave a queue a small share.
+    let others = others.filter(|it| is_spread || !may_have_replaced(case, subject, &rise, it));
     let others: Vec<_> = others.map(|grower| (case.stack(grower.sites[0].0), grower.per_second)).collect();
     let leak = |per_second, culprit| {
         let rise = Rise { per_second, ..rise.clone() };
@@ -109,6 +111,14 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
         Some(leak(if is_spread { shared } else { grower.per_second }, Some((grower, character))))
     };
     Some(growers.into_iter().filter_map(with_culprit).chain(without_line).collect())
+}
+
+/// Whether as many older blocks may have been freed as would make room for half of the line's.
+fn may_have_replaced(case: &Case, subject: &Subject, rise: &Rise, grower: &Grower) -> bool {
+    let calls = subject.counters.calls.filter(|_| subject.coverage(&rise.during_ns) >= ALL_SEEN_SHARE);
+    let new_blocks = growers::new_blocks(case, &grower.sites, &rise.during_ns);
+    case.snapshot.sites[grower.sites[0].0].0.kind != SiteKind::Mmap
+        && calls.is_none_or(|calls| calls.unmatched_frees as f64 >= new_blocks / 2.0)
 }
 
 fn kind(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, leader: Option<&Grower>) -> Kind {

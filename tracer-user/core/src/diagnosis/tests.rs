@@ -6,8 +6,8 @@ use crate::analysis::Outlook;
 use crate::model::Category::{self, *};
 use crate::model::script::{Call, MIB, SECOND, Script};
 use crate::model::{
-    Arena, Breakdown, CallCounters, CensusCounters, Copies, Exit, Frees, Inspection, Memory, Part, ProcessCounters,
-    ProcessId, Resident, SiteCounters, SiteKind, SiteRole, Snapshot,
+    Arena, Breakdown, CallCounters, CensusCounters, Copies, Exit, Frees, Inspection, Memory, Origin, Part,
+    ProcessCounters, ProcessId, Resident, SiteCounters, SiteKind, SiteRole, Snapshot,
 };
 use crate::wording::findings::{Sentences, sentences};
 use crate::wording::{sites, summary};
@@ -271,6 +271,30 @@ fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
         }
     }
     assert!(growing > 100, "{growing}");
+}
+
+#[test]
+fn samples_in_a_holder_name_only_a_line_whose_blocks_are_known_to_last() {
+    for lasts in [false, true] {
+        let (mut script, process) = Script::with_process("job");
+        let site = script.malloc_site(process, &LINE);
+        let stack = script.tick(0).sites[site].0.stack;
+        for second in 1..40 {
+            script.counters(
+                process,
+                ProcessCounters { probed_ns: second * SECOND / 50, ..holding(second, (100 + second) * MIB) },
+            );
+            let live_bytes = if lasts { 4000 * second } else { 0 };
+            script.site_counters(site, SiteCounters { live_bytes, unknown_blocks: second, ..SiteCounters::default() });
+            if second % 5 == 0 {
+                let origin = Origin { stack, samples: second, all_samples: second, bytes: 4000 * second };
+                script.graph(process, &[("kept", second * MIB)]).holders[0].origins = vec![origin];
+            }
+            script.tick(second * SECOND);
+        }
+        let (finding, _) = first(&script.snapshot);
+        assert_eq!((finding.keeper.is_some(), finding.stack), (true, lasts.then_some(stack)));
+    }
 }
 
 #[test]

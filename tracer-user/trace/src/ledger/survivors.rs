@@ -22,6 +22,8 @@ const SAMPLING_MARGIN: f64 = 2.0;
 /// A site with this share of the survivors must answer for all of their excess. Among many small sites that would
 /// leave nothing to any, though they are mostly stacks of one line.
 const MAJOR_SHARE: f64 = 0.03;
+/// Two sites contest a class if each has this share of its survivors.
+const RIVAL_SHARE: f64 = 0.1;
 const MANY_SURVIVORS: u64 = 20;
 
 /// One site's sampled blocks in one class that are not known to be gone, scaled up by their weights.
@@ -181,11 +183,19 @@ impl Claimed {
         }
     }
 
-    /// So many of them replaced older blocks. A queue that another line filled shows only in the time since.
-    fn excess(&self, Windowed { gained, noise, .. }: Windowed) -> f64 {
+    /// So many of them seem to have replaced older blocks. A queue that another line filled shows only in the time since.
+    fn excess(&self, Windowed { gained, .. }: Windowed) -> f64 {
         let since = self.start.map_or(0.0, |start| (self.of_active - start.survivors) - (gained - start.gained));
-        Some(since.max(self.blocks - gained)).filter(|excess| *excess > noise).unwrap_or(0.0)
+        since.max(self.blocks - gained)
     }
+}
+
+/// The sampling error in the survivors of a class, if several of its sites seem to keep theirs.
+fn contest_margin(sites: &HashMap<SiteId, Survivors>, grown: u64, windowed: Windowed) -> Option<f64> {
+    let kept = sites.values().filter(|it| it.kept(grown, windowed).is_some()).collect_vec();
+    let all: f64 = kept.iter().map(|it| it.windowed).sum();
+    let rivals = kept.iter().filter(|it| it.windowed > all * RIVAL_SHARE).count();
+    (rivals > 1).then(|| SAMPLING_MARGIN * kept.iter().map(|it| it.variance).sum::<f64>().sqrt())
 }
 
 /// The sites that have evidence of their own for a part of the `grown` blocks of a class.
@@ -196,7 +206,11 @@ pub fn credits(
     claimed: Claimed,
 ) -> HashMap<SiteId, Credit> {
     let scale = windowed.calls_per_seen;
-    let excess = claimed.excess(windowed);
+    let apparent = claimed.excess(windowed);
+    let excess = if apparent > windowed.noise { apparent } else { 0.0 };
+    // Where sites contest the class, noise or a rival's unlucky sample may hide that so many replaced older blocks.
+    let hidden = contest_margin(sites, grown, windowed)
+        .map_or(0.0, |margin| ((apparent - claimed.of_freeing).max(0.0) + margin).min(windowed.older_frees));
     let credit = |it: &Survivors| {
         let counted = it.total().count as f64 - it.windowed;
         let Some(share) = it.kept(grown, windowed) else {
@@ -210,12 +224,15 @@ pub fn credits(
         // The excess falls first on the sites that are known to free blocks, and they get no benefit of the doubt.
         let frees_most = it.frees_most(scale);
         let excess = if frees_most { excess } else { excess - claimed.of_freeing };
-        if (frees_most || excess > claimed.variance.sqrt()) && own >= claimed.of_active * MAJOR_SHARE {
+        let is_major = own >= claimed.of_active * MAJOR_SHARE;
+        if is_major && (frees_most || excess > claimed.variance.sqrt()) {
             let margin = SAMPLING_MARGIN * (claimed.variance - it.variance).max(0.0).sqrt();
             // Part of the excess is measured only from its first census on.
             let excess = excess * it.windowed / (it.windowed - it.start.survivors).max(it.windowed / 2.0).max(1.0);
             // It replaced no more than were freed, though sampling may have overstated it by as much again.
             own = (own - (excess + margin).clamp(0.0, 2.0 * windowed.older_frees)).max(0.0);
+        } else if is_major && hidden >= own / 2.0 {
+            own = 0.0;
         }
         let seen = counted * share + own;
         let is_proved = it.by_epoch.len() >= 2 && own > 2.0 * windowed.older_frees;
@@ -224,4 +241,28 @@ pub fn credits(
         Credit { seen, most: seen * scale * leeway }
     };
     sites.iter().map(|(&site, it)| (site, credit(it))).filter(|(_, credit)| credit.seen > 0.0).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What each of two sites of one class may have, if three windows left `each` blocks of both.
+    fn most(each: u32, older_frees: f64) -> [f64; 2] {
+        let mut survivors = Survivors::default();
+        (0..each).for_each(|index| survivors.add(index % 3, 4000, 1, true));
+        let sites: HashMap<_, _> = [0, 1].map(|site| (SiteId(site), survivors.clone())).into_iter().collect();
+        let gained = f64::from(2 * each) - older_frees;
+        let (windowed, mut claimed) =
+            (Windowed { epoch: 3, calls_per_seen: 100.0, gained, noise: 8.0, older_frees }, Claimed::default());
+        claimed.add(&sites, 100 * u64::from(each), windowed);
+        let credits = credits(&sites, 100 * u64::from(each), windowed, claimed);
+        [0, 1].map(|site| credits.get(&SiteId(site)).map_or(0.0, |it| it.most))
+    }
+
+    #[test]
+    fn noise_does_not_pass_a_queue_for_a_second_leak_of_the_same_size() {
+        assert_eq!(most(7, 7.0), [0.0; 2]);
+        assert!(most(7, 0.0).into_iter().chain(most(70, 7.0)).all(|most| most >= 700.0));
+    }
 }

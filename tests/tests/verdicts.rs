@@ -5,7 +5,7 @@ use std::process::Command;
 
 use alloctop_tests::verdicts::{Case, ML_CASES, OWN_CASES, Start, Trial, assert_right, in_parallel};
 use alloctop_tests::{
-    Report, Tracer, can_trace, case, functions, library, native_cases, needs_root, number, python, stdout_of,
+    Job, Tracer, can_trace, case, functions, library, native_cases, needs_root, number, python, stdout_of,
 };
 
 const SECONDS: u32 = 16;
@@ -80,10 +80,10 @@ fn the_other_advice_helps_too() {
 #[test]
 #[ignore = "cargo xtask ml"]
 fn a_profiler_that_is_left_on_leads_by_count() {
-    if !can_trace() || python("torch").is_none() {
-        return;
-    }
-    let report: Report = trial("profiler_left_on", Start::Attached, None).run(SECONDS).unwrap();
+    let Some(python) = python("torch").filter(|_| can_trace()) else { return };
+    let job = Job::ready(Command::new(python).arg(case("profiler_left_on.py")).args(["--seconds", "16"]));
+    // Windows give so short a trace only a range, and its sites no counts.
+    let report = Tracer::attach(job.pid(), &["--mode", "exact"]).finish();
     let passes_on = |name: &&str| name.starts_with("operator new") || name.contains("std::") || name.contains("malloc");
     let mut by_asker = BTreeMap::new();
     for site in report.sites().iter().filter(|site| site["kind"] == "malloc") {
@@ -106,18 +106,19 @@ fn advice_fits_the_allocator() {
     ];
     let program = native_cases();
     let cases = [
-        ("sparse_survivors", "exact", "fragmentation", true),
-        ("sparse_survivors", "light", "leak", true),
-        ("lone_leak", "exact", "leak", false),
+        ("sparse_survivors", "exact", "fragmentation", "copy what you keep"),
+        ("sparse_survivors", "light", "fragmentation", "copy what you keep"),
+        ("lone_leak", "exact", "leak", "free"),
     ];
     let runs = itertools::iproduct!(allocators, cases);
-    in_parallel(&runs.collect::<Vec<_>>(), 3, |&((name, file, setting), (case, mode, cause, may_be_freed))| {
+    in_parallel(&runs.collect::<Vec<_>>(), 3, |&((name, file, setting), (case, mode, cause, words))| {
         let preload = format!("LD_PRELOAD={}", library(file).display());
         let command = ["env", &preload, program.to_str().unwrap(), case, "--seconds", "12"];
         let finding = Tracer::launch(&["--mode", mode], command).finish()["findings"][0].clone();
         let advice = finding["advice"].as_str().unwrap_or_default();
-        assert!(finding["cause"] == cause && advice.contains(setting) == may_be_freed, "{name}, {mode}: {finding:#}");
-        assert!(!advice.contains("malloc_trim") && !advice.contains("MALLOC_ARENA_MAX"), "{advice}");
+        assert!(finding["cause"] == cause && advice.to_lowercase().contains(words), "{name}, {mode}: {finding:#}");
+        // No setting returns a page that is in use, and glibc's do nothing here.
+        assert!([setting, "malloc_trim", "MALLOC_ARENA_MAX"].iter().all(|it| !advice.contains(it)), "{advice}");
     });
 }
 

@@ -89,7 +89,7 @@ pub fn advice(remedy: Remedy, finding: &Finding) -> String {
              ARROW_DEFAULT_MEMORY_POOL=system to have Arrow use malloc."
         }
         Remedy::CopySurvivors => {
-            "If that changes little, a few survivors hold each page. Copy what you keep into one buffer, and free the \
+            "No setting returns a page that a few surviving blocks hold. Copy what you keep into one buffer, and free the \
              rest."
         }
         Remedy::PreallocateSurvivors => {

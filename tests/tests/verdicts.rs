@@ -45,7 +45,8 @@ fn a_dataloader_and_a_numba_job_are_traced_end_to_end() {
         return;
     }
     let trials = [trial("dataloader_cow", Start::Attached, None), trial("numba_workers", Start::Launched, None)];
-    for report in assert_right(&trials, 25, 1) {
+    // Numba's workers fill two cores and so get few windows, and a line is named only on what those have seen.
+    for report in assert_right(&trials, 40, 1) {
         // Each has two workers, which grow while their parent does not.
         let workers = report["findings"][0]["pids"].as_array().unwrap();
         assert!(workers.len() == 2 && !workers.contains(&report["processes"][0]["pid"]), "{:#}", report["findings"]);

@@ -20,6 +20,8 @@ struct Leak {
     /// The process's own rate, if it shows the growth.
     whole: Option<f64>,
     culprit: Option<(Grower, Character)>,
+    /// Without a culprit, the line that needed most of the new pages.
+    first_user: Option<Grower>,
     /// Lines with a smaller share, and their rates.
     others: Vec<(StackId, f64)>,
     /// Many lines share it, and `culprit` is only the first of them.
@@ -61,12 +63,26 @@ pub fn find(case: &Case, garbage: &Garbage) -> Vec<Finding> {
         let leaks = if visible.is_empty() { blamed(hidden(case, subject)) } else { visible }.into_iter();
         observations.extend(leaks.map(|seen| Observation { subject, bytes: seen.rise.bytes(), seen }));
     }
+    follow_twins(case, &mut observations);
     let describe = |group: &Cohort<Leak>| match group.first().seen.kind {
         Kind::Leak => leak(case, group),
         Kind::Filling => first_touch(case, group),
         Kind::Freed(allocator) => freed(case, group, allocator),
     };
     Cohort::group(observations, Leak::key).iter().map(describe).collect()
+}
+
+/// Workers run the same code and get few windows each. So a line whose blocks last in one is believed in another,
+/// where it needs most of the new pages.
+fn follow_twins(case: &Case, observations: &mut [Observation<Leak>]) {
+    let culprits = observations.iter().filter_map(|it| it.seen.culprit.as_ref().filter(|_| it.seen.kind == Kind::Leak));
+    let proved: Vec<_> = culprits.filter(|(it, _)| it.keeps_blocks).map(|(it, _)| it.line).collect();
+    for Observation { seen, subject, .. } in observations {
+        let is_estimated = subject.coverage(&seen.rise.during_ns) < ALL_SEEN_SHARE;
+        if let Some(grower) = seen.first_user.take().filter(|it| is_estimated && proved.contains(&it.line)) {
+            seen.culprit = activity::character(case, &grower.sites).map(|character| (grower, character));
+        }
+    }
 }
 
 /// `None` unless the process grows, and by more than free memory in its heap.
@@ -79,8 +95,11 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
 
     let users = blame::growers(case, subject, &rise, parts, Question::WhoUsedFirst);
     let kind = kind(case, subject, &rise, parts, users.first());
-    let mut growers =
-        if kind == Kind::Leak { blame::growers(case, subject, &rise, parts, Question::WhoKeeps) } else { users };
+    let (mut growers, first_user) = match kind {
+        Kind::Leak => (blame::growers(case, subject, &rise, parts, Question::WhoKeeps), users.into_iter().next()),
+        _ => (users, None),
+    };
+    let first_user = first_user.filter(|it| it.per_second >= rise.per_second * SPREAD_SHARE);
     // Under a saw, or without surveys, what is kept cannot be told from what is free. Only blocks count then.
     let live = subject.surveyed(|counters| Some(counters.breakdown?[Category::MallocLive]?.rss));
     if parts.is_none() || series::largest_fall(series::within(&live, &rise.during_ns)) > rise.bytes() {
@@ -103,9 +122,9 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
     let others: Vec<_> = others.map(|grower| (case.stack(grower.sites[0].0), grower.per_second)).collect();
     let leak = |per_second, culprit| {
         let rise = Rise { per_second, ..rise.clone() };
-        Leak { rise, parts, whole: Some(whole), culprit, others: others.clone(), is_spread, kind }
+        Leak { rise, parts, whole: Some(whole), culprit, first_user: None, others: others.clone(), is_spread, kind }
     };
-    let without_line = growers.is_empty().then(|| leak(rise.per_second, None));
+    let without_line = growers.is_empty().then(|| Leak { first_user, ..leak(rise.per_second, None) });
     let with_culprit = |grower: Grower| {
         let character = activity::character(case, &grower.sites)?;
         Some(leak(if is_spread { shared } else { grower.per_second }, Some((grower, character))))
@@ -138,7 +157,8 @@ fn hidden(case: &Case, subject: &Subject) -> Vec<Leak> {
     let leak = |(rise, grower): (Rise, Grower)| {
         let character = activity::character(case, &grower.sites)?;
         let culprit = Some((grower, character));
-        Some(Leak { rise, parts: None, whole: None, culprit, others: Vec::new(), is_spread: false, kind: Kind::Leak })
+        let (parts, whole, first_user, others) = Default::default();
+        Some(Leak { rise, parts, whole, culprit, first_user, others, is_spread: false, kind: Kind::Leak })
     };
     growers::hidden_growers(case, subject).into_iter().filter_map(leak).collect()
 }

@@ -298,6 +298,29 @@ fn samples_in_a_holder_name_only_a_line_whose_blocks_are_known_to_last() {
 }
 
 #[test]
+fn a_line_that_needs_the_new_pages_is_named_if_its_blocks_last_in_any_worker() {
+    for lasts_in_first in [false, true] {
+        let mut script = Script::new();
+        let workers = [100, 101].map(|pid| script.process(pid, None, "python job.py"));
+        let sites = workers
+            .map(|id| [SiteKind::Malloc, SiteKind::Fault].map(|it| script.site(id, it, SiteRole::Program, &LINE)));
+        for second in 0..40 {
+            for (worker, [calls, faults]) in workers.into_iter().zip(sites) {
+                let counters = holding(second, (100 + second) * MIB);
+                script.counters(worker, ProcessCounters { probed_ns: second * SECOND / 50, ..counters });
+                let live_bytes = if lasts_in_first && worker == workers[0] { second * MIB / 2 } else { 0 };
+                let allocated_bytes = second * 10 * MIB;
+                script.site_counters(calls, SiteCounters { allocated_bytes, live_bytes, ..SiteCounters::default() });
+                script.site_counters(faults, SiteCounters { resident_bytes: second * MIB, ..SiteCounters::default() });
+            }
+            script.tick(second * SECOND);
+        }
+        let (finding, _) = first(&script.snapshot);
+        assert_eq!((finding.processes.len(), finding.stack.is_some()), (2, lasts_in_first));
+    }
+}
+
+#[test]
 fn names_from_the_target_stay_text() {
     let hostile = [Call::Python("\x1b[2Jf", "/job/\x07\u{202e}.py", 7)];
     let verdict = verdict(&job(1, &hostile, 0..20, |second| 10 * second).snapshot);

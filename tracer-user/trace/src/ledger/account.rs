@@ -21,6 +21,8 @@ use super::unseen::{self, SAMPLE_FADE, Unseen};
 pub struct Account {
     /// Until it execs.
     pub forked_from: Option<ProcessId>,
+    /// Its first window then opens at a fork or an exec.
+    began_in_trace: bool,
     own_sites: ProcessSites,
     coverage: Coverage,
     pub calls: Calls,
@@ -43,7 +45,8 @@ impl Account {
     pub fn new(id: ProcessId, time_ns: u64, heap_top: u64, forked: bool) -> Self {
         let mut space = AddressSpace::default();
         space.restart(HeapTop { first: heap_top, last: heap_top, grown: 0, shrunk: 0 });
-        Self { own_sites: ProcessSites::new(id), coverage: Coverage::new(time_ns, forked), space, ..Self::default() }
+        let (own_sites, coverage) = (ProcessSites::new(id), Coverage::new(time_ns, forked));
+        Self { own_sites, coverage, space, began_in_trace: forked, ..Self::default() }
     }
 
     pub fn has_exited(&self) -> bool {
@@ -105,10 +108,13 @@ impl Account {
             Event::SampleBegins => {}
             Event::Unprobed => {
                 let first = !std::mem::replace(&mut self.windows.any_closed, true);
-                let carry = first || self.coverage.probed_for_ns(time_ns) >= LONG_EPOCH_NS;
+                let is_long = self.coverage.probed_for_ns(time_ns) >= LONG_EPOCH_NS;
+                if first && self.began_in_trace && !is_long {
+                    self.calls.turnover.start_up = Some(self.calls.epoch);
+                }
                 self.windows.was_detached |= self.coverage.is_probed();
                 self.coverage.unprobe(time_ns);
-                self.end_epoch(sites, carry && self.windows.can_estimate());
+                self.end_epoch(sites, (first || is_long) && self.windows.can_estimate());
             }
             Event::Unseen(allocations) => {
                 let unseen = self.unseen.extend(&self.calls.counters, time_ns, allocations);
@@ -125,7 +131,7 @@ impl Account {
             Event::Executed { heap_top } => {
                 self.windows.any_closed &= !self.coverage.is_probed();
                 self.coverage.exec(time_ns);
-                self.forked_from = None;
+                (self.forked_from, self.began_in_trace) = (None, true);
                 self.own_sites.drop_everything(sites);
                 self.windows.start_empty_heap();
                 self.space.restart(HeapTop { first: heap_top, last: heap_top, ..self.space.heap_top });

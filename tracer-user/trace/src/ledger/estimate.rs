@@ -192,6 +192,7 @@ fn by_class(seen: &Seen, class_of: &dyn Fn(u64, u64) -> SizeClass) -> HashMap<Si
         if let Some(share) = block.share.filter(|_| block.epoch != seen.calls.epoch) {
             let survivors = class.survivors.entry(share.site).or_insert_with(|| Survivors {
                 gone: turnover.gone(share.site, SizeClass::of_request(block.size)),
+                start_up: turnover.start_up,
                 is_short_lived: seen.sites.is_short_lived(share.site),
                 ..Survivors::default()
             });

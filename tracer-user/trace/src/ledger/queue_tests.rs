@@ -142,3 +142,22 @@ fn a_steady_leak_keeps_its_blocks_beside_a_queue_that_can_be_told_from_it() {
         assert!((0.9..=1.0).contains(&leak), "{job:?}: {leak}");
     }
 }
+
+#[test]
+fn what_a_worker_sets_up_after_its_fork_is_not_given_a_leak_that_no_window_has_seen() {
+    let (mut ledger, mut snapshot) = (Ledger::new(StackId(99)), Snapshot::default());
+    let process = ledger.open_account(0, 0, true);
+    snapshot.apply(&Update { processes: vec![(process, ProcessInfo::default())], ..Update::default() });
+    let mut heap = Heap { ledger, process, random: fastrand::Rng::with_seed(0), weight: 1, free: Vec::new(), top: 0 };
+    heap.ledger.apply(process, 0, Event::Probed { after_gap: false });
+    (0..10).for_each(|_| _ = heap.allocate(0, LOADER));
+    heap.ledger.apply(process, STEP_NS, Event::Unprobed);
+    for second in 1..20 {
+        heap.census(second * 100 * STEP_NS, 10 + second * 200);
+        let mut update = Update::default();
+        heap.ledger.publish(second * 100 * STEP_NS, &mut update);
+        snapshot.apply(&update);
+    }
+    let live = |stack| snapshot.sites.rows().iter().find(|it| it.0.stack == stack).map(|it| it.1.live_blocks);
+    assert_eq!([live(LOADER), live(StackId(3))], [Some(10), Some(3600)]);
+}

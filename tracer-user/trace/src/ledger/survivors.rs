@@ -22,7 +22,7 @@ const SAMPLING_MARGIN: f64 = 2.0;
 /// A site with this share of the survivors must answer for all of their excess. Among many small sites that would
 /// leave nothing to any, though they are mostly stacks of one line.
 const MAJOR_SHARE: f64 = 0.03;
-/// Two sites contest a class if each has this share of its survivors.
+/// Two sites of one class are rivals if each has this share of all survivors.
 const RIVAL_SHARE: f64 = 0.1;
 const MANY_SURVIVORS: u64 = 20;
 
@@ -34,6 +34,8 @@ pub struct Survivors {
     pub windowed: f64,
     pub variance: f64,
     pub gone: Gone,
+    /// The epoch of the process's start-up.
+    pub start_up: Option<u32>,
     /// Most of the site's blocks are freed before their window closes.
     pub is_short_lived: bool,
     /// It went on leaving survivors while the census found no more blocks.
@@ -102,6 +104,9 @@ impl Survivors {
 
     /// The last epoch in which the site may still have been at work: twice its longest break after its last survivor.
     pub fn active_until(&self) -> u32 {
+        if let Some(epoch) = self.start_up.filter(|epoch| self.by_epoch.keys().all(|own| own == epoch)) {
+            return epoch;
+        }
         let epochs = self.by_epoch.keys().copied().sorted_unstable().collect_vec();
         let longest_break = epochs.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(1);
         epochs.last().filter(|_| self.are_many()).map_or(u32::MAX, |last| last.saturating_add(2 * longest_break))
@@ -190,14 +195,6 @@ impl Claimed {
     }
 }
 
-/// The sampling error in the survivors of a class, if several of its sites seem to keep theirs.
-fn contest_margin(sites: &HashMap<SiteId, Survivors>, grown: u64, windowed: Windowed) -> Option<f64> {
-    let kept = sites.values().filter(|it| it.kept(grown, windowed).is_some()).collect_vec();
-    let all: f64 = kept.iter().map(|it| it.windowed).sum();
-    let rivals = kept.iter().filter(|it| it.windowed > all * RIVAL_SHARE).count();
-    (rivals > 1).then(|| SAMPLING_MARGIN * kept.iter().map(|it| it.variance).sum::<f64>().sqrt())
-}
-
 /// The sites that have evidence of their own for a part of the `grown` blocks of a class.
 pub fn credits(
     sites: &HashMap<SiteId, Survivors>,
@@ -208,9 +205,11 @@ pub fn credits(
     let scale = windowed.calls_per_seen;
     let apparent = claimed.excess(windowed);
     let excess = if apparent > windowed.noise { apparent } else { 0.0 };
-    // Where sites contest the class, noise or a rival's unlucky sample may hide that so many replaced older blocks.
-    let hidden = contest_margin(sites, grown, windowed)
-        .map_or(0.0, |margin| ((apparent - claimed.of_freeing).max(0.0) + margin).min(windowed.older_frees));
+    let is_rival = |it: &Survivors| it.windowed > claimed.of_active * RIVAL_SHARE && it.kept(grown, windowed).is_some();
+    let rivals = sites.values().filter(|it| is_rival(it)).collect_vec();
+    // Noise, or one rival's unlucky sample, may hide that so many of their blocks replaced older ones.
+    let margin = SAMPLING_MARGIN * rivals.iter().map(|it| it.variance).sum::<f64>().sqrt();
+    let hidden = ((apparent - claimed.of_freeing).max(0.0) + margin).min(windowed.older_frees);
     let credit = |it: &Survivors| {
         let counted = it.total().count as f64 - it.windowed;
         let Some(share) = it.kept(grown, windowed) else {
@@ -224,14 +223,13 @@ pub fn credits(
         // The excess falls first on the sites that are known to free blocks, and they get no benefit of the doubt.
         let frees_most = it.frees_most(scale);
         let excess = if frees_most { excess } else { excess - claimed.of_freeing };
-        let is_major = own >= claimed.of_active * MAJOR_SHARE;
-        if is_major && (frees_most || excess > claimed.variance.sqrt()) {
+        if (frees_most || excess > claimed.variance.sqrt()) && own >= claimed.of_active * MAJOR_SHARE {
             let margin = SAMPLING_MARGIN * (claimed.variance - it.variance).max(0.0).sqrt();
             // Part of the excess is measured only from its first census on.
             let excess = excess * it.windowed / (it.windowed - it.start.survivors).max(it.windowed / 2.0).max(1.0);
             // It replaced no more than were freed, though sampling may have overstated it by as much again.
             own = (own - (excess + margin).clamp(0.0, 2.0 * windowed.older_frees)).max(0.0);
-        } else if is_major && hidden >= own / 2.0 {
+        } else if rivals.len() > 1 && is_rival(it) && hidden >= own / 2.0 {
             own = 0.0;
         }
         let seen = counted * share + own;

@@ -324,6 +324,9 @@ fn a_leak_that_one_window_saw_grows_all_through_a_long_pause() {
     let (mut run, [leak, unseen]) = (Run::new(), [1, 2].map(StackId));
     let heap = |count| [Blocks { class: SizeClass::of_request(104), count, bytes: count * 112 }];
     run.ledger.reconcile_with_census(run.process, Census::of_glibc(&heap(0)), unseen, 0);
+    // Past the window of its start-up.
+    run.send(Event::Unprobed);
+    run.send(Event::Probed { after_gap: false });
     let sample = Some(Sample { stack: leak, weight: 1, taken: true });
     run.send(Event::Allocated(Block { address: 100, size: 100, caller: 0, sample }));
     run.send(Event::Unprobed);

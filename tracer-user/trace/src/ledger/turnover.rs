@@ -26,6 +26,8 @@ pub struct Turnover {
     gone: HashMap<(SiteId, SizeClass), Gone>,
     /// Epochs that were no mere windows, and replaced little. What they left is a count, and no sample.
     long_epochs: HashSet<u32>,
+    /// The window that opened at a fork or an exec, and not at a random time. It is no sample of what comes later.
+    pub start_up: Option<u32>,
     older_frees_now: u64,
     /// Over all windows: the blocks that they left, and the frees of blocks from before them.
     left: u64,

@@ -34,14 +34,6 @@ struct Piece {
     history: LineHistory,
 }
 
-/// What became of a line's malloc blocks, in bytes a second.
-#[derive(Clone, Copy, Default)]
-struct Calls {
-    taken: f64,
-    kept: f64,
-    freed: f64,
-}
-
 struct Attribution<'a> {
     case: &'a Case<'a>,
     subject: &'a Subject<'a>,
@@ -65,11 +57,9 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
     let written_by_others: f64 =
         given.iter().map(|(line, rate)| (rate * leeway - of(&first_touched, line)).max(0.0)).sum();
     let unshared = (rise.per_second - total(&pieces) - total(&arenas)).max(0.0);
-    let calls = attribution.calls();
     if question == Question::WhoKeeps {
-        let is_in_heap = parts.is_none_or(|it| it.malloc >= rise.per_second / 2.0);
-        attribution.hold_to_calls(&mut arenas, &calls, false, &replacing);
-        attribution.hold_to_calls(&mut touched, &calls, is_in_heap, &replacing);
+        attribution.hold_to_calls(&mut arenas, false, &replacing);
+        attribution.hold_to_calls(&mut touched, parts.is_none_or(|it| it.malloc >= rise.per_second / 2.0), &replacing);
     }
     let mapped = by_line(&arenas);
     for Piece { rate, history: LineHistory { line, .. }, .. } in &mut touched {
@@ -83,14 +73,14 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
     pieces.sort_by(|a, b| a.history.line.cmp(&b.history.line).then(b.rate.total_cmp(&a.rate)));
     let mut lines: Vec<_> = pieces.chunk_by(|a, b| a.history.line == b.history.line).collect();
     lines.sort_by(|a, b| total(b).total_cmp(&total(a)));
+    let kept = attribution.mean_rates(MALLOC_LIVE);
     let grower = |pieces: &[Piece]| {
         let is_telling = |it: &&Piece| it.source == Source::Allocations && it.rate * leeway >= total(pieces);
         let Piece { source, history, .. } = pieces.iter().find(is_telling).unwrap_or(&pieces[0]);
         let sites = history.gainers(case.snapshot, &rise.during_ns, source.measure(subject.counters));
         let (line, per_second) = (history.line, total(pieces));
         // Where every call was seen, its blocks have had their share already.
-        let bears_out = |it: &Calls| is_estimated && it.kept * leeway >= per_second;
-        let keeps_blocks = *source == Source::Allocations || calls.get(&line).is_some_and(bears_out);
+        let keeps_blocks = *source == Source::Allocations || (is_estimated && of(&kept, &line) * leeway >= per_second);
         Grower { line, per_second, source: *source, sites, keeps_blocks }
     };
     lines.into_iter().take(MAX_GROWERS).map(grower).collect()
@@ -201,7 +191,9 @@ impl Attribution<'_> {
         (pieces, replacing)
     }
 
-    fn calls(&self) -> HashMap<Line, Calls> {
+    /// New pages go to whoever asks next, and so mostly to a line that frees its blocks while another keeps the old
+    /// ones. Such a line gets no more than its own blocks bear out.
+    fn hold_to_calls(&self, pieces: &mut [Piece], is_in_heap: bool, replacing: &[Line]) {
         let [taken, kept] = [MALLOC_TOTAL, MALLOC_LIVE].map(|measure| self.mean_rates(measure));
         // Without a census, windows give no live figures, and only blocks that were seen to end count as freed.
         let seen_gone = |history: &LineHistory| {
@@ -209,19 +201,10 @@ impl Attribution<'_> {
             let seen = counters.sizes.iter().map(|&count| count as f64).sum::<f64>();
             (1.0 - (counters.live_blocks as f64 + counters.unknown_blocks as f64) / seen.max(1.0)).max(0.0)
         };
-        let calls = |history: LineHistory| {
-            let (taken, kept) = (of(&taken, &history.line), of(&kept, &history.line));
-            let freed = if self.subject.counters.calls.is_some() { taken - kept } else { taken * seen_gone(&history) };
-            (history.line, Calls { taken, kept, freed })
-        };
-        self.by_line(MALLOC_TOTAL).map(calls).collect()
-    }
-
-    /// New pages go to whoever asks next, and so mostly to a line that frees its blocks while another keeps the old
-    /// ones. Such a line gets no more than its own blocks bear out.
-    fn hold_to_calls(&self, pieces: &mut [Piece], calls: &HashMap<Line, Calls>, is_in_heap: bool, replacing: &[Line]) {
+        let gone: HashMap<_, _> = self.by_line(MALLOC_TOTAL).map(|it| (it.line, seen_gone(&it))).collect();
         for Piece { rate, history: LineHistory { line, .. }, .. } in pieces {
-            let Calls { taken, kept, freed } = calls.get(line).copied().unwrap_or_default();
+            let (taken, kept) = (of(&taken, line), of(&kept, line));
+            let freed = if self.subject.counters.calls.is_some() { taken - kept } else { taken * of(&gone, line) };
             let least_freed = *rate * if is_in_heap { FREED_IN_HEAP_SHARE } else { FREED_BESIDE_HEAP };
             if replacing.contains(line) {
                 *rate = 0.0;
@@ -241,8 +224,8 @@ struct Gross {
 }
 
 /// A queue that is older than the trace rises like a leak until it has turned over. So where lines rise by more than
-/// the `measured` growth, or so much is known to be `replaced`, each is left with what it gains even if that excess is all its own.
-/// With `has_rival`, a line that is not seen to rise enough may still be all the growth.
+/// the `measured` growth, or so much is known to be `replaced`, each is left with what it gains even if that excess
+/// is all its own. With `has_rival`, a line that is not seen to rise enough may still be all the growth.
 fn net_of_replaced(lines: &[Gross], measured: f64, replaced: f64, has_rival: bool) -> Vec<f64> {
     let all: f64 = lines.iter().map(|line| line.rate).sum();
     let excess = (all - measured).max(replaced);

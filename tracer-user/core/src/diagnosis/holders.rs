@@ -85,7 +85,7 @@ pub fn apply(case: &Case, findings: &mut Vec<Finding>) {
     findings.extend(waiting.iter().map(describe_garbage));
     // A holder has a name to go by, but lost blocks have only their line.
     let is_lost = |it: &Finding| matches!(&it.keeper, Some(Keeper::Nothing(lost)) if !lost.is_python);
-    for finding in findings.iter_mut().filter(|it| it.stack.is_none() && is_lost(it)) {
+    for finding in findings.iter_mut().filter(|it| it.cause() == Cause::Leak && it.stack.is_none() && is_lost(it)) {
         finding.doubts.push(Doubt::NoLine(case.snapshot.trace.mode));
     }
 }

@@ -185,10 +185,12 @@ fn claim(stacks: &Stacks, finding: &Finding) -> String {
         Claim::FileCache(name) => {
             format!("{all} of the RSS of {whom} is pages of {}, which the kernel can take back.", foreign(name))
         }
-        Claim::Retained(blocks) => {
-            let blocks = blocks.map(|it| format!(", in ~{} of ~{}", number(it.count, "block"), size(it.bytes_each)));
-            format!("{line} took ~{all} in {whom} and keeps it{}.", blocks.unwrap_or_default())
+        Claim::Retained(Some(blocks)) => {
+            let (count, each) = (number(blocks.count, "block"), size(blocks.bytes_each));
+            format!("{line} took ~{all} in {whom} and keeps it, in ~{count} of ~{each}.")
         }
+        // Without its blocks, only its pages were seen.
+        Claim::Retained(None) => format!("~{all} that was first used{at} is still in use in {whom}."),
         Claim::Churn { calls_per_second, is_lower_bound } => {
             let (about, calls) = (if *is_lower_bound { "at least " } else { "~" }, count(*calls_per_second as u64));
             format!("{line} makes {about}{calls} short-lived allocations a second in {whom}.")

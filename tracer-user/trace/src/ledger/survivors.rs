@@ -188,7 +188,7 @@ impl Claimed {
         }
     }
 
-    /// So many of them seem to have replaced older blocks. A queue that another line filled shows only in the time since.
+    /// So many seem to have replaced older blocks. A queue that another line filled shows only in the time since.
     fn excess(&self, Windowed { gained, .. }: Windowed) -> f64 {
         let since = self.start.map_or(0.0, |start| (self.of_active - start.survivors) - (gained - start.gained));
         since.max(self.blocks - gained)

@@ -94,11 +94,14 @@ impl<'a> Graphed<'a> {
     fn new(case: &Case, subject: &'a Subject<'a>) -> Option<Self> {
         let since_ns = subject.rise().map_or(0, |rise| rise.during_ns.start);
         let reads = Reads::of(subject.process)?.since(since_ns);
-        // A queue's block that was freed between windows leaves its address to whoever keeps blocks of that size.
+        // A queue's block that was freed between windows leaves its address to whoever keeps blocks of that size. So
+        // only a line whose live bytes still rise is believed.
         let live = case.by_line(subject, sources::live);
+        let last_ns = reads.last().time_ns;
+        let halfway_ns = reads.all[0].time_ns.midpoint(last_ns);
         let keeps_blocks = |origin: &Origin| {
             let own = live.iter().find(|it| it.line == case.lines.of(origin.stack));
-            own.is_some_and(|own| own.at(reads.last().time_ns).max(own.at(subject.during_ns.end)) > 0.0)
+            own.is_some_and(|own| own.at(last_ns).max(own.at(subject.during_ns.end)) > own.at(halfway_ns))
         };
         let growing =
             |keeper, increase: Increase, multiplies, origins: &dyn Fn(&GraphSummary) -> Option<Vec<Origin>>| {

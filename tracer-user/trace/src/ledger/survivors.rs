@@ -236,7 +236,10 @@ pub fn credits(
         let is_proved = it.by_epoch.len() >= 2 && own > 2.0 * windowed.older_frees;
         let error = if is_proved && it.grows_steadily { WORST_SCALE_ERROR } else { SCALE_ERROR };
         let leeway = if own >= it.windowed / 2.0 { error * (1.0 + it.spread()) } else { 1.0 };
-        Credit { seen, most: seen * scale * leeway }
+        // What start-up left says nothing of a site's later work, for which the later windows speak.
+        let at_start = it.start_up.and_then(|epoch| it.by_epoch.get(&epoch)).filter(|_| it.by_epoch.len() > 1);
+        let at_start = at_start.map_or(0.0, |left| counted.min(left.count as f64) * share);
+        Credit { seen, most: at_start + (seen - at_start) * scale * leeway }
     };
     sites.iter().map(|(&site, it)| (site, credit(it))).filter(|(_, credit)| credit.seen > 0.0).collect()
 }
@@ -256,6 +259,17 @@ mod tests {
         claimed.add(&sites, 100 * u64::from(each), windowed);
         let credits = credits(&sites, 100 * u64::from(each), windowed, claimed);
         [0, 1].map(|site| credits.get(&SiteId(site)).map_or(0.0, |it| it.most))
+    }
+
+    #[test]
+    fn what_a_queue_took_at_start_up_is_not_scaled_up_once_later_windows_refute_it() {
+        let mut queue = Survivors { start_up: Some(0), ..Survivors::default() };
+        (0..13).for_each(|_| queue.add(0, 4000, 1, false));
+        (0..3).for_each(|_| queue.add(1, 4000, 1, true));
+        let sites: HashMap<_, _> = [(SiteId(0), queue)].into_iter().collect();
+        let windowed = Windowed { epoch: 2, calls_per_seen: 50.0, gained: 2.0, noise: 0.0, older_frees: 3.0 };
+        let claimed = Claimed { blocks: 5.0, of_active: 5.0, ..Claimed::default() };
+        assert_eq!(credits(&sites, 2000, windowed, claimed)[&SiteId(0)].most, 13.0);
     }
 
     #[test]

@@ -72,8 +72,6 @@ pub static OWN_CASES: [Case; 30] = [
     sick("fast_queue", Native, &[("leak", CulpritOrNone)]),
     sick("long_queue", Native, &[("leak", CulpritOrNone)]),
     sick("slow_queue", Native, &[("leak", CulpritOrNone)]),
-    sick("short_queue", Native, &[("leak", CulpritOrNone)]),
-    sick("temporary_blocks", Native, &[("leak", CulpritOrNone)]),
     sick("thread_fragmentation", Native, &[("fragmentation", Culprit)]),
     sick("old_fragmentation", Native, &[("fragmentation", Anything)]),
     sick("leak_beside_fragmentation", Native, &[("fragmentation", Line("realloc(last")), ("leak", Culprit)]),
@@ -96,6 +94,8 @@ pub static OWN_CASES: [Case; 30] = [
     sick("collector", Plain, &[("copy_on_write", Culprit)]),
     healthy("cleared_list", Plain, &[]),
     healthy("steady_dataset", Plain, &[("retained", EarlyCulprit)]),
+    sick("short_queue", Native, &[("leak", CulpritOrNone)]),
+    sick("temporary_blocks", Native, &[("leak", CulpritOrNone)]),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -132,13 +132,20 @@ impl Attribution<'_> {
         let heap = self.parts.filter(|_| is_whole).map(|it| it.malloc.max(0.0));
 
         let taken = self.mean_rates(MALLOC_TOTAL);
+        // The blocks of a line that filled a queue fall only until it has turned over, which is no trend.
+        let fall = |history: &LineHistory| {
+            let is_drained = !is_estimated && (!history.line.known || of(&taken, &history.line) == 0.0);
+            let held = history.at(rise.during_ns.end);
+            let most = history.within(&rise.during_ns).iter().map(|point| point.1).fold(held, f64::max);
+            growers::lasting_fall(history, rise).max(if is_drained { (most - held) / self.seconds() } else { 0.0 })
+        };
         // Blocks that came between windows have no line, and a queue may be replacing those.
         let unknown = self.case.by_line(subject, MALLOC_LIVE).into_iter().filter(|it| !it.line.known && !is_estimated);
-        let mut falling: f64 = unknown.map(|history| growers::lasting_fall(&history, rise)).sum();
+        let mut falling: f64 = unknown.map(|history| fall(&history)).sum();
         let (mut pieces, mut has_rival) = (Vec::new(), false);
         for history in self.by_line(Source::Allocations.measure(subject.counters)) {
             let (line, held) = (&history.line, history.at(rise.during_ns.end));
-            falling += growers::lasting_fall(&history, rise);
+            falling += fall(&history);
             let mut rate = history.rate(&during_ns);
             // It asks for enough and holds enough to be the growth, which a drifting estimate may hide.
             let could_be_it = of(&taken, line).min(held / self.seconds()) * AGREEMENT >= part;

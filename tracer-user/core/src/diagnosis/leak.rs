@@ -132,12 +132,12 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
     Some(growers.into_iter().filter_map(with_culprit).chain(without_line).collect())
 }
 
-/// Whether as many older blocks may have been freed as would make room for half of the line's.
+/// Whether as many blocks may have been freed as would make room for half of the line's.
 fn may_have_replaced(case: &Case, subject: &Subject, rise: &Rise, grower: &Grower) -> bool {
     let calls = subject.counters.calls.filter(|_| subject.coverage(&rise.during_ns) >= ALL_SEEN_SHARE);
     let new_blocks = growers::new_blocks(case, &grower.sites, &rise.during_ns);
     case.snapshot.sites[grower.sites[0].0].0.kind != SiteKind::Mmap
-        && calls.is_none_or(|calls| calls.unmatched_frees as f64 >= new_blocks / 2.0)
+        && calls.is_none_or(|calls| calls.frees.saturating_add(calls.unmatched_frees) as f64 >= new_blocks / 2.0)
 }
 
 fn kind(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, leader: Option<&Grower>) -> Kind {

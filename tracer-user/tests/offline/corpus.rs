@@ -202,7 +202,7 @@ fn no_innocent_line_is_named_at_any_time() {
     let answers = answers();
     let names = answers.keys().map(String::as_str).filter(|name| answers[*name]["innocent"].is_array()).collect_vec();
     let desk = desk_with(names.clone());
-    for (name, seconds) in names.into_iter().cartesian_product(5..=15) {
+    for (name, seconds) in names.into_iter().cartesian_product(5..=16) {
         let report = desk.json(&format!("report {name} --to {seconds} --format json --group-by line"));
         let blamed = blamed(list(&report["findings"]));
         assert!(list(&answers[name]["innocent"]).iter().all(|it| !blamed.contains(it)), "{name} at {seconds} s");

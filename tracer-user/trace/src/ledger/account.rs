@@ -102,7 +102,8 @@ impl Account {
             }
             Event::Probed { after_gap } => {
                 self.coverage.probe(time_ns, after_gap);
-                self.begin_window(sites, SAMPLE_FADE, !self.windows.any_closed);
+                let follows_start_up = self.calls.turnover.start_up.is_some_and(|it| it + 1 == self.calls.epoch);
+                self.begin_window(sites, if follows_start_up { 0.0 } else { SAMPLE_FADE }, !self.windows.any_closed);
             }
             Event::SampleBegins if self.coverage.is_probed() => self.begin_window(sites, 0.0, true),
             Event::SampleBegins => {}

@@ -10,8 +10,8 @@ use super::turnover::Gone;
 
 /// A class grows steadily once it has risen at this many censuses, and at nine in ten.
 const MIN_RISES: u32 = 3;
-/// A class that grows this many times slower than when a site was seen at work now grows for another reason.
-const MAX_SLOWING: f64 = 10.0;
+/// A class that grows this many times slower or faster than when a site was seen at work grows for another reason.
+const MAX_CHANGE_OF_PACE: f64 = 10.0;
 
 #[derive(Default)]
 pub struct Attribution {
@@ -37,8 +37,14 @@ pub struct ClassGrowth {
     /// The newer blocks at the last census, its time, and the blocks a nanosecond that had come since the one before.
     last: (u64, u64),
     pace: f64,
-    /// The highest pace since each site last left survivors.
-    fastest: HashMap<SiteId, f64>,
+    fastest: HashMap<SiteId, Fastest>,
+}
+
+/// The highest pace since a site first left survivors, and since it last did.
+#[derive(Default)]
+struct Fastest {
+    since_first: f64,
+    since_last: f64,
 }
 
 /// In how many intervals between censuses a site left survivors, and in how many of those the class stood still.
@@ -70,28 +76,29 @@ impl ClassGrowth {
         for (&site, survivors) in sites {
             let fastest = self.fastest.entry(site).or_default();
             // Its window may have been open at the census before.
-            *fastest = pace.max(if survivors.any_since(since_epoch) { pace_before } else { *fastest });
+            let before = if survivors.any_since(since_epoch) { pace_before } else { fastest.since_last };
+            *fastest = Fastest { since_first: pace.max(fastest.since_first), since_last: pace.max(before) };
         }
     }
 
     /// Whether nothing speaks for the site having made the newest blocks.
     fn has_stopped(&self, site: SiteId, survivors: &Survivors, since_epoch: u32) -> bool {
-        let has_slowed = self.fastest.get(&site).is_some_and(|fastest| *fastest > self.pace * MAX_SLOWING);
+        let has_slowed = self.fastest.get(&site).is_some_and(|it| it.since_last > self.pace * MAX_CHANGE_OF_PACE);
         let is_absent = survivors.are_many() && !survivors.any_since(since_epoch);
         survivors.active_until() < since_epoch || (is_absent && has_slowed)
     }
 
-    /// A census has found `count` blocks, `newer` of them newer than the trace. `epochs` are those of the census before
-    /// it, and its own. Tells the sites what the counts so far say of them.
+    /// A census has found `count` blocks, `newer` of them newer than the trace, and `known` from the present epoch.
+    /// `epochs` are those of the census before it, and its own. Tells the sites what the counts so far say of them.
     pub fn note_census(
         &mut self,
-        count: u64,
-        newer: u64,
+        [count, newer, known]: [u64; 3],
         epochs: [u32; 2],
         windowed: Windowed,
         sites: &mut HashMap<SiteId, Survivors>,
     ) {
-        self.layers.rise_or_fall_to(newer, epochs);
+        // A site that is at work in this epoch has no survivors yet, and its pace must not be held against it.
+        self.layers.rise_or_fall_to(newer, epochs, if known > 0 { 0.0 } else { self.pace });
         let Some(before) = self.count.replace(count) else { return };
         self.rises += u32::from(count > before);
         self.intervals += u32::from(self.rises > 0);
@@ -134,7 +141,9 @@ impl ClassGrowth {
             // What piled up while a site was at work that has finished is no other's, even if it has gone since.
             let uncredited = if self.has_stopped(site, survivors, since_epoch) { 1.0 } else { 0.0 };
             let share = credits.get(&site).map_or(uncredited, |it| it.seen / survivors.total().count.max(1) as f64);
-            let claim = |(&epoch, it): (&u32, &Tally)| Claim { site, epoch, count: it.count as f64 * share, until };
+            let max_pace = self.fastest.get(&site).map_or(f64::MAX, |it| it.since_first * MAX_CHANGE_OF_PACE);
+            let claim =
+                |(&epoch, it): (&u32, &Tally)| Claim { site, epoch, count: it.count as f64 * share, until, max_pace };
             claims.extend(survivors.by_epoch.iter().map(claim).filter(|claim| claim.count > 0.0));
         }
         let (mut total, mut claimed, got) = (Tally::default(), 0.0, std::mem::take(&mut self.got));
@@ -180,7 +189,7 @@ mod tests {
             let mut sites: HashMap<_, _> = [(LINE, survivors)].into_iter().collect();
             let windowed =
                 Windowed { epoch, calls_per_seen, gained: 10.0 * epochs.len() as f64, noise: 0.0, older_frees: 0.0 };
-            class_growth.note_census(count, count, [epoch, epoch + 1], windowed, &mut sites);
+            class_growth.note_census([count, count, 0], [epoch, epoch + 1], windowed, &mut sites);
             let credits = credits(&sites, count, windowed, Claimed::default());
             class_growth.attribute(
                 Tally { count, bytes: count * 16 },
@@ -212,7 +221,7 @@ mod tests {
         let mut sites: HashMap<_, _> = [(LINE, survivors)].into_iter().collect();
         let shares = [(0, 20.0), (1, 10.0), (1, 5.0)].map(|(epoch, calls_per_seen)| {
             let windowed = Windowed { epoch: 1, calls_per_seen, gained: 10.0, noise: 0.0, older_frees: 0.0 };
-            class_growth.note_census(9000, 9000, [epoch, 1], windowed, &mut sites);
+            class_growth.note_census([9000, 9000, 0], [epoch, 1], windowed, &mut sites);
             let (credits, mut into) = (credits(&sites, 9000, windowed, Claimed::default()), Attribution::default());
             class_growth.attribute(Tally { count: 9000, bytes: 0 }, &sites, &credits, (epoch, epoch == 1), &mut into);
             into.by_site[0].1.count

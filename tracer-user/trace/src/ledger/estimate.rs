@@ -156,7 +156,7 @@ impl Windows {
             let class_growth =
                 self.growths.entry(blocks.class).or_insert(before.remove(&blocks.class).unwrap_or_default());
             class_growth.note_pace(newer, seen.traced_ns, epochs[0], &class.survivors);
-            class_growth.note_census(blocks.count, newer, epochs, windowed, &mut class.survivors);
+            class_growth.note_census([blocks.count, newer, class.known], epochs, windowed, &mut class.survivors);
             let newer = newer.saturating_sub(class.known);
             let mapped = newer.min(class.mapped.count);
             self.mapped += class.mapped.times(mapped as f64 / class.mapped.count.max(1) as f64);

@@ -18,6 +18,8 @@ pub struct Claim {
     pub count: f64,
     /// It has no claim to layers that began after this epoch.
     pub until: u32,
+    /// Nor to those that came faster than this.
+    pub max_pace: f64,
 }
 
 /// Oldest first.
@@ -30,22 +32,27 @@ struct Layer {
     top: u64,
     /// The epochs of the censuses before and after it.
     epochs: [u32; 2],
+    /// How many blocks came in a nanosecond, for its average block.
+    pace: f64,
 }
 
 impl Layers {
     /// A census has found `count` blocks. `epochs` are those of the census before it, and its own.
-    pub fn rise_or_fall_to(&mut self, count: u64, epochs: [u32; 2]) {
+    pub fn rise_or_fall_to(&mut self, count: u64, epochs: [u32; 2], pace: f64) {
         let below = self.0.partition_point(|layer| layer.top < count);
         if let Some(layer) = self.0.get_mut(below) {
             layer.top = count;
             return self.0.truncate(below + usize::from(count > 0));
         }
-        self.0.extend((count > 0).then_some(Layer { top: count, epochs }));
+        self.0.extend((count > 0).then_some(Layer { top: count, epochs, pace }));
         if self.0.len() > MAX_LAYERS {
             let span = |upper: &usize| self.0[*upper].epochs[1].saturating_sub(self.0[upper - 1].epochs[0]);
             let upper = (1..self.0.len()).min_by_key(span).unwrap_or(1);
-            self.0[upper].epochs[0] = self.0[upper - 1].epochs[0];
-            self.0.remove(upper - 1);
+            let bottom = upper.checked_sub(2).map_or(0, |below| self.0[below].top);
+            let lower = self.0.remove(upper - 1);
+            let merged = &mut self.0[upper - 1];
+            merged.epochs[0] = lower.epochs[0];
+            merged.pace += (lower.pace - merged.pace) * (lower.top - bottom) as f64 / (merged.top - bottom) as f64;
         }
     }
 
@@ -55,7 +62,8 @@ impl Layers {
         for layer in &self.0 {
             let blocks = layer.top.min(count) - std::mem::replace(&mut bottom, layer.top.min(count));
             claims.clear();
-            let count = |it: &Claim| if layer.epochs[0] > it.until { 0.0 } else { it.count };
+            let count =
+                |it: &Claim| if layer.epochs[0] > it.until || layer.pace > it.max_pace { 0.0 } else { it.count };
             claims.extend(survivors.iter().map(|it| count(it) / (0.5 + layer.distance(it.epoch)).powi(FADING)));
             let all: f64 = claims.iter().sum();
             if blocks > 0 && all > 0.0 {
@@ -89,10 +97,10 @@ mod tests {
         let (mut layers, mut survivors, mut count) = (Layers::default(), Vec::new(), 0);
         for epoch in 0..windows {
             let (site, seen) = if epoch < 2 { (LOADER, 10_000.0) } else { (LEAK, 2.0) };
-            survivors.push(Claim { site, epoch, count: seen, until: u32::MAX });
+            survivors.push(Claim { site, epoch, count: seen, until: u32::MAX, max_pace: 1.0 });
             count = if epoch < 2 { 500_000 * u64::from(epoch + 1) } else { count + 100 };
-            layers.rise_or_fall_to(count + 5000, [epoch, epoch + 1]);
-            layers.rise_or_fall_to(count, [epoch + 1, epoch + 1]);
+            layers.rise_or_fall_to(count + 5000, [epoch, epoch + 1], 1.0);
+            layers.rise_or_fall_to(count, [epoch + 1, epoch + 1], 1.0);
         }
         assert!(layers.0.len() <= MAX_LAYERS);
         let shares = layers.share(count, &survivors);
@@ -110,8 +118,10 @@ mod tests {
     #[test]
     fn one_survivor_from_any_time_claims_what_no_other_does_while_its_site_may_be_at_work() {
         let mut layers = Layers::default();
-        (1..100).for_each(|epoch| layers.rise_or_fall_to(u64::from(epoch) * 10, [epoch - 1, epoch]));
-        let share = |until| layers.share(700, &[Claim { site: LEAK, epoch: 3, count: 1.0, until }])[&LEAK].round();
+        (1..100).for_each(|epoch| layers.rise_or_fall_to(u64::from(epoch) * 10, [epoch - 1, epoch], 1.0));
+        let share = |until| {
+            layers.share(700, &[Claim { site: LEAK, epoch: 3, count: 1.0, until, max_pace: 1.0 }])[&LEAK].round()
+        };
         assert_eq!(share(u32::MAX), 700.0);
         // Six layers began by then, and merging has made the last one wider.
         assert!((60.0..=120.0).contains(&share(5)));

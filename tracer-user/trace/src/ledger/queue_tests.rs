@@ -2,9 +2,7 @@
 
 use std::collections::VecDeque;
 
-use alloctop_core::model::{ProcessInfo, SizeClass, Snapshot};
-
-use alloctop_core::model::Blocks;
+use alloctop_core::model::{Blocks, Bounds, ProcessInfo, SiteCounters, SizeClass, Snapshot};
 
 use super::*;
 
@@ -42,6 +40,13 @@ struct Heap {
 }
 
 impl Heap {
+    fn forked() -> (Self, Snapshot) {
+        let (mut ledger, mut snapshot) = (Ledger::new(StackId(99)), Snapshot::default());
+        let process = ledger.open_account(0, 0, true);
+        snapshot.apply(&Update { processes: vec![(process, ProcessInfo::default())], ..Update::default() });
+        (Self { ledger, process, random: fastrand::Rng::with_seed(0), weight: 1, free: Vec::new(), top: 0 }, snapshot)
+    }
+
     fn allocate(&mut self, time_ns: u64, stack: StackId) -> u64 {
         self.top += 4096;
         let address = self.free.pop().unwrap_or(self.top);
@@ -55,6 +60,17 @@ impl Heap {
         let blocks = Blocks { class: SizeClass::of_request(SIZE), count, bytes: count * (SIZE + 16) };
         self.ledger.reconcile_with_census(self.process, Census::of_glibc(&[blocks]), StackId(3), time_ns);
     }
+
+    fn publish_census(&mut self, time_ns: u64, count: u64, snapshot: &mut Snapshot) {
+        self.census(time_ns, count);
+        let mut update = Update::default();
+        self.ledger.publish(time_ns, &mut update);
+        snapshot.apply(&update);
+    }
+}
+
+fn counters(snapshot: &Snapshot, stack: StackId) -> SiteCounters {
+    snapshot.sites.rows().iter().find(|it| it.0.stack == stack).map(|it| it.1).unwrap_or_default()
 }
 
 /// The shares of the leaked blocks that the queue and the leak are given, after a minute seen in short windows. The
@@ -69,7 +85,7 @@ fn shares(job: Job, seed: u64) -> [f64; 2] {
     let mut queue: VecDeque<u64> = (1..=older).map(|index| index * 4096).collect();
     let (mut leaked, mut window, mut before) = (0, 0..3, [0.0; 3]);
     let figures = |snapshot: &Snapshot, leaked| {
-        let live = |stack| snapshot.sites.rows().iter().find(|it| it.0.stack == stack).map_or(0, |it| it.1.live_blocks);
+        let live = |stack| counters(snapshot, stack).live_blocks;
         [live(QUEUE) + live(LOADER), live(LEAK), leaked].map(|blocks| blocks as f64)
     };
     heap.census(0, older);
@@ -96,10 +112,7 @@ fn shares(job: Job, seed: u64) -> [f64; 2] {
             leaked += 1;
         }
         if step % 200 == 0 {
-            heap.census(time_ns, queue.len() as u64 + leaked);
-            let mut update = Update::default();
-            heap.ledger.publish(time_ns, &mut update);
-            snapshot.apply(&update);
+            heap.publish_census(time_ns, queue.len() as u64 + leaked, &mut snapshot);
         }
         if job.is_launched && step == STEPS / 2 {
             before = figures(&snapshot, leaked);
@@ -145,19 +158,64 @@ fn a_steady_leak_keeps_its_blocks_beside_a_queue_that_can_be_told_from_it() {
 
 #[test]
 fn what_a_worker_sets_up_after_its_fork_is_not_given_a_leak_that_no_window_has_seen() {
-    let (mut ledger, mut snapshot) = (Ledger::new(StackId(99)), Snapshot::default());
-    let process = ledger.open_account(0, 0, true);
-    snapshot.apply(&Update { processes: vec![(process, ProcessInfo::default())], ..Update::default() });
-    let mut heap = Heap { ledger, process, random: fastrand::Rng::with_seed(0), weight: 1, free: Vec::new(), top: 0 };
+    let (mut heap, mut snapshot) = Heap::forked();
+    let process = heap.process;
     heap.ledger.apply(process, 0, Event::Probed { after_gap: false });
     (0..10).for_each(|_| _ = heap.allocate(0, LOADER));
     heap.ledger.apply(process, STEP_NS, Event::Unprobed);
     for second in 1..20 {
-        heap.census(second * 100 * STEP_NS, 10 + second * 200);
-        let mut update = Update::default();
-        heap.ledger.publish(second * 100 * STEP_NS, &mut update);
-        snapshot.apply(&update);
+        heap.publish_census(second * 100 * STEP_NS, 10 + second * 200, &mut snapshot);
     }
-    let live = |stack| snapshot.sites.rows().iter().find(|it| it.0.stack == stack).map(|it| it.1.live_blocks);
-    assert_eq!([live(LOADER), live(StackId(3))], [Some(10), Some(3600)]);
+    assert_eq!([LOADER, StackId(3)].map(|stack| counters(&snapshot, stack).live_blocks), [10, 3600]);
+}
+
+/// Its start-up is seen, then it loads in a pause, and then it leaks in bursts of which a window meets one.
+fn after_a_load_in_a_pause() -> Snapshot {
+    let (mut heap, mut snapshot) = Heap::forked();
+    let process = heap.process;
+    for second in 0..40 {
+        let time_ns = second * 100 * STEP_NS;
+        for (_, stack, blocks) in [(0, LOADER, 1000), (4, LEAK, 200)].into_iter().filter(|it| it.0 == second) {
+            heap.ledger.apply(process, time_ns, Event::Probed { after_gap: false });
+            (0..blocks).for_each(|_| _ = heap.allocate(time_ns, stack));
+            heap.ledger.apply(process, time_ns + STEP_NS, Event::Unprobed);
+        }
+        let unseen = Bounds::exactly(if second < 4 { 0 } else { 1000 * second });
+        heap.ledger.apply(process, time_ns + 2 * STEP_NS, Event::Unseen(unseen));
+        heap.publish_census(
+            time_ns + 50 * STEP_NS,
+            if second == 0 { 1000 } else { 9000 + 200 * (second - 1) },
+            &mut snapshot,
+        );
+    }
+    snapshot
+}
+
+#[test]
+fn a_slow_leak_is_not_given_what_was_loaded_before_it_was_seen() {
+    let snapshot = after_a_load_in_a_pause();
+    let leak = counters(&snapshot, LEAK).live_blocks;
+    assert!(leak.abs_diff(38 * 200) <= 38 * 200 / 4, "{leak}");
+}
+
+#[test]
+fn a_line_that_ran_only_at_start_up_gets_none_of_the_calls_after_the_next_window() {
+    let snapshot = after_a_load_in_a_pause();
+    assert_eq!(counters(&snapshot, LOADER).allocations, 1000);
+}
+
+#[test]
+fn a_load_that_was_seen_whole_stays_with_its_line_when_the_windows_return() {
+    let (mut heap, mut snapshot) = Heap::forked();
+    let process = heap.process;
+    for event in [Event::Probed { after_gap: false }, Event::Unprobed, Event::Probed { after_gap: false }] {
+        heap.ledger.apply(process, 0, event);
+    }
+    for second in 1..10 {
+        let time_ns = second * 100 * STEP_NS;
+        (0..if second == 1 { 1000 } else { 0 }).for_each(|_| _ = heap.allocate(time_ns, LOADER));
+        (second == 5).then(|| heap.ledger.apply(process, time_ns, Event::Unprobed));
+        heap.publish_census(time_ns, 1000, &mut snapshot);
+    }
+    assert_eq!(counters(&snapshot, LOADER).live_blocks, 1000);
 }

@@ -26,7 +26,7 @@ pub fn takes_space(case: &Case, subject: &Subject, grower: &Grower) -> bool {
 /// it is live. The rest is then with the allocator.
 pub fn lagging_live_rate(subject: &Subject, rise: &Rise, parts: Option<Parts>) -> Option<f64> {
     let during_ns = &rise.during_ns;
-    of(subject).filter(|_| subject.coverage(during_ns) >= ALL_SEEN_SHARE && subject.counters.lost_events == 0)?;
+    of(subject).filter(|_| subject.is_all_seen(during_ns) && subject.counters.lost_events == 0)?;
     let live = subject.series(|counters| Some(counters.calls?.live_bytes));
     let live_rate = series::median_slope(series::within(&live, during_ns))?.max(0.0);
     let allocated = subject.gain(during_ns, |counters| Some(counters.calls?.allocated_bytes))?;

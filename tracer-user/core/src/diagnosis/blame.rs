@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::growers::{self, Grower, Parts};
 use super::sources::{self, Source};
@@ -44,7 +44,7 @@ struct Attribution<'a> {
 
 /// The lines that `rise` is due to, fastest first. Their rates add up to at most its own.
 pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, question: Question) -> Vec<Grower> {
-    let is_estimated = subject.coverage(&rise.during_ns) < ALL_SEEN_SHARE;
+    let is_estimated = !subject.is_all_seen(&rise.during_ns);
     let attribution = Attribution { case, subject, rise, parts, is_estimated };
     let python = parts.map_or(0.0, |parts| parts.python.clamp(0.0, rise.per_second));
     let (mut pieces, replacing) = attribution.by_allocations(rise.per_second - python);
@@ -117,6 +117,30 @@ impl Attribution<'_> {
         pieces
     }
 
+    /// How fast some lines' blocks go in a part of the rise. Those of other lines may be replacing them.
+    fn falling(&self, during_ns: &Range<u64>) -> f64 {
+        let Self { case, subject, rise, is_estimated, .. } = *self;
+        let seen_ns = case.all_seen_ns(subject, during_ns).unwrap_or_default();
+        let later_ns = seen_ns.start + (seen_ns.end - seen_ns.start) / 4;
+        let takers = self.by_line(MALLOC_TOTAL).filter(|it| it.at(seen_ns.end) > it.at(later_ns));
+        let takers: HashSet<_> = takers.map(|it| it.line).collect();
+        // Blocks that came between windows have no line.
+        let unknown = case.by_line(subject, MALLOC_LIVE).into_iter().filter(|it| !it.line.known);
+        let all = unknown.chain(self.by_line(Source::Allocations.measure(subject.counters)));
+        let (busy, idle): (Vec<_>, Vec<_>) = all.partition(|it| takers.contains(&it.line));
+        // In an estimate, those also fall when a census hands them to a line.
+        let lasting = |lines: &[LineHistory]| {
+            let lines = lines.iter().filter(|it| it.line.known || !is_estimated);
+            lines.map(|it| growers::lasting_fall(it, rise)).sum::<f64>()
+        };
+        // What a queue was filled with falls only until it has turned over, which is no trend. A census may move it
+        // between these lines, so only their sum tells, and only while every call is seen. An estimate's peaks are noise.
+        let held = |time_ns| idle.iter().map(|it| it.at(time_ns)).sum::<f64>();
+        let times = case.times_within(&seen_ns).take(if is_estimated { 1 } else { usize::MAX });
+        let drained = times.map(held).fold(0.0, f64::max) - held(during_ns.end);
+        lasting(&busy) + lasting(&idle).max(drained / series::seconds((during_ns.end - during_ns.start).max(1)))
+    }
+
     /// What the lines' own blocks prove of `part`, and the lines whose blocks may only have replaced others.
     fn by_allocations(&self, part: f64) -> (Vec<Piece>, Vec<Line>) {
         let Self { subject, rise, is_estimated, .. } = *self;
@@ -132,20 +156,10 @@ impl Attribution<'_> {
         let heap = self.parts.filter(|_| is_whole).map(|it| it.malloc.max(0.0));
 
         let taken = self.mean_rates(MALLOC_TOTAL);
-        // The blocks of a line that filled a queue fall only until it has turned over, which is no trend.
-        let fall = |history: &LineHistory| {
-            let is_drained = !is_estimated && (!history.line.known || of(&taken, &history.line) == 0.0);
-            let held = history.at(rise.during_ns.end);
-            let most = history.within(&rise.during_ns).iter().map(|point| point.1).fold(held, f64::max);
-            growers::lasting_fall(history, rise).max(if is_drained { (most - held) / self.seconds() } else { 0.0 })
-        };
-        // Blocks that came between windows have no line, and a queue may be replacing those.
-        let unknown = self.case.by_line(subject, MALLOC_LIVE).into_iter().filter(|it| !it.line.known && !is_estimated);
-        let mut falling: f64 = unknown.map(|history| fall(&history)).sum();
+        let falling = self.falling(&during_ns);
         let (mut pieces, mut has_rival) = (Vec::new(), false);
         for history in self.by_line(Source::Allocations.measure(subject.counters)) {
             let (line, held) = (&history.line, history.at(rise.during_ns.end));
-            falling += fall(&history);
             let mut rate = history.rate(&during_ns);
             // It asks for enough and holds enough to be the growth, which a drifting estimate may hide.
             let could_be_it = of(&taken, line).min(held / self.seconds()) * AGREEMENT >= part;

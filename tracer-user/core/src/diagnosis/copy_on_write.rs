@@ -1,5 +1,6 @@
-//! Pages that a fork left shared, and that one line makes the kernel copy.
+//! Pages that a fork left shared, and that writes make the kernel copy.
 
+use std::iter::once;
 use std::ops::Range;
 
 use super::finding::{Cause, Claim, Doubt, Evidence, Finding, Keeper, Remedy, Role, Severity};
@@ -7,11 +8,15 @@ use super::observations::{Cohort, Observation};
 use super::subject::{Case, Subject};
 use super::thresholds::*;
 use crate::analysis::holders::{self, Holdings, Reads};
-use crate::analysis::{Folding, Line, LineHistory, Measure, Rise, series, teardown};
-use crate::model::{Breakdown, FrameKind, Holder, SiteKind, StackId};
+use crate::analysis::members::evenly;
+use crate::analysis::{Folding, Line, LineHistory, Measure, Members, Rise, series, teardown};
+use crate::model::{Breakdown, Category, FrameKind, Holder, ProcessId, SiteKind, StackId};
 
 const COPIED: Measure = |site, levels| (site.kind == SiteKind::Cow).then_some(levels.allocated_bytes);
 const MAX_OWNERS: usize = 3;
+const MOMENTS: usize = 16;
+/// For when the writer is not known.
+const FOR_PYTHON: [Remedy; 2] = [Remedy::AvoidRefcounts, Remedy::FreezeCollector];
 
 struct Copying {
     line: Line,
@@ -48,20 +53,61 @@ pub fn of_total(case: &Case, rise: &Rise) -> Option<Finding> {
     })
 }
 
+/// Copies that only the surveys show, because the fault hooks were off for most of a burst.
+pub fn missed_by_hooks(case: &Case, findings: &[Finding]) -> Option<Finding> {
+    let untold = case.subjects.iter().filter(|it| !is_told(findings, it.id));
+    let observations = untold.filter_map(|it| unshared(case, it).filter(|it| !is_told(findings, it.seen)));
+    let group = Cohort::group(observations.collect(), |_| ()).pop()?;
+    let (subject, tree_bytes) = (group.first().subject, case.tree_size(&group.processes(), group.moment_ns()));
+    let is_python = subject.counters.breakdown?[Category::PythonArenas].is_some_and(|it| it.rss > 0);
+    (group.bytes() >= tree_bytes * COPIED_SHARE).then(|| Finding {
+        evidence: once(Evidence::CopiesInTree { tree_bytes }).chain(sharing(subject)).collect(),
+        remedies: if is_python { FOR_PYTHON.into() } else { vec![Remedy::AvoidWrites] },
+        doubts: vec![Doubt::WritesUnseen],
+        ..group.finding(Claim::CopyOnWrite, Severity::Problem)
+    })
+}
+
+/// What has become a child's own between its surveys, if the hooks saw little of it in the child and in its parent.
+fn unshared<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, ProcessId>> {
+    let parent = case.subjects.iter().find(|it| Some(it.id) == subject.process.info.parent)?;
+    let both_ns = subject.during_ns.start..subject.during_ns.end.min(parent.during_ns.end);
+    let ends = |figure: fn(Breakdown) -> u64| {
+        let surveyed = subject.surveyed(|counters| counters.breakdown.map(figure));
+        let surveyed = series::within(&surveyed, &both_ns);
+        surveyed.first().copied().zip(surveyed.last().copied())
+    };
+    let (shared, private) = (ends(|it| it.anonymous_shared)?, ends(|it| it.anonymous_private)?);
+    let bytes = (shared.0.1 - shared.1.1).min(private.1.1 - private.0.1);
+    (bytes >= MIN_COPIED_BYTES).then_some(())?;
+    let seen: f64 = [subject, parent].iter().filter_map(|it| it.gain(&both_ns, |it| it.copied_bytes)).sum();
+    // Pages also become its own when the others free them or exit, but then the family does not grow.
+    let family = case.subjects.iter().filter(|it| it.id == parent.id || it.process.info.parent == Some(parent.id));
+    let moments = evenly(shared.0.0, both_ns.end, MOMENTS);
+    let sizes = Members::new(case.snapshot, family.map(|it| it.process)).sizes(&moments);
+    let grown = (sizes.iter().flatten().next_back()? - sizes.iter().flatten().min()?) as f64;
+    (seen * MAX_MISSED_COPIES <= bytes && grown >= bytes * COPIES_IN_PSS_SHARE).then_some(Observation {
+        subject,
+        bytes,
+        seen: parent.id,
+    })
+}
+
+fn is_told(findings: &[Finding], id: ProcessId) -> bool {
+    let mut copies = findings.iter().filter(|it| matches!(it.cause(), Cause::CopyOnWrite | Cause::Duplicated));
+    copies.any(|it| it.processes.contains(&id))
+}
+
 /// Holders that a forked worker has from its parent, and whose pages were its own before the trace began.
 pub fn before_the_trace(case: &Case, findings: &[Finding]) -> Vec<Finding> {
-    let is_told = |subject: &Subject| {
-        let mut copies = findings.iter().filter(|it| matches!(it.cause(), Cause::CopyOnWrite | Cause::Duplicated));
-        copies.any(|it| it.processes.contains(&subject.id))
-    };
-    let older = case.subjects.iter().filter(|it| it.process.info.started_ns == 0 && !is_told(it));
+    let older = case.subjects.iter().filter(|it| it.process.info.started_ns == 0 && !is_told(findings, it.id));
     let groups = Cohort::group(older.filter_map(|it| inherited(case, it)).collect(), |holder| holder.path.clone());
     let describe = |group: &Cohort<Holder>| {
         let tree_bytes = case.tree_size(&group.processes(), group.moment_ns());
         (group.bytes() >= (tree_bytes * COPIED_SHARE).max(MIN_COPIED_BYTES)).then(|| Finding {
             keeper: Some(Keeper::of(&group.first().seen)),
             evidence: vec![Evidence::CopiesInTree { tree_bytes }],
-            remedies: vec![Remedy::AvoidRefcounts, Remedy::FreezeCollector],
+            remedies: FOR_PYTHON.into(),
             ..group.finding(Claim::CopiedEarlier, Severity::Problem)
         })
     };
@@ -141,11 +187,17 @@ fn describe(case: &Case, group: &Cohort<Copying>) -> Option<Finding> {
     finding.stack = Some(seen.stack);
     finding.bytes_per_second = seen.per_second.map(|_| group.sum(|seen| seen.per_second.unwrap_or(0.0)));
     finding.evidence.push(Evidence::LineCopied { bytes: *bytes, tree_bytes: tree });
-    let sharing = |all: Breakdown| Evidence::Sharing { private: all.anonymous_private, shared: all.anonymous_shared };
-    finding.evidence.extend(subject.counters.breakdown.map(sharing));
+    finding.evidence.extend(sharing(subject));
     finding.related = owners(case, subject, group.bytes());
     finding.remedies.push(remedy(case, seen.stack));
     Some(finding)
+}
+
+fn sharing(subject: &Subject) -> Option<Evidence> {
+    subject
+        .counters
+        .breakdown
+        .map(|it| Evidence::Sharing { private: it.anonymous_private, shared: it.anonymous_shared })
 }
 
 /// The lines of the process and its parent that mapped the pages.

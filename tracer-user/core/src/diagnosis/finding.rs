@@ -421,6 +421,7 @@ pub enum Doubt {
     PinsUnseen,
     FewSurveys,
     CopyUnseen,
+    WritesUnseen,
     RateMayBeHigher,
 }
 

@@ -2,12 +2,15 @@
 //!
 //! That is often a line whose blocks or objects die at once, and leave their place to those that another line keeps.
 
-use super::finding::{Claim, Evidence, Finding, Remedy};
+use itertools::Itertools;
+
+use super::finding::{Cause, Claim, Evidence, Finding, Remedy};
 
 pub fn withhold_lines(findings: &mut Vec<Finding>) {
-    for mut finding in findings.extract_if(.., |it| it.is_by_pages_alone()).collect::<Vec<_>>() {
-        if let Some(first) = findings.iter_mut().find(|it| it.is_by_pages_alone() && it.processes == finding.processes)
-        {
+    // A note on memory that stays says of such a line only that it was the first to use the pages.
+    let is_unproved = |it: &Finding| it.is_by_pages_alone() && it.cause() != Cause::Retained;
+    for mut finding in findings.extract_if(.., |it| is_unproved(it)).collect::<Vec<_>>() {
+        if let Some(first) = findings.iter_mut().find(|it| is_unproved(it) && it.processes == finding.processes) {
             first.scale(1.0 + finding.bytes as f64 / first.bytes.max(1) as f64);
             continue;
         }
@@ -19,5 +22,16 @@ pub fn withhold_lines(findings: &mut Vec<Finding>) {
         }
         finding.related.clear();
         findings.push(finding);
+    }
+    // Without its line, nothing sets a leak's share apart from the growth that no finding has.
+    let growing = findings.iter().filter(|it| it.bytes_per_second.is_some() && it.device().is_none());
+    let counts = growing.flat_map(|it| it.processes.clone()).counts();
+    for finding in findings.iter_mut().filter(|it| is_unproved(it)) {
+        let share = finding.evidence.iter().find_map(|it| match it {
+            Evidence::ProcessGrew { share, .. } if *share > 0.0 => Some(*share),
+            _ => None,
+        });
+        let is_alone = finding.processes.iter().all(|id| counts.get(id) == Some(&1));
+        finding.scale(1.0 / share.filter(|_| is_alone).unwrap_or(1.0));
     }
 }

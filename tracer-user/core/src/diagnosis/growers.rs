@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::sources::Source;
 use super::subject::{Case, Subject};
-use super::thresholds::*;
 use crate::analysis::{Least, Line, LineHistory, Rise, Trend, series, teardown};
 use crate::model::{Category, Levels, SiteId, StackId};
 
@@ -66,12 +65,7 @@ pub fn main_riser(case: &Case, subject: &Subject, rise: &Rise, source: Source) -
 /// Only calls that were all seen can tell that. A line that merely takes the place of others, as in a full cache, is
 /// left out.
 pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
-    let end_ns = subject.during_ns.end;
-    let mut starts = case.snapshot.checkpoints.all().iter().map(|checkpoint| checkpoint.time_ns);
-    let Some(start_ns) = starts.find(|&start_ns| subject.coverage(&(start_ns..end_ns)) >= ALL_SEEN_SHARE) else {
-        return Vec::new();
-    };
-    let seen_ns = start_ns.max(subject.during_ns.start)..end_ns;
+    let Some(seen_ns) = case.all_seen_ns(subject, &subject.during_ns) else { return Vec::new() };
     let measure = Source::Allocations.measure(subject.counters);
     let histories = case.by_line(subject, measure);
     let grower = |history: &LineHistory| {

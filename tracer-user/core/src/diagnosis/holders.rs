@@ -197,7 +197,8 @@ fn tie(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: bool
     let Some(stack) = finding.stack.filter(|_| finding.cause() == Cause::Leak) else { return true };
     let has_line = |it: &&Growing| {
         let has_blocks = share_of(case, &it.origins, case.lines.of(stack)).is_some_and(|share| share >= 0.5);
-        it.increase.per_second >= rate_of(finding) * LINE_SHARE && (has_blocks || is_used_in(case, &it.keeper, stack))
+        let is_used = matches!(&it.keeper, Keeper::Holder(holder) if is_used_in(case, holder, stack));
+        it.increase.per_second >= rate_of(finding) * LINE_SHARE && (has_blocks || is_used)
     };
     let Some(growing) = graphed.growing.iter().find(has_line) else { return true };
     let is_by_chance = is_by_chance(finding);
@@ -281,6 +282,17 @@ fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: 
             finding.keeper = cycle.cloned().map(Keeper::Cycle);
             finding.remedies.retain(|&remedy| cycle.is_none() || remedy != Remedy::SaveGarbage);
         }
+        Cause::Retained if finding.is_by_pages_alone() => {
+            let least = finding.bytes as f64 / finding.processes.len() as f64 * LINE_SHARE;
+            let mut large = graphed.reads.last().holders.iter().filter(|it| it.counted_bytes as f64 >= least);
+            let by_name = large.rfind(|it| finding.stack.is_some_and(|stack| is_used_in(case, it, stack)));
+            let by_blocks = line.and_then(|line| graphed.holder_of(case, line));
+            let Some(holder) = by_blocks.filter(|it| it.counted_bytes as f64 >= least).or(by_name) else {
+                return false;
+            };
+            finding.keeper = Some(Keeper::of(holder));
+            finding.doubts.clear();
+        }
         Cause::Retained => finding.keeper = line.and_then(|line| graphed.holder_of(case, line)).map(Keeper::of),
         _ => {}
     }
@@ -288,8 +300,7 @@ fn explain(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: 
 }
 
 /// Whether a stack passes through a line that uses the holder's name.
-fn is_used_in(case: &Case, keeper: &Keeper, stack: StackId) -> bool {
-    let Keeper::Holder(holder) = keeper else { return false };
+fn is_used_in(case: &Case, holder: &Holder, stack: StackId) -> bool {
     let frames = case.snapshot.stacks.show(stack, Folding::Plumbing).frames;
     let mut uses = holder.uses.iter().flat_map(|uses| &uses.lines);
     uses.any(|(file, line)| frames.iter().any(|frame| frame.file == Some(file) && frame.line == Some(*line)))

@@ -78,7 +78,7 @@ fn follow_twins(case: &Case, observations: &mut [Observation<Leak>]) {
     let culprits = observations.iter().filter_map(|it| it.seen.culprit.as_ref().filter(|_| it.seen.kind == Kind::Leak));
     let proved: Vec<_> = culprits.filter(|(it, _)| it.keeps_blocks).map(|(it, _)| it.line).collect();
     for Observation { seen, subject, .. } in observations {
-        let is_estimated = subject.coverage(&seen.rise.during_ns) < ALL_SEEN_SHARE;
+        let is_estimated = !subject.is_all_seen(&seen.rise.during_ns);
         if let Some(grower) = seen.first_user.take().filter(|it| is_estimated && proved.contains(&it.line)) {
             seen.culprit = activity::character(case, &grower.sites).map(|character| (grower, character));
         }
@@ -104,7 +104,7 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
     let live = subject.surveyed(|counters| Some(counters.breakdown?[Category::MallocLive]?.rss));
     if parts.is_none() || series::largest_fall(series::within(&live, &rise.during_ns)) > rise.bytes() {
         // Where every call was seen, the lines' own rates are better than any share of the whole.
-        let is_estimated = subject.coverage(&rise.during_ns) < ALL_SEEN_SHARE;
+        let is_estimated = !subject.is_all_seen(&rise.during_ns);
         growers.retain(|grower| {
             grower.source == Source::PythonArenas || (grower.source != Source::Faults && is_estimated)
         });
@@ -134,7 +134,7 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
 
 /// Whether as many blocks may have been freed as would make room for half of the line's.
 fn may_have_replaced(case: &Case, subject: &Subject, rise: &Rise, grower: &Grower) -> bool {
-    let calls = subject.counters.calls.filter(|_| subject.coverage(&rise.during_ns) >= ALL_SEEN_SHARE);
+    let calls = subject.counters.calls.filter(|_| subject.is_all_seen(&rise.during_ns));
     let new_blocks = growers::new_blocks(case, &grower.sites, &rise.during_ns);
     case.snapshot.sites[grower.sites[0].0].0.kind != SiteKind::Mmap
         && calls.is_none_or(|calls| calls.frees.saturating_add(calls.unmatched_frees) as f64 >= new_blocks / 2.0)
@@ -300,7 +300,7 @@ fn first_touch(case: &Case, group: &Cohort<Leak>) -> Finding {
     finding.stack = toucher.or(finding.stack);
     let untouched = |site: &Site, levels: &Levels| {
         let is_block = site.kind == SiteKind::Mmap && site.role != SiteRole::ThreadArena;
-        is_block.then_some(levels.live_bytes - levels.resident_bytes)
+        is_block.then_some((levels.live_bytes - levels.resident_bytes).max(0.0))
     };
     let line = owner.map(|stack| case.lines.of(stack));
     let left = case.by_line(subject, untouched).into_iter().find(|history| Some(history.line) == line);

@@ -18,13 +18,15 @@ struct Holding {
     /// Of its allocations, if they were seen, and how much of the memory is Python's small objects.
     blocks: Option<f64>,
     python: f64,
+    /// Too few of its own blocks were seen to last, so it may only have been the first to need the pages.
+    is_by_pages: bool,
 }
 
 /// `explained` are lines that another finding is about.
 pub fn retained(case: &Case, explained: &[Line]) -> Vec<Finding> {
     let mut observations: Vec<_> = case.subjects.iter().flat_map(|subject| holders(case, subject)).collect();
     observations.retain(|observation| !explained.contains(&observation.seen.line));
-    Cohort::group(observations, |seen| seen.line).iter().map(|group| describe_holding(group)).collect()
+    Cohort::group(observations, |seen| seen.line).iter().map(|group| describe_holding(case, group)).collect()
 }
 
 fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Holding>> {
@@ -71,19 +73,20 @@ fn holders<'a>(case: &Case, subject: &'a Subject<'a>) -> Vec<Observation<'a, Hol
         let sites = history.gainers(case.snapshot, &until_ns, source.measure(subject.counters));
         let blocks = (source == Source::Allocations)
             .then(|| growers::new_blocks(case, &sites, &until_ns) * (bytes - python) / kept(history).max(1.0));
-        let seen =
-            Holding { line, stack: case.stack(sites[0].0), blocks: blocks.filter(|blocks| *blocks >= 1.0), python };
+        let (stack, is_by_pages) = (case.stack(sites[0].0), in_blocks * MAX_UNDERESTIMATE < bytes);
+        let seen = Holding { line, stack, blocks: blocks.filter(|blocks| *blocks >= 1.0), python, is_by_pages };
         (bytes >= (subject.size * NOTE_SHARE).max(MIN_NOTE_BYTES)).then_some(Observation { subject, bytes, seen })
     };
     lines.filter_map(observation).collect()
 }
 
-fn describe_holding(group: &Cohort<Holding>) -> Finding {
+fn describe_holding(case: &Case, group: &Cohort<Holding>) -> Finding {
     const SMALL_BLOCK: f64 = 4096.0;
     let Observation { subject, bytes, seen } = group.first();
     let blocks = seen.blocks.map(|count| Blocks { count, bytes_each: (bytes - seen.python).max(0.0) / count });
     let mut finding = group.finding(Claim::Retained(blocks), Severity::Note);
     finding.stack = Some(seen.stack);
+    finding.doubts.extend(seen.is_by_pages.then_some(Doubt::OnlyPages(case.snapshot.trace.mode)));
     finding.evidence.push(Evidence::NotGrowing { share: bytes / subject.size });
     finding.evidence.extend((seen.python >= bytes / 10.0).then_some(Evidence::InSmallObjects(seen.python)));
     let is_small = blocks.is_some_and(|blocks| blocks.bytes_each < SMALL_BLOCK) || seen.python > bytes / 2.0;
@@ -119,8 +122,12 @@ fn churner<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, 
     // Windows can understate a tight loop many times over, but are needed only if it is fast.
     let is_fast = per_second >= MIN_CHURN_PER_SECOND
         || (per_second >= MIN_WINDOWED_CHURN_PER_SECOND && subject.coverage(&late_ns) < CHURN_COVERAGE);
-    let is_short_lived = counters.live_blocks < counters.allocations / 2;
-    (history.line.known && is_short_lived && share >= CHURN_SHARE && is_fast).then(|| {
+    // The calls of a pause are put down to the lines of the last window, so only those that were seen count here.
+    let [seen, seen_freed] = [counters.sizes, counters.lifetimes].map(|tallies| tallies.iter().sum::<u64>());
+    let is_short_lived = counters.live_blocks < seen / 2 || seen_freed > seen / 2;
+    let after_start_ns = subject.process.info.started_ns + START_UP_NS..subject.during_ns.end;
+    let was_seen = subject.process.info.started_ns == 0 || subject.coverage(&after_start_ns) > 0.0;
+    (history.line.known && is_short_lived && was_seen && share >= CHURN_SHARE && is_fast).then(|| {
         let stack = case.stack(history.gainers(case.snapshot, &subject.during_ns, CALLS)[0].0);
         let each = counters.allocated_bytes as f64 / counters.allocations as f64;
         let bounds = subject.counters.calls.map(CallCounters::allocation_bounds).filter(|bounds| !bounds.is_narrow());

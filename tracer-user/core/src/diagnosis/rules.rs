@@ -40,6 +40,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis {
     backed::apply(&case, &mut findings);
     let explained: Vec<_> = findings.iter().flat_map(Finding::stacks).map(|stack| case.lines.of(stack)).collect();
     findings.extend(unexplained::find(&case, &findings, &outlook));
+    findings.extend(copy_on_write::missed_by_hooks(&case, &findings));
     findings.extend(notes::retained(&case, &explained));
     findings.extend(notes::churn(&case));
     huge_pages::apply(&case, &mut findings);

@@ -29,10 +29,12 @@ pub fn live(site: &Site, levels: &Levels) -> Option<f32> {
 
 /// A block that malloc mapped has two sites, and the second tells how much of it is untouched.
 fn live_and_resident(site: &Site, levels: &Levels) -> Option<f32> {
+    // Faults and mappings are both sampled, and the product of their weights can be far more than is mapped.
+    let resident_bytes = levels.resident_bytes.min(levels.live_bytes);
     match (site.kind, site.role) {
         (SiteKind::Malloc, _) => Some(levels.live_bytes),
-        (SiteKind::Mmap, SiteRole::Program) => Some(levels.resident_bytes),
-        (SiteKind::Mmap, SiteRole::Allocator) => Some(levels.resident_bytes - levels.live_bytes),
+        (SiteKind::Mmap, SiteRole::Program) => Some(resident_bytes),
+        (SiteKind::Mmap, SiteRole::Allocator) => Some(resident_bytes - levels.live_bytes),
         _ => None,
     }
 }

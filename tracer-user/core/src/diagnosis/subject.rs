@@ -1,5 +1,6 @@
 //! What the rules are given: the trace, and each process as it was before it began to exit.
 
+use std::iter::once;
 use std::ops::Range;
 
 use foldhash::HashSet;
@@ -95,6 +96,17 @@ impl<'a> Case<'a> {
 
     pub fn sites_by_line(&self, sites: &[SiteId], measure: Measure) -> Vec<LineHistory> {
         self.changes.by_line(self.snapshot, &self.lines, sites, measure)
+    }
+
+    /// The times at which the lines' figures are known.
+    pub fn times_within(&self, during_ns: &Range<u64>) -> impl Iterator<Item = u64> {
+        self.changes.times.iter().copied().filter(|time_ns| during_ns.contains(time_ns))
+    }
+
+    /// The longest end of a time in which all of a process's allocator calls were seen.
+    pub fn all_seen_ns(&self, subject: &Subject, during_ns: &Range<u64>) -> Option<Range<u64>> {
+        let starts = once(during_ns.start).chain(self.times_within(during_ns));
+        starts.map(|start_ns| start_ns..during_ns.end).find(|end| subject.is_all_seen(end))
     }
 
     pub fn stack(&self, site: SiteId) -> StackId {
@@ -231,6 +243,10 @@ impl<'a> Subject<'a> {
     pub fn coverage(&self, during_ns: &Range<u64>) -> f64 {
         let probed_ns = self.gain(during_ns, |counters| counters.calls.map(|_| counters.probed_ns)).unwrap_or(0.0);
         probed_ns / self.gain(during_ns, |counters| Some(counters.traced_ns)).unwrap_or(0.0).max(1.0)
+    }
+
+    pub fn is_all_seen(&self, during_ns: &Range<u64>) -> bool {
+        self.coverage(during_ns) >= ALL_SEEN_SHARE
     }
 
     pub fn inspection(&self) -> Option<&'a Inspection> {

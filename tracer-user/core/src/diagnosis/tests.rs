@@ -7,7 +7,7 @@ use crate::model::Category::{self, *};
 use crate::model::script::{Call, MIB, SECOND, Script};
 use crate::model::{
     Arena, Breakdown, CallCounters, CensusCounters, Copies, Exit, Frees, Inspection, Memory, Origin, Part,
-    ProcessCounters, ProcessId, Resident, SiteCounters, SiteKind, SiteRole, Snapshot,
+    ProcessCounters, ProcessId, Resident, SiteCounters, SiteKind, SiteRole, Snapshot, Uses,
 };
 use crate::wording::findings::{Sentences, sentences};
 use crate::wording::{sites, summary};
@@ -92,6 +92,19 @@ fn a_blocks_size_is_what_was_asked_for_however_much_of_it_is_resident() {
         let evidence = first(&script.snapshot).1.evidence.concat();
         assert!(evidence.contains(told), "{evidence}");
     }
+}
+
+#[test]
+fn no_more_of_a_mapping_is_resident_than_is_mapped() {
+    let (mut script, process) = Script::with_process("job");
+    let site = script.site(process, SiteKind::Mmap, SiteRole::Program, &LINE);
+    for second in 0..30 {
+        let (live_bytes, resident_bytes) = (14 * MIB, 377 * MIB);
+        script.counters(process, holding(second, 600 * MIB));
+        script.site_counters(site, SiteCounters { live_blocks: 700, live_bytes, resident_bytes, ..Default::default() });
+        script.tick(second * SECOND);
+    }
+    assert_eq!(causes(&script), []);
 }
 
 #[test]
@@ -317,6 +330,90 @@ fn a_line_that_needs_the_new_pages_is_named_if_its_blocks_last_in_any_worker() {
         }
         let (finding, _) = first(&script.snapshot);
         assert_eq!((finding.processes.len(), finding.stack.is_some()), (2, lasts_in_first));
+    }
+}
+
+/// Every call is seen from the tenth second on. [`LINE`] keeps 200 blocks a second, and [`QUEUE`] replaces as many of
+/// those that a third line has filled it with. The census moves these to no line as the windows end.
+#[test]
+fn a_queue_gets_no_share_while_it_replaces_what_it_was_filled_with() {
+    const BLOCK: u64 = 40_000;
+    for (exact_from, seconds) in [0, 10].into_iter().flat_map(|from| (14..30).map(move |seconds| (from, seconds))) {
+        let (mut script, process) = Script::with_process("job");
+        let filling = [Call::Python("fill", "/job/job.py", 3)];
+        let sites = [&LINE[..], &QUEUE, &filling, &[Call::Cut("no stack")]].map(|it| script.malloc_site(process, it));
+        for second in 0..=seconds {
+            let seen = u64::saturating_sub(second, exact_from);
+            let counters = holding(second, (20_000 + second * 200) * BLOCK);
+            script.counters(process, ProcessCounters { probed_ns: seen * SECOND, ..counters });
+            let (filled, unseen) = (20_000 - seen * 200, second.min(exact_from) * 200);
+            let moved = if exact_from > 0 && second > exact_from { filled } else { 0 };
+            let taken = [seen * 200, seen * 200, 20_000, 0];
+            for (index, live_blocks) in [seen * 200, seen * 200, filled - moved, unseen + moved].into_iter().enumerate()
+            {
+                let (live_bytes, allocated_bytes) = (live_blocks * BLOCK, taken[index] * BLOCK);
+                script.site_counters(
+                    sites[index],
+                    SiteCounters { live_blocks, live_bytes, allocated_bytes, ..Default::default() },
+                );
+            }
+            script.tick(second * SECOND);
+        }
+        let findings = diagnose(&script.snapshot).findings;
+        let mut blamed = findings.iter().filter(|it| it.cause() == Cause::Leak).flat_map(Finding::stacks);
+        assert_eq!(findings[0].cause(), Cause::Leak);
+        assert!(
+            blamed.all(|it| sites::name(&script.snapshot.stacks, it) == "job.py:7 (log)"),
+            "{exact_from}, {seconds}"
+        );
+    }
+}
+
+#[test]
+fn memory_that_stays_keeps_its_first_user_only_if_its_blocks_or_its_holder_bear_that_out() {
+    for (in_blocks, used_at, is_named) in [(0, None, false), (0, Some(5), false), (0, Some(7), true), (100, None, true)]
+    {
+        let (mut script, process) = Script::with_process("job");
+        let [calls, faults] =
+            [SiteKind::Malloc, SiteKind::Fault].map(|it| script.site(process, it, SiteRole::Program, &LINE));
+        for second in 1..30 {
+            let mut counters = ProcessCounters { probed_ns: SECOND / 2, ..holding(second, 300 * MIB) };
+            counters.calls = Some(CallCounters { allocations_low: Some(0), ..CallCounters::default() });
+            script.counters(process, counters);
+            let live_bytes = in_blocks * MIB;
+            script.site_counters(calls, SiteCounters { live_blocks: in_blocks, live_bytes, ..SiteCounters::default() });
+            script.site_counters(faults, SiteCounters { resident_bytes: 200 * MIB, ..SiteCounters::default() });
+            let uses = used_at.map(|line| Uses { name: "rows".into(), lines: vec![("/job/job.py".into(), line)] });
+            script.graph(process, &[("rows", 200 * MIB)]).holders[0].uses = uses;
+            script.tick(second * SECOND);
+        }
+        assert_eq!(
+            causes(&script),
+            Vec::from_iter(is_named.then_some((Cause::Retained, Severity::Note))),
+            "{used_at:?}"
+        );
+    }
+}
+
+#[test]
+fn copies_that_the_fault_hooks_missed_are_found_by_the_surveys_unless_the_parent_freed_the_pages() {
+    for is_freed in [false, true] {
+        let (mut script, parent) = Script::with_process("job");
+        let child = script.process(2, Some(parent), "job");
+        for (second, id) in (1..30).flat_map(|second| [(second, parent), (second, child)]) {
+            let shared = if second < 15 { 300 * MIB } else { 100 * MIB };
+            let rss = if is_freed && id == parent { shared } else { 300 * MIB };
+            let part = Part { rss, pss: rss - shared / 2, uss: rss - shared };
+            let breakdown = Breakdown {
+                anonymous_shared: shared,
+                anonymous_private: rss - shared,
+                ..Breakdown::of([(MallocLive, part)])
+            };
+            script.counters(id, ProcessCounters { breakdown: Some(breakdown), ..holding(second, rss) });
+            (id == child).then(|| script.tick(second * SECOND));
+        }
+        let told = "The kernel has copied ~200 MiB that was shared since a fork in pid 2; the line that wrote to it is not known.";
+        assert_eq!(verdict(&script.snapshot) == told, !is_freed, "{}", verdict(&script.snapshot));
     }
 }
 

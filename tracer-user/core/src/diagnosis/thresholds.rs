@@ -99,8 +99,10 @@ pub const RECENT_COPIES_SHARE: f64 = 0.08;
 /// Any forked interpreter copies some tens of MiB as it starts, so copying that is over must be more than that.
 pub const COPIED_SHARE: f64 = 0.15;
 pub const MIN_COPIED_BYTES: f64 = 64.0 * MIB;
-/// Sampling may miss all but one part in this many of a burst. Beyond that, the other side wrote or left.
+/// Sampling may miss all but one part in this many of a burst. Beyond that, the lines that it saw say nothing.
 pub const MAX_MISSED_COPIES: f64 = 4.0;
+/// Copies add at least half their size to the writer's PSS, and the rest to that of others once they are surveyed.
+pub const COPIES_IN_PSS_SHARE: f64 = 0.4;
 
 // Shared memory and notes.
 
@@ -117,3 +119,5 @@ pub const MIN_WINDOWED_CHURN_PER_SECOND: f64 = 500.0;
 pub const CHURN_COVERAGE: f64 = 0.25;
 /// A line has at least this much of the share that its sampled stacks give it.
 pub const SURE_SHARE: f64 = 0.75;
+/// A window that comes this soon after a fork or an exec is no sample of what the process does later.
+pub const START_UP_NS: u64 = 2 * SECOND_NS;

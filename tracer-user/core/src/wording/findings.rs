@@ -152,6 +152,9 @@ fn claim(stacks: &Stacks, finding: &Finding) -> String {
             let what = if heap.figures.is_some() { format!("{all} of ") } else { String::new() };
             format!("{} keeps {what}freed memory in {whom}{}{used}{at}.", heap.name(), if_growing("growing by"))
         }
+        Claim::CopyOnWrite if finding.stack.is_none() => format!(
+            "The kernel has copied ~{all} that was shared since a fork in {whom}; the line that wrote to it is not known."
+        ),
         Claim::CopyOnWrite => format!(
             "{line} writes to memory that was shared since a fork, so the kernel has copied ~{all} of it in {whom}{}.",
             if_growing("and goes on at")
@@ -187,7 +190,7 @@ fn claim(stacks: &Stacks, finding: &Finding) -> String {
         }
         Claim::Retained(Some(blocks)) => {
             let (count, each) = (number(blocks.count, "block"), size(blocks.bytes_each));
-            format!("{line} took ~{all} in {whom} and keeps it, in ~{count} of ~{each}.")
+            format!("{line} took ~{all} in {whom}, in ~{count} of ~{each}, and that memory is still in use.")
         }
         // Without its blocks, only its pages were seen.
         Claim::Retained(None) => format!("~{all} that was first used{at} is still in use in {whom}."),
@@ -396,6 +399,9 @@ fn doubt(finding: &Finding, doubt: Doubt) -> String {
         Doubt::FewSurveys => "It rests on very few surveys. Trace for longer.".into(),
         Doubt::CopyUnseen => {
             "No line of yours was seen to allocate it. Start the job under alloctop to get that.".into()
+        }
+        Doubt::WritesUnseen => {
+            "Page faults were sampled, and the sample missed these writes. A larger --budget samples more.".into()
         }
         Doubt::RateMayBeHigher => {
             "In a loop that does little else, the true rate may be many times higher. --mode exact counts every call."

@@ -20,13 +20,30 @@ struct Pace {
     ends: Instant,
 }
 
+impl Pace {
+    fn new(cores: f64, now: Instant) -> Self {
+        let allowance = SECOND.mul_f64(cores);
+        Self { allowance, second_ends: now + SECOND, cpu_before: Duration::ZERO, ends: now + LONGEST }
+    }
+
+    fn delay(&mut self, now: Instant, cpu_time: impl FnOnce() -> Duration) -> Duration {
+        if self.ends <= now {
+            return Duration::ZERO;
+        }
+        let cpu = cpu_time();
+        if self.second_ends <= now {
+            (self.second_ends, self.cpu_before) = (now + SECOND, cpu);
+        }
+        if cpu < self.cpu_before + self.allowance { Duration::ZERO } else { self.second_ends - now }
+    }
+}
+
 fn pace() -> MutexGuard<'static, Option<Pace>> {
     PACE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn begin(cores: f64) {
-    let (allowance, now) = (SECOND.mul_f64(cores), Instant::now());
-    *pace() = Some(Pace { allowance, second_ends: now + SECOND, cpu_before: Duration::ZERO, ends: now + LONGEST });
+    *pace() = Some(Pace::new(cores, Instant::now()));
 }
 
 pub fn set(cores: f64) {
@@ -43,17 +60,29 @@ pub fn is_kept() -> bool {
 
 /// How long new work has to wait.
 pub fn delay() -> Duration {
-    let (mut pace, now) = (pace(), Instant::now());
-    let Some(pace) = pace.as_mut().filter(|pace| now < pace.ends) else { return Duration::ZERO };
-    let cpu = cpu_time::of_process();
-    if pace.second_ends <= now {
-        (pace.second_ends, pace.cpu_before) = (now + SECOND, cpu);
-    }
-    if cpu < pace.cpu_before + pace.allowance { Duration::ZERO } else { pace.second_ends - now }
+    pace().as_mut().map_or(Duration::ZERO, |pace| pace.delay(Instant::now(), cpu_time::of_process))
 }
 
 pub fn wait() {
     while let Some(delay) = Some(delay()).filter(|delay| !delay.is_zero()) {
         std::thread::sleep(delay.min(LOOK_AGAIN));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endless_work_gets_its_allowance_in_each_of_the_first_seconds_and_then_all_the_time() {
+        const STEP: Duration = Duration::from_millis(10);
+        let (start, mut elapsed, mut cpu) = (Instant::now(), Duration::ZERO, Duration::ZERO);
+        let (mut pace, mut used) = (Pace::new(0.1, start), [Duration::ZERO; 12]);
+        while let Some(second) = used.get_mut(elapsed.as_secs() as usize) {
+            let delay = pace.delay(start + elapsed, || cpu);
+            let work = if delay.is_zero() { STEP } else { Duration::ZERO };
+            (*second, cpu, elapsed) = (*second + work, cpu + work, elapsed + delay + work);
+        }
+        assert_eq!((&used[..10], &used[10..]), (&[SECOND / 10; 10][..], &[SECOND; 2][..]));
     }
 }

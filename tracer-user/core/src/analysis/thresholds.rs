@@ -45,3 +45,6 @@ pub const FEW_STEPS_SHARE: f64 = 0.45;
 pub const STEP_SHARE: f64 = 0.1;
 /// Two measures of the same growth agree to within this factor.
 pub const AGREEMENT: f64 = 1.25;
+
+/// A window that comes this soon after a fork or an exec is no sample of what the process does later.
+pub const START_UP_NS: u64 = 2 * SECOND_NS;

@@ -370,6 +370,24 @@ fn a_queue_gets_no_share_while_it_replaces_what_it_was_filled_with() {
 }
 
 #[test]
+fn a_queue_that_has_become_full_gets_no_share_of_the_growth_that_goes_on() {
+    let (mut script, process) = Script::with_process("job");
+    let sites = [LINE, QUEUE].map(|it| script.malloc_site(process, &it));
+    for second in 0..=12 {
+        let mib = [4 * second, 2 * second.min(8)];
+        script.counters(process, holding(second, (100 + mib[0] + mib[1]) * MIB));
+        for (site, live_blocks) in sites.into_iter().zip(mib) {
+            script
+                .site_counters(site, SiteCounters { live_blocks, live_bytes: live_blocks * MIB, ..Default::default() });
+        }
+        script.tick(second * SECOND);
+    }
+    let findings = diagnose(&script.snapshot).findings;
+    let blamed = findings.iter().filter(|it| it.cause() == Cause::Leak).flat_map(Finding::stacks);
+    assert_eq!(blamed.map(|it| sites::name(&script.snapshot.stacks, it)).collect::<Vec<_>>(), ["job.py:7 (log)"]);
+}
+
+#[test]
 fn memory_that_stays_keeps_its_first_user_only_if_its_blocks_or_its_holder_bear_that_out() {
     for (in_blocks, used_at, is_named) in [(0, None, false), (0, Some(5), false), (0, Some(7), true), (100, None, true)]
     {

@@ -39,6 +39,8 @@ pub const FREED_BESIDE_HEAP: f64 = 4.0;
 pub const ALL_SEEN_SHARE: f64 = 0.97;
 /// An estimate of a line's live bytes moves by up to this share of itself from one census to the next.
 pub const ESTIMATE_DRIFT_SHARE: f64 = 0.05;
+/// A line has stopped if it has less than this share of its part of the growth in the last third of a rise.
+pub const STOPPED_SHARE: f64 = 0.25;
 /// With less than this in new arenas, the line that happened to map each says little.
 pub const MIN_PYTHON_ARENA_BYTES: f64 = 8.0 * MIB;
 /// Memory grows by first touch if the address space and the heap take under this share of its rise.
@@ -119,5 +121,3 @@ pub const MIN_WINDOWED_CHURN_PER_SECOND: f64 = 500.0;
 pub const CHURN_COVERAGE: f64 = 0.25;
 /// A line has at least this much of the share that its sampled stacks give it.
 pub const SURE_SHARE: f64 = 0.75;
-/// A window that comes this soon after a fork or an exec is no sample of what the process does later.
-pub const START_UP_NS: u64 = 2 * SECOND_NS;

@@ -1,5 +1,6 @@
 //! One process's figures: hands each of its events to the part that it concerns, and sums those up.
 
+use alloctop_core::analysis::thresholds::START_UP_NS;
 use alloctop_core::model::{
     CallCounters, HeapTop, ProcessCounters, ProcessId, SiteCounters, SiteId, SiteKind, SiteRole, StackId,
 };
@@ -21,8 +22,8 @@ use super::unseen::{self, SAMPLE_FADE, Unseen};
 pub struct Account {
     /// Until it execs.
     pub forked_from: Option<ProcessId>,
-    /// Its first window then opens at a fork or an exec.
-    began_in_trace: bool,
+    /// The time of its fork or its last exec, if that was traced.
+    began_ns: Option<u64>,
     own_sites: ProcessSites,
     coverage: Coverage,
     pub calls: Calls,
@@ -46,7 +47,7 @@ impl Account {
         let mut space = AddressSpace::default();
         space.restart(HeapTop { first: heap_top, last: heap_top, grown: 0, shrunk: 0 });
         let (own_sites, coverage) = (ProcessSites::new(id), Coverage::new(time_ns, forked));
-        Self { own_sites, coverage, space, began_in_trace: forked, ..Self::default() }
+        Self { own_sites, coverage, space, began_ns: forked.then_some(time_ns), ..Self::default() }
     }
 
     pub fn has_exited(&self) -> bool {
@@ -109,8 +110,10 @@ impl Account {
             Event::SampleBegins => {}
             Event::Unprobed => {
                 let first = !std::mem::replace(&mut self.windows.any_closed, true);
-                let is_long = self.coverage.probed_for_ns(time_ns) >= LONG_EPOCH_NS;
-                if first && self.began_in_trace && !is_long {
+                let length_ns = self.coverage.probed_for_ns(time_ns);
+                let is_long = length_ns >= LONG_EPOCH_NS;
+                self.calls.turnover.calm_ns.extend(is_long.then_some((self.calls.epoch, length_ns)));
+                if self.began_ns.is_some_and(|began_ns| (first && !is_long) || time_ns < began_ns + START_UP_NS) {
                     self.calls.turnover.start_up = Some(self.calls.epoch);
                 }
                 self.windows.was_detached |= self.coverage.is_probed();
@@ -132,7 +135,7 @@ impl Account {
             Event::Executed { heap_top } => {
                 self.windows.any_closed &= !self.coverage.is_probed();
                 self.coverage.exec(time_ns);
-                (self.forked_from, self.began_in_trace) = (None, true);
+                (self.forked_from, self.began_ns) = (None, Some(time_ns));
                 self.own_sites.drop_everything(sites);
                 self.windows.start_empty_heap();
                 self.space.restart(HeapTop { first: heap_top, last: heap_top, ..self.space.heap_top });

@@ -196,6 +196,9 @@ fn by_class(seen: &Seen, class_of: &dyn Fn(u64, u64) -> SizeClass) -> HashMap<Si
                 is_short_lived: seen.sites.is_short_lived(share.site),
                 ..Survivors::default()
             });
+            if let Some(&length_ns) = turnover.calm_ns.get(&block.epoch) {
+                survivors.note_calm(block.since_ns, block.epoch, length_ns);
+            }
             survivors.add(block.epoch, block.size, share.weight, turnover.was_window(block.epoch));
         }
     }

@@ -219,3 +219,19 @@ fn a_load_that_was_seen_whole_stays_with_its_line_when_the_windows_return() {
     }
     assert_eq!(counters(&snapshot, LOADER).live_blocks, 1000);
 }
+
+/// A hundred blocks come in a calm of ten seconds, and then the census finds more and more while no window opens.
+#[test]
+fn a_line_is_given_the_growth_of_a_pause_only_if_it_was_no_single_burst_that_ended_the_calm() {
+    for (steps_apart, gains) in [(0, false), (10, true)] {
+        let (mut heap, mut snapshot) = Heap::forked();
+        let (process, calm_ns) = (heap.process, 1000 * STEP_NS);
+        heap.ledger.apply(process, 0, Event::Probed { after_gap: false });
+        (0..100).rev().for_each(|index| _ = heap.allocate(calm_ns - index * steps_apart * STEP_NS, LOADER));
+        heap.ledger.apply(process, calm_ns, Event::Unprobed);
+        for second in 0..10 {
+            heap.publish_census(calm_ns + second * 100 * STEP_NS, 100 + second * 10, &mut snapshot);
+        }
+        assert_eq!(counters(&snapshot, LOADER).live_blocks, if gains { 190 } else { 100 });
+    }
+}

@@ -25,6 +25,8 @@ const MAJOR_SHARE: f64 = 0.03;
 /// Two sites of one class are rivals if each has this share of all survivors.
 const RIVAL_SHARE: f64 = 0.1;
 const MANY_SURVIVORS: u64 = 20;
+/// Survivors that came over a longer time than this are no single burst.
+const LONGEST_BURST_NS: u64 = 5_000_000_000;
 
 /// One site's sampled blocks in one class that are not known to be gone, scaled up by their weights.
 #[derive(Clone, Default)]
@@ -34,8 +36,9 @@ pub struct Survivors {
     pub windowed: f64,
     pub variance: f64,
     pub gone: Gone,
-    /// The epoch of the process's start-up.
+    /// The last epoch of the process's start-up.
     pub start_up: Option<u32>,
+    pub calm: Option<Calm>,
     /// Most of the site's blocks are freed before their window closes.
     pub is_short_lived: bool,
     /// It went on leaving survivors while the census found no more blocks.
@@ -43,6 +46,15 @@ pub struct Survivors {
     pub start: Start,
     /// Its class grew from nearly each census to the next, and so not in bursts that the windows could have missed.
     pub grows_steadily: bool,
+}
+
+/// When a site's survivors of calm epochs came, the last of these epochs, and how long the longest was.
+#[derive(Clone, Copy)]
+pub struct Calm {
+    first_ns: u64,
+    last_ns: u64,
+    epoch: u32,
+    length_ns: u64,
 }
 
 /// What the windows had seen by the first census that found survivors of a site.
@@ -96,6 +108,20 @@ impl Survivors {
         }
     }
 
+    /// One of them came at `time_ns`, in a calm epoch of that length.
+    pub fn note_calm(&mut self, time_ns: u64, epoch: u32, length_ns: u64) {
+        let calm = self.calm.get_or_insert(Calm { first_ns: time_ns, last_ns: time_ns, epoch, length_ns });
+        (calm.first_ns, calm.last_ns) = (calm.first_ns.min(time_ns), calm.last_ns.max(time_ns));
+        (calm.epoch, calm.length_ns) = (calm.epoch.max(epoch), calm.length_ns.max(length_ns));
+    }
+
+    /// The last epoch whose survivors are no sample of the site's later work: those of start-up, or of one burst in a
+    /// calm. A burst is what ends a calm, so it is seen however rare it is.
+    fn last_unsampled(&self) -> Option<u32> {
+        let burst = self.calm.filter(|it| it.last_ns - it.first_ns < (it.length_ns / 2).min(LONGEST_BURST_NS));
+        self.start_up.max(burst.map(|it| it.epoch))
+    }
+
     pub fn total(&self) -> Tally {
         let mut total = Tally::default();
         self.by_epoch.values().for_each(|&tally| total += tally);
@@ -104,12 +130,18 @@ impl Survivors {
 
     /// The last epoch in which the site may still have been at work: twice its longest break after its last survivor.
     pub fn active_until(&self) -> u32 {
-        if let Some(epoch) = self.start_up.filter(|epoch| self.by_epoch.keys().all(|own| own == epoch)) {
+        if let Some(epoch) = self.last_unsampled().filter(|&epoch| !self.any_since(epoch + 1)) {
             return epoch;
         }
         let epochs = self.by_epoch.keys().copied().sorted_unstable().collect_vec();
         let longest_break = epochs.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(1);
         epochs.last().filter(|_| self.are_many()).map_or(u32::MAX, |last| last.saturating_add(2 * longest_break))
+    }
+
+    /// Those that are no sample, if it has later ones too.
+    fn unsampled(&self) -> u64 {
+        let last = self.last_unsampled().filter(|&epoch| self.any_since(epoch + 1));
+        self.by_epoch.iter().filter(|(epoch, _)| Some(**epoch) <= last).map(|(_, left)| left.count).sum()
     }
 
     /// Enough in each window for their absence from another to mean something.
@@ -232,14 +264,16 @@ pub fn credits(
         } else if rivals.len() > 1 && is_rival(it) && hidden >= own / 2.0 {
             own = 0.0;
         }
+        // A block or two in flight as each window closes would hide that so few took the place of older ones.
+        if own >= claimed.of_active / 2.0 && own <= (SAMPLING_MARGIN / it.spread()).min(windowed.older_frees) {
+            own = 0.0;
+        }
         let seen = counted * share + own;
         let is_proved = it.by_epoch.len() >= 2 && own > 2.0 * windowed.older_frees;
         let error = if is_proved && it.grows_steadily { WORST_SCALE_ERROR } else { SCALE_ERROR };
         let leeway = if own >= it.windowed / 2.0 { error * (1.0 + it.spread()) } else { 1.0 };
-        // What start-up left says nothing of a site's later work, for which the later windows speak.
-        let at_start = it.start_up.and_then(|epoch| it.by_epoch.get(&epoch)).filter(|_| it.by_epoch.len() > 1);
-        let at_start = at_start.map_or(0.0, |left| counted.min(left.count as f64) * share);
-        Credit { seen, most: at_start + (seen - at_start) * scale * leeway }
+        let unsampled = counted.min(it.unsampled() as f64) * share;
+        Credit { seen, most: unsampled + (seen - unsampled) * scale * leeway }
     };
     sites.iter().map(|(&site, it)| (site, credit(it))).filter(|(_, credit)| credit.seen > 0.0).collect()
 }
@@ -270,6 +304,19 @@ mod tests {
         let windowed = Windowed { epoch: 2, calls_per_seen: 50.0, gained: 2.0, noise: 0.0, older_frees: 3.0 };
         let claimed = Claimed { blocks: 5.0, of_active: 5.0, ..Claimed::default() };
         assert_eq!(credits(&sites, 2000, windowed, claimed)[&SiteId(0)].most, 13.0);
+    }
+
+    #[test]
+    fn two_survivors_beside_as_many_frees_are_not_scaled_up() {
+        let mut queue = Survivors::default();
+        (0..2).for_each(|_| queue.add(1, 4000, 1, true));
+        let sites: HashMap<_, _> = [(SiteId(0), queue)].into_iter().collect();
+        let is_credited = |older_frees| {
+            // Blocks in flight make up for the frees.
+            let windowed = Windowed { epoch: 2, calls_per_seen: 100.0, gained: 2.0, noise: 0.0, older_frees };
+            !credits(&sites, 600, windowed, Claimed { blocks: 2.0, of_active: 2.0, ..Claimed::default() }).is_empty()
+        };
+        assert_eq!([0.0, 2.0].map(is_credited), [true, false]);
     }
 
     #[test]

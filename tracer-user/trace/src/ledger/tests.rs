@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use alloctop_core::analysis::thresholds::START_UP_NS;
 use alloctop_core::model::{Bounds, CallCounters, Metric, ProcessInfo, SiteKind, SiteRole, SizeClass, Snapshot};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -324,8 +325,9 @@ fn a_leak_that_one_window_saw_grows_all_through_a_long_pause() {
     let (mut run, [leak, unseen]) = (Run::new(), [1, 2].map(StackId));
     let heap = |count| [Blocks { class: SizeClass::of_request(104), count, bytes: count * 112 }];
     run.ledger.reconcile_with_census(run.process, Census::of_glibc(&heap(0)), unseen, 0);
-    // Past the window of its start-up.
+    // Past its start-up.
     run.send(Event::Unprobed);
+    run.time_ns += START_UP_NS;
     run.send(Event::Probed { after_gap: false });
     let sample = Some(Sample { stack: leak, weight: 1, taken: true });
     run.send(Event::Allocated(Block { address: 100, size: 100, caller: 0, sample }));

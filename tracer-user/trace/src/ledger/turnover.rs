@@ -26,8 +26,10 @@ pub struct Turnover {
     gone: HashMap<(SiteId, SizeClass), Gone>,
     /// Epochs that were no mere windows, and replaced little. What they left is a count, and no sample.
     long_epochs: HashSet<u32>,
-    /// The window that opened at a fork or an exec, and not at a random time. It is no sample of what comes later.
+    /// The last epoch of the start-up after a fork or an exec. Those up to it are no sample of what comes later.
     pub start_up: Option<u32>,
+    /// How long each epoch lasted in which the process was calm enough to stay probed.
+    pub calm_ns: HashMap<u32, u64>,
     older_frees_now: u64,
     /// Over all windows: the blocks that they left, and the frees of blocks from before them.
     left: u64,
@@ -53,7 +55,7 @@ impl Turnover {
 
     pub fn end_epoch(&mut self, epoch: u32, left: u64, is_long: bool) {
         let older_frees = std::mem::take(&mut self.older_frees_now);
-        if !is_long || older_frees * MOSTLY_NEW > left {
+        if self.start_up != Some(epoch) && (!is_long || older_frees * MOSTLY_NEW > left) {
             (self.left, self.older_frees) = (self.left + left, self.older_frees + older_frees);
             self.squared_losses += (older_frees.saturating_sub(left) as f64).powi(2);
         } else if left > 0 {

@@ -1,0 +1,163 @@
+//! What the lines' own blocks prove of a rise, once those that may have replaced other blocks are taken off.
+
+use std::ops::Range;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Attribution, MALLOC_LIVE, MALLOC_TOTAL, Piece, of, total};
+use crate::analysis::{Line, LineHistory, Measure, series};
+use crate::diagnosis::growers;
+use crate::diagnosis::sources::{self, Source};
+use crate::diagnosis::thresholds::*;
+use crate::model::SiteKind;
+
+/// What malloc adds to a block on average, which matters up to the second size.
+const CHUNK_OVERHEAD: f64 = 16.0;
+const SMALL_BLOCK: f64 = 1024.0;
+
+const MALLOC_BLOCKS: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.live_blocks);
+
+impl Attribution<'_> {
+    /// What the lines' own blocks prove of `part`, and the lines whose blocks may only have replaced others.
+    pub(super) fn by_allocations(&self, part: f64) -> (Vec<Piece>, Vec<Line>) {
+        let Self { subject, rise, is_estimated, .. } = *self;
+        // The first census in the rise also hands out what came before it.
+        let first_census =
+            subject.process.history.points().find(|it| it.counters.surveyed_ns > Some(rise.during_ns.start));
+        let is_early = |time_ns: &u64| *time_ns < rise.during_ns.start + rise.length_ns() / 2;
+        let settled_ns = first_census.map(|it| it.time_ns).filter(|time_ns| is_estimated && is_early(time_ns));
+        let during_ns = settled_ns.unwrap_or(rise.during_ns.start)..rise.during_ns.end;
+        let [blocks, in_malloc] = [MALLOC_BLOCKS, MALLOC_LIVE].map(|measure| self.rates(measure, &during_ns));
+        let asked = self.rates(sources::live, &rise.during_ns);
+        let is_whole = subject.process.has_whole_census() && subject.counters.census.is_some();
+        let heap = self.parts.filter(|_| is_whole).map(|it| it.malloc.max(0.0));
+
+        let taken = self.mean_rates(MALLOC_TOTAL);
+        let falling = self.falling(&during_ns);
+        let (mut pieces, mut has_rival) = (Vec::new(), false);
+        for history in self.by_line(Source::Allocations.measure(subject.counters)) {
+            let (line, held) = (&history.line, history.at(rise.during_ns.end));
+            let mut rate = history.rate(&during_ns);
+            // It asks for enough and holds enough to be the growth, which a drifting estimate may hide.
+            let could_be_it = of(&taken, line).min(held / self.seconds()) * AGREEMENT >= part;
+            has_rival |= could_be_it && rate * AGREEMENT < part;
+            // Whoever made an allocator reserve a region is not to blame for what others put in it.
+            let takes_more = of(&asked, line) >= rate * NEW_SPACE_SHARE;
+            let is_drift = is_estimated && rate * self.seconds() < held * ESTIMATE_DRIFT_SHARE;
+            if !takes_more || rate <= 0.0 || is_drift || self.has_stopped(&history, rate) {
+                continue;
+            }
+            if is_estimated {
+                // A later census may have taken back what an earlier one gave.
+                rate = rate.min(2.0 * held / self.seconds());
+            }
+            let blocks = of(&blocks, line);
+            rate += if rate < blocks * SMALL_BLOCK { blocks * CHUNK_OVERHEAD } else { 0.0 };
+            pieces.push(Piece { rate, source: Source::Allocations, history });
+        }
+
+        // Where every call was seen, a line cannot have replaced more blocks than were freed.
+        let older_frees = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees));
+        let older_frees = older_frees.filter(|_| !is_estimated);
+        // From end to end like the frees, since a queue's blocks rise only until it has turned over.
+        let gained = |it: LineHistory| (it.line, it.at(rise.during_ns.end) - it.at(rise.during_ns.start));
+        let new_blocks: HashMap<_, _> = self.by_line(MALLOC_BLOCKS).map(gained).collect();
+        let most_replaced = |piece: &Piece| match (older_frees, of(&new_blocks, &piece.history.line)) {
+            (Some(frees), blocks) if blocks > 0.0 => falling + piece.rate * frees / blocks,
+            _ => f64::INFINITY,
+        };
+        let lines: Vec<_> = pieces.iter().map(|it| Gross { rate: it.rate, most_replaced: most_replaced(it) }).collect();
+        // What the calls have added and the heap has not gained took the place of older blocks.
+        let older = subject.process.older_heap();
+        let beyond_heap = subject.surveyed_rate(&rise.during_ns, |counters| {
+            let calls = counters.calls.filter(|_| is_whole && !is_estimated)?;
+            let added = calls.live_bytes.saturating_add(calls.live_blocks.saturating_mul(CHUNK_OVERHEAD as u64));
+            Some(added.saturating_add(older?).saturating_sub(counters.census?.held()))
+        });
+        let (mut replacing, replaced) = (Vec::new(), falling.max(beyond_heap.unwrap_or(0.0)));
+        for (piece, proved) in pieces.iter_mut().zip(net_of_replaced(&lines, part, replaced, has_rival)) {
+            // Its malloc blocks are no part of growth elsewhere.
+            let elsewhere = (of(&asked, &piece.history.line) - of(&in_malloc, &piece.history.line)).max(0.0);
+            let proved = heap.map_or(proved, |heap| proved.min(elsewhere + heap * AGREEMENT));
+            replacing.extend((proved < piece.rate.min(part) / 2.0).then_some(piece.history.line));
+            piece.rate = proved;
+        }
+        let proved = total(&pieces);
+        if proved > 0.0 && proved * AGREEMENT >= part {
+            pieces.iter_mut().for_each(|piece| piece.rate *= part / proved);
+        }
+        pieces.retain(|piece| piece.rate > 0.0);
+        (pieces, replacing)
+    }
+
+    /// How fast some lines' blocks go in a part of the rise. Those of other lines may be replacing them.
+    fn falling(&self, during_ns: &Range<u64>) -> f64 {
+        let Self { case, subject, rise, is_estimated, .. } = *self;
+        let seen_ns = case.all_seen_ns(subject, during_ns).unwrap_or_default();
+        let later_ns = seen_ns.start.midpoint(seen_ns.end);
+        let takers = self.by_line(MALLOC_TOTAL).filter(|it| it.at(seen_ns.end) > it.at(later_ns));
+        let takers: HashSet<_> = takers.map(|it| it.line).collect();
+        // Blocks that came between windows have no line.
+        let unknown = case.by_line(subject, MALLOC_LIVE).into_iter().filter(|it| !it.line.known);
+        let all = unknown.chain(self.by_line(Source::Allocations.measure(subject.counters)));
+        let (busy, idle): (Vec<_>, Vec<_>) = all.partition(|it| takers.contains(&it.line));
+        // In an estimate, those also fall when a census hands them to a line.
+        let lasting = |lines: &[LineHistory]| {
+            let lines = lines.iter().filter(|it| it.line.known || !is_estimated);
+            lines.map(|it| growers::lasting_fall(it, rise)).sum::<f64>()
+        };
+        // What a queue was filled with falls only until it has turned over, which is no trend. A census may move it
+        // between these lines, so only their sum tells, and only while every call is seen. An estimate's peaks are noise.
+        let held = |time_ns| idle.iter().map(|it| it.at(time_ns)).sum::<f64>();
+        let levels = case.times_within(&seen_ns).map(|time_ns| (time_ns, held(time_ns)));
+        let levels = levels.take(if is_estimated { 1 } else { usize::MAX });
+        let (peak_ns, peak) = levels.reduce(|most, it| if it.1 > most.1 { it } else { most }).unwrap_or_default();
+        let drained = (peak - held(during_ns.end)) / series::seconds((during_ns.end - peak_ns).max(1));
+        lasting(&busy) + lasting(&idle).max(drained)
+    }
+
+    /// Whether a line that rose by `rate` has next to nothing of what the process gained lately, like a full queue.
+    fn has_stopped(&self, history: &LineHistory, rate: f64) -> bool {
+        let (end_ns, third_ns) = (self.rise.during_ns.end, self.rise.length_ns() / 3);
+        let Some(start_ns) = self.case.times_within(&(end_ns - third_ns..end_ns)).next() else { return false };
+        let Some(end_ns) = self.case.times_within(&(start_ns..end_ns + 1)).last() else { return false };
+        // An estimate moves only with a census.
+        let live = self.subject.gain(&(start_ns..end_ns), |counters| Some(counters.calls?.live_bytes));
+        let grown = (self.subject.size_at(end_ns) - self.subject.size_at(start_ns)).min(live.unwrap_or(0.0));
+        let expected = grown * (rate / self.rise.per_second).min(1.0);
+        // Between two steps nothing gains.
+        grown >= self.rise.bytes() / 8.0 && history.at(end_ns) - history.at(start_ns) < expected * STOPPED_SHARE
+    }
+}
+
+/// How fast a line's live bytes rise, and the most of that which can have taken the place of others.
+struct Gross {
+    rate: f64,
+    most_replaced: f64,
+}
+
+/// A queue that is older than the trace rises like a leak until it has turned over. So where lines rise by more than
+/// the `measured` growth, or so much is known to be `replaced`, each is left with what it gains even if that excess
+/// is all its own. With `has_rival`, a line that is not seen to rise enough may still be all the growth.
+fn net_of_replaced(lines: &[Gross], measured: f64, replaced: f64, has_rival: bool) -> Vec<f64> {
+    let all: f64 = lines.iter().map(|line| line.rate).sum();
+    let excess = (all - measured).max(replaced);
+    if excess <= 0.0 {
+        return lines.iter().map(|line| line.rate).collect();
+    }
+    // A line that is the excess, or more than all the growth, is a queue if the others have the growth without it.
+    let may_be_queue = |line: &Gross| line.most_replaced * AGREEMENT >= line.rate;
+    let fits = |line: &Gross| may_be_queue(line) && (line.rate - excess).abs() <= measured * (AGREEMENT - 1.0) / 2.0;
+    let is_unique = lines.iter().filter(|line| fits(line)).count() == 1;
+    let is_queue = |it: &Gross| (is_unique && fits(it)) || (may_be_queue(it) && it.rate > measured * AGREEMENT);
+    let queued: f64 = lines.iter().filter(|line| is_queue(line)).map(|line| line.rate).sum();
+    let is_settled = (all - queued) * AGREEMENT >= measured;
+    let excess = if is_settled { (excess - queued).max(0.0) } else { excess };
+    let net = |it: &Gross| {
+        let replaced = excess.min(it.most_replaced);
+        // So little may be the error in what is taken off.
+        let is_left = it.rate > replaced * AGREEMENT;
+        if !is_left || ((is_settled || has_rival) && is_queue(it)) { 0.0 } else { it.rate - replaced }
+    };
+    lines.iter().map(net).collect()
+}

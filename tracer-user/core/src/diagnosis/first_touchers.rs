@@ -10,8 +10,11 @@ pub fn withhold_lines(findings: &mut Vec<Finding>) {
     // A note on memory that stays says of such a line only that it was the first to use the pages.
     let is_unproved = |it: &Finding| it.is_by_pages_alone() && it.cause() != Cause::Retained;
     for mut finding in findings.extract_if(.., |it| is_unproved(it)).collect::<Vec<_>>() {
-        if let Some(first) = findings.iter_mut().find(|it| is_unproved(it) && it.processes == finding.processes) {
-            first.scale(1.0 + finding.bytes as f64 / first.bytes.max(1) as f64);
+        let lacks_line = |it: &Finding| is_unproved(it) || (it.cause() == Cause::Leak && it.stack.is_none());
+        if let Some(first) = findings.iter_mut().find(|it| lacks_line(it) && it.processes == finding.processes) {
+            let [own, more] = [&*first, &finding].map(|it| it.bytes_per_second.unwrap_or(0.0));
+            let most = first.keeper_rate().map_or(f64::MAX, |rate| rate * first.processes.len() as f64);
+            first.scale(((own + more).min(most) / own.max(1.0)).max(1.0));
             continue;
         }
         if finding.stack.take().is_some() {

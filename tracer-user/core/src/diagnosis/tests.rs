@@ -312,7 +312,8 @@ fn samples_in_a_holder_name_only_a_line_whose_blocks_are_known_to_last() {
 
 #[test]
 fn a_line_that_needs_the_new_pages_is_named_if_its_blocks_last_in_any_worker() {
-    for lasts_in_first in [false, true] {
+    let [none, one_step, steady]: [fn(u64) -> u64; 3] = [|_| 0, |t| t / 20 * 20, |t| t];
+    for (kept_by_first, is_named) in [(none, false), (one_step, false), (steady, true)] {
         let mut script = Script::new();
         let workers = [100, 101].map(|pid| script.process(pid, None, "python job.py"));
         let sites = workers
@@ -321,7 +322,7 @@ fn a_line_that_needs_the_new_pages_is_named_if_its_blocks_last_in_any_worker() {
             for (worker, [calls, faults]) in workers.into_iter().zip(sites) {
                 let counters = holding(second, (100 + second) * MIB);
                 script.counters(worker, ProcessCounters { probed_ns: second * SECOND / 50, ..counters });
-                let live_bytes = if lasts_in_first && worker == workers[0] { second * MIB / 2 } else { 0 };
+                let live_bytes = if worker == workers[0] { kept_by_first(second) * MIB / 2 } else { 0 };
                 let allocated_bytes = second * 10 * MIB;
                 script.site_counters(calls, SiteCounters { allocated_bytes, live_bytes, ..SiteCounters::default() });
                 script.site_counters(faults, SiteCounters { resident_bytes: second * MIB, ..SiteCounters::default() });
@@ -329,7 +330,7 @@ fn a_line_that_needs_the_new_pages_is_named_if_its_blocks_last_in_any_worker() {
             script.tick(second * SECOND);
         }
         let (finding, _) = first(&script.snapshot);
-        assert_eq!((finding.processes.len(), finding.stack.is_some()), (2, lasts_in_first));
+        assert_eq!((finding.processes.len(), finding.stack.is_some()), (2, is_named));
     }
 }
 

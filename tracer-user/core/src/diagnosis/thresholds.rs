@@ -41,6 +41,8 @@ pub const ALL_SEEN_SHARE: f64 = 0.97;
 pub const ESTIMATE_DRIFT_SHARE: f64 = 0.05;
 /// A line has stopped if it has less than this share of its part of the growth in the last third of a rise.
 pub const STOPPED_SHARE: f64 = 0.25;
+/// A line's gain is a single step if one step has this share of it.
+pub const ONE_STEP_SHARE: f64 = 0.75;
 /// With less than this in new arenas, the line that happened to map each says little.
 pub const MIN_PYTHON_ARENA_BYTES: f64 = 8.0 * MIB;
 /// Memory grows by first touch if the address space and the heap take under this share of its rise.

@@ -32,7 +32,7 @@ impl Attribution<'_> {
         let is_whole = subject.process.has_whole_census() && subject.counters.census.is_some();
         let heap = self.parts.filter(|_| is_whole).map(|it| it.malloc.max(0.0));
 
-        let taken = self.mean_rates(MALLOC_TOTAL);
+        let taken = self.taken_rates();
         let falling = self.falling(&during_ns);
         let (mut pieces, mut has_rival) = (Vec::new(), false);
         for history in self.by_line(Source::Allocations.measure(subject.counters)) {

@@ -71,7 +71,7 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
     pieces.sort_by(|a, b| a.history.line.cmp(&b.history.line).then(b.rate.total_cmp(&a.rate)));
     let mut lines: Vec<_> = pieces.chunk_by(|a, b| a.history.line == b.history.line).collect();
     lines.sort_by(|a, b| total(b).total_cmp(&total(a)));
-    let kept = attribution.mean_rates(MALLOC_LIVE);
+    let kept = attribution.kept_rates();
     let grower = |pieces: &[Piece]| {
         let is_telling = |it: &&Piece| it.source == Source::Allocations && it.rate * leeway >= total(pieces);
         let Piece { source, history, .. } = pieces.iter().find(is_telling).unwrap_or(&pieces[0]);
@@ -97,11 +97,28 @@ impl Attribution<'_> {
         self.by_line(measure).map(|history| (history.line, history.rate(during_ns))).collect()
     }
 
-    /// From end to end, for what comes in bursts. The start is left out, since whatever is held then jumps.
-    fn mean_rates(&self, measure: Measure) -> HashMap<Line, f64> {
-        let (start, end) = (self.rise.during_ns.start + self.rise.length_ns() / 4, self.rise.during_ns.end);
-        let seconds = self.seconds() * 0.75;
-        self.by_line(measure).map(|it| (it.line, (it.at(end) - it.at(start)).max(0.0) / seconds)).collect()
+    /// The rise without its start, since whatever is held then jumps.
+    fn settled_ns(&self) -> Range<u64> {
+        self.rise.during_ns.start + self.rise.length_ns() / 4..self.rise.during_ns.end
+    }
+
+    /// From end to end, for what comes in bursts.
+    fn mean_rates(&self, measure: Measure, gain: impl Fn(&LineHistory, f64) -> f64) -> HashMap<Line, f64> {
+        let Range { start, end } = self.settled_ns();
+        let rate = |it: &LineHistory| gain(it, it.at(end) - it.at(start)).max(0.0) / (self.seconds() * 0.75);
+        self.by_line(measure).map(|history| (history.line, rate(&history))).collect()
+    }
+
+    fn taken_rates(&self) -> HashMap<Line, f64> {
+        self.mean_rates(MALLOC_TOTAL, |_, gain| gain)
+    }
+
+    /// One step alone does not count in an estimate, since a queue's first blocks make one too.
+    fn kept_rates(&self) -> HashMap<Line, f64> {
+        self.mean_rates(MALLOC_LIVE, |history, gain| {
+            let step = series::largest_step(history.within(&self.settled_ns()));
+            if self.is_estimated && step > gain * ONE_STEP_SHARE { gain - step } else { gain }
+        })
     }
 
     /// The surveys measured `part`, and a source only says whose it is. Little evidence is not blown up.
@@ -118,7 +135,7 @@ impl Attribution<'_> {
     /// New pages go to whoever asks next, and so mostly to a line that frees its blocks while another keeps the old
     /// ones. Such a line gets no more than its own blocks bear out.
     fn hold_to_calls(&self, pieces: &mut [Piece], is_in_heap: bool, replacing: &[Line]) {
-        let [taken, kept] = [MALLOC_TOTAL, MALLOC_LIVE].map(|measure| self.mean_rates(measure));
+        let (taken, kept) = (self.taken_rates(), self.kept_rates());
         // Without a census, windows give no live figures, and only blocks that were seen to end count as freed.
         let seen_gone = |history: &LineHistory| {
             let counters = history.counters(self.case.snapshot);

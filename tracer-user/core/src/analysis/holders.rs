@@ -6,7 +6,7 @@ use std::ops::Range;
 use itertools::Itertools;
 
 use super::series::{self, Series};
-use crate::model::{GraphSummary, Holder, Process};
+use crate::model::{GraphSummary, Holder, Process, ProcessCounters};
 
 pub const MIN_READS: usize = 3;
 /// With fewer reads a holder may only happen to rise, so its process must rise too.
@@ -133,8 +133,12 @@ impl<'a> Reads<'a> {
     }
 
     fn is_clear(&self, increase: &Increase) -> bool {
-        let is_all_of_it = || self.process_gain(&increase.during_ns) <= increase.bytes() * EVEN_FACTOR;
-        increase.rises >= CONVINCING_RISES || (increase.is_even && (increase.rises > 2 || is_all_of_it()))
+        let (bytes, during_ns) = (increase.bytes(), &increase.during_ns);
+        let is_all_of_it = || self.process_gain(during_ns) <= bytes * EVEN_FACTOR;
+        // Three reads may meet ever more of the data that a loop takes and gives back.
+        let is_above_swings = || self.process_fall(during_ns) < bytes * MAX_FALL_SHARE;
+        let is_often = increase.rises > 2 || (is_all_of_it() && is_above_swings());
+        increase.rises >= CONVINCING_RISES || (increase.is_even && is_often)
     }
 
     pub fn increase(&self, series: &Series) -> Option<Increase> {
@@ -173,19 +177,24 @@ impl<'a> Reads<'a> {
         (rises >= 2 && goes_on && is_borne_out && increase.bytes() >= MIN_GAIN).then_some(increase)
     }
 
-    fn process_gain(&self, during_ns: &Range<u64>) -> f64 {
-        let at = |time_ns| {
-            let counters = &self.process.history.at(time_ns)?.counters;
-            match self.are_of_devices {
-                true => counters
-                    .devices
-                    .iter()
-                    .map(|it| it.lowest_bytes.unwrap_or(it.live_bytes) as f64)
-                    .reduce(|a, b| a + b),
-                false => counters.resident.map(|it| it.anonymous as f64 + it.shared_memory as f64),
+    fn process_size(&self, counters: &ProcessCounters) -> Option<u64> {
+        match self.are_of_devices {
+            true => {
+                let sizes = counters.devices.iter().map(|it| it.lowest_bytes.unwrap_or(it.live_bytes));
+                sizes.reduce(u64::saturating_add)
             }
-        };
-        at(during_ns.end).zip(at(during_ns.start)).map_or(0.0, |(end, start)| end - start)
+            false => counters.resident.map(|it| it.anonymous.saturating_add(it.shared_memory)),
+        }
+    }
+
+    fn process_gain(&self, during_ns: &Range<u64>) -> f64 {
+        let at = |time_ns| self.process_size(&self.process.history.at(time_ns)?.counters);
+        at(during_ns.end).zip(at(during_ns.start)).map_or(0.0, |(end, start)| end as f64 - start as f64)
+    }
+
+    fn process_fall(&self, during_ns: &Range<u64>) -> f64 {
+        let sizes = series::readings(self.process, |counters| self.process_size(counters));
+        series::largest_fall(series::within(&sizes, during_ns))
     }
 
     /// Whether a holder's growth is in how many objects it is or has, and not in those objects.

@@ -3,6 +3,7 @@
 use super::diagnose;
 use super::finding::{Cause, Finding, Severity};
 use crate::analysis::Outlook;
+use crate::analysis::holders::Holdings;
 use crate::model::Category::{self, *};
 use crate::model::script::{Call, MIB, SECOND, Script};
 use crate::model::{
@@ -499,4 +500,21 @@ fn filling_is_said_to_end_only_in_a_block_that_malloc_gave_out() {
         assert_eq!(finding.cause(), Cause::FirstTouch);
         assert_eq!([words.doubt.is_none(), words.advice[0].starts_with("This ends")], [is_mallocs; 2]);
     }
+}
+
+#[test]
+fn three_reads_that_meet_ever_more_working_data_give_it_no_rate() {
+    let rate = |size: fn(u64) -> u64| {
+        let (mut script, process) = Script::with_process("python job.py");
+        for second in 1..=31 {
+            script.counters(process, holding(second, 500 * MIB + size(second)));
+            if second % 10 == 1 && second > 1 {
+                script.graph(process, &[("batch", second / 10 * MIB)]).holders[0].length = None;
+            }
+            script.tick(second * SECOND);
+        }
+        Holdings::of(&script.snapshot.processes[process]).unwrap().holder_rates[0].unwrap()
+    };
+    assert_eq!(rate(|second| second * MIB / 10), MIB as f64 / 10.0);
+    assert_eq!(rate(|second| if second % 10 <= 1 { second / 10 * MIB } else { second % 4 * MIB }), 0.0);
 }

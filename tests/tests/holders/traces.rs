@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use alloctop_tests::verdicts::in_parallel;
 use alloctop_tests::{
@@ -15,10 +16,27 @@ use crate::{SYSTEM_PYTHON, assert_near, holder, holders, script};
 /// The report of a recording that is still being written, once its first finding is as wanted.
 fn once(recording: &Path, what: &str, is_ready: impl Fn(&Value) -> bool) -> Report {
     eventually(what, || {
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        std::thread::sleep(Duration::from_millis(500));
         let output = alloctop().args(["report", "--format", "json"]).arg(recording).output().unwrap();
         output.status.success().then(|| Report::parse(&output.stdout)).filter(|report| is_ready(&report["findings"][0]))
     })
+}
+
+/// The report of a trace that lasts `seconds`, and then until the graph has been read often enough for rates. On a busy
+/// machine the budget makes that take minutes.
+fn with_rates(job: &Job, flags: &[&str], seconds: u64) -> Report {
+    const MAX_SECONDS: u64 = 540;
+    const STEP: u64 = 5;
+    let directory = tempfile::tempdir().unwrap();
+    let recording = directory.path().join("run.alloctop");
+    let tracer = Tracer::attach(job.pid(), &[&["--mode", "auto", "-o", recording.to_str().unwrap()], flags].concat());
+    std::thread::sleep(Duration::from_secs(seconds - STEP));
+    let has_rates = (seconds..MAX_SECONDS).step_by(STEP as usize).any(|_| {
+        std::thread::sleep(Duration::from_secs(STEP));
+        Report::replay([&recording]).process(job.pid())["holders"][0]["bytes_per_second"].is_number()
+    });
+    assert!(has_rates, "gave up waiting for three reads of the graph");
+    tracer.stop()
 }
 
 #[rstest]
@@ -70,7 +88,11 @@ fn each_job_gets_its_holder() {
     ];
     let wrong = in_parallel(&jobs, 2, |&(name, path)| {
         let job = Job::ready(Command::new(&python).arg(case(&format!("jobs/{name}.py"))).args(["--seconds", "600"]));
-        let report = Tracer::attach(job.pid(), &["--mode", "auto", "--duration", "60"]).finish();
+        let report = match name {
+            // One that does not grow is read seldom, and one read tells what is largest.
+            "large_and_flat" => Tracer::attach(job.pid(), &["--mode", "auto", "--duration", "60"]).finish(),
+            _ => with_rates(&job, &[], 60),
+        };
         let mut findings = report["findings"].as_array().unwrap().iter();
         let is_right = match name {
             "missing_decref" => findings.any(|it| it["unreachable"] == true && it["lead"]["line"] == 8),
@@ -89,7 +111,7 @@ fn healthy_jobs_show_no_loss_and_no_growing_holder() {
     let jobs = [(&torch, "torch"), (&torch, "pandas"), (&jit, "jax")];
     for (python, library) in jobs {
         let job = Job::ready(script(python, "healthy.py").arg(library));
-        let report = Tracer::attach(job.pid(), &["--mode", "auto", "--budget", "50", "--duration", "40"]).finish();
+        let report = with_rates(&job, &["--budget", "50"], 40);
         let process = report.process(job.pid());
         assert!(
             process["unreachable_bytes"].as_u64().unwrap() < 256 << 10,

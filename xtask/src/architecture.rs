@@ -22,7 +22,7 @@ impl Architecture {
         debian: "amd64",
         cross_compiler: &[
             Tool("gcc-x86-64-linux-gnu", "command -v x86_64-linux-gnu-gcc"),
-            Tool("libc6-dev-amd64-cross", "test -f $(x86_64-linux-gnu-gcc -print-file-name=libc.a)"),
+            Tool("libc6-dev-amd64-cross", r#"test -f "$(x86_64-linux-gnu-gcc -print-file-name=libc.a)""#),
         ],
     };
     pub const AARCH64: Self = Self {
@@ -30,7 +30,7 @@ impl Architecture {
         debian: "arm64",
         cross_compiler: &[
             Tool("gcc-aarch64-linux-gnu", "command -v aarch64-linux-gnu-gcc"),
-            Tool("libc6-dev-arm64-cross", "test -f $(aarch64-linux-gnu-gcc -print-file-name=libc.a)"),
+            Tool("libc6-dev-arm64-cross", r#"test -f "$(aarch64-linux-gnu-gcc -print-file-name=libc.a)""#),
         ],
     };
     pub const ALL: [Self; 2] = [Self::X86_64, Self::AARCH64];

@@ -26,9 +26,9 @@ pub const FOR_TESTS: [Tool; 24] = [
     Tool("prometheus", "command -v prometheus && command -v promtool"),
     Tool("systemd", "command -v systemd-analyze"),
     Tool("golang-go", "go version"),
-    Tool("libjemalloc-dev", "test -f $(gcc -print-file-name=libjemalloc.a)"),
-    Tool("libgoogle-perftools-dev", "test -f $(gcc -print-file-name=libtcmalloc_minimal.a)"),
-    Tool("libmimalloc-dev", "test -f $(gcc -print-file-name=libmimalloc.so)"),
+    Tool("libjemalloc-dev", r#"test -f "$(gcc -print-file-name=libjemalloc.a)""#),
+    Tool("libgoogle-perftools-dev", r#"test -f "$(gcc -print-file-name=libtcmalloc_minimal.a)""#),
+    Tool("libmimalloc-dev", r#"test -f "$(gcc -print-file-name=libmimalloc.so)""#),
     Tool("man-db", "command -v mandb"),
     Tool("zsh", "command -v zsh"),
     Tool("fish", "command -v fish"),
@@ -44,7 +44,7 @@ pub const FOR_KERNELS: [Tool; 2] =
 pub const FOR_BENCH: [Tool; 2] = [Tool("bpftrace", "command -v bpftrace"), Tool("heaptrack", "command -v heaptrack")];
 
 pub const FOR_DIST: [Tool; 2] =
-    [Tool("libc6-dev", "test -f $(cc -print-file-name=libc.a)"), Tool("dpkg", "command -v dpkg-deb")];
+    [Tool("libc6-dev", r#"test -f "$(cc -print-file-name=libc.a)""#), Tool("dpkg", "command -v dpkg-deb")];
 
 pub const FOR_INSTALLS: [Tool; 5] = [
     Tool("gcc", "command -v gcc"),

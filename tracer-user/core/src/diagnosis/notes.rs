@@ -123,9 +123,10 @@ fn churner<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, 
     let is_fast = per_second >= MIN_CHURN_PER_SECOND
         || (per_second >= MIN_WINDOWED_CHURN_PER_SECOND && subject.coverage(&late_ns) < CHURN_COVERAGE);
     // The calls of a pause are put down to the lines of the last window, so only those that were seen count here.
-    let [seen, seen_freed] = [counters.sizes, counters.lifetimes].map(|tallies| tallies.iter().sum::<u64>());
+    let [seen, seen_freed] =
+        [counters.sizes, counters.lifetimes].map(|tallies| tallies.iter().copied().fold(0, u64::saturating_add));
     let is_short_lived = counters.live_blocks < seen / 2 || seen_freed > seen / 2;
-    let after_start_ns = subject.process.info.started_ns + START_UP_NS..subject.during_ns.end;
+    let after_start_ns = subject.process.info.started_ns.saturating_add(START_UP_NS)..subject.during_ns.end;
     let was_seen = subject.process.info.started_ns == 0 || subject.coverage(&after_start_ns) > 0.0;
     (history.line.known && is_short_lived && was_seen && share >= CHURN_SHARE && is_fast).then(|| {
         let stack = case.stack(history.gainers(case.snapshot, &subject.during_ns, CALLS)[0].0);

@@ -112,15 +112,17 @@ impl Attribution<'_> {
         let levels = case.times_within(&seen_ns).map(|time_ns| (time_ns, held(time_ns)));
         let levels = levels.take(if is_estimated { 1 } else { usize::MAX });
         let (peak_ns, peak) = levels.reduce(|most, it| if it.1 > most.1 { it } else { most }).unwrap_or_default();
-        let drained = (peak - held(during_ns.end)) / series::seconds((during_ns.end - peak_ns).max(1));
+        let drained = (peak - held(during_ns.end)) / series::seconds(during_ns.end.saturating_sub(peak_ns).max(1));
         lasting(&busy) + lasting(&idle).max(drained)
     }
 
     /// Whether a line that rose by `rate` has next to nothing of what the process gained lately, like a full queue.
     fn has_stopped(&self, history: &LineHistory, rate: f64) -> bool {
         let (end_ns, third_ns) = (self.rise.during_ns.end, self.rise.length_ns() / 3);
-        let Some(start_ns) = self.case.times_within(&(end_ns - third_ns..end_ns)).next() else { return false };
-        let Some(end_ns) = self.case.times_within(&(start_ns..end_ns + 1)).last() else { return false };
+        let Some(start_ns) = self.case.times_within(&(end_ns.saturating_sub(third_ns)..end_ns)).next() else {
+            return false;
+        };
+        let Some(end_ns) = self.case.times_within(&(start_ns..end_ns.saturating_add(1))).last() else { return false };
         // An estimate moves only with a census.
         let live = self.subject.gain(&(start_ns..end_ns), |counters| Some(counters.calls?.live_bytes));
         let grown = (self.subject.size_at(end_ns) - self.subject.size_at(start_ns)).min(live.unwrap_or(0.0));

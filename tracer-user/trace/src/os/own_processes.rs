@@ -46,6 +46,8 @@ pub unsafe fn fork_with_signals_blocked() -> nix::Result<ForkResult> {
 /// For a forked child: takes a name, and closes and unmaps all that it has inherited but the descriptors in `kept`.
 pub fn close_inherited(name: &CStr, kept: &[RawFd]) -> anyhow::Result<()> {
     prctl::set_name(name)?;
+    // It may outlive alloctop for a moment, and would keep the user's file system from being unmounted.
+    std::env::set_current_dir("/")?;
     // The TUI's hook would reset the terminal.
     std::mem::forget(panic::take_hook());
     panic::set_hook(Box::new(|_| {}));

@@ -3,7 +3,9 @@
 use std::process::Command;
 
 use alloctop_tests::verdicts::in_parallel;
-use alloctop_tests::{Job, Tracer, alloctop, can_trace, case, compile, isolated, library, needs_root, proc_file};
+use alloctop_tests::{
+    Job, Signal, Tracer, alloctop, can_trace, case, compile, isolated, library, needs_root, proc_file,
+};
 
 use crate::{C_FLAGS, Watched, assert_counts, start, truth};
 
@@ -66,7 +68,13 @@ fn none_dies_in_200_runs_of_each_way_to_attach() {
             let mut command = alloctop();
             command.env("ALLOCTOP_WITHOUT", without).args(["--batch", "--"]).arg(&program);
             let mut job = Job::ready(&mut if is_launched { command } else { Command::new(&program) });
-            let _tracer = (!is_launched).then(|| Watched::attach(job.pid(), &["--mode", "auto"], without));
+            let _tracer = (!is_launched).then(|| {
+                // With so many at once, an attach can take longer than the program lives.
+                job.signal(Signal::SIGSTOP);
+                let tracer = Watched::attach(job.pid(), &["--mode", "auto"], without);
+                job.signal(Signal::SIGCONT);
+                tracer
+            });
             assert_eq!(job.wait().code(), Some(0), "without {without:?}, launched: {is_launched}");
         });
     });

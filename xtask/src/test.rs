@@ -112,6 +112,8 @@ impl Suite {
     pub fn run_one(&self, test: &Executable, arguments: &[&str], variables: &[OsString]) -> Result<bool> {
         say(format!("testing {}{}", test.name, if traces(test) { ", as root" } else { "" }));
         let mut command = if traces(test) { shell::env_as_root() } else { shell::command("env") };
+        // nohup and a shell's background jobs ignore signals that the tests send, and alloctop would inherit that.
+        command.arg("--default-signal");
         command.args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"]).args(self.variables());
         let status = command.args(variables).arg(&test.path).args(arguments).current_dir(&test.directory).status()?;
         if traces(test) && !shell::is_root() {

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use super::drain::Drain;
 use super::sources::Source;
 use super::subject::{Case, Subject};
-use crate::analysis::{Least, Line, LineHistory, Rise, Trend, series, teardown};
+use crate::analysis::{Line, LineHistory, Rise, series, teardown};
 use crate::model::{Category, Levels, SiteId, StackId};
 
 /// How fast each part of the breakdown rose, in bytes a second.
@@ -71,7 +72,7 @@ pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
     let grower = |history: &LineHistory| {
         let rise = teardown::trend(history.within(&seen_ns), subject.least(), subject.teardown_ns).rising()?;
         let sites = history.gainers(case.snapshot, &rise.during_ns, measure);
-        let shrinking: f64 = histories.iter().map(|other| lasting_fall(other, &rise)).sum();
+        let shrinking = Drain::of(case, subject, &rise, &rise.during_ns).room_for(history, rise.per_second);
         let older_freed = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees))?;
         let is_new = shrinking < rise.per_second / 2.0 && older_freed < new_blocks(case, &sites, &rise.during_ns) / 2.0;
         (is_new && could_hide(subject, &rise)).then(|| {
@@ -80,12 +81,6 @@ pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
         })
     };
     histories.iter().filter(|history| history.line.known).filter_map(grower).collect()
-}
-
-/// In bytes a second.
-pub fn lasting_fall(history: &LineHistory, rise: &Rise) -> f64 {
-    let mirrored: Vec<_> = history.within(&rise.during_ns).iter().map(|&(time_ns, bytes)| (time_ns, -bytes)).collect();
-    Trend::of(&mirrored, Least::Bytes(rise.bytes() / 20.0)).rising().map_or(0.0, |fall| fall.per_second)
 }
 
 /// Whether the process's size or its heap moved enough at all to hold the rise.

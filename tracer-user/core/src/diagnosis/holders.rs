@@ -99,9 +99,12 @@ impl<'a> Graphed<'a> {
         let live = case.by_line(subject, sources::live);
         let last_ns = reads.last().time_ns;
         let halfway_ns = reads.all[0].time_ns.midpoint(last_ns);
+        let drift = if subject.is_all_seen(&(halfway_ns..last_ns)) { 0.0 } else { ESTIMATE_DRIFT_SHARE };
         let keeps_blocks = |origin: &Origin| {
             let own = live.iter().find(|it| it.line == case.lines.of(origin.stack));
-            own.is_some_and(|own| own.at(last_ns).max(own.at(subject.during_ns.end)) > own.at(halfway_ns))
+            own.is_some_and(|own| {
+                own.at(last_ns).max(own.at(subject.during_ns.end)) > own.at(halfway_ns) * (1.0 + drift)
+            })
         };
         let growing =
             |keeper, increase: Increase, multiplies, origins: &dyn Fn(&GraphSummary) -> Option<Vec<Origin>>| {

@@ -10,6 +10,7 @@ mod blame;
 mod copy_on_write;
 mod cycles;
 mod devices;
+mod drain;
 mod duplicated;
 mod finding;
 mod first_touchers;

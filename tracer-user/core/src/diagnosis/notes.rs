@@ -114,6 +114,11 @@ fn churner<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, 
     let running = histories.iter().filter(|history| !history.line.importing);
     // What a program did as it started is no churn.
     let late_ns = subject.during_ns.start.midpoint(subject.during_ns.end)..subject.during_ns.end;
+    // The calls of a pause are put down to the lines of the last window, so until the first after start-up to its lines.
+    let started_ns = subject.process.info.started_ns;
+    let is_seen = |&time_ns: &u64| subject.coverage(&(started_ns.saturating_add(START_UP_NS)..time_ns)) > 0.0;
+    let seen_ns = if started_ns == 0 { 0 } else { case.times_within(&subject.during_ns).find(is_seen)? };
+    let late_ns = late_ns.start.max(seen_ns)..late_ns.end;
     let rated: Vec<_> =
         running.map(|history| (history.rate(&subject.during_ns).min(history.rate(&late_ns)), history)).collect();
     let &(per_second, history) = rated.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
@@ -122,13 +127,12 @@ fn churner<'a>(case: &Case, subject: &'a Subject<'a>) -> Option<Observation<'a, 
     // Windows can understate a tight loop many times over, but are needed only if it is fast.
     let is_fast = per_second >= MIN_CHURN_PER_SECOND
         || (per_second >= MIN_WINDOWED_CHURN_PER_SECOND && subject.coverage(&late_ns) < CHURN_COVERAGE);
-    // The calls of a pause are put down to the lines of the last window, so only those that were seen count here.
+    // Only the calls that were seen tell how long its blocks live.
     let [seen, seen_freed] =
         [counters.sizes, counters.lifetimes].map(|tallies| tallies.iter().copied().fold(0, u64::saturating_add));
-    let is_short_lived = counters.live_blocks < seen / 2 || seen_freed > seen / 2;
-    let after_start_ns = subject.process.info.started_ns.saturating_add(START_UP_NS)..subject.during_ns.end;
-    let was_seen = subject.process.info.started_ns == 0 || subject.coverage(&after_start_ns) > 0.0;
-    (history.line.known && is_short_lived && was_seen && share >= CHURN_SHARE && is_fast).then(|| {
+    let is_short_lived =
+        counters.live_blocks.saturating_add(counters.unknown_blocks) < seen / 2 || seen_freed > seen / 2;
+    (history.line.known && is_short_lived && share >= CHURN_SHARE && is_fast).then(|| {
         let stack = case.stack(history.gainers(case.snapshot, &subject.during_ns, CALLS)[0].0);
         let each = counters.allocated_bytes as f64 / counters.allocations as f64;
         let bounds = subject.counters.calls.map(CallCounters::allocation_bounds).filter(|bounds| !bounds.is_narrow());

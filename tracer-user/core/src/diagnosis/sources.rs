@@ -3,6 +3,9 @@
 use crate::analysis::Measure;
 use crate::model::{Levels, ProcessCounters, Site, SiteKind, SiteRole};
 
+pub const MALLOC_LIVE: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.live_bytes);
+pub const MALLOC_TOTAL: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.allocated_bytes);
+
 /// How a line came to be blamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {

@@ -39,6 +39,9 @@ pub const FREED_BESIDE_HEAP: f64 = 4.0;
 pub const ALL_SEEN_SHARE: f64 = 0.97;
 /// An estimate of a line's live bytes moves by up to this share of itself from one census to the next.
 pub const ESTIMATE_DRIFT_SHARE: f64 = 0.05;
+/// Sampled stacks may put two lines' equal rates apart by this factor, and windows by the second.
+pub const SAMPLED_RATE_ERROR: f64 = 1.4;
+pub const ESTIMATED_RATE_ERROR: f64 = 2.0;
 /// A line has stopped if it has less than this share of its part of the growth in the last third of a rise.
 pub const STOPPED_SHARE: f64 = 0.25;
 /// A line's gain is a single step if one step has this share of it.

@@ -24,6 +24,8 @@ const SAMPLING_MARGIN: f64 = 2.0;
 const MAJOR_SHARE: f64 = 0.03;
 /// Two sites of one class are rivals if each has this share of all survivors.
 const RIVAL_SHARE: f64 = 0.1;
+/// So many of a site's blocks may be in flight as an epoch ends.
+const MAX_IN_FLIGHT: u64 = 2;
 const MANY_SURVIVORS: u64 = 20;
 /// Survivors that came over a longer time than this are no single burst.
 const LONGEST_BURST_NS: u64 = 5_000_000_000;
@@ -162,6 +164,11 @@ impl Survivors {
         1.0 / (self.by_epoch.len().max(1) as f64).sqrt()
     }
 
+    /// A block or two are in flight as each window closes, and may hide that so many took the place of older ones.
+    fn in_flight(&self) -> f64 {
+        SAMPLING_MARGIN / self.spread()
+    }
+
     /// The share of them that is still there. A window sees the end of only one block in `calls_per_seen`, so each
     /// that was found gone stands for that many. `None` if most are gone.
     fn share_left(&self, gone: u64, calls_per_seen: f64) -> Option<f64> {
@@ -241,7 +248,10 @@ pub fn credits(
     let rivals = sites.values().filter(|it| is_rival(it)).collect_vec();
     // Noise, or one rival's unlucky sample, may hide that so many of their blocks replaced older ones.
     let margin = SAMPLING_MARGIN * rivals.iter().map(|it| it.variance).sum::<f64>().sqrt();
-    let hidden = ((apparent - claimed.of_freeing).max(0.0) + margin).min(windowed.older_frees);
+    let hidden =
+        |it: &Survivors| ((apparent - claimed.of_freeing).max(0.0) + margin + it.in_flight()).min(windowed.older_frees);
+    let left_in_calm = |it: &Survivors| it.calm.is_some() && it.total().count > MAX_IN_FLIGHT;
+    let in_calm = sites.values().filter(|it| left_in_calm(it)).count();
     let credit = |it: &Survivors| {
         let counted = it.total().count as f64 - it.windowed;
         let Some(share) = it.kept(grown, windowed) else {
@@ -261,18 +271,19 @@ pub fn credits(
             let excess = excess * it.windowed / (it.windowed - it.start.survivors).max(it.windowed / 2.0).max(1.0);
             // It replaced no more than were freed, though sampling may have overstated it by as much again.
             own = (own - (excess + margin).clamp(0.0, 2.0 * windowed.older_frees)).max(0.0);
-        } else if rivals.len() > 1 && is_rival(it) && hidden >= own / 2.0 {
+        } else if rivals.len() > 1 && is_rival(it) && hidden(it) >= own / 2.0 {
             own = 0.0;
         }
-        // A block or two in flight as each window closes would hide that so few took the place of older ones.
-        if own >= claimed.of_active / 2.0 && own <= (SAMPLING_MARGIN / it.spread()).min(windowed.older_frees) {
+        if own >= claimed.of_active / 2.0 && own <= it.in_flight().min(windowed.older_frees) {
             own = 0.0;
         }
         let seen = counted * share + own;
         let is_proved = it.by_epoch.len() >= 2 && own > 2.0 * windowed.older_frees;
         let error = if is_proved && it.grows_steadily { WORST_SCALE_ERROR } else { SCALE_ERROR };
         let leeway = if own >= it.windowed / 2.0 { error * (1.0 + it.spread()) } else { 1.0 };
-        let unsampled = counted.min(it.unsampled() as f64) * share;
+        // In one long epoch, a site may have taken over from another or replaced its blocks. Only windows can tell.
+        let is_contested = own == 0.0 && it.calm.is_some() && in_calm > usize::from(left_in_calm(it));
+        let unsampled = if is_contested { counted } else { counted.min(it.unsampled() as f64) } * share;
         Credit { seen, most: unsampled + (seen - unsampled) * scale * leeway }
     };
     sites.iter().map(|(&site, it)| (site, credit(it))).filter(|(_, credit)| credit.seen > 0.0).collect()

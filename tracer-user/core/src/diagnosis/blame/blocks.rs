@@ -1,13 +1,11 @@
 //! What the lines' own blocks prove of a rise, once those that may have replaced other blocks are taken off.
 
-use std::ops::Range;
+use foldhash::HashMap;
 
-use foldhash::{HashMap, HashSet};
-
-use super::{Attribution, MALLOC_LIVE, MALLOC_TOTAL, Piece, of, total};
-use crate::analysis::{Line, LineHistory, Measure, series};
-use crate::diagnosis::growers;
-use crate::diagnosis::sources::{self, Source};
+use super::{Attribution, Piece, of, total};
+use crate::analysis::{Line, LineHistory, Measure};
+use crate::diagnosis::drain::Drain;
+use crate::diagnosis::sources::{self, MALLOC_LIVE, Source};
 use crate::diagnosis::thresholds::*;
 use crate::model::SiteKind;
 
@@ -20,7 +18,7 @@ const MALLOC_BLOCKS: Measure = |site, levels| (site.kind == SiteKind::Malloc).th
 impl Attribution<'_> {
     /// What the lines' own blocks prove of `part`, and the lines whose blocks may only have replaced others.
     pub(super) fn by_allocations(&self, part: f64) -> (Vec<Piece>, Vec<Line>) {
-        let Self { subject, rise, is_estimated, .. } = *self;
+        let Self { case, subject, rise, is_estimated, .. } = *self;
         // The first census in the rise also hands out what came before it.
         let first_census =
             subject.process.history.points().find(|it| it.counters.surveyed_ns > Some(rise.during_ns.start));
@@ -33,7 +31,7 @@ impl Attribution<'_> {
         let heap = self.parts.filter(|_| is_whole).map(|it| it.malloc.max(0.0));
 
         let taken = self.taken_rates();
-        let falling = self.falling(&during_ns);
+        let drain = Drain::of(case, subject, rise, &during_ns);
         let (mut pieces, mut has_rival) = (Vec::new(), false);
         for history in self.by_line(Source::Allocations.measure(subject.counters)) {
             let (line, held) = (&history.line, history.at(rise.during_ns.end));
@@ -56,14 +54,17 @@ impl Attribution<'_> {
             pieces.push(Piece { rate, source: Source::Allocations, history });
         }
 
-        // Where every call was seen, a line cannot have replaced more blocks than were freed.
+        // Where every call was seen, a line cannot have replaced more blocks than were freed. But those that
+        // came between earlier windows go only with a census.
         let older_frees = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees));
-        let older_frees = older_frees.filter(|_| !is_estimated);
+        let older_frees = older_frees.filter(|_| !is_estimated && !subject.process.is_windowed());
         // From end to end like the frees, since a queue's blocks rise only until it has turned over.
         let gained = |it: LineHistory| (it.line, it.at(rise.during_ns.end) - it.at(rise.during_ns.start));
         let new_blocks: HashMap<_, _> = self.by_line(MALLOC_BLOCKS).map(gained).collect();
         let most_replaced = |piece: &Piece| match (older_frees, of(&new_blocks, &piece.history.line)) {
-            (Some(frees), blocks) if blocks > 0.0 => falling + piece.rate * frees / blocks,
+            (Some(frees), blocks) if blocks > 0.0 => {
+                drain.room_for(&piece.history, piece.rate) + piece.rate * frees / blocks
+            }
             _ => f64::INFINITY,
         };
         let lines: Vec<_> = pieces.iter().map(|it| Gross { rate: it.rate, most_replaced: most_replaced(it) }).collect();
@@ -74,8 +75,8 @@ impl Attribution<'_> {
             let added = calls.live_bytes.saturating_add(calls.live_blocks.saturating_mul(CHUNK_OVERHEAD as u64));
             Some(added.saturating_add(older?).saturating_sub(counters.census?.held()))
         });
-        let (mut replacing, replaced) = (Vec::new(), falling.max(beyond_heap.unwrap_or(0.0)));
-        for (piece, proved) in pieces.iter_mut().zip(net_of_replaced(&lines, part, replaced, has_rival)) {
+        let (mut replacing, replaced) = (Vec::new(), drain.rate.max(beyond_heap.unwrap_or(0.0)));
+        for (piece, proved) in pieces.iter_mut().zip(net_of_replaced(&lines, part, replaced, has_rival, is_estimated)) {
             // Its malloc blocks are no part of growth elsewhere.
             let elsewhere = (of(&asked, &piece.history.line) - of(&in_malloc, &piece.history.line)).max(0.0);
             let proved = heap.map_or(proved, |heap| proved.min(elsewhere + heap * AGREEMENT));
@@ -90,34 +91,8 @@ impl Attribution<'_> {
         (pieces, replacing)
     }
 
-    /// How fast some lines' blocks go in a part of the rise. Those of other lines may be replacing them.
-    fn falling(&self, during_ns: &Range<u64>) -> f64 {
-        let Self { case, subject, rise, is_estimated, .. } = *self;
-        let seen_ns = case.all_seen_ns(subject, during_ns).unwrap_or_default();
-        let later_ns = seen_ns.start.midpoint(seen_ns.end);
-        let takers = self.by_line(MALLOC_TOTAL).filter(|it| it.at(seen_ns.end) > it.at(later_ns));
-        let takers: HashSet<_> = takers.map(|it| it.line).collect();
-        // Blocks that came between windows have no line.
-        let unknown = case.by_line(subject, MALLOC_LIVE).into_iter().filter(|it| !it.line.known);
-        let all = unknown.chain(self.by_line(Source::Allocations.measure(subject.counters)));
-        let (busy, idle): (Vec<_>, Vec<_>) = all.partition(|it| takers.contains(&it.line));
-        // In an estimate, those also fall when a census hands them to a line.
-        let lasting = |lines: &[LineHistory]| {
-            let lines = lines.iter().filter(|it| it.line.known || !is_estimated);
-            lines.map(|it| growers::lasting_fall(it, rise)).sum::<f64>()
-        };
-        // What a queue was filled with falls only until it has turned over, which is no trend. A census may move it
-        // between these lines, so only their sum tells, and only while every call is seen. An estimate's peaks are noise.
-        let held = |time_ns| idle.iter().map(|it| it.at(time_ns)).sum::<f64>();
-        let levels = case.times_within(&seen_ns).map(|time_ns| (time_ns, held(time_ns)));
-        let levels = levels.take(if is_estimated { 1 } else { usize::MAX });
-        let (peak_ns, peak) = levels.reduce(|most, it| if it.1 > most.1 { it } else { most }).unwrap_or_default();
-        let drained = (peak - held(during_ns.end)) / series::seconds(during_ns.end.saturating_sub(peak_ns).max(1));
-        lasting(&busy) + lasting(&idle).max(drained)
-    }
-
     /// Whether a line that rose by `rate` has next to nothing of what the process gained lately, like a full queue.
-    fn has_stopped(&self, history: &LineHistory, rate: f64) -> bool {
+    pub(super) fn has_stopped(&self, history: &LineHistory, rate: f64) -> bool {
         let (end_ns, third_ns) = (self.rise.during_ns.end, self.rise.length_ns() / 3);
         let Some(start_ns) = self.case.times_within(&(end_ns.saturating_sub(third_ns)..end_ns)).next() else {
             return false;
@@ -141,25 +116,31 @@ struct Gross {
 /// A queue that is older than the trace rises like a leak until it has turned over. So where lines rise by more than
 /// the `measured` growth, or so much is known to be `replaced`, each is left with what it gains even if that excess
 /// is all its own. With `has_rival`, a line that is not seen to rise enough may still be all the growth.
-fn net_of_replaced(lines: &[Gross], measured: f64, replaced: f64, has_rival: bool) -> Vec<f64> {
+fn net_of_replaced(lines: &[Gross], measured: f64, replaced: f64, has_rival: bool, is_estimated: bool) -> Vec<f64> {
+    let error = if is_estimated { ESTIMATED_RATE_ERROR } else { SAMPLED_RATE_ERROR };
     let all: f64 = lines.iter().map(|line| line.rate).sum();
     let excess = (all - measured).max(replaced);
     if excess <= 0.0 {
         return lines.iter().map(|line| line.rate).collect();
     }
     // A line that is the excess, or more than all the growth, is a queue if the others have the growth without it.
-    let may_be_queue = |line: &Gross| line.most_replaced * AGREEMENT >= line.rate;
+    let may_be_queue = |line: &Gross| line.most_replaced * error >= line.rate;
     let fits = |line: &Gross| may_be_queue(line) && (line.rate - excess).abs() <= measured * (AGREEMENT - 1.0) / 2.0;
-    let is_unique = lines.iter().filter(|line| fits(line)).count() == 1;
-    let is_queue = |it: &Gross| (is_unique && fits(it)) || (may_be_queue(it) && it.rate > measured * AGREEMENT);
-    let queued: f64 = lines.iter().filter(|line| is_queue(line)).map(|line| line.rate).sum();
+    let may_fit = |line: &Gross| may_be_queue(line) && (excess / error..excess * error).contains(&line.rate);
+    let is_unique = lines.iter().filter(|line| fits(line) || may_fit(line)).count() == 1;
+    let is_queue = |it: &Gross, error: f64| (is_unique && fits(it)) || (may_be_queue(it) && it.rate > measured * error);
+    // A leak whose rate is overstated would pass for one, and clear the queue beside it.
+    let queued: f64 = lines.iter().filter(|line| is_queue(line, error)).map(|line| line.rate).sum();
     let is_settled = (all - queued) * AGREEMENT >= measured;
     let excess = if is_settled { (excess - queued).max(0.0) } else { excess };
     let net = |it: &Gross| {
         let replaced = excess.min(it.most_replaced);
         // So little may be the error in what is taken off.
-        let is_left = it.rate > replaced * AGREEMENT;
-        if !is_left || ((is_settled || has_rival) && is_queue(it)) { 0.0 } else { it.rate - replaced }
+        let is_left = it.rate > replaced * if has_rival { error } else { AGREEMENT };
+        // Windows may have missed the line that has the growth.
+        let is_cleared =
+            ((is_settled || has_rival) && is_queue(it, AGREEMENT)) || (is_estimated && is_queue(it, error));
+        if !is_left || is_cleared { 0.0 } else { it.rate - replaced }
     };
     lines.iter().map(net).collect()
 }

@@ -7,16 +7,12 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::growers::{Grower, Parts};
-use super::sources::Source;
+use super::sources::{MALLOC_LIVE, MALLOC_TOTAL, Source};
 use super::subject::{Case, Subject};
 use super::thresholds::*;
 use crate::analysis::{Line, LineHistory, Measure, Rise, series};
-use crate::model::SiteKind;
 
 const MAX_GROWERS: usize = 32;
-
-const MALLOC_LIVE: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.live_bytes);
-const MALLOC_TOTAL: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.allocated_bytes);
 
 /// What is asked of a line.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,9 +109,12 @@ impl Attribution<'_> {
         self.mean_rates(MALLOC_TOTAL, |_, gain| gain)
     }
 
-    /// One step alone does not count in an estimate, since a queue's first blocks make one too.
+    /// One step alone does not count in an estimate, since a queue's first blocks make one too. Nor does a rise that is over.
     fn kept_rates(&self) -> HashMap<Line, f64> {
         self.mean_rates(MALLOC_LIVE, |history, gain| {
+            if self.has_stopped(history, gain / self.seconds()) {
+                return 0.0;
+            }
             let step = series::largest_step(history.within(&self.settled_ns()));
             if self.is_estimated && step > gain * ONE_STEP_SHARE { gain - step } else { gain }
         })

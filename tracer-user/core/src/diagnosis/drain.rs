@@ -1,0 +1,64 @@
+//! The blocks that some lines have lost, whose place those of another line may have taken.
+
+use std::ops::Range;
+
+use foldhash::HashSet;
+use itertools::Itertools;
+
+use super::sources::{MALLOC_LIVE, MALLOC_TOTAL, Source};
+use super::subject::{Case, Subject};
+use crate::analysis::{Least, LineHistory, Rise, Trend, series};
+
+pub struct Drain {
+    /// In bytes a second.
+    pub rate: f64,
+    /// What the lines that no longer allocate have lost, in the time in which every call was seen.
+    bytes: f64,
+    seen_ns: Range<u64>,
+}
+
+impl Drain {
+    /// `during_ns` is a part of the rise.
+    pub fn of(case: &Case, subject: &Subject, rise: &Rise, during_ns: &Range<u64>) -> Self {
+        let is_estimated = !subject.is_all_seen(&rise.during_ns);
+        let seen_ns = case.all_seen_ns(subject, during_ns).unwrap_or_default();
+        let later_ns = seen_ns.start.midpoint(seen_ns.end);
+        let takers = case.by_line(subject, MALLOC_TOTAL).into_iter();
+        let takers = takers.filter(|it| it.line.known && it.at(seen_ns.end) > it.at(later_ns));
+        let takers: HashSet<_> = takers.map(|it| it.line).collect();
+        // Blocks that came between windows have no line.
+        let unknown = case.by_line(subject, MALLOC_LIVE).into_iter().filter(|it| !it.line.known);
+        let known = case.by_line(subject, Source::Allocations.measure(subject.counters));
+        let all = unknown.chain(known.into_iter().filter(|it| it.line.known));
+        let (busy, idle): (Vec<_>, Vec<_>) = all.partition(|it| takers.contains(&it.line));
+        // In an estimate, those also fall when a census hands them to a line.
+        let lasting = |lines: &[LineHistory]| {
+            let lines = lines.iter().filter(|it| it.line.known || !is_estimated);
+            lines.map(|it| lasting_fall(it, rise)).sum::<f64>()
+        };
+        // What a queue was filled with falls only until it has turned over, which is no trend. A census may move it
+        // between these lines, so only their sum tells, and only while every call is seen. An estimate's peaks are noise.
+        let held = |time_ns| idle.iter().map(|it| it.at(time_ns)).sum::<f64>();
+        let levels = case.times_within(&seen_ns).map(|time_ns| (time_ns, held(time_ns)));
+        let levels = levels.take(if is_estimated { 1 } else { usize::MAX });
+        let (peak_ns, peak) = levels.reduce(|most, it| if it.1 > most.1 { it } else { most }).unwrap_or_default();
+        let (first_ns, last_ns) = case.times_within(&seen_ns).minmax().into_option().unwrap_or_default();
+        let bytes = peak - held(last_ns);
+        let drained = bytes / series::seconds((last_ns - peak_ns).max(1));
+        Self { rate: lasting(&busy) + lasting(&idle).max(drained), bytes, seen_ns: first_ns..last_ns }
+    }
+
+    /// The most that it makes room for of a line that rises by `rate`. Rates alone would not tell, once a queue has
+    /// turned over, and its level then wavers with the sample of its stacks.
+    pub fn room_for(&self, history: &LineHistory, rate: f64) -> f64 {
+        let gain = history.at(self.seen_ns.end) - history.at(self.seen_ns.start);
+        let wavering = series::largest_fall(history.within(&self.seen_ns)).min(self.bytes);
+        self.rate.max(rate * ((self.bytes + wavering) / gain.max(1.0)).min(1.0))
+    }
+}
+
+/// In bytes a second.
+fn lasting_fall(history: &LineHistory, rise: &Rise) -> f64 {
+    let mirrored: Vec<_> = history.within(&rise.during_ns).iter().map(|&(time_ns, bytes)| (time_ns, -bytes)).collect();
+    Trend::of(&mirrored, Least::Bytes(rise.bytes() / 20.0)).rising().map_or(0.0, |fall| fall.per_second)
+}

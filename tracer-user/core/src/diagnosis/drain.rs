@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::sources::{MALLOC_LIVE, MALLOC_TOTAL, Source};
 use super::subject::{Case, Subject};
-use crate::analysis::{Least, LineHistory, Rise, Trend, series};
+use super::thresholds::AGREEMENT;
+use crate::analysis::{Least, Line, LineHistory, Rise, Trend, series};
 
 pub struct Drain {
     /// In bytes a second.
@@ -15,6 +16,30 @@ pub struct Drain {
     /// What the lines that no longer allocate have lost, in the time in which every call was seen.
     bytes: f64,
     seen_ns: Range<u64>,
+    loads: Vec<Load>,
+}
+
+/// A line that loaded data while every call was seen, and has finished.
+struct Load {
+    line: Line,
+    freed: f64,
+    is_draining: bool,
+}
+
+impl Load {
+    fn of(live: &LineHistory, taken: &LineHistory, seen_ns: &Range<u64>) -> Option<Self> {
+        let levels = live.within(seen_ns);
+        let &[.., before, last] = levels else { return None };
+        let taken_since = |time_ns| taken.at(last.0) - taken.at(time_ns);
+        let (peak_ns, peak) = levels.iter().copied().reduce(|most, it| if it.1 > most.1 { it } else { most })?;
+        let has_kept_most = peak * 2.0 >= taken_since(levels[0].0);
+        (has_kept_most && taken_since(levels[0].0) > 0.0 && taken_since(before.0) <= 0.0).then(|| Self {
+            line: live.line,
+            // Its true peak lay between two checkpoints.
+            freed: peak + taken_since(peak_ns) - last.1,
+            is_draining: peak > before.1 && before.1 > last.1,
+        })
+    }
 }
 
 impl Drain {
@@ -23,14 +48,16 @@ impl Drain {
         let is_estimated = !subject.is_all_seen(&rise.during_ns);
         let seen_ns = case.all_seen_ns(subject, during_ns).unwrap_or_default();
         let later_ns = seen_ns.start.midpoint(seen_ns.end);
-        let takers = case.by_line(subject, MALLOC_TOTAL).into_iter();
-        let takers = takers.filter(|it| it.line.known && it.at(seen_ns.end) > it.at(later_ns));
-        let takers: HashSet<_> = takers.map(|it| it.line).collect();
+        let taken = case.by_line(subject, MALLOC_TOTAL).into_iter().filter(|it| it.line.known);
+        let taken: HashMap<_, _> = taken.map(|it| (it.line, it)).collect();
+        let live = case.by_line(subject, MALLOC_LIVE);
+        let loads = live.iter().filter_map(|it| Load::of(it, taken.get(&it.line)?, &seen_ns)).collect();
         // Blocks that came between windows have no line.
-        let unknown = case.by_line(subject, MALLOC_LIVE).into_iter().filter(|it| !it.line.known);
+        let unknown = live.into_iter().filter(|it| !it.line.known);
         let known = case.by_line(subject, Source::Allocations.measure(subject.counters));
         let all = unknown.chain(known.into_iter().filter(|it| it.line.known));
-        let (busy, idle): (Vec<_>, Vec<_>) = all.partition(|it| takers.contains(&it.line));
+        let (busy, idle): (Vec<_>, Vec<_>) =
+            all.partition(|it| taken.get(&it.line).is_some_and(|it| it.at(seen_ns.end) > it.at(later_ns)));
         // In an estimate, those also fall when a census hands them to a line.
         let lasting = |lines: &[LineHistory]| {
             let lines = lines.iter().filter(|it| it.line.known || !is_estimated);
@@ -45,15 +72,33 @@ impl Drain {
         let (first_ns, last_ns) = case.times_within(&seen_ns).minmax().into_option().unwrap_or_default();
         let bytes = peak - held(last_ns);
         let drained = bytes / series::seconds((last_ns - peak_ns).max(1));
-        Self { rate: lasting(&busy) + lasting(&idle).max(drained), bytes, seen_ns: first_ns..last_ns }
+        Self { rate: lasting(&busy) + lasting(&idle).max(drained), bytes, seen_ns: first_ns..last_ns, loads }
     }
 
     /// The most that it makes room for of a line that rises by `rate`. Rates alone would not tell, once a queue has
-    /// turned over, and its level then wavers with the sample of its stacks.
+    /// turned over.
     pub fn room_for(&self, history: &LineHistory, rate: f64) -> f64 {
+        self.rate.max(rate * self.share(history))
+    }
+
+    /// The share of a line's gain that can have replaced other lines' blocks.
+    pub fn share(&self, history: &LineHistory) -> f64 {
+        self.share_of(self.bytes, history)
+    }
+
+    /// What is left of `rate` if the line has replaced all that loads have freed. Their own rise is a part of the
+    /// measured growth, so comparing rates with that cannot tell which line has.
+    pub fn net_of_loads(&self, history: &LineHistory, rate: f64) -> f64 {
+        let (own, others): (Vec<_>, Vec<_>) = self.loads.iter().partition(|it| it.line == history.line);
+        let share = self.share_of(others.iter().map(|it| it.freed).sum(), history);
+        if own.iter().any(|it| it.is_draining) || share * AGREEMENT >= 1.0 { 0.0 } else { rate * (1.0 - share) }
+    }
+
+    fn share_of(&self, bytes: f64, history: &LineHistory) -> f64 {
         let gain = history.at(self.seen_ns.end) - history.at(self.seen_ns.start);
-        let wavering = series::largest_fall(history.within(&self.seen_ns)).min(self.bytes);
-        self.rate.max(rate * ((self.bytes + wavering) / gain.max(1.0)).min(1.0))
+        // A queue's level wavers with the sample of its stacks.
+        let wavering = series::largest_fall(history.within(&self.seen_ns)).min(bytes);
+        ((bytes + wavering) / gain.max(1.0)).min(1.0)
     }
 }
 

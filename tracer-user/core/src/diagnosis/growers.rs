@@ -72,9 +72,10 @@ pub fn hidden_growers(case: &Case, subject: &Subject) -> Vec<(Rise, Grower)> {
     let grower = |history: &LineHistory| {
         let rise = teardown::trend(history.within(&seen_ns), subject.least(), subject.teardown_ns).rising()?;
         let sites = history.gainers(case.snapshot, &rise.during_ns, measure);
-        let shrinking = Drain::of(case, subject, &rise, &rise.during_ns).room_for(history, rise.per_second);
+        let (drain, rate) = (Drain::of(case, subject, &rise, &rise.during_ns), rise.per_second);
+        let shrinking = drain.room_for(history, rate).max(rate - drain.net_of_loads(history, rate));
         let older_freed = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees))?;
-        let is_new = shrinking < rise.per_second / 2.0 && older_freed < new_blocks(case, &sites, &rise.during_ns) / 2.0;
+        let is_new = shrinking < rate / 2.0 && older_freed < new_blocks(case, &sites, &rise.during_ns) / 2.0;
         (is_new && could_hide(subject, &rise)).then(|| {
             let (line, per_second) = (history.line, rise.per_second);
             (rise, Grower { line, per_second, source: Source::Allocations, sites, keeps_blocks: true })

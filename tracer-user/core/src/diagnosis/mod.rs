@@ -24,6 +24,8 @@ mod kinds;
 mod leak;
 mod notes;
 mod observations;
+#[cfg(test)]
+mod queue_tests;
 mod retention;
 mod rules;
 mod sources;

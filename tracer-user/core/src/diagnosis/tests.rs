@@ -7,11 +7,11 @@ use crate::analysis::holders::Holdings;
 use crate::model::Category::{self, *};
 use crate::model::script::{Call, MIB, SECOND, Script};
 use crate::model::{
-    Arena, Breakdown, CallCounters, CensusCounters, Copies, Exit, Frees, Inspection, Memory, Origin, Part,
-    ProcessCounters, ProcessId, Resident, SiteCounters, SiteKind, SiteRole, Snapshot, Uses,
+    Arena, Breakdown, CallCounters, Copies, Exit, Frees, Inspection, Memory, Origin, Part, ProcessCounters, ProcessId,
+    Resident, SiteCounters, SiteKind, SiteRole, Snapshot, Uses,
 };
 use crate::wording::findings::{Sentences, sentences};
-use crate::wording::{sites, summary};
+use crate::wording::summary;
 
 /// All of it private, and nothing in the other categories.
 fn breakdown<const N: usize>(sizes: [(Category, u64); N]) -> Breakdown {
@@ -20,7 +20,7 @@ fn breakdown<const N: usize>(sizes: [(Category, u64); N]) -> Breakdown {
 }
 
 /// A process whose heap holds `bytes`, surveyed just now.
-fn holding(second: u64, bytes: u64) -> ProcessCounters {
+pub(super) fn holding(second: u64, bytes: u64) -> ProcessCounters {
     ProcessCounters {
         calls: Some(CallCounters { live_bytes: bytes, ..CallCounters::default() }),
         traced_ns: second * SECOND,
@@ -49,9 +49,9 @@ fn job(workers: u32, calls: &[Call], seconds: impl Iterator<Item = u64>, leaked:
     script
 }
 
-const LINE: [Call; 1] = [Call::Python("log", "/job/job.py", 7)];
+pub(super) const LINE: [Call; 1] = [Call::Python("log", "/job/job.py", 7)];
 
-fn verdict(snapshot: &Snapshot) -> String {
+pub(super) fn verdict(snapshot: &Snapshot) -> String {
     summary::of_node(&snapshot.stacks, &diagnose(snapshot).verdict)
 }
 
@@ -218,49 +218,6 @@ fn one_survey_that_two_updates_have_is_no_rate_and_shows_no_leak() {
     );
 }
 
-const QUEUE: [Call; 1] = [Call::Python("remember", "/job/job.py", 5)];
-
-/// Every call is seen for a minute. [`LINE`] keeps 100 blocks of 64 KiB a second, while [`QUEUE`] puts `queued` in the
-/// place of older ones, and is the first to touch all new pages.
-fn leak_beside_an_old_queue(queued: u64) -> Snapshot {
-    const BLOCK: u64 = 64 << 10;
-    let (mut script, process) = Script::with_process("job");
-    let [leak, queue] = [LINE, QUEUE].map(|it| script.malloc_site(process, &it));
-    let faults = script.site(process, SiteKind::Fault, SiteRole::Program, &QUEUE);
-    for second in 0..60 {
-        let (leaked, replaced) = (second * 100, second * queued);
-        let mut counters = holding(second, 10_000 * MIB + leaked * BLOCK);
-        let live_bytes = (leaked + replaced) * BLOCK;
-        counters.calls = Some(CallCounters { unmatched_frees: replaced, live_bytes, ..CallCounters::default() });
-        counters.census = counters.memory.rss.map(|in_use| CensusCounters { in_use, ..CensusCounters::default() });
-        script.counters(process, counters);
-        for (site, blocks) in [(leak, leaked), (queue, replaced)] {
-            let bytes = blocks * BLOCK;
-            let live = SiteCounters { live_blocks: blocks, live_bytes: bytes, ..SiteCounters::default() };
-            script.site_counters(site, SiteCounters { allocations: blocks, allocated_bytes: bytes, ..live });
-        }
-        script.site_counters(faults, SiteCounters { resident_bytes: leaked * BLOCK, ..SiteCounters::default() });
-        script.tick(second * SECOND);
-    }
-    script.snapshot
-}
-
-#[test]
-fn a_queue_that_is_older_than_the_trace_is_never_blamed() {
-    for queued in [5, 20, 50, 80, 90, 100, 110, 120, 200, 1500] {
-        let snapshot = leak_beside_an_old_queue(queued);
-        let diagnosis = diagnose(&snapshot);
-        let expected = match queued {
-            90..=110 => "Memory grows by ~375 MiB/min in pid 1, mostly in malloc's live blocks; the line is not known.",
-            _ => "Live memory grows by ~375 MiB/min in pid 1 at job.py:7 (log).",
-        };
-        assert_eq!(verdict(&snapshot), expected, "{queued}");
-        assert_eq!(diagnosis.findings.len(), 1, "{diagnosis:#?}");
-        let related = &diagnosis.findings[0].related;
-        assert!(related.iter().all(|it| sites::name(&snapshot.stacks, it.0) == "job.py:7 (log)"), "{related:?}");
-    }
-}
-
 #[test]
 fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
     let shapes: [fn(u64) -> u64; 6] =
@@ -289,7 +246,8 @@ fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
 
 #[test]
 fn samples_in_a_holder_name_only_a_line_whose_blocks_are_known_to_last() {
-    for lasts in [false, true] {
+    // An estimate drifts a little from one census to the next.
+    for (gained, lasts) in [(0, false), (10, false), (4000, true)] {
         let (mut script, process) = Script::with_process("job");
         let site = script.malloc_site(process, &LINE);
         let stack = script.tick(0).sites[site].0.stack;
@@ -298,7 +256,7 @@ fn samples_in_a_holder_name_only_a_line_whose_blocks_are_known_to_last() {
                 process,
                 ProcessCounters { probed_ns: second * SECOND / 50, ..holding(second, (100 + second) * MIB) },
             );
-            let live_bytes = if lasts { 4000 * second } else { 0 };
+            let live_bytes = 32_000 + gained * second;
             script.site_counters(site, SiteCounters { live_bytes, unknown_blocks: second, ..SiteCounters::default() });
             if second % 5 == 0 {
                 let origin = Origin { stack, samples: second, all_samples: second, bytes: 4000 * second };
@@ -333,60 +291,6 @@ fn a_line_that_needs_the_new_pages_is_named_if_its_blocks_last_in_any_worker() {
         let (finding, _) = first(&script.snapshot);
         assert_eq!((finding.processes.len(), finding.stack.is_some()), (2, is_named));
     }
-}
-
-/// Every call is seen from the tenth second on. [`LINE`] keeps 200 blocks a second, and [`QUEUE`] replaces as many of
-/// those that a third line has filled it with. The census moves these to no line as the windows end.
-#[test]
-fn a_queue_gets_no_share_while_it_replaces_what_it_was_filled_with() {
-    const BLOCK: u64 = 40_000;
-    for (exact_from, seconds) in [0, 10].into_iter().flat_map(|from| (14..30).map(move |seconds| (from, seconds))) {
-        let (mut script, process) = Script::with_process("job");
-        let filling = [Call::Python("fill", "/job/job.py", 3)];
-        let sites = [&LINE[..], &QUEUE, &filling, &[Call::Cut("no stack")]].map(|it| script.malloc_site(process, it));
-        for second in 0..=seconds {
-            let seen = u64::saturating_sub(second, exact_from);
-            let counters = holding(second, (20_000 + second * 200) * BLOCK);
-            script.counters(process, ProcessCounters { probed_ns: seen * SECOND, ..counters });
-            let (filled, unseen) = (20_000 - seen * 200, second.min(exact_from) * 200);
-            let moved = if exact_from > 0 && second > exact_from { filled } else { 0 };
-            let taken = [seen * 200, seen * 200, 20_000, 0];
-            for (index, live_blocks) in [seen * 200, seen * 200, filled - moved, unseen + moved].into_iter().enumerate()
-            {
-                let (live_bytes, allocated_bytes) = (live_blocks * BLOCK, taken[index] * BLOCK);
-                script.site_counters(
-                    sites[index],
-                    SiteCounters { live_blocks, live_bytes, allocated_bytes, ..Default::default() },
-                );
-            }
-            script.tick(second * SECOND);
-        }
-        let findings = diagnose(&script.snapshot).findings;
-        let mut blamed = findings.iter().filter(|it| it.cause() == Cause::Leak).flat_map(Finding::stacks);
-        assert_eq!(findings[0].cause(), Cause::Leak);
-        assert!(
-            blamed.all(|it| sites::name(&script.snapshot.stacks, it) == "job.py:7 (log)"),
-            "{exact_from}, {seconds}"
-        );
-    }
-}
-
-#[test]
-fn a_queue_that_has_become_full_gets_no_share_of_the_growth_that_goes_on() {
-    let (mut script, process) = Script::with_process("job");
-    let sites = [LINE, QUEUE].map(|it| script.malloc_site(process, &it));
-    for second in 0..=12 {
-        let mib = [4 * second, 2 * second.min(8)];
-        script.counters(process, holding(second, (100 + mib[0] + mib[1]) * MIB));
-        for (site, live_blocks) in sites.into_iter().zip(mib) {
-            script
-                .site_counters(site, SiteCounters { live_blocks, live_bytes: live_blocks * MIB, ..Default::default() });
-        }
-        script.tick(second * SECOND);
-    }
-    let findings = diagnose(&script.snapshot).findings;
-    let blamed = findings.iter().filter(|it| it.cause() == Cause::Leak).flat_map(Finding::stacks);
-    assert_eq!(blamed.map(|it| sites::name(&script.snapshot.stacks, it)).collect::<Vec<_>>(), ["job.py:7 (log)"]);
 }
 
 #[test]
@@ -434,6 +338,27 @@ fn copies_that_the_fault_hooks_missed_are_found_by_the_surveys_unless_the_parent
         }
         let told = "The kernel has copied ~200 MiB that was shared since a fork in pid 2; the line that wrote to it is not known.";
         assert_eq!(verdict(&script.snapshot) == told, !is_freed, "{}", verdict(&script.snapshot));
+    }
+}
+
+/// The calls of the first pause are put down to the line of the first window, until the next opens.
+#[test]
+fn a_line_that_ran_only_at_start_up_is_no_churn() {
+    for (goes_on, seconds) in [false, true].into_iter().flat_map(|it| (7..12).map(move |seconds| (it, seconds))) {
+        let mut script = Script::new();
+        script.tick(SECOND / 10);
+        let process = script.process(1, None, "job");
+        let site = script.malloc_site(process, &LINE);
+        for second in 1..=seconds {
+            let probed_ns = if second < 5 { SECOND / 10 } else { SECOND / 5 };
+            script.counters(process, ProcessCounters { probed_ns, ..holding(second, 100 * MIB) });
+            let allocations = 20_000 * if goes_on { second } else { second.min(5) };
+            let seen = [1000, 0, 0, 0, 0, 0];
+            script
+                .site_counters(site, SiteCounters { allocations, sizes: seen, lifetimes: seen, ..Default::default() });
+            script.tick(second * SECOND);
+        }
+        assert_eq!(causes(&script), Vec::from_iter(goes_on.then_some((Cause::Churn, Severity::Note))), "{seconds}");
     }
 }
 

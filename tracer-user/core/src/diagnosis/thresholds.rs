@@ -42,6 +42,8 @@ pub const ESTIMATE_DRIFT_SHARE: f64 = 0.05;
 /// Sampled stacks may put two lines' equal rates apart by this factor, and windows by the second.
 pub const SAMPLED_RATE_ERROR: f64 = 1.4;
 pub const ESTIMATED_RATE_ERROR: f64 = 2.0;
+/// A line's blocks pile up only if they have gained this many times their largest fall.
+pub const GAIN_OVER_WAVERING: f64 = 2.5;
 /// A line has stopped if it has less than this share of its part of the growth in the last third of a rise.
 pub const STOPPED_SHARE: f64 = 0.25;
 /// A line's gain is a single step if one step has this share of it.

@@ -235,3 +235,21 @@ fn a_line_is_given_the_growth_of_a_pause_only_if_it_was_no_single_burst_that_end
         assert_eq!(counters(&snapshot, LOADER).live_blocks, if gains { 190 } else { 100 });
     }
 }
+
+/// In a calm of ten seconds one line loads a queue and another begins to turn it over. Then no window opens.
+#[test]
+fn lines_that_shared_a_size_in_a_calm_are_not_given_the_growth_of_the_pause() {
+    let (mut heap, mut snapshot) = Heap::forked();
+    let (process, calm_ns) = (heap.process, 1000 * STEP_NS);
+    heap.ledger.apply(process, 0, Event::Probed { after_gap: false });
+    let loaded: Vec<_> = (0..900).map(|step| heap.allocate(step * STEP_NS, LOADER)).collect();
+    for (step, address) in (900..1000).zip(loaded) {
+        heap.allocate(step * STEP_NS, QUEUE);
+        heap.ledger.apply(process, step * STEP_NS, Event::Freeing { address, collecting: false });
+    }
+    heap.ledger.apply(process, calm_ns, Event::Unprobed);
+    for second in 0..10 {
+        heap.publish_census(calm_ns + second * 100 * STEP_NS, 900 + second * 100, &mut snapshot);
+    }
+    assert_eq!([LOADER, QUEUE].map(|stack| counters(&snapshot, stack).live_blocks), [800, 100]);
+}

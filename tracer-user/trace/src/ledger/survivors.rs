@@ -331,6 +331,19 @@ mod tests {
     }
 
     #[test]
+    fn a_block_in_flight_does_not_hide_that_a_rival_replaced_one() {
+        let sites = [1, 2].into_iter().map(|blocks| {
+            let mut survivors = Survivors::default();
+            (0..blocks).for_each(|_| survivors.add(1, 4000, 1, true));
+            (SiteId(blocks), survivors)
+        });
+        let (sites, mut claimed): (HashMap<_, _>, _) = (sites.collect(), Claimed::default());
+        let windowed = Windowed { epoch: 2, calls_per_seen: 100.0, gained: 3.0, noise: 0.0, older_frees: 1.0 };
+        claimed.add(&sites, 200, windowed);
+        assert!(!credits(&sites, 200, windowed, claimed).contains_key(&SiteId(1)));
+    }
+
+    #[test]
     fn noise_does_not_pass_a_queue_for_a_second_leak_of_the_same_size() {
         assert_eq!(most(7, 7.0), [0.0; 2]);
         assert!(most(7, 0.0).into_iter().chain(most(70, 7.0)).all(|most| most >= 700.0));

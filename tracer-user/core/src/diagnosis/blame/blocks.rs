@@ -3,8 +3,7 @@
 use foldhash::HashMap;
 
 use super::{Attribution, Piece, of, total};
-use crate::analysis::{Line, LineHistory, Measure};
-use crate::diagnosis::drain::Drain;
+use crate::analysis::{Line, LineHistory, Measure, series};
 use crate::diagnosis::sources::{self, MALLOC_LIVE, Source};
 use crate::diagnosis::thresholds::*;
 use crate::model::SiteKind;
@@ -18,30 +17,28 @@ const MALLOC_BLOCKS: Measure = |site, levels| (site.kind == SiteKind::Malloc).th
 impl Attribution<'_> {
     /// What the lines' own blocks prove of `part`, and the lines whose blocks may only have replaced others.
     pub(super) fn by_allocations(&self, part: f64) -> (Vec<Piece>, Vec<Line>) {
-        let Self { case, subject, rise, is_estimated, .. } = *self;
-        // The first census in the rise also hands out what came before it.
-        let first_census =
-            subject.process.history.points().find(|it| it.counters.surveyed_ns > Some(rise.during_ns.start));
-        let is_early = |time_ns: &u64| *time_ns < rise.during_ns.start + rise.length_ns() / 2;
-        let settled_ns = first_census.map(|it| it.time_ns).filter(|time_ns| is_estimated && is_early(time_ns));
-        let during_ns = settled_ns.unwrap_or(rise.during_ns.start)..rise.during_ns.end;
-        let [blocks, in_malloc] = [MALLOC_BLOCKS, MALLOC_LIVE].map(|measure| self.rates(measure, &during_ns));
+        let Self { subject, rise, is_estimated, ref during_ns, ref drain, .. } = *self;
+        let [blocks, in_malloc] = [MALLOC_BLOCKS, MALLOC_LIVE].map(|measure| self.rates(measure, during_ns));
         let asked = self.rates(sources::live, &rise.during_ns);
         let is_whole = subject.process.has_whole_census() && subject.counters.census.is_some();
         let heap = self.parts.filter(|_| is_whole).map(|it| it.malloc.max(0.0));
 
         let taken = self.taken_rates();
-        let drain = Drain::of(case, subject, rise, &during_ns);
+        let block_counts: HashMap<_, _> = self.by_line(MALLOC_BLOCKS).map(|it| (it.line, it)).collect();
         let (mut pieces, mut has_rival) = (Vec::new(), false);
         for history in self.by_line(Source::Allocations.measure(subject.counters)) {
             let (line, held) = (&history.line, history.at(rise.during_ns.end));
-            let mut rate = history.rate(&during_ns);
+            let mut rate = history.rate(during_ns);
             // It asks for enough and holds enough to be the growth, which a drifting estimate may hide.
             let could_be_it = of(&taken, line).min(held / self.seconds()) * AGREEMENT >= part;
             has_rival |= could_be_it && rate * AGREEMENT < part;
             // Whoever made an allocator reserve a region is not to blame for what others put in it.
             let takes_more = of(&asked, line) >= rate * NEW_SPACE_SHARE;
-            let is_drift = is_estimated && rate * self.seconds() < held * ESTIMATE_DRIFT_SHARE;
+            let is_drift = if is_estimated {
+                rate * self.seconds() < held * ESTIMATE_DRIFT_SHARE
+            } else {
+                self.wavers(&history) && block_counts.get(line).is_some_and(|blocks| self.wavers(blocks))
+            };
             if !takes_more || rate <= 0.0 || is_drift || self.has_stopped(&history, rate) {
                 continue;
             }
@@ -59,8 +56,8 @@ impl Attribution<'_> {
         let older_frees = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees));
         let older_frees = older_frees.filter(|_| !is_estimated && !subject.process.is_windowed());
         // From end to end like the frees, since a queue's blocks rise only until it has turned over.
-        let gained = |it: LineHistory| (it.line, it.at(rise.during_ns.end) - it.at(rise.during_ns.start));
-        let new_blocks: HashMap<_, _> = self.by_line(MALLOC_BLOCKS).map(gained).collect();
+        let gained = |it: &LineHistory| (it.line, it.at(rise.during_ns.end) - it.at(rise.during_ns.start));
+        let new_blocks: HashMap<_, _> = block_counts.values().map(gained).collect();
         let most_replaced = |piece: &Piece| match (older_frees, of(&new_blocks, &piece.history.line)) {
             (Some(frees), blocks) if blocks > 0.0 => {
                 drain.room_for(&piece.history, piece.rate) + piece.rate * frees / blocks
@@ -77,6 +74,7 @@ impl Attribution<'_> {
         });
         let (mut replacing, replaced) = (Vec::new(), drain.rate.max(beyond_heap.unwrap_or(0.0)));
         for (piece, proved) in pieces.iter_mut().zip(net_of_replaced(&lines, part, replaced, has_rival, is_estimated)) {
+            let proved = proved.min(drain.net_of_loads(&piece.history, piece.rate));
             // Its malloc blocks are no part of growth elsewhere.
             let elsewhere = (of(&asked, &piece.history.line) - of(&in_malloc, &piece.history.line)).max(0.0);
             let proved = heap.map_or(proved, |heap| proved.min(elsewhere + heap * AGREEMENT));
@@ -89,6 +87,13 @@ impl Attribution<'_> {
         }
         pieces.retain(|piece| piece.rate > 0.0);
         (pieces, replacing)
+    }
+
+    /// Whether it has gained little more than it has once lost. The sample of a short queue's stacks does that.
+    fn wavers(&self, history: &LineHistory) -> bool {
+        let levels = history.within(&self.settled_ns());
+        let gain = levels.last().zip(levels.first()).map_or(0.0, |(last, first)| last.1 - first.1);
+        gain < series::largest_fall(levels) * GAIN_OVER_WAVERING
     }
 
     /// Whether a line that rose by `rate` has next to nothing of what the process gained lately, like a full queue.
@@ -134,7 +139,7 @@ fn net_of_replaced(lines: &[Gross], measured: f64, replaced: f64, has_rival: boo
     let is_settled = (all - queued) * AGREEMENT >= measured;
     let excess = if is_settled { (excess - queued).max(0.0) } else { excess };
     let net = |it: &Gross| {
-        let replaced = excess.min(it.most_replaced);
+        let replaced = if may_be_queue(it) { excess } else { excess.min(it.most_replaced) };
         // So little may be the error in what is taken off.
         let is_left = it.rate > replaced * if has_rival { error } else { AGREEMENT };
         // Windows may have missed the line that has the growth.

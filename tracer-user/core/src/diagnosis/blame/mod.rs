@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
+use super::drain::Drain;
 use super::growers::{Grower, Parts};
 use super::sources::{MALLOC_LIVE, MALLOC_TOTAL, Source};
 use super::subject::{Case, Subject};
@@ -34,12 +35,15 @@ struct Attribution<'a> {
     rise: &'a Rise,
     parts: Option<Parts>,
     is_estimated: bool,
+    /// The part of the rise in which the lines' figures can be compared.
+    during_ns: Range<u64>,
+    drain: Drain,
 }
 
 /// The lines that `rise` is due to, fastest first. Their rates add up to at most its own.
 pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, question: Question) -> Vec<Grower> {
-    let is_estimated = !subject.is_all_seen(&rise.during_ns);
-    let attribution = Attribution { case, subject, rise, parts, is_estimated };
+    let attribution = Attribution::new(case, subject, rise, parts);
+    let is_estimated = attribution.is_estimated;
     let python = parts.map_or(0.0, |parts| parts.python.clamp(0.0, rise.per_second));
     let (mut pieces, replacing) = attribution.by_allocations(rise.per_second - python);
 
@@ -80,7 +84,18 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
     lines.into_iter().take(MAX_GROWERS).map(grower).collect()
 }
 
-impl Attribution<'_> {
+impl<'a> Attribution<'a> {
+    fn new(case: &'a Case, subject: &'a Subject, rise: &'a Rise, parts: Option<Parts>) -> Self {
+        let is_estimated = !subject.is_all_seen(&rise.during_ns);
+        // The first census in the rise also hands out what came before it.
+        let first_census =
+            subject.process.history.points().find(|it| it.counters.surveyed_ns > Some(rise.during_ns.start));
+        let is_early = |time_ns: &u64| *time_ns < rise.during_ns.start + rise.length_ns() / 2;
+        let settled_ns = first_census.map(|it| it.time_ns).filter(|time_ns| is_estimated && is_early(time_ns));
+        let during_ns = settled_ns.unwrap_or(rise.during_ns.start)..rise.during_ns.end;
+        Self { case, subject, rise, parts, is_estimated, drain: Drain::of(case, subject, rise, &during_ns), during_ns }
+    }
+
     fn seconds(&self) -> f64 {
         series::seconds(self.rise.length_ns().max(1))
     }
@@ -109,14 +124,16 @@ impl Attribution<'_> {
         self.mean_rates(MALLOC_TOTAL, |_, gain| gain)
     }
 
-    /// One step alone does not count in an estimate, since a queue's first blocks make one too. Nor does a rise that is over.
+    /// One step alone does not count in an estimate, since a queue's first blocks make one too. Nor does a rise that is
+    /// over, or what may have replaced other blocks.
     fn kept_rates(&self) -> HashMap<Line, f64> {
         self.mean_rates(MALLOC_LIVE, |history, gain| {
             if self.has_stopped(history, gain / self.seconds()) {
                 return 0.0;
             }
             let step = series::largest_step(history.within(&self.settled_ns()));
-            if self.is_estimated && step > gain * ONE_STEP_SHARE { gain - step } else { gain }
+            let gain = if self.is_estimated && step > gain * ONE_STEP_SHARE { gain - step } else { gain };
+            if self.drain.share(history) < 0.5 { self.drain.net_of_loads(history, gain) } else { 0.0 }
         })
     }
 

@@ -145,18 +145,26 @@ fn neither_a_queue_nor_the_line_that_has_loaded_it_is_blamed_at_any_time() {
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
+/// The levels are those that sampled stacks gave queues of 500 and of 1,000 blocks.
 #[test]
 fn the_wavering_sample_of_a_short_queue_is_no_growth() {
     const BLOCK: u64 = 4000;
-    let (mut script, process) = Script::with_process("job");
-    let sites = [LINE, QUEUE].map(|it| script.malloc_site(process, &it));
-    for (second, queued) in (0..).zip([0, 514, 400, 477, 419, 576, 646, 530, 700]) {
-        script.counters(process, holding(second, (second.min(1) * 500 + second * 200) * BLOCK));
-        for (site, live_blocks, taken) in izip!(sites, [second * 200, queued], [second * 200, second * 1000]) {
-            let (live_bytes, allocated_bytes) = (live_blocks * BLOCK, taken * BLOCK);
-            script.site_counters(site, SiteCounters { live_blocks, live_bytes, allocated_bytes, ..Default::default() });
+    let samples = [
+        (500, [0, 514, 400, 477, 419, 576, 646, 530, 700, 700]),
+        (1000, [921, 921, 886, 864, 1032, 928, 1016, 936, 1240, 1240]),
+    ];
+    for (length, levels) in samples {
+        let (mut script, process) = Script::with_process("job");
+        let sites = [LINE, QUEUE].map(|it| script.malloc_site(process, &it));
+        for (second, queued) in (0..).zip(levels) {
+            script.counters(process, holding(second, (queued.min(1) * length + second * 200) * BLOCK));
+            for (site, live_blocks, taken) in izip!(sites, [second * 200, queued], [second * 200, second * 1000]) {
+                let (live_bytes, allocated_bytes) = (live_blocks * BLOCK, taken * BLOCK);
+                let counters = SiteCounters { live_blocks, live_bytes, allocated_bytes, ..Default::default() };
+                script.site_counters(site, counters);
+            }
+            script.tick(second * SECOND);
         }
-        script.tick(second * SECOND);
+        assert_eq!(blamed(&script.snapshot), ["job.py:7 (log)"], "{length}");
     }
-    assert_eq!(blamed(&script.snapshot), ["job.py:7 (log)"]);
 }

@@ -59,7 +59,8 @@ impl Attribution<'_> {
         let gained = |it: &LineHistory| (it.line, it.at(rise.during_ns.end) - it.at(rise.during_ns.start));
         let new_blocks: HashMap<_, _> = block_counts.values().map(gained).collect();
         let most_replaced = |piece: &Piece| match (older_frees, of(&new_blocks, &piece.history.line)) {
-            (Some(frees), blocks) if blocks > 0.0 => {
+            // One that frees most of its blocks may seem to gain by the chance of which had their stacks taken.
+            (Some(frees), blocks) if blocks > 0.0 && of(&taken, &piece.history.line) <= piece.rate * 2.0 => {
                 drain.room_for(&piece.history, piece.rate) + piece.rate * frees / blocks
             }
             _ => f64::INFINITY,

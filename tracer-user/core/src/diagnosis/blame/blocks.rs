@@ -135,18 +135,38 @@ fn net_of_replaced(lines: &[Gross], measured: f64, replaced: f64, has_rival: boo
     let may_fit = |line: &Gross| may_be_queue(line) && (excess / error..excess * error).contains(&line.rate);
     let is_unique = lines.iter().filter(|line| fits(line) || may_fit(line)).count() == 1;
     let is_queue = |it: &Gross, error: f64| (is_unique && fits(it)) || (may_be_queue(it) && it.rate > measured * error);
+    let queued = |error| lines.iter().filter(|line| is_queue(line, error)).map(|line| line.rate).sum::<f64>();
+    let others_suffice = |error| (all - queued(error)) * AGREEMENT >= measured;
     // A leak whose rate is overstated would pass for one, and clear the queue beside it.
-    let queued: f64 = lines.iter().filter(|line| is_queue(line, error)).map(|line| line.rate).sum();
-    let is_settled = (all - queued) * AGREEMENT >= measured;
-    let excess = if is_settled { (excess - queued).max(0.0) } else { excess };
+    let is_settled = others_suffice(error);
+    let excess = if is_settled { (excess - queued(error)).max(0.0) } else { excess };
+    let has_others = has_rival || others_suffice(AGREEMENT);
     let net = |it: &Gross| {
+        // Windows may have missed the line that has the growth.
+        let is_known_queue = is_queue(it, error) && (is_settled || (is_estimated && replaced >= it.rate / 2.0));
         let replaced = if may_be_queue(it) { excess } else { excess.min(it.most_replaced) };
         // So little may be the error in what is taken off.
         let is_left = it.rate > replaced * if has_rival { error } else { AGREEMENT };
-        // Windows may have missed the line that has the growth.
-        let is_cleared =
-            ((is_settled || has_rival) && is_queue(it, AGREEMENT)) || (is_estimated && is_queue(it, error));
-        if !is_left || is_cleared { 0.0 } else { it.rate - replaced }
+        if !is_left || is_known_queue || (has_others && is_queue(it, AGREEMENT)) { 0.0 } else { it.rate - replaced }
     };
     lines.iter().map(net).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_has_nothing_though_the_leak_beside_it_is_overstated() {
+        let lines = [300.0, 197.0].map(|rate| Gross { rate, most_replaced: 290.0 });
+        assert_eq!(net_of_replaced(&lines, 157.0, 290.0, false, false), [0.0, 157.0]);
+    }
+
+    #[test]
+    fn a_lone_line_that_windows_overstate_has_the_growth_unless_blocks_are_seen_to_go() {
+        for (rate, replaced, net) in [(340.0, 0.0, 200.0), (610.0, 0.0, 200.0), (930.0, 650.0, 0.0)] {
+            let line = Gross { rate, most_replaced: f64::INFINITY };
+            assert_eq!(net_of_replaced(&[line], 200.0, replaced, false, true), [net], "{rate}");
+        }
+    }
 }

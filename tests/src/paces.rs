@@ -11,6 +11,8 @@ pub struct Pace {
     pub calls: u64,
     /// Steps of arithmetic after each call, of about a nanosecond each.
     pub work: u64,
+    /// A busy wait after each call. Arithmetic can run at half its speed while another job shares the core.
+    pub spin_ns: u64,
     /// It sleeps after each burst of this many calls.
     pub burst: u64,
     pub sleep_us: u64,
@@ -19,12 +21,13 @@ pub struct Pace {
 
 impl Pace {
     pub const fn steady(calls: u64, work: u64) -> Self {
-        Self { calls, work, burst: 1, sleep_us: 0, kept_percent: 0 }
+        Self { calls, work, spin_ns: 0, burst: 1, sleep_us: 0, kept_percent: 0 }
     }
 
     /// It is ready, and begins at a line of input.
     pub fn start(self) -> Job {
-        let arguments = [self.calls, self.work, self.burst, self.sleep_us, self.kept_percent].map(|it| it.to_string());
+        let Self { calls, work, spin_ns, burst, sleep_us, kept_percent } = self;
+        let arguments = [calls, work, spin_ns, burst, sleep_us, kept_percent].map(|it| it.to_string());
         Job::ready(Command::new(compile("paced.c", &["-O2", "-fno-builtin", "-w"])).args(arguments))
     }
 }

@@ -77,13 +77,13 @@ struct Signalled {
 impl Signalled {
     fn in_home(user: &Account) -> Self {
         let mut found = Self { home: user.home(), pid: 0, alloctop: 0, lines_read: 0 };
-        let first = found.lines_until(|_| true).remove(0);
+        let first = found.lines_until("its pid", |_| true).remove(0);
         let (pid, parent) = first.split_once(' ').unwrap();
         Self { pid: pid.parse().unwrap(), alloctop: parent.parse().unwrap(), ..found }
     }
 
-    fn lines_until(&mut self, is_last: impl Fn(&str) -> bool) -> Vec<String> {
-        let lines: Vec<String> = eventually("a line from the command", || {
+    fn lines_until(&mut self, what: &str, is_last: impl Fn(&str) -> bool) -> Vec<String> {
+        let lines: Vec<String> = eventually(&format!("the command to tell of {what}"), || {
             let text = fs::read_to_string(self.home.join("heard")).ok()?;
             let new: Vec<_> = text.rsplit_once('\n')?.0.lines().skip(self.lines_read).map(String::from).collect();
             Some(new[..=new.iter().position(|line| is_last(line))?].to_vec())
@@ -96,11 +96,11 @@ impl Signalled {
     #[track_caller]
     fn gets(&mut self, signals: &[c_int], route: &str) {
         let mut heard = Vec::new();
-        while !signals.iter().all(|signal| heard.contains(&signal.to_string())) {
-            heard.extend(self.lines_until(|_| true));
+        while let Some(missing) = signals.iter().find(|signal| !heard.contains(&signal.to_string())) {
+            heard.extend(self.lines_until(&format!("signal {missing} ({route})"), |_| true));
         }
         kill(self.alloctop, MARK);
-        heard.extend(self.lines_until(|line| line == MARK.to_string()));
+        heard.extend(self.lines_until("the mark", |line| line == MARK.to_string()));
         let mut heard: Vec<c_int> = heard.iter().map(|line| line.parse().unwrap()).collect();
         heard.sort_unstable();
         assert_eq!(heard, [signals, &[MARK]].concat(), "{route}");
@@ -123,6 +123,8 @@ impl Signalled {
 
     /// `first` is the process that the test started.
     fn gets_each_once(&mut self, first: i32, mut between_rounds: impl FnMut()) {
+        // The command's stops while it loaded raise SIGCHLD. Until alloctop has read that, ours would merge with it.
+        self.gets(&[], "at the start");
         let (all, mut everyone) = (catchable(), every_process());
         // On a terminal sudo has a second process, which sends its own copy to the whole group, with alloctop or without.
         if first != self.alloctop && stat(self.alloctop).ppid != first {
@@ -197,7 +199,7 @@ fn real_time_signals_keep_their_number_order_and_values() {
             unsafe { libc::sigqueue(signalled.alloctop, 40, libc::sigval { sival_ptr: value as _ }) };
         }
         let expected: Vec<_> = (1..=100).map(|value| format!("40 {value}")).collect();
-        assert_eq!(signalled.lines_until(|line| line == "40 100"), expected);
+        assert_eq!(signalled.lines_until("the last value", |line| line == "40 100"), expected);
         (0..50).for_each(|_| [signalled.group(), signalled.alloctop].into_iter().for_each(|it| kill(it, 41)));
         signalled.gets(&[41; 100], "half of them to the group");
         signalled.finish(|| job.wait().code());
@@ -319,7 +321,7 @@ fn a_command_that_leads_its_own_group_can_read_the_terminal() {
         terminal.press(&format!("{alloctop} --batch --mode exact --json r.json -- signalled stops leads reads\n"));
         let mut signalled = Signalled::in_home(user);
         terminal.press("hello\n");
-        signalled.lines_until(|line| line == "hello");
+        signalled.lines_until("its input", |line| line == "hello");
         terminal.press("\x03");
         signalled.gets(&[SIGINT], "typed");
         signalled.finish(|| status_in(&mut terminal));

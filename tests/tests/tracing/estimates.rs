@@ -69,7 +69,7 @@ fn a_short_burst_is_not_multiplied_by_the_idling_after_it() {
 #[test]
 fn a_steady_program_is_estimated_and_gains_nothing_while_it_idles() {
     isolated(|| {
-        let (idle, report) = trace(Pace::steady(600_000, 40_000));
+        let (idle, report) = trace(Pace { spin_ns: 30_000, ..Pace::steady(600_000, 0) });
         let process = &report.processes()[0];
         let ratio = estimate_over_truth(process, 600_000).unwrap_or_else(|| panic!("{process:#}"));
         assert!((0.75..=1.25).contains(&ratio), "{process:#}");

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::sources::{MALLOC_LIVE, MALLOC_TOTAL, Source};
 use super::subject::{Case, Subject};
 use super::thresholds::AGREEMENT;
-use crate::analysis::{Least, Line, LineHistory, Rise, Trend, series};
+use crate::analysis::{Least, Line, LineHistory, Rise, Trend, series, trend};
 
 pub struct Drain {
     /// In bytes a second.
@@ -46,7 +46,7 @@ impl Drain {
     /// `during_ns` is a part of the rise.
     pub fn of(case: &Case, subject: &Subject, rise: &Rise, during_ns: &Range<u64>) -> Self {
         let is_estimated = !subject.is_all_seen(&rise.during_ns);
-        let seen_ns = case.all_seen_ns(subject, during_ns).unwrap_or_default();
+        let seen_ns = last_seen_ns(case, subject, during_ns).unwrap_or_default();
         let later_ns = seen_ns.start.midpoint(seen_ns.end);
         let taken = case.by_line(subject, MALLOC_TOTAL).into_iter().filter(|it| it.line.known);
         let taken: HashMap<_, _> = taken.map(|it| (it.line, it)).collect();
@@ -72,7 +72,12 @@ impl Drain {
         let (first_ns, last_ns) = case.times_within(&seen_ns).minmax().into_option().unwrap_or_default();
         let bytes = peak - held(last_ns);
         let drained = bytes / series::seconds((last_ns - peak_ns).max(1));
-        Self { rate: lasting(&busy) + lasting(&idle).max(drained), bytes, seen_ns: first_ns..last_ns, loads }
+        // Blocks from between windows go only with a census. Until then the other lines outgrow the process.
+        let (stretch_ns, sizes) = (first_ns..last_ns, subject.series(series::anonymous));
+        let grown = trend::rate(series::within(&sizes, &stretch_ns)).max(rise.per_second);
+        let excess = (busy.iter().map(|it| it.rate(&stretch_ns)).sum::<f64>() - grown).max(0.0);
+        let bytes = if is_estimated { bytes.max(excess * series::seconds(last_ns - first_ns)) } else { bytes };
+        Self { rate: lasting(&busy) + lasting(&idle).max(drained), bytes, seen_ns: stretch_ns, loads }
     }
 
     /// The most that it makes room for of a line that rises by `rate`. Rates alone would not tell, once a queue has
@@ -86,6 +91,16 @@ impl Drain {
         self.share_of(self.bytes, history)
     }
 
+    /// What a line gained while every call was seen.
+    pub fn gain(&self, history: &LineHistory) -> f64 {
+        (history.at(self.seen_ns.end) - history.at(self.seen_ns.start)).max(0.0)
+    }
+
+    /// Whether most of that can have replaced other blocks, though known queues have taken the place of `queued` bytes.
+    pub fn refutes(&self, history: &LineHistory, queued: f64) -> bool {
+        self.gain(history) > 0.0 && self.share_of((self.bytes - queued).max(0.0), history) >= 0.5
+    }
+
     /// What is left of `rate` if the line has replaced all that loads have freed. Their own rise is a part of the
     /// measured growth, so comparing rates with that cannot tell which line has.
     pub fn net_of_loads(&self, history: &LineHistory, rate: f64) -> f64 {
@@ -95,11 +110,21 @@ impl Drain {
     }
 
     fn share_of(&self, bytes: f64, history: &LineHistory) -> f64 {
-        let gain = history.at(self.seen_ns.end) - history.at(self.seen_ns.start);
         // A queue's level wavers with the sample of its stacks.
         let wavering = series::largest_fall(history.within(&self.seen_ns)).min(bytes);
-        ((bytes + wavering) / gain.max(1.0)).min(1.0)
+        ((bytes + wavering) / self.gain(history).max(1.0)).min(1.0)
     }
+}
+
+/// The last stretch in which every call was seen. One that is over says little of a rise that is much longer.
+fn last_seen_ns(case: &Case, subject: &Subject, during_ns: &Range<u64>) -> Option<Range<u64>> {
+    let over = || {
+        let steps = case.times_within(during_ns).tuple_windows().map(|(start_ns, end_ns)| start_ns..end_ns);
+        let end_ns = steps.filter(|step| subject.is_all_seen(step)).last()?.end;
+        let seen_ns = case.all_seen_ns(subject, &(during_ns.start..end_ns + 1))?;
+        (seen_ns.end - seen_ns.start >= (during_ns.end - during_ns.start) / 3).then_some(seen_ns)
+    };
+    case.all_seen_ns(subject, during_ns).or_else(over)
 }
 
 /// In bytes a second.

@@ -95,15 +95,17 @@ impl<'a> Graphed<'a> {
         let since_ns = subject.rise().map_or(0, |rise| rise.during_ns.start);
         let reads = Reads::of(subject.process)?.since(since_ns);
         // A queue's block that was freed between windows leaves its address to whoever keeps blocks of that size. So
-        // only a line whose live bytes still rise is believed.
+        // only a line whose live bytes still rise, by more than they waver, is believed.
         let live = case.by_line(subject, sources::live);
         let last_ns = reads.last().time_ns;
         let halfway_ns = reads.all[0].time_ns.midpoint(last_ns);
-        let drift = if subject.is_all_seen(&(halfway_ns..last_ns)) { 0.0 } else { ESTIMATE_DRIFT_SHARE };
+        let is_estimated = !subject.is_all_seen(&(halfway_ns..last_ns));
         let keeps_blocks = |origin: &Origin| {
-            let own = live.iter().find(|it| it.line == case.lines.of(origin.stack));
-            own.is_some_and(|own| {
-                own.at(last_ns).max(own.at(subject.during_ns.end)) > own.at(halfway_ns) * (1.0 + drift)
+            live.iter().find(|it| it.line == case.lines.of(origin.stack)).is_some_and(|own| {
+                let before = own.at(halfway_ns);
+                let wavering = series::largest_fall(own.within(&(reads.all[0].time_ns..subject.during_ns.end)));
+                let noise = (before * ESTIMATE_DRIFT_SHARE).max(wavering * GAIN_OVER_WAVERING);
+                own.at(last_ns).max(own.at(subject.during_ns.end)) - before > if is_estimated { noise } else { 0.0 }
             })
         };
         let growing =
@@ -198,13 +200,17 @@ fn take_rate(finding: &mut Finding, graphed: &Graphed, growing: &Growing) {
 /// finding stands.
 fn tie(case: &Case, finding: &mut Finding, graphed: &Graphed, is_only_leak: bool) -> bool {
     let Some(stack) = finding.stack.filter(|_| finding.cause() == Cause::Leak) else { return true };
+    let (line, is_by_chance) = (case.lines.of(stack), is_by_chance(finding));
     let has_line = |it: &&Growing| {
-        let has_blocks = share_of(case, &it.origins, case.lines.of(stack)).is_some_and(|share| share >= 0.5);
+        // Such a line is about to get the keeper's whole rate, and a few of its blocks there may be reused addresses.
+        let lead =
+            it.origins.iter().map(|it| if case.lines.of(it.stack) == line { 1.0 } else { -1.0 } * it.bytes as f64);
+        let has_blocks = share_of(case, &it.origins, line).is_some_and(|share| share >= 0.5)
+            && (!is_by_chance || lead.sum::<f64>() > 0.0);
         let is_used = matches!(&it.keeper, Keeper::Holder(holder) if is_used_in(case, holder, stack));
         it.increase.per_second >= rate_of(finding) * LINE_SHARE && (has_blocks || is_used)
     };
     let Some(growing) = graphed.growing.iter().find(has_line) else { return true };
-    let is_by_chance = is_by_chance(finding);
     if is_by_chance && growing.is_told {
         return false;
     }

@@ -12,6 +12,8 @@ mod cycles;
 mod devices;
 mod drain;
 mod duplicated;
+#[cfg(test)]
+mod estimate_tests;
 mod finding;
 mod first_touchers;
 mod focus;

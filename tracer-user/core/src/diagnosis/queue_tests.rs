@@ -9,7 +9,8 @@ use crate::model::script::{Call, MIB, SECOND, Script};
 use crate::model::{CallCounters, CensusCounters, ProcessCounters, SiteCounters, SiteKind, SiteRole, Snapshot};
 use crate::wording::sites;
 
-const QUEUE: [Call; 1] = [Call::Python("remember", "/job/job.py", 5)];
+pub(super) const QUEUE: [Call; 1] = [Call::Python("remember", "/job/job.py", 5)];
+pub(super) const LOADER: [Call; 1] = [Call::Python("fill", "/job/job.py", 3)];
 
 /// Every call is seen for a minute. [`LINE`] keeps 100 blocks of 64 KiB a second, while [`QUEUE`] puts `queued` in the
 /// place of older ones, and is the first to touch all new pages.
@@ -60,8 +61,7 @@ fn a_queue_gets_no_share_while_it_replaces_what_it_was_filled_with() {
     const BLOCK: u64 = 40_000;
     for (exact_from, seconds) in [0, 10].into_iter().flat_map(|from| (14..30).map(move |seconds| (from, seconds))) {
         let (mut script, process) = Script::with_process("job");
-        let filling = [Call::Python("fill", "/job/job.py", 3)];
-        let sites = [&LINE[..], &QUEUE, &filling, &[Call::Cut("no stack")]].map(|it| script.malloc_site(process, it));
+        let sites = [&LINE[..], &QUEUE, &LOADER, &[Call::Cut("no stack")]].map(|it| script.malloc_site(process, it));
         for second in 0..=seconds {
             let seen = u64::saturating_sub(second, exact_from);
             let counters = holding(second, (20_000 + second * 200) * BLOCK);
@@ -79,13 +79,8 @@ fn a_queue_gets_no_share_while_it_replaces_what_it_was_filled_with() {
             }
             script.tick(second * SECOND);
         }
-        let findings = diagnose(&script.snapshot).findings;
-        let mut blamed = findings.iter().filter(|it| it.cause() == Cause::Leak).flat_map(Finding::stacks);
-        assert_eq!(findings[0].cause(), Cause::Leak);
-        assert!(
-            blamed.all(|it| sites::name(&script.snapshot.stacks, it) == "job.py:7 (log)"),
-            "{exact_from}, {seconds}"
-        );
+        assert_eq!(diagnose(&script.snapshot).findings[0].cause(), Cause::Leak);
+        assert!(blamed(&script.snapshot).iter().all(|it| it == "job.py:7 (log)"), "{exact_from}, {seconds}");
     }
 }
 
@@ -106,7 +101,7 @@ fn a_queue_that_has_become_full_gets_no_share_of_the_growth_that_goes_on() {
 }
 
 /// The lines that the leaks found so far blame.
-fn blamed(snapshot: &Snapshot) -> Vec<String> {
+pub(super) fn blamed(snapshot: &Snapshot) -> Vec<String> {
     let findings = diagnose(snapshot).findings;
     let stacks = findings.iter().filter(|it| it.cause() == Cause::Leak).flat_map(Finding::stacks);
     stacks.map(|it| sites::name(&snapshot.stacks, it)).collect()
@@ -117,7 +112,6 @@ fn blamed(snapshot: &Snapshot) -> Vec<String> {
 #[test]
 fn neither_a_queue_nor_the_line_that_has_loaded_it_is_blamed_at_any_time() {
     const BLOCK: u64 = 40_000;
-    const LOADER: [Call; 1] = [Call::Python("fill", "/job/job.py", 3)];
     let mut wrong = Vec::new();
     for (loading, length, pace, percent) in iproduct!([0, 2, 5], [1000, 3000], [100, 200, 400, 1000], [92, 100, 108]) {
         let (mut script, process) = Script::with_process("job");

@@ -247,7 +247,7 @@ fn the_verdict_tells_of_growth_whenever_the_total_has_some() {
 #[test]
 fn samples_in_a_holder_name_only_a_line_whose_blocks_are_known_to_last() {
     // An estimate drifts a little from one census to the next.
-    for (gained, lasts) in [(0, false), (10, false), (4000, true)] {
+    for (held, gained, lasts) in [(0, 0, false), (32_000, 0, false), (32_000, 10, false), (32_000, 4000, true)] {
         let (mut script, process) = Script::with_process("job");
         let site = script.malloc_site(process, &LINE);
         let stack = script.tick(0).sites[site].0.stack;
@@ -256,7 +256,7 @@ fn samples_in_a_holder_name_only_a_line_whose_blocks_are_known_to_last() {
                 process,
                 ProcessCounters { probed_ns: second * SECOND / 50, ..holding(second, (100 + second) * MIB) },
             );
-            let live_bytes = 32_000 + gained * second;
+            let live_bytes = held + gained * second;
             script.site_counters(site, SiteCounters { live_bytes, unknown_blocks: second, ..SiteCounters::default() });
             if second % 5 == 0 {
                 let origin = Origin { stack, samples: second, all_samples: second, bytes: 4000 * second };

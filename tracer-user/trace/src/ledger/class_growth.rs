@@ -3,8 +3,9 @@
 use alloctop_core::model::SiteId;
 use foldhash::HashMap;
 
+use super::credits::Credit;
 use super::layers::{Claim, Layers};
-use super::survivors::{Credit, Start, Survivors, Windowed};
+use super::survivors::{Start, Survivors, Windowed};
 use super::tally::Tally;
 use super::turnover::Gone;
 
@@ -82,10 +83,10 @@ impl ClassGrowth {
     }
 
     /// Whether nothing speaks for the site having made the newest blocks.
-    fn has_stopped(&self, site: SiteId, survivors: &Survivors, since_epoch: u32) -> bool {
+    fn has_stopped(&self, site: SiteId, credit: &Credit, since_epoch: u32) -> bool {
         let has_slowed = self.fastest.get(&site).is_some_and(|it| it.since_last > self.pace * MAX_CHANGE_OF_PACE);
-        let is_absent = survivors.are_many() && !survivors.any_since(since_epoch);
-        survivors.active_until() < since_epoch || (is_absent && has_slowed)
+        let is_absent = credit.are_many && credit.last_epoch < since_epoch;
+        credit.active_until < since_epoch || (is_absent && has_slowed)
     }
 
     /// A census has found `count` blocks, `newer` of them newer than the trace, and `known` from the present epoch.
@@ -129,18 +130,16 @@ impl ClassGrowth {
         into: &mut Attribution,
     ) -> Tally {
         let mut capped = std::mem::take(&mut self.capped);
-        for (site, survivors) in sites {
-            // Only new evidence reopens a claim. Else a line that has finished would grow as the coverage falls.
-            if survivors.any_since(since_epoch) {
-                capped.remove(site);
-            }
-        }
         let mut claims = Vec::new();
         for (&site, survivors) in sites {
-            let until = survivors.active_until();
+            let Some(credit @ &Credit { active_until: until, .. }) = credits.get(&site) else { continue };
+            // Only new evidence reopens a claim. Else a line that has finished would grow as the coverage falls.
+            if credit.last_epoch >= since_epoch {
+                capped.remove(&site);
+            }
             // What piled up while a site was at work that has finished is no other's, even if it has gone since.
-            let uncredited = if self.has_stopped(site, survivors, since_epoch) { 1.0 } else { 0.0 };
-            let share = credits.get(&site).map_or(uncredited, |it| it.seen / survivors.total().count.max(1) as f64);
+            let share =
+                if credit.share == 0.0 && self.has_stopped(site, credit, since_epoch) { 1.0 } else { credit.share };
             let max_pace = self.fastest.get(&site).map_or(f64::MAX, |it| it.since_first * MAX_CHANGE_OF_PACE);
             let claim =
                 |(&epoch, it): (&u32, &Tally)| Claim { site, epoch, count: it.count as f64 * share, until, max_pace };
@@ -150,10 +149,10 @@ impl ClassGrowth {
         // An estimate that drifted while calls are counted would hide what they show.
         let is_settled = all_seen && got.values().sum::<f64>() <= growth.count as f64;
         for (site, claim) in self.layers.share(growth.count, &claims) {
-            let seen = sites[&site].total();
+            let (seen, credit) = (sites[&site].total(), &credits[&site]);
             let open = capped.get(&site).map_or(claim, |last| claim.min(last.got + (claim - last.claim).max(0.0)));
-            let mut count = open.min(credits.get(&site).map_or(0.0, |credit| credit.most));
-            if self.has_stopped(site, &sites[&site], since_epoch) {
+            let mut count = open.min(credit.most_for_each * seen.count as f64);
+            if self.has_stopped(site, credit, since_epoch) {
                 count = count.min(got.get(&site).copied().unwrap_or(0.0));
             }
             let Gone { soon, late, .. } = sites[&site].gone;
@@ -176,7 +175,7 @@ impl ClassGrowth {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::survivors::{Claimed, credits};
+    use crate::ledger::credits::credits;
 
     const LINE: SiteId = SiteId(0);
 
@@ -190,7 +189,7 @@ mod tests {
             let windowed =
                 Windowed { epoch, calls_per_seen, gained: 10.0 * epochs.len() as f64, noise: 0.0, older_frees: 0.0 };
             class_growth.note_census([count, count, 0], [epoch, epoch + 1], windowed, &mut sites);
-            let credits = credits(&sites, count, windowed, Claimed::default());
+            let credits = credits(&[(&sites, count)], windowed);
             class_growth.attribute(
                 Tally { count, bytes: count * 16 },
                 &sites,
@@ -222,7 +221,7 @@ mod tests {
         let shares = [(0, 20.0), (1, 10.0), (1, 5.0)].map(|(epoch, calls_per_seen)| {
             let windowed = Windowed { epoch: 1, calls_per_seen, gained: 10.0, noise: 0.0, older_frees: 0.0 };
             class_growth.note_census([9000, 9000, 0], [epoch, 1], windowed, &mut sites);
-            let (credits, mut into) = (credits(&sites, 9000, windowed, Claimed::default()), Attribution::default());
+            let (credits, mut into) = (credits(&[(&sites, 9000)], windowed), Attribution::default());
             class_growth.attribute(Tally { count: 9000, bytes: 0 }, &sites, &credits, (epoch, epoch == 1), &mut into);
             into.by_site[0].1.count
         });

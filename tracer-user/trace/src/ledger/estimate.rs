@@ -9,8 +9,9 @@ use foldhash::HashMap;
 use super::address_space::AddressSpace;
 use super::calls::{Calls, MAX_UNKNOWN_BLOCKS};
 use super::class_growth::{Attribution, ClassGrowth};
+use super::credits::credits;
 use super::sites::Sites;
-use super::survivors::{self, Claimed, Survivors, Windowed};
+use super::survivors::{Survivors, Windowed};
 use super::tally::Tally;
 
 const CHUNK_HEADER_BYTES: u64 = 8;
@@ -149,7 +150,7 @@ impl Windows {
         };
         let all_seen = std::mem::replace(&mut self.unprobed_ns, seen.unprobed_ns) >= seen.unprobed_ns;
         let mut before = std::mem::take(&mut self.growths);
-        let (mut grown, mut claimed) = (Vec::new(), Claimed::default());
+        let mut grown = Vec::new();
         for blocks in census {
             let mut class = classes.remove(&blocks.class).unwrap_or_default();
             let newer = blocks.count.saturating_sub(older.get(&blocks.class).copied().unwrap_or(0));
@@ -162,11 +163,10 @@ impl Windows {
             self.mapped += class.mapped.times(mapped as f64 / class.mapped.count.max(1) as f64);
             let (count, size) =
                 (newer - mapped, (blocks.bytes / blocks.count.max(1)).saturating_sub(CHUNK_HEADER_BYTES));
-            claimed.add(&class.survivors, count, windowed);
             grown.push((blocks.class, Tally { count, bytes: count * size }, class.survivors));
         }
+        let credits = credits(&Vec::from_iter(grown.iter().map(|(_, growth, sites)| (sites, growth.count))), windowed);
         for (class, growth, sites) in grown {
-            let credits = survivors::credits(&sites, growth.count, windowed, claimed);
             let class_growth = self.growths.entry(class).or_default();
             self.carried += class_growth.attribute(growth, &sites, &credits, (epochs[0], all_seen), &mut attribution);
         }

@@ -6,6 +6,7 @@ mod blocks;
 mod calls;
 mod class_growth;
 mod coverage;
+mod credits;
 mod devices;
 mod estimate;
 mod events;

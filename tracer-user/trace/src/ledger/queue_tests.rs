@@ -28,6 +28,8 @@ struct Job {
     is_launched: bool,
     /// The mean steps between two windows.
     pause: u64,
+    /// How many size classes the blocks are spread over.
+    classes: u64,
 }
 
 struct Heap {
@@ -37,6 +39,7 @@ struct Heap {
     weight: u32,
     free: Vec<u64>,
     top: u64,
+    classes: u64,
 }
 
 impl Heap {
@@ -44,7 +47,17 @@ impl Heap {
         let (mut ledger, mut snapshot) = (Ledger::new(StackId(99)), Snapshot::default());
         let process = ledger.open_account(0, 0, true);
         snapshot.apply(&Update { processes: vec![(process, ProcessInfo::default())], ..Update::default() });
-        (Self { ledger, process, random: fastrand::Rng::with_seed(0), weight: 1, free: Vec::new(), top: 0 }, snapshot)
+        let random = fastrand::Rng::with_seed(0);
+        (Self { ledger, process, random, weight: 1, free: Vec::new(), top: 0, classes: 1 }, snapshot)
+    }
+
+    fn class_at(&self, address: u64) -> usize {
+        fastrand::Rng::with_seed(address).u64(..self.classes) as usize
+    }
+
+    /// Each is a size class apart from the next.
+    fn size(class: usize) -> u64 {
+        if class == 0 { SIZE } else { 24 + 16 * class as u64 }
     }
 
     fn allocate(&mut self, time_ns: u64, stack: StackId) -> u64 {
@@ -52,17 +65,19 @@ impl Heap {
         let address = self.free.pop().unwrap_or(self.top);
         let sample =
             (self.random.u32(..self.weight) == 0).then_some(Sample { stack, weight: self.weight, taken: true });
-        self.ledger.apply(self.process, time_ns, Event::Allocated(Block { address, size: SIZE, caller: 0, sample }));
+        let size = Self::size(self.class_at(address));
+        self.ledger.apply(self.process, time_ns, Event::Allocated(Block { address, size, caller: 0, sample }));
         address
     }
 
-    fn census(&mut self, time_ns: u64, count: u64) {
-        let blocks = Blocks { class: SizeClass::of_request(SIZE), count, bytes: count * (SIZE + 16) };
-        self.ledger.reconcile_with_census(self.process, Census::of_glibc(&[blocks]), StackId(3), time_ns);
+    fn census(&mut self, time_ns: u64, counts: &[u64]) {
+        let blocks = |(size, &count)| Blocks { class: SizeClass::of_request(size), count, bytes: count * (size + 16) };
+        let blocks: Vec<_> = (0..).map(Self::size).zip(counts).map(blocks).collect();
+        self.ledger.reconcile_with_census(self.process, Census::of_glibc(&blocks), StackId(3), time_ns);
     }
 
-    fn publish_census(&mut self, time_ns: u64, count: u64, snapshot: &mut Snapshot) {
-        self.census(time_ns, count);
+    fn publish_census(&mut self, time_ns: u64, counts: &[u64], snapshot: &mut Snapshot) {
+        self.census(time_ns, counts);
         let mut update = Update::default();
         self.ledger.publish(time_ns, &mut update);
         snapshot.apply(&update);
@@ -80,7 +95,8 @@ fn shares(job: Job, seed: u64) -> [f64; 2] {
     let process = ledger.open_account(0, 0, false);
     snapshot.apply(&Update { processes: vec![(process, ProcessInfo::default())], ..Update::default() });
     let (random, weight) = (fastrand::Rng::with_seed(seed), (job.appends as u32 / 50).max(1));
-    let mut heap = Heap { ledger, process, random, weight, free: Vec::new(), top: job.length * 4096 };
+    let mut heap =
+        Heap { ledger, process, random, weight, free: Vec::new(), top: job.length * 4096, classes: job.classes };
     let older = if job.is_launched { 0 } else { job.length };
     let mut queue: VecDeque<u64> = (1..=older).map(|index| index * 4096).collect();
     let (mut leaked, mut window, mut before) = (0, 0..3, [0.0; 3]);
@@ -88,7 +104,9 @@ fn shares(job: Job, seed: u64) -> [f64; 2] {
         let live = |stack| counters(snapshot, stack).live_blocks;
         [live(QUEUE) + live(LOADER), live(LEAK), leaked].map(|blocks| blocks as f64)
     };
-    heap.census(0, older);
+    let mut counts = vec![0; job.classes as usize];
+    queue.iter().for_each(|&address| counts[heap.class_at(address)] += 1);
+    heap.census(0, &counts);
     for step in 0..=STEPS {
         let time_ns = step * STEP_NS;
         if step == window.start {
@@ -98,21 +116,29 @@ fn shares(job: Job, seed: u64) -> [f64; 2] {
             let start = step + heap.random.u64(job.pause / 2..job.pause * 3 / 2);
             window = start..start + 3;
         }
+        let mut allocate = |heap: &mut Heap, stack, freed: Option<u64>| {
+            let address = heap.allocate(time_ns, stack);
+            counts[heap.class_at(address)] += 1;
+            if let Some(address) = freed {
+                heap.ledger.apply(process, time_ns, Event::Freeing { address, collecting: false });
+                heap.free.extend(job.reuses.then_some(address));
+                counts[heap.class_at(address)] -= 1;
+            }
+            address
+        };
         while (queue.len() as u64) < job.length.min(job.length * (step + 1) / LOADING_STEPS) {
-            queue.push_back(heap.allocate(time_ns, LOADER));
+            queue.push_back(allocate(&mut heap, LOADER, None));
         }
         for _ in 0..if queue.len() as u64 == job.length { job.appends } else { 0 } {
-            queue.push_back(heap.allocate(time_ns, QUEUE));
-            let address = queue.pop_front().unwrap();
-            heap.ledger.apply(process, time_ns, Event::Freeing { address, collecting: false });
-            heap.free.extend(job.reuses.then_some(address));
+            let oldest = queue.pop_front();
+            queue.push_back(allocate(&mut heap, QUEUE, oldest));
         }
         for _ in 0..if step % job.period == job.period / 2 { LEAKED * job.period } else { 0 } {
-            heap.allocate(time_ns, LEAK);
+            allocate(&mut heap, LEAK, None);
             leaked += 1;
         }
         if step % 200 == 0 {
-            heap.publish_census(time_ns, queue.len() as u64 + leaked, &mut snapshot);
+            heap.publish_census(time_ns, &counts, &mut snapshot);
         }
         if job.is_launched && step == STEPS / 2 {
             before = figures(&snapshot, leaked);
@@ -129,9 +155,11 @@ fn a_bounded_queue_is_not_given_the_blocks_of_a_leak() {
         for (length, period) in [10, 2000, 1_000_000].into_iter().flat_map(|it| [(it, 1), (it, 40), (it, 400)]) {
             for (reuses, is_launched) in [(true, false), (false, false), (true, true), (false, true)] {
                 seed += 1;
-                let job = Job { appends, length, period, reuses, is_launched, pause: 100 };
-                let [queue, _] = shares(job, seed);
-                wrong.extend((queue >= 0.05).then(|| format!("{job:?}: {queue}")));
+                for classes in [1, 20].into_iter().filter(|&classes| classes == 1 || length <= 2000) {
+                    let job = Job { appends, length, period, reuses, is_launched, pause: 100, classes };
+                    let [queue, _] = shares(job, seed);
+                    wrong.extend((queue >= 0.05).then(|| format!("{job:?}: {queue}")));
+                }
             }
         }
     }
@@ -141,7 +169,7 @@ fn a_bounded_queue_is_not_given_the_blocks_of_a_leak() {
 #[test]
 fn a_line_that_has_filled_a_queue_is_not_given_a_leak_that_rare_windows_miss() {
     for (seed, pause) in [500, 2000, 20_000].into_iter().enumerate() {
-        let job = Job { appends: 2, length: 20_000, period: 100, reuses: true, is_launched: true, pause };
+        let job = Job { appends: 2, length: 20_000, period: 100, reuses: true, is_launched: true, pause, classes: 1 };
         let [others, _] = shares(job, seed as u64);
         assert!(others < 0.05, "{job:?}: {others}");
     }
@@ -150,9 +178,11 @@ fn a_line_that_has_filled_a_queue_is_not_given_a_leak_that_rare_windows_miss() {
 #[test]
 fn a_steady_leak_keeps_its_blocks_beside_a_queue_that_can_be_told_from_it() {
     for (appends, length) in [(0, 10), (10, 10), (10, 2000), (10, 1_000_000), (100, 2000), (100, 1_000_000)] {
-        let job = Job { appends, length, period: 1, reuses: true, is_launched: false, pause: 100 };
-        let [_, leak] = shares(job, 1);
-        assert!((0.9..=1.0).contains(&leak), "{job:?}: {leak}");
+        for classes in [1, 20] {
+            let job = Job { appends, length, period: 1, reuses: true, is_launched: false, pause: 100, classes };
+            let [_, leak] = shares(job, 1);
+            assert!((0.9..=1.0).contains(&leak), "{job:?}: {leak}");
+        }
     }
 }
 
@@ -164,7 +194,7 @@ fn what_a_worker_sets_up_after_its_fork_is_not_given_a_leak_that_no_window_has_s
     (0..10).for_each(|_| _ = heap.allocate(0, LOADER));
     heap.ledger.apply(process, STEP_NS, Event::Unprobed);
     for second in 1..20 {
-        heap.publish_census(second * 100 * STEP_NS, 10 + second * 200, &mut snapshot);
+        heap.publish_census(second * 100 * STEP_NS, &[10 + second * 200], &mut snapshot);
     }
     assert_eq!([LOADER, StackId(3)].map(|stack| counters(&snapshot, stack).live_blocks), [10, 3600]);
 }
@@ -184,7 +214,7 @@ fn after_a_load_in_a_pause() -> Snapshot {
         heap.ledger.apply(process, time_ns + 2 * STEP_NS, Event::Unseen(unseen));
         heap.publish_census(
             time_ns + 50 * STEP_NS,
-            if second == 0 { 1000 } else { 9000 + 200 * (second - 1) },
+            &[if second == 0 { 1000 } else { 9000 + 200 * (second - 1) }],
             &mut snapshot,
         );
     }
@@ -215,7 +245,7 @@ fn a_load_that_was_seen_whole_stays_with_its_line_when_the_windows_return() {
         let time_ns = second * 100 * STEP_NS;
         (0..if second == 1 { 1000 } else { 0 }).for_each(|_| _ = heap.allocate(time_ns, LOADER));
         (second == 5).then(|| heap.ledger.apply(process, time_ns, Event::Unprobed));
-        heap.publish_census(time_ns, 1000, &mut snapshot);
+        heap.publish_census(time_ns, &[1000], &mut snapshot);
     }
     assert_eq!(counters(&snapshot, LOADER).live_blocks, 1000);
 }
@@ -230,7 +260,7 @@ fn a_line_is_given_the_growth_of_a_pause_only_if_it_was_no_single_burst_that_end
         (0..100).rev().for_each(|index| _ = heap.allocate(calm_ns - index * steps_apart * STEP_NS, LOADER));
         heap.ledger.apply(process, calm_ns, Event::Unprobed);
         for second in 0..10 {
-            heap.publish_census(calm_ns + second * 100 * STEP_NS, 100 + second * 10, &mut snapshot);
+            heap.publish_census(calm_ns + second * 100 * STEP_NS, &[100 + second * 10], &mut snapshot);
         }
         assert_eq!(counters(&snapshot, LOADER).live_blocks, if gains { 190 } else { 100 });
     }
@@ -249,7 +279,7 @@ fn lines_that_shared_a_size_in_a_calm_are_not_given_the_growth_of_the_pause() {
     }
     heap.ledger.apply(process, calm_ns, Event::Unprobed);
     for second in 0..10 {
-        heap.publish_census(calm_ns + second * 100 * STEP_NS, 900 + second * 100, &mut snapshot);
+        heap.publish_census(calm_ns + second * 100 * STEP_NS, &[900 + second * 100], &mut snapshot);
     }
     assert_eq!([LOADER, QUEUE].map(|stack| counters(&snapshot, stack).live_blocks), [800, 100]);
 }

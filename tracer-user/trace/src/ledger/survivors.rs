@@ -1,9 +1,10 @@
-//! What the blocks that outlived their windows prove about the sites of one size class.
+//! The sampled blocks of one site that outlived their windows, and whether the site seems to keep them.
 //!
 //! A bounded queue leaves survivors in every window, just as a leak does. They differ in what else happens: the queue's
 //! are later found gone, or are more than the heap gained, or come while the class stands still.
 
-use alloctop_core::model::SiteId;
+use std::cmp::Ordering;
+
 use foldhash::HashMap;
 use itertools::Itertools;
 
@@ -11,26 +12,16 @@ use super::tally::Tally;
 use super::turnover::Gone;
 
 /// A site that is seen to free blocks must leave others in this many windows to be believed.
-const MIN_WINDOWS: usize = 4;
+pub const MIN_WINDOWS: usize = 4;
 /// The calls for each seen one are known to within this factor.
-const SCALE_ERROR: f64 = 1.5;
-/// Or to within this one, for a job that works in short spurts or waits for a core, since windows then mostly see it
-/// idle. Only a site whose blocks are proved to pile up, in a class that grows steadily, is allowed so much.
-const WORST_SCALE_ERROR: f64 = 16.0;
+pub const SCALE_ERROR: f64 = 1.5;
 /// In standard deviations.
-const SAMPLING_MARGIN: f64 = 2.0;
-/// A site with this share of the survivors must answer for all of their excess. Among many small sites that would
-/// leave nothing to any, though they are mostly stacks of one line.
-const MAJOR_SHARE: f64 = 0.03;
-/// Two sites of one class are rivals if each has this share of all survivors.
-const RIVAL_SHARE: f64 = 0.1;
-/// So many of a site's blocks may be in flight as an epoch ends.
-const MAX_IN_FLIGHT: u64 = 2;
+pub const SAMPLING_MARGIN: f64 = 2.0;
 const MANY_SURVIVORS: u64 = 20;
 /// Survivors that came over a longer time than this are no single burst.
 const LONGEST_BURST_NS: u64 = 5_000_000_000;
 
-/// One site's sampled blocks in one class that are not known to be gone, scaled up by their weights.
+/// One site's sampled blocks that are not known to be gone, scaled up by their weights: in one class, or in several.
 #[derive(Clone, Default)]
 pub struct Survivors {
     pub by_epoch: HashMap<u32, Tally>,
@@ -79,28 +70,52 @@ pub struct Windowed {
     pub older_frees: f64,
 }
 
-/// The survivors that windows left at the sites that seem to keep them, in all classes that have grown.
-#[derive(Clone, Copy, Default)]
-pub struct Claimed {
-    blocks: f64,
-    /// Those of them at sites that free most of their blocks.
-    of_freeing: f64,
-    variance: f64,
-    /// Those of them at sites that may still be at work, and when the first of these began.
-    of_active: f64,
-    start: Option<Start>,
+impl Start {
+    /// The earlier of the two, or their sum if they are of one census.
+    pub fn first(self, other: Self) -> Self {
+        match self.epoch.cmp(&other.epoch) {
+            Ordering::Less => self,
+            Ordering::Equal => Self { survivors: self.survivors + other.survivors, ..self },
+            Ordering::Greater => other,
+        }
+    }
 }
 
-/// What a site may be credited with.
-#[derive(Clone, Copy, Debug)]
-pub struct Credit {
-    /// Its part of the sample, in seen blocks.
-    pub seen: f64,
-    /// The most blocks that this stands for.
-    pub most: f64,
+impl Calm {
+    fn and(self, other: Self) -> Self {
+        Self {
+            first_ns: self.first_ns.min(other.first_ns),
+            last_ns: self.last_ns.max(other.last_ns),
+            epoch: self.epoch.max(other.epoch),
+            length_ns: self.length_ns.max(other.length_ns),
+        }
+    }
 }
 
 impl Survivors {
+    /// Those of one site in several classes.
+    pub fn pooled(classes: &[&Self]) -> Self {
+        let count = |is_so: fn(&Self) -> bool| -> u64 {
+            classes.iter().filter(|it| is_so(it)).map(|it| it.total().count).sum()
+        };
+        let mostly = |is_so| count(is_so) * 2 > count(|_| true);
+        let mut all = Self {
+            calm: classes.iter().filter_map(|it| it.calm).reduce(Calm::and),
+            start: classes.iter().map(|it| it.start).reduce(Start::first).unwrap_or_default(),
+            replaces: mostly(|it| it.replaces),
+            grows_steadily: mostly(|it| it.grows_steadily),
+            ..Self::default()
+        };
+        for it in classes {
+            it.by_epoch.iter().for_each(|(&epoch, &left)| *all.by_epoch.entry(epoch).or_default() += left);
+            (all.start_up, all.is_short_lived) = (it.start_up, it.is_short_lived);
+            all.windowed += it.windowed;
+            all.variance += it.variance;
+            all.gone += it.gone;
+        }
+        all
+    }
+
     pub fn add(&mut self, epoch: u32, size: u64, weight: u32, was_window: bool) {
         let weight = f64::from(weight);
         *self.by_epoch.entry(epoch).or_default() += Tally { count: 1, bytes: size }.times(weight);
@@ -112,9 +127,8 @@ impl Survivors {
 
     /// One of them came at `time_ns`, in a calm epoch of that length.
     pub fn note_calm(&mut self, time_ns: u64, epoch: u32, length_ns: u64) {
-        let calm = self.calm.get_or_insert(Calm { first_ns: time_ns, last_ns: time_ns, epoch, length_ns });
-        (calm.first_ns, calm.last_ns) = (calm.first_ns.min(time_ns), calm.last_ns.max(time_ns));
-        (calm.epoch, calm.length_ns) = (calm.epoch.max(epoch), calm.length_ns.max(length_ns));
+        let calm = Calm { first_ns: time_ns, last_ns: time_ns, epoch, length_ns };
+        self.calm = Some(self.calm.map_or(calm, |it| it.and(calm)));
     }
 
     /// The last epoch whose survivors are no sample of the site's later work: those of start-up, or of one burst in a
@@ -141,7 +155,7 @@ impl Survivors {
     }
 
     /// Those that are no sample, if it has later ones too.
-    fn unsampled(&self) -> u64 {
+    pub fn unsampled(&self) -> u64 {
         let last = self.last_unsampled().filter(|&epoch| self.any_since(epoch + 1));
         self.by_epoch.iter().filter(|(epoch, _)| Some(**epoch) <= last).map(|(_, left)| left.count).sum()
     }
@@ -155,17 +169,17 @@ impl Survivors {
         self.by_epoch.keys().any(|&own| own >= epoch)
     }
 
-    fn margin(&self) -> f64 {
+    pub fn margin(&self) -> f64 {
         SAMPLING_MARGIN * self.variance.sqrt()
     }
 
     /// Windows are few, and each sees a different part of a step.
-    fn spread(&self) -> f64 {
+    pub fn spread(&self) -> f64 {
         1.0 / (self.by_epoch.len().max(1) as f64).sqrt()
     }
 
     /// A block or two are in flight as each window closes, and may hide that so many took the place of older ones.
-    fn in_flight(&self) -> f64 {
+    pub fn in_flight(&self) -> f64 {
         SAMPLING_MARGIN / self.spread()
     }
 
@@ -175,7 +189,7 @@ impl Survivors {
         Some(1.0 - gone as f64 * calls_per_seen / self.total().count.max(1) as f64).filter(|share| *share >= 0.5)
     }
 
-    fn frees_most(&self, calls_per_seen: f64) -> bool {
+    pub fn frees_most(&self, calls_per_seen: f64) -> bool {
         self.is_short_lived || self.share_left(self.gone.soon + self.gone.late, calls_per_seen).is_none()
     }
 
@@ -191,8 +205,8 @@ impl Survivors {
         }
     }
 
-    /// The same, unless they are far more than the heap or their class can have gained.
-    fn kept(&self, grown: u64, windowed: Windowed) -> Option<f64> {
+    /// The same, unless they are far more than the heap or their classes can have gained.
+    pub fn kept(&self, grown: u64, windowed: Windowed) -> Option<f64> {
         let share = self.kept_share(windowed.calls_per_seen)?;
         let least = (self.windowed - self.margin()) * share;
         let scaled = least * windowed.calls_per_seen * (1.0 - SAMPLING_MARGIN * self.spread()).max(0.0);
@@ -201,151 +215,5 @@ impl Survivors {
             least - start.survivors * share <= 2.0 * (windowed.gained - start.gained + windowed.noise).max(0.0)
         };
         (fits(Start::default()) && fits(self.start) && scaled <= 2.0 * SCALE_ERROR * grown as f64).then_some(share)
-    }
-}
-
-impl Claimed {
-    /// Adds the sites of a class that has `grown` by so many blocks.
-    pub fn add(&mut self, sites: &HashMap<SiteId, Survivors>, grown: u64, windowed: Windowed) {
-        let kept = sites.values().filter_map(|it| Some((it, it.kept(grown, windowed)?))).collect_vec();
-        let all: f64 = kept.iter().map(|(it, share)| it.windowed * share).sum();
-        let fitting = (grown as f64 / all.max(1.0)).min(1.0);
-        for (it, share) in kept {
-            let blocks = it.windowed * share * fitting;
-            self.blocks += blocks;
-            self.of_freeing += if it.frees_most(windowed.calls_per_seen) { blocks } else { 0.0 };
-            self.variance += it.variance * fitting;
-            if it.active_until() >= windowed.epoch {
-                self.of_active += blocks;
-                let start = Start { survivors: it.start.survivors * share * fitting, ..it.start };
-                match &mut self.start {
-                    Some(first) if first.epoch == start.epoch => first.survivors += start.survivors,
-                    Some(first) if first.epoch < start.epoch => {}
-                    first => *first = Some(start),
-                }
-            }
-        }
-    }
-
-    /// So many seem to have replaced older blocks. A queue that another line filled shows only in the time since.
-    fn excess(&self, Windowed { gained, .. }: Windowed) -> f64 {
-        let since = self.start.map_or(0.0, |start| (self.of_active - start.survivors) - (gained - start.gained));
-        since.max(self.blocks - gained)
-    }
-}
-
-/// The sites that have evidence of their own for a part of the `grown` blocks of a class.
-pub fn credits(
-    sites: &HashMap<SiteId, Survivors>,
-    grown: u64,
-    windowed: Windowed,
-    claimed: Claimed,
-) -> HashMap<SiteId, Credit> {
-    let scale = windowed.calls_per_seen;
-    let apparent = claimed.excess(windowed);
-    let excess = if apparent > windowed.noise { apparent } else { 0.0 };
-    let is_rival = |it: &Survivors| it.windowed > claimed.of_active * RIVAL_SHARE && it.kept(grown, windowed).is_some();
-    let rivals = sites.values().filter(|it| is_rival(it)).collect_vec();
-    // Noise, or one rival's unlucky sample, may hide that so many of their blocks replaced older ones.
-    let margin = SAMPLING_MARGIN * rivals.iter().map(|it| it.variance).sum::<f64>().sqrt();
-    let hidden =
-        |it: &Survivors| ((apparent - claimed.of_freeing).max(0.0) + margin + it.in_flight()).min(windowed.older_frees);
-    let left_in_calm = |it: &Survivors| it.calm.is_some() && it.total().count > MAX_IN_FLIGHT;
-    let in_calm = sites.values().filter(|it| left_in_calm(it)).count();
-    let credit = |it: &Survivors| {
-        let counted = it.total().count as f64 - it.windowed;
-        let Some(share) = it.kept(grown, windowed) else {
-            // Even if every older block that the windows saw freed was its own, it has gained the rest.
-            let gained = it.windowed - it.margin() - windowed.older_frees;
-            let gained = if it.by_epoch.len() >= MIN_WINDOWS { gained.max(0.0) } else { 0.0 };
-            let counted = (counted - it.gone.counted as f64 * scale).max(0.0);
-            return Credit { seen: counted + gained, most: counted + gained * scale };
-        };
-        let mut own = it.windowed * share;
-        // The excess falls first on the sites that are known to free blocks, and they get no benefit of the doubt.
-        let frees_most = it.frees_most(scale);
-        let excess = if frees_most { excess } else { excess - claimed.of_freeing };
-        if (frees_most || excess > claimed.variance.sqrt()) && own >= claimed.of_active * MAJOR_SHARE {
-            let margin = SAMPLING_MARGIN * (claimed.variance - it.variance).max(0.0).sqrt();
-            // Part of the excess is measured only from its first census on.
-            let excess = excess * it.windowed / (it.windowed - it.start.survivors).max(it.windowed / 2.0).max(1.0);
-            // It replaced no more than were freed, though sampling may have overstated it by as much again.
-            own = (own - (excess + margin).clamp(0.0, 2.0 * windowed.older_frees)).max(0.0);
-        } else if rivals.len() > 1 && is_rival(it) && hidden(it) >= own / 2.0 {
-            own = 0.0;
-        }
-        if own >= claimed.of_active / 2.0 && own <= it.in_flight().min(windowed.older_frees) {
-            own = 0.0;
-        }
-        let seen = counted * share + own;
-        let is_proved = it.by_epoch.len() >= 2 && own > 2.0 * windowed.older_frees;
-        let error = if is_proved && it.grows_steadily { WORST_SCALE_ERROR } else { SCALE_ERROR };
-        let leeway = if own >= it.windowed / 2.0 { error * (1.0 + it.spread()) } else { 1.0 };
-        // In one long epoch, a site may have taken over from another or replaced its blocks. Only windows can tell.
-        let is_contested = own == 0.0 && it.calm.is_some() && in_calm > usize::from(left_in_calm(it));
-        let unsampled = if is_contested { counted } else { counted.min(it.unsampled() as f64) } * share;
-        Credit { seen, most: unsampled + (seen - unsampled) * scale * leeway }
-    };
-    sites.iter().map(|(&site, it)| (site, credit(it))).filter(|(_, credit)| credit.seen > 0.0).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// What each of two sites of one class may have, if three windows left `each` blocks of both.
-    fn most(each: u32, older_frees: f64) -> [f64; 2] {
-        let mut survivors = Survivors::default();
-        (0..each).for_each(|index| survivors.add(index % 3, 4000, 1, true));
-        let sites: HashMap<_, _> = [0, 1].map(|site| (SiteId(site), survivors.clone())).into_iter().collect();
-        let gained = f64::from(2 * each) - older_frees;
-        let (windowed, mut claimed) =
-            (Windowed { epoch: 3, calls_per_seen: 100.0, gained, noise: 8.0, older_frees }, Claimed::default());
-        claimed.add(&sites, 100 * u64::from(each), windowed);
-        let credits = credits(&sites, 100 * u64::from(each), windowed, claimed);
-        [0, 1].map(|site| credits.get(&SiteId(site)).map_or(0.0, |it| it.most))
-    }
-
-    #[test]
-    fn what_a_queue_took_at_start_up_is_not_scaled_up_once_later_windows_refute_it() {
-        let mut queue = Survivors { start_up: Some(0), ..Survivors::default() };
-        (0..13).for_each(|_| queue.add(0, 4000, 1, false));
-        (0..3).for_each(|_| queue.add(1, 4000, 1, true));
-        let sites: HashMap<_, _> = [(SiteId(0), queue)].into_iter().collect();
-        let windowed = Windowed { epoch: 2, calls_per_seen: 50.0, gained: 2.0, noise: 0.0, older_frees: 3.0 };
-        let claimed = Claimed { blocks: 5.0, of_active: 5.0, ..Claimed::default() };
-        assert_eq!(credits(&sites, 2000, windowed, claimed)[&SiteId(0)].most, 13.0);
-    }
-
-    #[test]
-    fn two_survivors_beside_as_many_frees_are_not_scaled_up() {
-        let mut queue = Survivors::default();
-        (0..2).for_each(|_| queue.add(1, 4000, 1, true));
-        let sites: HashMap<_, _> = [(SiteId(0), queue)].into_iter().collect();
-        let is_credited = |older_frees| {
-            // Blocks in flight make up for the frees.
-            let windowed = Windowed { epoch: 2, calls_per_seen: 100.0, gained: 2.0, noise: 0.0, older_frees };
-            !credits(&sites, 600, windowed, Claimed { blocks: 2.0, of_active: 2.0, ..Claimed::default() }).is_empty()
-        };
-        assert_eq!([0.0, 2.0].map(is_credited), [true, false]);
-    }
-
-    #[test]
-    fn a_block_in_flight_does_not_hide_that_a_rival_replaced_one() {
-        let sites = [1, 2].into_iter().map(|blocks| {
-            let mut survivors = Survivors::default();
-            (0..blocks).for_each(|_| survivors.add(1, 4000, 1, true));
-            (SiteId(blocks), survivors)
-        });
-        let (sites, mut claimed): (HashMap<_, _>, _) = (sites.collect(), Claimed::default());
-        let windowed = Windowed { epoch: 2, calls_per_seen: 100.0, gained: 3.0, noise: 0.0, older_frees: 1.0 };
-        claimed.add(&sites, 200, windowed);
-        assert!(!credits(&sites, 200, windowed, claimed).contains_key(&SiteId(1)));
-    }
-
-    #[test]
-    fn noise_does_not_pass_a_queue_for_a_second_leak_of_the_same_size() {
-        assert_eq!(most(7, 7.0), [0.0; 2]);
-        assert!(most(7, 0.0).into_iter().chain(most(70, 7.0)).all(|most| most >= 700.0));
     }
 }

@@ -1,5 +1,7 @@
 //! What the windows saw of the end of older blocks, which tells blocks that pile up from blocks that replace others.
 
+use std::ops::AddAssign;
+
 use alloctop_core::model::{SiteId, SizeClass};
 use foldhash::{HashMap, HashSet};
 
@@ -19,6 +21,12 @@ pub struct Gone {
     pub late: u64,
     /// Those of both that an epoch left which was no window.
     pub counted: u64,
+}
+
+impl AddAssign for Gone {
+    fn add_assign(&mut self, more: Self) {
+        *self = Self { soon: self.soon + more.soon, late: self.late + more.late, counted: self.counted + more.counted };
+    }
 }
 
 #[derive(Default)]

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::{Attribution, Piece, of, total};
 use crate::analysis::{Line, LineHistory, Measure, series};
-use crate::diagnosis::sources::{self, MALLOC_LIVE, Source};
+use crate::diagnosis::sources::{self, MALLOC_LIVE, MALLOC_TOTAL, Source};
 use crate::diagnosis::thresholds::*;
 use crate::model::SiteKind;
 
@@ -18,7 +18,7 @@ impl Attribution<'_> {
     /// What the lines' own blocks prove of `part`, and the lines whose blocks may only have replaced others.
     pub(super) fn by_allocations(&self, part: f64) -> (Vec<Piece>, Vec<Line>) {
         let Self { subject, rise, is_estimated, ref during_ns, ref drain, .. } = *self;
-        let [blocks, in_malloc] = [MALLOC_BLOCKS, MALLOC_LIVE].map(|measure| self.rates(measure, during_ns));
+        let in_malloc = self.rates(MALLOC_LIVE, during_ns);
         let asked = self.rates(sources::live, &rise.during_ns);
         let is_whole = subject.process.has_whole_census() && subject.counters.census.is_some();
         let heap = self.parts.filter(|_| is_whole).map(|it| it.malloc.max(0.0));
@@ -46,7 +46,7 @@ impl Attribution<'_> {
                 // A later census may have taken back what an earlier one gave.
                 rate = rate.min(2.0 * held / self.seconds());
             }
-            let blocks = of(&blocks, line);
+            let blocks = block_counts.get(line).map_or(0.0, |it| it.rate(during_ns));
             rate += if rate < blocks * SMALL_BLOCK { blocks * CHUNK_OVERHEAD } else { 0.0 };
             pieces.push(Piece { rate, source: Source::Allocations, history });
         }
@@ -58,14 +58,18 @@ impl Attribution<'_> {
         // From end to end like the frees, since a queue's blocks rise only until it has turned over.
         let gained = |it: &LineHistory| (it.line, it.at(rise.during_ns.end) - it.at(rise.during_ns.start));
         let new_blocks: HashMap<_, _> = block_counts.values().map(gained).collect();
-        let most_replaced = |piece: &Piece| match (older_frees, of(&new_blocks, &piece.history.line)) {
-            // One that frees most of its blocks may seem to gain by the chance of which had their stacks taken.
-            (Some(frees), blocks) if blocks > 0.0 && of(&taken, &piece.history.line) <= piece.rate * 2.0 => {
-                drain.room_for(&piece.history, piece.rate) + piece.rate * frees / blocks
-            }
-            _ => f64::INFINITY,
+        let gross = |&Piece { rate, ref history, .. }: &Piece| {
+            let frees_most = of(&taken, &history.line) > rate * 2.0;
+            let most_replaced = match (older_frees, of(&new_blocks, &history.line)) {
+                // One that frees most of its blocks may seem to gain by the chance of which had their stacks taken.
+                (Some(frees), blocks) if blocks > 0.0 && !frees_most => {
+                    drain.room_for(history, rate) + rate * frees / blocks
+                }
+                _ => f64::INFINITY,
+            };
+            Gross { rate, most_replaced, frees_most }
         };
-        let lines: Vec<_> = pieces.iter().map(|it| Gross { rate: it.rate, most_replaced: most_replaced(it) }).collect();
+        let lines: Vec<_> = pieces.iter().map(gross).collect();
         // What the calls have added and the heap has not gained took the place of older blocks.
         let older = subject.process.older_heap();
         let beyond_heap = subject.surveyed_rate(&rise.during_ns, |counters| {
@@ -73,8 +77,17 @@ impl Attribution<'_> {
             let added = calls.live_bytes.saturating_add(calls.live_blocks.saturating_mul(CHUNK_OVERHEAD as u64));
             Some(added.saturating_add(older?).saturating_sub(counters.census?.held()))
         });
+        let taken_earlier = self.taken_earlier();
         let (mut replacing, replaced) = (Vec::new(), drain.rate.max(beyond_heap.unwrap_or(0.0)));
-        for (piece, proved) in pieces.iter_mut().zip(net_of_replaced(&lines, part, replaced, has_rival, is_estimated)) {
+        let net = net_of_replaced(&lines, part, replaced, has_rival, is_estimated);
+        let queued = pieces.iter().zip(&net).filter(|(_, net)| **net == 0.0).map(|(it, _)| drain.gain(&it.history));
+        let queued = queued.sum();
+        for (piece, proved) in pieces.iter_mut().zip(net) {
+            let history = &piece.history;
+            let gain = (history.at(during_ns.end) - history.at(during_ns.start)).max(0.0);
+            let is_refuted =
+                is_estimated && (drain.refutes(history, queued) || of(&taken_earlier, &history.line) * 2.0 > gain);
+            let proved = if is_refuted { 0.0 } else { proved };
             let proved = proved.min(drain.net_of_loads(&piece.history, piece.rate));
             // Its malloc blocks are no part of growth elsewhere.
             let elsewhere = (of(&asked, &piece.history.line) - of(&in_malloc, &piece.history.line)).max(0.0);
@@ -88,6 +101,14 @@ impl Attribution<'_> {
         }
         pieces.retain(|piece| piece.rate > 0.0);
         (pieces, replacing)
+    }
+
+    /// What each line may have allocated between windows before the rise, and a census has given it only since.
+    fn taken_earlier(&self) -> HashMap<Line, f64> {
+        let first = |it: &LineHistory| it.within(&self.during_ns).first().map_or(0.0, |point| point.1);
+        let unknown = self.case.by_line(self.subject, MALLOC_LIVE).into_iter().filter(|it| !it.line.known);
+        let handed_out: f64 = unknown.map(|it| series::largest_fall(it.within(&self.during_ns)).min(first(&it))).sum();
+        self.by_line(MALLOC_TOTAL).map(|it| (it.line, it.at(self.during_ns.start).min(handed_out))).collect()
     }
 
     /// Whether it has gained little more than it has once lost. The sample of a short queue's stacks does that.
@@ -117,6 +138,7 @@ impl Attribution<'_> {
 struct Gross {
     rate: f64,
     most_replaced: f64,
+    frees_most: bool,
 }
 
 /// A queue that is older than the trace rises like a leak until it has turned over. So where lines rise by more than
@@ -132,19 +154,24 @@ fn net_of_replaced(lines: &[Gross], measured: f64, replaced: f64, has_rival: boo
     // A line that is the excess, or more than all the growth, is a queue if the others have the growth without it.
     let may_be_queue = |line: &Gross| line.most_replaced * error >= line.rate;
     let fits = |line: &Gross| may_be_queue(line) && (line.rate - excess).abs() <= measured * (AGREEMENT - 1.0) / 2.0;
-    let may_fit = |line: &Gross| may_be_queue(line) && (excess / error..excess * error).contains(&line.rate);
+    let is_near = |line: &Gross, rate: f64| (rate / error..rate * error).contains(&line.rate);
+    let may_fit = |line: &Gross| may_be_queue(line) && is_near(line, excess);
     let is_unique = lines.iter().filter(|line| fits(line) || may_fit(line)).count() == 1;
     let is_queue = |it: &Gross, error: f64| (is_unique && fits(it)) || (may_be_queue(it) && it.rate > measured * error);
     let queued = |error| lines.iter().filter(|line| is_queue(line, error)).map(|line| line.rate).sum::<f64>();
     let others_suffice = |error| (all - queued(error)) * AGREEMENT >= measured;
     // A leak whose rate is overstated would pass for one, and clear the queue beside it.
-    let is_settled = others_suffice(error);
+    let is_suspect = |it: &Gross| !is_queue(it, error) && may_be_queue(it) && (it.frees_most || is_near(it, replaced));
+    let is_settled = others_suffice(error) && !lines.iter().any(is_suspect);
     let excess = if is_settled { (excess - queued(error)).max(0.0) } else { excess };
     let has_others = has_rival || others_suffice(AGREEMENT);
     let net = |it: &Gross| {
         // Windows may have missed the line that has the growth.
         let is_known_queue = is_queue(it, error) && (is_settled || (is_estimated && replaced >= it.rate / 2.0));
         let replaced = if may_be_queue(it) { excess } else { excess.min(it.most_replaced) };
+        // One that turns its blocks over, and may be mostly the excess, gains nothing by the others' being understated.
+        let replaced =
+            replaced + if it.frees_most && excess * 2.0 >= it.rate { (all - it.rate) * (error - 1.0) } else { 0.0 };
         // So little may be the error in what is taken off.
         let is_left = it.rate > replaced * if has_rival { error } else { AGREEMENT };
         if !is_left || is_known_queue || (has_others && is_queue(it, AGREEMENT)) { 0.0 } else { it.rate - replaced }
@@ -158,14 +185,31 @@ mod tests {
 
     #[test]
     fn a_queue_has_nothing_though_the_leak_beside_it_is_overstated() {
-        let lines = [300.0, 197.0].map(|rate| Gross { rate, most_replaced: 290.0 });
+        let lines = [300.0, 197.0].map(|rate| Gross { rate, most_replaced: 290.0, frees_most: false });
         assert_eq!(net_of_replaced(&lines, 157.0, 290.0, false, false), [0.0, 157.0]);
+    }
+
+    #[test]
+    fn a_line_that_rises_as_fast_as_blocks_go_is_not_cleared_by_a_leak_that_has_just_burst() {
+        let lines = [(114.0, 104.0), (143.0, 140.0)].map(|(rate, most_replaced)| Gross {
+            rate,
+            most_replaced,
+            frees_most: false,
+        });
+        assert_eq!(net_of_replaced(&lines, 100.0, 104.0, false, false)[0], 0.0);
+    }
+
+    #[test]
+    fn a_line_that_frees_most_of_its_blocks_is_not_cleared_by_a_leak_as_fast_as_the_excess() {
+        let queue = Gross { rate: 179.0, most_replaced: f64::INFINITY, frees_most: true };
+        let leak = Gross { rate: 151.0, most_replaced: 178.0, frees_most: false };
+        assert_eq!(net_of_replaced(&[queue, leak], 205.0, 100.0, false, false)[0], 0.0);
     }
 
     #[test]
     fn a_lone_line_that_windows_overstate_has_the_growth_unless_blocks_are_seen_to_go() {
         for (rate, replaced, net) in [(340.0, 0.0, 200.0), (610.0, 0.0, 200.0), (930.0, 650.0, 0.0)] {
-            let line = Gross { rate, most_replaced: f64::INFINITY };
+            let line = Gross { rate, most_replaced: f64::INFINITY, frees_most: false };
             assert_eq!(net_of_replaced(&[line], 200.0, replaced, false, true), [net], "{rate}");
         }
     }

@@ -42,6 +42,20 @@ struct Attribution<'a> {
 
 /// The lines that `rise` is due to, fastest first. Their rates add up to at most its own.
 pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, question: Question) -> Vec<Grower> {
+    let mut growers = share_out(case, subject, rise, parts, question);
+    // One window can give a queue blocks that the next takes back, so an estimate must name a line twice in a row.
+    if question == Question::WhoKeeps && !growers.is_empty() && !subject.is_all_seen(&rise.during_ns) {
+        let Range { start, end } = rise.during_ns;
+        let last_ns = case.times_within(&(start + 1..end.saturating_add(1))).last().unwrap_or(end);
+        let earlier = Rise { during_ns: start..last_ns.saturating_sub(1), ..rise.clone() };
+        let before: HashMap<_, _> =
+            share_out(case, subject, &earlier, parts, question).iter().map(|it| (it.line, it.per_second)).collect();
+        growers.retain(|it| of(&before, &it.line) * MAX_UNDERESTIMATE >= it.per_second);
+    }
+    growers
+}
+
+fn share_out(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>, question: Question) -> Vec<Grower> {
     let attribution = Attribution::new(case, subject, rise, parts);
     let is_estimated = attribution.is_estimated;
     let python = parts.map_or(0.0, |parts| parts.python.clamp(0.0, rise.per_second));

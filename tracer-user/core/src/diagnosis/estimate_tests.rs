@@ -137,3 +137,15 @@ fn a_short_queue_whose_old_addresses_are_most_of_the_samples_in_the_holder() {
             .blames_no_queue();
     }
 }
+
+#[test]
+fn a_short_queue_whose_estimate_moves_once_by_a_tenth() {
+    let (queue, samples) = (&[294, 294, 294, 294, 294, 326], Some([(13, 13), (60, 61)]));
+    Trace { seconds: 10, probed: &[2], length: 300, leak: &[11], queue, samples, ..Trace::default() }.blames_no_queue();
+}
+
+#[test]
+fn a_long_queue_whose_blocks_are_known_only_while_a_window_lasts() {
+    let queue = &[1841, 1841, 1841, 171, 0, 1229, 0, 1199, 2667, 0, 1300, 2573, 3066];
+    Trace { seconds: 13, probed: &[1], length: 5600, queue, touches: true, ..Trace::default() }.blames_no_queue();
+}

@@ -112,7 +112,7 @@ impl Attribution<'_> {
     }
 
     /// Whether it has gained little more than it has once lost. The sample of a short queue's stacks does that.
-    fn wavers(&self, history: &LineHistory) -> bool {
+    pub(super) fn wavers(&self, history: &LineHistory) -> bool {
         let levels = history.within(&self.settled_ns());
         let gain = levels.last().zip(levels.first()).map_or(0.0, |(last, first)| last.1 - first.1);
         gain < series::largest_fall(levels) * GAIN_OVER_WAVERING

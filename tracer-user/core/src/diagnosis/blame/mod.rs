@@ -139,10 +139,10 @@ impl<'a> Attribution<'a> {
     }
 
     /// One step alone does not count in an estimate, since a queue's first blocks make one too. Nor does a rise that is
-    /// over, or what may have replaced other blocks.
+    /// over, one that wavers, or what may have replaced other blocks.
     fn kept_rates(&self) -> HashMap<Line, f64> {
         self.mean_rates(MALLOC_LIVE, |history, gain| {
-            if self.has_stopped(history, gain / self.seconds()) {
+            if self.has_stopped(history, gain / self.seconds()) || (self.is_estimated && self.wavers(history)) {
                 return 0.0;
             }
             let step = series::largest_step(history.within(&self.settled_ns()));

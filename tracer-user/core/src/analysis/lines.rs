@@ -75,6 +75,11 @@ impl LineHistory {
         self.within(&(0..time_ns)).last().map_or(0.0, |point| point.1)
     }
 
+    /// From end to end, and zero if it has fallen.
+    pub fn gain(&self, during_ns: &Range<u64>) -> f64 {
+        (self.at(during_ns.end) - self.at(during_ns.start)).max(0.0)
+    }
+
     /// Its sites with how much each gained, most first.
     pub fn gainers(&self, snapshot: &Snapshot, during_ns: &Range<u64>, measure: Measure) -> Vec<(SiteId, f64)> {
         let gain = |&id: &SiteId| {

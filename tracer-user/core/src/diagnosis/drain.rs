@@ -93,7 +93,7 @@ impl Drain {
 
     /// What a line gained while every call was seen.
     pub fn gain(&self, history: &LineHistory) -> f64 {
-        (history.at(self.seen_ns.end) - history.at(self.seen_ns.start)).max(0.0)
+        history.gain(&self.seen_ns)
     }
 
     /// Whether most of that can have replaced other blocks, though known queues have taken the place of `queued` bytes.

@@ -4,15 +4,15 @@ use foldhash::HashMap;
 
 use super::finding::{Claim, Doubt, Evidence, Finding, Remedy, Role, Severity};
 use super::observations::{Cohort, Observation};
-use super::subject::Case;
+use super::subject::{Case, Subject};
 use super::thresholds::*;
 use crate::analysis::{Folding, Origin};
-use crate::model::{Copies, StackId};
+use crate::model::{Copies, Inspection, StackId};
 
 pub fn find(case: &Case) -> Vec<Finding> {
     let mut observations = Vec::new();
     for subject in &case.subjects {
-        let copies = subject.inspection().into_iter().flat_map(|inspection| &inspection.copies);
+        let copies = last_copies(subject).iter();
         // Pages that were copied on write are mostly alike too, and have a rule of their own.
         let written = subject.counters.copied_bytes.unwrap_or(0);
         let large = copies.filter(|copies| copies.bytes as f64 >= MIN_DUPLICATED_BYTES && copies.bytes / 2 > written);
@@ -28,6 +28,13 @@ pub fn find(case: &Case) -> Vec<Finding> {
     }
     let groups = Cohort::group(observations, |copies| copies.original);
     groups.iter().filter_map(|group| describe(case, group)).collect()
+}
+
+/// Workers exit together, and one that is surveyed just after another has gone no longer has an original.
+fn last_copies<'a>(subject: &Subject<'a>) -> &'a [Copies] {
+    let before_exits = subject.teardown_ns.and_then(|time_ns| subject.process.inspections.at(time_ns));
+    let bytes = |it: &&Inspection| it.copies.iter().fold(0, |sum: u64, copies| sum.saturating_add(copies.bytes));
+    before_exits.into_iter().chain(subject.inspection()).max_by_key(bytes).map_or(&[], |it| &it.copies)
 }
 
 fn describe(case: &Case, group: &Cohort<Copies>) -> Option<Finding> {

@@ -149,3 +149,9 @@ fn a_long_queue_whose_blocks_are_known_only_while_a_window_lasts() {
     let queue = &[1841, 1841, 1841, 171, 0, 1229, 0, 1199, 2667, 0, 1300, 2573, 3066];
     Trace { seconds: 13, probed: &[1], length: 5600, queue, touches: true, ..Trace::default() }.blames_no_queue();
 }
+
+#[test]
+fn a_queue_that_one_long_window_has_seen_whole() {
+    let queue = &[106, 906, 686, 778, 670, 852];
+    Trace { seconds: 7, probed: &[5, 15, 16], length: 2000, queue, ..Trace::default() }.blames_no_queue();
+}

@@ -139,13 +139,14 @@ fn neither_a_queue_nor_the_line_that_has_loaded_it_is_blamed_at_any_time() {
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
-/// The levels are those that sampled stacks gave queues of 500 and of 1,000 blocks.
+/// The levels are those that sampled stacks gave queues of 500, 1,000 and 8,000 blocks.
 #[test]
 fn the_wavering_sample_of_a_short_queue_is_no_growth() {
     const BLOCK: u64 = 4000;
     let samples = [
         (500, [0, 514, 400, 477, 419, 576, 646, 530, 700, 700]),
         (1000, [921, 921, 886, 864, 1032, 928, 1016, 936, 1240, 1240]),
+        (8000, [7004, 6988, 7208, 7200, 7476, 7736, 7900, 8104, 8232, 8232]),
     ];
     for (length, levels) in samples {
         let (mut script, process) = Script::with_process("job");

@@ -163,6 +163,34 @@ fn workers_that_replace_each_other_do_not_add_up() {
 }
 
 #[test]
+fn a_worker_that_is_surveyed_between_its_siblings_exit_and_its_own_still_had_a_copy() {
+    let (mut script, first) = Script::with_process("job");
+    let workers = [2, 3].map(|pid| script.process(pid, None, "job"));
+    let exit = |second| Exit { time_ns: second * SECOND - 1, status: Some(0), oom_killed: false };
+    for second in 1..=20 {
+        let (stack, original_stack) = (None, None);
+        let copy =
+            Copies { original: first, blocks: 1, bytes: 48 * MIB, samples: 9, matches: 9, stack, original_stack };
+        workers.into_iter().for_each(|id| script.counters(id, holding(second, 50 * MIB)));
+        if second < 20 {
+            script.counters(first, holding(second, 50 * MIB));
+            let inspection = Inspection { time_ns: second * SECOND, copies: vec![copy], ..Inspection::default() };
+            script.next.inspections.extend(workers.map(|id| (id, inspection.clone())));
+        } else {
+            script.exit(first, exit(second));
+            script
+                .next
+                .inspections
+                .push((workers[0], Inspection { time_ns: second * SECOND, ..Inspection::default() }));
+        }
+        script.tick(second * SECOND);
+    }
+    workers.into_iter().for_each(|id| script.exit(id, exit(21)));
+    let finding = &diagnose(script.tick(21 * SECOND)).findings[0];
+    assert_eq!((finding.cause(), finding.bytes, finding.processes.len()), (Cause::Duplicated, 96 * MIB, 3));
+}
+
+#[test]
 fn a_survey_from_start_up_does_not_hide_a_pinned_heap_but_one_of_a_full_heap_does() {
     for (first_live, found) in [(0, &[(Cause::Fragmentation, Severity::Problem)][..]), (120 * MIB, &[])] {
         let (mut script, process) = Script::with_process("job");

@@ -1,6 +1,7 @@
 //! What the lines' own blocks prove of a rise, once those that may have replaced other blocks are taken off.
 
 use foldhash::HashMap;
+use itertools::izip;
 
 use super::{Attribution, Piece, of, total};
 use crate::analysis::{Line, LineHistory, Measure, series};
@@ -35,7 +36,7 @@ impl Attribution<'_> {
             // Whoever made an allocator reserve a region is not to blame for what others put in it.
             let takes_more = of(&asked, line) >= rate * NEW_SPACE_SHARE;
             let is_drift = if is_estimated {
-                rate * self.seconds() < held * ESTIMATE_DRIFT_SHARE
+                rate * self.seconds() < held * ESTIMATE_DRIFT_SHARE || self.wavers(&history)
             } else {
                 self.wavers(&history) && block_counts.get(line).is_some_and(|blocks| self.wavers(blocks))
             };
@@ -56,7 +57,7 @@ impl Attribution<'_> {
         let older_frees = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees));
         let older_frees = older_frees.filter(|_| !is_estimated && !subject.process.is_windowed());
         // From end to end like the frees, since a queue's blocks rise only until it has turned over.
-        let gained = |it: &LineHistory| (it.line, it.at(rise.during_ns.end) - it.at(rise.during_ns.start));
+        let gained = |it: &LineHistory| (it.line, it.gain(&rise.during_ns));
         let new_blocks: HashMap<_, _> = block_counts.values().map(gained).collect();
         let gross = |&Piece { rate, ref history, .. }: &Piece| {
             let frees_most = of(&taken, &history.line) > rate * 2.0;
@@ -77,17 +78,21 @@ impl Attribution<'_> {
             let added = calls.live_bytes.saturating_add(calls.live_blocks.saturating_mul(CHUNK_OVERHEAD as u64));
             Some(added.saturating_add(older?).saturating_sub(counters.census?.held()))
         });
-        let taken_earlier = self.taken_earlier();
+        let taken_earlier = if is_estimated { self.taken_earlier() } else { HashMap::default() };
         let (mut replacing, replaced) = (Vec::new(), drain.rate.max(beyond_heap.unwrap_or(0.0)));
         let net = net_of_replaced(&lines, part, replaced, has_rival, is_estimated);
         let queued = pieces.iter().zip(&net).filter(|(_, net)| **net == 0.0).map(|(it, _)| drain.gain(&it.history));
         let queued = queued.sum();
-        for (piece, proved) in pieces.iter_mut().zip(net) {
+        let is_slight = |it: &LineHistory| it.gain(during_ns) * MAX_UNDERESTIMATE < it.at(during_ns.end);
+        let has_keeper = pieces.iter().any(|it| !is_slight(&it.history) && it.rate >= part * LINE_SHARE);
+        for (piece, proved, gross) in izip!(&mut pieces, net, &lines) {
             let history = &piece.history;
-            let gain = (history.at(during_ns.end) - history.at(during_ns.start)).max(0.0);
-            let is_refuted =
-                is_estimated && (drain.refutes(history, queued) || of(&taken_earlier, &history.line) * 2.0 > gain);
-            let proved = if is_refuted { 0.0 } else { proved };
+            let is_refuted = is_estimated
+                && (drain.refutes(history, queued)
+                    || of(&taken_earlier, &history.line) * 2.0 > history.gain(during_ns));
+            // The sample of a long queue's stacks can drift one way for seconds.
+            let is_drift = has_keeper && gross.frees_most && is_slight(history);
+            let proved = if is_refuted || is_drift { 0.0 } else { proved };
             let proved = proved.min(drain.net_of_loads(&piece.history, piece.rate));
             // Its malloc blocks are no part of growth elsewhere.
             let elsewhere = (of(&asked, &piece.history.line) - of(&in_malloc, &piece.history.line)).max(0.0);
@@ -130,7 +135,7 @@ impl Attribution<'_> {
         let grown = (self.subject.size_at(end_ns) - self.subject.size_at(start_ns)).min(live.unwrap_or(0.0));
         let expected = grown * (rate / self.rise.per_second).min(1.0);
         // Between two steps nothing gains.
-        grown >= self.rise.bytes() / 8.0 && history.at(end_ns) - history.at(start_ns) < expected * STOPPED_SHARE
+        grown >= self.rise.bytes() / 8.0 && history.gain(&(start_ns..end_ns)) < expected * STOPPED_SHARE
     }
 }
 

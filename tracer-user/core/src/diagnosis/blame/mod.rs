@@ -129,8 +129,7 @@ impl<'a> Attribution<'a> {
 
     /// From end to end, for what comes in bursts.
     fn mean_rates(&self, measure: Measure, gain: impl Fn(&LineHistory, f64) -> f64) -> HashMap<Line, f64> {
-        let Range { start, end } = self.settled_ns();
-        let rate = |it: &LineHistory| gain(it, it.at(end) - it.at(start)).max(0.0) / (self.seconds() * 0.75);
+        let rate = |it: &LineHistory| gain(it, it.gain(&self.settled_ns())).max(0.0) / (self.seconds() * 0.75);
         self.by_line(measure).map(|history| (history.line, rate(&history))).collect()
     }
 
@@ -177,7 +176,8 @@ impl<'a> Attribution<'a> {
             let (taken, kept) = (of(&taken, line), of(&kept, line));
             let freed = if self.subject.counters.calls.is_some() { taken - kept } else { taken * of(&gone, line) };
             let least_freed = *rate * if is_in_heap { FREED_IN_HEAP_SHARE } else { FREED_BESIDE_HEAP };
-            if replacing.contains(line) {
+            // A list that grows replaces its own array, which says nothing of its items.
+            if is_in_heap && replacing.contains(line) {
                 *rate = 0.0;
             } else if freed > taken / 2.0 && freed >= least_freed {
                 // A trace of kept blocks, as a queue may show by chance, bears out nothing.

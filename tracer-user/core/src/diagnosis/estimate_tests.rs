@@ -155,3 +155,9 @@ fn a_queue_that_one_long_window_has_seen_whole() {
     let queue = &[106, 906, 686, 778, 670, 852];
     Trace { seconds: 7, probed: &[5, 15, 16], length: 2000, queue, ..Trace::default() }.blames_no_queue();
 }
+
+#[test]
+fn a_queue_that_has_filled_itself_and_is_given_the_growth_of_the_next_pauses() {
+    let queue = &[3850, 4800, 4800, 9100, 9100, 9500, 9700, 9900, 10_050, 10_250];
+    Trace { seconds: 10, probed: &[5, 7], length: 10_000, queue, touches: true, ..Trace::default() }.blames_no_queue();
+}

@@ -105,7 +105,7 @@ impl<'a> Graphed<'a> {
             live.iter().find(|it| it.line == case.lines.of(origin.stack)).is_some_and(|own| {
                 let before = own.at(halfway_ns);
                 let wavering = series::largest_fall(own.within(&(reads.all[0].time_ns..subject.during_ns.end)));
-                let slight = (before / MAX_UNDERESTIMATE).min(grown * LINE_SHARE);
+                let slight = (before * SLIGHT_GAIN_SHARE).min(grown * LINE_SHARE);
                 let noise = (before * ESTIMATE_DRIFT_SHARE).max(slight).max(wavering * GAIN_OVER_WAVERING);
                 own.at(last_ns).max(own.at(subject.during_ns.end)) - before > if is_estimated { noise } else { 0.0 }
             })

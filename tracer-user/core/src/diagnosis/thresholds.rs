@@ -39,6 +39,8 @@ pub const FREED_BESIDE_HEAP: f64 = 4.0;
 pub const ALL_SEEN_SHARE: f64 = 0.97;
 /// An estimate of a line's live bytes moves by up to this share of itself from one census to the next.
 pub const ESTIMATE_DRIFT_SHARE: f64 = 0.05;
+/// With sampling, a gain of under this share of what a line holds may be chance, or blocks that it took earlier.
+pub const SLIGHT_GAIN_SHARE: f64 = 0.25;
 /// Sampled stacks may put two lines' equal rates apart by this factor, and windows by the second.
 pub const SAMPLED_RATE_ERROR: f64 = 1.4;
 pub const ESTIMATED_RATE_ERROR: f64 = 2.0;

@@ -112,6 +112,7 @@ impl Account {
                 let first = !std::mem::replace(&mut self.windows.any_closed, true);
                 let length_ns = self.coverage.probed_for_ns(time_ns);
                 let is_long = length_ns >= LONG_EPOCH_NS;
+                self.calls.turnover.probed_ns += length_ns;
                 self.calls.turnover.calm_ns.extend(is_long.then_some((self.calls.epoch, length_ns)));
                 if self.began_ns.is_some_and(|began_ns| (first && !is_long) || time_ns < began_ns + START_UP_NS) {
                     self.calls.turnover.start_up = Some(self.calls.epoch);

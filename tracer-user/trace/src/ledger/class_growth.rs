@@ -5,6 +5,7 @@ use foldhash::HashMap;
 
 use super::credits::Credit;
 use super::layers::{Claim, Layers};
+use super::phases::Phase;
 use super::survivors::{Start, Survivors, Windowed};
 use super::tally::Tally;
 use super::turnover::Gone;
@@ -26,19 +27,19 @@ pub struct Attribution {
 pub struct ClassGrowth {
     layers: Layers,
     /// The sites that got less than their claim at the last census.
-    capped: HashMap<SiteId, Capped>,
+    capped: HashMap<Phase, Capped>,
     /// What each site got then.
-    got: HashMap<SiteId, f64>,
+    got: HashMap<Phase, f64>,
     /// All blocks of the size, at the last census.
     count: Option<u64>,
     /// The intervals between censuses since it first grew, and those in which it grew.
     intervals: u32,
     rises: u32,
-    activity: HashMap<SiteId, Activity>,
+    activity: HashMap<Phase, Activity>,
     /// The newer blocks at the last census, its time, and the blocks a nanosecond that had come since the one before.
     last: (u64, u64),
     pace: f64,
-    fastest: HashMap<SiteId, Fastest>,
+    fastest: HashMap<Phase, Fastest>,
 }
 
 /// The highest pace since a site first left survivors, and since it last did.
@@ -70,7 +71,7 @@ struct Capped {
 
 impl ClassGrowth {
     /// `since_epoch` is that of the census before.
-    pub fn note_pace(&mut self, newer: u64, time_ns: u64, since_epoch: u32, sites: &HashMap<SiteId, Survivors>) {
+    pub fn note_pace(&mut self, newer: u64, time_ns: u64, since_epoch: u32, sites: &HashMap<Phase, Survivors>) {
         let (before, before_ns) = std::mem::replace(&mut self.last, (newer, time_ns));
         let pace = newer.saturating_sub(before) as f64 / time_ns.saturating_sub(before_ns).max(1) as f64;
         let pace_before = std::mem::replace(&mut self.pace, pace);
@@ -83,7 +84,7 @@ impl ClassGrowth {
     }
 
     /// Whether nothing speaks for the site having made the newest blocks.
-    fn has_stopped(&self, site: SiteId, credit: &Credit, since_epoch: u32) -> bool {
+    fn has_stopped(&self, site: Phase, credit: &Credit, since_epoch: u32) -> bool {
         let has_slowed = self.fastest.get(&site).is_some_and(|it| it.since_last > self.pace * MAX_CHANGE_OF_PACE);
         let is_absent = credit.are_many && credit.last_epoch < since_epoch;
         credit.active_until < since_epoch || (is_absent && has_slowed)
@@ -96,7 +97,7 @@ impl ClassGrowth {
         [count, newer, known]: [u64; 3],
         epochs: [u32; 2],
         windowed: Windowed,
-        sites: &mut HashMap<SiteId, Survivors>,
+        sites: &mut HashMap<Phase, Survivors>,
     ) {
         // A site that is at work in this epoch has no survivors yet, and its pace must not be held against it.
         self.layers.rise_or_fall_to(newer, epochs, if known > 0 { 0.0 } else { self.pace });
@@ -124,8 +125,8 @@ impl ClassGrowth {
     pub fn attribute(
         &mut self,
         growth: Tally,
-        sites: &HashMap<SiteId, Survivors>,
-        credits: &HashMap<SiteId, Credit>,
+        sites: &HashMap<Phase, Survivors>,
+        credits: &HashMap<Phase, Credit>,
         (since_epoch, all_seen): (u32, bool),
         into: &mut Attribution,
     ) -> Tally {
@@ -161,7 +162,7 @@ impl ClassGrowth {
             self.capped.extend((count < claim).then_some((site, Capped { claim, got: count })));
             let share = seen.times(count / seen.count.max(1) as f64);
             // Bytes with no block to hold them would read as a mistake.
-            into.by_site.extend((share.bytes > 0).then_some((site, Tally { count: share.count.max(1), ..share })));
+            into.by_site.extend((share.bytes > 0).then_some((site.site, Tally { count: share.count.max(1), ..share })));
             total += share;
             claimed += count;
         }
@@ -177,7 +178,7 @@ mod tests {
     use super::*;
     use crate::ledger::credits::credits;
 
-    const LINE: SiteId = SiteId(0);
+    const LINE: Phase = Phase::first(SiteId(0));
 
     /// The line's blocks after each census, given its survivors' epochs, the blocks in all, and the calls per seen one.
     fn shares(censuses: &[(&[u32], u64, f64)]) -> Vec<u64> {

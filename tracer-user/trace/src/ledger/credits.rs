@@ -2,10 +2,10 @@
 //!
 //! A site whose blocks vary in size leaves too few in any one class to tell, so it is judged by all of them.
 
-use alloctop_core::model::SiteId;
 use foldhash::HashMap;
 use itertools::Itertools;
 
+use super::phases::Phase;
 use super::survivors::{MIN_WINDOWS, SAMPLING_MARGIN, SCALE_ERROR, Start, Survivors, Windowed};
 
 /// [`SCALE_ERROR`] for a job that works in short spurts or waits for a core, since windows then mostly see it idle.
@@ -20,7 +20,7 @@ const RIVAL_SHARE: f64 = 0.1;
 const MAX_IN_FLIGHT: u64 = 2;
 
 /// The sites that left survivors in one size class, and the blocks that it has grown by.
-pub type Class<'a> = (&'a HashMap<SiteId, Survivors>, u64);
+pub type Class<'a> = (&'a HashMap<Phase, Survivors>, u64);
 
 /// What a site may be credited with.
 #[derive(Clone, Copy, Debug)]
@@ -60,9 +60,9 @@ struct Claimed {
 }
 
 /// For each site that has survivors in a class that has grown.
-pub fn credits(classes: &[Class], windowed: Windowed) -> HashMap<SiteId, Credit> {
+pub fn credits(classes: &[Class], windowed: Windowed) -> HashMap<Phase, Credit> {
     let classes = classes.iter().copied().filter(|&(_, grown)| grown > 0).collect_vec();
-    let mut parts: HashMap<SiteId, (Vec<&Survivors>, u64)> = HashMap::default();
+    let mut parts: HashMap<Phase, (Vec<&Survivors>, u64)> = HashMap::default();
     for &(members, grown) in &classes {
         for (&site, survivors) in members {
             let (parts, all_grown) = parts.entry(site).or_default();
@@ -90,7 +90,7 @@ pub fn credits(classes: &[Class], windowed: Windowed) -> HashMap<SiteId, Credit>
 }
 
 impl Claimed {
-    fn add(&mut self, (members, grown): Class, sites: &HashMap<SiteId, Site>, windowed: Windowed) {
+    fn add(&mut self, (members, grown): Class, sites: &HashMap<Phase, Site>, windowed: Windowed) {
         let kept = members.iter().filter_map(|(id, it)| Some((it, &sites[id], sites[id].kept?))).collect_vec();
         let all: f64 = kept.iter().map(|(it, _, share)| it.windowed * share).sum();
         let fitting = (grown as f64 / all.max(1.0)).min(1.0);
@@ -195,6 +195,8 @@ impl Site {
 
 #[cfg(test)]
 mod tests {
+    use alloctop_core::model::SiteId;
+
     use super::*;
 
     /// So many blocks from each of the first windows.
@@ -207,10 +209,10 @@ mod tests {
     /// The most blocks that each of the sites of one class may have.
     fn most<const N: usize>(sites: [Survivors; N], grown: u64, [gained, noise, older_frees]: [f64; 3]) -> [f64; N] {
         let epoch = sites.iter().flat_map(|it| it.by_epoch.keys()).max().unwrap() + 1;
-        let sites: HashMap<_, _> = (0..).map(SiteId).zip(sites).collect();
+        let sites: HashMap<_, _> = (0..).map(|index| Phase::first(SiteId(index))).zip(sites).collect();
         let windowed = Windowed { epoch, calls_per_seen: 100.0, gained, noise, older_frees };
         let credits = credits(&[(&sites, grown)], windowed);
-        std::array::from_fn(|index| SiteId(index as u32))
+        std::array::from_fn(|index| Phase::first(SiteId(index as u32)))
             .map(|id| (credits[&id].most_for_each * sites[&id].total().count as f64).round())
     }
 

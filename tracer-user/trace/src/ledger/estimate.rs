@@ -10,6 +10,7 @@ use super::address_space::AddressSpace;
 use super::calls::{Calls, MAX_UNKNOWN_BLOCKS};
 use super::class_growth::{Attribution, ClassGrowth};
 use super::credits::credits;
+use super::phases::{Phase, Phases};
 use super::sites::Sites;
 use super::survivors::{Survivors, Windowed};
 use super::tally::Tally;
@@ -55,6 +56,7 @@ pub struct Windows {
     older: Option<HashMap<SizeClass, u64>>,
     /// How the newer ones piled up, until the census in this epoch.
     growths: HashMap<SizeClass, ClassGrowth>,
+    phases: Phases,
     census_epoch: u32,
     unprobed_ns: u64,
     /// How long it had been traced at that census.
@@ -68,7 +70,7 @@ struct Class {
     known: u64,
     unknown: u64,
     mapped: Tally,
-    survivors: HashMap<SiteId, Survivors>,
+    survivors: HashMap<Phase, Survivors>,
 }
 
 impl Windows {
@@ -96,6 +98,7 @@ impl Windows {
         (self.was_detached, self.beyond_census) = (false, false);
         self.growths.clear();
         self.most.clear();
+        self.phases = Phases::default();
     }
 
     /// Nothing tells how many of such blocks came or went between windows.
@@ -128,7 +131,7 @@ impl Windows {
             return Some(Attribution::default());
         }
         self.traced_ns = seen.traced_ns;
-        let mut classes = by_class(seen, class_of);
+        let mut classes = by_class(seen, class_of, &self.phases);
         let older = self.older.get_or_insert_with(|| {
             let newer = |class| classes.get(class).map_or(0, |it: &Class| it.known + it.unknown + it.mapped.count);
             census.iter().map(|blocks| (blocks.class, blocks.count.saturating_sub(newer(&blocks.class)))).collect()
@@ -139,6 +142,9 @@ impl Windows {
         let mut attribution = Attribution::default();
         (self.carried, self.mapped) = Default::default();
         let epochs = [std::mem::replace(&mut self.census_epoch, seen.calls.epoch), seen.calls.epoch];
+        if self.phases.note_census(left_since(&classes, epochs[0]), epochs[0], seen.calls.turnover.probed_ns) {
+            classes = by_class(seen, class_of, &self.phases);
+        }
         let calls_per_seen = seen.calls_per_seen;
         let windowed = Windowed {
             epoch: seen.calls.epoch,
@@ -183,14 +189,24 @@ fn dwindled(most: &mut HashMap<SizeClass, u64>, census: &[model::Blocks]) -> u64
     most.values().sum::<u64>().saturating_sub(census.iter().map(|blocks| blocks.count).sum())
 }
 
-fn by_class(seen: &Seen, class_of: &dyn Fn(u64, u64) -> SizeClass) -> HashMap<SizeClass, Class> {
+/// The survivors of each site from an epoch on.
+fn left_since(classes: &HashMap<SizeClass, Class>, since_epoch: u32) -> HashMap<SiteId, u64> {
+    let mut left = HashMap::default();
+    for (phase, survivors) in classes.values().flat_map(|class| &class.survivors) {
+        let newer = survivors.by_epoch.iter().filter(|(epoch, _)| **epoch >= since_epoch);
+        newer.for_each(|(_, it)| *left.entry(phase.site).or_default() += it.count);
+    }
+    left
+}
+
+fn by_class(seen: &Seen, class_of: &dyn Fn(u64, u64) -> SizeClass, phases: &Phases) -> HashMap<SizeClass, Class> {
     let mut classes: HashMap<SizeClass, Class> = HashMap::default();
     let turnover = &seen.calls.turnover;
     for (address, block) in seen.calls.blocks.iter() {
         let class = classes.entry(class_of(address, block.size)).or_default();
         *if block.epoch == seen.calls.epoch { &mut class.known } else { &mut class.unknown } += 1;
         if let Some(share) = block.share.filter(|_| block.epoch != seen.calls.epoch) {
-            let survivors = class.survivors.entry(share.site).or_insert_with(|| Survivors {
+            let survivors = class.survivors.entry(phases.of(share.site, block.epoch)).or_insert_with(|| Survivors {
                 gone: turnover.gone(share.site, SizeClass::of_request(block.size)),
                 start_up: turnover.start_up,
                 is_short_lived: seen.sites.is_short_lived(share.site),

@@ -3,8 +3,9 @@
 //! Time is counted in epochs, of which each window ends one. A fall takes from the newest layers, so blocks that are
 //! merely in flight come and go without moving what lies below them.
 
-use alloctop_core::model::SiteId;
 use foldhash::HashMap;
+
+use super::phases::Phase;
 
 const MAX_LAYERS: usize = 16;
 /// How fast a survivor's claim fades with the windows between it and a layer. A line that took a hundred times as many
@@ -13,7 +14,7 @@ const FADING: i32 = 6;
 
 /// The sampled blocks of one site that outlived one window, scaled up by their weights.
 pub struct Claim {
-    pub site: SiteId,
+    pub site: Phase,
     pub epoch: u32,
     pub count: f64,
     /// It has no claim to layers that began after this epoch.
@@ -57,7 +58,7 @@ impl Layers {
     }
 
     /// Shares the lowest `count` blocks among the survivors' sites.
-    pub fn share(&self, count: u64, survivors: &[Claim]) -> HashMap<SiteId, f64> {
+    pub fn share(&self, count: u64, survivors: &[Claim]) -> HashMap<Phase, f64> {
         let (mut won, mut claims, mut bottom) = (Vec::new(), Vec::new(), 0);
         for layer in &self.0 {
             let blocks = layer.top.min(count) - std::mem::replace(&mut bottom, layer.top.min(count));
@@ -87,10 +88,12 @@ impl Layer {
 
 #[cfg(test)]
 mod tests {
+    use alloctop_core::model::SiteId;
+
     use super::*;
 
-    const LOADER: SiteId = SiteId(0);
-    const LEAK: SiteId = SiteId(1);
+    const LOADER: Phase = Phase::first(SiteId(0));
+    const LEAK: Phase = Phase::first(SiteId(1));
 
     /// A million blocks in the first two windows' time, and then a hundred in each, under a swing of some thousands.
     fn shares_after(windows: u32) -> [f64; 2] {

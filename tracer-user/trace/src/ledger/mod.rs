@@ -13,6 +13,7 @@ mod events;
 mod layers;
 mod lost;
 mod pages;
+mod phases;
 #[cfg(test)]
 mod queue_tests;
 mod ranges;

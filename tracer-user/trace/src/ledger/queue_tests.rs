@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use alloctop_core::model::{Blocks, Bounds, ProcessInfo, SiteCounters, SizeClass, Snapshot};
+use itertools::iproduct;
 
 use super::*;
 
@@ -24,8 +25,8 @@ struct Job {
     period: u64,
     /// A freed block's address is the next to be handed out. Else none ever is again, as when holes are merged.
     reuses: bool,
-    /// Another line fills the queue in the first steps. Else it was full before the trace.
-    is_launched: bool,
+    /// The line that fills the queue in the first steps, unless it was full before the trace.
+    loader: Option<StackId>,
     /// The mean steps between two windows.
     pause: u64,
     /// How many size classes the blocks are spread over.
@@ -97,7 +98,7 @@ fn shares(job: Job, seed: u64) -> [f64; 2] {
     let (random, weight) = (fastrand::Rng::with_seed(seed), (job.appends as u32 / 50).max(1));
     let mut heap =
         Heap { ledger, process, random, weight, free: Vec::new(), top: job.length * 4096, classes: job.classes };
-    let older = if job.is_launched { 0 } else { job.length };
+    let older = if job.loader.is_some() { 0 } else { job.length };
     let mut queue: VecDeque<u64> = (1..=older).map(|index| index * 4096).collect();
     let (mut leaked, mut window, mut before) = (0, 0..3, [0.0; 3]);
     let figures = |snapshot: &Snapshot, leaked| {
@@ -127,7 +128,7 @@ fn shares(job: Job, seed: u64) -> [f64; 2] {
             address
         };
         while (queue.len() as u64) < job.length.min(job.length * (step + 1) / LOADING_STEPS) {
-            queue.push_back(allocate(&mut heap, LOADER, None));
+            queue.push_back(allocate(&mut heap, job.loader.unwrap(), None));
         }
         for _ in 0..if queue.len() as u64 == job.length { job.appends } else { 0 } {
             let oldest = queue.pop_front();
@@ -140,7 +141,7 @@ fn shares(job: Job, seed: u64) -> [f64; 2] {
         if step % 200 == 0 {
             heap.publish_census(time_ns, &counts, &mut snapshot);
         }
-        if job.is_launched && step == STEPS / 2 {
+        if job.loader.is_some() && step == STEPS / 2 {
             before = figures(&snapshot, leaked);
         }
     }
@@ -153,10 +154,10 @@ fn a_bounded_queue_is_not_given_the_blocks_of_a_leak() {
     let (mut seed, mut wrong) = (0, Vec::new());
     for appends in [1, 2, 3, 10, 100, 400] {
         for (length, period) in [10, 2000, 1_000_000].into_iter().flat_map(|it| [(it, 1), (it, 40), (it, 400)]) {
-            for (reuses, is_launched) in [(true, false), (false, false), (true, true), (false, true)] {
+            for (loader, reuses) in iproduct!([None, Some(LOADER)], [true, false]) {
                 seed += 1;
                 for classes in [1, 20].into_iter().filter(|&classes| classes == 1 || length <= 2000) {
-                    let job = Job { appends, length, period, reuses, is_launched, pause: 100, classes };
+                    let job = Job { appends, length, period, reuses, loader, pause: 100, classes };
                     let [queue, _] = shares(job, seed);
                     wrong.extend((queue >= 0.05).then(|| format!("{job:?}: {queue}")));
                 }
@@ -167,9 +168,19 @@ fn a_bounded_queue_is_not_given_the_blocks_of_a_leak() {
 }
 
 #[test]
+fn the_blocks_with_which_a_queue_has_filled_itself_do_not_vouch_for_those_that_replace_them() {
+    for ((appends, period, reuses), seed) in iproduct!([1, 2, 3, 10], [1, 40, 400], [true, false]).zip(0..) {
+        let job = Job { appends, length: 200_000, period, reuses, loader: Some(QUEUE), pause: 100, classes: 1 };
+        let [queue, _] = shares(job, seed);
+        assert!(queue < 0.05, "{job:?}: {queue}");
+    }
+}
+
+#[test]
 fn a_line_that_has_filled_a_queue_is_not_given_a_leak_that_rare_windows_miss() {
     for (seed, pause) in [500, 2000, 20_000].into_iter().enumerate() {
-        let job = Job { appends: 2, length: 20_000, period: 100, reuses: true, is_launched: true, pause, classes: 1 };
+        let job =
+            Job { appends: 2, length: 20_000, period: 100, reuses: true, loader: Some(LOADER), pause, classes: 1 };
         let [others, _] = shares(job, seed as u64);
         assert!(others < 0.05, "{job:?}: {others}");
     }
@@ -179,7 +190,7 @@ fn a_line_that_has_filled_a_queue_is_not_given_a_leak_that_rare_windows_miss() {
 fn a_steady_leak_keeps_its_blocks_beside_a_queue_that_can_be_told_from_it() {
     for (appends, length) in [(0, 10), (10, 10), (10, 2000), (10, 1_000_000), (100, 2000), (100, 1_000_000)] {
         for classes in [1, 20] {
-            let job = Job { appends, length, period: 1, reuses: true, is_launched: false, pause: 100, classes };
+            let job = Job { appends, length, period: 1, reuses: true, loader: None, pause: 100, classes };
             let [_, leak] = shares(job, 1);
             assert!((0.9..=1.0).contains(&leak), "{job:?}: {leak}");
         }

@@ -17,7 +17,7 @@ pub const MIN_WINDOWS: usize = 4;
 pub const SCALE_ERROR: f64 = 1.5;
 /// In standard deviations.
 pub const SAMPLING_MARGIN: f64 = 2.0;
-const MANY_SURVIVORS: u64 = 20;
+pub const MANY_SURVIVORS: u64 = 20;
 /// Survivors that came over a longer time than this are no single burst.
 const LONGEST_BURST_NS: u64 = 5_000_000_000;
 

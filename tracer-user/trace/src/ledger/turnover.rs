@@ -38,6 +38,8 @@ pub struct Turnover {
     pub start_up: Option<u32>,
     /// How long each epoch lasted in which the process was calm enough to stay probed.
     pub calm_ns: HashMap<u32, u64>,
+    /// The length of all windows that have closed.
+    pub probed_ns: u64,
     older_frees_now: u64,
     /// Over all windows: the blocks that they left, and the frees of blocks from before them.
     left: u64,

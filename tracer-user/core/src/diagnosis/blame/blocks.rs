@@ -36,7 +36,7 @@ impl Attribution<'_> {
             // Whoever made an allocator reserve a region is not to blame for what others put in it.
             let takes_more = of(&asked, line) >= rate * NEW_SPACE_SHARE;
             let is_drift = if is_estimated {
-                rate * self.seconds() < held * ESTIMATE_DRIFT_SHARE || self.wavers(&history)
+                self.may_be_drift(&history, rate * self.seconds())
             } else {
                 self.wavers(&history) && block_counts.get(line).is_some_and(|blocks| self.wavers(blocks))
             };
@@ -83,15 +83,15 @@ impl Attribution<'_> {
         let net = net_of_replaced(&lines, part, replaced, has_rival, is_estimated);
         let queued = pieces.iter().zip(&net).filter(|(_, net)| **net == 0.0).map(|(it, _)| drain.gain(&it.history));
         let queued = queued.sum();
-        let is_slight = |it: &LineHistory| it.gain(during_ns) * MAX_UNDERESTIMATE < it.at(during_ns.end);
-        let has_keeper = pieces.iter().any(|it| !is_slight(&it.history) && it.rate >= part * LINE_SHARE);
+        let is_slight = |it: &Piece| self.is_slight(&it.history, it.history.gain(during_ns));
+        let has_keeper = pieces.iter().any(|it| !is_slight(it) && it.rate >= part * LINE_SHARE);
         for (piece, proved, gross) in izip!(&mut pieces, net, &lines) {
             let history = &piece.history;
             let is_refuted = is_estimated
                 && (drain.refutes(history, queued)
                     || of(&taken_earlier, &history.line) * 2.0 > history.gain(during_ns));
             // The sample of a long queue's stacks can drift one way for seconds.
-            let is_drift = has_keeper && gross.frees_most && is_slight(history);
+            let is_drift = has_keeper && gross.frees_most && is_slight(piece);
             let proved = if is_refuted || is_drift { 0.0 } else { proved };
             let proved = proved.min(drain.net_of_loads(&piece.history, piece.rate));
             // Its malloc blocks are no part of growth elsewhere.
@@ -116,8 +116,17 @@ impl Attribution<'_> {
         self.by_line(MALLOC_TOTAL).map(|it| (it.line, it.at(self.during_ns.start).min(handed_out))).collect()
     }
 
+    /// Whether the rise of an estimate may be no more than its error.
+    pub(super) fn may_be_drift(&self, history: &LineHistory, gain: f64) -> bool {
+        self.wavers(history) || self.is_slight(history, gain)
+    }
+
+    fn is_slight(&self, history: &LineHistory, gain: f64) -> bool {
+        gain < history.at(self.during_ns.end) * SLIGHT_GAIN_SHARE
+    }
+
     /// Whether it has gained little more than it has once lost. The sample of a short queue's stacks does that.
-    pub(super) fn wavers(&self, history: &LineHistory) -> bool {
+    fn wavers(&self, history: &LineHistory) -> bool {
         let levels = history.within(&self.settled_ns());
         let gain = levels.last().zip(levels.first()).map_or(0.0, |(last, first)| last.1 - first.1);
         gain < series::largest_fall(levels) * GAIN_OVER_WAVERING
@@ -126,7 +135,9 @@ impl Attribution<'_> {
     /// Whether a line that rose by `rate` has next to nothing of what the process gained lately, like a full queue.
     pub(super) fn has_stopped(&self, history: &LineHistory, rate: f64) -> bool {
         let (end_ns, third_ns) = (self.rise.during_ns.end, self.rise.length_ns() / 3);
-        let Some(start_ns) = self.case.times_within(&(end_ns.saturating_sub(third_ns)..end_ns)).next() else {
+        let Some(start_ns) =
+            self.case.times_within(&(self.rise.during_ns.start..(end_ns - third_ns).saturating_add(1))).last()
+        else {
             return false;
         };
         let Some(end_ns) = self.case.times_within(&(start_ns..end_ns.saturating_add(1))).last() else { return false };

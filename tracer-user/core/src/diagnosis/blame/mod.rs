@@ -138,15 +138,16 @@ impl<'a> Attribution<'a> {
     }
 
     /// One step alone does not count in an estimate, since a queue's first blocks make one too. Nor does a rise that is
-    /// over, one that wavers, or what may have replaced other blocks.
+    /// over, one that may be drift, or what may have replaced other blocks.
     fn kept_rates(&self) -> HashMap<Line, f64> {
         self.mean_rates(MALLOC_LIVE, |history, gain| {
-            if self.has_stopped(history, gain / self.seconds()) || (self.is_estimated && self.wavers(history)) {
+            if self.has_stopped(history, gain / self.seconds()) {
                 return 0.0;
             }
             let step = series::largest_step(history.within(&self.settled_ns()));
+            let is_drift = self.is_estimated && self.may_be_drift(history, gain - step);
             let gain = if self.is_estimated && step > gain * ONE_STEP_SHARE { gain - step } else { gain };
-            if self.drain.share(history) < 0.5 { self.drain.net_of_loads(history, gain) } else { 0.0 }
+            if !is_drift && self.drain.share(history) < 0.5 { self.drain.net_of_loads(history, gain) } else { 0.0 }
         })
     }
 

@@ -67,7 +67,7 @@ enum Task {
     },
     /// Measure what tracing costs, beside bpftrace, heaptrack and memray and how often verdicts are right (hours; most of it the verdicts)
     Bench {
-        /// Only these: pair, others, workers, start, counts, attach, scale, huge, ledger, holders, train, train-alone, light, exact, left-on, peers, verdicts, small-verdicts, generated, libraries
+        /// Only these: pair, others, workers, start, counts, attach, scale, huge, ledger, holders, train, train-alone, light, exact, left-on, peers, verdicts, small-verdicts, generated, libraries, queues
         sections: Vec<String>,
     },
     /// Build a static binary, and pack it as a tarball, a .deb and a wheel in target/dist

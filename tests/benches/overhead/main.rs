@@ -8,6 +8,7 @@ mod holders;
 mod huge;
 mod jobs;
 mod loops;
+mod queues;
 mod scale;
 mod tools;
 mod train;
@@ -15,12 +16,13 @@ mod unseen;
 mod verdicts;
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 
 const INSIDE: &str = "ALLOCTOP_BENCH_ISOLATED";
 
 type Section = (&'static str, fn());
 
-const SECTIONS: [Section; 20] = [
+const SECTIONS: [Section; 21] = [
     ("pair", loops::pair),
     ("others", loops::others),
     ("workers", loops::busy_workers),
@@ -41,6 +43,7 @@ const SECTIONS: [Section; 20] = [
     ("small-verdicts", verdicts::of_small_programs),
     ("generated", unseen::generated),
     ("libraries", unseen::on_libraries),
+    ("queues", queues::run),
 ];
 
 fn main() {
@@ -69,6 +72,13 @@ fn rounds(usual: usize) -> usize {
 /// `ALLOCTOP_JOBS` overrides how many jobs a section runs at once.
 fn at_once(usual: usize) -> usize {
     std::env::var("ALLOCTOP_JOBS").ok().and_then(|text| text.parse().ok()).unwrap_or(usual)
+}
+
+/// `ALLOCTOP_SEEDS=FIRST-LAST` overrides the seeds of a section's jobs.
+fn seeds(usual: RangeInclusive<u32>) -> RangeInclusive<u32> {
+    let Ok(text) = std::env::var("ALLOCTOP_SEEDS") else { return usual };
+    let ends = text.split_once('-').and_then(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?));
+    ends.expect("ALLOCTOP_SEEDS is FIRST-LAST")
 }
 
 /// `ALLOCTOP_CASES=a,b` picks some of a section's jobs.

@@ -48,17 +48,14 @@ struct Trial {
     answer: Value,
 }
 
-/// `ALLOCTOP_SEEDS=FIRST-LAST` picks the jobs.
 pub fn generated() {
-    let seeds = env::var("ALLOCTOP_SEEDS").unwrap_or("1-63".into());
-    let (first, last) = seeds.split('-').map(|it| it.parse::<u32>().unwrap()).collect_tuple().expect("FIRST-LAST");
     let directory = tempfile::tempdir().unwrap();
     let trial = |seed: u32| {
         let (name, source) = (format!("seed{seed}"), directory.path().join(format!("seed{seed}.py")));
         let answer = stdout_of(Command::new(SYSTEM_PYTHON).arg(case("generate.py")).arg(seed.to_string()).arg(&source));
         Trial { name, python: SYSTEM_PYTHON.into(), source, flags: Vec::new(), answer: answer.parse().unwrap() }
     };
-    run(&(first..=last).map(trial).collect_vec(), 6);
+    run(&crate::seeds(1..=63).map(trial).collect_vec(), 6);
 }
 
 pub fn on_libraries() {

@@ -80,6 +80,12 @@ impl LineHistory {
         (self.at(during_ns.end) - self.at(during_ns.start)).max(0.0)
     }
 
+    /// Of those that make up [`Self::gain`].
+    pub fn largest_step(&self, during_ns: &Range<u64>) -> f64 {
+        let start_ns = self.within(&(0..during_ns.start)).last().map_or(0, |point| point.0);
+        series::largest_step(self.within(&(start_ns..during_ns.end)))
+    }
+
     /// Its sites with how much each gained, most first.
     pub fn gainers(&self, snapshot: &Snapshot, during_ns: &Range<u64>, measure: Measure) -> Vec<(SiteId, f64)> {
         let gain = |&id: &SiteId| {

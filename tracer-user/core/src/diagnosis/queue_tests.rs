@@ -163,3 +163,27 @@ fn the_wavering_sample_of_a_short_queue_is_no_growth() {
         assert_eq!(blamed(&script.snapshot), ["job.py:7 (log)"], "{length}");
     }
 }
+
+/// The queue is older than the trace, and has turned over after six seconds.
+#[test]
+fn a_queue_gets_nothing_of_what_the_slope_of_a_leak_in_bursts_leaves_over() {
+    const BLOCK: u64 = 4000;
+    let (mut script, process) = Script::with_process("job");
+    let sites = [LINE, QUEUE].map(|it| script.malloc_site(process, &it));
+    for second in 1..=20 {
+        let (leaked, queued) = ((second + 1) / 3 * 1200, second * 200 - 100);
+        let mut counters = holding(second, (1000 + leaked) * BLOCK);
+        let (unmatched_frees, live_bytes) = (queued.min(1000), (leaked + queued.min(1000)) * BLOCK);
+        counters.calls = Some(CallCounters { unmatched_frees, live_bytes, ..CallCounters::default() });
+        script.counters(process, counters);
+        for (site, live_blocks, taken) in izip!(sites, [leaked, queued.min(1000)], [leaked, queued]) {
+            let (live_bytes, allocated_bytes) = (live_blocks * BLOCK, taken * BLOCK);
+            script.site_counters(site, SiteCounters { live_blocks, live_bytes, allocated_bytes, ..Default::default() });
+        }
+        let lines = blamed(script.tick(second * SECOND));
+        assert!(
+            lines.iter().all(|it| it == "job.py:7 (log)") && (second < 20 || !lines.is_empty()),
+            "{second}: {lines:?}"
+        );
+    }
+}

@@ -103,6 +103,11 @@ impl<'a> Case<'a> {
         self.changes.times.iter().copied().filter(|time_ns| during_ns.contains(time_ns))
     }
 
+    /// The last of them at or before a time.
+    pub fn time_before(&self, time_ns: u64) -> Option<u64> {
+        self.changes.times.iter().copied().rfind(|&it| it <= time_ns)
+    }
+
     /// The longest end of a time in which all of a process's allocator calls were seen.
     pub fn all_seen_ns(&self, subject: &Subject, during_ns: &Range<u64>) -> Option<Range<u64>> {
         let starts = once(during_ns.start).chain(self.times_within(during_ns));

@@ -1,7 +1,9 @@
 //! What the lines' own blocks prove of a rise, once those that may have replaced other blocks are taken off.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
-use itertools::izip;
+use itertools::{Itertools, izip};
 
 use super::{Attribution, Piece, of, total};
 use crate::analysis::{Line, LineHistory, Measure, series};
@@ -36,7 +38,7 @@ impl Attribution<'_> {
             // Whoever made an allocator reserve a region is not to blame for what others put in it.
             let takes_more = of(&asked, line) >= rate * NEW_SPACE_SHARE;
             let is_drift = if is_estimated {
-                self.may_be_drift(&history, rate * self.seconds())
+                self.may_be_drift(&history)
             } else {
                 self.wavers(&history) && block_counts.get(line).is_some_and(|blocks| self.wavers(blocks))
             };
@@ -79,19 +81,20 @@ impl Attribution<'_> {
             Some(added.saturating_add(older?).saturating_sub(counters.census?.held()))
         });
         let taken_earlier = if is_estimated { self.taken_earlier() } else { HashMap::default() };
-        let (mut replacing, replaced) = (Vec::new(), drain.rate.max(beyond_heap.unwrap_or(0.0)));
+        let room = lines.iter().filter(|it| it.most_replaced.is_finite()).map(|it| it.most_replaced.min(it.rate));
+        let replaced = drain.rate.max(beyond_heap.unwrap_or(0.0)).max(self.beyond_process(&pieces).min(room.sum()));
+        let mut replacing = Vec::new();
         let net = net_of_replaced(&lines, part, replaced, has_rival, is_estimated);
         let queued = pieces.iter().zip(&net).filter(|(_, net)| **net == 0.0).map(|(it, _)| drain.gain(&it.history));
         let queued = queued.sum();
-        let is_slight = |it: &Piece| self.is_slight(&it.history, it.history.gain(during_ns));
-        let has_keeper = pieces.iter().any(|it| !is_slight(it) && it.rate >= part * LINE_SHARE);
+        let has_keeper = pieces.iter().any(|it| !self.is_slight(&it.history) && it.rate >= part * LINE_SHARE);
         for (piece, proved, gross) in izip!(&mut pieces, net, &lines) {
             let history = &piece.history;
             let is_refuted = is_estimated
                 && (drain.refutes(history, queued)
                     || of(&taken_earlier, &history.line) * 2.0 > history.gain(during_ns));
             // The sample of a long queue's stacks can drift one way for seconds.
-            let is_drift = has_keeper && gross.frees_most && is_slight(piece);
+            let is_drift = has_keeper && gross.frees_most && self.is_slight(history);
             let proved = if is_refuted || is_drift { 0.0 } else { proved };
             let proved = proved.min(drain.net_of_loads(&piece.history, piece.rate));
             // Its malloc blocks are no part of growth elsewhere.
@@ -108,6 +111,14 @@ impl Attribution<'_> {
         (pieces, replacing)
     }
 
+    /// How much faster the lines gained than the process, from end to end. The slope of one that leaks in bursts may
+    /// understate it, and so leave room for a queue.
+    fn beyond_process(&self, pieces: &[Piece]) -> f64 {
+        let (start, end) = self.case.times_within(&self.during_ns).minmax().into_option().unwrap_or_default();
+        let gained: f64 = pieces.iter().map(|it| it.history.gain(&(start..end))).sum();
+        (gained - (self.subject.size_at(end) - self.subject.size_at(start))) / series::seconds((end - start).max(1))
+    }
+
     /// What each line may have allocated between windows before the rise, and a census has given it only since.
     fn taken_earlier(&self) -> HashMap<Line, f64> {
         let first = |it: &LineHistory| it.within(&self.during_ns).first().map_or(0.0, |point| point.1);
@@ -117,11 +128,13 @@ impl Attribution<'_> {
     }
 
     /// Whether the rise of an estimate may be no more than its error.
-    pub(super) fn may_be_drift(&self, history: &LineHistory, gain: f64) -> bool {
-        self.wavers(history) || self.is_slight(history, gain)
+    pub(super) fn may_be_drift(&self, history: &LineHistory) -> bool {
+        self.wavers(history) || self.is_slight(history)
     }
 
-    fn is_slight(&self, history: &LineHistory, gain: f64) -> bool {
+    /// Whether it has gained little of what it holds, but for one step such as a load.
+    fn is_slight(&self, history: &LineHistory) -> bool {
+        let gain = history.gain(&self.during_ns) - history.largest_step(&self.during_ns);
         gain < history.at(self.during_ns.end) * SLIGHT_GAIN_SHARE
     }
 
@@ -134,13 +147,10 @@ impl Attribution<'_> {
 
     /// Whether a line that rose by `rate` has next to nothing of what the process gained lately, like a full queue.
     pub(super) fn has_stopped(&self, history: &LineHistory, rate: f64) -> bool {
-        let (end_ns, third_ns) = (self.rise.during_ns.end, self.rise.length_ns() / 3);
-        let Some(start_ns) =
-            self.case.times_within(&(self.rise.during_ns.start..(end_ns - third_ns).saturating_add(1))).last()
-        else {
-            return false;
-        };
-        let Some(end_ns) = self.case.times_within(&(start_ns..end_ns.saturating_add(1))).last() else { return false };
+        let Range { start, end } = self.rise.during_ns;
+        let times =
+            [end - self.rise.length_ns() / 3, end].map(|it| self.case.time_before(it).filter(|&it| it >= start));
+        let [Some(start_ns), Some(end_ns)] = times else { return false };
         // An estimate moves only with a census.
         let live = self.subject.gain(&(start_ns..end_ns), |counters| Some(counters.calls?.live_bytes));
         let grown = (self.subject.size_at(end_ns) - self.subject.size_at(start_ns)).min(live.unwrap_or(0.0));

@@ -46,7 +46,7 @@ pub fn growers(case: &Case, subject: &Subject, rise: &Rise, parts: Option<Parts>
     // One window can give a queue blocks that the next takes back, so an estimate must name a line twice in a row.
     if question == Question::WhoKeeps && !growers.is_empty() && !subject.is_all_seen(&rise.during_ns) {
         let Range { start, end } = rise.during_ns;
-        let last_ns = case.times_within(&(start + 1..end.saturating_add(1))).last().unwrap_or(end);
+        let last_ns = case.time_before(end).filter(|&time_ns| time_ns > start).unwrap_or(end);
         let earlier = Rise { during_ns: start..last_ns.saturating_sub(1), ..rise.clone() };
         let before: HashMap<_, _> =
             share_out(case, subject, &earlier, parts, question).iter().map(|it| (it.line, it.per_second)).collect();
@@ -141,13 +141,12 @@ impl<'a> Attribution<'a> {
     /// over, one that may be drift, or what may have replaced other blocks.
     fn kept_rates(&self) -> HashMap<Line, f64> {
         self.mean_rates(MALLOC_LIVE, |history, gain| {
-            if self.has_stopped(history, gain / self.seconds()) {
+            if self.has_stopped(history, gain / self.seconds()) || (self.is_estimated && self.may_be_drift(history)) {
                 return 0.0;
             }
-            let step = series::largest_step(history.within(&self.settled_ns()));
-            let is_drift = self.is_estimated && self.may_be_drift(history, gain - step);
+            let step = history.largest_step(&self.settled_ns());
             let gain = if self.is_estimated && step > gain * ONE_STEP_SHARE { gain - step } else { gain };
-            if !is_drift && self.drain.share(history) < 0.5 { self.drain.net_of_loads(history, gain) } else { 0.0 }
+            if self.drain.share(history) < 0.5 { self.drain.net_of_loads(history, gain) } else { 0.0 }
         })
     }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use itertools::Itertools;
 
 use super::series::{self, Series};
+use super::teardown;
 use crate::model::{GraphSummary, Holder, Process, ProcessCounters};
 
 pub const MIN_READS: usize = 3;
@@ -61,19 +62,29 @@ pub fn on_devices(reads: &[GraphSummary]) -> Vec<GraphSummary> {
     for read in &mut reads {
         read.holders.iter_mut().for_each(|it| it.counted_bytes = it.device_bytes);
         read.cycles.iter_mut().flatten().for_each(|it| it.bytes = it.device_bytes);
-        let outermost = read.holders.iter().filter(|it| it.parent.is_none());
-        (read.bytes, read.floor) = (outermost.map(|it| it.device_bytes).fold(0, u64::saturating_add), 0);
+        (read.bytes, read.floor) = (held_bytes(read), 0);
     }
     reads
+}
+
+/// What its holders have between them.
+fn held_bytes(read: &GraphSummary) -> u64 {
+    read.holders.iter().filter(|it| it.parent.is_none()).map(|it| it.counted_bytes).fold(0, u64::saturating_add)
 }
 
 impl<'a> Reads<'a> {
     pub fn of(process: &'a Process) -> Option<Self> {
         let mut all = process.graphs.all();
         let has_tidied_up = process.info.exit.is_some_and(|exit| exit.code().is_some());
+        let teardown_ns = teardown::earliest_ns(process, 1).unwrap_or(u64::MAX);
+        let has_fallen = |before: u64, last: u64| (last as f64) < before as f64 * TEARDOWN_SHARE;
+        // Python lets go of its modules before it frees what they held.
+        let is_unnamed = |before, last: &GraphSummary| {
+            last.time_ns >= teardown_ns && has_fallen(held_bytes(before), held_bytes(last))
+        };
         while let [.., before, last] = all
             && has_tidied_up
-            && (last.bytes as f64) < before.bytes as f64 * TEARDOWN_SHARE
+            && (has_fallen(before.bytes, last.bytes) || is_unnamed(before, last))
         {
             all = &all[..all.len() - 1];
         }

@@ -180,8 +180,9 @@ impl Site {
             let margin = SAMPLING_MARGIN * (claimed.variance - it.variance).max(0.0).sqrt();
             // Part of the excess is measured only from its first census on.
             let excess = excess * it.windowed / (it.windowed - it.start.survivors).max(it.windowed / 2.0).max(1.0);
-            // It replaced no more than were freed, though sampling may have overstated it by as much again.
-            (kept - (excess + margin).clamp(0.0, 2.0 * windowed.older_frees)).max(0.0)
+            // It replaced no more than were freed, though sampling may have overstated it, the more so the fewer it took.
+            let overstated = (it.windowed / (it.windowed - it.margin()).max(1.0)).max(2.0);
+            (kept - (excess + margin).clamp(0.0, overstated * windowed.older_frees)).max(0.0)
         } else if self.rivalry.is_some_and(|variance| hidden(variance) >= kept / 2.0) {
             0.0
         } else {
@@ -239,6 +240,13 @@ mod tests {
     fn a_free_that_a_window_misses_leaves_a_queue_nothing() {
         let [queue, leak] = most([left(&[1; 4]), left(&[3; 4])], 1200, [13.0, 0.0, 3.0]);
         assert!(queue == 0.0 && leak >= 1200.0, "{queue}, {leak}");
+    }
+
+    #[test]
+    fn a_queue_has_nothing_though_its_few_samples_overstate_it_threefold() {
+        let mut queue = Survivors::default();
+        (0..5).for_each(|_| queue.add(1, 4000, 25, true));
+        assert_eq!(most([queue, left(&[28])], 3000, [28.0, 0.0, 42.0])[0], 0.0);
     }
 
     #[test]

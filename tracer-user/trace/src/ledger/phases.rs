@@ -53,14 +53,14 @@ impl Phases {
         for (site, left) in left {
             let load =
                 self.loads.entry(site).or_insert(Load { survivors: 0.0, busy_ns: 0, until_ns: before_ns, end: None });
-            let expected = load.survivors * (probed_ns - load.until_ns) as f64 / load.busy_ns.max(1) as f64;
+            let expected = load.survivors * probed_ns.saturating_sub(load.until_ns) as f64 / load.busy_ns.max(1) as f64;
             let is_over = expected.min(load.survivors) >= MANY_SURVIVORS as f64
                 && left as f64 <= (expected / SLOWDOWN).min(load.survivors / LOAD_OVER_LATER);
             if is_over && load.end.is_none() {
                 (load.end, any_ended) = (Some(since_epoch), true);
             }
             load.survivors += left as f64;
-            (load.busy_ns, load.until_ns) = (load.busy_ns + probed_ns - before_ns, probed_ns);
+            (load.busy_ns, load.until_ns) = (load.busy_ns + probed_ns.saturating_sub(before_ns), probed_ns);
         }
         any_ended
     }

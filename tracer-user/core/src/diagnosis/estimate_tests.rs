@@ -30,6 +30,8 @@ struct Trace<'a> {
     touches: bool,
     /// Of the leak's and the queue's samples, those that each read finds anew in the holder that grows, and in all.
     samples: Option<[(u64, u64); 2]>,
+    /// Each read finds the queue's samples in a holder of one size.
+    has_holder: bool,
 }
 
 impl Trace<'_> {
@@ -59,6 +61,10 @@ impl Trace<'_> {
                 };
                 let holder = &mut script.graph(process, &[("kept", second * LEAKED * BLOCK)]).holders[0];
                 holder.origins = stacks.into_iter().zip(found).map(origin).collect();
+            }
+            if self.has_holder && second % 3 == 0 {
+                let origin = Origin { stack: stacks[1], samples: 9, all_samples: 9, bytes: 9 * BLOCK };
+                script.graph(process, &[("recent", self.length * BLOCK)]).holders[0].origins = vec![origin];
             }
             script.tick(second * SECOND);
         }
@@ -160,4 +166,10 @@ fn a_queue_that_one_long_window_has_seen_whole() {
 fn a_queue_that_has_filled_itself_and_is_given_the_growth_of_the_next_pauses() {
     let queue = &[3850, 4800, 4800, 9100, 9100, 9500, 9700, 9900, 10_050, 10_250];
     Trace { seconds: 10, probed: &[5, 7], length: 10_000, queue, touches: true, ..Trace::default() }.blames_no_queue();
+}
+
+#[test]
+fn an_estimate_that_rises_just_like_the_process_while_its_holder_does_not() {
+    let queue = &[200, 400, 600, 800, 1000, 1200, 1400, 1600];
+    Trace { seconds: 8, probed: &[2], length: 5000, queue, has_holder: true, ..Trace::default() }.blames_no_queue();
 }

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::finding::{Activity, Cause, Claim, Doubt, Evidence, Finding, Gain, Keeper, Remedy, Role, Severity};
 use super::observations::{Cohort, Observation};
+use super::origins::{self, share_of};
 use super::sources;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
@@ -143,31 +144,13 @@ impl<'a> Graphed<'a> {
         Some(Self { subject, reads, growing: all })
     }
 
-    /// The innermost holder that has nearly all of a line's sampled blocks.
     fn holder_of(&self, case: &Case, line: Line) -> Option<&'a Holder> {
-        let own = |holder: &'a Holder| holder.origins.iter().filter(move |it| case.lines.of(it.stack) == line);
-        let bytes = |holder| own(holder).map(|it| it.bytes).sum::<u64>();
-        let has_them = |&holder: &&'a Holder| {
-            // One small block may have been freed unseen, and its address used again.
-            let is_enough = own(holder).map(|it| it.samples).sum::<u64>() >= MIN_TIED_SAMPLES
-                || bytes(holder) as f64 >= holder.counted_bytes as f64 * LINE_SHARE;
-            is_enough && share_of(case, &holder.origins, line).is_some_and(|share| share >= TIED_SHARE)
-        };
-        let candidates = self.reads.last().holders.iter().filter(|it| it.count == 1 && has_them(it));
-        let most = candidates.clone().map(bytes).max()?;
-        candidates.into_iter().rfind(|it| bytes(it) as f64 >= most as f64 * TIED_SHARE)
+        origins::holder_of(case, self.reads.last(), line)
     }
 }
 
 fn largest_cycle(reads: &[GraphSummary]) -> Option<&Cycle> {
     reads.iter().flat_map(|read| read.cycles.iter().flatten()).max_by_key(|cycle| cycle.bytes)
-}
-
-/// Of a line's sampled blocks that were found anywhere, the share that is among these.
-fn share_of(case: &Case, origins: &[Origin], line: Line) -> Option<f64> {
-    let own = origins.iter().filter(|origin| case.lines.of(origin.stack) == line);
-    let (here, all) = own.fold((0.0, 0.0), |(here, all), it| (here + it.samples as f64, all + it.all_samples as f64));
-    (all > 0.0).then(|| here / all)
 }
 
 /// The stack whose own blocks it has gained.

@@ -9,7 +9,7 @@ use super::observations::{Cohort, Observation};
 use super::sources::Source;
 use super::subject::{Case, Subject};
 use super::thresholds::*;
-use super::{allocators, unexplained};
+use super::{allocators, origins, unexplained};
 use crate::analysis::lines::CALLS;
 use crate::analysis::{Folding, Line, Rise, series, trend};
 use crate::model::{Allocator, Category, Heap, Levels, Site, SiteKind, SiteRole, StackId};
@@ -99,6 +99,7 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
         Kind::Leak => (blame::growers(case, subject, &rise, parts, Question::WhoKeeps), users.into_iter().next()),
         _ => (users, None),
     };
+    growers.retain(|it| kind != Kind::Leak || !origins::lie_in_steady_holder(case, subject, &rise, it));
     let first_user = first_user.filter(|it| it.per_second >= rise.per_second * SPREAD_SHARE);
     // Under a saw, or without surveys, what is kept cannot be told from what is free. Only blocks count then.
     let live = subject.surveyed(|counters| Some(counters.breakdown?[Category::MallocLive]?.rss));

@@ -26,6 +26,7 @@ mod kinds;
 mod leak;
 mod notes;
 mod observations;
+mod origins;
 #[cfg(test)]
 mod queue_tests;
 mod retention;

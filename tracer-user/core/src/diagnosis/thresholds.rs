@@ -48,6 +48,8 @@ pub const ESTIMATED_RATE_ERROR: f64 = 2.0;
 pub const GAIN_OVER_WAVERING: f64 = 2.5;
 /// A line has stopped if it has less than this share of its part of the growth in the last third of a rise.
 pub const STOPPED_SHARE: f64 = 0.25;
+/// That shows only in a time with this share of the rise. Between two steps nothing gains.
+pub const TELLING_GROWTH_SHARE: f64 = 0.125;
 /// A line's gain is a single step if one step has this share of it.
 pub const ONE_STEP_SHARE: f64 = 0.75;
 /// With less than this in new arenas, the line that happened to map each says little.

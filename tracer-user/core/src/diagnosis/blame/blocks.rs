@@ -81,9 +81,8 @@ impl Attribution<'_> {
             Some(added.saturating_add(older?).saturating_sub(counters.census?.held()))
         });
         let taken_earlier = if is_estimated { self.taken_earlier() } else { HashMap::default() };
-        let room = lines.iter().filter(|it| it.most_replaced.is_finite()).map(|it| it.most_replaced.min(it.rate));
-        let replaced = drain.rate.max(beyond_heap.unwrap_or(0.0)).max(self.beyond_process(&pieces).min(room.sum()));
-        let mut replacing = Vec::new();
+        let (mut replacing, replaced) = (Vec::new(), drain.rate.max(beyond_heap.unwrap_or(0.0)));
+        let beyond_process = self.beyond_process(&pieces);
         let net = net_of_replaced(&lines, part, replaced, has_rival, is_estimated);
         let queued = pieces.iter().zip(&net).filter(|(_, net)| **net == 0.0).map(|(it, _)| drain.gain(&it.history));
         let queued = queued.sum();
@@ -95,7 +94,10 @@ impl Attribution<'_> {
                     || of(&taken_earlier, &history.line) * 2.0 > history.gain(during_ns));
             // The sample of a long queue's stacks can drift one way for seconds.
             let is_drift = has_keeper && gross.frees_most && self.is_slight(history);
-            let proved = if is_refuted || is_drift { 0.0 } else { proved };
+            let has_room = gross.most_replaced.is_finite() && gross.most_replaced * SAMPLED_RATE_ERROR >= gross.rate;
+            let near = gross.rate / SAMPLED_RATE_ERROR..gross.rate * SAMPLED_RATE_ERROR;
+            let is_excess = has_room && near.contains(&beyond_process);
+            let proved = if is_refuted || is_drift || is_excess { 0.0 } else { proved };
             let proved = proved.min(drain.net_of_loads(&piece.history, piece.rate));
             // Its malloc blocks are no part of growth elsewhere.
             let elsewhere = (of(&asked, &piece.history.line) - of(&in_malloc, &piece.history.line)).max(0.0);
@@ -155,8 +157,8 @@ impl Attribution<'_> {
         let live = self.subject.gain(&(start_ns..end_ns), |counters| Some(counters.calls?.live_bytes));
         let grown = (self.subject.size_at(end_ns) - self.subject.size_at(start_ns)).min(live.unwrap_or(0.0));
         let expected = grown * (rate / self.rise.per_second).min(1.0);
-        // Between two steps nothing gains.
-        grown >= self.rise.bytes() / 8.0 && history.gain(&(start_ns..end_ns)) < expected * STOPPED_SHARE
+        grown >= self.rise.bytes() * TELLING_GROWTH_SHARE
+            && history.gain(&(start_ns..end_ns)) < expected * STOPPED_SHARE
     }
 }
 

@@ -173,3 +173,10 @@ fn an_estimate_that_rises_just_like_the_process_while_its_holder_does_not() {
     let queue = &[200, 400, 600, 800, 1000, 1200, 1400, 1600];
     Trace { seconds: 8, probed: &[2], length: 5000, queue, has_holder: true, ..Trace::default() }.blames_no_queue();
 }
+
+#[test]
+fn a_short_queue_whose_estimate_fell_just_after_the_first_read_and_has_come_back() {
+    let (queue, samples) = (&[341, 341, 0, 0, 0, 0, 0, 255], Some([(14, 14), (11, 12)]));
+    Trace { seconds: 12, probed: &[6], length: 300, leak: &[221], queue, samples, ..Trace::default() }
+        .blames_no_queue();
+}

@@ -98,14 +98,14 @@ impl<'a> Graphed<'a> {
         // A queue's block that was freed between windows leaves its address to whoever keeps blocks of that size. So
         // only a line whose live bytes still rise, by more than they waver, is believed.
         let live = case.by_line(subject, sources::live);
-        let last_ns = reads.last().time_ns;
+        let (first_ns, last_ns) = (case.time_before(reads.all[0].time_ns).unwrap_or(0), reads.last().time_ns);
         let halfway_ns = reads.all[0].time_ns.midpoint(last_ns);
         let is_estimated = !subject.is_all_seen(&(halfway_ns..last_ns));
         let grown = subject.size - subject.size_at(halfway_ns);
         let keeps_blocks = |origin: &Origin| {
             live.iter().find(|it| it.line == case.lines.of(origin.stack)).is_some_and(|own| {
                 let before = own.at(halfway_ns);
-                let wavering = series::largest_fall(own.within(&(reads.all[0].time_ns..subject.during_ns.end)));
+                let wavering = series::largest_fall(own.within(&(first_ns..subject.during_ns.end)));
                 let slight = (before * SLIGHT_GAIN_SHARE).min(grown * LINE_SHARE);
                 let noise = (before * ESTIMATE_DRIFT_SHARE).max(slight).max(wavering * GAIN_OVER_WAVERING);
                 own.at(last_ns).max(own.at(subject.during_ns.end)) - before > if is_estimated { noise } else { 0.0 }

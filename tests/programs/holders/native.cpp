@@ -32,9 +32,11 @@ static sem_t started;
 
 static void *written(size_t size) { return memset(malloc(size), 1, size); }
 
-static void *work(void *) {
+static void *work(void *stale) {
     scratch.resize(700, std::string(2000, 's'));
     void *volatile own = written(3000000);
+    // As when a number has overwritten half of an old pointer on the main thread's stack.
+    *(char **)stale = (char *)own + 1234567;
     sem_post(&started);
     pause();
     return own;
@@ -56,7 +58,8 @@ static void *lose(void *) {
 int main() {
     pthread_t thread;
     sem_init(&started, 0, 0);
-    pthread_create(&thread, nullptr, work, nullptr);
+    char *stale;
+    pthread_create(&thread, nullptr, work, &stale);
     sem_wait(&started);
     // On a stack of its own, so that no stale copy of a pointer is left.
     pthread_attr_t attributes;

@@ -214,21 +214,24 @@ pub fn the_rest(walk: &mut Walk) -> Result<(), Failure> {
     let used = stacks().filter_map(|(thread, stack)| Some(stack.start..thread.top?)).collect();
     let other = without(&space.other, &mut walk.buffers.iter().map(|(&start, &end)| start..end).collect::<Vec<_>>());
     walk.first_of_the_rest = walk.next_node();
-    let areas = [
-        (Area::Operands, std::mem::take(&mut walk.operands)),
-        (Area::MainStack, in_use(true)),
-        (Area::ThreadStacks, in_use(false)),
-        (Area::OtherMemory, other),
-        (Area::UsedStack, used),
-    ];
-    areas.into_iter().try_for_each(|(area, ranges)| scan_area(walk, area, ranges))
+    let operands = std::mem::take(&mut walk.operands);
+    scan_areas(
+        walk,
+        [(Area::Operands, operands), (Area::MainStack, in_use(true)), (Area::ThreadStacks, in_use(false))],
+    )?;
+    scan_areas(walk, [(Area::OtherMemory, other)])?;
+    scan_areas(walk, [(Area::UsedStack, used)])
 }
 
-fn scan_area(walk: &mut Walk, area: Area, ranges: Vec<Range<u64>>) -> Result<(), Failure> {
+/// A word that only points into a block, as half of an old pointer may, yields to any of them that has its start.
+fn scan_areas(walk: &mut Walk, areas: impl IntoIterator<Item = (Area, Vec<Range<u64>>)>) -> Result<(), Failure> {
     let space = walk.space;
-    walk.first_of_stage = walk.next_node();
-    for (words, _) in ranges.into_iter().flat_map(|range| space.heap.residency.anonymous_parts(range)) {
-        walk.scan(Referrer::root(paths::ROOT), words, Trust::Blocks, |_| Label::Area(area))?;
+    for (area, ranges) in areas {
+        walk.first_of_stage = walk.next_node();
+        for (words, _) in ranges.into_iter().flat_map(|range| space.heap.residency.anonymous_parts(range)) {
+            walk.scan(Referrer::root(paths::ROOT), words, Trust::Blocks, |_| Label::Area(area))?;
+        }
+        walk.settle_starts()?;
     }
     walk.settle()
 }

@@ -197,20 +197,26 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
+    /// Follows all but the weak guesses.
+    pub fn settle_starts(&mut self) -> Result<(), Failure> {
+        self.settle_objects()?;
+        while !self.untyped.is_empty() {
+            let mut nodes = std::mem::take(&mut self.untyped);
+            nodes.sort_unstable_by_key(|&node| self.graph[node].address);
+            nodes.into_iter().try_for_each(|node| self.expand_native(node))?;
+            self.settle_objects()?;
+        }
+        Ok(())
+    }
+
     /// Follows everything that is left.
     pub fn settle(&mut self) -> Result<(), Failure> {
-        loop {
-            self.settle_objects()?;
-            if !self.untyped.is_empty() {
-                let mut nodes = std::mem::take(&mut self.untyped);
-                nodes.sort_unstable_by_key(|&node| self.graph[node].address);
-                nodes.into_iter().try_for_each(|node| self.expand_native(node))?;
-            } else if !self.weak.is_empty() {
-                self.arrivals = std::mem::take(&mut self.weak);
-            } else {
-                return Ok(());
-            }
+        self.settle_starts()?;
+        while !self.weak.is_empty() {
+            self.arrivals = std::mem::take(&mut self.weak);
+            self.settle_starts()?;
         }
+        Ok(())
     }
 
     /// Goes one certain reference further.

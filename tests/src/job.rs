@@ -34,6 +34,13 @@ impl Job {
         job
     }
 
+    /// As [`Self::ready`], for one that then waits, and is to be looked at from outside.
+    pub fn idle(command: &mut Command) -> Self {
+        let job = Self::ready(command);
+        crate::wait_until_idle(job.pid());
+        job
+    }
+
     /// Sets how long each wait may take.
     pub fn set_patience(&mut self, patience: Duration) {
         self.patience = patience;

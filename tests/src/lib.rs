@@ -82,6 +82,13 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// A program still runs for a moment after its last line, or for long on a busy machine. This waits until its main
+/// thread sleeps or has exited.
+pub fn wait_until_idle(pid: u32) {
+    let process = procfs::process::Process::new(pid as i32).expect("a living process");
+    eventually(&format!("pid {pid} to be idle"), || process.stat().ok().filter(|stat| "SZ".contains(stat.state)));
+}
+
 /// A file of `/proc/PID`.
 #[track_caller]
 pub fn proc_file(pid: u32, name: &str) -> String {

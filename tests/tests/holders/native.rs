@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use alloctop_tests::{
-    ALLOCATORS, Job, assert_fails, can_trace, compile, compile_with, library, needs_root, number, sum,
+    ALLOCATORS, Job, assert_fails, can_trace, compile, compile_with, library, needs_root, number, sum, wait_until_idle,
 };
 use rstest::rstest;
 
@@ -15,7 +15,7 @@ const FLAGS: [&str; 4] = ["-O1", "-fno-builtin", "-pthread", "-w"];
 fn globals_stacks_and_thread_locals_hold_what_the_program_gave_them() {
     needs_root!();
     for linking in ["-pie", "-no-pie", "-static"] {
-        let job = Job::ready(&mut Command::new(compile("holders/native.cpp", &[&FLAGS[..], &[linking]].concat())));
+        let job = Job::idle(&mut Command::new(compile("holders/native.cpp", &[&FLAGS[..], &[linking]].concat())));
         let process = read(&job, &[]);
         let expected = [
             ("store::entries", 2_000_000),
@@ -44,7 +44,7 @@ fn lost_blocks_are_those_that_leak_sanitizer_finds() {
         panic!("{summary}")
     };
 
-    let process = read(&Job::ready(&mut Command::new(compile("holders/native.cpp", &FLAGS))), &[]);
+    let process = read(&Job::idle(&mut Command::new(compile("holders/native.cpp", &FLAGS))), &[]);
     // A word that is left in a block which is used again can keep one of them from being lost.
     assert_near("blocks", &sum(process["unreachable_types"].as_array().unwrap(), "count").into(), blocks, 0.01);
     assert_near("bytes", &process["unreachable_bytes"], bytes, 0.03);
@@ -66,6 +66,7 @@ fn other_allocators_blocks_have_holders_and_can_be_lost() {
     for (name, file) in ALLOCATORS.into_iter().filter(|_| can_trace()) {
         let mut job = Job::ready(Command::new(compile("slabs.c", &FLAGS)).env("LD_PRELOAD", library(file)));
         let [_, _, truth] = ["fill", "thin", "lose"].map(|command| said(&job.ask(command, "done")));
+        wait_until_idle(job.pid());
         let process = read(&job, &[]);
         assert_near(name, &holder(&process, "small")["bytes"], number(&truth, "small"), 0.02);
         assert_near(name, &holder(&process, "large")["bytes"], number(&truth, "touched"), 0.05);
@@ -86,7 +87,7 @@ fn rusts_statics_are_named_too() {
     needs_root!();
     let rustc = std::path::Path::new(env!("CARGO")).with_file_name("rustc");
     let program = compile_with(rustc.to_str().unwrap(), "holders/statics.rs", &["-O", "--edition=2024"]);
-    let process = read(&Job::ready(&mut Command::new(program)), &[]);
+    let process = read(&Job::idle(&mut Command::new(program)), &[]);
     for (name, megabytes) in [("LIST", 1), ("TREE", 2), ("TABLE", 3), ("SCRATCH", 4)] {
         let is_it = |it: &&serde_json::Value| it["path"].as_str().unwrap().contains(&format!("statics::{name}"));
         let found = crate::holders(&process).iter().find(is_it).unwrap_or_else(|| panic!("no {name}: {process:#}"));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use alloctop_tests::{Job, can_trace, compile, library, needs_root, number, python, stdout_of};
+use alloctop_tests::{Job, can_trace, compile, library, needs_root, number, python, stdout_of, wait_until_idle};
 use serde_json::json;
 
 use crate::{MIB, SYSTEM_PYTHON, assert_near, command, every_python, holder, holders, read, said, script};
@@ -34,7 +34,7 @@ const PATHS: [&str; 22] = [
 ];
 
 fn check_shapes(python: &Path, preload: Option<&str>) {
-    let mut job = Job::ready(script(python, "shapes.py").envs(preload.map(|it| ("LD_PRELOAD", library(it)))));
+    let mut job = Job::idle(script(python, "shapes.py").envs(preload.map(|it| ("LD_PRELOAD", library(it)))));
     let (process, text) = (read(&job, &[]), stdout_of(command(&[job.pid()]).args(["--top", "200"])));
     assert!(!text.contains("SECRET") && !process.to_string().contains("SECRET"), "{text}");
     let mut twin = Job::ready(script(python, "shapes.py").arg("traced"));
@@ -74,6 +74,7 @@ fn check_shapes(python: &Path, preload: Option<&str>) {
 fn check_unreachable(python: &Path) {
     let mut job = Job::spawn(&mut script(python, "unreachable.py"));
     let lost = said(&job.wait_for("ready"))["lost"].as_u64().unwrap();
+    wait_until_idle(job.pid());
     let process = read(&job, &[]);
     assert_near(&format!("lost in {}", python.display()), &process["unreachable_bytes"], lost, 0.05);
     let garbage = said(&job.ask("collect", "garbage"));
@@ -117,7 +118,7 @@ fn lost_objects_are_told_from_garbage() {
 fn a_stale_word_gives_neither_a_librarys_table_to_the_user_nor_the_users_blocks_to_the_library() {
     needs_root!();
     let library = compile("holders/tables.cpp", &["-O1", "-shared", "-fPIC"]);
-    let process = read(&Job::ready(script(SYSTEM_PYTHON, "stale.py").arg(library)), &[]);
+    let process = read(&Job::idle(script(SYSTEM_PYTHON, "stale.py").arg(library)), &[]);
     for path in ["beside_list", "beside_tree", "beside_hash"] {
         let chain = holder(&process, path);
         assert_near(path, &chain["bytes"], 3000 * 1024, 0.02);
@@ -141,7 +142,7 @@ fn every_version_is_read_rightly() {
 #[ignore = "cargo xtask jobs"]
 fn arrays_tensors_and_frames_are_charged_to_their_owners_end_to_end() {
     let Some(python) = python("torch").filter(|_| can_trace()) else { return };
-    let mut job = Job::ready(&mut script(python, "arrays.py"));
+    let mut job = Job::idle(&mut script(python, "arrays.py"));
     let process = read(&job, &[]);
     let names = [
         "arrays",

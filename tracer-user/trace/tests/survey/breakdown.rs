@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use alloctop_core::model::{Breakdown, Category, Survey};
-use alloctop_tests::Job;
+use alloctop_tests::{Job, wait_until_idle};
 use alloctop_trace::survey::{SharingSource, Surveyor};
 
-use crate::target::{MIB, Program, assert_near, beside_the_tests, directory_from, numbers, rollup, survey};
+use crate::target::{MIB, Program, assert_near, beside_the_tests, directory_from, numbers, present, rollup, survey};
 
 /// Libraries' pages change hands as other tests start and stop, and older kernels' counters run a little behind.
 const SLACK: u64 = MIB;
@@ -90,23 +90,10 @@ fn a_forked_child_shows_what_it_copied_and_stays_shared() {
     assert_eq!(state(), before, "the survey changed the processes' pages");
 }
 
-/// Present pages of the brk heap and the large anonymous mappings, zero pages included.
-fn present(pid: u32) -> usize {
-    use std::os::unix::fs::FileExt;
-    let pagemap = std::fs::File::open(format!("/proc/{pid}/pagemap")).unwrap();
-    let maps = procfs::process::Process::new(pid as i32).unwrap().maps().unwrap();
-    let writable = maps.iter().filter(|map| map.inode == 0 && map.perms.as_str().starts_with("rw"));
-    let count = |(start, end): (u64, u64)| {
-        let mut entries = vec![0u64; ((end - start) / 4096) as usize];
-        pagemap.read_exact_at(bytemuck::cast_slice_mut(&mut entries), start / 4096 * 8).unwrap();
-        entries.iter().filter(|entry| *entry >> 63 != 0).count()
-    };
-    writable.map(|map| count(map.address)).sum()
-}
-
 fn check_python(python: &std::path::Path) {
     let mut job = Job::spawn(Command::new(python).arg(beside_the_tests("objects.py")));
     let (pools, name) = (numbers(&job.wait_for("ready"))[0], python.display().to_string());
+    wait_until_idle(job.pid());
     let found = survey(job.pid());
     assert_agrees_with_the_kernel(job.pid(), &found);
     assert_near(&name, found.breakdown[Category::PythonArenas].unwrap().rss, pools, pools / 50);
@@ -115,6 +102,7 @@ fn check_python(python: &std::path::Path) {
 
     job.send("fork");
     let child = numbers(&job.wait_for("child"))[0] as u32;
+    wait_until_idle(child);
     let forked = survey(child);
     assert_agrees_with_the_kernel(child, &forked);
     assert_near(&name, forked.breakdown[Category::PythonArenas].unwrap().uss, pools / 2, pools / 10);

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use alloctop_core::model::{Category, SizeClass, Survey};
 use alloctop_trace::survey::Surveyor;
 
-use crate::target::{MIB, Program, assert_near, rollup};
+use crate::target::{MIB, Program, assert_near, present, rollup};
 
 /// It has seen the process once, and from now on samples what it found.
 fn sampling(pid: u32) -> impl FnMut() -> Survey {
@@ -47,10 +47,9 @@ fn pages_that_go_are_noticed_and_none_is_brought_back() {
     let (pid, _) = target.run("fragment-gigabyte");
     let mut survey = sampling(pid);
     target.run("trim");
-    let (rss, tables) = (rollup(pid, "Rss:"), || std::fs::read(format!("/proc/{pid}/stat")).unwrap());
-    let before = tables();
+    let (rss, pages) = (rollup(pid, "Rss:"), present(pid));
     assert_near("all parts", survey().breakdown.explained().rss, rss, rss / 50);
-    assert_eq!((rollup(pid, "Rss:"), tables()), (rss, before));
+    assert_eq!((rollup(pid, "Rss:"), present(pid)), (rss, pages));
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! The programs under survey.
 
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::{env, fs};
 
 use alloctop_core::model::{CensusCounters, Survey};
-use alloctop_tests::Job;
+use alloctop_tests::{Job, wait_until_idle};
 use alloctop_trace::survey::Surveyor;
 use tempfile::TempDir;
 
@@ -46,10 +47,11 @@ pub struct Target {
 }
 
 impl Target {
-    /// Runs the commands, and returns who answered the last and what its `mallinfo` said.
+    /// Runs the commands, and returns who answered the last and what its `mallinfo` said, once it is idle again.
     pub fn run(&mut self, commands: &str) -> (u32, CensusCounters) {
         let answers = commands.split(' ').map(|command| self.job.ask(command, "done"));
         let numbers = numbers(&answers.collect::<Vec<_>>().pop().unwrap());
+        wait_until_idle(numbers[0] as u32);
         (numbers[0] as u32, CensusCounters { in_use: numbers[1], free: numbers[2], mmapped: numbers[3] })
     }
 
@@ -70,6 +72,19 @@ pub fn survey(pid: u32) -> Survey {
 pub fn rollup(pid: u32, prefix: &str) -> u64 {
     let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
     text.lines().filter(|line| line.starts_with(prefix)).map(|line| numbers(line)[0] * 1024).sum()
+}
+
+/// Present pages of the brk heap and the large anonymous mappings, zero pages included.
+pub fn present(pid: u32) -> usize {
+    let pagemap = fs::File::open(format!("/proc/{pid}/pagemap")).unwrap();
+    let maps = procfs::process::Process::new(pid as i32).unwrap().maps().unwrap();
+    let writable = maps.iter().filter(|map| map.inode == 0 && map.perms.as_str().starts_with("rw"));
+    let count = |(start, end): (u64, u64)| {
+        let mut entries = vec![0u64; ((end - start) / 4096) as usize];
+        pagemap.read_exact_at(bytemuck::cast_slice_mut(&mut entries), start / 4096 * 8).unwrap();
+        entries.iter().filter(|entry| *entry >> 63 != 0).count()
+    };
+    writable.map(|map| count(map.address)).sum()
 }
 
 #[track_caller]

@@ -9,7 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use alloctop_tests::{Account, Job, Report, Sudo, Terminal, alloctop, compile, eventually, needs_root, sum};
-use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2};
+use itertools::Itertools;
+use libc::{
+    SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH,
+};
 use procfs::process::{Process, Stat, all_processes};
 use rstest::rstest;
 
@@ -95,15 +98,18 @@ impl Signalled {
     /// It gets each of these, and then nothing more.
     #[track_caller]
     fn gets(&mut self, signals: &[c_int], route: &str) {
+        assert_eq!(self.all_heard_with(signals, route), [signals, &[MARK]].concat(), "{route}");
+    }
+
+    /// Waits for these, and returns all that has come by then and the mark, sorted.
+    fn all_heard_with(&mut self, signals: &[c_int], route: &str) -> Vec<c_int> {
         let mut heard = Vec::new();
         while let Some(missing) = signals.iter().find(|signal| !heard.contains(&signal.to_string())) {
             heard.extend(self.lines_until(&format!("signal {missing} ({route})"), |_| true));
         }
         kill(self.alloctop, MARK);
         heard.extend(self.lines_until("the mark", |line| line == MARK.to_string()));
-        let mut heard: Vec<c_int> = heard.iter().map(|line| line.parse().unwrap()).collect();
-        heard.sort_unstable();
-        assert_eq!(heard, [signals, &[MARK]].concat(), "{route}");
+        heard.iter().map(|line| line.parse().unwrap()).sorted().collect()
     }
 
     fn group(&self) -> i32 {
@@ -183,7 +189,12 @@ fn each_signal_comes_once_in_the_tui(#[values(Way::AsUser, Way::UnderSudo, Way::
         }
         terminal.resize(60, 10);
         terminal.wait_for("The terminal is 60x10");
-        signalled.gets(&[libc::SIGWINCH], "resized");
+        // sudo resizes its own terminal and then sends a second signal, which may merge with the kernel's.
+        let heard = signalled.all_heard_with(&[SIGWINCH], "resized");
+        assert!(
+            heard == [SIGWINCH, MARK] || (way == Way::UnderSudo && heard == [SIGWINCH, SIGWINCH, MARK]),
+            "{heard:?}"
+        );
         signalled.finish(|| terminal.wait().code());
         assert!(terminal.is_as_before());
     });

@@ -96,10 +96,13 @@ fn visible(case: &Case, subject: &Subject) -> Option<Vec<Leak>> {
     let users = blame::growers(case, subject, &rise, parts, Question::WhoUsedFirst);
     let kind = kind(case, subject, &rise, parts, users.first());
     let (mut growers, first_user) = match kind {
-        Kind::Leak => (blame::growers(case, subject, &rise, parts, Question::WhoKeeps), users.into_iter().next()),
+        Kind::Leak => {
+            let mut keepers = blame::growers(case, subject, &rise, parts, Question::WhoKeeps);
+            keepers.retain(|it| !origins::lie_in_steady_holder(case, subject, &rise, it));
+            (keepers, users.into_iter().next())
+        }
         _ => (users, None),
     };
-    growers.retain(|it| kind != Kind::Leak || !origins::lie_in_steady_holder(case, subject, &rise, it));
     let first_user = first_user.filter(|it| it.per_second >= rise.per_second * SPREAD_SHARE);
     // Under a saw, or without surveys, what is kept cannot be told from what is free. Only blocks count then.
     let live = subject.surveyed(|counters| Some(counters.breakdown?[Category::MallocLive]?.rss));

@@ -5,6 +5,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use itertools::{Itertools, izip};
 
+use super::queues::{Gross, net_of_replaced};
 use super::{Attribution, Piece, of, total};
 use crate::analysis::{Line, LineHistory, Measure, series};
 use crate::diagnosis::sources::{self, MALLOC_LIVE, MALLOC_TOTAL, Source};
@@ -17,92 +18,34 @@ const SMALL_BLOCK: f64 = 1024.0;
 
 const MALLOC_BLOCKS: Measure = |site, levels| (site.kind == SiteKind::Malloc).then_some(levels.live_blocks);
 
+struct LineFigures {
+    /// How fast the bytes that it has asked for and still holds rise, in blocks and mappings.
+    asked: HashMap<Line, f64>,
+    /// How fast it takes bytes from malloc, freed or not.
+    taken: HashMap<Line, f64>,
+    /// How many blocks it holds.
+    blocks: HashMap<Line, LineHistory>,
+}
+
 impl Attribution<'_> {
     /// What the lines' own blocks prove of `part`, and the lines whose blocks may only have replaced others.
     pub(super) fn by_allocations(&self, part: f64) -> (Vec<Piece>, Vec<Line>) {
-        let Self { subject, rise, is_estimated, ref during_ns, ref drain, .. } = *self;
-        let in_malloc = self.rates(MALLOC_LIVE, during_ns);
-        let asked = self.rates(sources::live, &rise.during_ns);
-        let is_whole = subject.process.has_whole_census() && subject.counters.census.is_some();
-        let heap = self.parts.filter(|_| is_whole).map(|it| it.malloc.max(0.0));
-
-        let taken = self.taken_rates();
-        let block_counts: HashMap<_, _> = self.by_line(MALLOC_BLOCKS).map(|it| (it.line, it)).collect();
-        let (mut pieces, mut has_rival) = (Vec::new(), false);
-        for history in self.by_line(Source::Allocations.measure(subject.counters)) {
-            let (line, held) = (&history.line, history.at(rise.during_ns.end));
-            let mut rate = history.rate(during_ns);
-            // It asks for enough and holds enough to be the growth, which a drifting estimate may hide.
-            let could_be_it = of(&taken, line).min(held / self.seconds()) * AGREEMENT >= part;
-            has_rival |= could_be_it && rate * AGREEMENT < part;
-            // Whoever made an allocator reserve a region is not to blame for what others put in it.
-            let takes_more = of(&asked, line) >= rate * NEW_SPACE_SHARE;
-            let is_drift = if is_estimated {
-                self.may_be_drift(&history)
-            } else {
-                self.wavers(&history) && block_counts.get(line).is_some_and(|blocks| self.wavers(blocks))
-            };
-            if !takes_more || rate <= 0.0 || is_drift || self.has_stopped(&history, rate) {
-                continue;
-            }
-            if is_estimated {
-                // A later census may have taken back what an earlier one gave.
-                rate = rate.min(2.0 * held / self.seconds());
-            }
-            let blocks = block_counts.get(line).map_or(0.0, |it| it.rate(during_ns));
-            rate += if rate < blocks * SMALL_BLOCK { blocks * CHUNK_OVERHEAD } else { 0.0 };
-            pieces.push(Piece { rate, source: Source::Allocations, history });
-        }
-
-        // Where every call was seen, a line cannot have replaced more blocks than were freed. But those that
-        // came between earlier windows go only with a census.
-        let older_frees = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees));
-        let older_frees = older_frees.filter(|_| !is_estimated && !subject.process.is_windowed());
-        // From end to end like the frees, since a queue's blocks rise only until it has turned over.
-        let gained = |it: &LineHistory| (it.line, it.gain(&rise.during_ns));
-        let new_blocks: HashMap<_, _> = block_counts.values().map(gained).collect();
-        let gross = |&Piece { rate, ref history, .. }: &Piece| {
-            let frees_most = of(&taken, &history.line) > rate * 2.0;
-            let most_replaced = match (older_frees, of(&new_blocks, &history.line)) {
-                // One that frees most of its blocks may seem to gain by the chance of which had their stacks taken.
-                (Some(frees), blocks) if blocks > 0.0 && !frees_most => {
-                    drain.room_for(history, rate) + rate * frees / blocks
-                }
-                _ => f64::INFINITY,
-            };
-            Gross { rate, most_replaced, frees_most }
+        let figures = LineFigures {
+            asked: self.rates(sources::live, &self.rise.during_ns),
+            taken: self.taken_rates(),
+            blocks: self.by_line(MALLOC_BLOCKS).map(|it| (it.line, it)).collect(),
         };
-        let lines: Vec<_> = pieces.iter().map(gross).collect();
-        // What the calls have added and the heap has not gained took the place of older blocks.
-        let older = subject.process.older_heap();
-        let beyond_heap = subject.surveyed_rate(&rise.during_ns, |counters| {
-            let calls = counters.calls.filter(|_| is_whole && !is_estimated)?;
-            let added = calls.live_bytes.saturating_add(calls.live_blocks.saturating_mul(CHUNK_OVERHEAD as u64));
-            Some(added.saturating_add(older?).saturating_sub(counters.census?.held()))
-        });
-        let taken_earlier = if is_estimated { self.taken_earlier() } else { HashMap::default() };
-        let (mut replacing, replaced) = (Vec::new(), drain.rate.max(beyond_heap.unwrap_or(0.0)));
-        let beyond_process = self.beyond_process(&pieces);
-        let net = net_of_replaced(&lines, part, replaced, has_rival, is_estimated);
-        let queued = pieces.iter().zip(&net).filter(|(_, net)| **net == 0.0).map(|(it, _)| drain.gain(&it.history));
-        let queued = queued.sum();
-        let has_keeper = pieces.iter().any(|it| !self.is_slight(&it.history) && it.rate >= part * LINE_SHARE);
-        for (piece, proved, gross) in izip!(&mut pieces, net, &lines) {
-            let history = &piece.history;
-            let is_refuted = is_estimated
-                && (drain.refutes(history, queued)
-                    || of(&taken_earlier, &history.line) * 2.0 > history.gain(during_ns));
-            // The sample of a long queue's stacks can drift one way for seconds.
-            let is_drift = has_keeper && gross.frees_most && self.is_slight(history);
-            let has_room = gross.most_replaced.is_finite() && gross.most_replaced * SAMPLED_RATE_ERROR >= gross.rate;
-            let near = gross.rate / SAMPLED_RATE_ERROR..gross.rate * SAMPLED_RATE_ERROR;
-            let is_excess = has_room && near.contains(&beyond_process);
-            let proved = if is_refuted || is_drift || is_excess { 0.0 } else { proved };
-            let proved = proved.min(drain.net_of_loads(&piece.history, piece.rate));
+        let (mut pieces, has_rival) = self.rising_lines(part, &figures);
+        let net = self.net_rates(&pieces, part, has_rival, &figures);
+        let in_malloc = self.rates(MALLOC_LIVE, &self.during_ns);
+        let heap = self.parts.filter(|_| self.has_whole_census()).map(|it| it.malloc.max(0.0));
+        let mut replacing = Vec::new();
+        for (piece, net) in pieces.iter_mut().zip(net) {
+            let line = &piece.history.line;
             // Its malloc blocks are no part of growth elsewhere.
-            let elsewhere = (of(&asked, &piece.history.line) - of(&in_malloc, &piece.history.line)).max(0.0);
-            let proved = heap.map_or(proved, |heap| proved.min(elsewhere + heap * AGREEMENT));
-            replacing.extend((proved < piece.rate.min(part) / 2.0).then_some(piece.history.line));
+            let elsewhere = (of(&figures.asked, line) - of(&in_malloc, line)).max(0.0);
+            let proved = heap.map_or(net, |heap| net.min(elsewhere + heap * AGREEMENT));
+            replacing.extend((proved < piece.rate.min(part) / 2.0).then_some(*line));
             piece.rate = proved;
         }
         let proved = total(&pieces);
@@ -111,6 +54,92 @@ impl Attribution<'_> {
         }
         pieces.retain(|piece| piece.rate > 0.0);
         (pieces, replacing)
+    }
+
+    fn has_whole_census(&self) -> bool {
+        self.subject.process.has_whole_census() && self.subject.counters.census.is_some()
+    }
+
+    /// Those whose live bytes rise, and whether a line that is not seen to rise enough may still be all of `part`.
+    fn rising_lines(&self, part: f64, figures: &LineFigures) -> (Vec<Piece>, bool) {
+        let (mut pieces, mut has_rival) = (Vec::new(), false);
+        for history in self.by_line(Source::Allocations.measure(self.subject.counters)) {
+            let (line, held) = (&history.line, history.at(self.rise.during_ns.end));
+            let (mut rate, blocks) = (history.rate(&self.during_ns), figures.blocks.get(line));
+            // It asks for enough and holds enough to be the growth, which a drifting estimate may hide.
+            let could_be_it = of(&figures.taken, line).min(held / self.seconds()) * AGREEMENT >= part;
+            has_rival |= could_be_it && rate * AGREEMENT < part;
+            // Whoever made an allocator reserve a region is not to blame for what others put in it.
+            let takes_more = of(&figures.asked, line) >= rate * NEW_SPACE_SHARE;
+            let is_drift = if self.is_estimated {
+                self.may_be_drift(&history)
+            } else {
+                self.wavers(&history) && blocks.is_some_and(|blocks| self.wavers(blocks))
+            };
+            if !takes_more || rate <= 0.0 || is_drift || self.has_stopped(&history, rate) {
+                continue;
+            }
+            if self.is_estimated {
+                // A later census may have taken back what an earlier one gave.
+                rate = rate.min(2.0 * held / self.seconds());
+            }
+            let blocks = blocks.map_or(0.0, |it| it.rate(&self.during_ns));
+            rate += if rate < blocks * SMALL_BLOCK { blocks * CHUNK_OVERHEAD } else { 0.0 };
+            pieces.push(Piece { rate, source: Source::Allocations, history });
+        }
+        (pieces, has_rival)
+    }
+
+    /// The rate of each piece, less what may have taken the place of other blocks.
+    fn net_rates(&self, pieces: &[Piece], part: f64, has_rival: bool, figures: &LineFigures) -> Vec<f64> {
+        let Self { is_estimated, ref during_ns, ref drain, .. } = *self;
+        let lines = self.gross_rates(pieces, figures);
+        let replaced = drain.rate.max(self.beyond_heap().unwrap_or(0.0));
+        let net = net_of_replaced(&lines, part, replaced, has_rival, is_estimated);
+        let queues = pieces.iter().zip(&net).filter(|(_, net)| **net == 0.0);
+        let queued = queues.map(|(it, _)| drain.gain(&it.history)).sum();
+        let taken_earlier = is_estimated.then(|| self.taken_earlier());
+        let excess = (!is_estimated).then(|| self.beyond_process(pieces));
+        let has_keeper = pieces.iter().any(|it| !self.is_slight(&it.history) && it.rate >= part * LINE_SHARE);
+        let proved = |(Piece { rate, history, .. }, net, gross): (&Piece, f64, &Gross)| {
+            let is_refuted = taken_earlier.as_ref().is_some_and(|earlier| {
+                drain.refutes(history, queued) || of(earlier, &history.line) * 2.0 > history.gain(during_ns)
+            });
+            // The sample of a long queue's stacks can drift one way for seconds.
+            let is_drift = has_keeper && gross.frees_most && self.is_slight(history);
+            let is_excess = excess.is_some_and(|excess| gross.is_excess(excess));
+            if is_refuted || is_drift || is_excess { 0.0 } else { net.min(drain.net_of_loads(history, *rate)) }
+        };
+        izip!(pieces, net, &lines).map(proved).collect()
+    }
+
+    fn gross_rates(&self, pieces: &[Piece], figures: &LineFigures) -> Vec<Gross> {
+        let Self { subject, rise, ref drain, .. } = *self;
+        // Where every call was seen, a line cannot have replaced more blocks than were freed. But those that
+        // came between earlier windows go only with a census.
+        let older_frees = subject.gain(&rise.during_ns, |counters| Some(counters.calls?.unmatched_frees));
+        let older_frees = older_frees.filter(|_| !self.is_estimated && !subject.process.is_windowed());
+        let gross = |&Piece { rate, ref history, .. }: &Piece| {
+            let frees_most = of(&figures.taken, &history.line) > rate * 2.0;
+            // From end to end like the frees, since a queue's blocks rise only until it has turned over.
+            let new_blocks = figures.blocks.get(&history.line).map_or(0.0, |it| it.gain(&rise.during_ns));
+            // One that frees most of its blocks may seem to gain by the chance of which had their stacks taken.
+            let frees = older_frees.filter(|_| new_blocks > 0.0 && !frees_most);
+            let most_replaced =
+                frees.map_or(f64::INFINITY, |it| drain.room_for(history, rate) + rate * it / new_blocks);
+            Gross { rate, most_replaced, frees_most }
+        };
+        pieces.iter().map(gross).collect()
+    }
+
+    /// How much faster the calls added blocks than the heap gained them. Those took the place of older ones.
+    fn beyond_heap(&self) -> Option<f64> {
+        let older = self.subject.process.older_heap().filter(|_| self.has_whole_census() && !self.is_estimated)?;
+        self.subject.surveyed_rate(&self.rise.during_ns, |counters| {
+            let calls = counters.calls?;
+            let added = calls.live_bytes.saturating_add(calls.live_blocks.saturating_mul(CHUNK_OVERHEAD as u64));
+            Some(added.saturating_add(older).saturating_sub(counters.census?.held()))
+        })
     }
 
     /// How much faster the lines gained than the process, from end to end. The slope of one that leaks in bursts may
@@ -159,86 +188,5 @@ impl Attribution<'_> {
         let expected = grown * (rate / self.rise.per_second).min(1.0);
         grown >= self.rise.bytes() * TELLING_GROWTH_SHARE
             && history.gain(&(start_ns..end_ns)) < expected * STOPPED_SHARE
-    }
-}
-
-/// How fast a line's live bytes rise, and the most of that which can have taken the place of others.
-struct Gross {
-    rate: f64,
-    most_replaced: f64,
-    frees_most: bool,
-}
-
-/// A queue that is older than the trace rises like a leak until it has turned over. So where lines rise by more than
-/// the `measured` growth, or so much is known to be `replaced`, each is left with what it gains even if that excess
-/// is all its own. With `has_rival`, a line that is not seen to rise enough may still be all the growth.
-fn net_of_replaced(lines: &[Gross], measured: f64, replaced: f64, has_rival: bool, is_estimated: bool) -> Vec<f64> {
-    let error = if is_estimated { ESTIMATED_RATE_ERROR } else { SAMPLED_RATE_ERROR };
-    let all: f64 = lines.iter().map(|line| line.rate).sum();
-    let excess = (all - measured).max(replaced);
-    if excess <= 0.0 {
-        return lines.iter().map(|line| line.rate).collect();
-    }
-    // A line that is the excess, or more than all the growth, is a queue if the others have the growth without it.
-    let may_be_queue = |line: &Gross| line.most_replaced * error >= line.rate;
-    let fits = |line: &Gross| may_be_queue(line) && (line.rate - excess).abs() <= measured * (AGREEMENT - 1.0) / 2.0;
-    let is_near = |line: &Gross, rate: f64| (rate / error..rate * error).contains(&line.rate);
-    let may_fit = |line: &Gross| may_be_queue(line) && is_near(line, excess);
-    let is_unique = lines.iter().filter(|line| fits(line) || may_fit(line)).count() == 1;
-    let is_queue = |it: &Gross, error: f64| (is_unique && fits(it)) || (may_be_queue(it) && it.rate > measured * error);
-    let queued = |error| lines.iter().filter(|line| is_queue(line, error)).map(|line| line.rate).sum::<f64>();
-    let others_suffice = |error| (all - queued(error)) * AGREEMENT >= measured;
-    // A leak whose rate is overstated would pass for one, and clear the queue beside it.
-    let is_suspect = |it: &Gross| !is_queue(it, error) && may_be_queue(it) && (it.frees_most || is_near(it, replaced));
-    let is_settled = others_suffice(error) && !lines.iter().any(is_suspect);
-    let excess = if is_settled { (excess - queued(error)).max(0.0) } else { excess };
-    let has_others = has_rival || others_suffice(AGREEMENT);
-    let net = |it: &Gross| {
-        // Windows may have missed the line that has the growth.
-        let is_known_queue = is_queue(it, error) && (is_settled || (is_estimated && replaced >= it.rate / 2.0));
-        let replaced = if may_be_queue(it) { excess } else { excess.min(it.most_replaced) };
-        // One that turns its blocks over, and may be mostly the excess, gains nothing by the others' being understated.
-        let replaced =
-            replaced + if it.frees_most && excess * 2.0 >= it.rate { (all - it.rate) * (error - 1.0) } else { 0.0 };
-        // So little may be the error in what is taken off.
-        let is_left = it.rate > replaced * if has_rival { error } else { AGREEMENT };
-        if !is_left || is_known_queue || (has_others && is_queue(it, AGREEMENT)) { 0.0 } else { it.rate - replaced }
-    };
-    lines.iter().map(net).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_queue_has_nothing_though_the_leak_beside_it_is_overstated() {
-        let lines = [300.0, 197.0].map(|rate| Gross { rate, most_replaced: 290.0, frees_most: false });
-        assert_eq!(net_of_replaced(&lines, 157.0, 290.0, false, false), [0.0, 157.0]);
-    }
-
-    #[test]
-    fn a_line_that_rises_as_fast_as_blocks_go_is_not_cleared_by_a_leak_that_has_just_burst() {
-        let lines = [(114.0, 104.0), (143.0, 140.0)].map(|(rate, most_replaced)| Gross {
-            rate,
-            most_replaced,
-            frees_most: false,
-        });
-        assert_eq!(net_of_replaced(&lines, 100.0, 104.0, false, false)[0], 0.0);
-    }
-
-    #[test]
-    fn a_line_that_frees_most_of_its_blocks_is_not_cleared_by_a_leak_as_fast_as_the_excess() {
-        let queue = Gross { rate: 179.0, most_replaced: f64::INFINITY, frees_most: true };
-        let leak = Gross { rate: 151.0, most_replaced: 178.0, frees_most: false };
-        assert_eq!(net_of_replaced(&[queue, leak], 205.0, 100.0, false, false)[0], 0.0);
-    }
-
-    #[test]
-    fn a_lone_line_that_windows_overstate_has_the_growth_unless_blocks_are_seen_to_go() {
-        for (rate, replaced, net) in [(340.0, 0.0, 200.0), (610.0, 0.0, 200.0), (930.0, 650.0, 0.0)] {
-            let line = Gross { rate, most_replaced: f64::INFINITY, frees_most: false };
-            assert_eq!(net_of_replaced(&[line], 200.0, replaced, false, true), [net], "{rate}");
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! Shares a process's growth among its lines, each on evidence about its own memory. What none has stays unshared.
 
 mod blocks;
+mod queues;
 
 use std::ops::Range;
 

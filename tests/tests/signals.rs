@@ -11,8 +11,12 @@ use std::process::Command;
 use alloctop_tests::{Account, Job, Report, Sudo, Terminal, alloctop, compile, eventually, needs_root, sum};
 use itertools::Itertools;
 use libc::{
-    SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH,
+    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
+    SIGWINCH,
 };
+use nix::sys::ptrace;
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
 use procfs::process::{Process, Stat, all_processes};
 use rstest::rstest;
 
@@ -129,23 +133,24 @@ impl Signalled {
 
     /// `first` is the process that the test started.
     fn gets_each_once(&mut self, first: i32, mut between_rounds: impl FnMut()) {
-        // The command's stops while it loaded raise SIGCHLD. Until alloctop has read that, ours would merge with it.
-        self.gets(&[], "at the start");
         let (all, mut everyone) = (catchable(), every_process());
         // On a terminal sudo has a second process, which sends its own copy to the whole group, with alloctop or without.
         if first != self.alloctop && stat(self.alloctop).ppid != first {
             everyone.retain(|&pid| pid >= self.alloctop);
         }
-        let for_first = if first == self.alloctop { &all[..] } else { &THROUGH_SUDO };
+        // alloctop's helpers stop and exit at any time, and the kernel would merge their SIGCHLD with ours.
+        let forwarded: Vec<_> = all.iter().copied().filter(|&signal| signal != SIGCHLD).collect();
+        let [for_first, for_many] =
+            if first == self.alloctop { [&forwarded[..], &all] } else { [&THROUGH_SUDO[..]; 2] };
         let routes = [
-            ("to alloctop", vec![self.alloctop], &all[..]),
+            ("to alloctop", vec![self.alloctop], &forwarded[..]),
             ("to the first process", vec![first], for_first),
-            ("to the group", vec![self.group()], for_first),
-            ("to each process, eldest first", everyone.clone(), for_first),
-            ("to each process, youngest first", everyone.into_iter().rev().collect(), for_first),
+            ("to the group", vec![self.group()], for_many),
+            ("to each process, eldest first", everyone.clone(), for_many),
+            ("to each process, youngest first", everyone.into_iter().rev().collect(), for_many),
         ];
         for (route, targets, signals) in routes {
-            let rounds: Vec<_> = match signals.len() == all.len() {
+            let rounds: Vec<_> = match signals != THROUGH_SUDO {
                 true => std::iter::repeat_n(signals, ROUNDS).chain(JOB_CONTROL.chunks(1)).collect(),
                 // On a terminal, sudo itself loses signals that come together.
                 false => signals.chunks(1).cycle().take(2 * ROUNDS).collect(),
@@ -261,6 +266,33 @@ fn the_two_stop_and_continue_together() {
 }
 
 #[test]
+fn a_sigchld_is_forwarded_and_hides_no_stop_that_merges_with_it() {
+    Account::with(Sudo::WithoutPassword, |user| {
+        let mut job = Job::spawn(&mut command(user, Way::AsRoot, &["-d", "100ms"], &["stops"]));
+        let mut signalled = Signalled::in_home(user);
+        job.wait_for("Verdict: ");
+        eventually("alloctop, the command and two witnesses", || (every_process().len() == 4).then_some(()));
+        signalled.gets(&[], "the helpers' last SIGCHLD has been read");
+
+        // While the thread that reads signals is held, the first SIGCHLD stays pending.
+        let mut threads = Process::new(signalled.alloctop).unwrap().tasks().unwrap().flatten();
+        let reader = Pid::from_raw(threads.find(|it| it.stat().is_ok_and(|it| it.comm == "signals")).unwrap().tid);
+        ptrace::seize(reader, ptrace::Options::empty()).and_then(|()| ptrace::interrupt(reader)).unwrap();
+        waitpid(reader, Some(WaitPidFlag::__WALL)).unwrap();
+        kill(signalled.alloctop, SIGCHLD);
+        kill(signalled.pid, SIGTSTP);
+        wait_for_state(signalled.pid, true);
+        ptrace::detach(reader, None).unwrap();
+
+        wait_for_state(signalled.alloctop, true);
+        kill(signalled.alloctop, SIGCONT);
+        signalled.gets(&[SIGCHLD, SIGCONT], "to alloctop");
+        kill(signalled.alloctop, EXIT);
+        assert_eq!(job.wait().code(), Some(7));
+    });
+}
+
+#[test]
 fn a_command_that_is_killed_while_stopped_leaves_its_status_and_report() {
     Account::with(Sudo::WithoutPassword, |user| {
         let mut job = Job::spawn(&mut command(user, Way::AsRoot, &[], &["stops"]));
@@ -372,11 +404,9 @@ fn the_mask_and_the_ignored_signals_are_inherited() {
             unsafe {
                 command.pre_exec(|| {
                     let mut blocked = std::mem::zeroed();
-                    [SIGUSR1, SIGTERM, libc::SIGCHLD, 45]
-                        .into_iter()
-                        .for_each(|it| _ = libc::sigaddset(&mut blocked, it));
+                    [SIGUSR1, SIGTERM, SIGCHLD, 45].into_iter().for_each(|it| _ = libc::sigaddset(&mut blocked, it));
                     libc::sigprocmask(libc::SIG_SETMASK, &blocked, std::ptr::null_mut());
-                    for ignored in [SIGHUP, SIGINT, libc::SIGPIPE, libc::SIGCHLD, libc::SIGBUS, SIGTSTP, 46] {
+                    for ignored in [SIGHUP, SIGINT, libc::SIGPIPE, SIGCHLD, libc::SIGBUS, SIGTSTP, 46] {
                         libc::signal(ignored, libc::SIG_IGN);
                     }
                     Ok(())

@@ -41,6 +41,8 @@ pub struct Forwarder {
     received: u64,
     /// The job was told to stop, and not yet to continue.
     is_to_stop: bool,
+    /// Job control had stopped the command at the last SIGCHLD.
+    was_stopped: bool,
     suspend: fn(&dyn Fn()),
 }
 
@@ -55,7 +57,17 @@ impl Forwarder {
         let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         let (exit, receiver) = watch::channel(ExitState::default());
         let pending = Pending::default();
-        let forwarder = Self { command, signals, witnesses, pending, exit, received: 0, is_to_stop: false, suspend };
+        let forwarder = Self {
+            command,
+            signals,
+            witnesses,
+            pending,
+            exit,
+            received: 0,
+            is_to_stop: false,
+            was_stopped: false,
+            suspend,
+        };
         let thread = std::thread::Builder::new().name("signals".into());
         thread.spawn(|| forwarder.run()).context("cannot start a thread for the command's signals")?;
         // SAFETY: the call takes no pointer, and a signal handler may make it.
@@ -116,13 +128,11 @@ impl Forwarder {
     fn meant_for_the_command(&mut self, info: &siginfo) -> Option<Sent> {
         let (signal, sender) = (info.ssi_signo.cast_signed(), info.ssi_pid);
         let is_from_kernel = info.ssi_code > 0;
+        if signal == libc::SIGCHLD {
+            self.look_for_stop(info);
+        }
         match signal {
-            libc::SIGCHLD if is_from_kernel => {
-                // A SIGSTOP to the command alone is a debugger's or a throttle's, and its workers may still run.
-                let is_job_control = info.ssi_code == libc::CLD_STOPPED && info.ssi_status != libc::SIGSTOP;
-                self.is_to_stop |= is_job_control && sender == self.command.pid();
-                None
-            }
+            libc::SIGCHLD if is_from_kernel => None,
             // It is our own time that has run out.
             libc::SIGXCPU if is_from_kernel => None,
             libc::SIGCONT if self.witnesses.as_ref().is_some_and(|it| it.outside.pid() == sender) => {
@@ -134,6 +144,15 @@ impl Forwarder {
                 Some(Sent { signal, sender, value, to_group: false })
             }
         }
+    }
+
+    /// The SIGCHLD of the command's stop is lost if another is pending, so its state counts too.
+    fn look_for_stop(&mut self, info: &siginfo) {
+        // A SIGSTOP to the command alone is a debugger's or a throttle's, and its workers may still run.
+        let is_stopped = matches!(self.command.state(), State::Stopped(signal) if signal != libc::SIGSTOP);
+        let was_stopped = std::mem::replace(&mut self.was_stopped, is_stopped);
+        let tells_of_it = info.ssi_code == libc::CLD_STOPPED && info.ssi_pid == self.command.pid();
+        self.is_to_stop |= is_stopped && (tells_of_it || !was_stopped);
     }
 
     /// A shell takes the terminal back only when its own child stops.

@@ -31,13 +31,17 @@ pub fn live(site: &Site, levels: &Levels) -> Option<f32> {
 }
 
 /// A block that malloc mapped has two sites, and the second tells how much of it is untouched.
-fn live_and_resident(site: &Site, levels: &Levels) -> Option<f32> {
+/// Of a line's mappings, and of those that malloc made for its blocks.
+pub fn resident(site: &Site, levels: &Levels) -> Option<f32> {
+    let is_own = site.kind == SiteKind::Mmap && matches!(site.role, SiteRole::Program | SiteRole::Allocator);
     // Faults and mappings are both sampled, and the product of their weights can be far more than is mapped.
-    let resident_bytes = levels.resident_bytes.min(levels.live_bytes);
+    is_own.then_some(levels.resident_bytes.min(levels.live_bytes))
+}
+
+fn live_and_resident(site: &Site, levels: &Levels) -> Option<f32> {
     match (site.kind, site.role) {
         (SiteKind::Malloc, _) => Some(levels.live_bytes),
-        (SiteKind::Mmap, SiteRole::Program) => Some(resident_bytes),
-        (SiteKind::Mmap, SiteRole::Allocator) => Some(resident_bytes - levels.live_bytes),
-        _ => None,
+        (_, SiteRole::Allocator) => Some(resident(site, levels)? - levels.live_bytes),
+        _ => resident(site, levels),
     }
 }

@@ -96,6 +96,28 @@ fn a_blocks_size_is_what_was_asked_for_however_much_of_it_is_resident() {
 }
 
 #[test]
+fn a_line_has_the_pages_of_its_blocks_though_half_of_the_faults_are_missed() {
+    for (asked_mib, resident_mib) in [(6, 6), (20, 6), (20, 10)] {
+        let (mut script, process) = Script::with_process("job");
+        let block = script.malloc_site(process, &LINE);
+        let mapping = script.site(process, SiteKind::Mmap, SiteRole::Allocator, &LINE);
+        let faults =
+            script.site(process, SiteKind::Fault, SiteRole::Program, &[Call::Python("fill", "/job/job.py", 9)]);
+        for second in 0..60 {
+            let counters =
+                SiteCounters { live_blocks: second, live_bytes: second * asked_mib * MIB, ..Default::default() };
+            script.counters(process, holding(second, (100 + second * 10) * MIB));
+            script.site_counters(block, counters);
+            script.site_counters(mapping, SiteCounters { resident_bytes: second * resident_mib * MIB / 2, ..counters });
+            script.site_counters(faults, SiteCounters { resident_bytes: second * 5 * MIB, ..Default::default() });
+            script.tick(second * SECOND);
+        }
+        let rate = diagnose(&script.snapshot).findings[0].bytes_per_second.unwrap() / MIB as f64;
+        assert_eq!(rate.round(), resident_mib as f64, "of {asked_mib} MiB a second");
+    }
+}
+
+#[test]
 fn no_more_of_a_mapping_is_resident_than_is_mapped() {
     let (mut script, process) = Script::with_process("job");
     let site = script.site(process, SiteKind::Mmap, SiteRole::Program, &LINE);

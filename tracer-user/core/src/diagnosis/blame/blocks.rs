@@ -63,6 +63,7 @@ impl Attribution<'_> {
     /// Those whose live bytes rise, and whether a line that is not seen to rise enough may still be all of `part`.
     fn rising_lines(&self, part: f64, figures: &LineFigures) -> (Vec<Piece>, bool) {
         let (mut pieces, mut has_rival) = (Vec::new(), false);
+        let (resident, missed) = (self.rates(sources::resident, &self.during_ns), self.missed_per_fault());
         for history in self.by_line(Source::Allocations.measure(self.subject.counters)) {
             let (line, held) = (&history.line, history.at(self.rise.during_ns.end));
             let (mut rate, blocks) = (history.rate(&self.during_ns), figures.blocks.get(line));
@@ -79,6 +80,8 @@ impl Attribution<'_> {
             if !takes_more || rate <= 0.0 || is_drift || self.has_stopped(&history, rate) {
                 continue;
             }
+            // The pages of its mappings are known only from faults, but no more can be in memory than it asked for.
+            rate += (of(&resident, line) * missed).min(of(&figures.asked, line) - rate).max(0.0);
             if self.is_estimated {
                 // A later census may have taken back what an earlier one gave.
                 rate = rate.min(2.0 * held / self.seconds());
@@ -88,6 +91,15 @@ impl Attribution<'_> {
             pieces.push(Piece { rate, source: Source::Allocations, history });
         }
         (pieces, has_rival)
+    }
+
+    /// How much of the measured growth the sampled faults have missed, for each byte that they have seen. Beside a job
+    /// with many faults the hooks are mostly off, and can miss most of a line's bursts.
+    fn missed_per_fault(&self) -> f64 {
+        let touchers = self.case.by_line(self.subject, Source::Faults.measure(self.subject.counters));
+        let (seen, all) =
+            (touchers.iter().map(|it| it.rate(&self.during_ns).max(0.0)).sum::<f64>(), self.rise.per_second);
+        (all / seen.max(all * EXPLAINED_SHARE) - 1.0).max(0.0)
     }
 
     /// The rate of each piece, less what may have taken the place of other blocks.

@@ -30,7 +30,6 @@ pub fn live(site: &Site, levels: &Levels) -> Option<f32> {
     (site.counts_as_allocation() && site.role == SiteRole::Program).then_some(levels.live_bytes)
 }
 
-/// A block that malloc mapped has two sites, and the second tells how much of it is untouched.
 /// Of a line's mappings, and of those that malloc made for its blocks.
 pub fn resident(site: &Site, levels: &Levels) -> Option<f32> {
     let is_own = site.kind == SiteKind::Mmap && matches!(site.role, SiteRole::Program | SiteRole::Allocator);
@@ -38,6 +37,7 @@ pub fn resident(site: &Site, levels: &Levels) -> Option<f32> {
     is_own.then_some(levels.resident_bytes.min(levels.live_bytes))
 }
 
+/// A block that malloc mapped has two sites, and the second tells how much of it is untouched.
 fn live_and_resident(site: &Site, levels: &Levels) -> Option<f32> {
     match (site.kind, site.role) {
         (SiteKind::Malloc, _) => Some(levels.live_bytes),
